@@ -1,0 +1,1 @@
+"""From a schedule to code: lowering, and one emitter for each kind of hardware."""

@@ -1,0 +1,1 @@
+"""The CPU emitter: LLVM IR with explicit vectors."""

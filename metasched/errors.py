@@ -1,0 +1,48 @@
+"""The errors that users meet. Anything else that escapes the package is a bug in it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of every error meant for users."""
+
+
+class WorkloadError(Error, ValueError):
+    """A computation is described wrongly, in Python, JSON or operator parameters."""
+
+
+class ScheduleError(Error):
+    """A primitive or a trace was refused. The schedule is as it was."""
+
+
+class TargetError(Error, ValueError):
+    """A target is unknown, or cannot run here."""
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """A function or a kernel was called with an argument that it cannot take."""
+
+
+class BoundsError(Error, IndexError):
+    """An index or a length read from data, or a size given at call time, leaves its tensor."""
+
+
+class DatabaseError(Error):
+    """A database cannot be opened, read or written."""
+
+
+class TuningError(Error):
+    """Tuning gave no kernel, or a tuned one was required and none is stored."""
+
+
+class TuningWarning(UserWarning):
+    """The work went on, but not quite as asked."""
+
+
+def unknown_choice(what: str, given: str, choices: Iterable[str]) -> str:
+    """One line that names a mistyped word and the nearest valid one."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(given[:80].lower(), by_lowercase, n=1, cutoff=0)
+    hint = f"did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "there is none to choose"
+    return f"unknown {what} {given[:80]!r}; {hint}"

@@ -1,0 +1,1 @@
+"""What a computation is: types, expressions, tensors, workloads and their NumPy meaning."""

@@ -1,0 +1,218 @@
+"""The expression graph.
+
+    node := Const | Var | Load(source, indices) | Call(op, operands) | Linear(offset, terms)
+
+Nodes are immutable and interned, so equal nodes are one object and an inlined chain stays a
+small graph. The constructors here build exactly what they are given; `index` and `simplify` hold
+the ones that normalize. No `Call` but a cast takes or gives a 16-bit float.
+"""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self
+
+from metasched.ir.dtypes import DType, Number
+from metasched.ir.operations import Op, Range, call_range
+
+MAX_EXTENT = 1 << 40
+
+
+class Source(Protocol):
+    """What a `Load` reads: a workload's tensor or a schedule's buffer."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def extents(self) -> tuple[Node, ...]: ...
+    @property
+    def value_range(self) -> Range: ...
+    @property
+    def order(self) -> int: ...
+
+
+_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_NOTHING: frozenset[Any] = frozenset()
+_OP_ORDER = {op: position for position, op in enumerate(Op)}
+
+
+class Node:
+    """`lo` and `hi` bound an integer's value. `order` sorts terms alike in every process."""
+
+    __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "order", "reads", "variables")
+    args: tuple[Node, ...]
+    dtype: DType
+    lo: int
+    hi: int
+    order: int
+    variables: frozenset[Var]
+    reads: frozenset[Any]
+
+    @classmethod
+    def _create(cls, dtype: DType, args: tuple[Node, ...], span: Range, order: int) -> Self:
+        node = object.__new__(cls)
+        node.dtype, node.args, node.order = dtype, args, order
+        node.lo, node.hi = span
+        variables = reads = _NOTHING
+        for arg in args:
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+            if not arg.reads <= reads:
+                reads = reads | arg.reads if reads else arg.reads
+        node.variables, node.reads = variables, reads
+        return node
+
+
+class Const(Node):
+    __slots__ = ("value",)
+    __match_args__ = ("value",)
+    value: Any
+
+    def __new__(cls, value: Number, dtype: DType = DType.INT64) -> Const:
+        # The text of a float tells -0.0 from 0.0 and makes NaN equal to itself.
+        key = (repr(value) if dtype.is_float else value, dtype)
+        node: Const | None = _interned.get(key)
+        if node is None:
+            converted = dtype.convert(value)
+            span = dtype.limits if dtype.is_float else (int(converted), int(converted))
+            node = cls._create(dtype, (), span, span[0])
+            node.value = converted
+            _interned[key] = node
+        return node
+
+
+class Var(Node):
+    """A variable with an inclusive range. Name, type and range together identify it."""
+
+    __slots__ = ("name",)
+    __match_args__ = ("name",)
+    name: str
+
+    def __new__(cls, name: str, span: Range | None = None, dtype: DType = DType.INT64) -> Self:
+        key = (cls, name, span, dtype)
+        node: Self | None = _interned.get(key)
+        if node is None:
+            # Two threads may race here, and a variable, unlike other nodes, must have no twin.
+            node = _interned.setdefault(key, cls.unique(name, span or dtype.limits, dtype))
+        return node
+
+    @classmethod
+    def unique(cls, name: str, span: Range, dtype: DType = DType.INT64) -> Self:
+        """A variable that is equal to no other, whatever its name."""
+        node = cls._create(dtype, (), span, zlib.crc32(name.encode(errors="replace")))
+        node.name = name
+        node.variables = frozenset((node,))
+        return node
+
+
+class SizeVar(Var):
+    """A dim in normal form: every dim of one name becomes this one variable."""
+
+    __slots__ = ()
+
+
+def counter(name: str, extent: Node) -> Var:
+    """A variable that runs from 0 up to `extent`."""
+    return Var(name, (0, min(max(extent.hi - 1, 0), 1 << 60)))
+
+
+class Load(Node):
+    __slots__ = ("source",)
+    __match_args__ = ("source", "args")
+    source: Any
+
+    def __new__(cls, source: Source, indices: tuple[Node, ...]) -> Load:
+        key = (source, indices, Load)
+        node: Load | None = _interned.get(key)
+        if node is None:
+            order = hash((source.order, *[index.order for index in indices]))
+            node = cls._create(source.dtype, indices, source.value_range, order)
+            node.source = source
+            node.reads = node.reads | {source}
+            _interned[key] = node
+        return node
+
+
+class Call(Node):
+    """Operands share one type, but for a select's condition. `dtype` is the result's."""
+
+    __slots__ = ("op",)
+    __match_args__ = ("op", "args")
+    op: Op
+
+    def __new__(cls, op: Op, args: tuple[Node, ...], dtype: DType) -> Call:
+        key = (op, args, dtype)
+        node: Call | None = _interned.get(key)
+        if node is None:
+            span = call_range(op, dtype, [(arg.lo, arg.hi) for arg in args])
+            order = hash((_OP_ORDER[op], *[arg.order for arg in args]))
+            node = cls._create(dtype, args, span, order)
+            node.op = op
+            _interned[key] = node
+        return node
+
+
+class Linear(Node):
+    """`offset + sum(coefficient * atom)` in int64. Only `index.linear` builds these."""
+
+    __slots__ = ("coefficients", "offset", "wraps")
+    offset: int
+    coefficients: tuple[int, ...]
+    wraps: bool
+
+    def __new__(cls, offset: int, atoms: tuple[Node, ...], coefficients: tuple[int, ...]) -> Linear:
+        key = (offset, atoms, coefficients)
+        node: Linear | None = _interned.get(key)
+        if node is None:
+            lo = hi = offset
+            for atom, coefficient in zip(atoms, coefficients, strict=True):
+                lo += coefficient * (atom.lo if coefficient > 0 else atom.hi)
+                hi += coefficient * (atom.hi if coefficient > 0 else atom.lo)
+            limits = DType.INT64.limits
+            wraps = lo < limits[0] or hi > limits[1]
+            order = hash((offset, coefficients, *[atom.order for atom in atoms]))
+            node = cls._create(DType.INT64, atoms, limits if wraps else (lo, hi), order)
+            node.offset, node.coefficients, node.wraps = offset, coefficients, wraps
+            _interned[key] = node
+        return node
+
+
+TRUE, FALSE = Const(True, DType.BOOL), Const(False, DType.BOOL)
+ZERO, ONE = Const(0), Const(1)
+
+
+def postorder(roots: Iterable[Node], enter: Callable[[Node], object] | None = None) -> list[Node]:
+    """Each node once, operands first, left to right. Nodes that `enter` rejects are left out."""
+    seen: set[Node] = set()
+    ordered: list[Node] = []
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            if enter is None or enter(node):
+                stack.append((node, True))
+                stack.extend([(arg, False) for arg in reversed(node.args)])
+    return ordered
+
+
+def loads_in(roots: Iterable[Node]) -> list[Load]:
+    return [node for node in postorder(roots, lambda node: node.reads) if isinstance(node, Load)]
+
+
+def replace_nodes(roots: Sequence[Node], replacements: Mapping[Any, Node]) -> list[Node]:
+    """Substitute without simplifying, which keeps an expression as the user wrote it."""
+    done: dict[Node, Node] = dict(replacements)
+    for node in postorder(roots, lambda node: node not in replacements):
+        args = tuple(done.get(arg, arg) for arg in node.args)
+        if isinstance(node, Load):
+            done[node] = Load(node.source, args)
+        elif isinstance(node, Call):
+            done[node] = Call(node.op, args, node.dtype)
+    return [done.get(root, root) for root in roots]

@@ -1,0 +1,251 @@
+"""Tensors, and the definitions that give computed tensors their values."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+
+from metasched.errors import WorkloadError
+from metasched.ir import limits
+from metasched.ir.dtypes import DType, Number, as_dtype
+from metasched.ir.expr import Expr, as_index
+from metasched.ir.nodes import MAX_EXTENT, Call, Const, Load, Node, SizeVar, Var, postorder
+from metasched.ir.operations import Op, Range
+from metasched.ir.simplify import rewrite
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = Size | Iterable[Size]
+
+DEFAULT_TYPICAL = 256
+_SIZE_OPS = {Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.NEG}
+
+
+class Dim(Var):
+    """A size known at call time. `normalize` maps all dims of one name to one variable."""
+
+    __slots__ = ("typical",)
+    typical: int | None
+
+
+class Axis(Var):
+    """A variable that runs over `[start, stop)`: an output index or a reduction's."""
+
+    __slots__ = ("start", "stop")
+    start: Node
+    stop: Node
+
+    @classmethod
+    def between(cls, name: str, start: Node, stop: Node) -> Axis:
+        axis = cls.unique(name, (start.lo, max(stop.hi - 1, start.lo)))
+        axis.start, axis.stop = start, stop
+        return axis
+
+
+class ReductionKind(StrEnum):
+    SUM = auto()
+    PROD = auto()
+    MAX = auto()
+    MIN = auto()
+    ARGMAX = auto()
+    ARGMIN = auto()
+    CUSTOM = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Combiner:
+    """How two partial results, `left` and `right`, become one. It reads no other variable."""
+
+    left: tuple[Var, ...]
+    right: tuple[Var, ...]
+    results: tuple[Node, ...]
+    identity: tuple[Const, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reduction:
+    """`values`, combined over the points of `axes` that meet the conditions.
+
+    A condition is evaluated only where those before it hold. The values are already of the type
+    that accumulates; `dtypes` are the results' types. `argmax` has one value and two results.
+    """
+
+    kind: ReductionKind
+    axes: tuple[Axis, ...]
+    values: tuple[Node, ...]
+    conditions: tuple[Node, ...]
+    dtypes: tuple[DType, ...]
+    combiner: Combiner | None = None
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        bounds = [bound for axis in self.axes for bound in (axis.start, axis.stop)]
+        return (*self.values, *self.conditions, *bounds)
+
+
+@dataclass(eq=False)
+class Definition:
+    """One stage of a workload: its value at each point of `axes`, which all start at 0."""
+
+    name: str | None
+    axes: tuple[Axis, ...]
+    value: Node | Reduction
+    outputs: tuple[Tensor, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return self.value.roots if isinstance(self.value, Reduction) else (self.value,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """An input (no `definition`), or one result of a stage. Index it to read an element."""
+
+    name: str
+    extents: tuple[Node, ...]
+    dtype: DType
+    value_range: Range
+    named: bool = True
+    definition: Definition | None = None
+    constant: bool = False
+    values: tuple[Node, Node] | None = None
+    sorted: bool = False
+    order: int = field(default=0, init=False)
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(e.value if isinstance(e, Const) else Expr(e) for e in self.extents)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    def __getitem__(self, indices: object) -> Expr:
+        listed = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if len(listed) != self.ndim:
+            raise WorkloadError(
+                f"tensor {self.name!r} of shape {self.shape} takes {self.ndim} indices, "
+                f"not {len(listed)}"
+            )
+        return Expr(Load(self, tuple(as_index(i, f"an index of {self.name!r}") for i in listed)))
+
+    def __iter__(self) -> NoReturn:
+        raise WorkloadError(f"{self.name!r} is one tensor, and cannot be unpacked or iterated")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+
+
+_dims: weakref.WeakValueDictionary[tuple[str, int | None], Dim] = weakref.WeakValueDictionary()
+
+
+def dim(name: str, typical: int | None = None) -> Expr:
+    """A size known only at call time. One kernel serves every size, and is tuned at `typical`."""
+    if check_name(name) is None:
+        raise WorkloadError("a dim needs a name")
+    if typical is not None:
+        if not isinstance(typical, int | np.integer) or not 0 < typical <= MAX_EXTENT:
+            raise WorkloadError(f"the typical size of dim {name!r} must be a positive integer")
+        typical = int(typical)
+    node = Dim.unique(name, (0, MAX_EXTENT))
+    node.typical = typical
+    return Expr(_dims.setdefault((name, typical), node))
+
+
+def dim_variable(name: str) -> SizeVar:
+    return SizeVar(name, (0, MAX_EXTENT))
+
+
+def normalize(node: Node) -> Node:
+    """The normal form of an expression as the user wrote it."""
+    return rewrite((node,), lambda n: dim_variable(n.name) if isinstance(n, Dim) else n)[0]
+
+
+def same_size(a: Size, b: Size) -> bool:
+    """Whether two sizes are equal whatever the dims are."""
+    return normalize(as_index(a, "a size")) is normalize(as_index(b, "a size"))
+
+
+def check_name(name: object) -> str | None:
+    if name is None or (isinstance(name, str) and 0 < len(name) <= limits.MAX_NAME_LENGTH):
+        return name
+    raise WorkloadError(f"a name must be text of 1 to {limits.MAX_NAME_LENGTH} characters")
+
+
+def as_size(value: object, what: str) -> Node:
+    """An integer, or arithmetic on dims."""
+    node = as_index(value, what)
+    for part in postorder((node,)):
+        if not (isinstance(part, Const | Dim) or (isinstance(part, Call) and part.op in _SIZE_OPS)):
+            raise WorkloadError(f"{what} may hold only integers, dims and + - * //, not {value!r}")
+    return node if node.variables else normalize(node)
+
+
+def as_extents(shape: Shape, name: str) -> tuple[Node, ...]:
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if len(sizes) > limits.MAX_RANK:
+        raise WorkloadError(f"{name!r} has rank {len(sizes)}; the limit is {limits.MAX_RANK}")
+    extents = tuple(as_size(size, f"a size of {name!r}") for size in sizes)
+    if any(extent.hi < 0 or extent.lo > MAX_EXTENT for extent in extents):
+        raise WorkloadError(f"the sizes of {name!r} must lie in 0..{MAX_EXTENT}, not {sizes}")
+    return extents
+
+
+def check_bytes(extents: tuple[Node, ...], dtype: DType, name: str) -> None:
+    size = math.prod(max(extent.lo, 1) for extent in extents) * dtype.itemsize
+    if size > limits.MAX_TENSOR_BYTES:
+        raise WorkloadError(f"{name!r} takes {size} bytes; the limit is {limits.MAX_TENSOR_BYTES}")
+
+
+def placeholder(
+    shape: Shape,
+    dtype: object = "float32",
+    name: str | None = None,
+    constant: bool = False,
+    values: tuple[Number | Expr, Number | Expr] | None = None,
+    sorted: bool = False,
+) -> Tensor:
+    """An input.
+
+    `constant` marks weights that can be packed once. Tuning draws its data from the half-open
+    range `values`, ascending if `sorted`; neither promises anything about later calls.
+    """
+    label = check_name(name) or "input"
+    element = as_dtype(dtype)
+    extents = as_extents(shape, label)
+    check_bytes(extents, element, label)
+    return Tensor(
+        label,
+        extents,
+        element,
+        element.limits,
+        named=name is not None,
+        constant=bool(constant),
+        values=None if values is None else _data_range(values, element, label),
+        sorted=bool(sorted),
+    )
+
+
+def _data_range(values: object, dtype: DType, name: str) -> tuple[Node, Node]:
+    if not isinstance(values, tuple | list) or len(values) != 2:
+        raise WorkloadError(f"the values of {name!r} must be a pair (lo, hi)")
+
+    def bound(value: object) -> Node:
+        if dtype.is_float and isinstance(value, int | float | np.number):
+            if not math.isfinite(value):
+                raise WorkloadError(f"the values of {name!r} must be finite")
+            return Const(float(value), DType.FLOAT64)
+        return as_size(value, f"a bound on the values of {name!r}")
+
+    low, high = map(bound, values)
+    if isinstance(low, Const) and isinstance(high, Const):
+        if low.value >= high.value:
+            raise WorkloadError(f"the values of {name!r}, [{low.value}, {high.value}), are empty")
+        if not dtype.is_float and (low.value < dtype.limits[0] or high.value > dtype.limits[1] + 1):
+            raise WorkloadError(f"the values of {name!r} do not fit {dtype}")
+    return low, high

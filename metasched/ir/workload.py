@@ -1,0 +1,171 @@
+"""`Workload`: a whole computation, from its inputs to its outputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from metasched.errors import WorkloadError
+from metasched.ir import limits
+from metasched.ir.nodes import Node, SizeVar, loads_in, postorder
+from metasched.ir.printing import format_node
+from metasched.ir.tensor import (
+    DEFAULT_TYPICAL,
+    Definition,
+    Dim,
+    Reduction,
+    Tensor,
+    check_name,
+    dim_variable,
+)
+
+
+class Workload:
+    """A computation with named inputs and outputs. It never changes once made.
+
+    `definitions` lists the stages, producers first, in an order that only the structure decides.
+    `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
+    size at which it is tuned, in the order of `dims`.
+    """
+
+    def __init__(
+        self,
+        inputs: Tensor | Iterable[Tensor],
+        outputs: Tensor | Iterable[Tensor],
+        name: str | None = None,
+    ) -> None:
+        self.name = check_name(name) or "workload"
+        self.inputs = _tensors(inputs, "inputs")
+        self.outputs = _tensors(outputs, "outputs")
+        self.definitions = _stages_behind(self.outputs)
+        self._check_ends()
+        self.typical = _typical_sizes(self._nodes())
+        self.names = self._unique_names()
+
+    @cached_property
+    def dims(self) -> tuple[str, ...]:
+        """The names of the sizes given at call time, in order of first appearance."""
+        return tuple(variable.name for variable in self.typical)
+
+    def _check_ends(self) -> None:
+        if not self.outputs:
+            raise WorkloadError("a workload needs at least one output")
+        for tensor in self.inputs:
+            if tensor.definition:
+                raise WorkloadError(f"input {tensor.name!r} is computed; inputs are placeholders")
+        for tensor in self.outputs:
+            if not tensor.definition:
+                raise WorkloadError(
+                    f"output {tensor.name!r} is a placeholder; copy it with ms.compute"
+                )
+        given = set(self.inputs)
+        for definition in self.definitions:
+            for load in loads_in(definition.roots):
+                if not load.source.definition and load.source not in given:
+                    raise WorkloadError(
+                        f"stage {definition.name or 'compute'!r} reads {load.source!r}, "
+                        "which is not among the workload's inputs"
+                    )
+
+    def _nodes(self) -> list[Node]:
+        roots = [node for t in self.inputs for node in (*t.extents, *(t.values or ()))]
+        for definition in self.definitions:
+            roots += [*(axis.stop for axis in definition.axes), *definition.roots]
+        nodes = postorder(roots)
+        if len(nodes) > limits.MAX_NODES:
+            raise WorkloadError(f"a workload may have at most {limits.MAX_NODES} operations")
+        return nodes
+
+    def _unique_names(self) -> dict[object, str]:
+        wanted: dict[object, str] = {t: t.name for t in self.inputs if t.named}
+        wanted |= {d: d.name for d in self.definitions if d.name}
+        wanted |= {t: f"input{n}" for n, t in enumerate(self.inputs) if not t.named}
+        wanted |= {d: f"stage{n}" for n, d in enumerate(self.definitions) if not d.name}
+        reserved = set(wanted.values())
+        spares: dict[str, Iterator[int]] = {}
+        names: dict[object, str] = {}
+        for owner, name in wanted.items():
+            if name in spares:
+                name = next(f"{name}_{n}" for n in spares[name] if f"{name}_{n}" not in reserved)
+                reserved.add(name)
+            else:
+                spares[name] = itertools.count(1)
+            names[owner] = name
+        for definition in self.definitions:
+            for component, tensor in enumerate(definition.outputs):
+                suffix = f".{component}" if len(definition.outputs) > 1 else ""
+                names[tensor] = names[definition] + suffix
+        return names
+
+    def __str__(self) -> str:
+        lines = [f"workload {self.name}:"]
+        for tensor in self.inputs:
+            role = "constant" if tensor.constant else "input"
+            lines.append(f"  {role} {self._declaration(tensor)}")
+        lines += [f"  {self._formula(definition)}" for definition in self.definitions]
+        lines += [f"  output {self._declaration(tensor)}" for tensor in self.outputs]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(self._declaration, t)) for t in (self.inputs, self.outputs))
+        return f"<Workload {self.name}({inputs}) -> {outputs}>"
+
+    def _declaration(self, tensor: Tensor) -> str:
+        return f"{self.names[tensor]}: {tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
+
+    def _formula(self, definition: Definition) -> str:
+        def show(node: Node) -> str:
+            return format_node(node, self.names)
+
+        target = f"{self.names[definition]}[{', '.join(a.name for a in definition.axes) or '()'}]"
+        value = definition.value
+        if not isinstance(value, Reduction):
+            return f"{target} = {show(value)}"
+        clauses = [f"for {a.name} in {show(a.start)}..{show(a.stop)}" for a in value.axes]
+        clauses += [f"if {show(condition)}" for condition in value.conditions]
+        return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
+
+
+def _tensors(given: Any, role: str) -> tuple[Tensor, ...]:
+    listed = isinstance(given, Iterable) and not isinstance(given, Tensor)
+    tensors = tuple(given) if listed else (given,)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise WorkloadError(f"a workload's {role} must be tensors, not {type(tensor).__name__}")
+    if len(set(tensors)) != len(tensors):
+        raise WorkloadError(f"a tensor is listed twice among the workload's {role}")
+    return tensors
+
+
+def _stages_behind(outputs: tuple[Tensor, ...]) -> tuple[Definition, ...]:
+    """Depth first from the outputs. Stored traces number stages this way: it must not change."""
+    ordered: list[Definition] = []
+    seen: set[Definition] = set()
+    stack = [(t.definition, False) for t in reversed(outputs) if t.definition]
+    while stack:
+        definition, expanded = stack.pop()
+        if expanded:
+            ordered.append(definition)
+        elif definition not in seen:
+            seen.add(definition)
+            if len(seen) > limits.MAX_STAGES:
+                raise WorkloadError(f"a workload may have at most {limits.MAX_STAGES} stages")
+            stack.append((definition, True))
+            producers = [load.source.definition for load in loads_in(definition.roots)]
+            stack.extend((producer, False) for producer in reversed(producers) if producer)
+    return tuple(ordered)
+
+
+def _typical_sizes(nodes: Iterable[Node]) -> dict[SizeVar, int]:
+    stated: dict[str, int | None] = {}
+    for node in nodes:
+        if isinstance(node, Dim):
+            earlier = stated.get(node.name)
+            if earlier and node.typical and earlier != node.typical:
+                raise WorkloadError(
+                    f"dim {node.name!r} has two typical sizes, {earlier} and {node.typical}"
+                )
+            stated[node.name] = earlier or node.typical
+    return {dim_variable(name): size or DEFAULT_TYPICAL for name, size in stated.items()}
