@@ -37,8 +37,8 @@ def hoist_from(name: str | None, scope: Scope, values: Sequence[Node]) -> list[N
 
 def hoist_inside(name: str | None, scope: Scope, reduction: Reduction, path: Path = ()) -> Reduction:
     """The reduction, with those nested in its bounds, conditions and values hoisted."""
-    outer = [bound for axis in reduction.axes for bound in (axis.start, axis.stop)]
-    reduction = _with_bounds(reduction, _hoist(name, scope, outer, path))
+    bounds = _hoist(name, scope, reduction.bounds, path)
+    reduction = _with_bounds(reduction, bounds, shadowed=scope)
     scope = (*scope, *reduction.axes)
     conditions = _hoist(name, scope, reduction.conditions, path)
     values = _hoist(name, scope, reduction.values, (*path, *conditions))
@@ -70,12 +70,10 @@ def _until_unhoisted(path: Sequence[Node]) -> Iterator[Node]:
 def _own_stage(name: str | None, scope: Scope, reduction: Reduction, path: Path) -> list[Node]:
     """Define the stage, and give the loads that stand for its results."""
     free, conditions = _context(scope, reduction, path)
-    if any(root.reads for axis in reduction.axes for root in (axis.start, axis.stop)) and conditions:
-        bounds = [bound for axis in reduction.axes for bound in (axis.start, axis.stop)]
+    if conditions and any(bound.reads for bound in reduction.bounds):
         wanted = as_one(conditions)
-        reduction = _with_bounds(
-            reduction, [Call(Op.SELECT, (wanted, bound, ZERO), DType.INT64) for bound in bounds]
-        )
+        bounds = [Call(Op.SELECT, (wanted, b, ZERO), DType.INT64) for b in reduction.bounds]
+        reduction = _with_bounds(reduction, bounds)
     reduction = replace(reduction, conditions=(*conditions, *reduction.conditions))
     axes, indices, values = [], [], {}
     for axis in free:
@@ -145,12 +143,12 @@ def _length(start: Node, stop: Node) -> Node:
     return Call(Op.MAX, (Call(Op.SUB, (stop, start), DType.INT64), ZERO), DType.INT64)
 
 
-def _with_bounds(reduction: Reduction, bounds: Sequence[Node]) -> Reduction:
-    """The reduction over axes with these starts and stops, listed alternately."""
-    axes = {
-        axis: axis if (start, stop) == (axis.start, axis.stop) else Axis.between(axis.name, start, stop)
-        for axis, start, stop in zip(reduction.axes, bounds[::2], bounds[1::2], strict=True)
-    }
+def _with_bounds(reduction: Reduction, bounds: Sequence[Node], shadowed: Scope = ()) -> Reduction:
+    """The reduction over axes with these bounds, none of which is also an outer axis."""
+    axes = {}
+    for axis, start, stop in zip(reduction.axes, bounds[::2], bounds[1::2], strict=True):
+        unchanged = (start, stop) == (axis.start, axis.stop) and axis not in shadowed
+        axes[axis] = axis if unchanged else Axis.between(axis.name, start, stop)
     changed: dict[Axis, Node] = {old: new for old, new in axes.items() if new is not old}
     if not changed:
         return reduction
@@ -158,9 +156,8 @@ def _with_bounds(reduction: Reduction, bounds: Sequence[Node]) -> Reduction:
 
 
 def _substituted(reduction: Reduction, values: dict[Axis, Node]) -> Reduction:
-    bounds = [bound for axis in reduction.axes for bound in (axis.start, axis.stop)]
-    values = {axis: value for axis, value in values.items() if axis not in reduction.axes}
-    return _replaced(_with_bounds(reduction, replace_nodes(bounds, values)), values)
+    rebounded = _with_bounds(reduction, replace_nodes(reduction.bounds, values))
+    return _replaced(rebounded, {a: v for a, v in values.items() if a not in reduction.axes})
 
 
 def _replaced(reduction: Reduction, values: dict[Axis, Node]) -> Reduction:

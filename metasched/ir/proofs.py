@@ -56,7 +56,20 @@ def proves_nonnegative(value: Node, extents: Extents, facts: Iterable[Node] = ()
     known = [slack for fact in facts if (slack := index.slack_of(fact)) is not None]
     # Whatever is evaluated inside a loop may assume that the loop runs.
     known += [index.shift(extent, -1) for extent in extents.values() if extent.lo <= 0]
-    return _prove(value, extents, known[-_MAX_FACTS:], _MAX_CASE_DEPTH)
+    known = known[-_MAX_FACTS:]
+    known += [implied for slack in known for implied in _undivided(slack)]
+    return _prove(value, extents, known, _MAX_CASE_DEPTH)
+
+
+def _undivided(slack: Node) -> list[Node]:
+    """The same fact without a division: with a coefficient of 1 or -1, `_cases` loses nothing."""
+    divisions = [
+        (atom, weight)
+        for atom, weight in index.terms_of(slack)[1].items()
+        if abs(weight) == 1 and isinstance(atom, Call) and atom.op is Op.FLOORDIV
+    ]
+    cases = _cases(slack, *divisions[0]) if divisions and not index.wraps(slack) else None
+    return cases[1] if cases else []
 
 
 def _prove(value: Node, extents: Extents, known: Sequence[Node], depth: int) -> bool:

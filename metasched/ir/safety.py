@@ -43,12 +43,10 @@ def obligations(definition: Definition) -> list[Obligation]:
     value = definition.value
     if not isinstance(value, Reduction):
         return _unproved(definition, domain, spatial, [(value, ())])
-    bounds = [(bound, ()) for axis in value.axes for bound in (axis.start, axis.stop)]
     steps = [(condition, value.conditions[:n]) for n, condition in enumerate(value.conditions)]
     steps += [(item, value.conditions) for item in value.values]
-    return _unproved(definition, domain, spatial, [*bounds]) + _unproved(
-        definition, domain, domain.extents, steps
-    )
+    in_bounds = _unproved(definition, domain, spatial, [(bound, ()) for bound in value.bounds])
+    return in_bounds + _unproved(definition, domain, domain.extents, steps)
 
 
 def _unproved(

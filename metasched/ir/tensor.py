@@ -83,9 +83,13 @@ class Reduction:
     combiner: Combiner | None = None
 
     @property
+    def bounds(self) -> tuple[Node, ...]:
+        """The start and the stop of each axis, alternately."""
+        return tuple(bound for axis in self.axes for bound in (axis.start, axis.stop))
+
+    @property
     def roots(self) -> tuple[Node, ...]:
-        bounds = [bound for axis in self.axes for bound in (axis.start, axis.stop)]
-        return (*self.values, *self.conditions, *bounds)
+        return (*self.values, *self.conditions, *self.bounds)
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""Schedules: their state, primitives, traces and records, and the summary of their loop nests."""
