@@ -1,0 +1,1 @@
+"""Hardware: this machine, and descriptions of others."""

@@ -1,0 +1,122 @@
+"""This machine: its processor, and the cores and memory that this process may use."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Set
+from functools import cache
+from pathlib import Path
+
+from metasched.target.processors import KIB, MIB, Processor
+
+# The next three tables spell stored keys. Changing or adding an entry orphans records.
+_VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd"}
+_VECTOR_SETS = {"avx512f": "avx512", "avx2": "avx2", "avx": "avx", "sve": "sve", "neon": "neon"}
+_EXTENSIONS = {"vnni": {"avx512vnni", "avxvnni"}, "bf16": {"avx512bf16", "bf16"}}
+
+
+@cache
+def host_triple() -> str:
+    from llvmlite import binding
+
+    return str(binding.get_process_triple())
+
+
+def host_architecture() -> str:
+    return host_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def host_processor() -> Processor:
+    from llvmlite import binding
+
+    known = binding.get_host_cpu_features()
+    features = frozenset(name for name, present in known.items() if present)
+    cpu_name = binding.get_host_cpu_name()
+    caches = cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(_allowed_cores())}/cache"))
+    l2_bytes = caches.get(2, 512 * KIB)
+    return Processor(
+        name=processor_name(_read(Path("/proc/cpuinfo")), cpu_name, features),
+        architecture=host_architecture(),
+        cpu_name=cpu_name,
+        features=features,
+        l1_bytes=caches.get(1, 32 * KIB),
+        l2_bytes=l2_bytes,
+        l3_bytes=caches.get(3, max(l2_bytes, 8 * MIB)),
+        missing=frozenset(known) - features,
+    )
+
+
+def processor_name(cpuinfo: str, cpu_name: str, features: Set[str]) -> str:
+    """Name the core by the numbers that it reports.
+
+    LLVM's name for a chip changes once LLVM learns of it, and hypervisors rewrite the brand text.
+    """
+    first = cpuinfo.split("\n\n")[0]
+    fields: Mapping[str, str] = dict(re.findall(r"^(.*?)\s*: *(.*)$", first, re.MULTILINE))
+    if "vendor_id" in fields:
+        vendor = _VENDORS.get(fields["vendor_id"], fields["vendor_id"])
+        model = f"{vendor}-family{fields['cpu family']}-model{fields['model']}"
+    elif "CPU part" in fields:
+        model = f"arm-implementer{fields['CPU implementer'][2:]}-part{fields['CPU part'][2:]}"
+    else:
+        model = cpu_name
+    vectors = next((name for needed, name in _VECTOR_SETS.items() if needed in features), "sse")
+    extensions = [name for name, spellings in _EXTENSIONS.items() if spellings & features]
+    return re.sub(r"[^a-z0-9]+", "-", "-".join([model, vectors, *extensions]).lower())
+
+
+def cache_sizes(folder: Path) -> dict[int, int]:
+    """Bytes of data cache by level, from one core's folder in sysfs."""
+    return {
+        int(_read(entry / "level")): int(size.removesuffix("K")) * KIB
+        for entry in folder.glob("index*")
+        if (size := _read(entry / "size")) and _read(entry / "type") != "Instruction"
+    }
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores in the affinity mask, or fewer if a cgroup allows less time than they give."""
+    cores = len(_allowed_cores())
+    for folder in _cgroups(root, "cpu"):
+        version1 = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
+        quota, period = _read(folder / "cpu.max").split() or version1
+        if quota.isdigit():
+            cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+@cache
+def usable_memory(root: Path = Path("/")) -> int:
+    """Bytes of physical memory, or a cgroup's lower limit."""
+    limits = [
+        _read(folder / name)
+        for folder in _cgroups(root, "memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+    ]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _allowed_cores() -> Set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of its ancestors, whose limits apply as well."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controllers and controller)
+            group = Path(path.lstrip("/"))
+            yield from (mount / ancestor for ancestor in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    """Which of these files exist depends on the kernel and the container."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

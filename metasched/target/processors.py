@@ -1,0 +1,42 @@
+"""What the compiler knows of a processor, and the processors that can be named without being here."""
+
+from dataclasses import dataclass
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Processor:
+    """`name` goes into stored keys. L1 and L2 are one core's; L3 is all that one core can reach.
+
+    `missing` lists features to turn off, because LLVM would infer them from `cpu_name` although a
+    hypervisor or the operating system hides them.
+    """
+
+    name: str
+    architecture: str
+    cpu_name: str
+    features: frozenset[str]
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    missing: frozenset[str] = frozenset()
+
+
+_V2 = frozenset({"cx16", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2"})
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_N1 = frozenset({"neon", "fp-armv8", "crc", "lse", "dotprod", "fullfp16"})
+_V1 = _N1 | {"bf16", "i8mm", "sve"}
+
+DESCRIBED = {
+    processor.name: processor
+    for processor in (
+        Processor("x86-64-v2", "x86_64", "x86-64-v2", _V2, 32 * KIB, 256 * KIB, 8 * MIB),
+        Processor("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32 * KIB, 512 * KIB, 16 * MIB),
+        Processor("x86-64-v4", "x86_64", "x86-64-v4", _V4, 32 * KIB, MIB, 32 * MIB),
+        Processor("neoverse-n1", "aarch64", "neoverse-n1", _N1, 64 * KIB, MIB, 32 * MIB),
+        Processor("neoverse-v1", "aarch64", "neoverse-v1", _V1, 64 * KIB, MIB, 32 * MIB),
+        Processor("neoverse-v2", "aarch64", "neoverse-v2", _V1 | {"sve2"}, 64 * KIB, MIB, 32 * MIB),
+    )
+}
