@@ -1,0 +1,75 @@
+"""From LLVM IR text to machine code."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from llvmlite import binding
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from metasched.target.target import Target
+
+# Every use of LLVM holds this lock. So does `fork`, or the child could inherit LLVM's own locks
+# from a thread that it does not have.
+LLVM_LOCK = threading.RLock()
+os.register_at_fork(
+    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
+)
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    """A position-independent object file."""
+    with _optimized(source, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(source: str, target: Target) -> str:
+    with _optimized(source, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _optimized(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    # A context keeps every constant and type that it has seen, so each module gets its own.
+    with (
+        LLVM_LOCK,
+        binding.create_context() as context,
+        binding.parse_assembly(source, context) as module,
+    ):
+        machine = _machine(target)
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        _run_passes(module, machine)
+        yield machine, module
+
+
+@lru_cache(maxsize=16)
+def _machine(target: Target) -> Any:
+    features = [f"+{name}" for name in sorted(target.features)]
+    features += [f"-{name}" for name in sorted(target.missing_features)]
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu_name, features=",".join(features), opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def _run_passes(module: Any, machine: Any) -> None:
+    """The emitter has vectorized and unrolled already; -O3 would only take three times as long."""
+    with ExitStack() as stack:
+        options = stack.enter_context(binding.create_pipeline_tuning_options())
+        builder = stack.enter_context(binding.create_pass_builder(machine, options))
+        passes = binding.create_new_module_pass_manager()
+        # In llvmlite 0.50 an empty `_dispose` shadows this one, so `close` frees nothing.
+        stack.callback(passes.detach)
+        stack.callback(NewPassManager._dispose, passes)
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
