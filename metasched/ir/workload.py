@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.nodes import Node, SizeVar, loads_in, postorder
+from metasched.ir.deserialize import read_workload
+from metasched.ir.nodes import ZERO, Node, SizeVar, loads_in, postorder
 from metasched.ir.printing import format_node
+from metasched.ir.serialize import workload_json, workload_key
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
     Definition,
@@ -28,6 +30,8 @@ class Workload:
     `definitions` lists the stages, producers first, in an order that only the structure decides.
     `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
     size at which it is tuned, in the order of `dims`.
+
+    Workloads compare by identity, since two with one `key` may still differ in their names.
     """
 
     def __init__(
@@ -42,12 +46,44 @@ class Workload:
         self.definitions = _stages_behind(self.outputs)
         self._check_ends()
         self.typical = _typical_sizes(self._nodes())
+        self._check_limits()
         self.names = self._unique_names()
 
     @cached_property
     def dims(self) -> tuple[str, ...]:
         """The names of the sizes given at call time, in order of first appearance."""
         return tuple(variable.name for variable in self.typical)
+
+    @cached_property
+    def key(self) -> str:
+        """What records are stored under. It ignores names, and is the same in every release."""
+        return workload_key(self)
+
+    def to_json(self) -> str:
+        """One line of text, from which `from_json` makes a workload of the same key and names."""
+        return workload_json(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Workload:
+        """Read and check a workload. Nothing in the text is executed."""
+        return cls(*read_workload(text))
+
+    @staticmethod
+    def from_op(name: str, /, **params: Any) -> Workload:
+        """An operator of the catalogue, as in `from_op("matmul", m=64, n=64, k=64)`."""
+        from metasched.ops.catalogue import build_workload
+
+        return build_workload(name, params)
+
+    def reference(self, *arrays: Any, dims: Mapping[str, int] | None = None) -> Any:
+        """The outputs as NumPy computes them: one array, or a tuple for several."""
+        from metasched.ir.reference import evaluate_workload
+
+        outputs = evaluate_workload(self, arrays, dims)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workload.from_json, (self.to_json(),)
 
     def _check_ends(self) -> None:
         if not self.outputs:
@@ -69,14 +105,31 @@ class Workload:
                         "which is not among the workload's inputs"
                     )
 
-    def _nodes(self) -> list[Node]:
-        roots = [node for t in self.inputs for node in (*t.extents, *(t.values or ()))]
+    def _nodes(self) -> Iterator[Node]:
+        """Counted for each input and stage on its own, which is how the JSON form holds them."""
+        tables: list[Sequence[Node]] = [(*t.extents, *(t.values or ())) for t in self.inputs]
         for definition in self.definitions:
-            roots += [*(axis.stop for axis in definition.axes), *definition.roots]
-        nodes = postorder(roots)
-        if len(nodes) > limits.MAX_NODES:
-            raise WorkloadError(f"a workload may have at most {limits.MAX_NODES} operations")
-        return nodes
+            axes, value = definition.axes, definition.value
+            reduced = value.axes if isinstance(value, Reduction) else ()
+            tables.append((*(a.stop for a in axes), *definition.roots, *axes, *reduced, ZERO))
+            if isinstance(value, Reduction) and value.combiner:
+                tables.append((*value.combiner.results, *value.combiner.identity))
+        count = 0
+        for roots in tables:
+            nodes = postorder(roots)
+            count += len(nodes)
+            _check_count(count, limits.MAX_NODES, "operations")
+            yield from nodes
+
+    def _check_limits(self) -> None:
+        _check_count(len(self.inputs), limits.MAX_INPUTS, "inputs")
+        _check_count(len(self.typical), limits.MAX_DIMS, "dims")
+        for definition in self.definitions:
+            # The stage of a nested reduction takes axes and conditions from those around it.
+            _check_count(len(definition.axes), limits.MAX_RANK, "axes around a nested reduction")
+            if isinstance(definition.value, Reduction):
+                conditions = len(definition.value.conditions)
+                _check_count(conditions, limits.MAX_CONDITIONS, "conditions on a reduction")
 
     def _unique_names(self) -> dict[object, str]:
         wanted: dict[object, str] = {t: t.name for t in self.inputs if t.named}
@@ -109,7 +162,9 @@ class Workload:
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(map(self._declaration, t)) for t in (self.inputs, self.outputs))
+        inputs, outputs = (
+            ", ".join(map(self._declaration, t)) for t in (self.inputs, self.outputs)
+        )
         return f"<Workload {self.name}({inputs}) -> {outputs}>"
 
     def _declaration(self, tensor: Tensor) -> str:
@@ -126,6 +181,11 @@ class Workload:
         clauses = [f"for {a.name} in {show(a.start)}..{show(a.stop)}" for a in value.axes]
         clauses += [f"if {show(condition)}" for condition in value.conditions]
         return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
+
+
+def _check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise WorkloadError(f"a workload may have at most {limit} {what}")
 
 
 def _tensors(given: Any, role: str) -> tuple[Tensor, ...]:
@@ -150,8 +210,7 @@ def _stages_behind(outputs: tuple[Tensor, ...]) -> tuple[Definition, ...]:
             ordered.append(definition)
         elif definition not in seen:
             seen.add(definition)
-            if len(seen) > limits.MAX_STAGES:
-                raise WorkloadError(f"a workload may have at most {limits.MAX_STAGES} stages")
+            _check_count(len(seen), limits.MAX_STAGES, "stages")
             stack.append((definition, True))
             producers = [load.source.definition for load in loads_in(definition.roots)]
             stack.extend((producer, False) for producer in reversed(producers) if producer)
