@@ -1,0 +1,121 @@
+"""The values of a workload's dims, found from the shapes of its arguments."""
+
+from __future__ import annotations
+
+import bisect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from metasched.errors import ArgumentError, unknown_choice
+from metasched.ir.nodes import MAX_EXTENT, Call, Const, Node, Var, postorder
+from metasched.ir.operations import Op
+from metasched.ir.printing import format_node
+from metasched.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from metasched.ir.workload import Workload
+
+_ARITHMETIC: dict[Op, Callable[..., int]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.NEG: operator.neg,
+    Op.MIN: min,
+    Op.MAX: max,
+    Op.FLOORDIV: lambda a, b: a // b if b else 0,
+    Op.MOD: lambda a, b: a % b if b else 0,
+}
+
+
+def size_value(size: Node, dims: Mapping[str, int]) -> int:
+    """The value of a size as the user wrote it."""
+    values: dict[Node, int] = {}
+    for node in postorder((size,)):
+        match node:
+            case Const(value):
+                values[node] = value
+            case Var(name):
+                values[node] = dims[name]
+            case Call(op, args):
+                values[node] = _ARITHMETIC[op](*(values[arg] for arg in args))
+    return values[size]
+
+
+def tensor_shape(workload: Workload, tensor: Tensor, dims: Mapping[str, int]) -> tuple[int, ...]:
+    shape = tuple(size_value(extent, dims) for extent in tensor.extents)
+    if not all(0 <= size <= MAX_EXTENT for size in shape):
+        raise ArgumentError(
+            f"with {_listed(dims)}, {workload.names[tensor]!r} would have the shape {shape}"
+        )
+    return shape
+
+
+def solve_dims(
+    workload: Workload, shapes: Sequence[Sequence[int]], given: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Every dim's value, in the order of `workload.dims`, for inputs of these shapes."""
+    dims = _checked(workload, given or {})
+    equations = []
+    for tensor, shape in zip(workload.inputs, shapes, strict=True):
+        if len(shape) != tensor.ndim:
+            raise _wrong_shape(workload, tensor, shape, {})
+        equations += [(tensor, shape, *pair) for pair in zip(tensor.extents, shape, strict=True)]
+    known = -1
+    while known < len(dims):
+        known = len(dims)
+        for tensor, shape, extent, size in equations:
+            unknown = {variable.name for variable in extent.variables} - dims.keys()
+            if len(unknown) == 1:
+                (name,) = unknown
+                dims |= _solved(extent, size, name, dims)
+            elif not unknown and size_value(extent, dims) != size:
+                raise _wrong_shape(workload, tensor, shape, dims)
+    for name in workload.dims:
+        if name not in dims:
+            raise ArgumentError(
+                f"dim {name!r} does not follow from the inputs' shapes; "
+                f"pass it as dims={{{name!r}: ...}}"
+            )
+    return {name: dims[name] for name in workload.dims}
+
+
+def _checked(workload: Workload, given: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"dims must map names to sizes, but is a {type(given).__name__}")
+    for name, size in given.items():
+        if name not in workload.dims:
+            raise ArgumentError(unknown_choice("dim", str(name), workload.dims))
+        if not isinstance(size, Integral) or not 0 <= size <= MAX_EXTENT:
+            raise ArgumentError(f"dim {name!r} must be an integer in 0..{MAX_EXTENT}, not {size!r}")
+    return {name: int(size) for name, size in given.items()}
+
+
+def _solved(extent: Node, size: int, name: str, dims: dict[str, int]) -> dict[str, int]:
+    """The dim's nearest value, or nothing if several fit. The caller then checks that it fits."""
+    if isinstance(extent, Var):
+        return {name: size}
+
+    def at(value: int) -> int:
+        return size_value(extent, dims | {name: value})
+
+    sign = 1 if at(0) <= at(MAX_EXTENT) else -1
+    value = bisect.bisect_left(range(MAX_EXTENT), sign * size, key=lambda value: sign * at(value))
+    return {} if at(value) == size == at(value + 1) else {name: value}
+
+
+def _wrong_shape(
+    workload: Workload, tensor: Tensor, shape: Sequence[int], dims: Mapping[str, int]
+) -> ArgumentError:
+    wanted = ", ".join(map(format_node, tensor.extents)) + "," * (tensor.ndim == 1)
+    used = {variable.name for extent in tensor.extents for variable in extent.variables}
+    sizes = _listed({name: size for name, size in dims.items() if name in used})
+    return ArgumentError(
+        f"argument {workload.names[tensor]!r} has shape {tuple(shape)}, but must have shape "
+        f"({wanted})" + (f", where {sizes}" if sizes else "")
+    )
+
+
+def _listed(dims: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in dims.items())
