@@ -1,0 +1,8 @@
+"""A workload's meaning, computed with NumPy from its definitions as they were written.
+
+Kernels are judged by it, so it shares no code with simplification or lowering.
+"""
+
+from metasched.ir.reference.evaluation import evaluate_workload
+
+__all__ = ["evaluate_workload"]

@@ -1,0 +1,85 @@
+"""A whole workload, stage by stage."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from metasched.errors import ArgumentError
+from metasched.ir.reference.exact import Exact
+from metasched.ir.reference.operations import Array
+from metasched.ir.reference.points import Scope
+from metasched.ir.reference.semantics import Semantics, Value
+from metasched.ir.reference.stage import StageEvaluation
+from metasched.ir.sizes import solve_dims, tensor_shape
+from metasched.ir.tensor import Definition, Tensor
+
+if TYPE_CHECKING:
+    from metasched.ir.workload import Workload
+
+
+def evaluate_workload(
+    workload: Workload, arrays: Sequence[object], dims: Mapping[str, int] | None = None
+) -> tuple[Array, ...]:
+    """The workload's outputs for these inputs."""
+    inputs, sizes = checked_arguments(workload, arrays, dims)
+    return tuple(value[0] for value in run_stages(workload, inputs, sizes, Exact()))
+
+
+def checked_arguments(
+    workload: Workload, arrays: Sequence[object], dims: Mapping[str, int] | None
+) -> tuple[list[Array], dict[str, int]]:
+    """The inputs as NumPy arrays of their declared types, and the value of every dim."""
+    names = [workload.names[tensor] for tensor in workload.inputs]
+    if len(arrays) != len(names):
+        raise ArgumentError(
+            f"{workload.name!r} takes {len(names)} inputs ({', '.join(names)}), not {len(arrays)}"
+        )
+    inputs = list(map(_as_array, arrays, workload.inputs, names))
+    return inputs, solve_dims(workload, [array.shape for array in inputs], dims)
+
+
+def tensors_read(definition: Definition) -> set[Tensor]:
+    return {tensor for root in definition.roots for tensor in root.reads}
+
+
+def run_stages(
+    workload: Workload, inputs: Sequence[Array], dims: Mapping[str, int], semantics: Semantics
+) -> list[Value]:
+    tensors: dict[Tensor, Value] = {t: (x,) for t, x in zip(workload.inputs, inputs, strict=True)}
+    readers = Counter(t for stage in workload.definitions for t in tensors_read(stage))
+    readers.update(workload.outputs)
+    for definition in workload.definitions:
+        shape = tensor_shape(workload, definition.outputs[0], dims)
+        scope = Scope(semantics, dims, tensors)
+        with np.errstate(all="ignore"):
+            results = StageEvaluation(scope, definition, workload.names[definition], shape).run()
+        tensors.update(zip(definition.outputs, results, strict=True))
+        readers.subtract(tensors_read(definition))
+        for tensor in (*tensors_read(definition), *definition.outputs):
+            if not readers[tensor]:
+                del tensors[tensor]
+    return [tensors[tensor] for tensor in workload.outputs]
+
+
+def _as_array(given: object, tensor: Tensor, name: str) -> Array:
+    dtype = tensor.dtype
+    try:
+        if isinstance(given, int | float) and not isinstance(given, np.generic):
+            holds = dtype.is_float or (isinstance(given, int) and dtype.convert(given) == given)
+            array = np.asarray(dtype.convert(given), dtype.numpy) if holds else np.asarray(given)
+        elif hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
+            array = np.from_dlpack(given)
+        else:
+            array = np.asarray(given)
+    except (ValueError, TypeError, BufferError, RuntimeError, OverflowError) as error:
+        raise ArgumentError(f"argument {name!r} cannot be read as an array: {error}") from None
+    if array.dtype.name != dtype:
+        raise ArgumentError(
+            f"argument {name!r} has dtype {array.dtype.name}, but must have dtype {dtype}; "
+            "convert it with .astype"
+        )
+    return np.asarray(array, dtype.numpy, order="C")

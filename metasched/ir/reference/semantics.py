@@ -1,0 +1,68 @@
+"""What a walk over a workload asks of its arithmetic.
+
+The walk decides what is read and combined; a `Semantics` decides what that gives. The reference's
+gives numbers, and the one that checks kernels gives every result that a schedule may produce.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Call, Const, Node, postorder
+from metasched.ir.reference.operations import Array
+from metasched.ir.tensor import Combiner, Reduction
+
+Value: TypeAlias = tuple[Array, ...]
+"""One array, or two of one shape: the least and the greatest that each element may be."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Part of a reduction, flattened along the last axis. Only `active` terms count."""
+
+    values: tuple[Value, ...]
+    active: Value | None
+    positions: Array | None
+
+
+@dataclass(frozen=True, slots=True)
+class Products:
+    """Part of a sum of products: `length` terms, along the last `rank` axes.
+
+    The factors broadcast against each other. Conditions are factors too, of type bool.
+    """
+
+    factors: tuple[Value, ...]
+    rank: int
+    length: int
+
+
+class Semantics(Protocol):
+    def call(self, node: Call, operands: Sequence[Value]) -> Value: ...
+
+    def gather(self, source: Value, indices: Sequence[Value]) -> Value:
+        """Elements of a tensor. The indices are inside it."""
+
+    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
+        """The results of a reduction over at most `length` terms, in one part or more."""
+
+    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Value | None:
+        """A sum of products, or None if it must be folded term by term."""
+
+
+def combine(
+    semantics: Semantics, combiner: Combiner, left: Sequence[Value], right: Sequence[Value]
+) -> list[Value]:
+    """A user's reducer, applied to two arrays of partial results."""
+    values: dict[Node, Value] = dict(zip(combiner.left, left, strict=True))
+    values.update(zip(combiner.right, right, strict=True))
+    for node in postorder(combiner.results):
+        if isinstance(node, Const):
+            values[node] = (np.asarray(node.value, node.dtype.numpy),)
+        elif isinstance(node, Call):
+            values[node] = semantics.call(node, [values[arg] for arg in node.args])
+    shape = left[0][0].shape
+    return [tuple(np.broadcast_to(x, shape) for x in values[node]) for node in combiner.results]

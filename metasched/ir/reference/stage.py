@@ -1,0 +1,283 @@
+"""One stage, computed in boxes small enough to bound the memory that it takes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from metasched.errors import BoundsError
+from metasched.ir.nodes import Load, Node, Var
+from metasched.ir.printing import format_node
+from metasched.ir.reference.exact import identities
+from metasched.ir.reference.operations import Array, cast
+from metasched.ir.reference.points import Scope, only_where
+from metasched.ir.reference.products import Shape, joint_shape, split_product, two_sides
+from metasched.ir.reference.semantics import Products, Terms, Value
+from metasched.ir.tensor import Axis, Definition, Reduction, ReductionKind
+
+BOX_POINTS = 1 << 17
+MATRIX_ELEMENTS = 1 << 20
+_MATRIX_DEPTH = 4096
+
+Box = tuple[range, ...]
+
+
+class BadRead(BoundsError):
+    """A `BoundsError` that tells which read failed. It pickles as a plain one."""
+
+    definition: Definition
+    load: Load
+
+    def __reduce__(self) -> tuple[type[BoundsError], tuple[object, ...]]:
+        return BoundsError, self.args
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    """A reduction axis over one box: it takes the values `origin + t` for `t` below `length`."""
+
+    axis: Axis
+    start: Value
+    stop: Value
+    origin: Array
+    length: int
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(
+            (self.start[-1] != self.origin).any()
+            or (self.stop[0] != self.origin + self.length).any()
+        )
+
+
+def _span(axis: Axis, start: Value, stop: Value) -> _Span:
+    low, high = np.broadcast_arrays(start[0], stop[-1])
+    runs = low < high
+    if not runs.any():
+        return _Span(axis, start, stop, start[0], 0)
+    # Unsigned, the difference is right even where it overflows int64.
+    longest = int((high[runs] - low[runs]).view(np.uint64).max())
+    first, end = int(low[runs].min()), int(high[runs].max())
+    if end - first <= 2 * longest:  # One range for all points keeps the indices affine.
+        return _Span(axis, start, stop, np.full((1,) * low.ndim, first), end - first)
+    return _Span(axis, start, stop, start[0], longest)
+
+
+class StageEvaluation:
+    def __init__(self, scope: Scope, definition: Definition, name: str, shape: Shape) -> None:
+        self._scope, self._definition, self._name, self._shape = scope, definition, name, shape
+        value = definition.value
+        self._rank = len(value.axes) if isinstance(value, Reduction) else 0
+        self._ndim = len(shape) + self._rank
+
+    def run(self) -> list[Value]:
+        outputs = self._definition.outputs
+        results = [[np.empty(self._shape, tensor.dtype.numpy)] for tensor in outputs]
+        sums_products = self._product() is not None
+        pending = [(tuple(map(range, self._shape)), sums_products)] * (0 not in self._shape)
+        while pending:
+            box, as_product = pending.pop()
+            outcome = self._attempt(box, as_product)
+            if outcome is None:
+                pending.append((box, False))
+            elif isinstance(outcome, int):
+                pending += [(half, as_product) for half in _halves(box, outcome)]
+            else:
+                region = tuple(slice(each.start, each.stop) for each in box)
+                for planes, value, tensor in zip(results, outcome, outputs, strict=True):
+                    if len(value) > len(planes):
+                        planes.append(planes[0].copy())
+                    for plane, part in zip(planes, (value[0], value[-1]), strict=False):
+                        plane[region] = cast(part, tensor.dtype)
+        return [tuple(planes) for planes in results]
+
+    def _attempt(self, box: Box, as_product: bool) -> Sequence[Value] | int | None:
+        """The box's results, or the axis along which to halve it, or None if it must be folded."""
+        sizes = tuple(map(len, box))
+        if math.prod(sizes) > (MATRIX_ELEMENTS if as_product else BOX_POINTS):
+            return _outermost(sizes)
+        axes = {axis: self._along(n, box[n]) for n, axis in enumerate(self._definition.axes)}
+        reduction = self._definition.value
+        if not isinstance(reduction, Reduction):
+            return self._values([reduction], axes)
+        bounds = self._values(reduction.bounds, axes)
+        spans = list(map(_span, reduction.axes, bounds[::2], bounds[1::2]))
+        length = math.prod(span.length for span in spans)
+        if not length:
+            indexed = reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
+            return [(x,) for x in [np.array(-1)] * indexed + identities(reduction)]
+        if as_product:
+            return self._contract(reduction, axes, spans, sizes, length)
+        if math.prod(sizes) > 1 and math.prod(sizes) * length > BOX_POINTS:
+            return _outermost(sizes)
+        pieces = _pieces(spans, BOX_POINTS)
+        parts = (self._terms(reduction, axes, spans, sizes, piece) for piece in pieces)
+        return self._scope.semantics.fold(reduction, parts, length)
+
+    def _product(self) -> tuple[list[Node], list[Node]] | None:
+        value = self._definition.value
+        if not isinstance(value, Reduction) or value.kind is not ReductionKind.SUM:
+            return None
+        conditions, factors = split_product(value.values[0])
+        return ([*value.conditions, *conditions], factors) if len(factors) > 1 else None
+
+    def _contract(
+        self,
+        reduction: Reduction,
+        axes: dict[Var, Array],
+        spans: list[_Span],
+        sizes: Shape,
+        length: int,
+    ) -> list[Value] | int | None:
+        conditions, factors = self._product() or ([], [])
+        point = (1,) * self._ndim
+        shapes = {axis: values.shape for axis, values in axes.items()}
+        shapes |= {
+            span.axis: (*span.origin.shape[: len(sizes)], *point[len(sizes) :]) for span in spans
+        }
+        for position, span in enumerate(spans, len(sizes)):
+            shapes[span.axis] = _with(shapes[span.axis], position, span.length)
+        operands = [
+            joint_shape(point, *(shapes[v] for v in node.variables if v in shapes))
+            for node in (*conditions, *factors)
+        ]
+        operands += [
+            joint_shape(shapes[span.axis], span.start[0].shape, span.stop[0].shape)
+            for span in spans
+            if span.is_ragged
+        ]
+        sides = [shape for shape, _ in two_sides(operands)]
+
+        def elements(side: Shape) -> int:
+            return math.prod(side[: len(sizes)]) * min(math.prod(side[len(sizes) :]), _MATRIX_DEPTH)
+
+        larger = max(sides, key=elements)
+        if elements(larger) > MATRIX_ELEMENTS:
+            return _outermost(larger[: len(sizes)])
+        depth = min(
+            max(MATRIX_ELEMENTS // math.prod(side[: len(sizes)]), _MATRIX_DEPTH)
+            if math.prod(side) > MATRIX_ELEMENTS
+            else length
+            for side in sides
+        )
+
+        def products(piece: Box) -> Products:
+            inner, masks = self._enter(axes, spans, piece)
+            values = self._values([*conditions, *factors], inner, masks, len(conditions))
+            return Products((*masks, *values), self._rank, math.prod(map(len, piece)))
+
+        parts = map(products, _pieces(spans, depth))
+        total = self._scope.semantics.contract(reduction.values[0].dtype, parts, length)
+        return None if total is None else [total]
+
+    def _terms(
+        self,
+        reduction: Reduction,
+        axes: dict[Var, Array],
+        spans: list[_Span],
+        sizes: Shape,
+        piece: Box,
+    ) -> Terms:
+        def flat(value: Value) -> Value:
+            shape = (*sizes, *map(len, piece))
+            return tuple(np.broadcast_to(x, shape).reshape(*sizes, -1) for x in value)
+
+        inner, masks = self._enter(axes, spans, piece)
+        count = len(reduction.conditions)
+        values = self._values([*reduction.conditions, *reduction.values], inner, masks, count)
+        active = None
+        for mask in (*masks, *values[:count]):
+            active = _both(active, mask) if active else mask
+        positions = None
+        if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
+            position = inner[spans[0].axis] if len(spans) == 1 else np.zeros((), np.int64)
+            for span in spans if len(spans) > 1 else ():
+                start = span.start[0]
+                position = position * (span.stop[0] - start) + inner[span.axis] - start
+            (positions,) = flat((position,))
+        return Terms(tuple(map(flat, values[count:])), active and flat(active), positions)
+
+    def _enter(
+        self, axes: dict[Var, Array], spans: list[_Span], piece: Box
+    ) -> tuple[dict[Var, Array], list[Value]]:
+        """The values of all axes over a piece of the reduction, and where they are in bounds."""
+        inner, masks = dict(axes), []
+        for position, (span, steps) in enumerate(zip(spans, piece, strict=True), len(axes)):
+            k = inner[span.axis] = span.origin + self._along(position, steps)
+            if span.is_ragged:
+                ends = (0, -1) if len(span.start) + len(span.stop) > 2 else (0,)
+                inside = [(span.start[-1 - end] <= k) & (k < span.stop[end]) for end in ends]
+                masks.append(tuple(inside))
+        return inner, masks
+
+    def _values(
+        self,
+        roots: Sequence[Node],
+        axes: dict[Var, Array],
+        masks: Sequence[Value] = (),
+        conditions: int = 0,
+    ) -> list[Value]:
+        """The roots' values. The first few are conditions, which guard those after them."""
+        results = self._scope.evaluate(roots, axes, self._ndim)
+        for position, result in enumerate(results):
+            if result.faults is not None:
+                guards = [each.value for each in results[: min(position, conditions)]]
+                self._refuse_faults(result.faults, [mask[0] for mask in (*masks, *guards)])
+        return [result.value for result in results]
+
+    def _refuse_faults(self, faults: Array, guards: list[Array]) -> None:
+        shape = joint_shape(faults.shape, *(guard.shape for guard in guards))
+        if math.prod(shape) > 16 * MATRIX_ELEMENTS:
+            axis = _outermost(shape)
+            for half in _halves(tuple(map(range, shape)), axis):
+                part, *rest = (
+                    x.take(half[axis], axis) if x.shape[axis] > 1 else x for x in (faults, *guards)
+                )
+                self._refuse_faults(part, rest)
+            return
+        remaining = only_where(faults, np.array(True))
+        for guard in guards:
+            remaining = only_where(remaining, guard)
+        if remaining is not None:
+            load = list(self._scope.bad_reads)[int(remaining[remaining > 0].min()) - 1]
+            error = BadRead(
+                f"stage {self._name!r} reads {format_node(load)} outside tensor "
+                f"{load.source.name!r}, whose shape is {self._scope.tensors[load.source][0].shape}"
+            )
+            error.definition, error.load = self._definition, load
+            raise error
+
+    def _along(self, position: int, values: range) -> Array:
+        shape = _with((1,) * self._ndim, position, len(values))
+        return np.arange(values.start, values.stop, dtype=np.int64).reshape(shape)
+
+
+def _with(shape: Shape, position: int, size: int) -> Shape:
+    return (*shape[:position], size, *shape[position + 1 :])
+
+
+def _both(a: Value, b: Value) -> Value:
+    return (a[0] & b[0],) if len(a) == len(b) == 1 else (a[0] & b[0], a[-1] & b[-1])
+
+
+def _outermost(sizes: Shape) -> int:
+    return next(axis for axis, size in enumerate(sizes) if size > 1)
+
+
+def _halves(box: Box, axis: int) -> list[Box]:
+    middle = (box[axis].stop - box[axis].start) // 2
+    parts = (box[axis][middle:], box[axis][:middle])
+    return [(*box[:axis], part, *box[axis + 1 :]) for part in parts]
+
+
+def _pieces(spans: list[_Span], points: int) -> Iterator[Box]:
+    """The reduction's steps in row-major order, in boxes of at most `points`."""
+    pending = [tuple(range(span.length) for span in spans)]
+    while pending:
+        piece = pending.pop()
+        sizes = tuple(steps.stop - steps.start for steps in piece)
+        if math.prod(sizes) <= points:
+            yield piece
+        else:
+            pending += _halves(piece, _outermost(sizes))
