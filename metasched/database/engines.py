@@ -1,0 +1,97 @@
+"""How connections are made: to a SQLite file, to memory, and to Postgres."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, NullPool, QueuePool, create_engine, event
+from sqlalchemy.exc import ArgumentError
+
+from metasched.errors import DatabaseError
+
+BUSY_SECONDS = 60.0
+_CONNECT_SECONDS = 10
+
+
+def file_reader(path: Path) -> Engine:
+    """It connects anew each time, since the way to read depends on whether a writer is there."""
+    return _sqlite_engine(lambda: _connect_to_read(path), poolclass=NullPool)
+
+
+def file_writer(path: Path) -> Engine:
+    return _sqlite_engine(lambda: _connect_to_write(path), poolclass=QueuePool, max_overflow=-1)
+
+
+def memory() -> Engine:
+    """The one connection is the database, so threads take turns with it."""
+    return _sqlite_engine(
+        lambda: _connect("file::memory:"), poolclass=QueuePool, pool_size=1, max_overflow=0
+    )
+
+
+def postgres(url: URL) -> Engine:
+    options = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
+    try:
+        return create_engine(url.set(query=options), pool_pre_ping=True)
+    except ImportError as error:
+        raise DatabaseError(
+            f"PostgreSQL needs the module {error.name or 'psycopg'}; "
+            "install metasched with its extra 'postgres'"
+        ) from None
+    except ArgumentError as error:
+        raise DatabaseError(f"cannot use the database's URL: {error}") from None
+
+
+def _sqlite_engine(connect: Callable[[], sqlite3.Connection], **pooling: Any) -> Engine:
+    engine = create_engine("sqlite://", creator=connect, **pooling)
+
+    @event.listens_for(engine, "handle_error")
+    def keep_connection(context: Any) -> None:
+        # SQLAlchemy drops a connection on Ctrl-C, and a database in memory would go with it.
+        context.is_disconnect = False
+
+    return engine
+
+
+def _connect(uri: str, *pragmas: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    try:
+        for pragma in pragmas:
+            connection.execute(f"PRAGMA {pragma}").close()
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    uri = path.as_uri()
+    writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    if os.path.exists(f"{path}-wal"):
+        if writable or os.path.exists(f"{path}-shm"):
+            return _connect(f"{uri}?mode=ro")
+        # A copy whose log has no index, and cannot get one: this builds the index in memory.
+        return _connect(f"{uri}?mode=ro&vfs=unix-none", "locking_mode = EXCLUSIVE")
+    if writable:
+        # With mode=ro, SQLite would make its two side files and leave them behind.
+        return _connect(f"{uri}?mode=rw", "query_only = ON")
+    return _connect(f"{uri}?immutable=1")
+
+
+def _connect_to_write(path: Path) -> sqlite3.Connection:
+    # With a log, NORMAL survives a killed process, and a power cut loses only the last commits.
+    pragmas = ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON")
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            return _connect(path.as_uri(), *pragmas)
+        except sqlite3.OperationalError as error:
+            # When two processes turn the log on at once, one fails without waiting.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

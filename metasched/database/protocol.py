@@ -1,0 +1,58 @@
+"""What the search and the command line need from a store of records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from metasched.ir.workload import Workload
+from metasched.schedule.record import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """One workload on one target. `latency` is the best schedule's, if any trial succeeded."""
+
+    key: str
+    name: str
+    target_key: str
+    trials: int
+    latency: float | None
+
+
+class Database(Protocol):
+    """Records under a workload's key and a target's. Every failure is a `DatabaseError`.
+
+    The records that it gives belong to the workload that was passed, and so use its names.
+    """
+
+    def add(self, record: Record) -> None:
+        """Commit one trial of `record.trace.workload`. The same record again changes nothing."""
+
+    def add_round(self, records: Sequence[Record]) -> None:
+        """Commit finalists that were re-timed side by side. They do not count as trials."""
+
+    def records(self, workload: Workload, target_key: str) -> list[Record]:
+        """Every trial, failures included, oldest first."""
+
+    def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
+        """One successful record for each of the best traces, best first. None is replayed.
+
+        The winner of the latest round leads, unless a trial since then was clearly faster.
+        """
+
+    def targets(self, workload: Workload) -> list[str]:
+        """The keys of the targets for which `ranked` holds something, sorted."""
+
+    def workloads(self) -> list[Summary]:
+        """What is stored, by name, key and target."""
+
+    def workload(self, key: str) -> Workload:
+        """The workload with this key or unique start of one, named as it was first stored."""
+
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,49 @@
+"""Telling whose a database is, and giving an empty one its tables."""
+
+import threading
+from importlib import resources
+
+from sqlalchemy import Connection, column, func, inspect, select, table
+
+from metasched.database.location import Location
+from metasched.database.schema import REVISION, VERSION_TABLE
+from metasched.errors import DatabaseError
+
+_POSTGRES_LOCK = int.from_bytes(b"metasche")
+_alembic_lock = threading.Lock()  # Alembic keeps the running migration in a global.
+
+
+def is_set_up(connection: Connection, location: Location) -> bool:
+    """True for this release's database and False for an empty one. Any other is refused."""
+    inspector = inspect(connection)
+    names = inspector.get_table_names()
+    if VERSION_TABLE not in names:
+        if names := names or inspector.get_view_names():
+            raise DatabaseError(
+                f"{location} is another program's database, not metasched's (it holds the table "
+                f"{names[0][:80]!r}); it was left untouched"
+            )
+        return False
+    revision = connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
+    if revision != REVISION:
+        raise DatabaseError(
+            f"{location} is a database from a newer metasched (revision {revision!r:.40}; this "
+            f"release reads {REVISION!r}); it was left untouched. Upgrade metasched to use it."
+        )
+    return True
+
+
+def set_up(connection: Connection, location: Location) -> None:
+    """Run the migrations in the caller's writing transaction, so that all or none take effect."""
+    from alembic import command
+    from alembic.config import Config
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
+    if is_set_up(connection, location):  # Another process came first.
+        return
+    config = Config(attributes={"connection": connection})
+    folder = str(resources.files("metasched.migrations"))
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    with _alembic_lock:
+        command.upgrade(config, REVISION)
