@@ -1,0 +1,1 @@
+"""The arithmetic that takes more than an instruction, written to need no library."""
