@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from metasched.errors import WorkloadError
-from metasched.ir.expr import Expr, as_expr, convert
+from metasched.ir.expr import Expr, Operand, as_expr, convert
 from metasched.ir.hoisting import hoist_from, hoist_inside
 from metasched.ir.nodes import ZERO, Call, Node
 from metasched.ir.operations import Op
@@ -14,6 +14,12 @@ from metasched.ir.stages import define_stage
 from metasched.ir.tensor import Axis, Shape, Tensor, as_extents, check_name
 
 
+@overload
+def compute(shape: Shape, fn: Callable[..., Operand], name: str | None = None) -> Tensor: ...
+@overload
+def compute(
+    shape: Shape, fn: Callable[..., Sequence[Operand]], name: str | None = None
+) -> tuple[Tensor, ...]: ...
 def compute(shape: Shape, fn: Callable[..., Any], name: str | None = None) -> Any:
     """A stage whose element at `i, j, ...` is `fn(i, j, ...)`.
 

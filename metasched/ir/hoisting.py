@@ -35,7 +35,9 @@ def hoist_from(name: str | None, scope: Scope, values: Sequence[Node]) -> list[N
     return _hoist(name, scope, values, ())
 
 
-def hoist_inside(name: str | None, scope: Scope, reduction: Reduction, path: Path = ()) -> Reduction:
+def hoist_inside(
+    name: str | None, scope: Scope, reduction: Reduction, path: Path = ()
+) -> Reduction:
     """The reduction, with those nested in its bounds, conditions and values hoisted."""
     bounds = _hoist(name, scope, reduction.bounds, path)
     reduction = _with_bounds(reduction, bounds, shadowed=scope)

@@ -10,7 +10,9 @@ Path = tuple[Node, ...]
 """Conditions that all hold. Each is evaluated only where those before it hold."""
 
 
-def paths_to(roots: Iterable[tuple[Node, Path]], enter: Callable[[Node], object]) -> dict[Node, Path]:
+def paths_to(
+    roots: Iterable[tuple[Node, Path]], enter: Callable[[Node], object]
+) -> dict[Node, Path]:
     """The exact path of every node that `enter` accepts, operands first."""
     paths: dict[Node, Path] = {}
 

@@ -53,9 +53,15 @@ def tensor_shape(workload: Workload, tensor: Tensor, dims: Mapping[str, int]) ->
 
 
 def solve_dims(
-    workload: Workload, shapes: Sequence[Sequence[int]], given: Mapping[str, int] | None = None
+    workload: Workload,
+    shapes: Sequence[Sequence[int]],
+    given: Mapping[str, int] | None = None,
+    defaults: Mapping[str, int] | None = None,
 ) -> dict[str, int]:
-    """Every dim's value, in the order of `workload.dims`, for inputs of these shapes."""
+    """Every dim's value, in the order of `workload.dims`, for inputs of these shapes.
+
+    `defaults` serve for the dims that the shapes leave open.
+    """
     dims = _checked(workload, given or {})
     equations = []
     for tensor, shape in zip(workload.inputs, shapes, strict=True):
@@ -73,6 +79,8 @@ def solve_dims(
             elif not unknown and size_value(extent, dims) != size:
                 raise _wrong_shape(workload, tensor, shape, dims)
     for name in workload.dims:
+        if name not in dims and defaults:
+            return solve_dims(workload, shapes, dims | {name: defaults[name]}, defaults)
         if name not in dims:
             raise ArgumentError(
                 f"dim {name!r} does not follow from the inputs' shapes; "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,11 +26,15 @@ def evaluate_workload(
 ) -> tuple[Array, ...]:
     """The workload's outputs for these inputs."""
     inputs, sizes = checked_arguments(workload, arrays, dims)
-    return tuple(value[0] for value in run_stages(workload, inputs, sizes, Exact()))
+    results = run_stages(workload, inputs, sizes, Exact(), workload.outputs)
+    return tuple(results[tensor][0] for tensor in workload.outputs)
 
 
 def checked_arguments(
-    workload: Workload, arrays: Sequence[object], dims: Mapping[str, int] | None
+    workload: Workload,
+    arrays: Sequence[object],
+    dims: Mapping[str, int] | None,
+    defaults: Mapping[str, int] | None = None,
 ) -> tuple[list[Array], dict[str, int]]:
     """The inputs as NumPy arrays of their declared types, and the value of every dim."""
     names = [workload.names[tensor] for tensor in workload.inputs]
@@ -39,7 +43,7 @@ def checked_arguments(
             f"{workload.name!r} takes {len(names)} inputs ({', '.join(names)}), not {len(arrays)}"
         )
     inputs = list(map(_as_array, arrays, workload.inputs, names))
-    return inputs, solve_dims(workload, [array.shape for array in inputs], dims)
+    return inputs, solve_dims(workload, [array.shape for array in inputs], dims, defaults)
 
 
 def tensors_read(definition: Definition) -> set[Tensor]:
@@ -47,11 +51,16 @@ def tensors_read(definition: Definition) -> set[Tensor]:
 
 
 def run_stages(
-    workload: Workload, inputs: Sequence[Array], dims: Mapping[str, int], semantics: Semantics
-) -> list[Value]:
+    workload: Workload,
+    inputs: Sequence[Array],
+    dims: Mapping[str, int],
+    semantics: Semantics,
+    wanted: Collection[Tensor],
+) -> dict[Tensor, Value]:
+    """The wanted tensors. Each of the others is dropped after its last reader."""
     tensors: dict[Tensor, Value] = {t: (x,) for t, x in zip(workload.inputs, inputs, strict=True)}
     readers = Counter(t for stage in workload.definitions for t in tensors_read(stage))
-    readers.update(workload.outputs)
+    readers.update(wanted)
     for definition in workload.definitions:
         shape = tensor_shape(workload, definition.outputs[0], dims)
         scope = Scope(semantics, dims, tensors)
@@ -62,7 +71,7 @@ def run_stages(
         for tensor in (*tensors_read(definition), *definition.outputs):
             if not readers[tensor]:
                 del tensors[tensor]
-    return [tensors[tensor] for tensor in workload.outputs]
+    return {tensor: tensors[tensor] for tensor in wanted}
 
 
 def _as_array(given: object, tensor: Tensor, name: str) -> Array:

@@ -51,9 +51,9 @@ class Exact:
 
     def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
         if reduction.combiner:
-            partials = [self._tree(reduction.combiner, _counted(reduction, part)) for part in parts]
+            partials = [self.tree(reduction.combiner, _counted(reduction, part)) for part in parts]
             stacked = [np.stack(column, -1) for column in zip(*partials, strict=True)]
-            return [(x,) for x in self._tree(reduction.combiner, stacked)]
+            return [(x,) for x in self.tree(reduction.combiner, stacked)]
         if reduction.kind not in _UFUNCS:
             return _first_extreme(reduction, parts)
         ufunc, dtype = _UFUNCS[reduction.kind], reduction.values[0].dtype
@@ -73,7 +73,7 @@ class Exact:
         # An excluded infinity or NaN, multiplied by its condition, would not vanish.
         return (result,) if np.isfinite(result).all() else None
 
-    def _tree(self, combiner: Combiner, columns: list[Array]) -> list[Array]:
+    def tree(self, combiner: Combiner, columns: list[Array]) -> list[Array]:
         """Combine neighbours until one is left, so that terms stay in their order."""
         while (length := columns[0].shape[-1]) > 1:
             even = length - length % 2

@@ -1,0 +1,62 @@
+"""The workloads on which speed is judged: float32, batch 1, images channels-last."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import metasched as ms
+
+
+def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:
+    return partial(ms.Workload.from_op, name, **params)
+
+
+def _square(size: int) -> dict[str, int]:
+    return {"height": size, "width": size}
+
+
+_STEM = {
+    **_square(224),
+    "in_channels": 3,
+    "out_channels": 64,
+    "kernel": 7,
+    "stride": 2,
+    "padding": 3,
+}
+_HALVING = {"in_channels": 64, "out_channels": 128, "kernel": 3, "stride": 2, "padding": 1}
+
+PAPER = {
+    "C1D": _op("conv1d", length=256, **_HALVING),
+    "C2D": _op("conv2d", **_STEM),
+    "C3D": _op("conv3d", depth=16, **_STEM),
+    "DEP": _op("depthwise_conv2d", **_square(112), channels=32, kernel=3, padding=1),
+    "DIL": _op("conv2d", **_STEM, dilation=2),
+    "GMM": _op("matmul", m=128, n=128, k=128),
+    "GRP": _op("conv2d", **_square(56), **_HALVING, groups=4),
+    "T2D": _op(
+        "conv_transpose2d",
+        **_square(4),
+        in_channels=512,
+        out_channels=256,
+        kernel=4,
+        stride=2,
+        padding=1,
+    ),
+    "CBR": _op("conv2d_bn_relu", **_STEM),
+    "TBG": _op("attention_scores", tokens=128, heads=12, head_dim=64),
+    "NRM": _op("norm", rows=256, cols=256),
+    "SFM": _op("softmax", rows=256, cols=256),
+}
+"""The operators of the MetaSchedule paper (NeurIPS 2022)."""
+
+SUITE = {
+    **PAPER,
+    "matmul-1024": _op("matmul", m=1024, n=1024, k=1024),
+    "matmul-primes": _op("matmul", m=509, n=521, k=503),
+    "gemv": _op("matmul", m=1, n=4096, k=4096),
+    "conv3x3": _op("conv2d", **_square(56), in_channels=64, out_channels=64, kernel=3, padding=1),
+    "layer-norm": _op("layer_norm", rows=512, cols=768),
+    "attention": _op("attention", heads=12, tokens=256, head_dim=64),
+    "argmax-exp": _op("argmax_exp", rows=1024, cols=1000),
+    "ragged-sum": _op("ragged_sum", rows=ms.dim("n", 4096), cols=ms.dim("m", 1024)),
+}

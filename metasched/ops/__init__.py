@@ -1,0 +1,28 @@
+"""Operators from tensors to tensors. They are written in the public language, so they compose."""
+
+from metasched.ops.activations import elu, gelu, hardswish, leaky_relu, relu, sigmoid, silu, tanh
+from metasched.ops.attention import attention
+from metasched.ops.broadcasting import add, multiply
+from metasched.ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d
+from metasched.ops.linear import batch_matmul, dense, matmul
+from metasched.ops.movement import pad, transpose
+from metasched.ops.normalization import layer_norm, log_softmax, rms_norm, softmax
+from metasched.ops.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod, sum
+from metasched.ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
+
+__all__ = [
+    "add", "argmax", "argmin", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d",
+    "batch_matmul", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "dense", "depthwise_conv2d", "elu", "gelu", "hardswish", "layer_norm",
+    "leaky_relu", "log_softmax", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "mean",
+    "min", "multiply", "norm", "pad", "prod", "relu", "rms_norm", "sigmoid", "silu", "softmax",
+    "sum", "tanh", "transpose",
+]  # fmt: skip

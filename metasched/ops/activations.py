@@ -1,0 +1,63 @@
+"""Activation functions, applied to every element of a tensor."""
+
+import math
+from collections.abc import Callable
+
+from metasched.ir import elementwise
+from metasched.ir.compute import compute
+from metasched.ir.expr import Expr
+from metasched.ir.tensor import Tensor
+from metasched.ops.checks import require_tensors
+
+
+def _each(name: str, x: Tensor, fn: Callable[[Expr], Expr]) -> Tensor:
+    require_tensors(name, x)
+    return compute(x.shape, lambda *i: fn(x[i]), name)
+
+
+def relu(x: Tensor, *, name: str = "relu") -> Tensor:
+    """`maximum(x, 0)`."""
+    return _each(name, x, lambda v: elementwise.maximum(v, 0))
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01, *, name: str = "leaky_relu") -> Tensor:
+    """`x` where it is positive, else `x * negative_slope`."""
+    return _each(name, x, lambda v: elementwise.where(v > 0, v, v * negative_slope))
+
+
+def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    return _each(name, x, lambda v: elementwise.where(v > 0, v, alpha * (elementwise.exp(v) - 1)))
+
+
+def gelu(x: Tensor, approximate: bool = False, *, name: str = "gelu") -> Tensor:
+    """`x` times the normal distribution function at `x`, through `erf` or, approximately, `tanh`."""
+
+    def value(v: Expr) -> Expr:
+        if approximate:
+            curve = elementwise.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * (v * v * v)))
+        else:
+            curve = elementwise.erf(v * math.sqrt(0.5))
+        return 0.5 * v * (1 + curve)
+
+    return _each(name, x, value)
+
+
+def silu(x: Tensor, *, name: str = "silu") -> Tensor:
+    """`x * sigmoid(x)`."""
+    return _each(name, x, lambda v: v * elementwise.sigmoid(v))
+
+
+def hardswish(x: Tensor, *, name: str = "hardswish") -> Tensor:
+    """`x * clip(x + 3, 0, 6) / 6`."""
+    return _each(name, x, lambda v: v * elementwise.clip(v + 3.0, 0, 6) * (1 / 6))
+
+
+def sigmoid(x: Tensor, *, name: str = "sigmoid") -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _each(name, x, elementwise.sigmoid)
+
+
+def tanh(x: Tensor, *, name: str = "tanh") -> Tensor:
+    """The hyperbolic tangent."""
+    return _each(name, x, elementwise.tanh)

@@ -1,0 +1,33 @@
+"""The types in which operators work, so that 16-bit floats round once and int8 does not wrap."""
+
+from metasched.ir.dtypes import DType, as_dtype, promote
+from metasched.ir.expr import Expr
+from metasched.ir.tensor import Tensor
+
+
+def float_type(tensor: Tensor) -> DType:
+    """The type of a fractional result."""
+    return tensor.dtype if tensor.dtype.is_float else DType.FLOAT32
+
+
+def as_float(value: Expr) -> Expr:
+    """The value as float32, unless it is float64."""
+    return value.astype(promote(value.dtype, DType.FLOAT32))
+
+
+def product_type(a: Tensor, b: Tensor, out_dtype: object) -> DType:
+    """The type of a sum of products of two tensors' elements."""
+    if out_dtype is not None:
+        return as_dtype(out_dtype)
+    common = promote(a.dtype, b.dtype)
+    return common if common.is_float else promote(common, DType.INT32)
+
+
+def product(a: Expr, b: Expr, result: DType) -> Expr:
+    """`a * b`, in a type that is wide enough for both and for accumulating a `result`."""
+    common = promote(a.dtype, b.dtype)
+    if not common.is_float:
+        common = promote(common, DType.INT32)
+    if common.is_float == result.is_float:
+        common = promote(common, result)
+    return a.astype(common) * b.astype(common)
