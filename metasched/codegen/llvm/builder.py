@@ -110,7 +110,9 @@ class Function:
             return value
         vector = type_name(value.dtype, lanes)
         first = self.assign(f"insertelement {vector} poison, {value}, i32 0")
-        shuffle = f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        shuffle = (
+            f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        )
         return self.emit(value.dtype, lanes, shuffle)
 
     def close(self) -> None:

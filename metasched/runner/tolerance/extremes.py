@@ -1,0 +1,90 @@
+"""The greatest or least of some intervals, and the positions at which it may be found."""
+
+import numpy as np
+
+from metasched.ir.reference.exact import take_last
+from metasched.ir.reference.operations import Array
+from metasched.ir.reference.semantics import Value
+from metasched.runner.tolerance.intervals import between, is_float, is_unknown, unknown_where
+
+
+class Extreme:
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self._ufunc = ufunc
+        self._partials: list[Value] = []
+
+    def add(self, terms: Value) -> None:
+        self._partials.append(self._of(terms))
+
+    def result(self) -> Value:
+        return self._of(stacked(self._partials))
+
+    def _of(self, terms: Value) -> Value:
+        result = tuple(np.asarray(self._ufunc.reduce(end, -1)) for end in terms)
+        unknown = is_unknown(terms)
+        return unknown_where(unknown.any(-1), result) if unknown.ndim else result
+
+
+def stacked(values: list[Value]) -> Value:
+    """The values side by side along a new last axis."""
+    ends = (0, -1)[: max(map(len, values))]
+    return tuple(np.stack([value[end] for value in values], -1) for end in ends)
+
+
+def ranks(value: Value, greatest_wins: bool) -> tuple[Array, Array]:
+    """The worst and the best that each term may do, as integers. Higher wins, and NaN is highest."""
+
+    def rank(x: Array) -> Array:
+        if not is_float(x):
+            return x.astype(np.int64) if greatest_wins else ~x.astype(np.int64)
+        size = np.asarray(np.abs(x)).view(f"i{x.itemsize}")
+        signed = np.where((x < 0) == greatest_wins, -size, size)
+        return np.where(np.isnan(x), np.iinfo(size.dtype).max, signed)
+
+    ends = [rank(end) for end in value][:: 1 if greatest_wins else -1]
+    return ends[0], np.where(is_unknown(value), np.iinfo(ends[0].dtype).max, ends[-1])
+
+
+class Winner:
+    """The first and the last position that may win. Among equal terms the first does."""
+
+    def __init__(self, greatest_wins: bool) -> None:
+        self._greatest_wins = greatest_wins
+        self._partials: list[tuple[Array, ...]] = []
+
+    def add(self, terms: Value, active: Value | None, positions: Array) -> None:
+        active = active or (np.ones(positions.shape, bool),)
+        worst, best = ranks(terms, self._greatest_wins)
+        self._partials.append(_contest(worst, best, active[0], active[-1], positions, positions))
+
+    def result(self) -> Value:
+        columns = (np.stack(column, -1) for column in zip(*self._partials, strict=True))
+        *_, surely, possibly, first, last = _contest(*columns)
+        first, last = np.where(possibly, first, -1), np.where(possibly, last, -1)
+        return between(
+            np.where(surely, first, np.minimum(first, -1)),
+            np.where(surely, last, np.maximum(last, -1)),
+        )
+
+
+def _contest(
+    worst: Array, best: Array, surely: Array, possibly: Array, first: Array, last: Array
+) -> tuple[Array, ...]:
+    """Reduce the entrants along the last axis to one, described in the same way."""
+    lowest = np.iinfo(worst.dtype).min
+    bar = worst.max(-1, keepdims=True, initial=lowest, where=surely)
+    found = surely.any(-1, keepdims=True)
+    earliest = (possibly & (best >= bar)).argmax(-1)
+    beats = possibly & ((best > bar) | ~found)
+    latest = np.maximum(
+        (surely & (worst == bar)).argmax(-1),
+        np.where(beats.any(-1), beats.shape[-1] - 1 - beats[..., ::-1].argmax(-1), 0),
+    )
+    return (
+        bar[..., 0],
+        best.max(-1, initial=lowest, where=possibly),
+        found[..., 0],
+        possibly.any(-1),
+        take_last(first, earliest),
+        take_last(last, latest),
+    )

@@ -1,0 +1,80 @@
+"""The arithmetic of intervals, in the form that the reference's walk asks for."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Call
+from metasched.ir.reference.exact import Exact, identities
+from metasched.ir.reference.semantics import Products, Terms, Value
+from metasched.ir.tensor import Reduction, ReductionKind
+from metasched.runner.tolerance.elementwise import apply
+from metasched.runner.tolerance.extremes import Extreme, Winner
+from metasched.runner.tolerance.intervals import choose, hull, is_point, select
+from metasched.runner.tolerance.reducers import CustomTotal
+from metasched.runner.tolerance.sums import FloatProduct, FloatSum, IntegerTotal
+
+
+class _Uncertain(Exception):
+    """A factor of an integer sum of products is not known exactly."""
+
+
+class Tolerant:
+    def call(self, node: Call, operands: Sequence[Value]) -> Value:
+        return apply(node, operands)
+
+    def gather(self, source: Value, indices: Sequence[Value]) -> Value:
+        found = tuple(end[tuple(index[0] for index in indices)] for end in source)
+        certain = functools.reduce(np.logical_and, map(is_point, indices))
+        if certain.all():
+            return found
+        anywhere = hull([np.asarray(source[0].min()), np.asarray(np.fmax.reduce(source[-1], None))])
+        return choose(certain, found, anywhere)
+
+    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
+        if reduction.combiner:
+            custom = CustomTotal(self, reduction.combiner, length)
+            for part in parts:
+                custom.add(_counted(reduction, part))
+            return custom.result()
+        total = _total(reduction.kind, reduction.values[0].dtype, length)
+        winner = Winner(reduction.kind is ReductionKind.ARGMAX)
+        for part in parts:
+            total.add(_counted(reduction, part)[0])
+            if part.positions is not None:
+                winner.add(part.values[0], part.active, part.positions)
+        return [winner.result(), total.result()] if reduction.dtypes[1:] else [total.result()]
+
+    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Value | None:
+        if dtype.is_float:
+            total = FloatSum(dtype, length)
+            return total.result() if all(map(total.add_products, parts)) else None
+        try:
+            return Exact().contract(dtype, map(_certain, parts), length)
+        except _Uncertain:
+            return None
+
+
+def _total(
+    kind: ReductionKind, dtype: DType, length: int
+) -> FloatSum | FloatProduct | IntegerTotal | Extreme:
+    if kind is ReductionKind.SUM:
+        return FloatSum(dtype, length) if dtype.is_float else IntegerTotal(dtype, np.add)
+    if kind is ReductionKind.PROD:
+        return FloatProduct(dtype, length) if dtype.is_float else IntegerTotal(dtype, np.multiply)
+    return Extreme(np.maximum if kind in (ReductionKind.MAX, ReductionKind.ARGMAX) else np.minimum)
+
+
+def _counted(reduction: Reduction, part: Terms) -> Sequence[Value]:
+    if part.active is None:
+        return part.values
+    pairs = zip(part.values, identities(reduction), strict=True)
+    return [select(part.active, value, (identity,)) for value, identity in pairs]
+
+
+def _certain(part: Products) -> Products:
+    if any(len(factor) > 1 for factor in part.factors):
+        raise _Uncertain
+    return part

@@ -1,0 +1,61 @@
+"""Whether an `argmax` index may be right, where several terms come within tolerance of the best."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from metasched.ir.nodes import Var
+from metasched.ir.reference.evaluation import tensors_read
+from metasched.ir.reference.operations import Array
+from metasched.ir.reference.points import Scope
+from metasched.ir.reference.semantics import Value
+from metasched.ir.tensor import Reduction, ReductionKind, Tensor
+from metasched.runner.tolerance.extremes import ranks
+from metasched.runner.tolerance.intervals import is_point
+from metasched.runner.tolerance.semantics import Tolerant
+
+
+def needed_for_ties(tensor: Tensor) -> set[Tensor]:
+    """What `Ties` reads to judge this output; nothing, unless it is an index of an extreme."""
+    definition = tensor.definition
+    if not (definition and isinstance(definition.value, Reduction)):
+        return set()
+    indexed = definition.value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
+    is_index = indexed and tensor is definition.outputs[0]
+    return {*definition.outputs, *tensors_read(definition)} if is_index else set()
+
+
+class Ties:
+    """An index's interval also holds the losers between two rivals, so their terms are looked up."""
+
+    def __init__(self, index: Tensor, tensors: Mapping[Tensor, Value], dims: Mapping[str, int]):
+        definition = index.definition
+        assert definition and isinstance(definition.value, Reduction)
+        self._reduction = definition.value
+        self._scope = Scope(Tolerant(), dims, {t: tensors[t] for t in tensors_read(definition)})
+        low, high = tensors[index]
+        self._points = np.flatnonzero(low < high)
+        coordinates = np.unravel_index(self._points, low.shape) if low.ndim else ()
+        self._axes: dict[Var, Array] = dict(zip(definition.axes, coordinates, strict=True))
+        self._winning = tuple(end.ravel()[self._points] for end in tensors[definition.outputs[1]])
+
+    def losers(self, indices: Array) -> Array:
+        """The flat positions of the indices whose terms cannot be the extreme."""
+        reduction = self._reduction
+        chosen = indices.ravel()[self._points]
+        axes, rest, judged = dict(self._axes), chosen, chosen != -1
+        for axis in reversed(reduction.axes):
+            if len(reduction.axes) == 1:
+                axes[axis] = chosen
+                continue
+            start, stop = (x.value for x in self._scope.evaluate((axis.start, axis.stop), axes, 1))
+            judged = judged & is_point(start) & is_point(stop)
+            rest, step = np.divmod(rest, np.maximum(stop[0] - start[0], 1))
+            axes[axis] = start[0] + step
+        term, *conditions = self._scope.evaluate(reduction.values + reduction.conditions, axes, 1)
+        greatest_wins = reduction.kind is ReductionKind.ARGMAX
+        stored = tuple(end.astype(self._winning[0].dtype) for end in term.value)
+        wins = ranks(stored, greatest_wins)[1] >= ranks(self._winning, greatest_wins)[0]
+        for condition in conditions:
+            wins = wins & condition.value[-1]
+        return np.asarray(self._points[judged & ~wins])
