@@ -37,3 +37,6 @@ from metasched.ir.expr import Expr
 from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
 from metasched.ir.tensor import Tensor, dim, placeholder
 from metasched.ir.workload import Workload
+from metasched.schedule.schedule import Schedule
+from metasched.runtime.kernel import build
+from metasched.target.target import Target

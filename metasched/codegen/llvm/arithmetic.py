@@ -1,6 +1,6 @@
 """Elementwise operations as LLVM IR, on scalars and on vectors.
 
-The code stays in the caller's block, needs no library, and is defined for every input, since idle
+The code stays in the caller's block, and is defined for every input, since idle
 lanes and the unchosen side of a `where` carry arbitrary bits.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from metasched.codegen.llvm.builder import Function, Value
-from metasched.codegen.llvm.numerics import floats, integers
+from metasched.codegen.llvm.numerics import exponentials, floats, integers, trigonometry
 from metasched.codegen.llvm.numerics.casts import cast
 from metasched.codegen.llvm.numerics.term import Term, where
 from metasched.ir.dtypes import DType
@@ -54,13 +54,14 @@ _ON_FLOATS = _ON_ANY_TYPE | {
     Op.CEIL: lambda x: x.intrinsic("ceil"),
     Op.ROUND: lambda x: x.intrinsic("roundeven"),
     Op.ISNAN: Term.is_nan,
-    Op.EXP: lambda x: x.intrinsic("exp"),
-    Op.LOG: lambda x: x.intrinsic("log"),
-    Op.SIN: lambda x: x.intrinsic("sin"),
-    Op.COS: lambda x: x.intrinsic("cos"),
-    Op.TANH: lambda x: x.intrinsic("tanh"),
-    Op.SIGMOID: lambda x: 1 / (1 + (-x).intrinsic("exp")),
-    Op.POW: lambda x, y: x.intrinsic("pow", y),
+    Op.EXP: exponentials.exp,
+    Op.LOG: exponentials.log,
+    Op.TANH: exponentials.tanh,
+    Op.SIGMOID: exponentials.sigmoid,
+    Op.ERF: exponentials.erf,
+    Op.POW: exponentials.power,
+    Op.SIN: trigonometry.sin,
+    Op.COS: trigonometry.cos,
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from metasched.codegen.llvm.builder import Function, Value, mangled
+from metasched.codegen.llvm.builder import Function, Value, mangled, type_name
 from metasched.codegen.llvm.numerics.term import Term
 
 
@@ -46,3 +46,19 @@ def repeat(
     function.line(f"br {unfinished(*following).any_lane()}, label %{loop}, label %{after}")
     function.start_block(after)
     return following
+
+
+def call_libm(name: str, *operands: Term) -> Term:
+    """The C library's float64 function, one lane at a time."""
+    first = operands[0]
+    function, element = first.function, type_name(first.dtype)
+    parameters = ", ".join([element] * len(operands))
+    function.module.definitions[name] = f"declare {element} @{name}({parameters}) nounwind memory(none)"
+    if first.lanes == 1:
+        return first.emit(f"call {element} @{name}({', '.join(map(str, operands))})")
+    result = first
+    for lane in range(first.lanes):
+        scalars = [function.assign(f"extractelement {x}, i32 {lane}") for x in operands]
+        value = function.assign(f"call {element} @{name}({', '.join(f'{element} {x}' for x in scalars)})")
+        result = first.emit(f"insertelement {result}, {element} {value}, i32 {lane}")
+    return result

@@ -6,7 +6,7 @@ Float operators round exactly once each: none carries a flag that would let LLVM
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -119,6 +119,17 @@ class Term:
         arguments = ", ".join(str(self.like(operand)) for operand in (self, *others))
         suffix = mangled(self.dtype, self.lanes)
         return self.emit(f"call {self.value.type} @llvm.{name}.{suffix}({arguments})")
+
+    def times_plus(self, factor: Operand, addend: Operand) -> Term:
+        """Fused where the target can. Formulas that use this are accurate enough either way."""
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def polynomial(self, coefficients: Sequence[float]) -> Term:
+        """The coefficients start with the constant one."""
+        result = self.like(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            result = result.times_plus(self, coefficient)
+        return result
 
     def convert(self, name: str, dtype: DType) -> Term:
         return self.emit(f"{name} {self} to {type_name(dtype, self.lanes)}", dtype)

@@ -1,0 +1,104 @@
+"""The instructions that read and write memory: scalar, contiguous, strided and scattered."""
+
+from collections.abc import Iterable
+
+from metasched.codegen.llvm.builder import Function, Value, constant, mangled, type_name
+from metasched.ir.dtypes import DType
+
+SHUFFLED_STRIDES = (-1, 2, 3, 4)
+"""Strides for which one wide load and a shuffle beat a gather."""
+
+_ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
+
+
+def stored_type(dtype: DType) -> DType:
+    return DType.INT8 if dtype is DType.BOOL else dtype
+
+
+def vector_of(numbers: Iterable[int], dtype: DType = DType.INT32) -> Value:
+    items = [str(constant(number, dtype)) for number in numbers]
+    return Value(dtype, len(items), f"<{', '.join(items)}>")
+
+
+def element_address(function: Function, dtype: DType, base: str, offset: Value) -> str:
+    """A vector of offsets gives a vector of addresses."""
+    return function.assign(f"getelementptr {type_name(stored_type(dtype))}, ptr {base}, {offset}")
+
+
+def or_zeros(function: Function, address: str, valid: Value) -> str:
+    """The address if it is valid, and else one that any vector can be read from."""
+    function.module.definitions["zeros"] = _ZEROS
+    return function.assign(f"select {valid}, ptr {address}, ptr @zeros")
+
+
+def load(function: Function, dtype: DType, lanes: int, address: str, mask: Value | None) -> Value:
+    stored = stored_type(dtype)
+    loaded, align = type_name(stored, lanes), stored.itemsize
+    instruction = f"load {loaded}, ptr {address}, align {align}"
+    if mask:
+        instruction = (
+            f"call {loaded} @llvm.masked.load.{mangled(stored, lanes)}.p0"
+            f"(ptr align {align} {address}, {mask}, {loaded} zeroinitializer)"
+        )
+    return _from_stored(function, function.emit(stored, lanes, instruction), dtype)
+
+
+def load_strided(
+    function: Function, dtype: DType, lanes: int, address: str, stride: int, mask: Value | None
+) -> Value:
+    first = min(0, stride * (lanes - 1))
+    places = [lane * stride - first for lane in range(lanes)]
+    width = 1 << max(places).bit_length()
+    spread = [places.index(place) if place in places else lanes for place in range(width)]
+    wide_mask = _shuffle(function, mask or constant(True, DType.BOOL, lanes), spread)
+    start = element_address(function, dtype, address, constant(first, DType.INT64))
+    return _shuffle(function, load(function, dtype, width, start, wide_mask), places)
+
+
+def gather(function: Function, dtype: DType, lanes: int, addresses: str, mask: Value | None) -> Value:
+    stored = stored_type(dtype)
+    loaded = type_name(stored, lanes)
+    instruction = (
+        f"call {loaded} @llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0("
+        f"<{lanes} x ptr> align {stored.itemsize} {addresses}, "
+        f"{mask or constant(True, DType.BOOL, lanes)}, {loaded} zeroinitializer)"
+    )
+    return _from_stored(function, function.emit(stored, lanes, instruction), dtype)
+
+
+def store(function: Function, value: Value, address: str, mask: Value | None) -> None:
+    value = _to_stored(function, value)
+    align = value.dtype.itemsize
+    if mask:
+        name = f"llvm.masked.store.{mangled(value.dtype, value.lanes)}.p0"
+        function.line(f"call void @{name}({value}, ptr align {align} {address}, {mask})")
+    else:
+        function.line(f"store {value}, ptr {address}, align {align}")
+
+
+def scatter(function: Function, value: Value, addresses: str, mask: Value | None) -> None:
+    value, lanes = _to_stored(function, value), value.lanes
+    function.line(
+        f"call void @llvm.masked.scatter.{mangled(value.dtype, lanes)}.v{lanes}p0({value}, "
+        f"<{lanes} x ptr> align {value.dtype.itemsize} {addresses}, "
+        f"{mask or constant(True, DType.BOOL, lanes)})"
+    )
+
+
+def _shuffle(function: Function, value: Value, lanes: list[int]) -> Value:
+    """A lane number past the vector's end gives zero."""
+    instruction = f"shufflevector {value}, {value.type} zeroinitializer, {vector_of(lanes)}"
+    return function.emit(value.dtype, len(lanes), instruction)
+
+
+def _from_stored(function: Function, value: Value, dtype: DType) -> Value:
+    if dtype is not DType.BOOL:
+        return value
+    return function.emit(dtype, value.lanes, f"icmp ne {value}, zeroinitializer")
+
+
+def _to_stored(function: Function, value: Value) -> Value:
+    if value.dtype is not DType.BOOL:
+        return value
+    widened = type_name(DType.INT8, value.lanes)
+    return function.emit(DType.INT8, value.lanes, f"zext {value} to {widened}")

@@ -1,0 +1,1 @@
+"""The lowering passes. `pipeline` lists them in order."""

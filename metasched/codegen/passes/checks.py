@@ -1,0 +1,98 @@
+"""Bounds checks. They run before any stage and ignore the schedule, so every schedule fails alike.
+
+A stage whose results serve as unproved indices is computed once more for them, in plain loops.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from metasched.codegen.memories import Memories
+from metasched.codegen.passes.loops import memories_at
+from metasched.codegen.passes.stages import lower_group
+from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
+from metasched.ir import index
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Load, Node
+from metasched.ir.operations import Op
+from metasched.ir.safety import Obligation, obligations
+from metasched.ir.simplify import all_of, fold, negate, rewrite, substitute
+from metasched.ir.workload import Workload
+from metasched.schedule.initial import buffers_of
+from metasched.schedule.state import LoopKind, initial_state
+from metasched.schedule.summary import group_of
+
+
+@dataclass(frozen=True, slots=True)
+class Checks:
+    statement: Statement
+    failures: tuple[str, ...]
+
+
+@lru_cache(maxsize=16)
+def bounds_checks(workload: Workload) -> Checks:
+    state, buffers = initial_state(workload), buffers_of(workload)
+    owed = [obligations(definition) for definition in workload.definitions]
+    read = {buffers[t] for each in owed for o in each for root in _roots(o) for t in root.reads}
+    needed = {state.writers[buffer] for buffer in read if buffer in state.writers}
+    for id in reversed(state.order):
+        if id in needed:
+            needed.update(state.producers(state.stages[id]))
+    groups = {id: group_of(state, id) for id in sorted(needed)}
+    memories = Memories(list(groups.values()), -1, scratch_outputs=True)
+
+    def on_buffers(node: Node) -> Node:
+        return Load(buffers[node.source], node.args) if isinstance(node, Load) else node
+
+    def flat(node: Node) -> Node:
+        return memories.flattened(rewrite((node,), on_buffers))[0]
+
+    steps: list[Statement] = []
+    failures: list[str] = []
+    allocated: list[Memory] = []
+    for id, each in enumerate(owed):
+        for obligation in each:
+            failures.append(obligation.describe())
+            steps.append(_check(obligation, len(failures), flat))
+        if id in groups:
+            steps.append(lower_group(groups[id], memories, 0))
+            allocated += memories_at(groups[id], None, memories)
+    return Checks(allocate(allocated, block(steps)), tuple(failures))
+
+
+def _roots(obligation: Obligation) -> list[Node]:
+    return [obligation.subscript, *obligation.path, *obligation.extents.values()]
+
+
+def _check(obligation: Obligation, status: int, flat: Callable[[Node], Node]) -> Statement:
+    """A loop over which the index is linear is tested at its two ends only."""
+    path = [flat(condition) for condition in obligation.path]
+    low = high = flat(obligation.subscript)
+    used = {variable for condition in path for variable in condition.variables}
+    levels = []
+    sane = []
+    for variable, written in reversed(obligation.extents.items()):
+        extent = flat(written)
+        strides = index.stride_of(low, variable), index.stride_of(high, variable)
+        walked = variable in used or None in strides
+        if not walked:
+            last = index.shift(extent, -1)
+            low = substitute(low, {variable: last if (strides[0] or 0) < 0 else ZERO})
+            high = substitute(high, {variable: last if (strides[1] or 0) > 0 else ZERO})
+            if any(strides):  # The far end of a longer loop could wrap back into range.
+                longest = Const(MAX_EXTENT // max(abs(stride or 1) for stride in strides) + 1)
+                sane.append(fold(Op.LE, (extent, longest), DType.BOOL))
+        used |= extent.variables
+        levels.append((variable, extent, walked))
+    ends = dict.fromkeys((low, high))
+    inside = [index.nonnegative(end) for end in ends]
+    inside += [Call(Op.LT, (end, obligation.limit), DType.BOOL) for end in ends]
+    statement = branch(negate(all_of(inside + sane)), Fail(status))
+    for condition in reversed(path):
+        statement = branch(condition, statement)
+    for variable, extent, walked in levels:
+        if walked:
+            statement = loop(variable, ZERO, extent, LoopKind.SERIAL, statement)
+        else:
+            statement = branch(fold(Op.LT, (ZERO, extent), DType.BOOL), statement)
+    return statement

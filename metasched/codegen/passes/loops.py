@@ -1,0 +1,105 @@
+"""A stage's loops as statements, with their guards and the stages computed inside them.
+
+Each guard stands at the innermost loop that it uses. At each outer one stands the weaker test of
+whether any inner iteration passes, from which a later pass takes that loop's bounds.
+"""
+
+from collections.abc import Callable, Sequence
+
+from metasched.codegen.memories import Memories
+from metasched.codegen.passes.strips import in_strips
+from metasched.codegen.statements import (
+    Memory,
+    Space,
+    Statement,
+    Store,
+    allocate,
+    block,
+    guarded,
+    loop,
+)
+from metasched.errors import ScheduleError
+from metasched.ir.nodes import ONE, ZERO, Node, postorder
+from metasched.ir.proofs import extreme
+from metasched.ir.simplify import substitute_all
+from metasched.schedule.body import Role
+from metasched.schedule.nest import Nest, NestLoop, extents_of
+from metasched.schedule.state import LoopKind, Site
+from metasched.schedule.summary import Group
+
+
+class StageLoops:
+    """The parts from which one stage's statements are put together."""
+
+    def __init__(self, group: Group, id: int, memories: Memories, vector_bytes: int) -> None:
+        self._group, self._memories = group, memories
+        self.nest = nest = in_strips(group.nests[id], vector_bytes)
+        if any(each.kind is LoopKind.THREAD for each in nest.loops):
+            raise ScheduleError(f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks")
+        self.loops = [each._replace(extent=self.flat([each.extent])[0]) for each in nest.loops]
+        self.spatial_guards = self.flat(nest.spatial_guards)
+        self.reduce_guards = self.flat(nest.reduce_guards)
+        homes = [memories.home(buffer) for buffer in nest.stage.body.outputs]
+        self.outputs = tuple(memory for memory, _ in homes)
+        self.offset = homes[0][1].offset(nest.point)
+        self.wary = _lengths_may_differ(nest)
+
+    def flat(self, roots: Sequence[Node]) -> list[Node]:
+        return self._memories.flattened(roots)
+
+    def in_loops(self, roots: Sequence[Node]) -> list[Node]:
+        """Parts of the body, in terms of loops and memories."""
+        return self.flat(substitute_all(roots, self.nest.values))
+
+    def store(self, results: Sequence[Node]) -> Statement:
+        return Store(self.outputs, self.offset, tuple(results))
+
+    def around(
+        self,
+        loops: Sequence[NestLoop],
+        guards: Sequence[Node],
+        body: Statement,
+        inner: Sequence[NestLoop] = (),
+        lower_guest: Callable[[int], Statement] | None = None,
+    ) -> Statement:
+        """`body` inside `loops`. It holds the `inner` loops itself."""
+        inside = list(inner)
+        for each in reversed(loops):
+            if lower_guest:
+                body = self._with_guests(each.site, body, lower_guest)
+            if each.extent is not ONE:
+                own = [guard for guard in guards if each.variable in guard.variables]
+                relaxed = [extreme(guard, extents_of(inside), upper=True) for guard in own]
+                body = guarded(list(dict.fromkeys(relaxed)), body)
+                body = loop(each.variable, ZERO, each.extent, each.kind, body)
+            inside.insert(0, each)
+        return body
+
+    def _with_guests(
+        self, site: Site, body: Statement, lower_guest: Callable[[int], Statement]
+    ) -> Statement:
+        group = self._group
+        before, after = group.before.get(site, ()), group.after.get(site, ())
+        if not before and not after:
+            return body
+        parts = [*map(lower_guest, before), body, *map(lower_guest, after)]
+        return allocate(memories_at(group, site, self._memories), block(parts))
+
+
+def memories_at(group: Group, site: Site | None, memories: Memories) -> list[Memory]:
+    stages = [group.nests[id].stage for id, home in group.storage.items() if home.site == site]
+    homes = [memories.home(buffer)[0] for stage in stages for buffer in stage.body.outputs]
+    return [memory for memory in homes if memory.space is Space.LOCAL]
+
+
+def outside_of(guards: Sequence[Node], loops: Sequence[NestLoop]) -> list[Node]:
+    """The guards that use none of the loops."""
+    variables = {each.variable for each in loops}
+    return [guard for guard in guards if variables.isdisjoint(guard.variables)]
+
+
+def _lengths_may_differ(nest: Nest) -> bool:
+    """Whether rounding could make a reduction longer than the bounds checks found it."""
+    lengths = [axis.extent for axis in nest.stage.body.reduce]
+    computed = any(b.role in (Role.TEMPORARY, Role.OUTPUT) for n in lengths for b in n.reads)
+    return computed or any(node.dtype.is_float for node in postorder(lengths))

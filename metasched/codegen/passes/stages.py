@@ -1,0 +1,23 @@
+"""The first pass: from the nest summary to statements."""
+
+from metasched.codegen.memories import Memories
+from metasched.codegen.passes.loops import StageLoops, outside_of
+from metasched.codegen.passes.reductions import Reduction
+from metasched.codegen.statements import Statement, guarded
+from metasched.schedule.summary import Group
+
+
+def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statement:
+    """The caller allocates what lives outside the group's loops."""
+
+    def lower(id: int) -> Statement:
+        stage = StageLoops(group, id, memories, vector_bytes)
+        body = stage.nest.stage.body
+        if body.combiner:
+            statement = Reduction(stage, body.combiner, lower).statement()
+        else:
+            store = stage.store(stage.in_loops(body.results))
+            statement = stage.around(stage.loops, stage.spatial_guards, store, (), lower)
+        return guarded(outside_of(stage.spatial_guards, stage.loops), statement)
+
+    return lower(group.root)

@@ -1,0 +1,50 @@
+"""Cutting a stage's vectorized loop into the vectors that the target has."""
+
+from dataclasses import replace
+
+from metasched.ir import index
+from metasched.ir.nodes import ONE, Const, Node
+from metasched.ir.simplify import substitute_all
+from metasched.schedule.body import loop_variable
+from metasched.schedule.nest import Nest, NestLoop, join_digits
+from metasched.schedule.state import LoopKind
+
+_MOST_UNROLLED_VECTORS = 8
+_TOTALS_PER_REDUCTION = 4
+
+
+def in_strips(nest: Nest, vector_bytes: int) -> Nest:
+    """The vector loop becomes up to three: one over strips, one unrolled in each, and the lanes."""
+    if not nest.loops or nest.loops[-1].kind is not LoopKind.VECTOR:
+        return nest
+    whole = nest.loops[-1]
+    lanes = vector_bytes // nest.stage.body.itemsize
+    lanes = min(lanes, 1 << (max(whole.extent.hi, 1) - 1).bit_length())
+    vectors = index.ceildiv(whole.extent, Const(lanes))
+    if isinstance(vectors, Const) and vectors.value <= _MOST_UNROLLED_VECTORS:
+        sizes = [ONE, vectors, Const(lanes)]
+    else:
+        # A single total would wait for the previous addition.
+        unrolled = Const(_TOTALS_PER_REDUCTION if whole.reduces else 1)
+        sizes = [index.ceildiv(vectors, unrolled), unrolled, Const(lanes)]
+    kinds = (LoopKind.SERIAL, LoopKind.UNROLLED, LoopKind.VECTOR)
+    parts = [_part(whole, size, kind) for size, kind in zip(sizes, kinds, strict=True)]
+    value = {whole.variable: join_digits([part.value for part in parts], sizes)}
+    tail: list[Node] = []
+    if index.product(sizes) is not whole.extent:
+        tail = [index.room_below(whole.variable, whole.extent)]
+    spatial = [*nest.spatial_guards, *(() if whole.reduces else tail)]
+    reduce = [*nest.reduce_guards, *(tail if whole.reduces else ())]
+    values = substitute_all(list(nest.values.values()), value)
+    return replace(
+        nest,
+        loops=(*nest.loops[:-1], *parts),
+        values=dict(zip(nest.values, values, strict=True)),
+        spatial_guards=tuple(substitute_all(spatial, value)),
+        reduce_guards=tuple(substitute_all(reduce, value)),
+    )
+
+
+def _part(whole: NestLoop, extent: Node, kind: LoopKind) -> NestLoop:
+    variable = loop_variable(f"{whole.variable.name}_{kind.name.lower()}", extent)
+    return whole._replace(variable=variable, extent=extent, kind=kind)

@@ -1,0 +1,80 @@
+"""Arrays as kernels need them: dense, row-major, native and aligned."""
+
+import ctypes
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from metasched.errors import ArgumentError
+from metasched.ir.dtypes import DType
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+_ALIGNMENT = 64
+# NumPy's C interface fixes an array's data pointer as its first field. Reading it there takes a
+# tenth of the time of `.ctypes.data`.
+_DATA_FIELD = object.__basicsize__
+_pointer_at = ctypes.c_size_t.from_address
+
+
+def address_of(array: Array) -> int:
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % _ALIGNMENT)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype.newbyteorder("="))
+    copy[...] = array
+    return copy
+
+
+def is_dense(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_array(value: Any, dtype: DType, name: str) -> Array:
+    """A view of the value, whatever its strides. Numbers are converted; nothing else is."""
+    try:
+        array = _view(value, dtype)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"argument {name!r} cannot be read as a {dtype} array: {error}") from None
+    if array.dtype != dtype.numpy and array.dtype.newbyteorder("=") != dtype.numpy:
+        raise ArgumentError(f"argument {name!r} has dtype {array.dtype}, but must have {dtype}")
+    return array
+
+
+def _view(value: Any, dtype: DType) -> Array:
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if isinstance(value, bool | int | float):
+        if not dtype.is_float and (isinstance(value, float) or dtype.convert(value) != value):
+            raise ValueError(f"{value} is not of that type")
+        return np.array(float(value) if dtype.is_float else value, dtype.numpy)
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    if is_torch(value):
+        torch, value = sys.modules["torch"], value.detach().resolve_neg()
+        if value.dtype == torch.bfloat16:  # NumPy's DLPack reader does not know the type.
+            return np.from_dlpack(value.view(torch.int16)).view(DType.BFLOAT16.numpy)
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"it is a {type(value).__name__}, not an array")
+    return np.from_dlpack(value)
+
+
+def as_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype == DType.BFLOAT16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -1,0 +1,153 @@
+"""What a stage computes, apart from how its loops run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in, postorder
+from metasched.ir.operations import Range
+from metasched.ir.simplify import rewrite
+from metasched.ir.tensor import Combiner
+
+# No loop can run longer, and the bound keeps sums of indices from seeming to wrap.
+_LONGEST_LOOP = 1 << 46
+
+
+def loop_variable(name: str, extent: Node) -> Var:
+    return Var(name, (0, min(max(extent.hi - 1, 0), _LONGEST_LOOP)))
+
+
+def is_size(node: Node) -> bool:
+    """Whether the value is fixed for a whole call."""
+    return not node.reads and all(isinstance(variable, SizeVar) for variable in node.variables)
+
+
+class Role(Enum):
+    INPUT = auto()
+    CONSTANT = auto()
+    OUTPUT = auto()
+    TEMPORARY = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A tensor as a schedule sees it. `slot` is an input's or output's place among the arguments."""
+
+    name: str
+    dtype: DType
+    extents: tuple[Node, ...]
+    value_range: Range
+    order: int
+    role: Role = Role.TEMPORARY
+    slot: int = -1
+
+    def temporary_copy(self, name: str, order: int) -> Buffer:
+        return Buffer(name, self.dtype, self.extents, self.value_range, order)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A variable that counts from 0. Only a reduction's extent may use other axes or data."""
+
+    name: str
+    variable: Var
+    extent: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """At each spatial point, `results` are stored in `outputs`.
+
+    In a reduction, `terms` are first combined over the points of `reduce` that meet the
+    `conditions`, and the results see the totals as `combiner.left`.
+    """
+
+    outputs: tuple[Buffer, ...]
+    spatial: tuple[Axis, ...]
+    results: tuple[Node, ...]
+    reduce: tuple[Axis, ...] = ()
+    terms: tuple[Node, ...] = ()
+    conditions: tuple[Node, ...] = ()
+    combiner: Combiner | None = None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.spatial + self.reduce
+
+    @cached_property
+    def point(self) -> tuple[Node, ...]:
+        return tuple(axis.variable for axis in self.spatial)
+
+    @cached_property
+    def roots(self) -> tuple[Node, ...]:
+        return (*self.terms, *self.conditions, *self.outside_reduction)
+
+    @cached_property
+    def outside_reduction(self) -> tuple[Node, ...]:
+        """What is evaluated before or after the reduction's loops."""
+        return (*(axis.extent for axis in self.reduce), *self.results)
+
+    @cached_property
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(loads_in(self.roots))
+
+    @cached_property
+    def reads(self) -> tuple[Buffer, ...]:
+        """In order of first appearance, by which stored traces number them."""
+        return tuple(dict.fromkeys(load.source for load in self.loads))
+
+    @cached_property
+    def size(self) -> int:
+        return len(postorder(self.roots))
+
+    @cached_property
+    def itemsize(self) -> int:
+        """The width of the numbers that it mostly works on, which decides how many fill a vector."""
+        if self.terms:
+            return max(term.dtype.itemsize for term in self.terms)
+        floats = [node for node in postorder(self.results) if node.dtype.is_float]
+        return max(node.dtype.computed_as.itemsize for node in (*self.results, *floats))
+
+    @cached_property
+    def is_ragged(self) -> bool:
+        return not all(is_size(axis.extent) for axis in self.reduce)
+
+    @cached_property
+    def stores_totals(self) -> bool:
+        """Whether the outputs can hold a reduction's running totals."""
+        return self.combiner is not None and self.results == self.combiner.left
+
+    def mapped(self, change: Callable[[Sequence[Node]], list[Node]]) -> Body:
+        nodes = iter(change(self.roots))
+        return replace(
+            self,
+            terms=tuple(next(nodes) for _ in self.terms),
+            conditions=tuple(next(nodes) for _ in self.conditions),
+            reduce=tuple(replace(axis, extent=next(nodes)) for axis in self.reduce),
+            results=tuple(nodes),
+        )
+
+    def with_loads(self, buffers: Sequence[Buffer], change: Callable[[Load], Node]) -> Body:
+        """The body with each load of these buffers replaced."""
+
+        def visit(node: Node) -> Node:
+            return change(node) if isinstance(node, Load) and node.source in buffers else node
+
+        return self.mapped(
+            lambda roots: rewrite(roots, visit, lambda node: not node.reads.isdisjoint(buffers))
+        )
+
+    def reading(self, old: Sequence[Buffer], new: Sequence[Buffer]) -> Body:
+        return self.with_loads(old, lambda load: Load(new[old.index(load.source)], load.args))
+
+
+def copy_body(source: Buffer, destination: Buffer) -> Body:
+    axes = tuple(
+        Axis(f"ax{n}", loop_variable(f"a{n}", extent), extent)
+        for n, extent in enumerate(source.extents)
+    )
+    return Body((destination,), axes, (Load(source, tuple(axis.variable for axis in axes)),))

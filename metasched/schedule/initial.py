@@ -1,0 +1,114 @@
+"""The bodies with which every schedule of a workload starts."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+from metasched.ir import index
+from metasched.ir.domain import Domain
+from metasched.ir.dtypes import DType, Number
+from metasched.ir.nodes import ZERO, Const, Load, Node, Var
+from metasched.ir.operations import Op
+from metasched.ir.simplify import cast, fold, negate, rewrite, select, substitute_all
+from metasched.ir.tensor import Combiner, Definition, Reduction, ReductionKind, Tensor, normalize
+from metasched.ir.workload import Workload
+from metasched.schedule.body import Axis, Body, Buffer, Role
+
+_OPS = {
+    ReductionKind.SUM: (Op.ADD, Op.OR),
+    ReductionKind.PROD: (Op.MUL, Op.AND),
+    ReductionKind.MAX: (Op.MAX, Op.OR),
+    ReductionKind.MIN: (Op.MIN, Op.AND),
+}
+
+
+@lru_cache(maxsize=16)
+def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
+    slots = {tensor: slot for slot, tensor in enumerate(workload.inputs + workload.outputs)}
+    computed = [tensor for definition in workload.definitions for tensor in definition.outputs]
+    buffers = {}
+    for order, tensor in enumerate((*workload.inputs, *computed)):
+        if tensor.definition:
+            role = Role.OUTPUT if tensor in slots else Role.TEMPORARY
+        else:
+            role = Role.CONSTANT if tensor.constant else Role.INPUT
+        extents = tuple(map(normalize, tensor.extents))
+        name, slot = workload.names[tensor], slots.get(tensor, -1)
+        buffers[tensor] = Buffer(name, tensor.dtype, extents, tensor.value_range, order, role, slot)
+    return buffers
+
+
+def initial_body(definition: Definition, buffers: dict[Tensor, Buffer]) -> Body:
+    domain = Domain(definition, "a", lambda load: Load(buffers[load.source], load.args))
+    axes = tuple(Axis(domain.names[v], v, extent) for v, extent in domain.extents.items())
+    outputs = tuple(buffers[tensor] for tensor in definition.outputs)
+    spatial, reduce = axes[: len(definition.axes)], axes[len(definition.axes) :]
+    reduction = definition.value
+    if not isinstance(reduction, Reduction):
+        return Body(outputs, spatial, tuple(domain.normalize((reduction,))))
+    terms = tuple(domain.normalize(reduction.values))
+    conditions = tuple(domain.normalize(reduction.conditions))
+    body = Body(outputs, spatial, (), reduce, terms, conditions)
+    if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
+        start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
+        return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)
+    combiner = _combiner(reduction, [term.dtype for term in terms])
+    results = tuple(map(cast, combiner.left, reduction.dtypes))
+    return replace(body, results=results, combiner=combiner)
+
+
+def _operands(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
+    left = tuple(Var(f"total{n}", dtype=dtype) for n, dtype in enumerate(dtypes))
+    return left, tuple(Var(f"term{n}", dtype=dtype) for n, dtype in enumerate(dtypes))
+
+
+def _losing_value(dtype: DType, *, greatest: bool) -> Number:
+    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    return low if greatest else high
+
+
+def _combiner(reduction: Reduction, dtypes: list[DType]) -> Combiner:
+    left, right = _operands(dtypes)
+    if written := reduction.combiner:
+        renamed = dict(zip(written.left + written.right, left + right, strict=True))
+        results = substitute_all(rewrite(written.results, lambda node: node), renamed)
+        return Combiner(left, right, tuple(results), written.identity)
+    (dtype,), kind = dtypes, reduction.kind
+    identity: Number = int(kind is ReductionKind.PROD)
+    if kind in (ReductionKind.MAX, ReductionKind.MIN):
+        identity = _losing_value(dtype, greatest=kind is ReductionKind.MAX)
+    result = fold(_OPS[kind][dtype is DType.BOOL], left + right, dtype)
+    return Combiner(left, right, (result,), (Const(identity, dtype),))
+
+
+def _with_position(body: Body, start: Node, *, greatest: bool) -> Body:
+    """The position breaks ties, which makes `argmax` commutative: any order finds the first."""
+    flat: Node = ZERO
+    for axis in body.reduce:
+        flat = index.add(index.multiply(flat, axis.extent), axis.variable)
+    count = math.prod(max(axis.extent.hi, 0) for axis in body.reduce)
+    counted_as = DType.INT32 if count < DType.INT32.limits[1] else DType.INT64
+    (value,) = body.terms
+    left, right = _operands([counted_as, value.dtype])
+
+    def boolean(op: Op, *operands: Node) -> Node:
+        return fold(op, operands, DType.BOOL)
+
+    def holds_out(a: Node, b: Node) -> Node:
+        ordered = boolean(Op.LE, b, a) if greatest else boolean(Op.LE, a, b)
+        return boolean(Op.OR, ordered, boolean(Op.ISNAN, a)) if a.dtype.is_float else ordered
+
+    earlier = boolean(Op.LT, right[0], left[0])
+    challenges = boolean(Op.OR, negate(holds_out(left[1], right[1])), earlier)
+    wins = boolean(Op.AND, holds_out(right[1], left[1]), challenges)
+    nowhere = Const(counted_as.limits[1], counted_as)
+    identity = (nowhere, Const(_losing_value(value.dtype, greatest=greatest), value.dtype))
+    chosen = tuple(select(wins, new, old) for old, new in zip(left, right, strict=True))
+    found = index.add(cast(left[0], DType.INT64), start)
+    position = select(boolean(Op.EQ, left[0], nowhere), Const(-1), found)
+    return replace(
+        body,
+        results=(position, cast(left[1], body.outputs[1].dtype)),
+        terms=(cast(flat, counted_as), value),
+        combiner=Combiner(left, right, chosen, identity),
+    )

@@ -1,0 +1,75 @@
+"""Primitives that add a copy of a buffer, or change how one is stored."""
+
+import itertools
+from dataclasses import replace
+from functools import lru_cache
+
+from metasched.errors import ScheduleError, unknown_choice
+from metasched.ir.nodes import MAX_EXTENT
+from metasched.schedule.body import Body, Buffer, copy_body
+from metasched.schedule.state import Layout, StageState, State
+
+SCOPES = ("global", "shared", "local")
+
+
+def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
+    source = _pick(stage.body.reads, position, "reads")
+    name = state.unused_name(f"{source.name}_{_checked_scope(scope)}")
+    copy, reader = _through_cache(stage.body, source, name, state.next_id)
+    cache = StageState.of(state.next_id, name, copy)._replace(scope=scope)
+    if source in state.writers and (writer := state.stages[state.writers[source]]).on_demand:
+        cache = cache._replace(site=writer.site)
+    return state.changed(cache, stage._replace(body=reader)).placed(cache.id, stage.id)
+
+
+def cache_write(state: State, stage: StageState, position: int, scope: str) -> State:
+    output = _pick(stage.body.outputs, position, "writes")
+    name = state.unused_name(f"{stage.name}_{_checked_scope(scope)}")
+    cached = output.temporary_copy(name, -state.next_id)
+    outputs = tuple(cached if each is output else each for each in stage.body.outputs)
+    writer = stage._replace(body=replace(stage.body, outputs=outputs), scope=scope)
+    copy = StageState.of(state.next_id, name, copy_body(cached, output))
+    copy = copy._replace(site=stage.site, follows=stage.follows, scope=stage.scope)
+    return state.changed(writer, copy).placed(copy.id, stage.id, after=True)
+
+
+def set_scope(state: State, stage: StageState, position: int, scope: str) -> State:
+    _pick(stage.body.outputs, position, "writes")
+    if _checked_scope(scope) != "global" and stage.is_output:
+        raise ScheduleError("an output is global; cache_write gives it a copy in another scope")
+    return state.changed(stage._replace(scope=scope))
+
+
+def set_layout(state: State, stage: StageState, layout: Layout) -> State:
+    if stage.is_output:
+        raise ScheduleError("an output is row-major; cache_write gives it a copy to lay out")
+    rank = len(stage.body.spatial)
+    if {axis for axis, _ in layout} != set(range(rank)):
+        raise ScheduleError(f"the layout must name each of the stage's {rank} axes, and no other")
+    for axis in range(rank):
+        blocks = [block for own, block in layout if own == axis]
+        nested = all(a > b > 0 and a % b == 0 for a, b in itertools.pairwise(blocks))
+        if not nested or blocks[-1] != 1 or blocks[0] > MAX_EXTENT:
+            raise ScheduleError(
+                f"the blocks of axis {axis} must fall to 1, each dividing the last, not {blocks}"
+            )
+    return state.changed(stage._replace(layout=layout))
+
+
+def _pick(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:
+    if not 0 <= position < len(buffers):
+        listed = ", ".join(f"{n}: {buffer.name!r}" for n, buffer in enumerate(buffers))
+        raise ScheduleError(f"there is no buffer {position}; the stage {verb} {listed or 'none'}")
+    return buffers[position]
+
+
+def _checked_scope(scope: str) -> str:
+    if scope not in SCOPES:
+        raise ScheduleError(unknown_choice("scope", scope, SCOPES))
+    return scope
+
+
+@lru_cache(maxsize=1024)
+def _through_cache(reader: Body, source: Buffer, name: str, id: int) -> tuple[Body, Body]:
+    cached = source.temporary_copy(name, -id)
+    return copy_body(source, cached), reader.reading([source], [cached])

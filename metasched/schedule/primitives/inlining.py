@@ -1,0 +1,113 @@
+"""Primitives that merge two stages."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from metasched.errors import ScheduleError
+from metasched.ir.nodes import ONE, Load, Node, Var
+from metasched.ir.simplify import substitute, substitute_all
+from metasched.schedule.body import Body
+from metasched.schedule.state import StageState, State
+
+MAX_BODY_NODES = 20_000
+
+
+def compute_inline(state: State, stage: StageState) -> State:
+    _require_elementwise(state, stage)
+    if stage.is_output:
+        raise ScheduleError("it is an output, and must be stored")
+    consumers = [state.stages[id] for id in state.consumers(stage)]
+    merged = [each._replace(body=_inlined(stage.body, each.body)) for each in consumers]
+    return _without_unread(state.changed(*merged, without=stage), [stage, *consumers])
+
+
+def reverse_compute_inline(state: State, stage: StageState) -> State:
+    _require_elementwise(state, stage)
+    producer = sole_feeder(state, stage)
+    if producer is None:
+        raise ScheduleError(
+            "it needs a producer that is no output, that no other stage reads, "
+            "and each of whose elements it reads at exactly one point"
+        )
+    body = _absorbed(producer.body, stage.body)
+    loops = dict(zip(producer.body.axes, producer.roots, strict=True))
+    merged = producer._replace(
+        body=body,
+        roots=tuple(loops[axis] for axis in body.axes),
+        scope=stage.scope,
+        layout=stage.layout,
+    )
+    state = state.placed(producer.id, stage.id).changed(merged, without=stage)
+    return _without_unread(state, [stage, producer])
+
+
+def sole_feeder(state: State, stage: StageState) -> StageState | None:
+    """The last producer that could compute the stage in place of its own outputs."""
+    for id in sorted(state.producers(stage), key=state.order.index, reverse=True):
+        producer = state.stages[id]
+        private = not producer.is_output and state.consumers(producer) == [stage.id]
+        if private and _axis_order(producer.body, stage.body) is not None:
+            return producer
+    return None
+
+
+def _require_elementwise(state: State, stage: StageState) -> None:
+    if stage.body.combiner:
+        raise ScheduleError("it is a reduction")
+    for id in state.guests.get(stage.id, ()):
+        raise ScheduleError(f"stage {state.stages[id].name!r} is computed inside its loops")
+
+
+def _without_unread(state: State, former_readers: list[StageState]) -> State:
+    """Folding may have removed a stage's last read."""
+    for reader in former_readers:
+        for id in state.producers(reader):
+            stage = state.stages[id]
+            if not (stage.is_output or state.consumers(stage) or id in state.guests):
+                state = state.changed(without=stage)
+                former_readers.append(stage)
+    return state
+
+
+@lru_cache(maxsize=1024)
+def _inlined(producer: Body, consumer: Body) -> Body:
+    reads = sum(load.source in producer.outputs for load in consumer.loads)
+    if consumer.size + reads * producer.size > MAX_BODY_NODES:
+        raise ScheduleError(f"a stage may grow to at most {MAX_BODY_NODES} operations")
+    variables = [axis.variable for axis in producer.spatial]
+
+    def value(load: Load) -> Node:
+        return substitute(producer.results[0], dict(zip(variables, load.args, strict=True)))
+
+    return consumer.with_loads(producer.outputs, value)
+
+
+@lru_cache(maxsize=1024)
+def _axis_order(producer: Body, consumer: Body) -> tuple[int, ...] | None:
+    """The producer's axis for each of the consumer's, if its reads pair their points off."""
+    reads = {load.args for load in consumer.loads if load.source in producer.outputs}
+    if len(reads) != 1 or len(producer.spatial) != len(consumer.spatial):
+        return None
+    (indices,) = reads
+    unpaired = dict(enumerate(producer.spatial))
+    order = []
+    for axis in consumer.spatial:
+        same = [n for n, own in unpaired.items() if own.extent is axis.extent]
+        paired = [n for n in same if axis.extent is ONE or indices[n] is axis.variable]
+        if not paired:
+            return None
+        order.append(paired[0])
+        del unpaired[paired[0]]
+    return tuple(order)
+
+
+@lru_cache(maxsize=1024)
+def _absorbed(producer: Body, consumer: Body) -> Body:
+    spatial = tuple(producer.spatial[n] for n in _axis_order(producer, consumer) or ())
+    renamed: dict[Var, Node] = {
+        theirs.variable: own.variable for theirs, own in zip(consumer.spatial, spatial, strict=True)
+    }
+    epilogue = consumer.mapped(lambda roots: substitute_all(roots, renamed)).with_loads(
+        producer.outputs, lambda load: producer.results[producer.outputs.index(load.source)]
+    )
+    return replace(producer, outputs=consumer.outputs, spatial=spatial, results=epilogue.results)

@@ -1,0 +1,87 @@
+"""A schedule's loops as text, for people."""
+
+from collections.abc import Iterator
+
+from metasched.ir import index
+from metasched.ir.nodes import Load, Node
+from metasched.ir.printing import format_node
+from metasched.ir.simplify import substitute
+from metasched.schedule.nest import Nest
+from metasched.schedule.state import State
+from metasched.schedule.summary import Group, summarize
+
+_INDENT = "  "
+
+
+def format_schedule(state: State) -> str:
+    lines: list[str] = []
+    for group in summarize(state):
+        lines += _stage_lines(group, group.nests[group.root], {}, "")
+    return "\n".join(lines)
+
+
+def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str) -> Iterator[str]:
+    stage, names = nest.stage, dict(outer)
+    for loop in nest.loops:
+        name = stage.loops[loop.site.loop].name
+        while name in names.values():
+            name += "'"
+        names[loop.variable] = name
+    yield f"{indent}# {_heading(group, nest, names)}{_notes(nest, None)}"
+    guards = [*nest.spatial_guards, *nest.reduce_guards]
+    endings: list[Iterator[str]] = []
+    for depth in range(len(nest.loops) + 1):
+        inner = {loop.variable for loop in nest.loops[depth:]}
+        for guard in [guard for guard in guards if inner.isdisjoint(guard.variables)]:
+            guards.remove(guard)
+            yield f"{indent}if {format_node(index.nonnegative(guard), names)}:"
+            indent += _INDENT
+        if depth:
+            site = nest.loops[depth - 1].site
+            for id in group.before.get(site, ()):
+                yield from _stage_lines(group, group.nests[id], names, indent)
+            followers = [group.nests[id] for id in group.after.get(site, ())]
+            endings[:0] = [_stage_lines(group, follower, names, indent) for follower in followers]
+        if depth < len(nest.loops):
+            loop = nest.loops[depth]
+            info = stage.loops[loop.site.loop]
+            extent = format_node(loop.extent, names) + (f", {info.thread}" if info.thread else "")
+            notes = _notes(nest, loop.site.loop)
+            yield f"{indent}for {names[loop.variable]} in {loop.kind}({extent}):" + (
+                notes and f"  #{notes}"
+            )
+            indent += _INDENT
+    yield from (indent + line for line in _statements(nest, names))
+    for ending in endings:
+        yield from ending
+
+
+def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
+    stage = nest.stage
+    if stage.is_output:
+        return stage.name
+    shape = ", ".join(format_node(size, names) for size in group.storage[stage.id].shape)
+    return f"{stage.name}: {stage.scope} [{shape}]"
+
+
+def _notes(nest: Nest, loop: int | None) -> str:
+    return "".join(f" {key}={value!r}" for on, key, value in nest.stage.annotations if on == loop)
+
+
+def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
+    body = nest.stage.body
+
+    def show(*nodes: Node) -> str:
+        return ", ".join(format_node(substitute(node, nest.values), names) for node in nodes)
+
+    stored = show(*(Load(buffer, body.point) for buffer in body.outputs))
+    if body.combiner is None:
+        yield f"{stored} = {show(*body.results)}"
+        return
+    totals = stored if body.stores_totals else show(*body.combiner.left)
+    kind = getattr(body.combiner.results[0], "op", None) if len(body.terms) == 1 else None
+    update = {"add": "+=", "mul": "*=", "max": "max=", "min": "min="}.get(kind or "", "combine=")
+    where = f" if {' and '.join(map(show, body.conditions))}" if body.conditions else ""
+    yield f"{totals} {update} {show(*body.terms)}{where}"
+    if not body.stores_totals:
+        yield f"finally {stored} = {show(*body.results)}"

@@ -1,0 +1,194 @@
+"""`Schedule`: the primitives as users call them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from metasched.errors import ScheduleError
+from metasched.schedule.arguments import Scalar, as_factors, as_int, as_items, as_scalar, as_text
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.primitives import caching, factoring, inlining, loops, placement
+from metasched.schedule.sampling import SamplingSchedule
+from metasched.schedule.state import LoopKind, Site, StageState, State
+from metasched.schedule.validity import check_change, check_loops, needs_no_check
+
+
+class Schedule(SamplingSchedule):
+    """How a workload's loops run. `str()` shows them, and `trace` holds the steps so far.
+
+    A primitive either keeps the meaning, or raises `ScheduleError` and changes nothing.
+    """
+
+    def split(self, loop: Loop, factors: Sequence[int | None]) -> list[Loop]:
+        """`for i in range(10)` by `[None, 4]` is `for i_0 in range(3): for i_1 in range(4)`.
+
+        Factors need not divide. One that is above the extent is cut to it.
+        """
+        with self._refusing("split", loop):
+            stage, sizes = self._owner(loop), as_factors(factors, "factors")
+            state = loops.split(self._state, stage, loop.number, sizes)
+            self._check_reshaped(state, stage.id, always=None not in sizes)
+        self._commit(state, [loop.site], "split", loop, sizes)
+        return self._new_loops(stage)
+
+    def fuse(self, *fused: Loop) -> Loop:
+        """`for i in range(2): for j in range(3)` becomes `for i_j_fused in range(6)`."""
+        with self._refusing("fuse", fused[0] if fused else None):
+            stage = self._common_owner(fused)
+            if len(fused) == 1:
+                return fused[0]
+            state = loops.fuse(self._state, stage, tuple(loop.number for loop in fused))
+            self._check_reshaped(state, stage.id)
+        self._commit(state, [loop.site for loop in fused], "fuse", fused)
+        return self._new_loops(stage)[0]
+
+    def reorder(self, *ordered: Loop) -> None:
+        """Put these loops in this order, in the places that they hold. Others stay."""
+        with self._refusing("reorder", ordered[0] if ordered else None):
+            stage = self._common_owner(ordered)
+            state = loops.reorder(self._state, stage, tuple(loop.number for loop in ordered))
+            self._check_reshaped(state, stage.id)
+        self._commit(state, [], "reorder", ordered)
+
+    def parallel(self, loop: Loop) -> None:
+        """Share the loop among threads. Inside another parallel loop it runs on one."""
+        self._mark("parallel", loop, LoopKind.PARALLEL)
+
+    def vectorize(self, loop: Loop) -> None:
+        """Run the loop innermost, in vectors, at any extent. A reduction gets a total per lane."""
+        self._mark("vectorize", loop, LoopKind.VECTOR)
+
+    def unroll(self, loop: Loop) -> None:
+        """Copy the loop's body. Totals of unrolled loops inside a reduction live in registers."""
+        self._mark("unroll", loop, LoopKind.UNROLLED)
+
+    def bind(self, loop: Loop, thread_axis: str) -> None:
+        """Give each iteration to a GPU thread or block, as in `bind(i, "threadIdx.x")`."""
+        self._mark("bind", loop, LoopKind.THREAD, thread_axis)
+
+    def annotate(self, subject: Stage | Loop, key: str, value: Scalar) -> None:
+        """Attach a note, which shows in `str()` and is kept in the trace. It changes no code."""
+        with self._refusing("annotate", subject):
+            on_loop = isinstance(subject, Loop)
+            stage = self._owner(subject) if isinstance(subject, Loop) else self._stage(subject)
+            place = subject.number if on_loop else None  # type: ignore[union-attr]
+            note = (place, as_text(key, "the key"), as_scalar(value, "the value"))
+        notes = (*(old for old in stage.annotations if old[:2] != note[:2]), note)
+        state = self._state.changed(stage._replace(annotations=notes))
+        self._commit(state, [], "annotate", subject, *note[1:])
+
+    def compute_at(self, stage: Stage, loop: Loop | None) -> None:
+        """Compute, in each iteration of the loop, just what the consumers inside it read.
+
+        None stands for the root. An output is also computed in full, by a new stage.
+        """
+        self._place("compute_at", placement.compute_at, stage, loop)
+
+    def reverse_compute_at(self, stage: Stage, loop: Loop) -> None:
+        """Compute, after each iteration of a producer's loop, the tile that it has finished."""
+        self._place("reverse_compute_at", placement.reverse_compute_at, stage, loop)
+
+    def compute_inline(self, stage: Stage) -> None:
+        """Replace each read of an elementwise stage by its formula."""
+        self._restructure("compute_inline", inlining.compute_inline, stage)
+
+    def reverse_compute_inline(self, stage: Stage) -> None:
+        """Let the producer, which may be a reduction, apply this elementwise stage as it stores."""
+        self._restructure("reverse_compute_inline", inlining.reverse_compute_inline, stage)
+
+    def cache_read(self, stage: Stage, read_index: int, scope: str = "global") -> Stage:
+        """Read a buffer through a copy, and give the copying stage.
+
+        Buffers count from 0, in the order in which the stage's formula first reads them.
+        """
+        return self._cache("cache_read", caching.cache_read, stage, read_index, scope)
+
+    def cache_write(self, stage: Stage, write_index: int = 0, scope: str = "global") -> Stage:
+        """Write to a new buffer, and give the stage that copies it to the original."""
+        return self._cache("cache_write", caching.cache_write, stage, write_index, scope)
+
+    def set_scope(self, stage: Stage, write_index: int, scope: str) -> None:
+        """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""
+        self._cache("set_scope", caching.set_scope, stage, write_index, scope)
+
+    def set_layout(self, stage: Stage, layout: Sequence[tuple[int, int]]) -> None:
+        """Order the stage's results in memory by `(axis, block)` digits, outermost first.
+
+        `[(1, 16), (0, 1), (1, 1)]` stores `B[k, j]` at `[j // 16, k, j % 16]`.
+        """
+        with self._refusing("set the layout of", stage):
+            pairs = [as_items(digit, "each digit") for digit in as_items(layout, "layout")]
+            if any(len(pair) != 2 for pair in pairs):
+                raise ScheduleError("each digit of a layout is a pair (axis, block)")
+            digits = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
+        self._restructure("set_layout", caching.set_layout, stage, digits)
+
+    def rfactor(self, loop: Loop, factor_axis: int = -1) -> Stage:
+        """Give a new stage with one partial total for each iteration of a reduction's loop.
+
+        The loop becomes its axis `factor_axis`. The old stage combines them, in fresh loops.
+        """
+        with self._refusing("rfactor", loop):
+            stage, position = self._owner(loop), as_int(factor_axis, "factor_axis")
+            state = factoring.rfactor(self._state, stage, loop.number, position)
+            check_change(self._state, state)
+        gone: list[Site | int] = [Site(stage.id, number) for number in stage.leaves]
+        self._commit(state, gone, "rfactor", loop, position)
+        return self._stage_handle(state.next_id - 1)
+
+    def _common_owner(self, listed: Sequence[Loop]) -> StageState:
+        owners = [self._owner(loop) for loop in listed]
+        if len({stage.id for stage in owners}) != 1:
+            raise ScheduleError("it takes one or more loops, all of one stage")
+        return owners[0]
+
+    def _new_loops(self, before: StageState) -> list[Loop]:
+        numbers = range(len(before.loops), len(self._state.stages[before.id].loops))
+        return [self._loop_handle(Site(before.id, number)) for number in numbers]
+
+    def _check_reshaped(self, state: State, id: int, *, always: bool = False) -> None:
+        if always or not needs_no_check(state, state.stages[id]):
+            check_loops(state, state.stages[id])
+
+    def _mark(self, primitive: str, loop: Loop, kind: LoopKind, *thread: str) -> None:
+        with self._refusing(primitive, loop):
+            stage = self._owner(loop)
+            axis = [as_text(name, "the thread axis") for name in thread]
+            state = loops.mark(self._state, stage, loop.number, kind, *axis)
+            self._check_reshaped(state, stage.id, always=kind is LoopKind.UNROLLED)
+        self._commit(state, [], primitive, loop, *thread)
+
+    def _place(
+        self, primitive: str, move: Callable[..., State], stage: Stage, loop: Loop | None
+    ) -> None:
+        reverse = move is placement.reverse_compute_at
+        with self._refusing(primitive, stage):
+            own = self._stage(stage)
+            site = None if loop is None and not reverse else self._site(loop)
+            try:
+                state = move(self._state, own, site)
+                check_change(self._state, state)
+            except ScheduleError as error:
+                legal = map(self._loop_handle, placement.legal_sites(self._state, own, reverse=reverse))
+                places = ", ".join(f"{each.name!r} of {each.stage.name!r}" for each in legal)
+                where = f"at loop {loop.name!r} of {loop.stage.name!r}" if loop else "at the root"
+                raise ScheduleError(f"{where}, {error}.\nLegal loops: {places or 'none'}.") from None
+        self._commit(state, [], primitive, stage, loop)
+
+    def _site(self, loop: Any) -> Site:
+        return Site(self._owner(loop).id, loop.number)
+
+    def _cache(
+        self, primitive: str, change: Callable[..., State], stage: Stage, position: int, scope: str
+    ) -> Stage:
+        with self._refusing(primitive, stage):
+            arguments = as_int(position, "the buffer's index"), as_text(scope, "the scope")
+        self._restructure(primitive, change, stage, *arguments)
+        return stage if change is caching.set_scope else self._stage_handle(self._state.next_id - 1)
+
+    def _restructure(
+        self, primitive: str, change: Callable[..., State], stage: Stage, *args: Any
+    ) -> None:
+        with self._refusing(primitive, stage):
+            state = change(self._state, self._stage(stage), *args)
+            check_change(self._state, state)
+        self._commit(state, [*self._state.stages.keys() - state.stages.keys()], primitive, stage, *args)

@@ -1,0 +1,183 @@
+"""A schedule's state: a table of small immutable stage records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from metasched.errors import ScheduleError
+from metasched.ir.workload import Workload
+from metasched.schedule.body import Body, Buffer, Role
+from metasched.schedule.initial import buffers_of, initial_body
+
+_Key = TypeVar("_Key")
+
+
+class LoopKind(StrEnum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    VECTOR = "vectorized"
+    UNROLLED = "unrolled"
+    THREAD = "bound"
+
+
+class LoopInfo(NamedTuple):
+    name: str
+    reduces: bool
+    kind: LoopKind = LoopKind.SERIAL
+    thread: str | None = None
+
+
+class Split(NamedTuple):
+    whole: int
+    parts: tuple[int, ...]
+    factors: tuple[int | None, ...]
+
+
+class Fuse(NamedTuple):
+    whole: int
+    parts: tuple[int, ...]
+
+
+class Site(NamedTuple):
+    """The inside of one loop."""
+
+    stage: int
+    loop: int
+
+
+Layout = tuple[tuple[int, int], ...]
+"""The digits of a buffer's address, outermost first: an axis, and how many indices one step is."""
+
+
+class StageState(NamedTuple):
+    """Loops are numbered by their place in `loops`, which keeps the replaced ones too.
+
+    `roots` holds the loop of each of the body's axes, and `leaves` the loops that run, outermost
+    first. A stage that `follows` was placed by `reverse_compute_at`.
+    """
+
+    id: int
+    name: str
+    body: Body
+    loops: tuple[LoopInfo, ...]
+    roots: tuple[int, ...]
+    leaves: tuple[int, ...]
+    relations: tuple[Split | Fuse, ...] = ()
+    site: Site | None = None
+    follows: bool = False
+    scope: str = "global"
+    layout: Layout | None = None
+    annotations: tuple[tuple[int | None, str, object], ...] = ()
+
+    @classmethod
+    def of(cls, id: int, name: str, body: Body) -> StageState:
+        return cls(id, name, body, (), (), ()).with_fresh_loops(body)
+
+    def with_fresh_loops(self, body: Body) -> StageState:
+        fresh = [LoopInfo(axis.name, False) for axis in body.spatial]
+        fresh += [LoopInfo(axis.name, True) for axis in body.reduce]
+        numbers = tuple(range(len(self.loops), len(self.loops) + len(fresh)))
+        loops = (*self.loops, *fresh)
+        return self._replace(body=body, loops=loops, roots=numbers, leaves=numbers, relations=())
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether the stage computes only what its consumers need at its site."""
+        return self.site is not None and not self.follows
+
+    @property
+    def is_output(self) -> bool:
+        return any(buffer.role is Role.OUTPUT for buffer in self.body.outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """`order` lists the stages producers first. The last three fields are indexes of `stages`."""
+
+    stages: Mapping[int, StageState]
+    order: tuple[int, ...]
+    next_id: int
+    writers: Mapping[Buffer, int]
+    readers: Mapping[Buffer, frozenset[int]]
+    guests: Mapping[int, frozenset[int]]
+
+    def producers(self, stage: StageState) -> list[int]:
+        return list(dict.fromkeys(self.writers[b] for b in stage.body.reads if b in self.writers))
+
+    def consumers(self, stage: StageState) -> list[int]:
+        return sorted({id for b in stage.body.outputs for id in self.readers.get(b, ())})
+
+    def sites_around(self, stage: StageState) -> Iterator[Site]:
+        """The stage's site, then its host's, and so on outwards."""
+        seen = {stage.id}
+        while stage.site:
+            if stage.site.stage in seen:
+                raise ScheduleError(f"stage {stage.name!r} would be computed inside itself")
+            seen.add(stage.site.stage)
+            yield stage.site
+            stage = self.stages[stage.site.stage]
+
+    def root_of(self, stage: StageState) -> int:
+        return [stage.id, *(site.stage for site in self.sites_around(stage))][-1]
+
+    def unused_name(self, name: str) -> str:
+        taken = {stage.name for stage in self.stages.values()}
+        return next(n for n in (name + "_" * i for i in range(len(taken) + 1)) if n not in taken)
+
+    def changed(self, *stages: StageState, without: StageState | None = None) -> State:
+        """With these stages replaced or added. New ones must then be `placed`."""
+        table, order = dict(self.stages), self.order
+        pairs: list[tuple[StageState | None, StageState | None]] = []
+        for stage in stages:
+            old = table.get(stage.id)
+            table[stage.id] = stage
+            if not old or old.body is not stage.body or old.site != stage.site:
+                pairs.append((old, stage))
+        if without:
+            pairs.append((table.pop(without.id), None))
+            position = order.index(without.id)
+            order = order[:position] + order[position + 1 :]
+        next_id = max([self.next_id, *(stage.id + 1 for stage in stages)])
+        state = State(table, order, next_id, self.writers, self.readers, self.guests)
+        return state._reindexed(pairs) if pairs else state
+
+    def placed(self, id: int, anchor: int, *, after: bool = False) -> State:
+        order = list(self.order)
+        if id in order:
+            order.remove(id)
+        order.insert(order.index(anchor) + after, id)
+        return replace(self, order=tuple(order))
+
+    def _reindexed(self, pairs: list[tuple[StageState | None, StageState | None]]) -> State:
+        writers, readers, guests = dict(self.writers), dict(self.readers), dict(self.guests)
+        for old in [old for old, _ in pairs if old]:
+            for buffer in old.body.outputs:
+                del writers[buffer]
+            _toggle(readers, old.body.reads, old.id)
+            _toggle(guests, old.site[:1] if old.site else (), old.id)
+        for new in [new for _, new in pairs if new]:
+            writers.update(dict.fromkeys(new.body.outputs, new.id))
+            _toggle(readers, new.body.reads, new.id)
+            _toggle(guests, new.site[:1] if new.site else (), new.id)
+        return replace(self, writers=writers, readers=readers, guests=guests)
+
+
+def _toggle(table: dict[_Key, frozenset[int]], keys: tuple[_Key, ...], id: int) -> None:
+    for key in keys:
+        table[key] = table.get(key, frozenset()) ^ {id}
+        if not table[key]:
+            del table[key]
+
+
+@lru_cache(maxsize=16)
+def initial_state(workload: Workload) -> State:
+    buffers = buffers_of(workload)
+    stages = [
+        StageState.of(id, workload.names[definition], initial_body(definition, buffers))
+        for id, definition in enumerate(workload.definitions)
+    ]
+    return State({}, tuple(range(len(stages))), 0, {}, {}, {}).changed(*stages)

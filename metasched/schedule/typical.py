@@ -1,0 +1,48 @@
+"""Numbers for sizes that are symbolic, by which rules and the cost model judge a schedule."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from metasched.ir.nodes import Const, Load, Node, Var
+from metasched.ir.simplify import rewrite
+from metasched.ir.tensor import normalize
+from metasched.ir.workload import Workload
+from metasched.schedule.nest import Nest
+
+_GUESSED_LENGTH = 64
+
+
+def typical_value(node: Node, workload: Workload, loops: Mapping[Var, int] | None = None) -> int:
+    """With dims at their typical sizes, and loops and loaded values in the middle of their range."""
+    if isinstance(node, Const):
+        return int(node.value)
+
+    def middle(part: Node) -> Node:
+        if isinstance(part, Var):
+            known = workload.typical.get(part) or (loops or {}).get(part, 0) // 2  # type: ignore[call-overload]
+            return Const(known, part.dtype)
+        if isinstance(part, Load):
+            return Const(_typical_element(part, workload), part.dtype)
+        return part
+
+    (value,) = rewrite((node,), middle)
+    if isinstance(value, Const) and (value.value > 0 or not node.reads):
+        return int(value.value)
+    return min(_GUESSED_LENGTH, node.hi)
+
+
+def _typical_element(load: Load, workload: Workload) -> int:
+    slot = load.source.slot
+    values = workload.inputs[slot].values if 0 <= slot < len(workload.inputs) else None
+    if values is None:
+        return _GUESSED_LENGTH
+    return sum(typical_value(normalize(bound), workload) for bound in values) // 2
+
+
+@lru_cache(maxsize=4096)
+def typical_extents(nest: Nest, workload: Workload) -> dict[int, int]:
+    """By loop number, replaced loops included."""
+    loops: dict[Var, int] = {}
+    for loop in nest.outer + nest.loops:
+        loops[loop.variable] = typical_value(loop.extent, workload, loops)
+    return {n: max(typical_value(e, workload, loops), 0) for n, e in nest.extents.items()}
