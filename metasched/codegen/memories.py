@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from metasched.codegen.statements import Memory, Space
 from metasched.ir import index
-from metasched.ir.nodes import ZERO, Load, Node, SizeVar, postorder
+from metasched.ir.nodes import ZERO, Load, Node, postorder
 from metasched.ir.simplify import rebuild
 from metasched.schedule.body import Buffer, Role
-from metasched.schedule.nest import Window
+from metasched.schedule.constants import constant_groups
 from metasched.schedule.summary import Group, Storage
 
 
@@ -15,13 +15,12 @@ class Memories:
     """With `scratch_outputs`, outputs are computed aside, and the caller's stay untouched."""
 
     def __init__(self, groups: list[Group], first_free_slot: int, *, scratch_outputs: bool) -> None:
-        self.prepared_groups: list[Group] = []
+        self.prepared_groups = [] if scratch_outputs else constant_groups(groups)
         self.prepared: list[Memory] = []
         self._scratch_outputs = scratch_outputs
         self._homes: dict[Buffer, tuple[Memory, Storage]] = {}
         for group in groups:
-            in_advance = not scratch_outputs and self._is_constant(group)
-            self.prepared_groups += [group] * in_advance
+            in_advance = group in self.prepared_groups
             for id, storage in group.storage.items():
                 for buffer in group.nests[id].stage.body.outputs:
                     kept = in_advance and storage.site is None
@@ -30,7 +29,7 @@ class Memories:
 
     def home(self, buffer: Buffer) -> tuple[Memory, Storage]:
         if buffer not in self._homes:
-            self._add(buffer, Storage(None, tuple(Window(ZERO, e) for e in buffer.extents), None))
+            self._add(buffer, Storage.dense(buffer))
         return self._homes[buffer]
 
     def flattened(self, roots: Sequence[Node]) -> list[Node]:
@@ -53,17 +52,3 @@ class Memories:
         memory = Memory(buffer.name, buffer.dtype, size, buffer.order, space, slot)
         self._homes[buffer] = memory, storage
         return memory
-
-    def _is_constant(self, group: Group) -> bool:
-        """Whether it can run before the dims and the other inputs are known, and unchecked."""
-        bodies = [nest.stage.body for nest in group.nests.values()]
-        own = {buffer for body in bodies for buffer in body.outputs}
-        for body in bodies:
-            sizes = [extent for buffer in body.outputs + body.reads for extent in buffer.extents]
-            variables = [variable for node in (*body.roots, *sizes) for variable in node.variables]
-            if body.is_ragged or any(isinstance(variable, SizeVar) for variable in variables):
-                return False
-            for buffer in set(body.reads) - own:
-                if buffer.role is not Role.CONSTANT and self.home(buffer)[0] not in self.prepared:
-                    return False
-        return all(buffer.role is Role.TEMPORARY for buffer in own)

@@ -7,6 +7,7 @@ from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.expr import Expr, Operand, as_expr, convert
+from metasched.ir.laws import check_laws
 from metasched.ir.nodes import Const, Var, postorder
 from metasched.ir.reductions import Axes, Reduced, reduce
 from metasched.ir.tensor import Combiner, ReductionKind
@@ -82,7 +83,5 @@ def reducer(
     """
     made = Reducer(combine, identity)
     if check:
-        from metasched.ir.laws import check_laws
-
         check_laws(made.combiner, made.identity)
     return made

@@ -113,6 +113,14 @@ class Body:
         return max(node.dtype.computed_as.itemsize for node in (*self.results, *floats))
 
     @cached_property
+    def is_static(self) -> bool:
+        """Whether its loops and indices are the same in every call."""
+        sizes = [extent for buffer in self.outputs + self.reads for extent in buffer.extents]
+        variables = [variable for node in (*self.roots, *sizes) for variable in node.variables]
+        from_data = any(axis.extent.reads for axis in self.reduce)
+        return not from_data and not any(isinstance(each, SizeVar) for each in variables)
+
+    @cached_property
     def is_ragged(self) -> bool:
         return not all(is_size(axis.extent) for axis in self.reduce)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 Sizes = tuple[int, ...]
@@ -90,8 +90,8 @@ class Decider(Protocol):
 
 
 def at_random(seed: int | None) -> Decider:
-    rng = random.Random(seed)
-    return lambda key, space: space.draw(rng)
+    rng = cache(lambda: random.Random(seed))  # Seeding is slow, and most schedules never draw.
+    return lambda key, space: space.draw(rng())
 
 
 @lru_cache(maxsize=1024)

@@ -165,3 +165,7 @@ def choices_of(schedule: ScheduleCore) -> dict[Key, Choice]:
 
 def set_decider(schedule: ScheduleCore, decider: Decider) -> None:
     schedule._decide = decider
+
+
+def loop_at(schedule: ScheduleCore, site: Site) -> Loop:
+    return schedule._loop_handle(site)

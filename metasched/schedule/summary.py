@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from metasched.errors import ScheduleError
 from metasched.ir import index
-from metasched.ir.nodes import Const, Node
-from metasched.schedule.nest import Nest, NestLoop, Region, build_nest, whole_region
+from metasched.ir.nodes import ZERO, Const, Node
+from metasched.schedule.body import Buffer
+from metasched.schedule.nest import Nest, NestLoop, Region, Window, build_nest, join_digits, whole_region
 from metasched.schedule.regions import needed_region
 from metasched.schedule.state import Layout, LoopKind, Site, StageState, State
 from metasched.schedule.tiles import Tiled, finished_tile, follow, tile_region
@@ -26,17 +27,24 @@ class Storage(NamedTuple):
     region: Region
     layout: Layout | None
 
+    @classmethod
+    def dense(cls, buffer: Buffer) -> Storage:
+        return cls(None, tuple(Window(ZERO, extent) for extent in buffer.extents), None)
+
     @property
     def shape(self) -> list[Node]:
         return [size for _, _, size, _ in self._digits()]
 
-    def offset(self, indices: tuple[Node, ...]) -> Node:
-        offset: Node = Const(0)
+    def digits(self, indices: tuple[Node, ...]) -> list[Node]:
+        """An element's position along each axis of `shape`."""
+        digits = []
         for axis, block, size, outermost in self._digits():
             digit = index.floordiv(index.subtract(indices[axis], self.region[axis].base), block)
-            digit = digit if outermost else index.mod(digit, size)
-            offset = index.add(index.multiply(offset, size), digit)
-        return offset
+            digits.append(digit if outermost else index.mod(digit, size))
+        return digits
+
+    def offset(self, indices: tuple[Node, ...]) -> Node:
+        return join_digits(self.digits(indices), self.shape)
 
     def _digits(self) -> Iterator[tuple[int, Node, Node, bool]]:
         spans: dict[int, Node] = {}

@@ -40,9 +40,16 @@ def _typical_element(load: Load, workload: Workload) -> int:
 
 
 @lru_cache(maxsize=4096)
-def typical_extents(nest: Nest, workload: Workload) -> dict[int, int]:
-    """By loop number, replaced loops included."""
+def typical_loops(nest: Nest, workload: Workload) -> dict[Var, int]:
+    """The extent of each loop around and in the stage, outermost first."""
     loops: dict[Var, int] = {}
     for loop in nest.outer + nest.loops:
-        loops[loop.variable] = typical_value(loop.extent, workload, loops)
+        loops[loop.variable] = max(typical_value(loop.extent, workload, loops), 0)
+    return loops
+
+
+@lru_cache(maxsize=4096)
+def typical_extents(nest: Nest, workload: Workload) -> dict[int, int]:
+    """The extents of the stage's own loops by number, replaced ones included."""
+    loops = typical_loops(nest, workload)
     return {n: max(typical_value(e, workload, loops), 0) for n, e in nest.extents.items()}

@@ -1,0 +1,1 @@
+"""Predicting a schedule's latency: from first principles at once, and by XGBoost later."""

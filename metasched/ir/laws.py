@@ -1,0 +1,71 @@
+"""Trying a reducer's laws on numbers, before the types that it will be used with are known."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from metasched.errors import WorkloadError
+from metasched.ir.dtypes import DType, Number
+from metasched.ir.reference.exact import Exact
+from metasched.ir.reference.operations import Array
+from metasched.ir.reference.semantics import combine
+from metasched.ir.tensor import Combiner
+
+_TRIALS = 32
+_TYPES = {bool: DType.BOOL, int: DType.INT64}
+
+
+def check_laws(make: Callable[[Sequence[DType]], Combiner], identity: Sequence[Number]) -> None:
+    """The identity's own types are tried first, but `0` may as well stand for a float."""
+    written = tuple(_TYPES.get(type(np.asarray(n).item()), DType.FLOAT64) for n in identity)
+    uniform = [(dtype,) * len(identity) for dtype in (DType.FLOAT64, DType.INT64)]
+    broken, untypable = [], []
+    for dtypes in dict.fromkeys([written, *uniform]):
+        try:
+            combiner = make(dtypes)
+        except WorkloadError as error:
+            untypable.append(error)
+            continue
+        if (problem := _broken_law(combiner)) is None:
+            return
+        broken.append(WorkloadError(f"the reducer {problem}; check=False skips this test"))
+    raise (broken + untypable)[0]
+
+
+def _broken_law(combiner: Combiner) -> str | None:
+    rng = np.random.default_rng(0)
+
+    def draw(dtype: DType) -> Array:
+        """Distinct, since ties may go either way, and positive, since some components count."""
+        numbers = rng.permutation(3 * _TRIALS).reshape(3, _TRIALS) + 1
+        values = numbers % 2 if dtype is DType.BOOL else numbers / 8 if dtype.is_float else numbers
+        return np.asarray(values, dtype.numpy)
+
+    def both(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            results = combine(Exact(), combiner, [(v,) for v in a], [(v,) for v in b])
+        return [result[0] for result in results]
+
+    x, y, z = zip(*(draw(variable.dtype) for variable in combiner.left), strict=True)
+    neutral = [np.full(_TRIALS, each.value, each.dtype.numpy) for each in combiner.identity]
+    laws = {
+        "is not commutative: f(x, y) is {} but f(y, x) is {}": (both(x, y), both(y, x)),
+        "is not associative: f(f(x, y), z) is {} but f(x, f(y, z)) is {}": (
+            both(both(x, y), z),
+            both(x, both(y, z)),
+        ),
+        "has the wrong identity: f(identity, x) is {} but x is {}": (both(neutral, x), x),
+        "has the wrong identity: f(identity, identity) is {}, not {}": (both(neutral, neutral), neutral),
+    }
+    for law, (first, second) in laws.items():
+        equal = np.all([np.isclose(a, b, 1e-5) for a, b in zip(first, second, strict=True)], 0)
+        if not equal.all():
+            at = int(equal.argmin())
+            left, right, *operands = (_shown(each, at) for each in (first, second, x, y, z))
+            return f"{law.format(left, right)}, with x, y, z = {', '.join(operands)}"
+    return None
+
+
+def _shown(components: Sequence[Array], at: int) -> str:
+    numbers = tuple(each[at].item() for each in components)
+    return str(numbers[0] if len(numbers) == 1 else numbers)

@@ -1,0 +1,73 @@
+"""Inlining elementwise stages into their consumers, and into the reductions that feed them."""
+
+from metasched.ir import index
+from metasched.ir.nodes import Load, Var
+from metasched.rules.view import choose, is_unscheduled
+from metasched.schedule.body import Body
+from metasched.schedule.constants import is_constant
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Stage
+from metasched.schedule.primitives.inlining import sole_feeder
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import StageState, State
+from metasched.schedule.work import point_count, step_cost, step_count
+
+# A bound on bodies keeps long chains linear in time and within the registers.
+_LARGEST_BODY = 160
+# About what storing a value and loading it again costs, in instructions.
+_ROUND_TRIP = 4
+_MOST_REPEATED_INSTRUCTIONS = 24
+
+
+class AutoInline:
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        considered: set[Stage] = set()
+        while fresh := [p for p in schedule.get_producers(stage) if p not in considered]:
+            considered.add(producer := fresh[0])
+            if self._inlines(schedule, producer, stage):
+                schedule.compute_inline(producer)
+        state = state_of(schedule)
+        own = state.stages[stage.id]
+        feeder = sole_feeder(state, own) if _is_movable(state, own) else None
+        if feeder and feeder.body.combiner and feeder.site is None:
+            schedule.reverse_compute_inline(stage)
+        return [schedule]
+
+    def _inlines(self, schedule: Schedule, producer: Stage, visited: Stage) -> bool:
+        state, workload = state_of(schedule), schedule.workload
+        own = state.stages[producer.id]
+        ids = state.consumers(own)
+        # Each producer is decided once, when its last consumer is visited.
+        if own.is_output or not _is_movable(state, own) or max(ids, key=state.order.index) != visited.id:
+            return False
+        body, evaluations = own.body, 0
+        for consumer in (state.stages[id].body for id in ids):
+            reads = sum(load.source in body.outputs for load in consumer.loads)
+            if consumer.size + reads * body.size > _LARGEST_BODY:
+                return False
+            evaluations += reads * step_count(consumer, workload)
+        repeats = evaluations / max(point_count(body, workload), 1) - 1
+        if _only_renames(body):
+            return True
+        cost = step_cost(body) + len(body.loads)
+        constant = is_constant(state, body.outputs[0])
+        if repeats <= 0 and not constant:
+            return True
+        if cost > _MOST_REPEATED_INSTRUCTIONS and repeats > 1:
+            return False
+        # A constant stage is free, but its results may take more memory than what it reads.
+        smaller = sum(b.dtype.itemsize for b in body.reads[:1]) < body.outputs[0].dtype.itemsize
+        cheap = repeats * cost <= _ROUND_TRIP and (smaller or not constant)
+        return choose(schedule, f"{producer.id}.inline", {True: 3 if cheap else 0.2, False: 1})
+
+
+def _is_movable(state: State, stage: StageState) -> bool:
+    free = stage.site is None and stage.id not in state.guests and stage.scope == "global"
+    return stage.body.combiner is None and is_unscheduled(stage) and free
+
+
+def _only_renames(body: Body) -> bool:
+    """Whether it is a transpose, a slice or a broadcast, which costs nothing inside a read."""
+    (result,) = body.results
+    atoms = [atom for subscript in result.args for atom in index.terms_of(subscript)[1]]
+    return isinstance(result, Load) and all(isinstance(atom, Var) for atom in atoms)

@@ -1,0 +1,121 @@
+"""Tiling a reduction for threads, caches and registers.
+
+    for blocks of each spatial axis:        fused, and shared among threads
+      for blocks of the longest reduction:  operands are packed here
+        for tiles of each spatial axis:
+          for the reduction, partly unrolled:
+            the register tile: unrolled rows of vectors
+
+No size needs to divide an extent. An elementwise consumer has been inlined into the tile's store.
+"""
+
+import math
+
+from metasched.rules.packing import pack_operands
+from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import View
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.schedule import Schedule
+
+_TASKS_PER_THREAD = 4
+_SHORTEST_BLOCKED_REDUCTION = 128
+_MOST_UNROLLED_NODES = 4096
+_UNROLL_WEIGHTS = {1: 0.7, 2: 0.7, 4: 1, 9: 0.5, 25: 0.1}
+
+
+class MultiLevelTiling(TargetRule):
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        view = View.of(schedule, stage, self.target)
+        tile = sample_register_tile(view) if view and view.body.combiner else None
+        if not view or not tile:
+            return [schedule]
+        threaded = view.wants_threads()
+        coarse, registers = dict(enumerate(view.loops)), {}
+        for axis, size in tile.sizes.items():
+            coarse[axis], registers[axis] = view.split(coarse[axis], size)
+        blocks, tiles = _spatial_blocks(view, tile, coarse, threaded=threaded)
+        reduce_blocks, reduce = _reduce_blocks(view, tile)
+        reduce, unrolled = _unrolled_reduction(view, tile, reduce)
+        lanes = registers.pop(tile.vector)
+        rows = [registers[axis] for axis in sorted(registers)]
+        schedule.reorder(*blocks, *reduce_blocks, *tiles, *reduce, *unrolled, *rows, lanes)
+        for loop in unrolled + rows:
+            schedule.unroll(loop)
+        schedule.vectorize(lanes)
+        outer = [view.share(blocks) if threaded else blocks[-1], *reduce_blocks]
+        pack_operands(view, tile, outer[-1])
+        return [schedule]
+
+
+def _spatial_blocks(
+    view: View, tile: RegisterTile, coarse: dict[int, Loop], *, threaded: bool
+) -> tuple[list[Loop], list[Loop]]:
+    counts = {axis: -(-view.sizes[axis] // tile.sizes.get(axis, 1)) for axis in view.spatial}
+    likely = _likely_blocks(view, tile, counts, view.target.threads if threaded else 1)
+    blocks, tiles = {axis: coarse[axis] for axis in view.spatial}, {}
+    for axis in view.spatial:
+        if counts[axis] > 1 and not is_pinned(view, axis):
+            blocks[axis], tiles[axis] = view.tile(coarse[axis], f"block{axis}", likely[axis])
+
+    def ordered(what: str, loops: dict[int, Loop], weights: dict[str, float]) -> list[Loop]:
+        """With the vector axis outside, its operand stays in cache while the rows pass."""
+        crossed = [axis for axis in loops if axis in shared and counts[axis] > 1]
+        order = list(loops)
+        if counts[tile.vector] > 1 and crossed:
+            order.remove(tile.vector)
+            outside = view.choose(what, weights) == "columns"
+            order.insert(order.index(crossed[0]) if outside else len(order), tile.vector)
+        return [loops[axis] for axis in order]
+
+    shared = _sharing_axes(view, tile)
+    return (
+        ordered("block_order", blocks, {"columns": 1, "rows": 0.7}),
+        ordered("tile_order", tiles, {"columns": 1, "rows": 0.7}),
+    )
+
+
+def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:
+    """The spatial axes along which tiles read the same vectors."""
+    streamed = [load for load in view.operands if view.stride(load, tile.vector)]
+    return [axis for axis in view.spatial if not all(view.uses(load, axis) for load in streamed)]
+
+
+def _likely_blocks(view: View, tile: RegisterTile, counts: dict[int, int], threads: int) -> dict[int, int]:
+    """A block spans the axes that share vectors, as far as that leaves each thread several."""
+    shared = _sharing_axes(view, tile) or [tile.vector]
+    sizes = {axis: counts[axis] if axis in shared else 1 for axis in counts}
+    wanted = _TASKS_PER_THREAD * threads if threads > 1 else 1
+    for axis in shared:
+        tasks = math.prod(-(-counts[each] // sizes[each]) for each in counts)
+        sizes[axis] = -(-counts[axis] // -(-wanted // tasks))
+    return sizes
+
+
+def _reduce_blocks(view: View, tile: RegisterTile) -> tuple[list[Loop], list[Loop]]:
+    loops = {axis: view.loops[axis] for axis in view.reduce}
+    length = math.prod(view.sizes[axis] for axis in loops)
+    if length < _SHORTEST_BLOCKED_REDUCTION or view.body.is_ragged:
+        return [], list(loops.values())
+    axis = max(loops, key=lambda axis: view.sizes[axis])
+    overflows = length * tile.sizes[tile.vector] * view.body.itemsize / (view.target.l2_bytes / 2)
+    if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 else 0.4}):
+        return [], list(loops.values())
+    likely = int(view.sizes[axis] / max(overflows, 2))
+    outer, loops[axis] = view.tile(loops[axis], "reduce_block", likely)
+    return [outer], list(loops.values())
+
+
+def _unrolled_reduction(view: View, tile: RegisterTile, loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:
+    """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
+    nodes = view.body.size * math.prod(tile.sizes.values()) // view.lanes
+    allowed = {n: w for n, w in _UNROLL_WEIGHTS.items() if n == 1 or n * nodes <= _MOST_UNROLLED_NODES}
+    budget, copies = view.choose("unroll", allowed), 1
+    rolled, unrolled = list(loops), []
+    while rolled and (extent := view.schedule.get_extent(rolled[-1])) and extent * copies <= budget:
+        unrolled.insert(0, rolled.pop())
+        copies *= extent
+    if rolled and copies == 1 and budget > 1:
+        rolled[-1], part = view.split(rolled[-1], min(budget, 8))
+        unrolled.insert(0, part)
+    return rolled, unrolled

@@ -1,0 +1,63 @@
+"""Copying a tile's operands into the order in which it reads them."""
+
+import math
+
+from metasched.ir.nodes import Load
+from metasched.rules.register_tile import RegisterTile, packing_axis
+from metasched.rules.view import View
+from metasched.schedule.constants import is_constant
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Loop, Stage
+
+
+def pack_operands(view: View, tile: RegisterTile, block: Loop | None) -> None:
+    """An operand is left in place, or packed whole, or packed block by block at `block`."""
+    for number, load in enumerate(view.operands):
+        axis = next((axis for axis in tile.sizes if view.uses(load, axis)), None)
+        position = None if axis is None else packing_axis(view, load, axis)
+        if axis is None or position is None:
+            continue
+        weights = _places(view, load, axis, tile, blocked=block is not None)
+        place = view.choose(f"pack{number}", weights)
+        if place != "none":
+            reads = state_of(view.schedule).stages[view.stage.id].body.reads
+            cache = view.schedule.cache_read(view.stage, reads.index(load.source))
+            if place == "block":
+                view.schedule.compute_at(cache, block)
+            _lay_out(view, cache, load, position, tile.sizes[axis])
+
+
+def _places(view: View, load: Load, axis: int, tile: RegisterTile, *, blocked: bool) -> dict[str, float]:
+    size = math.prod(view.sizes[each] for each in view.reduce) * view.sizes[axis]
+    large = size * load.source.dtype.itemsize > 2 * view.target.l1_bytes
+    if axis != tile.vector:
+        in_place = 10.0
+    elif view.stride(load, axis) != 1:
+        in_place = 0.01
+    elif view.sizes[axis] <= tile.sizes[axis] and load.args[-1] is view.variable(axis):
+        return {"none": 1}
+    else:
+        in_place = 0.3 if large else 2
+    if is_constant(state_of(view.schedule), load.source):
+        return {"whole": 1, "none": in_place / 20}
+    return {"none": in_place, "whole": 0.5} | ({"block": 1} if blocked else {})
+
+
+def _lay_out(view: View, cache: Stage, load: Load, position: int, width: int) -> None:
+    """Axes that the reduction runs over come inside the panels, and the tile's width innermost."""
+    schedule = view.schedule
+    reduced = {view.variable(axis) for axis in view.reduce}
+    others = [n for n in range(len(load.args)) if n != position]
+    outside = [n for n in others if reduced.isdisjoint(load.args[n].variables)]
+    inside = [n for n in others if n not in outside]
+    digits = [*((n, 1) for n in outside), (position, width), *((n, 1) for n in inside), (position, 1)]
+    copy = View.of(schedule, cache, view.target)
+    schedule.set_layout(cache, digits)
+    if copy:
+        threaded = copy.wants_threads()
+        panels, lanes = copy.split(copy.loops[position], width)
+        outer = [*(copy.loops[n] for n in outside), panels]
+        schedule.reorder(*outer, *(copy.loops[n] for n in inside), lanes)
+        schedule.vectorize(lanes)
+        if threaded:
+            copy.share(outer)

@@ -1,0 +1,99 @@
+"""The design space: every schedule that the rules make under some set of decisions."""
+
+import random
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from numbers import Integral
+from typing import Any
+
+from metasched.errors import ArgumentError, ScheduleError
+from metasched.ir.workload import Workload
+from metasched.rules.defaults import default_rules
+from metasched.rules.rule import Rule
+from metasched.schedule.choices import Key, Space, at_random
+from metasched.schedule.core import set_decider, state_of
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.summary import summarize
+from metasched.target.target import Target, as_target
+
+_MOST_DRAWS = 100
+_MOST_NEW_STAGES_EACH = 16
+
+
+class DesignSpace:
+    def __init__(self, workload: Workload, target: Target, rules: Iterable[Rule] | None) -> None:
+        if not isinstance(workload, Workload):
+            raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
+        self.workload, self.target = workload, target
+        listed = default_rules(target) if rules is None else rules
+        self.rules = list(listed) if isinstance(listed, Iterable) else [listed]
+        for rule in self.rules:
+            if not isinstance(rule, Rule) or isinstance(rule, type):
+                raise ArgumentError(f"a rule is an object with apply(schedule, stage), not {rule!r}")
+
+    def sample(self, seed: int | None = None) -> Schedule:
+        """One valid schedule. The same seed gives the same one."""
+        rng = seeded(seed)
+        for _ in range(_MOST_DRAWS - 1):
+            with suppress(ScheduleError):
+                return self.derive({}, rng)
+        return self.derive({}, rng)
+
+    def derive(self, decisions: Mapping[Key, Any], rng: random.Random | None = None) -> Schedule:
+        """Run the rules, keeping as near to these decisions as the others allow.
+
+        The rest are drawn, or without `rng` take their likeliest values. A `ScheduleError` means
+        that a rule met a refusal, and rejects these decisions only.
+        """
+
+        def decide(key: Key, space: Space) -> Any:
+            if key in decisions:
+                return space.nearest(decisions[key])
+            return space.draw(rng) if rng else space.likeliest()
+
+        schedule = Schedule(self.workload)
+        set_decider(schedule, decide)
+        visited: set[int] = set()
+        while (id := _last_unvisited(schedule, visited)) is not None:
+            visited.add(id)
+            if len(visited) > _MOST_NEW_STAGES_EACH * (len(self.workload.definitions) + 4):
+                raise ArgumentError("the rules keep adding stages to the stages that they add")
+            for position, rule in enumerate(self.rules):
+                if stage := state_of(schedule).stages.get(id):
+                    variants = rule.apply(schedule, Stage(id, stage.name, self.workload))
+                    schedule = _pick(rule, variants, f"{id}.variant{position}")
+        summarize(state_of(schedule))
+        set_decider(schedule, at_random(None))
+        return schedule
+
+
+def design_space(
+    workload: Workload, target: str | Target = "cpu", rules: Iterable[Rule] | None = None
+) -> DesignSpace:
+    """The space that the search explores. `rules` replace those of `rules.default_rules`."""
+    return DesignSpace(workload, as_target(target), rules)
+
+
+def seeded(seed: int | None) -> random.Random:
+    if seed is not None and not isinstance(seed, Integral):
+        raise ArgumentError(f"seed must be an integer, not {seed!r}")
+    return random.Random(None if seed is None else int(seed))
+
+
+def _last_unvisited(schedule: Schedule, visited: set[int]) -> int | None:
+    return next((id for id in reversed(state_of(schedule).order) if id not in visited), None)
+
+
+def _pick(rule: Rule, variants: object, name: str) -> Schedule:
+    if not isinstance(variants, list | tuple) or not all(isinstance(v, Schedule) for v in variants):
+        raise ArgumentError(f"{type(rule).__name__}.apply must return a list of schedules")
+    if not variants:
+        raise ScheduleError(f"{type(rule).__name__} offered no variant")
+    position = 0
+    if len(variants) > 1:
+        positions, probs = range(len(variants)), [1.5] + [1] * (len(variants) - 1)
+        position = variants[0].copy().sample_categorical(positions, probs, name=name)
+        variants[position].sample_categorical(positions, probs, position, name)
+    chosen: Schedule = variants[position]
+    return chosen

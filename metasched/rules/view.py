@@ -1,0 +1,141 @@
+"""A stage that no rule has scheduled yet, as the built-in rules see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from metasched.ir.nodes import Load, Var, loads_in
+from metasched.ir.workload import Workload
+from metasched.schedule.arguments import Scalar
+from metasched.schedule.body import Body
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import LoopKind, StageState
+from metasched.schedule.summary import nest_of
+from metasched.schedule.typical import typical_extents, typical_value
+from metasched.schedule.work import slopes, step_cost
+from metasched.target.target import Target
+
+_Option = TypeVar("_Option", bound=Scalar)
+
+# In vector instructions. Starting threads costs about as much as a few thousand.
+_NEVER_PARALLEL, _LIKELY_PARALLEL, _ALWAYS_PARALLEL = 1 << 11, 1 << 13, 1 << 17
+
+
+def is_unscheduled(stage: StageState) -> bool:
+    plain = all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
+    return plain and stage.leaves == stage.roots and stage.layout is None
+
+
+def choose(schedule: Schedule, name: str, weights: Mapping[_Option, float]) -> _Option:
+    """Sample among weighted options. A single one leaves no step in the trace."""
+    if len(weights) == 1:
+        return next(iter(weights))
+    top = max(weights.values()) or 1
+    probs = [max(round(weight / top, 3), 0.001) for weight in weights.values()]
+    return schedule.sample_categorical(list(weights), probs, name=name)
+
+
+class View:
+    """Axes are numbered as in the body: spatial ones first. `sizes` are their loops' extents."""
+
+    def __init__(self, schedule: Schedule, stage: Stage, target: Target) -> None:
+        self.schedule, self.stage, self.target = schedule, stage, target
+        state = state_of(schedule)
+        own = state.stages[stage.id]
+        nest = nest_of(state, own)
+        extents = typical_extents(nest, schedule.workload)
+        self.body = own.body
+        self.loops = schedule.get_loops(stage)
+        self.sizes = [extents[number] for number in own.roots]
+        self.spatial = range(len(self.body.spatial))
+        self.reduce = range(len(self.body.spatial), len(self.sizes))
+        self.lanes = target.vector_bytes // self.body.itemsize
+        self.operands = loads_in((*self.body.terms, *self.body.conditions) or self.body.results)
+        self.output = Load(self.body.outputs[0], self.body.point)
+        self.is_attached = own.site is not None
+        self._in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)
+
+    @classmethod
+    def of(cls, schedule: Schedule, stage: Stage, target: Target) -> View | None:
+        """None if the stage is scheduled already, or computes nothing."""
+        if not is_unscheduled(state_of(schedule).stages[stage.id]):
+            return None
+        view = cls(schedule, stage, target)
+        return view if 0 not in view.sizes else None
+
+    def variable(self, axis: int) -> Var:
+        return self.body.axes[axis].variable
+
+    def uses(self, load: Load, axis: int) -> bool:
+        return self.variable(axis) in load.variables
+
+    def stride(self, load: Load, axis: int) -> float:
+        """In elements. An index that only changes now and then, as `i // 32` does, counts as 0."""
+        return _strides(load, self.schedule.workload).get(self.variable(axis), 0)
+
+    def reuse(self, load: Load) -> int:
+        """How many points share each element."""
+        return math.prod(self.sizes[axis] for axis in self.spatial if not self.uses(load, axis))
+
+    def lane_use(self, axis: int) -> float:
+        size = self.sizes[axis]
+        return size / (-(-size // self.lanes) * self.lanes)
+
+    def access_speed(self, load: Load, axis: int) -> float:
+        """How well the load suits vectors along the axis, from 0 to 1."""
+        stride = self.stride(load, axis)
+        return 1 if stride in (0, 1) else 0.3 if stride in (2, 3, 4) else 0.03
+
+    def vector_speed(self, axis: int) -> float:
+        accesses = [*self.operands, self.output]
+        return self.lane_use(axis) * min(self.access_speed(load, axis) for load in accesses)
+
+    def choose(self, what: str, weights: Mapping[_Option, float]) -> _Option:
+        return choose(self.schedule, f"{self.stage.id}.{what}", weights)
+
+    def split(self, loop: Loop, size: int) -> tuple[Loop, Loop]:
+        outer, inner = self.schedule.split(loop, [None, size])
+        return outer, inner
+
+    def tile(self, loop: Loop, what: str, likely: int) -> tuple[Loop, Loop]:
+        name, near = f"{self.stage.id}.{what}", [max(likely, 1)]
+        factors = self.schedule.sample_tile(loop, 2, 1 << 30, name=name, likely=near)
+        outer, inner = self.schedule.split(loop, [None, factors[1]])
+        return outer, inner
+
+    def wants_threads(self) -> bool:
+        work = vector_work(self.body, math.prod(self.sizes), self.target)
+        if self._in_parallel or self.target.threads == 1 or work < _NEVER_PARALLEL:
+            return False
+        if work >= _ALWAYS_PARALLEL:
+            return True
+        return self.choose("parallel", {True: work / _LIKELY_PARALLEL, False: 1})
+
+    def share(self, loops: Sequence[Loop]) -> Loop:
+        fused = self.schedule.fuse(*loops)
+        self.schedule.parallel(fused)
+        return fused
+
+
+def vector_work(body: Body, steps: int, target: Target) -> float:
+    return steps * (step_cost(body) + 1) * body.itemsize / target.vector_bytes
+
+
+def fills_threads(body: Body, steps: int, target: Target) -> bool:
+    return target.threads > 1 and vector_work(body, steps, target) >= _LIKELY_PARALLEL
+
+
+@lru_cache(maxsize=4096)
+def _strides(load: Load, workload: Workload) -> dict[Var, float]:
+    strides: dict[Var, float] = {}
+    row = 1
+    for subscript, extent in zip(load.args[::-1], load.source.extents[::-1], strict=True):
+        for variable, slope in slopes(subscript, workload).items():
+            strides[variable] = strides.get(variable, 0) + math.floor(slope) * row
+        row *= typical_value(extent, workload)
+    return strides

@@ -1,0 +1,91 @@
+"""Rough measures of a body's work, shared by the rules and the cost model."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.operations import TRANSCENDENTAL, Op
+from metasched.ir.workload import Workload
+from metasched.schedule.body import Body
+from metasched.schedule.typical import typical_value
+
+_COSTS = dict.fromkeys(TRANSCENDENTAL, 16.0) | {
+    Op.DIV: 6,
+    Op.SQRT: 8,
+    Op.RSQRT: 14,
+    Op.FLOORDIV: 4,
+    Op.MOD: 4,
+    Op.MIN: 2,
+    Op.MAX: 2,
+}
+
+
+def instructions(roots: Iterable[Node]) -> float:
+    """About how many vector instructions the values take, loads and their indices aside."""
+    nodes = postorder(roots, lambda node: not isinstance(node, Load))
+    calls = [node for node in nodes if isinstance(node, Call)]
+    return sum(_COSTS.get(call.op, 1) for call in calls if call.reads or call.dtype is not DType.BOOL)
+
+
+@lru_cache(maxsize=1024)
+def step_cost(body: Body) -> float:
+    """Of one term of a reduction, or else of one point."""
+    if body.combiner is None:
+        return instructions(body.results)
+    (term, *_), (total, *_) = body.terms, body.combiner.results
+    fused = getattr(term, "op", None) is Op.MUL and getattr(total, "op", None) is Op.ADD
+    cost = instructions((*body.terms, *body.conditions, *body.combiner.results))
+    return cost - (fused and term.dtype.is_float)
+
+
+@lru_cache(maxsize=1024)
+def axis_sizes(body: Body, workload: Workload) -> dict[Var, int]:
+    sizes: dict[Var, int] = {}
+    for axis in body.axes:
+        sizes[axis.variable] = max(typical_value(axis.extent, workload, sizes), 0)
+    return sizes
+
+
+def step_count(body: Body, workload: Workload) -> int:
+    return math.prod(axis_sizes(body, workload).values())
+
+
+def point_count(body: Body, workload: Workload) -> int:
+    sizes = axis_sizes(body, workload)
+    return math.prod(sizes[axis.variable] for axis in body.spatial)
+
+
+def arithmetic_count(body: Body, workload: Workload) -> int:
+    """Operations on loaded values, counted as libraries count them: a multiply-add is two."""
+
+    def count(roots: Iterable[Node]) -> int:
+        nodes = postorder(roots, lambda node: not isinstance(node, Load))
+        calls = [node for node in nodes if isinstance(node, Call) and node.reads]
+        return sum(call.op not in (Op.CAST, Op.SELECT) for call in calls)
+
+    terms = (count(body.terms) + 1) * step_count(body, workload) if body.combiner else 0
+    return terms + count(body.results) * point_count(body, workload)
+
+
+@lru_cache(maxsize=1 << 14)
+def slopes(subscript: Node, workload: Workload) -> dict[Var, float]:
+    """How far an index moves, on average, for one step of each variable. Data moves it anywhere."""
+    match subscript:
+        case Var():
+            return {subscript: 1.0}
+        case Linear():
+            found: dict[Var, float] = {}
+            for atom, weight in zip(subscript.args, subscript.coefficients, strict=True):
+                for variable, slope in slopes(atom, workload).items():
+                    found[variable] = found.get(variable, 0) + slope * abs(weight)
+            return found
+        case Call(Op.FLOORDIV, (a, b)) if not b.reads:
+            divisor = max(typical_value(b, workload), 1)
+            return {variable: slope / divisor for variable, slope in slopes(a, workload).items()}
+        case Call(Op.MOD, (a, _)) | Call(Op.MIN | Op.MAX, (a, Const()) | (Const(), a)):
+            return slopes(a, workload)
+        case Call(Op.MIN | Op.MAX, (a, b)):
+            return slopes(a, workload) | slopes(b, workload)
+    return dict.fromkeys(subscript.variables, 1e9)
