@@ -1,5 +1,11 @@
 """An auto-scheduler for tensor computations: describe one, and get a checked, fast kernel."""
 
+import sys
+
+if sys.platform == "win32":
+    raise ImportError("metasched does not run on Windows itself; install it under WSL")
+
+from metasched import ops, rules
 from metasched.errors import (
     ArgumentError,
     BoundsError,
@@ -34,9 +40,28 @@ from metasched.ir.elementwise import (
     where,
 )
 from metasched.ir.expr import Expr
+from metasched.ir.reducer import reducer
 from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
 from metasched.ir.tensor import Tensor, dim, placeholder
 from metasched.ir.workload import Workload
+from metasched.rules.space import design_space
+from metasched.runtime.kernel import Kernel, build
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.record import Record
 from metasched.schedule.schedule import Schedule
-from metasched.runtime.kernel import build
+from metasched.schedule.trace import Trace
+from metasched.search.compile import compile
+from metasched.search.tune import TuneResult, tune
 from metasched.target.target import Target
+from metasched.version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "ArgumentError", "BoundsError", "DatabaseError", "Error", "Expr", "Kernel", "Loop", "Record",
+    "Schedule", "ScheduleError", "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
+    "TuningError", "TuningWarning", "Workload", "WorkloadError", "abs", "argmax", "argmin", "build",
+    "ceil", "clip", "compile", "compute", "cos", "design_space", "dim", "erf", "exp", "floor",
+    "isnan", "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod",
+    "reduce_axis", "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh",
+    "tune", "where",
+]  # fmt: skip

@@ -7,3 +7,4 @@ def private_state(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("METASCHED_DB", str(folder / "records.db"))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))
+    monkeypatch.setenv("METASCHED_LOCK", str(folder / "timing.lock"))

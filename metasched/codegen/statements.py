@@ -111,7 +111,9 @@ def block(statements: Iterable[Statement]) -> Statement:
 
 
 def loop(variable: Var, begin: Node, end: Node, kind: LoopKind, body: Statement) -> Statement:
-    return NOTHING if body is NOTHING or end.hi <= begin.lo else For(variable, begin, end, kind, body)
+    return (
+        NOTHING if body is NOTHING or end.hi <= begin.lo else For(variable, begin, end, kind, body)
+    )
 
 
 def branch(condition: Node, then: Statement, otherwise: Statement = NOTHING) -> Statement:

@@ -80,7 +80,9 @@ class _Estimate:
             load: access_of(load.source, homes[load.source], indices, self._extents, lane, workload)
             for load, indices in nest.accesses.items()
         }
-        self._store = access_of(body.outputs[0], storages[-1], nest.point, self._extents, lane, workload)
+        self._store = access_of(
+            body.outputs[0], storages[-1], nest.point, self._extents, lane, workload
+        )
         sizes = typical_extents(nest, workload)
         exact = math.prod(sizes[root] for root in nest.stage.roots)
         self._overshoot = max(math.prod(sizes[n] for n in nest.stage.leaves) / max(exact, 1), 1)
@@ -95,7 +97,13 @@ class _Estimate:
 
     def _slots(self, access: Access) -> float:
         """What one vector of the access costs, in plain loads."""
-        return 1 if access.stride in (0, 1) else 3 if access.stride in (-1, 2, 3, 4) else 3 * self._lanes
+        return (
+            1
+            if access.stride in (0, 1)
+            else 3
+            if access.stride in (-1, 2, 3, 4)
+            else 3 * self._lanes
+        )
 
     def cost(self) -> StageCost:
         nest, body, flat, run = self._nest, self._body, self._flat, self._run
@@ -104,7 +112,9 @@ class _Estimate:
         steps = self._trips(loops) / self._overshoot**0.6
         blocks = steps / max(self._trips(flat), 1)
         totals = self._trips(x for x in flat if not x.reduces or x.kind is LoopKind.VECTOR)
-        operands = [self._accesses[x] for x in loads_in((*body.terms, *body.conditions) or body.results)]
+        operands = [
+            self._accesses[x] for x in loads_in((*body.terms, *body.conditions) or body.results)
+        ]
         loads = blocks * sum(
             self._slots(access) * self._trips(x for x in flat if x.variable in access.variables)
             for access in operands
@@ -114,7 +124,9 @@ class _Estimate:
         reduce_blocks = self._trips(x for x in self._own if x.reduces and x not in run)
         tiles = steps / max(self._trips(run), 1)
         if body.combiner:
-            stalls = steps / max(totals, 1) * _LATENCY * (1 + instructions(body.combiner.results) // 3)
+            stalls = (
+                steps / max(totals, 1) * _LATENCY * (1 + instructions(body.combiner.results) // 3)
+            )
             spilled = max(totals * len(body.terms) + 2 - self._target.vector_registers, 0)
             loads += 3 * steps * spilled / max(totals, 1)
             tile_ends = tiles * self._tile_end(totals, reduce_blocks)
@@ -135,7 +147,9 @@ class _Estimate:
             depth = list(self._extents).index(first.variable) if first else len(self._extents)
             return sum(access.footprints[depth] for access in accesses)
 
-        in_block = self._suffix(lambda loop: loop in run or not (loop.reduces or loop.kind is LoopKind.PARALLEL))
+        in_block = self._suffix(
+            lambda loop: loop in run or not (loop.reduces or loop.kind is LoopKind.PARALLEL)
+        )
         return StageCost(
             cycles + 1,
             arithmetic,
@@ -148,7 +162,9 @@ class _Estimate:
             lane_use=self._width / max(-(-self._width // self._lanes) * self._lanes, 1),
             vectors=self._width / self._lanes,
             rows=self._trips(x for x in flat if x.kind is LoopKind.UNROLLED and not x.reduces),
-            unrolled_terms=self._trips(x for x in flat if x.kind is LoopKind.UNROLLED and x.reduces),
+            unrolled_terms=self._trips(
+                x for x in flat if x.kind is LoopKind.UNROLLED and x.reduces
+            ),
             run_length=self._trips(x for x in run if x.reduces),
             inner_extent=inner_extent,
             tiles_per_block=self._trips(x for x in in_block if x not in run),
@@ -180,7 +196,11 @@ class _Estimate:
         target, extents = self._target, list(self._extents.values())
         l1, l2, l3 = (
             fetched_bytes(accesses, extents, capacity) / self._overshoot
-            for capacity in (target.l1_bytes, target.l2_bytes, max(target.l3_bytes, target.l2_bytes))
+            for capacity in (
+                target.l1_bytes,
+                target.l2_bytes,
+                max(target.l3_bytes, target.l2_bytes),
+            )
         )
         return l1, l2, l3
 

@@ -39,7 +39,9 @@ class CostModel:
         latencies = np.array(measured)
         errors = np.log(latencies / [each.estimate for each in features])
         # What matters is the order among the fast ones.
-        data = xgboost.DMatrix(_matrix(features), errors, weight=latencies.min() / latencies, nthread=1)
+        data = xgboost.DMatrix(
+            _matrix(features), errors, weight=latencies.min() / latencies, nthread=1
+        )
         self._booster = xgboost.train(_PARAMETERS, data, _TREES)
         self._trained_on = len(self._samples)
 

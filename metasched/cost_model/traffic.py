@@ -69,7 +69,9 @@ def access_of(
 def _lane_stride(digits: Sequence[Node], sizes: Sequence[int], lane: Var | None) -> int | None:
     if lane is None:
         return 0
-    offset = index.weighted_sum((digit, math.prod(sizes[n + 1 :])) for n, digit in enumerate(digits))
+    offset = index.weighted_sum(
+        (digit, math.prod(sizes[n + 1 :])) for n, digit in enumerate(digits)
+    )
     return index.stride_of(offset, lane)
 
 

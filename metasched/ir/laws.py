@@ -55,7 +55,10 @@ def _broken_law(combiner: Combiner) -> str | None:
             both(x, both(y, z)),
         ),
         "has the wrong identity: f(identity, x) is {} but x is {}": (both(neutral, x), x),
-        "has the wrong identity: f(identity, identity) is {}, not {}": (both(neutral, neutral), neutral),
+        "has the wrong identity: f(identity, identity) is {}, not {}": (
+            both(neutral, neutral),
+            neutral,
+        ),
     }
     for law, (first, second) in laws.items():
         equal = np.all([np.isclose(a, b, 1e-5) for a, b in zip(first, second, strict=True)], 0)

@@ -1,5 +1,7 @@
 """Users' own reducers."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,11 +45,16 @@ class Reducer:
             tuple(Var.unique(f"{side}{n}", dtype.limits, dtype) for n, dtype in enumerate(computed))
             for side in "xy"
         )
-        sides = [tuple(map(Expr, side)) if self._takes_tuples else Expr(side[0]) for side in (left, right)]
+        sides = [
+            tuple(map(Expr, side)) if self._takes_tuples else Expr(side[0])
+            for side in (left, right)
+        ]
         results = self._components(self._combine(*sides), "combines to")
         for result, dtype in zip(results, computed, strict=True):
             if result.dtype.is_float and not dtype.is_float:
-                raise WorkloadError(f"the reducer makes a float of {dtype} values; convert them first")
+                raise WorkloadError(
+                    f"the reducer makes a float of {dtype} values; convert them first"
+                )
         nodes = tuple(convert(r.node, dtype) for r, dtype in zip(results, computed, strict=True))
         for node in postorder(nodes):
             if node.reads or isinstance(node, Reduced) or not node.variables <= {*left, *right}:

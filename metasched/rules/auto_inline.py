@@ -38,7 +38,11 @@ class AutoInline:
         own = state.stages[producer.id]
         ids = state.consumers(own)
         # Each producer is decided once, when its last consumer is visited.
-        if own.is_output or not _is_movable(state, own) or max(ids, key=state.order.index) != visited.id:
+        if (
+            own.is_output
+            or not _is_movable(state, own)
+            or max(ids, key=state.order.index) != visited.id
+        ):
             return False
         body, evaluations = own.body, 0
         for consumer in (state.stages[id].body for id in ids):

@@ -81,7 +81,9 @@ def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:
     return [axis for axis in view.spatial if not all(view.uses(load, axis) for load in streamed)]
 
 
-def _likely_blocks(view: View, tile: RegisterTile, counts: dict[int, int], threads: int) -> dict[int, int]:
+def _likely_blocks(
+    view: View, tile: RegisterTile, counts: dict[int, int], threads: int
+) -> dict[int, int]:
     """A block spans the axes that share vectors, as far as that leaves each thread several."""
     shared = _sharing_axes(view, tile) or [tile.vector]
     sizes = {axis: counts[axis] if axis in shared else 1 for axis in counts}
@@ -106,10 +108,14 @@ def _reduce_blocks(view: View, tile: RegisterTile) -> tuple[list[Loop], list[Loo
     return [outer], list(loops.values())
 
 
-def _unrolled_reduction(view: View, tile: RegisterTile, loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:
+def _unrolled_reduction(
+    view: View, tile: RegisterTile, loops: list[Loop]
+) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
     nodes = view.body.size * math.prod(tile.sizes.values()) // view.lanes
-    allowed = {n: w for n, w in _UNROLL_WEIGHTS.items() if n == 1 or n * nodes <= _MOST_UNROLLED_NODES}
+    allowed = {
+        n: w for n, w in _UNROLL_WEIGHTS.items() if n == 1 or n * nodes <= _MOST_UNROLLED_NODES
+    }
     budget, copies = view.choose("unroll", allowed), 1
     rolled, unrolled = list(loops), []
     while rolled and (extent := view.schedule.get_extent(rolled[-1])) and extent * copies <= budget:

@@ -27,7 +27,9 @@ def pack_operands(view: View, tile: RegisterTile, block: Loop | None) -> None:
             _lay_out(view, cache, load, position, tile.sizes[axis])
 
 
-def _places(view: View, load: Load, axis: int, tile: RegisterTile, *, blocked: bool) -> dict[str, float]:
+def _places(
+    view: View, load: Load, axis: int, tile: RegisterTile, *, blocked: bool
+) -> dict[str, float]:
     size = math.prod(view.sizes[each] for each in view.reduce) * view.sizes[axis]
     large = size * load.source.dtype.itemsize > 2 * view.target.l1_bytes
     if axis != tile.vector:
@@ -50,7 +52,12 @@ def _lay_out(view: View, cache: Stage, load: Load, position: int, width: int) ->
     others = [n for n in range(len(load.args)) if n != position]
     outside = [n for n in others if reduced.isdisjoint(load.args[n].variables)]
     inside = [n for n in others if n not in outside]
-    digits = [*((n, 1) for n in outside), (position, width), *((n, 1) for n in inside), (position, 1)]
+    digits = [
+        *((n, 1) for n in outside),
+        (position, width),
+        *((n, 1) for n in inside),
+        (position, 1),
+    ]
     copy = View.of(schedule, cache, view.target)
     schedule.set_layout(cache, digits)
     if copy:

@@ -47,7 +47,9 @@ def _contiguous_run(view: View, axes: range, last: int) -> list[int]:
     """The axes up to `last` that every access walks as one, as far as fusing them saves tails."""
     run, size = [last], view.sizes[last]
     accesses = [*view.operands, view.output]
-    while run[0] > axes[0] and (size % view.lanes or (last in view.reduce and size <= 64 * view.lanes)):
+    while run[0] > axes[0] and (
+        size % view.lanes or (last in view.reduce and size <= 64 * view.lanes)
+    ):
         inner, outer = run[0], run[0] - 1
         whole = view.schedule.get_extent(view.loops[inner]) == view.body.axes[inner].extent.hi
         linear = all(
@@ -71,7 +73,9 @@ def _vectorize_reduction(view: View) -> list[Loop]:
     needed = -(-schedule.typical_extent(last) // view.lanes)
     room = view.target.vector_registers // (2 * len(view.body.terms))
     counts = {1: 0.4, 2: 0.7, 4: 1, 8: 0.3}
-    vectors = view.choose("totals", {n: w for n, w in counts.items() if n == 1 or n <= min(needed, room)})
+    vectors = view.choose(
+        "totals", {n: w for n, w in counts.items() if n == 1 or n <= min(needed, room)}
+    )
     strips, lanes = view.split(last, vectors * view.lanes)
     spatial = [view.loops[axis] for axis in view.spatial]
     if spatial and not view.body.is_ragged:
@@ -79,7 +83,9 @@ def _vectorize_reduction(view: View) -> list[Loop]:
         shares = any(not view.uses(load, axis) for load in view.operands)
         counts = {1: 1, 2: 0.5, 4: 2 if shares else 0.3}
         most = min(view.sizes[axis], room // vectors)
-        rows = view.choose("unrolled_rows", {n: w for n, w in counts.items() if n == 1 or n <= most})
+        rows = view.choose(
+            "unrolled_rows", {n: w for n, w in counts.items() if n == 1 or n <= most}
+        )
         if rows > 1:
             spatial[-1], unrolled = view.split(spatial[-1], rows)
             schedule.reorder(*reduce, strips, unrolled)
@@ -96,7 +102,9 @@ def _chunks(view: View, loops: list[Loop], *, threaded: bool) -> list[Loop]:
         return loops
     sizes = [schedule.typical_extent(loop) for loop in loops]
     wanted = _CHUNKS_PER_THREAD * view.target.threads
-    depth = next((n for n in range(len(loops)) if math.prod(sizes[: n + 1]) >= wanted), len(loops) - 1)
+    depth = next(
+        (n for n in range(len(loops)) if math.prod(sizes[: n + 1]) >= wanted), len(loops) - 1
+    )
     outside = math.prod(sizes[:depth])
     step = max(math.prod(view.sizes) // (outside * sizes[depth]), 1)
     likely = max(min(_STEPS_PER_CHUNK // step, outside * sizes[depth] // wanted), 1)

@@ -36,7 +36,9 @@ def sample_register_tile(view: View) -> RegisterTile | None:
         return None
     streamed = [load for load in view.operands if view.stride(load, vector)]
     rows = {
-        axis: min(view.sizes[axis], 8) * (1 + axis) / 10 ** sum(view.uses(x, axis) for x in streamed)
+        axis: min(view.sizes[axis], 8)
+        * (1 + axis)
+        / 10 ** sum(view.uses(x, axis) for x in streamed)
         for axis in free
         if axis != vector
     }
@@ -50,7 +52,10 @@ def sample_register_tile(view: View) -> RegisterTile | None:
         axis = view.choose(f"{what}_axis", rows)
         del rows[axis]
         size = view.sizes[axis]
-        counts = {n: _merit(vectors, n * totals // vectors, size, n) for n in range(1, min(room, size) + 1)}
+        counts = {
+            n: _merit(vectors, n * totals // vectors, size, n)
+            for n in range(1, min(room, size) + 1)
+        }
         sizes[axis] = view.choose(what, counts)
         totals *= sizes[axis]
     return RegisterTile(vector, {axis: size for axis, size in sizes.items() if size > 1})

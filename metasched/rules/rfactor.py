@@ -15,7 +15,9 @@ class Rfactor(TargetRule):
         """Offer a variant in which each thread reduces whole parts of the outermost loop."""
         workload, threads = schedule.workload, self.target.threads
         # Stages that a primitive made, the factored one among them, come after the workload's.
-        view = View.of(schedule, stage, self.target) if stage.id < len(workload.definitions) else None
+        view = (
+            View.of(schedule, stage, self.target) if stage.id < len(workload.definitions) else None
+        )
         if not view or threads == 1 or len(view.spatial) >= MAX_RANK:
             return [schedule]
         points, steps = point_count(view.body, workload), step_count(view.body, workload)
@@ -25,7 +27,9 @@ class Rfactor(TargetRule):
             return [schedule]
         axis = next((a for a in view.reduce if view.sizes[a] >= threads), view.reduce[0])
         variant = schedule.copy()
-        parts = choose(variant, f"{stage.id}.parts", {threads: 0.6, 2 * threads: 1, 8 * threads: 0.6})
+        parts = choose(
+            variant, f"{stage.id}.parts", {threads: 0.6, 2 * threads: 1, 8 * threads: 0.6}
+        )
         outer, _ = variant.split(view.loops[axis], [parts, None])
         variant.rfactor(outer, 0)
         likely = points < 2 * threads and fills_threads(view.body, steps, self.target)

@@ -30,7 +30,9 @@ class DesignSpace:
         self.rules = list(listed) if isinstance(listed, Iterable) else [listed]
         for rule in self.rules:
             if not isinstance(rule, Rule) or isinstance(rule, type):
-                raise ArgumentError(f"a rule is an object with apply(schedule, stage), not {rule!r}")
+                raise ArgumentError(
+                    f"a rule is an object with apply(schedule, stage), not {rule!r}"
+                )
 
     def sample(self, seed: int | None = None) -> Schedule:
         """One valid schedule. The same seed gives the same one."""

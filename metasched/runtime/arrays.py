@@ -49,7 +49,9 @@ def as_array(value: Any, dtype: DType, name: str) -> Array:
     try:
         array = _view(value, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"argument {name!r} cannot be read as a {dtype} array: {error}") from None
+        raise ArgumentError(
+            f"argument {name!r} cannot be read as a {dtype} array: {error}"
+        ) from None
     if array.dtype != dtype.numpy and array.dtype.newbyteorder("=") != dtype.numpy:
         raise ArgumentError(f"argument {name!r} has dtype {array.dtype}, but must have {dtype}")
     return array

@@ -134,7 +134,9 @@ class Kernel:
         for slot, array in enumerate(inputs):
             if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:
                 from_torch |= exchange.is_torch(array)
-                array = exchange.as_array(array, self.workload.inputs[slot].dtype, self._names[slot])
+                array = exchange.as_array(
+                    array, self.workload.inputs[slot].dtype, self._names[slot]
+                )
             inputs[slot] = array
         return inputs, from_torch
 

@@ -68,7 +68,9 @@ def _arguments(schedule: Schedule, step: Step) -> list[Any]:
             case "*", tuple():
                 arguments += [_loop(schedule, each) for each in stored]
             case "[", tuple():
-                arguments.append([None if each is None else _loop(schedule, each) for each in stored])
+                arguments.append(
+                    [None if each is None else _loop(schedule, each) for each in stored]
+                )
             case ("S", _) | ("E", int()):
                 arguments.append(_stage(schedule, stored))
             case _:

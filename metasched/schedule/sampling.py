@@ -58,7 +58,9 @@ class SamplingSchedule(ScheduleCore):
 
         The first is None if the extent is not fixed; the others then divide the typical one.
         """
-        return self._tile("sample_perfect_tile", loop, n, max_innermost_factor, decision, name, None)
+        return self._tile(
+            "sample_perfect_tile", loop, n, max_innermost_factor, decision, name, None
+        )
 
     def sample_tile(
         self,
@@ -130,7 +132,7 @@ class SamplingSchedule(ScheduleCore):
                     raise ScheduleError(f"the factors of decision do not divide {extent}")
                 given = Choice(space, inner)
             sizes = self._choose(name, space, given)
-        factors = (extent and -(-extent // math.prod(sizes)) or None, *sizes)
+        factors = ((extent and -(-extent // math.prod(sizes))) or None, *sizes)
         self._record(primitive, loop, n, limit, factors, name)
         return list(factors)
 

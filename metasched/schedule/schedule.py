@@ -168,10 +168,14 @@ class Schedule(SamplingSchedule):
                 state = move(self._state, own, site)
                 check_change(self._state, state)
             except ScheduleError as error:
-                legal = map(self._loop_handle, placement.legal_sites(self._state, own, reverse=reverse))
+                legal = map(
+                    self._loop_handle, placement.legal_sites(self._state, own, reverse=reverse)
+                )
                 places = ", ".join(f"{each.name!r} of {each.stage.name!r}" for each in legal)
                 where = f"at loop {loop.name!r} of {loop.stage.name!r}" if loop else "at the root"
-                raise ScheduleError(f"{where}, {error}.\nLegal loops: {places or 'none'}.") from None
+                raise ScheduleError(
+                    f"{where}, {error}.\nLegal loops: {places or 'none'}."
+                ) from None
         self._commit(state, [], primitive, stage, loop)
 
     def _site(self, loop: Any) -> Site:
@@ -191,4 +195,6 @@ class Schedule(SamplingSchedule):
         with self._refusing(primitive, stage):
             state = change(self._state, self._stage(stage), *args)
             check_change(self._state, state)
-        self._commit(state, [*self._state.stages.keys() - state.stages.keys()], primitive, stage, *args)
+        self._commit(
+            state, [*self._state.stages.keys() - state.stages.keys()], primitive, stage, *args
+        )

@@ -12,7 +12,15 @@ from metasched.errors import ScheduleError
 from metasched.ir import index
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.schedule.body import Buffer
-from metasched.schedule.nest import Nest, NestLoop, Region, Window, build_nest, join_digits, whole_region
+from metasched.schedule.nest import (
+    Nest,
+    NestLoop,
+    Region,
+    Window,
+    build_nest,
+    join_digits,
+    whole_region,
+)
 from metasched.schedule.regions import needed_region
 from metasched.schedule.state import Layout, LoopKind, Site, StageState, State
 from metasched.schedule.tiles import Tiled, finished_tile, follow, tile_region
@@ -187,7 +195,9 @@ class _Analysis:
             ):
                 sources.append((producer, self._tiled[producer.id]))
             else:
-                raise ScheduleError(f"{stage.name!r} would read {producer.name!r} before it is done")
+                raise ScheduleError(
+                    f"{stage.name!r} would read {producer.name!r} before it is done"
+                )
         self._tiled[stage.id] = follow(stage, sources, tile)
         self._add(stage, tile_region(stage, self._tiled[stage.id], tile), outer)
         self.group.after.setdefault(site, []).append(stage.id)

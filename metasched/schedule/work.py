@@ -26,7 +26,9 @@ def instructions(roots: Iterable[Node]) -> float:
     """About how many vector instructions the values take, loads and their indices aside."""
     nodes = postorder(roots, lambda node: not isinstance(node, Load))
     calls = [node for node in nodes if isinstance(node, Call)]
-    return sum(_COSTS.get(call.op, 1) for call in calls if call.reads or call.dtype is not DType.BOOL)
+    return sum(
+        _COSTS.get(call.op, 1) for call in calls if call.reads or call.dtype is not DType.BOOL
+    )
 
 
 @lru_cache(maxsize=1024)

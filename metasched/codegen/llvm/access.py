@@ -55,7 +55,9 @@ def load_strided(
     return _shuffle(function, load(function, dtype, width, start, wide_mask), places)
 
 
-def gather(function: Function, dtype: DType, lanes: int, addresses: str, mask: Value | None) -> Value:
+def gather(
+    function: Function, dtype: DType, lanes: int, addresses: str, mask: Value | None
+) -> Value:
     stored = stored_type(dtype)
     loaded = type_name(stored, lanes)
     instruction = (

@@ -181,7 +181,9 @@ class Expressions:
             known = function.scopes[level].known
             if (key := (address, variable_part.ref)) not in known:
                 with function.at_level(level):
-                    known[key] = access.element_address(function, memory.dtype, address, variable_part)
+                    known[key] = access.element_address(
+                        function, memory.dtype, address, variable_part
+                    )
             address = known[key]
         fixed = constant(index.terms_of(start)[0], DType.INT64)
         return access.element_address(function, memory.dtype, address, fixed)
@@ -209,7 +211,9 @@ class Expressions:
                 addresses = access.element_address(function, memory.dtype, address, offsets)
                 value = access.gather(function, memory.dtype, lanes, addresses, lane_mask)
             elif stride in access.SHUFFLED_STRIDES:
-                value = access.load_strided(function, memory.dtype, lanes, address, stride, lane_mask)
+                value = access.load_strided(
+                    function, memory.dtype, lanes, address, stride, lane_mask
+                )
             else:
                 value = access.load(function, memory.dtype, lanes, address, lane_mask)
             # LLVM may give each use of unwritten memory another value.

@@ -42,7 +42,9 @@ def emit_program(
     module = Module(target.features)
     needs = []
     for name, statement in (("prepare", prepare), ("run", run)):
-        header = f"define i32 @{name}(ptr %buffers, ptr %dims, ptr %scratch, ptr %pool) {_ATTRIBUTES}"
+        header = (
+            f"define i32 @{name}(ptr %buffers, ptr %dims, ptr %scratch, ptr %pool) {_ATTRIBUTES}"
+        )
         function, scratch = ScopedFunction(module, name, header), _Scratch(target.threads)
         _Emitter(function, scratch, dims if name == "run" else ()).emit(statement)
         function.line("ret i32 0")
@@ -127,10 +129,14 @@ class _Emitter:
         if memory.in_registers or small:
             self._stack_bytes += 0 if memory.in_registers else max(size, _ALIGNMENT)
             element = type_name(stored_type(memory.dtype))
-            self._bases[memory] = function.alloca(f"[{memory.size.hi} x {element}], align {_ALIGNMENT}")
+            self._bases[memory] = function.alloca(
+                f"[{memory.size.hi} x {element}], align {_ALIGNMENT}"
+            )
             return
         offset, stride = self._scratch.place(memory, per_thread=self._worker is not None)
-        (own,) = self._expressions.values([index.add(offset, index.multiply(self._worker or ZERO, stride))])
+        (own,) = self._expressions.values(
+            [index.add(offset, index.multiply(self._worker or ZERO, stride))]
+        )
         with function.at_level(0):
             self._bases[memory] = function.assign(f"getelementptr i8, ptr %scratch, {own}")
 
@@ -191,7 +197,9 @@ class _Emitter:
         task = self._task(statement, shared)
         count, launch = function.assign(f"sub {end}, {begin.ref}"), self._read("ptr", "%pool", 0)
         threads = constant(self._scratch.threads, DType.INT32)
-        function.line(f"call void {launch}(ptr %pool, ptr @{task}, ptr {closure}, i64 {count}, {threads})")
+        function.line(
+            f"call void {launch}(ptr %pool, ptr @{task}, ptr {closure}, i64 {count}, {threads})"
+        )
         self._expressions.forget_loads()
 
     def _task(self, statement: For, shared: list[Memory]) -> str:

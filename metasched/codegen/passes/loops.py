@@ -35,7 +35,9 @@ class StageLoops:
         self._group, self._memories = group, memories
         self.nest = nest = in_strips(group.nests[id], vector_bytes)
         if any(each.kind is LoopKind.THREAD for each in nest.loops):
-            raise ScheduleError(f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks")
+            raise ScheduleError(
+                f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks"
+            )
         self.loops = [each._replace(extent=self.flat([each.extent])[0]) for each in nest.loops]
         self.spatial_guards = self.flat(nest.spatial_guards)
         self.reduce_guards = self.flat(nest.reduce_guards)

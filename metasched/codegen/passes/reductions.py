@@ -1,13 +1,13 @@
 """Where a reduction keeps its totals, and where it starts and finishes them.
 
-    for outside:                    spatial loops around the first reduction loop
-      partial = identity            only if there are `blocks`
-      for blocks:                   loops that totals cannot stay in registers across
-        totals = identity
-        for run:                    reduction loops, and unrolled or vector spatial ones
-          totals = combine(totals, term)
-        partial = combine(partial, totals)
-      output = results(partial)
+for outside:                    spatial loops around the first reduction loop
+  partial = identity            only if there are `blocks`
+  for blocks:                   loops that totals cannot stay in registers across
+    totals = identity
+    for run:                    reduction loops, and unrolled or vector spatial ones
+      totals = combine(totals, term)
+    partial = combine(partial, totals)
+  output = results(partial)
 """
 
 from collections.abc import Callable, Sequence
@@ -105,7 +105,9 @@ class Reduction:
         idle_matter = outside_of(self._reduce_guards, lanes) != self._reduce_guards
         totals, offset = self._totals(points + shared, Space.LANES if idle_matter else Space.TILE)
         held = [Load(memory, (offset,)) for memory in totals]
-        update = self._update(lambda terms: Store(totals, offset, self._combine(held, terms), stage.wary))
+        update = self._update(
+            lambda terms: Store(totals, offset, self._combine(held, terms), stage.wary)
+        )
         update = stage.around(run, self._guards, update, (), self._lower_guest)
         if not self._blocks:
             update = guarded(outside_of(self._reduce_guards, run), update)
@@ -136,7 +138,9 @@ class Reduction:
             at = index.add(first, lane) if width > 1 else first
             sides = [[Load(m, (index.shift(at, side),)) for m in totals] for side in (left, right)]
             step = Store(totals, index.shift(at, left), self._combine(*sides))
-            steps.append(loop(lane, ZERO, Const(width), LoopKind.VECTOR, step) if width > 1 else step)
+            steps.append(
+                loop(lane, ZERO, Const(width), LoopKind.VECTOR, step) if width > 1 else step
+            )
         return steps
 
     def _update(self, add: Callable[[Sequence[Node]], Statement]) -> Statement:
@@ -144,7 +148,9 @@ class Reduction:
         terms = self._stage.in_loops(self._body.terms)
         lanes = [each for each in self._stage.loops if each.kind is LoopKind.VECTOR]
         uniform = outside_of(self._conditions, lanes)
-        leading = next((n for n, c in enumerate(self._conditions) if c not in uniform), len(uniform))
+        leading = next(
+            (n for n, c in enumerate(self._conditions) if c not in uniform), len(uniform)
+        )
         for condition in reversed(self._conditions[leading:]):
             pairs = zip(terms, self._combiner.identity, strict=True)
             terms = [select(condition, term, identity) for term, identity in pairs]

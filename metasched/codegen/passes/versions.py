@@ -84,7 +84,9 @@ class _Tile:
         ]
         nodes = postorder([value for store in stores for value in store.values])
         chosen = [node.args[0] for node in nodes if isinstance(node, Call) and node.op is Op.SELECT]
-        self._choices = [c for c in dict.fromkeys(c for each in chosen for c in conjuncts(each)) if usable(c)]
+        self._choices = [
+            c for c in dict.fromkeys(c for each in chosen for c in conjuncts(each)) if usable(c)
+        ]
 
     def versions(self, floors: _Floors, finish: Callable[[Statement], Statement]) -> Statement:
         tails: dict[Node, list[tuple[Node, Node]]] = {}
@@ -117,7 +119,9 @@ class _Tile:
             return None
         cases = [(index.nonnegative(index.shift(outer, -full)), dict.fromkeys(dict(members), TRUE))]
         for value in partial:
-            known = {guard: index.nonnegative(index.shift(inner, value)) for guard, inner in members}
+            known = {
+                guard: index.nonnegative(index.shift(inner, value)) for guard, inner in members
+            }
             cases.append((index.nonnegative(index.shift(outer, -value)), known))
         if floor + -floor % step < least + -least % step:
             return [*cases, (TRUE, dict.fromkeys(dict(members), FALSE))]
@@ -144,7 +148,11 @@ class _Tile:
         if test is FALSE:
             return self._expand([rest, *splits[1:]], known, finish)
         then = self._expand(splits[1:], {**known, **facts}, finish)
-        return then if test is TRUE else branch(test, then, self._expand([rest, *splits[1:]], known, finish))
+        return (
+            then
+            if test is TRUE
+            else branch(test, then, self._expand([rest, *splits[1:]], known, finish))
+        )
 
 
 def _replace(roots: Sequence[Node], known: Mapping[Node, Node]) -> list[Node]:

@@ -41,14 +41,18 @@ def _partial_body(
     body = stage.body
     assert body.combiner
     roots = stage.roots[len(body.spatial) :]
-    derived = Derivation(stage, {n: axis.extent for n, axis in zip(roots, body.reduce, strict=True)})
+    derived = Derivation(
+        stage, {n: axis.extent for n, axis in zip(roots, body.reduce, strict=True)}
+    )
     if not is_size(derived.extents[loop]):
         raise ScheduleError("its extent varies; split it by a constant, and factor that part")
     axes: dict[int, Axis] = {}
     renamed: dict[Var, Node] = {}
     for number, each in derived.loops.items():
         extent = index.maximum(each.extent, ZERO) if number == loop else each.extent
-        axes[number] = Axis(stage.loops[number].name, loop_variable(f"r{id}_{number}", extent), extent)
+        axes[number] = Axis(
+            stage.loops[number].name, loop_variable(f"r{id}_{number}", extent), extent
+        )
         renamed[each.variable] = axes[number].variable
     values = substitute_all([derived.values[root] for root in roots], renamed)
     moved = {axis.variable: value for axis, value in zip(body.reduce, values, strict=True)}

@@ -53,12 +53,16 @@ def call_libm(name: str, *operands: Term) -> Term:
     first = operands[0]
     function, element = first.function, type_name(first.dtype)
     parameters = ", ".join([element] * len(operands))
-    function.module.definitions[name] = f"declare {element} @{name}({parameters}) nounwind memory(none)"
+    function.module.definitions[name] = (
+        f"declare {element} @{name}({parameters}) nounwind memory(none)"
+    )
     if first.lanes == 1:
         return first.emit(f"call {element} @{name}({', '.join(map(str, operands))})")
     result = first
     for lane in range(first.lanes):
         scalars = [function.assign(f"extractelement {x}, i32 {lane}") for x in operands]
-        value = function.assign(f"call {element} @{name}({', '.join(f'{element} {x}' for x in scalars)})")
+        value = function.assign(
+            f"call {element} @{name}({', '.join(f'{element} {x}' for x in scalars)})"
+        )
         result = first.emit(f"insertelement {result}, {element} {value}, i32 {lane}")
     return result

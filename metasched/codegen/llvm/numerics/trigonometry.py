@@ -48,4 +48,6 @@ def _with_huge_angles(name: str, x: Term, usual: Term) -> Term:
     mixed = where(huge, exact, usual)
     function.line(f"br label %{after}")
     function.start_block(after)
-    return x.emit(f"phi {x.value.type} [{usual.value.ref}, %{before}], [{mixed.value.ref}, %{slow}]")
+    return x.emit(
+        f"phi {x.value.type} [{usual.value.ref}, %{before}], [{mixed.value.ref}, %{slow}]"
+    )

@@ -1,0 +1,33 @@
+"""The entry point, which turns errors into one line and an exit status."""
+
+import sys
+import warnings
+
+from typer import Typer
+
+from metasched.cli import listings, stored, tuning
+from metasched.cli.display import plain
+from metasched.errors import ArgumentError, Error, TargetError, WorkloadError
+
+FAILED, WRONG_USE = 1, 2
+
+app = Typer(
+    help="Find fast, checked schedules for tensor computations.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (tuning.tune, listings.ops, listings.targets, stored.best, stored.show):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {plain(str(message))}\n"
+    try:
+        app(prog_name="metasched")
+    except Error as error:
+        print(f"error: {plain(str(error))}", file=sys.stderr)
+        sys.exit(
+            WRONG_USE if isinstance(error, WorkloadError | TargetError | ArgumentError) else FAILED
+        )

@@ -1,0 +1,77 @@
+"""`metasched best` and `metasched show`."""
+
+import json
+import re
+from dataclasses import astuple
+from typing import Annotated
+
+from typer import Argument, Option
+
+from metasched.cli.display import duration, plain, print_table
+from metasched.cli.options import AsJson, Location, Parameters, TargetSpec
+from metasched.cli.workloads import load_workload
+from metasched.database.open import Database, open_database
+from metasched.errors import TuningError
+from metasched.ir.workload import Workload
+from metasched.search.compile import first_buildable, stored_targets
+from metasched.target.target import Target
+
+_WORKLOAD = Argument(metavar="WORKLOAD", help="A key from `metasched best`, or what `tune` takes.")
+_MOST_TRACES_TRIED = 16
+
+
+def best(
+    source: Annotated[str | None, _WORKLOAD] = None,
+    parameters: Parameters = None,
+    target: Annotated[str | None, Option(help="List only this target's records.")] = None,
+    database: Location = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the best time of each stored workload, or of one."""
+    hardware = target and Target(target).hardware_key
+    with open_database(database, write=False) as store:
+        workload = _find(store, source, parameters) if source else None
+        rows = [
+            row
+            for row in store.workloads()
+            if (not workload or row.key == workload.key)
+            and (not hardware or row.target_key.startswith(f"{hardware}/"))
+        ]
+    if workload and not rows:
+        raise TuningError(f"no record of {workload.name!r} is stored; run `metasched tune` first")
+    if as_json:
+        fields = ("key", "workload", "target", "trials", "latency")
+        print(json.dumps([dict(zip(fields, astuple(row), strict=True)) for row in rows]))
+    elif rows:
+        cells = [(r.key[:12], r.name, duration(r.latency), r.trials, r.target_key) for r in rows]
+        print_table([("KEY", "WORKLOAD", "BEST", "TRIALS", "TARGET"), *cells])
+    else:
+        print("No records are stored yet. `metasched tune` makes some.")
+
+
+def show(
+    source: Annotated[str, _WORKLOAD],
+    parameters: Parameters = None,
+    target: TargetSpec = "cpu",
+    database: Location = None,
+    code: Annotated[bool, Option("--source", help="Print only the generated LLVM IR.")] = False,
+) -> None:
+    """Show a workload's best stored schedule: its time, its loops and its trace."""
+    hardware = Target(target)
+    with open_database(database, write=False) as store:
+        workload = _find(store, source, parameters)
+        own, foreign = stored_targets(store, workload, hardware)
+        records = [r for key in own for r in store.ranked(workload, key, _MOST_TRACES_TRIED)]
+    if not (found := first_buildable(records, hardware)):
+        others = f", only for {', '.join(foreign)}" if foreign else "; run `metasched tune` first"
+        raise TuningError(f"no schedule of {workload.name!r} is stored for {hardware}{others}")
+    record, kernel = found
+    heading = f"{duration(record.latency)} on {record.target_key}"
+    parts = (workload, heading, kernel.schedule, record.trace)
+    print(kernel.source if code else plain("\n\n".join(map(str, parts))))
+
+
+def _find(store: Database, source: str, parameters: list[str] | None) -> Workload:
+    if re.fullmatch(r"[0-9a-fA-F]{4,64}", source) and not parameters:
+        return store.workload(source)
+    return load_workload(source, parameters or ())

@@ -1,0 +1,64 @@
+"""`metasched tune`."""
+
+import json
+import sys
+from typing import Annotated
+
+from typer import Exit, Option
+
+from metasched.cli.display import plain, showing_progress, speed
+from metasched.cli.options import AsJson, Location, Parameters, Source, TargetSpec
+from metasched.cli.workloads import load_workload
+from metasched.search import tune as tuner
+from metasched.search.progress import Progress
+from metasched.target.target import Target
+
+INTERRUPTED = 130
+
+
+def tune(
+    source: Source,
+    parameters: Parameters = None,
+    target: TargetSpec = "cpu",
+    trials: Annotated[int | None, Option(help="Stop after this many new candidates.")] = None,
+    seconds: Annotated[float | None, Option(help="Stop after this much wall time.")] = None,
+    database: Location = None,
+    seed: Annotated[int | None, Option(help="Seed the search and its data.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for a fast schedule and store it. With no budget, stop when nothing improves."""
+    workload, hardware = load_workload(source, parameters or ()), Target(target)
+    latest, interrupted = Progress(0, 0, None, 0, 0), False
+    try:
+        with showing_progress(trials, seconds) as show:
+
+            def report(progress: Progress) -> None:
+                nonlocal latest
+                show(latest := progress)
+
+            result = tuner.tune(
+                workload,
+                hardware,
+                trials=trials,
+                seconds=seconds,
+                database=database,
+                seed=seed,
+                progress=report,
+            )
+        latency, elapsed = result.best and result.best.latency, result.seconds
+    except KeyboardInterrupt:
+        print("interrupted; everything measured so far is stored", file=sys.stderr)
+        latency, elapsed, interrupted = latest.best, latest.elapsed, True
+    if as_json:
+        summary = {"workload": workload.name, "key": workload.key, "target": hardware.key}
+        figures = {"latency": latency, "gflops": latency and latest.flops / latency / 1e9}
+        counts = {"trials": latest.trials, "failures": latest.failures, "seconds": elapsed}
+        print(json.dumps(summary | figures | counts | {"interrupted": interrupted}))
+    else:
+        failed = f", {latest.failures} failed," if latest.failures else ""
+        print(
+            f"{plain(workload.name)} {workload.key[:12]}: best {speed(latency, latest.flops)} "
+            f"after {latest.trials} trials{failed} in {elapsed:.1f} s"
+        )
+    if interrupted:
+        raise Exit(INTERRUPTED)

@@ -1,0 +1,135 @@
+"""The inputs on which candidates are checked and timed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metasched.errors import ArgumentError, BoundsError
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Const, Node
+from metasched.ir.reference.evaluation import checked_arguments, tensors_read
+from metasched.ir.safety import obligations
+from metasched.ir.sizes import size_value, tensor_shape
+from metasched.ir.tensor import Tensor
+from metasched.ir.workload import Workload
+from metasched.runner.checker import Expectation
+from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
+from metasched.runtime.memory import bytes_of, require_memory
+
+_SHARP_ENOUGH = 0.9
+_CHUNK = 1 << 20
+# Small whole numbers make sums exact, so that one dropped term shows. Where they leave the result
+# NaN or loosely bounded, as `log` does, the next range is tried.
+_FLOAT_RANGES = (None, (0.5, 1.5), (0.0, 1 / 16))
+_WHOLE_NUMBERS = np.array([-3, -2, -1, 1, 2, 3], np.int8)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    inputs: list[Array]
+    dims: dict[str, int]
+    expectation: Expectation
+
+
+def typical_dims(workload: Workload) -> dict[str, int]:
+    return {variable.name: size for variable, size in workload.typical.items()}
+
+
+def example_arrays(
+    workload: Workload, given: Sequence[Any] | None
+) -> tuple[list[Array] | None, dict[str, int]]:
+    """The user's arrays, checked, and the sizes to tune at. Raises if tuning cannot fit in memory."""
+    arrays, dims = None, typical_dims(workload)
+    if given is not None:
+        if not isinstance(given, list | tuple) or len(given) != len(workload.inputs):
+            names = ", ".join(workload.names[tensor] for tensor in workload.inputs)
+            raise ArgumentError(f"inputs must be a list with an array for each of: {names}")
+        pairs = zip(given, workload.inputs, strict=True)
+        views = [as_array(value, tensor.dtype, workload.names[tensor]) for value, tensor in pairs]
+        arrays, dims = checked_arguments(workload, views, None, dims)
+    stages = [bytes_of(workload, each.outputs, dims) for each in workload.definitions]
+    # Beside each result, the checker holds the two ends of its tolerance.
+    needed = bytes_of(workload, workload.inputs, dims) + 3 * max(stages)
+    require_memory(workload, "tuning", max(needed, 3 * bytes_of(workload, workload.outputs, dims)))
+    return arrays, dims
+
+
+def make_example(
+    workload: Workload, arrays: Sequence[Array] | None, dims: dict[str, int], seed: int
+) -> Example:
+    if arrays is not None:
+        return _judged(workload, [aligned_copy(array) for array in arrays], dims, drawn=False)
+    rng = np.random.default_rng(seed)
+    best: Example | None = None
+    for floats in _FLOAT_RANGES:
+        inputs = [_draw(workload, tensor, dims, floats, rng) for tensor in workload.inputs]
+        example = _judged(workload, inputs, dims, drawn=True)
+        if best is None or example.expectation.sharpness > best.expectation.sharpness:
+            best = example
+        if best.expectation.sharpness >= _SHARP_ENOUGH:
+            break
+    assert best
+    return best
+
+
+def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn: bool) -> Example:
+    try:
+        return Example(inputs, dims, Expectation(workload, inputs, dims))
+    except BoundsError as error:
+        names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))
+        if not names:
+            raise BoundsError(f"the sizes for tuning, {dims}, break a bound: {error}") from None
+        advice = ". Give its placeholder values=(lo, hi), or pass inputs= to tune" if drawn else ""
+        raise BoundsError(
+            f"the tuning data for input {names} breaks a bound: {error}{advice}"
+        ) from None
+
+
+def _steering_inputs(workload: Workload) -> list[Tensor]:
+    """The inputs on which an unproved index or length depends."""
+    steering = set()
+    for definition in reversed(workload.definitions):
+        for owed in obligations(definition):
+            steering.update(*(root.reads for root in (owed.subscript, *owed.extents.values())))
+        if not steering.isdisjoint(definition.outputs):
+            steering |= tensors_read(definition)
+    return [tensor for tensor in workload.inputs if tensor in steering]
+
+
+def _draw(
+    workload: Workload,
+    tensor: Tensor,
+    dims: Mapping[str, int],
+    floats: tuple[float, float] | None,
+    rng: np.random.Generator,
+) -> Array:
+    def bound(node: Node) -> Any:
+        return node.value if isinstance(node, Const) else size_value(node, dims)
+
+    dtype, stated = tensor.dtype, tensor.values and tuple(map(bound, tensor.values))
+    array = aligned_empty(tensor_shape(workload, tensor, dims), dtype.numpy)
+    if stated and array.size and stated[0] >= stated[1]:
+        raise ArgumentError(
+            f"the values of {workload.names[tensor]!r} are empty at the sizes {dims}"
+        )
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, _CHUNK):
+        part = flat[start : start + _CHUNK]
+        if not dtype.is_float:
+            part[:] = rng.integers(*(stated or _integer_range(dtype)), part.size)
+        elif stated or floats:
+            low, high = stated or floats or ()
+            part[:] = rng.uniform(low, high, part.size)
+            part[part >= high] = low  # Rounding may reach the open end.
+        else:
+            part[:] = rng.choice(_WHOLE_NUMBERS, part.size)
+    if tensor.sorted:
+        flat.sort()
+    return array
+
+
+def _integer_range(dtype: DType) -> tuple[int, int]:
+    low, high = dtype.limits
+    return max(low, -128), min(high + 1, 256 if low == 0 else 128)

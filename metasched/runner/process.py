@@ -1,0 +1,63 @@
+"""The parent's end of the measuring process."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+
+class ProcessDiedError(Exception):
+    pass
+
+
+class MeasuringProcess:
+    """A fresh interpreter, so that it runs nothing of the user's script or notebook."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            arguments = map(str, (theirs.fileno(), os.getpid()))
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "metasched.runner.child", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # The reference's BLAS threads must not go on spinning while kernels are timed.
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_THREAD_TIMEOUT": "10"},
+                # Ctrl-C is for the parent, which then ends this process.
+                start_new_session=True,
+            )
+
+    def send(self, method: str, *arguments: Any) -> None:
+        with suppress(OSError):  # `receive` says how it died.
+            self._connection.send((method, arguments))
+
+    def receive(self, deadline: float) -> Any:
+        """The reply, or what the request raised. `TimeoutError` leaves the process running."""
+        try:
+            ready = self._connection.poll(
+                None if math.isinf(deadline) else deadline - time.monotonic()
+            )
+            succeeded, reply = self._connection.recv() if ready else (False, TimeoutError())
+        except (EOFError, OSError):
+            status = self._process.wait()
+            cause = (
+                f"signal {-status} ({signal.strsignal(-status)})"
+                if status < 0
+                else f"status {status}"
+            )
+            raise ProcessDiedError(f"the measuring process ended with {cause}") from None
+        if succeeded:
+            return reply
+        raise reply
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()

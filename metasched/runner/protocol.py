@@ -1,0 +1,31 @@
+"""What the search needs from whatever measures its candidates."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from metasched.schedule.record import Record
+from metasched.schedule.trace import Trace
+
+
+class Runner(Protocol):
+    """Deadlines are values of `time.monotonic`. `dims` are the sizes at which it measures."""
+
+    dims: dict[str, int]
+
+    def wait_ready(self, deadline: float) -> bool:
+        """Whether the data and the reference were ready in time. Raises if the data is unfit."""
+
+    def measure(
+        self, trace: Trace, expected: float, best: float | None, deadline: float
+    ) -> Record | None:
+        """A checked latency or a failure, or None if the deadline came first.
+
+        A run that takes far longer than `best`, or without one than `expected`, is ended.
+        """
+
+    def retime(
+        self, traces: Sequence[Trace], best: float, seconds: float, deadline: float
+    ) -> list[Record]:
+        """Check the traces again and time them in turns. Empty if the deadline came first."""
+
+    def close(self) -> None: ...

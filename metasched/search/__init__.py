@@ -1,0 +1,1 @@
+"""Searching a design space, and choosing among stored schedules."""

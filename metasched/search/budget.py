@@ -1,0 +1,49 @@
+"""When a search stops."""
+
+import math
+import time
+from numbers import Integral, Real
+
+from metasched.errors import ArgumentError
+
+_LEAST_PATIENCE = 64
+_IMPROVEMENT = 0.98
+
+
+class Budget:
+    """It starts when it is made. With neither limit, it ends when the search stops improving."""
+
+    def __init__(self, trials: int | None, seconds: float | None) -> None:
+        if trials is not None and (
+            isinstance(trials, bool) or not isinstance(trials, Integral) or trials < 0
+        ):
+            raise ArgumentError(f"trials must be a whole number, 0 or more, not {trials!r}")
+        if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < 1e9):
+            raise ArgumentError(f"seconds must be a positive number, not {seconds!r}")
+        self.trials, self.seconds = trials, seconds
+        self._start = time.monotonic()
+        self.deadline = self._start + (math.inf if seconds is None else seconds)
+        self._used = self._improved_at = 0
+        self._to_beat = math.inf
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def trials_left(self) -> float:
+        if self.trials is not None:
+            return self.trials - self._used
+        if self.seconds is not None:
+            return math.inf
+        return self._improved_at + max(_LEAST_PATIENCE, self._improved_at // 2) - self._used
+
+    def spend(self, best: float | None) -> None:
+        """Count one trial, after which this is the best latency."""
+        self._used += 1
+        if best is not None and best < self._to_beat:
+            self._improved_at, self._to_beat = self._used, best * _IMPROVEMENT

@@ -1,0 +1,27 @@
+"""A schedule together with all that the search knows of it before measuring."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from metasched.cost_model.features import Features, features_of
+from metasched.schedule.choices import Choice, Key
+from metasched.schedule.core import choices_of, state_of
+from metasched.schedule.fingerprint import fingerprint
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.summary import summarize
+from metasched.schedule.trace import Trace
+from metasched.target.target import Target
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    trace: Trace
+    choices: dict[Key, Choice]
+    fingerprint: Hashable
+    features: Features
+
+
+def as_candidate(schedule: Schedule, target: Target) -> Candidate:
+    groups = summarize(state_of(schedule))
+    features = features_of(groups, schedule.workload, target)
+    return Candidate(schedule.trace, choices_of(schedule), fingerprint(groups), features)

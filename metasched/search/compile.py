@@ -1,0 +1,71 @@
+"""`compile`: the best stored schedule, or a good one chosen without measuring."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from metasched.database.open import Database, open_database
+from metasched.errors import ScheduleError, TuningError, TuningWarning
+from metasched.ir.workload import Workload
+from metasched.rules.space import design_space
+from metasched.runtime.kernel import Kernel
+from metasched.schedule.record import Record
+from metasched.search.untuned import untuned_candidate
+from metasched.target.target import Target, as_target
+
+DatabaseLocation: TypeAlias = str | os.PathLike[str] | None
+
+_MOST_TRACES_TRIED = 64
+
+
+def compile(
+    workload: Workload,
+    target: str | Target = "cpu",
+    *,
+    database: DatabaseLocation = None,
+    require_tuned: bool = False,
+) -> Kernel:
+    """The best stored schedule, if need be the same CPU model's at the nearest thread count.
+
+    With none, a schedule is chosen without measuring, or under `require_tuned` an error is raised.
+    """
+    target = as_target(target)
+    space = design_space(workload, target)
+    with open_database(database, write=False) as store:
+        own, foreign = stored_targets(store, workload, target)
+        for key in own:
+            if found := first_buildable(store.ranked(workload, key, _MOST_TRACES_TRIED), target):
+                return found[1]
+    missing = f"no tuned schedule of {workload.name!r} is stored for {target.hardware_key}"
+    if foreign:
+        missing += f"; the records for {', '.join(foreign)} do not apply to it"
+    if require_tuned:
+        raise TuningError(f"{missing}. Run ms.tune first")
+    if foreign:
+        warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=2)
+    return Kernel(untuned_candidate(space).trace.replay(), target)
+
+
+def stored_targets(
+    store: Database, workload: Workload, target: Target
+) -> tuple[list[str], list[str]]:
+    """The keys of this hardware, nearest thread count first, and those of other hardware."""
+    keys = store.targets(workload)
+    prefix = f"{target.hardware_key}/threads="
+    threads = {key: int(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
+    own = sorted(
+        threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
+    )
+    return own, [key for key in keys if key not in threads]
+
+
+def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
+    for record in records:
+        try:
+            return record, Kernel(record.trace.replay(), target, tuned=True)
+        except ScheduleError as error:
+            message = f"skipping a stored schedule that cannot be built: {error}"
+            warnings.warn(message, TuningWarning, stacklevel=3)
+    return None

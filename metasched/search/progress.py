@@ -1,0 +1,14 @@
+"""What a search reports as it goes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """`best` is a latency in seconds, stored records included. `flops` counts one run's arithmetic."""
+
+    trials: int
+    failures: int
+    best: float | None
+    elapsed: float
+    flops: int

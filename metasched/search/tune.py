@@ -1,0 +1,94 @@
+"""`tune`: from a workload to a checked, fast kernel whose schedule is stored."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from metasched.database.open import open_database
+from metasched.errors import ArgumentError, TuningError, TuningWarning
+from metasched.ir.workload import Workload
+from metasched.rules.rule import Rule
+from metasched.rules.space import design_space, seeded
+from metasched.runner.cpu import CpuRunner
+from metasched.runtime.kernel import Kernel
+from metasched.schedule.record import Record
+from metasched.schedule.state import initial_state
+from metasched.schedule.work import arithmetic_count
+from metasched.search.budget import Budget
+from metasched.search.compile import DatabaseLocation, first_buildable
+from metasched.search.progress import Progress
+from metasched.search.search import Search
+from metasched.search.untuned import untuned_candidate
+from metasched.target.target import Target
+
+_MOST_TRACES_TRIED = 16
+
+
+@dataclass(frozen=True, slots=True)
+class TuneResult:
+    """`best` is the kernel's record, or None if nothing was measured. `records` are this call's."""
+
+    kernel: Kernel
+    best: Record | None
+    records: list[Record] = field(repr=False)
+    seconds: float
+
+
+def tune(
+    workload: Workload,
+    target: str | Target = "cpu",
+    *,
+    trials: int | None = None,
+    seconds: float | None = None,
+    database: DatabaseLocation = None,
+    seed: int | None = None,
+    inputs: Sequence[Any] | None = None,
+    rules: Iterable[Rule] | None = None,
+    cluster: object = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> TuneResult:
+    """Search until the first budget is reached; with none, until the search stops improving.
+
+    `trials` counts this call's new candidates, failures included, and `seconds` the whole call.
+    It goes on from what the database holds, and stores each record at once, so that an
+    interruption loses nothing. `inputs` are example arrays, in place of drawn ones.
+    """
+    budget = Budget(trials, seconds)
+    if cluster is not None:
+        raise ArgumentError("this release tunes on one machine, and takes no cluster")
+    space, rng = design_space(workload, target, rules), seeded(seed)
+    stages = initial_state(workload).stages.values()
+    flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
+    # The runner computes the reference while the database opens.
+    runner = CpuRunner(workload, space.target, inputs=inputs, seed=rng.getrandbits(32))
+    with closing(runner), open_database(database, write=True) as store:
+        search = Search(space, runner, store, budget, rng)
+
+        def report() -> None:
+            if progress:
+                failures = sum(record.error is not None for record in search.records)
+                progress(
+                    Progress(len(search.records), failures, search.best, budget.elapsed, flops)
+                )
+
+        search.run(report)
+        ranked = store.ranked(workload, space.target.key, _MOST_TRACES_TRIED)
+    if found := first_buildable(ranked, space.target):
+        return TuneResult(found[1], found[0], search.records, budget.elapsed)
+    if search.records:
+        raise TuningError(_why_nothing_worked(workload, search.records))
+    message = f"no trial of {workload.name!r} finished within the budget, so the kernel is untuned"
+    warnings.warn(message, TuningWarning, stacklevel=2)
+    kernel = Kernel(untuned_candidate(space, budget.deadline).trace.replay(), space.target)
+    return TuneResult(kernel, None, [], budget.elapsed)
+
+
+def _why_nothing_worked(workload: Workload, records: list[Record]) -> str:
+    failures = [record.error for record in records if record.error]
+    examples = {failure.kind: failure.reason for failure in reversed(failures)}
+    counts = Counter(failure.kind for failure in failures).most_common()
+    causes = "".join(f"\n  {count} {kind}, the first: {examples[kind]}" for kind, count in counts)
+    return f"none of {len(records)} candidates for {workload.name!r} worked. By cause:{causes}"
