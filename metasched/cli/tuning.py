@@ -45,7 +45,7 @@ def tune(
                 seed=seed,
                 progress=report,
             )
-        latency, elapsed = result.best and result.best.latency, result.seconds
+        latency, elapsed = result.best.latency if result.best else None, result.seconds
     except KeyboardInterrupt:
         print("interrupted; everything measured so far is stored", file=sys.stderr)
         latency, elapsed, interrupted = latest.best, latest.elapsed, True

@@ -4,7 +4,6 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from metasched.errors import WorkloadError, unknown_choice
@@ -29,11 +28,16 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
+        if self is not DType.BFLOAT16:
+            return np.dtype(self.value)
+        import ml_dtypes  # Slower to import than all the rest.
+
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     @cached_property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
 
     @cached_property
     def is_float(self) -> bool:
@@ -50,7 +54,7 @@ class DType(StrEnum):
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest value of an integer type or bool. Floats have no range: (0, -1)."""
+        """The least and greatest value of an integer type or bool. For floats, (0, -1)."""
         if self.is_integer:
             info = np.iinfo(self.numpy)
             return int(info.min), int(info.max)

@@ -77,7 +77,8 @@ def _own_stage(name: str | None, scope: Scope, reduction: Reduction, path: Path)
         bounds = [Call(Op.SELECT, (wanted, b, ZERO), DType.INT64) for b in reduction.bounds]
         reduction = _with_bounds(reduction, bounds)
     reduction = replace(reduction, conditions=(*conditions, *reduction.conditions))
-    axes, indices, values = [], [], {}
+    axes, indices = [], []
+    values: dict[Axis, Node] = {}
     for axis in free:
         start, stop = _hull(axis, reduction)
         axes.append(Axis.between(axis.name, ZERO, _length(start, stop)))

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self, cast
 
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.operations import Op, Range, call_range
@@ -35,7 +35,7 @@ class Source(Protocol):
     def order(self) -> int: ...
 
 
-_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
 _OP_ORDER = {op: position for position, op in enumerate(Op)}
 
@@ -97,7 +97,9 @@ class Var(Node):
         node: Self | None = _interned.get(key)
         if node is None:
             # Two threads may race here, and a variable, unlike other nodes, must have no twin.
-            node = _interned.setdefault(key, cls.unique(name, span or dtype.limits, dtype))
+            node = cast(
+                Self, _interned.setdefault(key, cls.unique(name, span or dtype.limits, dtype))
+            )
         return node
 
     @classmethod
@@ -181,8 +183,10 @@ class Linear(Node):
         return node
 
 
-TRUE, FALSE = Const(True, DType.BOOL), Const(False, DType.BOOL)
-ZERO, ONE = Const(0), Const(1)
+TRUE: Node = Const(True, DType.BOOL)
+FALSE: Node = Const(False, DType.BOOL)
+ZERO: Node = Const(0)
+ONE: Node = Const(1)
 
 
 def postorder(roots: Iterable[Node], enter: Callable[[Node], object] | None = None) -> list[Node]:

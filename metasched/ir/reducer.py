@@ -52,9 +52,7 @@ class Reducer:
         results = self._components(self._combine(*sides), "combines to")
         for result, dtype in zip(results, computed, strict=True):
             if result.dtype.is_float and not dtype.is_float:
-                raise WorkloadError(
-                    f"the reducer makes a float of {dtype} values; convert them first"
-                )
+                raise WorkloadError(f"the reducer makes floats of {dtype} values")
         nodes = tuple(convert(r.node, dtype) for r, dtype in zip(results, computed, strict=True))
         for node in postorder(nodes):
             if node.reads or isinstance(node, Reduced) or not node.variables <= {*left, *right}:

@@ -121,7 +121,7 @@ def min(expr: Operand, axis: Axes, where: Operand | None = None) -> Expr:
 def argmax(expr: Operand, axis: Axes, where: Operand | None = None) -> tuple[Expr, Expr]:
     """`(index, value)` of the first NaN, else of the first greatest value. Of nothing: index -1.
 
-    With one axis the index is the axis's value. Several flatten row-major, counted from their starts.
+    With one axis the index is the axis's value. Several flatten row-major, from their starts.
     """
     return _reduce_with_index(ReductionKind.ARGMAX, expr, axis, where)
 

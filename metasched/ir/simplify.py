@@ -171,7 +171,7 @@ def rewrite(
 
 def substitute_all(roots: Sequence[Node], values: Mapping[Var, Node]) -> list[Node]:
     """Replace variables, all at once."""
-    done: dict[Node, Node] = dict(values.items())  # type: ignore[arg-type]
+    done: dict[Node, Node] = dict(values.items())
     replaced = values.keys()
     for node in postorder(roots, lambda n: n.args and not replaced.isdisjoint(n.variables)):
         done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])

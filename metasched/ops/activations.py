@@ -31,7 +31,7 @@ def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
 
 
 def gelu(x: Tensor, approximate: bool = False, *, name: str = "gelu") -> Tensor:
-    """`x` times the normal distribution function at `x`, through `erf` or, approximately, `tanh`."""
+    """`x` times the normal distribution function at `x`, through `erf` or, roughly, `tanh`."""
 
     def value(v: Expr) -> Expr:
         if approximate:

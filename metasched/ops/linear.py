@@ -48,7 +48,7 @@ def matmul(
 
 
 class _Operand:
-    """`depth` is the size that is summed over. `kept` holds the other one, unless it is a vector."""
+    """`depth` is the size summed over. `kept` holds the other one, unless it is a vector."""
 
     def __init__(self, tensor: Tensor, depth_last: bool) -> None:
         self._tensor, self._step = tensor, 1 if depth_last else -1

@@ -24,7 +24,7 @@ def softmax(x: Tensor, axis: AxisChoice = -1, *, name: str = "softmax") -> Tenso
     slices = Slices(name, x, axis)
     shifted = _minus_maximum(name, x, slices)
     powers = compute(x.shape, lambda *i: elementwise.exp(shifted(i)), f"{name}_exp")
-    total = slices.reduce(f"{name}_sum", lambda at, k: reductions.sum(powers[at], k))
+    total: Tensor = slices.reduce(f"{name}_sum", lambda at, k: reductions.sum(powers[at], k))
     dtype = float_type(x)
     return compute(x.shape, lambda *i: (powers[i] / total[slices.outer(i)]).astype(dtype), name)
 
@@ -33,7 +33,7 @@ def log_softmax(x: Tensor, axis: AxisChoice = -1, *, name: str = "log_softmax") 
     """`x - log(sum(exp(x)))` along the axis."""
     slices = Slices(name, x, axis)
     shifted = _minus_maximum(name, x, slices)
-    log_total = slices.reduce(
+    log_total: Tensor = slices.reduce(
         f"{name}_log",
         lambda at, k: elementwise.log(reductions.sum(elementwise.exp(shifted(at)), k)),
     )

@@ -24,7 +24,7 @@ from metasched.ops.windows import Ints, Layout, Padding, of_rank, padding_pairs
 
 @dataclass(frozen=True, slots=True)
 class _Axis:
-    """Input `i` reaches output `o` through tap `t` where `o + crop[0] == i * stride + t * dilation`."""
+    """Tap `t` takes input `i` to output `o` if `o + crop[0] == i * stride + t * dilation`."""
 
     size: Size
     kernel: int

@@ -117,7 +117,7 @@ def _unrolled_reduction(
         n: w for n, w in _UNROLL_WEIGHTS.items() if n == 1 or n * nodes <= _MOST_UNROLLED_NODES
     }
     budget, copies = view.choose("unroll", allowed), 1
-    rolled, unrolled = list(loops), []
+    rolled, unrolled = list(loops), list[Loop]()
     while rolled and (extent := view.schedule.get_extent(rolled[-1])) and extent * copies <= budget:
         unrolled.insert(0, rolled.pop())
         copies *= extent

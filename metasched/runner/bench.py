@@ -107,7 +107,7 @@ class Bench:
 
 
 def _summary(samples: list[float]) -> Timing:
-    """Other work on the machine only ever adds time, so the lower quartile is the steadier figure."""
+    """Other work on the machine only adds time, so the lower quartile is the steadier figure."""
     ordered = sorted(samples)
     latency = ordered[len(ordered) // 4]
     return Timing(latency, statistics.median(ordered) / latency - 1)

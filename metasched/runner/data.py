@@ -40,7 +40,7 @@ def typical_dims(workload: Workload) -> dict[str, int]:
 def example_arrays(
     workload: Workload, given: Sequence[Any] | None
 ) -> tuple[list[Array] | None, dict[str, int]]:
-    """The user's arrays, checked, and the sizes to tune at. Raises if tuning cannot fit in memory."""
+    """The user's arrays, checked, and the sizes to tune at. Raises if they cannot fit."""
     arrays, dims = None, typical_dims(workload)
     if given is not None:
         if not isinstance(given, list | tuple) or len(given) != len(workload.inputs):
@@ -89,7 +89,7 @@ def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn
 
 def _steering_inputs(workload: Workload) -> list[Tensor]:
     """The inputs on which an unproved index or length depends."""
-    steering = set()
+    steering: set[Tensor] = set()
     for definition in reversed(workload.definitions):
         for owed in obligations(definition):
             steering.update(*(root.reads for root in (owed.subscript, *owed.extents.values())))
@@ -118,7 +118,8 @@ def _draw(
     for start in range(0, flat.size, _CHUNK):
         part = flat[start : start + _CHUNK]
         if not dtype.is_float:
-            part[:] = rng.integers(*(stated or _integer_range(dtype)), part.size)
+            low, high = stated or _integer_range(dtype)
+            part[:] = rng.integers(low, high, part.size)
         elif stated or floats:
             low, high = stated or floats or ()
             part[:] = rng.uniform(low, high, part.size)

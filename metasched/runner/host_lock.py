@@ -20,7 +20,7 @@ class HostLock:
 
     @contextmanager
     def turn(self, deadline: float) -> Iterator[bool]:
-        """Yields whether the host is ours. A stopped process keeps its lock, so the wait is bounded."""
+        """Yields whether the host is ours. The wait is bounded: a stopped process keeps it."""
         patience = min(_PATIENCE_SECONDS, max(deadline - time.monotonic(), 0) / 2)
         try:
             self._lock.acquire(0 if self._waited_in_vain else patience, poll_interval=0.002)

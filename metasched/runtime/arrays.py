@@ -77,6 +77,6 @@ def _view(value: Any, dtype: DType) -> Array:
 
 def as_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype == DType.BFLOAT16.numpy:
+    if array.dtype.name == DType.BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

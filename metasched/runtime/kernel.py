@@ -116,7 +116,8 @@ class Kernel:
 
     def __repr__(self) -> str:
         state = "tuned" if self.tuned else "untuned"
-        return f"<Kernel {self.workload.name}({', '.join(self._free_names())}), {state}, for {self.target}>"
+        inputs = ", ".join(self._free_names())
+        return f"<Kernel {self.workload.name}({inputs}), {state}, for {self.target}>"
 
     def _free_names(self) -> list[str]:
         return [name for slot, name in enumerate(self._names) if slot not in self._bound]
@@ -164,7 +165,7 @@ class Kernel:
         tensors = self.workload.outputs
         if len(given) != len(tensors):
             raise ArgumentError(f"out must hold {len(tensors)} arrays, not {len(given)}")
-        destinations = []
+        destinations: list[Array] = []
         for value, tensor, (shape, _) in zip(given, tensors, sizes.outputs, strict=True):
             name = "out" if len(tensors) == 1 else f"out[{len(destinations)}]"
             array = exchange.as_array(value, tensor.dtype, name)

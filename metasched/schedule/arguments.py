@@ -47,7 +47,7 @@ def as_scalar(value: object, what: str) -> Scalar:
 
 def as_weights(probs: object, count: int) -> tuple[float, ...]:
     weights = (1.0,) * count if probs is None else as_items(probs, "probs")
-    usable = all(isinstance(w, Real) and 0 <= float(min(w, 1e300)) < 1e300 for w in weights)
+    usable = all(isinstance(w, Real) and not w < 0 and w < 1e300 for w in weights)
     if len(weights) != count or not usable or not any(weights):
         raise ScheduleError("there must be candidates, and probs must give each a weight")
     return tuple(map(float, weights))

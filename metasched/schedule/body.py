@@ -35,7 +35,7 @@ class Role(Enum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
-    """A tensor as a schedule sees it. `slot` is an input's or output's place among the arguments."""
+    """A tensor as a schedule sees it. `slot` is its place among the arguments, if any."""
 
     name: str
     dtype: DType
@@ -106,7 +106,7 @@ class Body:
 
     @cached_property
     def itemsize(self) -> int:
-        """The width of the numbers that it mostly works on, which decides how many fill a vector."""
+        """The width of the numbers that it works on, which decides how many fill a vector."""
         if self.terms:
             return max(term.dtype.itemsize for term in self.terms)
         floats = [node for node in postorder(self.results) if node.dtype.is_float]

@@ -121,7 +121,7 @@ class SamplingSchedule(ScheduleCore):
             if not 1 <= n <= MAX_NESTING or limit < 1:
                 raise ScheduleError(f"n must lie in 1..{MAX_NESTING}, and the limit be positive")
             extent, exact = self.get_extent(loop), primitive == "sample_perfect_tile"
-            near = likely and tuple(as_int(size, "a size") for size in as_items(likely, "likely"))
+            near = tuple(as_int(size, "a size") for size in as_items(likely or (), "likely"))
             space = Tiling(max(self.typical_extent(loop), 1), n - 1, limit, exact, near or None)
             given = None
             if decision is not None:

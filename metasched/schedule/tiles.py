@@ -13,7 +13,7 @@ Tiled = Mapping[int, int]
 
 
 def finished_tile(host: Nest, loop: int) -> dict[int, Window]:
-    """The window on each axis that one iteration does not cover. The iterations' tiles are disjoint."""
+    """The window on each axis that one iteration does not cover. No two tiles overlap."""
     stage, extents = host.stage, host.extents
     depth = [each.site.loop for each in host.loops].index(loop) + 1
     if any(each.reduces for each in host.loops[:depth]):

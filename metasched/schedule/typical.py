@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from metasched.ir.nodes import Const, Load, Node, Var
+from metasched.ir.nodes import Const, Load, Node, SizeVar, Var
 from metasched.ir.simplify import rewrite
 from metasched.ir.tensor import normalize
 from metasched.ir.workload import Workload
@@ -13,14 +13,15 @@ _GUESSED_LENGTH = 64
 
 
 def typical_value(node: Node, workload: Workload, loops: Mapping[Var, int] | None = None) -> int:
-    """With dims at their typical sizes, and loops and loaded values in the middle of their range."""
+    """With dims at their typical sizes, and loops and data in the middle of their ranges."""
     if isinstance(node, Const):
         return int(node.value)
 
     def middle(part: Node) -> Node:
+        if isinstance(part, SizeVar):
+            return Const(workload.typical[part])
         if isinstance(part, Var):
-            known = workload.typical.get(part) or (loops or {}).get(part, 0) // 2  # type: ignore[call-overload]
-            return Const(known, part.dtype)
+            return Const((loops or {}).get(part, 0) // 2, part.dtype)
         if isinstance(part, Load):
             return Const(_typical_element(part, workload), part.dtype)
         return part

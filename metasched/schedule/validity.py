@@ -6,7 +6,7 @@ from metasched.schedule.summary import group_of, root_order
 
 def check_change(old: State, new: State) -> None:
     """Raise a `ScheduleError` unless `new` keeps the meaning, given that `old` does."""
-    touched = set()
+    touched: set[int] = set()
     for stage in [each for id, each in new.stages.items() if each is not old.stages.get(id)]:
         touched.update((stage.id, *new.producers(stage)))
         if (before := old.stages.get(stage.id)) and before.site:

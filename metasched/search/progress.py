@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """`best` is a latency in seconds, stored records included. `flops` counts one run's arithmetic."""
+    """`best` is in seconds, stored records included. `flops` counts one run's arithmetic."""
 
     trials: int
     failures: int

@@ -1,4 +1,4 @@
-"""What the compiler knows of a processor, and the processors that can be named without being here."""
+"""What the compiler knows of a processor, and those that can be named without being here."""
 
 from dataclasses import dataclass
 

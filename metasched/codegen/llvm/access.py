@@ -71,11 +71,26 @@ def gather(
 def store(function: Function, value: Value, address: str, mask: Value | None) -> None:
     value = _to_stored(function, value)
     align = value.dtype.itemsize
+    if mask and "avx512f" in function.module.features and type_name(value.dtype).startswith("i"):
+        mask = _opaque(function, mask)
     if mask:
         name = f"llvm.masked.store.{mangled(value.dtype, value.lanes)}.p0"
         function.line(f"call void @{name}({value}, ptr align {align} {address}, {mask})")
     else:
         function.line(f"store {value}, ptr {address}, align {align}")
+
+
+def store_first(function: Function, value: Value, address: str, count: int) -> None:
+    """The first lanes, in plain stores. Before AVX-512, a masked store is slow or missing."""
+    done = 0
+    for width in (1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1):
+        if width == 1:
+            piece = function.emit(value.dtype, 1, f"extractelement {value}, i32 {done}")
+        else:
+            piece = _shuffle(function, value, list(range(done, done + width)))
+        start = element_address(function, value.dtype, address, constant(done, DType.INT64))
+        store(function, piece, start, None)
+        done += width
 
 
 def scatter(function: Function, value: Value, addresses: str, mask: Value | None) -> None:
@@ -85,6 +100,18 @@ def scatter(function: Function, value: Value, addresses: str, mask: Value | None
         f"<{lanes} x ptr> align {value.dtype.itemsize} {addresses}, "
         f"{mask or constant(True, DType.BOOL, lanes)})"
     )
+
+
+def _opaque(function: Function, mask: Value) -> Value:
+    """LLVM 22 drops the narrowing from a narrowing store whose mask it knows to have one lane."""
+    bits, word = f"i{mask.lanes}", "i64"
+    packed = function.assign(f"bitcast {mask} to {bits}")
+    wide = packed if bits == word else function.assign(f"zext {bits} {packed} to {word}")
+    hidden = function.assign(
+        f'call i64 asm "", "=r,0"(i64 {wide}) nounwind willreturn memory(none)'
+    )
+    narrow = hidden if bits == word else function.assign(f"trunc i64 {hidden} to {bits}")
+    return function.emit(DType.BOOL, mask.lanes, f"bitcast {bits} {narrow} to {mask.type}")
 
 
 def _shuffle(function: Function, value: Value, lanes: list[int]) -> Value:

@@ -14,7 +14,9 @@ from metasched.codegen.llvm.numerics.term import Term, where
 from metasched.ir.dtypes import DType
 from metasched.ir.operations import Op
 
-_ON_ANY_TYPE: dict[Op, Callable[..., Term]] = {
+_Emitters = dict[Op, Callable[..., Term]]
+
+_ON_ANY_TYPE: _Emitters = {
     Op.EQ: Term.equals,
     Op.NE: Term.differs,
     Op.LT: Term.__lt__,
@@ -23,7 +25,8 @@ _ON_ANY_TYPE: dict[Op, Callable[..., Term]] = {
     Op.ABS: Term.__abs__,
     Op.SELECT: where,
 }
-_ON_INTEGERS = _ON_ANY_TYPE | {
+_ON_INTEGERS: _Emitters = {
+    **_ON_ANY_TYPE,
     Op.ADD: Term.__add__,
     Op.SUB: Term.__sub__,
     Op.MUL: Term.__mul__,
@@ -39,7 +42,8 @@ _ON_INTEGERS = _ON_ANY_TYPE | {
     Op.SHL: integers.shift_left,
     Op.SHR: integers.shift_right,
 }
-_ON_FLOATS = _ON_ANY_TYPE | {
+_ON_FLOATS: _Emitters = {
+    **_ON_ANY_TYPE,
     Op.ADD: lambda a, b: a.apply("fadd contract", b),
     Op.SUB: lambda a, b: a.apply("fsub contract", b),
     Op.MUL: lambda a, b: a.apply("fmul contract", b),

@@ -71,7 +71,9 @@ class Expressions:
             if mask and memory.in_registers:
                 old = access.load(function, memory.dtype, lanes, address, None)
                 value, mask = emit_call(function, Op.SELECT, (mask, value, old), value.dtype), None
-            if spread is self.lane or self.lane is None:
+            if mask and spread is self.lane and (count := self._leading_lanes()):
+                access.store_first(function, value, address, count)
+            elif spread is self.lane or self.lane is None:
                 access.store(function, value, address, mask)
             else:
                 offsets = function.broadcast(self.values([_narrowed(spread)])[0], lanes)
@@ -79,6 +81,14 @@ class Expressions:
                 access.scatter(function, value, addresses, mask)
         self._stores += 1
         self._last_store.update(dict.fromkeys(statement.memories, self._stores))
+
+    def _leading_lanes(self) -> int | None:
+        """How many lanes are live, if that is fixed and plain stores suit the target better."""
+        slack = index.slack_of(self.mask)
+        if slack is None or "avx512f" in self._function.module.features:
+            return None
+        last, terms = index.terms_of(slack)
+        return last + 1 if terms == {self.lane: -1} else None
 
     def _level(self, node: Node) -> int:
         if node.reads:
@@ -131,6 +141,7 @@ class Expressions:
         offset, terms = index.terms_of(node)
         atom = max(terms, key=lambda each: (self.lane in each.variables, self._level(each)))
         weight = terms.pop(atom)
+        parts: tuple[Node, Node]
         if offset and self.lane not in atom.variables:
             op, parts = Op.ADD, (_variable_part(node), Const(offset))
         elif terms or offset:

@@ -2,7 +2,8 @@
 
 from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop, map_children
 from metasched.ir import index
-from metasched.ir.nodes import Const, Node
+from metasched.ir.nodes import ZERO, Const, Node
+from metasched.ir.simplify import substitute
 from metasched.schedule.state import LoopKind
 
 
@@ -22,7 +23,7 @@ def tighten_bounds(statement: Statement) -> Statement:
         kind is LoopKind.PARALLEL and body.otherwise is not NOTHING
     ):
         return map_children(statement, tighten_bounds)
-    rest = index.subtract(slack, index.scale(variable, stride))
+    rest = substitute(slack, {variable: ZERO})
     whole = index.floordiv(rest, Const(abs(stride)))
     turn = index.scale(whole, -1) if stride > 0 else index.shift(whole, 1)
 

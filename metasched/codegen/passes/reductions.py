@@ -123,7 +123,7 @@ class Reduction:
         self, totals: tuple[Memory, ...], first: Node, shared: list[NestLoop]
     ) -> list[Statement]:
         """Combine the vectors pairwise, then the halves of the last, until one lane is left."""
-        if not shared or not all(each.extent.hi > 0 for each in shared):
+        if not shared:
             return []
         lanes, vectors = shared[-1].extent.hi, index.product(e.extent for e in shared[:-1]).hi
         pairs = []

@@ -18,11 +18,13 @@ def in_strips(nest: Nest, vector_bytes: int) -> Nest:
     if not nest.loops or nest.loops[-1].kind is not LoopKind.VECTOR:
         return nest
     whole = nest.loops[-1]
+    if whole.extent.hi <= 0:
+        return replace(nest, loops=(*nest.loops[:-1], whole._replace(kind=LoopKind.SERIAL)))
     lanes = vector_bytes // nest.stage.body.itemsize
-    lanes = min(lanes, 1 << (max(whole.extent.hi, 1) - 1).bit_length())
+    lanes = min(lanes, 1 << (whole.extent.hi - 1).bit_length())
     vectors = index.ceildiv(whole.extent, Const(lanes))
     if isinstance(vectors, Const) and vectors.value <= _MOST_UNROLLED_VECTORS:
-        sizes = [ONE, vectors, Const(lanes)]
+        sizes: list[Node] = [ONE, vectors, Const(lanes)]
     else:
         # A single total would wait for the previous addition.
         unrolled = Const(_TOTALS_PER_REDUCTION if whole.reduces else 1)

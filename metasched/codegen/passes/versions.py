@@ -96,7 +96,7 @@ class _Tile:
                 guard.args[1], lambda atom: atom.variables.isdisjoint(self._extents)
             )
             tails.setdefault(outer, []).append((guard, inner))
-        fixed = []
+        fixed: list[list[_Case]] = []
         for outer, members in tails.items():
             cases = self._fixed_cases(outer, members, floors.get(outer, outer.lo))
             if cases and len(fixed) < _MOST_FIXED_TAILS:

@@ -25,7 +25,8 @@ def split_product(value: Node) -> tuple[list[Node], list[Node]]:
             break
         conditions.append(condition)
         value = chosen
-    factors, pending = [], [value]
+    factors: list[Node] = []
+    pending = [value]
     while pending:
         node = pending.pop()
         has_room = len(factors) + len(pending) + 2 <= MAX_FACTORS

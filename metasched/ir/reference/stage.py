@@ -97,7 +97,9 @@ class StageEvaluation:
         sizes = tuple(map(len, box))
         if math.prod(sizes) > (MATRIX_ELEMENTS if as_product else BOX_POINTS):
             return _outermost(sizes)
-        axes = {axis: self._along(n, box[n]) for n, axis in enumerate(self._definition.axes)}
+        axes: dict[Var, Array] = {
+            axis: self._along(n, box[n]) for n, axis in enumerate(self._definition.axes)
+        }
         reduction = self._definition.value
         if not isinstance(reduction, Reduction):
             return self._values([reduction], axes)

@@ -32,7 +32,7 @@ def stacked(values: list[Value]) -> Value:
 
 
 def ranks(value: Value, greatest_wins: bool) -> tuple[Array, Array]:
-    """The worst and the best that each term may do, as integers. Higher wins, and NaN is highest."""
+    """The worst and the best that each term may do, as integers. Higher wins; NaN is highest."""
 
     def rank(x: Array) -> Array:
         if not is_float(x):
@@ -73,7 +73,7 @@ def _contest(
     """Reduce the entrants along the last axis to one, described in the same way."""
     lowest = np.iinfo(worst.dtype).min
     bar = worst.max(-1, keepdims=True, initial=lowest, where=surely)
-    found = surely.any(-1, keepdims=True)
+    found = np.asarray(surely.any(-1, keepdims=True))
     earliest = (possibly & (best >= bar)).argmax(-1)
     beats = possibly & ((best > bar) | ~found)
     latest = np.maximum(
@@ -84,7 +84,7 @@ def _contest(
         bar[..., 0],
         best.max(-1, initial=lowest, where=possibly),
         found[..., 0],
-        possibly.any(-1),
+        np.asarray(possibly.any(-1)),
         take_last(first, earliest),
         take_last(last, latest),
     )

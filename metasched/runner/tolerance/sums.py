@@ -159,8 +159,8 @@ class FloatProduct:
         lost = self._length * float(info.smallest_subnormal) * greatest
         high = (high + np.where(underflows, lost, 0)) * error
         low = np.where(underflows, 0, low / error)
-        ends = np.where(sign > 0, low, -high), np.where(sign < 0, -low, high)
-        ends = tuple(np.where(np.isnan(greatest), np.nan, end) for end in ends)
+        signed = np.where(sign > 0, low, -high), np.where(sign < 0, -low, high)
+        ends = tuple(np.where(np.isnan(greatest), np.nan, end) for end in signed)
         result = between(*(np.asarray(end, self._dtype.numpy) for end in ends))
         return unknown_where(greatest * error >= info.max, result)
 

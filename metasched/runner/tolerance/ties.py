@@ -26,7 +26,7 @@ def needed_for_ties(tensor: Tensor) -> set[Tensor]:
 
 
 class Ties:
-    """An index's interval also holds the losers between two rivals, so their terms are looked up."""
+    """An index's interval also holds the losers between rivals, so their terms are looked up."""
 
     def __init__(self, index: Tensor, tensors: Mapping[Tensor, Value], dims: Mapping[str, int]):
         definition = index.definition

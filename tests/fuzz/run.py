@@ -1,0 +1,101 @@
+"""Build and run random schedules of random workloads against the reference."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import traceback
+from collections import Counter
+from multiprocessing.connection import wait
+
+from fuzz.faults import FAULTS, planted
+from fuzz.trial import trials_of
+
+SECONDS_OF_SILENCE = 120
+
+
+def work(connection, seeds, count, fault):
+    """Each trial is announced before it runs, so that a crash can be pinned on it."""
+    with planted(fault):
+        for seed in seeds:
+            try:
+                connection.send(("workload", seed))
+                for trial in trials_of(seed, count):
+                    accepted = [
+                        s for s in trial.trace.steps if not s.primitive.startswith("sample")
+                    ]
+                    connection.send(("trial", (len(accepted), trial.script())))
+                    if trial.problem():
+                        small = trial.shrunk()
+                        connection.send(("failure", f"{small.script()}\n{small.problem()}"))
+                        break
+            except Exception:
+                connection.send(("failure", f"seed {seed}:\n{traceback.format_exc()}"))
+    connection.send(("done", None))
+
+
+def fuzz(seeds, count, fault=None, most_failures=1):
+    """The tally, and a report for each failure."""
+    context, workers, latest = multiprocessing.get_context("spawn"), {}, {}
+    cores = len(os.sched_getaffinity(0))
+    for core in range(cores):
+        ours, theirs = context.Pipe()
+        workers[ours] = context.Process(
+            target=work, args=(theirs, seeds[core::cores], count, fault)
+        )
+        workers[ours].start()
+        theirs.close()
+    tally, failures, running = Counter(), [], list(workers)
+    while running and len(failures) < most_failures:
+        ready = wait(running, SECONDS_OF_SILENCE)
+        if not ready:
+            failures.append(f"{latest.get(running[0])}\nhung")
+            break
+        for connection in ready:
+            try:
+                kind, content = connection.recv()
+            except EOFError:
+                kind, content = "done", failures.append(f"{latest.get(connection)}\ncrashed")
+            tally[kind] += 1
+            if kind == "trial":
+                tally["primitives"] += content[0]
+                latest[connection] = content[1]
+            elif kind == "failure":
+                failures.append(content)
+            elif kind == "done":
+                running.remove(connection)
+    for process in workers.values():
+        process.kill()
+        process.join()
+    return tally, failures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", type=int, default=2000)
+    parser.add_argument("--schedules", type=int, default=10, help="for each workload")
+    parser.add_argument("--seed", type=int, default=0, help="of the first workload")
+    parser.add_argument("--failures", type=int, default=1, help="stop after this many")
+    parser.add_argument("--plant", action="store_true", help="see that planted faults are found")
+    options = parser.parse_args()
+    seeds = range(options.seed, options.seed + options.workloads)
+    if options.plant:
+        missed = 0
+        for fault in FAULTS:
+            tally, failures = fuzz(seeds, options.schedules, fault)
+            verdict = failures[0].splitlines()[-1][:70] if failures else "NOT FOUND"
+            print(f"{fault}: after {tally['trial']} schedules: {verdict}")
+            missed += not failures
+        return missed
+    tally, failures = fuzz(seeds, options.schedules, most_failures=options.failures)
+    print(*(f"{failure}\n{'-' * 80}" for failure in failures), sep="\n")
+    print(
+        f"{tally['trial']} schedules of {tally['workload']} workloads, "
+        f"{tally['primitives'] / max(tally['trial'], 1):.1f} accepted primitives each, "
+        f"{len(failures)} failures"
+    )
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

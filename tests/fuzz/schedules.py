@@ -1,0 +1,109 @@
+"""Random primitives, legal or not."""
+
+from contextlib import suppress
+
+import metasched as ms
+from metasched.schedule.core import state_of
+
+
+def random_schedule(workload, rng, attempts=22):
+    """A refused primitive must leave the schedule as it was."""
+    schedule = ms.Schedule(workload, seed=0)
+    if rng.random() < 0.15:
+        schedule = ms.design_space(workload).sample(rng.randrange(1 << 30))
+    for _ in range(rng.randint(attempts // 3, attempts)):
+        before = state_of(schedule), schedule.trace
+        try:
+            rng.choice(_MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
+        except ms.ScheduleError:
+            assert (state_of(schedule), schedule.trace) == before
+    return schedule
+
+
+def _loop(schedule, stage, rng):
+    return rng.choice(schedule.get_loops(stage) or [None])
+
+
+def _split(schedule, stage, rng):
+    factors = rng.choices([1, 2, 2, 3, 4, 4, 5, 8, 16, 32], k=rng.choice([1, 1, 1, 2]))
+    position = rng.choice([0, 0, 0, 1, len(factors)])
+    factors.insert(position, None if rng.random() < 0.9 else 7)
+    schedule.split(_loop(schedule, stage, rng), factors)
+
+
+def _fuse(schedule, stage, rng):
+    loops = schedule.get_loops(stage)
+    first = rng.randrange(max(len(loops) - 1, 1))
+    schedule.fuse(*loops[first : first + rng.choice([2, 2, 3])])
+
+
+def _reorder(schedule, stage, rng):
+    loops = schedule.get_loops(stage)
+    schedule.reorder(*rng.sample(loops, min(len(loops), rng.randint(2, 5))))
+
+
+def _parallel(schedule, stage, rng):
+    schedule.parallel(_loop(schedule, stage, rng))
+
+
+def _vectorize(schedule, stage, rng):
+    schedule.vectorize(rng.choice(schedule.get_loops(stage)[-rng.choice([1, 1, 3]) :] or [None]))
+
+
+def _unroll(schedule, stage, rng):
+    """Within a budget: long code only makes the run slow."""
+    loop, trial = _loop(schedule, stage, rng), schedule.copy()
+    trial.unroll(loop)
+    if schedule.get_extent(loop) <= 8 and str(trial).count(" unrolled(") <= 3:
+        schedule.unroll(loop)
+
+
+def _compute_at(schedule, stage, rng):
+    if rng.random() < 0.6:
+        trial = schedule.copy()
+        place = trial.sample_compute_location(stage)
+        with suppress(IndexError):
+            place = rng.choice(schedule.get_loops(place.stage)) if place else None
+        schedule.compute_at(stage, place)
+    else:
+        host = rng.choice(schedule.get_consumers(stage) or schedule.get_stages())
+        schedule.compute_at(stage, _loop(schedule, host, rng))
+
+
+def _reverse_compute_at(schedule, stage, rng):
+    host = rng.choice(schedule.get_producers(stage) or schedule.get_stages())
+    if rng.random() < 0.3:
+        host = rng.choice(schedule.get_producers(host) or [host])
+    schedule.reverse_compute_at(stage, _loop(schedule, host, rng))
+
+
+def _inline(schedule, stage, rng):
+    rng.choice([schedule.compute_inline, schedule.reverse_compute_inline])(stage)
+
+
+def _cache(schedule, stage, rng):
+    rng.choice([schedule.cache_read, schedule.cache_write])(
+        stage, rng.choice([0, 0, 1, 2]), "local"
+    )
+
+
+def _rfactor(schedule, stage, rng):
+    loops = [loop for loop in schedule.get_loops(stage) if loop.reduces or rng.random() < 0.1]
+    schedule.rfactor(rng.choice(loops or [None]), rng.choice([-1, 0, 1]))
+
+
+def _set_layout(schedule, stage, rng):
+    rank = len(state_of(schedule).stages[stage.id].body.spatial)
+    digits = [(axis, 1) for axis in rng.sample(range(rank), rank)]
+    schedule.set_layout(
+        stage, [(rng.randint(0, rank), rng.choice([2, 3, 8])), *digits][rng.randrange(2) :]
+    )
+
+
+_MOVES = [
+    *[_split] * 5,
+    *[_compute_at] * 4,
+    *[_reverse_compute_at, _reorder, _vectorize] * 3,
+    *[_fuse, _unroll, _inline] * 2,
+    *[_parallel, _cache, _rfactor, _set_layout],
+]

@@ -1,0 +1,91 @@
+"""Running a schedule with inaccessible pages around its buffers, and judging the result."""
+
+import ctypes
+import math
+import mmap
+
+import numpy as np
+
+import metasched as ms
+from metasched.codegen import pipeline
+from metasched.ir.sizes import solve_dims, tensor_shape
+from metasched.runner.checker import Expectation
+from metasched.runtime.arrays import address_of
+from metasched.runtime.executable import Executable, addresses, words
+
+_GUARD = 16 * mmap.PAGESIZE
+_FILLER = 0xFF
+_libc = ctypes.CDLL(None)
+
+
+def guarded(shape, dtype, at_end, alignment=1):
+    """An array that touches a guard at one end. `.base` holds the slack at the other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    whole = np.frombuffer(mmap.mmap(-1, inner + 2 * _GUARD), np.uint8)
+    for start in (0, _GUARD + inner):
+        assert _libc.mprotect(ctypes.c_void_p(address_of(whole) + start), _GUARD, 0) == 0
+    pages = whole[_GUARD : _GUARD + inner]
+    pages.fill(_FILLER)
+    offset = (inner - size) // alignment * alignment if at_end else 0
+    array = np.ndarray(shape, dtype, whole, _GUARD + offset)
+    return array, (pages[:offset], pages[offset + size :])
+
+
+class Judge:
+    """One set of arguments, and what every schedule must make of them."""
+
+    def __init__(self, workload, arrays, dims=None):
+        self.arrays = [np.asarray(array) for array in arrays]
+        self.dims = solve_dims(workload, [array.shape for array in self.arrays], dims)
+        self.shapes = [tensor_shape(workload, tensor, self.dims) for tensor in workload.outputs]
+        self.dtypes = [tensor.dtype.numpy for tensor in workload.outputs]
+        try:
+            self.expectation = Expectation(workload, self.arrays, self.dims)
+        except ms.BoundsError:
+            self.expectation = None
+
+    def problem(self, executable, at_end):
+        """What the executable does wrong, or None."""
+        slack = []
+
+        def place(shape, dtype, alignment=1):
+            array, around = guarded(shape, dtype, at_end, alignment)
+            slack.extend(around)
+            return array
+
+        inputs = [place(array.shape, array.dtype) for array in self.arrays]
+        for copy, array in zip(inputs, self.arrays, strict=True):
+            copy[...] = array
+        outputs = list(map(place, self.shapes, self.dtypes))
+        sizes = [executable.scratch_bytes(self.dims), *executable.program.prepared_bytes]
+        scratch, *prepared = (place((size,), np.uint8, 64) for size in sizes)
+        if self.expectation:
+            self.expectation.poison(outputs)
+        buffers = addresses([*inputs, *outputs, *prepared])
+        executable.prepare(buffers, address_of(scratch))
+        scratch.fill(_FILLER)
+        try:
+            executable.run(buffers, words(list(self.dims.values())), address_of(scratch))
+        except ms.BoundsError as error:
+            return f"raised needlessly: {error}" if self.expectation else None
+        if not self.expectation:
+            return "did not raise BoundsError"
+        if any((part != _FILLER).any() for part in slack):
+            return "wrote outside a buffer"
+        if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, self.arrays, strict=True)):
+            return "wrote to an input"
+        return self.expectation.mismatch(outputs)
+
+
+def first_problem(schedule, judges, target="cpu"):
+    target = ms.Target(target) if isinstance(target, str) else target
+    executable = Executable(pipeline.generate(schedule, target), target)
+    problems = (judge.problem(executable, at_end) for judge in judges for at_end in (True, False))
+    return next(filter(None, problems), None)
+
+
+def runnable_targets():
+    """This machine with three threads, and each narrower instruction set that it can run."""
+    described = [ms.Target(f"cpu/x86-64-v{level}", threads=2) for level in (2, 3)]
+    return [ms.Target("cpu", threads=3), *(target for target in described if target.runs_here)]
