@@ -12,9 +12,12 @@ class Domain:
     """Each axis becomes its start plus a counter. `extents` lists the spatial counters first."""
 
     def __init__(
-        self, definition: Definition, prefix: str, read: Callable[[Load], Node] = lambda load: load
+        self,
+        definition: Definition,
+        dims: Sequence[str],
+        read: Callable[[Load], Node] = lambda load: load,
     ) -> None:
-        self._read = read
+        self._dims, self._read = dims, read
         self._values: dict[Node, Node] = {}
         self.extents: dict[Var, Node] = {}
         self.names: dict[Var, str] = {}
@@ -23,7 +26,7 @@ class Domain:
             start, stop = self.normalize((axis.start, axis.stop))
             extent = index.subtract(stop, start)
             extent = ZERO if extent.hi <= 0 else extent
-            variable = counter(f"{prefix}{len(self.extents)}", extent)
+            variable = counter(f"a{len(self.extents)}", extent)
             self.extents[variable], self.names[variable] = extent, axis.name
             self._values[axis] = index.add(start, variable)
 
@@ -32,7 +35,7 @@ class Domain:
 
     def _leaf(self, node: Node) -> Node:
         if isinstance(node, Dim):
-            return dim_variable(node.name)
+            return dim_variable(node.name, self._dims)
         if isinstance(node, Load) and isinstance(node.source, Tensor):
             return self._read(node)
         return self._values.get(node, node)

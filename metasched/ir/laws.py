@@ -36,10 +36,9 @@ def _broken_law(combiner: Combiner) -> str | None:
     rng = np.random.default_rng(0)
 
     def draw(dtype: DType) -> Array:
-        """Distinct, since ties may go either way, and positive, since some components count."""
+        """Distinct, since ties may go either way, and whole, since some components count."""
         numbers = rng.permutation(3 * _TRIALS).reshape(3, _TRIALS) + 1
-        values = numbers % 2 if dtype is DType.BOOL else numbers / 8 if dtype.is_float else numbers
-        return np.asarray(values, dtype.numpy)
+        return np.asarray(numbers % 2 if dtype is DType.BOOL else numbers, dtype.numpy)
 
     def both(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -63,7 +63,7 @@ class Reducer:
         listed = given if isinstance(given, tuple | list) else (given,)
         if len(listed) != len(self.identity):
             raise WorkloadError(
-                f"the reducer {verb} {len(listed)} values, but its identity has {len(self.identity)}"
+                f"the reducer {verb} {len(listed)} values; its identity has {len(self.identity)}"
             )
         return [as_expr(each) for each in listed]
 

@@ -1,6 +1,7 @@
 """Whether a stage's reads stay inside their tensors: proved, refuted, or left to run time."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metasched.errors import WorkloadError
@@ -36,9 +37,9 @@ class Obligation:
         )
 
 
-def obligations(definition: Definition) -> list[Obligation]:
+def obligations(definition: Definition, dims: Sequence[str] = ()) -> list[Obligation]:
     """The reads that are not proved safe. One that another's index or path needs comes first."""
-    domain = Domain(definition, "a")
+    domain = Domain(definition, dims)
     spatial = dict(itertools.islice(domain.extents.items(), len(definition.axes)))
     value = definition.value
     if not isinstance(value, Reduction):

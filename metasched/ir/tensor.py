@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NoReturn, TypeAlias
@@ -146,6 +146,7 @@ class Tensor:
 
 
 _dims: weakref.WeakValueDictionary[tuple[str, int | None], Dim] = weakref.WeakValueDictionary()
+_variables: weakref.WeakValueDictionary[tuple[str, int], SizeVar] = weakref.WeakValueDictionary()
 
 
 def dim(name: str, typical: int | None = None) -> Expr:
@@ -161,13 +162,16 @@ def dim(name: str, typical: int | None = None) -> Expr:
     return Expr(_dims.setdefault((name, typical), node))
 
 
-def dim_variable(name: str) -> SizeVar:
-    return SizeVar(name, (0, MAX_EXTENT))
+def dim_variable(name: str, dims: Sequence[str] = ()) -> SizeVar:
+    """Among a workload's `dims` it sorts by position, so that no name changes generated code."""
+    variable = SizeVar.unique(name, (0, MAX_EXTENT))
+    variable.order = dims.index(name) if dims else variable.order
+    return _variables.setdefault((name, variable.order), variable)
 
 
-def normalize(node: Node) -> Node:
+def normalize(node: Node, dims: Sequence[str] = ()) -> Node:
     """The normal form of an expression as the user wrote it."""
-    return rewrite((node,), lambda n: dim_variable(n.name) if isinstance(n, Dim) else n)[0]
+    return rewrite((node,), lambda n: dim_variable(n.name, dims) if isinstance(n, Dim) else n)[0]
 
 
 def same_size(a: Size, b: Size) -> bool:

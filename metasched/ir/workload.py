@@ -227,4 +227,6 @@ def _typical_sizes(nodes: Iterable[Node]) -> dict[SizeVar, int]:
                     f"dim {node.name!r} has two typical sizes, {earlier} and {node.typical}"
                 )
             stated[node.name] = earlier or node.typical
-    return {dim_variable(name): size or DEFAULT_TYPICAL for name, size in stated.items()}
+    return {
+        dim_variable(name, list(stated)): size or DEFAULT_TYPICAL for name, size in stated.items()
+    }

@@ -10,7 +10,6 @@ from metasched.codegen.llvm.machine import compile_object
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.ir.simplify import evaluate
-from metasched.ir.tensor import dim_variable
 from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.pool import pool_address
@@ -40,8 +39,8 @@ class Executable:
         self._pool = pool_address()
 
     def scratch_bytes(self, dims: Mapping[str, int]) -> int:
-        sizes = {dim_variable(name): size for name, size in dims.items()}
-        return evaluate(self.program.scratch_bytes, sizes)
+        size = self.program.scratch_bytes
+        return evaluate(size, {variable: dims[variable.name] for variable in size.variables})
 
     def new_prepared(self) -> list[Array]:
         return [aligned_empty((size,), _BYTES) for size in self.program.prepared_bytes]

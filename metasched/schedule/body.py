@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -63,12 +63,14 @@ class Body:
     """At each spatial point, `results` are stored in `outputs`.
 
     In a reduction, `terms` are first combined over the points of `reduce` that meet the
-    `conditions`, and the results see the totals as `combiner.left`.
+    `conditions`, and the results see the totals as `combiner.left`. `read_order` lists the buffers
+    as the user wrote them, which no simplification changes: stored traces number them so.
     """
 
     outputs: tuple[Buffer, ...]
     spatial: tuple[Axis, ...]
     results: tuple[Node, ...]
+    read_order: tuple[Buffer, ...]
     reduce: tuple[Axis, ...] = ()
     terms: tuple[Node, ...] = ()
     conditions: tuple[Node, ...] = ()
@@ -97,8 +99,8 @@ class Body:
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
-        """In order of first appearance, by which stored traces number them."""
-        return tuple(dict.fromkeys(load.source for load in self.loads))
+        read = {load.source for load in self.loads}
+        return tuple(buffer for buffer in self.read_order if buffer in read)
 
     @cached_property
     def size(self) -> int:
@@ -139,18 +141,22 @@ class Body:
             results=tuple(nodes),
         )
 
-    def with_loads(self, buffers: Sequence[Buffer], change: Callable[[Load], Node]) -> Body:
-        """The body with each load of these buffers replaced."""
+    def with_loads(
+        self, buffers: Mapping[Buffer, Sequence[Buffer]], change: Callable[[Load], Node]
+    ) -> Body:
+        """With each load of these buffers replaced by what reads the buffers that they map to."""
 
         def visit(node: Node) -> Node:
             return change(node) if isinstance(node, Load) and node.source in buffers else node
 
-        return self.mapped(
+        order = dict.fromkeys(new for old in self.read_order for new in buffers.get(old, (old,)))
+        return replace(self, read_order=tuple(order)).mapped(
             lambda roots: rewrite(roots, visit, lambda node: not node.reads.isdisjoint(buffers))
         )
 
     def reading(self, old: Sequence[Buffer], new: Sequence[Buffer]) -> Body:
-        return self.with_loads(old, lambda load: Load(new[old.index(load.source)], load.args))
+        pairs = {a: (b,) for a, b in zip(old, new, strict=True)}
+        return self.with_loads(pairs, lambda load: Load(pairs[load.source][0], load.args))
 
 
 def copy_body(source: Buffer, destination: Buffer) -> Body:
@@ -158,4 +164,6 @@ def copy_body(source: Buffer, destination: Buffer) -> Body:
         Axis(f"ax{n}", loop_variable(f"a{n}", extent), extent)
         for n, extent in enumerate(source.extents)
     )
-    return Body((destination,), axes, (Load(source, tuple(axis.variable for axis in axes)),))
+    return Body(
+        (destination,), axes, (Load(source, tuple(axis.variable for axis in axes)),), (source,)
+    )

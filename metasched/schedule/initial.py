@@ -7,7 +7,7 @@ from functools import lru_cache
 from metasched.ir import index
 from metasched.ir.domain import Domain
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.nodes import ZERO, Const, Load, Node, Var
+from metasched.ir.nodes import ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
 from metasched.ir.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.tensor import Combiner, Definition, Reduction, ReductionKind, Tensor, normalize
@@ -32,23 +32,25 @@ def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
             role = Role.OUTPUT if tensor in slots else Role.TEMPORARY
         else:
             role = Role.CONSTANT if tensor.constant else Role.INPUT
-        extents = tuple(map(normalize, tensor.extents))
+        extents = tuple(normalize(extent, workload.dims) for extent in tensor.extents)
         name, slot = workload.names[tensor], slots.get(tensor, -1)
         buffers[tensor] = Buffer(name, tensor.dtype, extents, tensor.value_range, order, role, slot)
     return buffers
 
 
-def initial_body(definition: Definition, buffers: dict[Tensor, Buffer]) -> Body:
-    domain = Domain(definition, "a", lambda load: Load(buffers[load.source], load.args))
+def initial_body(workload: Workload, definition: Definition) -> Body:
+    buffers = buffers_of(workload)
+    written = tuple(dict.fromkeys(buffers[load.source] for load in loads_in(definition.roots)))
+    domain = Domain(definition, workload.dims, lambda load: Load(buffers[load.source], load.args))
     axes = tuple(Axis(domain.names[v], v, extent) for v, extent in domain.extents.items())
     outputs = tuple(buffers[tensor] for tensor in definition.outputs)
     spatial, reduce = axes[: len(definition.axes)], axes[len(definition.axes) :]
     reduction = definition.value
     if not isinstance(reduction, Reduction):
-        return Body(outputs, spatial, tuple(domain.normalize((reduction,))))
+        return Body(outputs, spatial, tuple(domain.normalize((reduction,))), written)
     terms = tuple(domain.normalize(reduction.values))
     conditions = tuple(domain.normalize(reduction.conditions))
-    body = Body(outputs, spatial, (), reduce, terms, conditions)
+    body = Body(outputs, spatial, (), written, reduce, terms, conditions)
     if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
         start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
         return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)

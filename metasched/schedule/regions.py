@@ -22,12 +22,13 @@ _WIDEST_FIXED_WINDOW = 4096
 def needed_region(buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], depth: int) -> Region:
     """The hull of the consumers' reads, over the loops inside their first `depth`."""
     spans: list[list[_Span]] = [[] for _ in buffers[0].extents]
+    extents, clamped = buffers[0].extents, set[int]()
     for consumer in consumers:
         loops = consumer.outer + consumer.loops
-        extents = extents_of(loops)
+        around = extents_of(loops)
         known: dict[Node, _Span] = {}
         for loop in loops[depth:]:
-            longest = extreme(loop.extent, extents, upper=True)
+            longest = extreme(loop.extent, around, upper=True)
             known[loop.variable] = (ZERO, index.shift(longest, -1)) if is_size(longest) else None
         # A reduction's total may serve as an index, and is as unknown as data.
         combiner = consumer.stage.body.combiner
@@ -35,9 +36,23 @@ def needed_region(buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], dept
         inner = frozenset(known)
         for load, indices in consumer.accesses.items():
             if load.source in buffers:
-                for axis, subscript in zip(spans, indices, strict=True):
-                    axis.append(_span_of(subscript, inner, known))
-    return tuple(map(_window, spans, buffers[0].extents))
+                for axis, subscript in enumerate(indices):
+                    bare = _unclamped(subscript, extents[axis])
+                    clamped |= set() if bare is subscript else {axis}
+                    spans[axis].append(_span_of(bare, inner, known))
+    windows = list(map(_window, spans, extents))
+    for axis in clamped:
+        base = index.minimum(windows[axis].base, index.shift(extents[axis], -1))
+        windows[axis] = windows[axis]._replace(base=index.maximum(base, ZERO))
+    return tuple(windows)
+
+
+def _unclamped(subscript: Node, extent: Node) -> Node:
+    """Clamping the hull of bare indices is far tighter than taking the hull of clamped ones."""
+    ends = {Op.MAX: ZERO, Op.MIN: index.shift(extent, -1)}
+    while isinstance(subscript, Call) and ends.get(subscript.op) in subscript.args:
+        subscript = subscript.args[subscript.args[0] is ends[subscript.op]]
+    return subscript
 
 
 def _window(spans: Sequence[_Span], extent: Node) -> Window:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.schedule.body import Body, Buffer, Role
-from metasched.schedule.initial import buffers_of, initial_body
+from metasched.schedule.initial import initial_body
 
 _Key = TypeVar("_Key")
 
@@ -175,9 +175,8 @@ def _toggle(table: dict[_Key, frozenset[int]], keys: tuple[_Key, ...], id: int) 
 
 @lru_cache(maxsize=16)
 def initial_state(workload: Workload) -> State:
-    buffers = buffers_of(workload)
     stages = [
-        StageState.of(id, workload.names[definition], initial_body(definition, buffers))
+        StageState.of(id, workload.names[definition], initial_body(workload, definition))
         for id, definition in enumerate(workload.definitions)
     ]
     return State({}, tuple(range(len(stages))), 0, {}, {}, {}).changed(*stages)

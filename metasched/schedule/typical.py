@@ -37,7 +37,7 @@ def _typical_element(load: Load, workload: Workload) -> int:
     values = workload.inputs[slot].values if 0 <= slot < len(workload.inputs) else None
     if values is None:
         return _GUESSED_LENGTH
-    return sum(typical_value(normalize(bound), workload) for bound in values) // 2
+    return sum(typical_value(normalize(bound, workload.dims), workload) for bound in values) // 2
 
 
 @lru_cache(maxsize=4096)

@@ -45,7 +45,7 @@ FAULTS = {
     "a lane left out of a total": (reductions.Reduction, "_fold", _unfolded_lane),
     "a tightened loop that ends early": (bounds, "loop", _loop_ends_early),
     "an unprotected read under where": (expressions, "risky_loads", lambda _: lambda *_, **__: {}),
-    "no bounds checks": (checks, "obligations", lambda _: lambda definition: []),
+    "no bounds checks": (checks, "obligations", lambda _: lambda *_: []),
 }
 
 

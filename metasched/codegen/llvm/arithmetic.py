@@ -36,7 +36,7 @@ _ON_INTEGERS: _Emitters = {
     Op.MIN: Term.at_most,
     Op.MAX: Term.at_least,
     Op.AND: Term.__and__,
-    Op.OR: Term.__or__,
+    Op.OR: lambda a, b: a | b,
     Op.XOR: Term.__xor__,
     Op.NOT: Term.__invert__,
     Op.SHL: integers.shift_left,

@@ -32,7 +32,7 @@ class Checks:
 @lru_cache(maxsize=16)
 def bounds_checks(workload: Workload) -> Checks:
     state, buffers = initial_state(workload), buffers_of(workload)
-    owed = [obligations(definition) for definition in workload.definitions]
+    owed = [obligations(definition, workload.dims) for definition in workload.definitions]
     read = {buffers[t] for each in owed for o in each for root in _roots(o) for t in root.reads}
     needed = {state.writers[buffer] for buffer in read if buffer in state.writers}
     for id in reversed(state.order):

@@ -25,6 +25,7 @@ def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
     partial, factored = _partial_body(stage, loop, position % (rank + 1), name, id)
     final = replace(
         body,
+        read_order=partial.outputs + body.reads,
         reduce=(factored,),
         terms=tuple(Load(buffer, partial.point) for buffer in partial.outputs),
         conditions=(),
@@ -68,5 +69,7 @@ def _partial_body(
     )
     terms = tuple(substitute_all(body.terms, moved))
     conditions = (*guards, *substitute_all(body.conditions, moved))
-    partial = Body(outputs, spatial, totals, tuple(axes.values()), terms, conditions, body.combiner)
+    partial = Body(
+        outputs, spatial, totals, body.reads, tuple(axes.values()), terms, conditions, body.combiner
+    )
     return partial, factored

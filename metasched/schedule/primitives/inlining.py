@@ -79,7 +79,7 @@ def _inlined(producer: Body, consumer: Body) -> Body:
     def value(load: Load) -> Node:
         return substitute(producer.results[0], dict(zip(variables, load.args, strict=True)))
 
-    return consumer.with_loads(producer.outputs, value)
+    return consumer.with_loads(dict.fromkeys(producer.outputs, producer.reads), value)
 
 
 @lru_cache(maxsize=1024)
@@ -108,6 +108,14 @@ def _absorbed(producer: Body, consumer: Body) -> Body:
         theirs.variable: own.variable for theirs, own in zip(consumer.spatial, spatial, strict=True)
     }
     epilogue = consumer.mapped(lambda roots: substitute_all(roots, renamed)).with_loads(
-        producer.outputs, lambda load: producer.results[producer.outputs.index(load.source)]
+        dict.fromkeys(producer.outputs, ()),
+        lambda load: producer.results[producer.outputs.index(load.source)],
     )
-    return replace(producer, outputs=consumer.outputs, spatial=spatial, results=epilogue.results)
+    order = tuple(dict.fromkeys(producer.reads + epilogue.read_order))
+    return replace(
+        producer,
+        outputs=consumer.outputs,
+        spatial=spatial,
+        results=epilogue.results,
+        read_order=order,
+    )

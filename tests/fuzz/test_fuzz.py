@@ -1,0 +1,42 @@
+"""A short, fixed stretch of the fuzzer. `make fuzz` goes on for longer."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import metasched as ms
+from fuzz.faults import FAULTS
+from fuzz.run import fuzz
+from fuzz.schedules import random_schedule
+from fuzz.workloads import load, random_workload
+
+
+def test_random_schedules_agree_with_the_reference():
+    tally, failures = fuzz(range(150), 6)
+    assert not failures, failures[0]
+    assert tally["trial"] == 900
+    assert tally["primitives"] >= 5 * tally["trial"]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found(fault):
+    assert fuzz(range(500), 6, fault)[1]
+
+
+@settings(max_examples=150)
+@given(st.randoms(use_true_random=True))
+def test_workloads_and_traces_survive_json_and_python(rng):
+    workload = load(random_workload(rng))
+    schedule = random_schedule(workload, rng)
+    twin = ms.Workload.from_json(workload.to_json())
+    assert (twin.key, twin.to_json(), str(twin)) == (
+        workload.key,
+        workload.to_json(),
+        str(workload),
+    )
+    replayed = ms.Trace.from_json(schedule.trace.to_json(), twin).replay()
+    assert (str(replayed), replayed.trace) == (str(schedule), schedule.trace)
+    executed = ms.Schedule(twin)
+    exec(str(schedule.trace), {"sch": executed})
+    assert executed.trace == schedule.trace

@@ -1,0 +1,110 @@
+import pytest
+
+import metasched as ms
+from support.checking import assert_right
+from support.workloads import dense_relu, opened, two_stages
+
+READS = {
+    "window": (lambda b, i: b[ms.maximum(i - 1, 0)] + b[ms.minimum(i + 1, 49)], 10),
+    "halved": (lambda b, i: b[i // 2], 4),
+    "thirds": (lambda b, i: b[(i + 1) // 3], 4),
+    "reversed": (lambda b, i: b[49 - i], 8),
+    "aligned modulo": (lambda b, i: b[i % 16], 8),
+    "modulo": (lambda b, i: b[i % 11], 11),
+    "padded": (lambda b, i: ms.where(i >= 3, b[i - 3], 0), 8),
+    "both ends": (lambda b, i: b[i] + b[49 - i], 50),
+    "from data": (lambda b, i: b[b[i].astype("int64") % 50], 50),
+}
+
+
+@pytest.mark.parametrize("pattern", READS)
+def test_a_producer_computes_a_tight_region(pattern):
+    read, widest = READS[pattern]
+    schedule, producer, (own,) = opened(two_stages(50, read), "B")
+    outer, _ = schedule.split(*schedule.get_loops(schedule.get_stage("C")), [None, 8])
+    schedule.parallel(outer)
+    schedule.compute_at(producer, outer)
+    assert schedule.get_extent(own) <= widest
+    assert_right(schedule)
+
+
+def test_a_stage_with_several_consumers_lists_the_loops_around_all():
+    schedule, powers, _ = opened(ms.Workload.from_op("softmax", rows=9, cols=21), "softmax_exp")
+    rows, columns = schedule.get_loops(schedule.get_stage("softmax"))
+    with pytest.raises(
+        ms.ScheduleError, match=r"'softmax_sum' reads .* outside.*\nLegal loops: none"
+    ):
+        schedule.compute_at(powers, rows)
+    schedule.compute_at(schedule.get_stage("softmax_sum"), rows)
+    with pytest.raises(ms.ScheduleError, match=r"Legal loops: 'i0' of 'softmax'\.$"):
+        schedule.compute_at(powers, columns)
+    schedule.compute_at(powers, rows)
+    assert_right(schedule)
+
+
+def test_an_attached_output_is_still_written_whole():
+    a = ms.placeholder((40,))
+    b = ms.compute((40,), lambda i: a[i] * 2, "B")
+    c = ms.compute((9,), lambda i: b[3 * i] + b[3 * i + 4], "C")
+    schedule, _, (i,) = opened(ms.Workload([a], [b, c]), "C")
+    schedule.parallel(i)
+    schedule.compute_at(schedule.get_stage("B"), i)
+    assert_right(schedule)
+
+
+def tiled_product():
+    schedule, product, (i, j, k) = opened(dense_relu(), "C")
+    (io, ii), (jo, ji) = schedule.split(i, [None, 4]), schedule.split(j, [None, 16])
+    schedule.reorder(io, jo, k, ii, ji)
+    return schedule, product, schedule.get_stage("Y"), (io, jo, k, ii, ji)
+
+
+def test_a_follower_takes_the_finished_tile_and_shrinks_the_buffer():
+    schedule, _, relu, (io, jo, k, *_) = tiled_product()
+    with pytest.raises(
+        ms.ScheduleError, match=r"unfinished.*\nLegal loops: 'i_0' of 'C', 'j_0' of 'C'"
+    ):
+        schedule.reverse_compute_at(relu, k)
+    schedule.parallel(io)
+    schedule.reverse_compute_at(relu, jo)
+    assert "C: global [4, 16]" in str(schedule)
+    assert_right(schedule)
+
+
+def test_cached_reads_and_writes_with_a_chain_of_followers():
+    schedule, product, relu, (io, jo, k, _, ji) = tiled_product()
+    copy, panel = (
+        schedule.cache_write(product, 0, "local"),
+        schedule.cache_read(product, 1, "local"),
+    )
+    schedule.reverse_compute_at(copy, jo)
+    schedule.reverse_compute_at(relu, io)
+    schedule.compute_at(panel, k)
+    schedule.set_layout(panel, [(1, 8), (0, 1), (1, 1)])
+    schedule.vectorize(ji)
+    assert_right(schedule)
+
+
+def test_a_follower_that_reads_beyond_the_tile_is_refused():
+    schedule, _, (i,) = opened(two_stages(50, lambda b, i: b[49 - i]), "B")
+    with pytest.raises(ms.ScheduleError, match="outside the tile"):
+        schedule.reverse_compute_at(schedule.get_stage("C"), i)
+
+
+def test_an_inlined_stage_names_the_step():
+    schedule, product, relu, _ = tiled_product()
+    schedule.reverse_compute_inline(relu)
+    assert schedule.get_stages() == [product]
+    assert_right(schedule)
+    for use in (lambda: schedule.get_loops(relu), lambda: schedule.get_stage("Y")):
+        with pytest.raises(ms.ScheduleError, match=r"step 4, reverse_compute_inline\(Y\)"):
+            use()
+
+
+def test_a_trace_is_strict():
+    schedule = tiled_product()[0]
+    with pytest.raises(ms.ScheduleError, match="another workload"):
+        schedule.trace.replay(dense_relu(m=14))
+    text = schedule.trace.to_json().replace('"reorder"', '"__class__"')
+    with pytest.raises(ms.ScheduleError, match="step 3 of the trace: unknown primitive"):
+        ms.Trace.from_json(text, schedule.workload).replay()

@@ -1,0 +1,55 @@
+"""The checks that most tests end in."""
+
+import numpy as np
+
+import metasched as ms
+from metasched.ir.sizes import tensor_shape
+from support.guarded import Judge, first_problem, runnable_targets
+
+
+def small_integers(workload, seed=0, **dims):
+    """An array for each input. Dims default to their typical sizes."""
+    rng = np.random.default_rng(seed)
+    dims = {variable.name: size for variable, size in workload.typical.items()} | dims
+    return [
+        np.asarray(rng.integers(-3, 4, tensor_shape(workload, tensor, dims))).astype(
+            tensor.dtype.numpy
+        )
+        for tensor in workload.inputs
+    ]
+
+
+def assert_right(schedule, *arrays, dims=None):
+    """On each instruction set, between guard pages, and again from its trace's JSON."""
+    workload = schedule.workload
+    judge = Judge(workload, arrays or small_integers(workload), dims)
+    assert str(ms.Trace.from_json(schedule.trace.to_json(), workload).replay()) == str(schedule)
+    for target in runnable_targets():
+        assert first_problem(schedule, [judge], target) is None, f"{target}\n{schedule}"
+
+
+def sampled(workload, count):
+    """The plain schedule, then samples of the design space, each with the target that it is for."""
+    targets = runnable_targets()
+    yield ms.Schedule(workload), targets[0]
+    for seed in range(count):
+        target = targets[seed % len(targets)]
+        yield ms.design_space(workload, target).sample(seed), target
+
+
+def assert_samples_right(workload, *argument_sets, count=12):
+    judges = [Judge(workload, arrays) for arrays in argument_sets or [small_integers(workload)]]
+    for schedule, target in sampled(workload, count):
+        assert first_problem(schedule, judges, target) is None, f"{target}\n{schedule.trace}"
+
+
+def assert_gives(workload, arrays, expected, count=12):
+    """Exactly this result under sampled schedules, which are also tried on random small integers."""
+    for schedule, target in sampled(workload, count):
+        np.testing.assert_equal(ms.build(schedule, target)(*arrays), expected, str(schedule.trace))
+    rng = np.random.default_rng(0)
+    varied = [
+        rng.integers(-3, 4, array.shape).astype(array.dtype) if array.dtype.kind == "f" else array
+        for array in map(np.asarray, arrays)
+    ]
+    assert_samples_right(workload, varied, count=count)

@@ -1,0 +1,36 @@
+"""Code generators that spoil the candidates that a rule has marked."""
+
+from dataclasses import replace
+
+from metasched.codegen import pipeline
+from metasched.ir.nodes import Const
+
+BODIES = {
+    "crash": "store volatile i32 0, ptr inttoptr (i64 8 to ptr)\nret i32 0",
+    "timeout": "br label %spin\nspin:\nbr label %spin",
+    "wrong": "ret i32 0",
+    "build": "this is not LLVM",
+}
+FAULTS = [*BODIES, "memory"]
+
+
+class Mark:
+    """One candidate for each mark, the first one likeliest."""
+
+    def __init__(self, marks):
+        self.marks = marks
+
+    def apply(self, schedule, stage):
+        schedule.annotate(stage, "fault", schedule.sample_categorical(self.marks))
+        return [schedule]
+
+
+def generate(schedule, target):
+    program = pipeline.generate(schedule, target)
+    (fault,) = {step.args[2] for step in schedule.trace.steps if step.primitive == "annotate"}
+    if fault == "memory":
+        return replace(program, scratch_bytes=Const(8 << 30))
+    if fault not in BODIES:
+        return program
+    spoiled = f"define i32 @run(ptr %a, ptr %b, ptr %c, ptr %d) {{\n{BODIES[fault]}\n}}"
+    return replace(program, source=program.source.replace("@run(", "@unused(") + spoiled)

@@ -1,0 +1,55 @@
+"""Small workloads that several tests use."""
+
+import metasched as ms
+
+
+def over_rows(reduce, shape, dtype="float32"):
+    """`B[i] = reduce(A[i, k], k)`. A tuple reduction gives all its results."""
+    a, k = ms.placeholder(shape, dtype, "A"), ms.reduce_axis(shape[1], "k")
+    return ms.Workload([a], ms.compute(shape[:1], lambda i: reduce(a[i, k], k), "B"))
+
+
+def elementwise(fn, shape, *dtypes):
+    inputs = [ms.placeholder(shape, dtype) for dtype in dtypes or ["float32"]]
+    return ms.Workload(inputs, ms.compute(shape, lambda *i: fn(*(x[i] for x in inputs)), "B"))
+
+
+def two_stages(size, read=lambda b, i: b[i]):
+    """`B = 2 * A`, then `C[i] = read(B, i) + 1`."""
+    a = ms.placeholder((size,), name="A")
+    b = ms.compute((size,), lambda i: a[i] * 2, "B")
+    return ms.Workload([a], [ms.compute((size,), lambda i: read(b, i) + 1, "C")])
+
+
+def dense_relu(m=13, n=37, k=11):
+    a = ms.placeholder((m, k), name="A")
+    w = ms.placeholder((k, n), name="W", constant=True)
+    r = ms.reduce_axis(k, "k")
+    c = ms.compute((m, n), lambda i, j: ms.sum(a[i, r] * w[r, j], r), "C")
+    y = ms.compute((m, n), lambda i, j: ms.maximum(c[i, j], 0), "Y")
+    return ms.Workload([a, w], [y], "dense_relu")
+
+
+def ragged_rows():
+    n, m = ms.dim("n", 64), ms.dim("m", 100)
+    a = ms.placeholder((n, m), name="A")
+    lengths = ms.placeholder((n,), "int32", "R", values=(0, m + 1))
+
+    def row(i):
+        k = ms.reduce_axis(lengths[i], "k")
+        return ms.sum(a[i, k], k)
+
+    return ms.Workload([a, lengths], [ms.compute((n,), row, "B")])
+
+
+def gather(rows=10, count=6, values=None):
+    table = ms.placeholder((rows, 3), name="table")
+    picks = ms.placeholder((count,), "int64", "picks", values=values)
+    return ms.Workload([table, picks], [ms.compute((count, 3), lambda i, j: table[picks[i], j])])
+
+
+def opened(workload, name):
+    """A fresh schedule, one of its stages, and that stage's loops."""
+    schedule = ms.Schedule(workload)
+    stage = schedule.get_stage(name)
+    return schedule, stage, schedule.get_loops(stage)

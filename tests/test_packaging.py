@@ -1,0 +1,65 @@
+"""The built wheel works on its own, and the docs' examples run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_wheel_is_complete_and_tunes_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT,
+        source,
+        ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__"),
+    )
+    build = [
+        sys.executable,
+        "-m",
+        "build",
+        "--wheel",
+        "--no-isolation",
+        "--outdir",
+        tmp_path,
+        source,
+    ]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    shutil.move(source / "migrations", source / "metasched")
+    files = [
+        {p.relative_to(top) for p in (top / "metasched").rglob("*.*")} for top in (source, site)
+    ]
+    assert files[0] == files[1]
+    program = (
+        "import metasched as ms, metasched.migrations as m\n"
+        "assert ms.tune(ms.Workload.from_op('softmax'), trials=2).kernel.tuned\n"
+        "print(ms.__file__, m.__file__)"
+    )
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    paths = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
+    )
+    assert paths.count(str(site)) == 2
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    program = re.sub(r"seconds=\d+", "trials=2", "\n".join(examples(page)))
+    subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "-c", program], cwd=tmp_path, check=True
+    )
