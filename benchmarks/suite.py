@@ -4,7 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import metasched as ms
+from metasched.ir.sizes import size_value, tensor_shape
+from metasched.runner.data import typical_dims
 
 
 def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:
@@ -60,3 +64,24 @@ SUITE = {
     "argmax-exp": _op("argmax_exp", rows=1024, cols=1000),
     "ragged-sum": _op("ragged_sum", rows=ms.dim("n", 4096), cols=ms.dim("m", 1024)),
 }
+
+
+def arguments(workload: ms.Workload) -> list[Any]:
+    """Normal floats, and integers from their stated ranges, at the typical sizes."""
+    rng, dims = np.random.default_rng(0), typical_dims(workload)
+    arrays: list[Any] = []
+    for tensor in workload.inputs:
+        shape = tensor_shape(workload, tensor, dims)
+        if tensor.values:
+            low, high = (size_value(end, dims) for end in tensor.values)
+            arrays.append(rng.integers(low, high, shape).astype(tensor.dtype.numpy))
+        else:
+            arrays.append(rng.standard_normal(shape, "float32"))
+    return arrays
+
+
+def bound(kernel: ms.Kernel, arrays: list[Any]) -> tuple[ms.Kernel, list[Any]]:
+    """The kernel with its constants bound, and the arrays that it still takes."""
+    pairs = list(zip(kernel.workload.inputs, arrays, strict=True))
+    constants = {tensor.name: array for tensor, array in pairs if tensor.constant}
+    return kernel.bind(**constants), [array for tensor, array in pairs if not tensor.constant]

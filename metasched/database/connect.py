@@ -56,7 +56,7 @@ def _writer(path: Path, location: Location) -> Engine:
             raise InaccessibleError(f"cannot write the database {location}: it is read-only")
     elif location.is_default:
         path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         cause = "is read-only" if path.parent.is_dir() else "does not exist"
         raise InaccessibleError(f"cannot write the database {location}: its folder {cause}")
     return _checked(engines.file_writer(path), location, write=True)

@@ -28,8 +28,10 @@ def needed_region(buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], dept
         around = extents_of(loops)
         known: dict[Node, _Span] = {}
         for loop in loops[depth:]:
-            longest = extreme(loop.extent, around, upper=True)
-            known[loop.variable] = (ZERO, index.shift(longest, -1)) if is_size(longest) else None
+            last = index.shift(extreme(loop.extent, around, upper=True), -1)
+            # Within the variable's range, a span cannot wrap unless its index is known to.
+            reach = index.minimum(last, Const(loop.variable.hi))
+            known[loop.variable] = (ZERO, reach) if is_size(reach) else None
         # A reduction's total may serve as an index, and is as unknown as data.
         combiner = consumer.stage.body.combiner
         known.update(dict.fromkeys(combiner.left if combiner else ()))

@@ -63,7 +63,7 @@ class Evolution:
                 chosen.append(drawn)
             elif chosen and len(self._population) > len(chosen):
                 break
-        return chosen or ranked[:count]
+        return list(dict.fromkeys(chosen + ranked[:count]))[:count]
 
     def _parents(self) -> list[Candidate]:
         """The fastest so far, the very fastest several times, and the most promising unmeasured."""

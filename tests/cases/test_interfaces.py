@@ -76,7 +76,8 @@ def test_case_21_a_record_replays_in_another_process_under_other_names():
         import sys, numpy as np, metasched as ms
         x = ms.placeholder((1, 9, 9, 5), name=sys.argv[1])
         w = ms.placeholder((3, 3, 5, 24), name=sys.argv[2], constant=True)
-        workload = ms.Workload([x, w], [ms.ops.relu(ms.ops.conv2d(x, w, padding=1, name=sys.argv[3]))])
+        y = ms.ops.conv2d(x, w, padding=1, name=sys.argv[3])
+        workload = ms.Workload([x, w], [ms.ops.relu(y)])
         if sys.argv[1] == "x":
             ms.tune(workload, trials=4)
         kernel = ms.compile(workload, require_tuned=True)

@@ -1,4 +1,4 @@
-"""The error of each transcendental function, in units in the last place, on each instruction set."""
+"""The error of each transcendental function, in units in the last place, on every target."""
 
 import itertools
 import math

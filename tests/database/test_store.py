@@ -56,7 +56,15 @@ def test_the_migrations_make_the_schema(tmp_path):
     open_database(tmp_path / "new.db", write=True).close()
     engine = create_engine(f"sqlite:///{tmp_path}/new.db")
     with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        assert (
+            compare_metadata(
+                MigrationContext.configure(
+                    connection, opts={"version_table": schema.VERSION_TABLE}
+                ),
+                schema.metadata,
+            )
+            == []
+        )
     engine.dispose()
 
 

@@ -33,7 +33,7 @@ PAST_A_LIMIT = {
     "limit of 65536 operations": "sch.unroll(loop)",
     "at most 128 deep": "sch.split(loop, [None] + [1] * 128)",
     "GB of memory": "ms.tune(ms.Workload.from_op('matmul', m=400_000, n=400_000, k=8))",
-    "needs 1,024.0 GB": "ms.build(ms.Schedule(ms.Workload([], [ms.compute((10**6, 128_000), lambda i, j: i)])))()",
+    "needs 1,024.0 GB": "ms.compile(ms.Workload([], ms.compute(128 * 10**9, lambda i: i)))()",
 }
 
 

@@ -61,7 +61,8 @@ def test_one_schedule_gives_the_same_bits_however_the_threads_share_it():
 def test_after_a_fork_and_at_exit_while_another_thread_is_calling():
     program = """if True:
         import atexit, os, threading, numpy as np, metasched as ms
-        kernel = ms.compile(ms.Workload.from_op("matmul", m=200, n=200, k=200), ms.Target(threads=3))
+        workload = ms.Workload.from_op("matmul", m=200, n=200, k=200)
+        kernel = ms.compile(workload, ms.Target(threads=3))
         ones = np.ones((200, 200), "float32")
         def busy():
             while True:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import metasched as ms
@@ -26,6 +27,19 @@ def test_a_producer_computes_a_tight_region(pattern):
     schedule.compute_at(producer, outer)
     assert schedule.get_extent(own) <= widest
     assert_right(schedule)
+
+
+def test_a_length_that_could_be_any_int64_takes_the_whole_axis():
+    a, lengths = ms.placeholder((8,)), ms.placeholder((3,), "int64")
+    b = ms.compute((8,), lambda i: a[i] * 2, "B")
+
+    def total(i, j):
+        k = ms.reduce_axis(lengths[i])
+        return ms.sum(b[(2 * j + k + 1) // 3], k)
+
+    schedule, _, (i, *_) = opened(ms.Workload([a, lengths], [ms.compute((3, 4), total, "C")]), "C")
+    schedule.compute_at(schedule.get_stage("B"), i)
+    assert_right(schedule, np.arange(8, dtype="float32"), np.array([0, 5, 12]))
 
 
 def test_a_stage_with_several_consumers_lists_the_loops_around_all():

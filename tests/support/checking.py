@@ -44,7 +44,7 @@ def assert_samples_right(workload, *argument_sets, count=12):
 
 
 def assert_gives(workload, arrays, expected, count=12):
-    """Exactly this result under sampled schedules, which are also tried on random small integers."""
+    """Exactly this result under sampled schedules, which are also tried on random data."""
     for schedule, target in sampled(workload, count):
         np.testing.assert_equal(ms.build(schedule, target)(*arrays), expected, str(schedule.trace))
     rng = np.random.default_rng(0)

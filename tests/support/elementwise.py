@@ -144,7 +144,9 @@ def _emulate(code, buffers, compiler, emulator):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "driver.c").write_text(_DRIVER)
         Path(folder, "kernels.o").write_bytes(code)
-        subprocess.run([compiler, "-static", "driver.c", "kernels.o"], cwd=folder, check=True)
+        subprocess.run(
+            [compiler, "-static", "driver.c", "kernels.o", "-lm"], cwd=folder, check=True
+        )
         reply = subprocess.check_output([emulator, "a.out"], cwd=folder, input=request)
     offset = 0
     for result, *_ in buffers:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from metasched.codegen.llvm.builder import Function, Value, mangled, type_name
+from metasched.codegen.llvm.builder import Function, Value, type_name
 from metasched.codegen.llvm.numerics.term import Term
 
 
@@ -13,7 +13,7 @@ def call_routine(body: Callable[..., Term], *operands: Term, inline: bool = Fals
     """
     first = operands[0]
     module, result_type = first.function.module, first.value.type
-    name = f"numerics.{body.__name__}.{mangled(first.dtype, first.lanes)}"
+    name = f"numerics.{body.__name__}.{first.dtype}x{first.lanes}"
     if name not in module.definitions:
         parameters = [Value(x.dtype, x.lanes, f"%x{i}") for i, x in enumerate(operands)]
         header = (
