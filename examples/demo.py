@@ -50,7 +50,8 @@ def demonstrate(workload: ms.Workload, in_numpy: Callable[..., Any], database: P
     print(f"{workload.name}: tuning for {SECONDS} s", flush=True)
     result = ms.tune(workload, seconds=SECONDS, database=database)
     rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(tensor.shape, "float32") for tensor in workload.inputs]
+    shapes: list[Any] = [tensor.shape for tensor in workload.inputs]
+    arrays = [rng.standard_normal(shape, "float32") for shape in shapes]
     np.testing.assert_allclose(result.kernel(*arrays), in_numpy(*arrays), rtol=1e-4, atol=1e-3)
     ours, theirs = (seconds_per_call(function, arrays) for function in (result.kernel, in_numpy))
     print(f"  {len(result.records)} candidates measured; the best agrees with NumPy")

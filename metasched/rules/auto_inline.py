@@ -4,7 +4,6 @@ from metasched.ir import index
 from metasched.ir.nodes import Load, Var
 from metasched.rules.view import choose, is_unscheduled
 from metasched.schedule.body import Body
-from metasched.schedule.constants import is_constant
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import sole_feeder
@@ -54,7 +53,7 @@ class AutoInline:
         if _only_renames(body):
             return True
         cost = step_cost(body) + len(body.loads)
-        constant = is_constant(state, body.outputs[0])
+        constant = body.outputs[0].constant
         if repeats <= 0 and not constant:
             return True
         if cost > _MOST_REPEATED_INSTRUCTIONS and repeats > 1:

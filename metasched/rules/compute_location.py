@@ -4,7 +4,6 @@ import math
 
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import fills_threads, is_unscheduled
-from metasched.schedule.constants import is_constant
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.placement import demand_sites
@@ -29,7 +28,7 @@ class ComputeLocation(TargetRule):
         members = group_of(state, roots.pop()).nests.values()
         if len(members) >= _LARGEST_GROUP or any(nest.stage.follows for nest in members):
             return [schedule]
-        if stage.id in state.guests or is_constant(state, own.body.outputs[0]):
+        if stage.id in state.guests or own.body.outputs[0].constant:
             return [schedule]
         if weights := self._weights(schedule, own):
             loops = [None, *(loop_at(schedule, site) for site in weights)]

@@ -5,7 +5,6 @@ import math
 from metasched.ir.nodes import Load
 from metasched.rules.register_tile import RegisterTile, packing_axis
 from metasched.rules.view import View
-from metasched.schedule.constants import is_constant
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 
@@ -40,7 +39,7 @@ def _places(
         return {"none": 1}
     else:
         in_place = 0.3 if large else 2
-    if is_constant(state_of(view.schedule), load.source):
+    if load.source.constant:
         return {"whole": 1, "none": in_place / 20}
     return {"none": in_place, "whole": 0.5} | ({"block": 1} if blocked else {})
 

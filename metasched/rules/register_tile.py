@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from metasched.ir.nodes import Call, Const, Load, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.rules.view import View
-from metasched.schedule.constants import is_constant
-from metasched.schedule.core import state_of
 
 _VECTOR_COUNTS = (1, 2, 3, 4, 6, 8)
 # Two pipelines, each four cycles deep, need this many independent totals.
@@ -74,7 +72,7 @@ def packing_axis(view: View, load: Load, axis: int) -> int | None:
     alone = sum(other.source is load.source for other in view.body.loads) == 1
     if len(users) != 1 or load.args[users[0]] is not variable or load.reads != {load.source}:
         return None
-    pays = view.reuse(load) >= 4 or is_constant(state_of(view.schedule), load.source)
+    pays = view.reuse(load) >= 4 or load.source.constant
     reduced = any(view.uses(load, each) for each in view.reduce)
     return users[0] if alone and pays and reduced and not view.body.is_ragged else None
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import filterfalse
 from numbers import Integral
 from typing import Any
 
@@ -84,7 +85,7 @@ def seeded(seed: int | None) -> random.Random:
 
 
 def _last_unvisited(schedule: Schedule, visited: set[int]) -> int | None:
-    return next((id for id in reversed(state_of(schedule).order) if id not in visited), None)
+    return next(filterfalse(visited.__contains__, reversed(state_of(schedule).order)), None)
 
 
 def _pick(rule: Rule, variants: object, name: str) -> Schedule:

@@ -28,14 +28,16 @@ def is_size(node: Node) -> bool:
 
 class Role(Enum):
     INPUT = auto()
-    CONSTANT = auto()
     OUTPUT = auto()
     TEMPORARY = auto()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
-    """A tensor as a schedule sees it. `slot` is its place among the arguments, if any."""
+    """A tensor as a schedule sees it. `slot` is its place among the arguments, if any.
+
+    A `constant` one is the same in every call.
+    """
 
     name: str
     dtype: DType
@@ -44,9 +46,12 @@ class Buffer:
     order: int
     role: Role = Role.TEMPORARY
     slot: int = -1
+    constant: bool = False
 
     def temporary_copy(self, name: str, order: int) -> Buffer:
-        return Buffer(name, self.dtype, self.extents, self.value_range, order)
+        return Buffer(
+            name, self.dtype, self.extents, self.value_range, order, constant=self.constant
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,15 @@ from metasched.ir.dtypes import DType, Number
 from metasched.ir.nodes import ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
 from metasched.ir.simplify import cast, fold, negate, rewrite, select, substitute_all
-from metasched.ir.tensor import Combiner, Definition, Reduction, ReductionKind, Tensor, normalize
+from metasched.ir.tensor import (
+    Combiner,
+    Definition,
+    Dim,
+    Reduction,
+    ReductionKind,
+    Tensor,
+    normalize,
+)
 from metasched.ir.workload import Workload
 from metasched.schedule.body import Axis, Body, Buffer, Role
 
@@ -26,15 +34,23 @@ _OPS = {
 def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
     slots = {tensor: slot for slot, tensor in enumerate(workload.inputs + workload.outputs)}
     computed = [tensor for definition in workload.definitions for tensor in definition.outputs]
-    buffers = {}
+    buffers: dict[Tensor, Buffer] = {}
     for order, tensor in enumerate((*workload.inputs, *computed)):
+        role, constant, roots = Role.INPUT, tensor.constant, tensor.extents
         if tensor.definition:
-            role = Role.OUTPUT if tensor in slots else Role.TEMPORARY
-        else:
-            role = Role.CONSTANT if tensor.constant else Role.INPUT
+            role, roots = (
+                Role.OUTPUT if tensor in slots else Role.TEMPORARY,
+                roots + tensor.definition.roots,
+            )
+            constant = role is Role.TEMPORARY and all(
+                buffers[t].constant for r in roots for t in r.reads
+            )
+        constant &= not any(isinstance(v, Dim) for root in roots for v in root.variables)
         extents = tuple(normalize(extent, workload.dims) for extent in tensor.extents)
         name, slot = workload.names[tensor], slots.get(tensor, -1)
-        buffers[tensor] = Buffer(name, tensor.dtype, extents, tensor.value_range, order, role, slot)
+        buffers[tensor] = Buffer(
+            name, tensor.dtype, extents, tensor.value_range, order, role, slot, constant
+        )
     return buffers
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
@@ -96,7 +96,10 @@ class StageState(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """`order` lists the stages producers first. The last three fields are indexes of `stages`."""
+    """`order` lists the stages producers first. `writers` to `followers` are indexes of `stages`.
+
+    `log` holds the stages that the last change touched, and then the log before it.
+    """
 
     stages: Mapping[int, StageState]
     order: tuple[int, ...]
@@ -104,6 +107,8 @@ class State:
     writers: Mapping[Buffer, int]
     readers: Mapping[Buffer, frozenset[int]]
     guests: Mapping[int, frozenset[int]]
+    followers: frozenset[int] = frozenset()
+    log: tuple[Any, ...] = ()
 
     def producers(self, stage: StageState) -> list[int]:
         return list(dict.fromkeys(self.writers[b] for b in stage.body.reads if b in self.writers))
@@ -124,6 +129,12 @@ class State:
     def root_of(self, stage: StageState) -> int:
         return [stage.id, *(site.stage for site in self.sites_around(stage))][-1]
 
+    def changed_since(self, earlier: State) -> Iterator[StageState]:
+        log = self.log
+        while log is not earlier.log:
+            stages, log = log
+            yield from (self.stages[stage.id] for stage in stages if stage.id in self.stages)
+
     def unused_name(self, name: str) -> str:
         taken = {stage.name for stage in self.stages.values()}
         return next(n for n in (name + "_" * i for i in range(len(taken) + 1)) if n not in taken)
@@ -142,7 +153,10 @@ class State:
             position = order.index(without.id)
             order = order[:position] + order[position + 1 :]
         next_id = max([self.next_id, *(stage.id + 1 for stage in stages)])
-        state = State(table, order, next_id, self.writers, self.readers, self.guests)
+        followers = self.followers.difference(each.id for each in (*stages, without) if each)
+        followers |= {stage.id for stage in stages if stage.follows}
+        indexes = self.writers, self.readers, self.guests, followers
+        state = State(table, order, next_id, *indexes, log=(stages, self.log))
         return state._reindexed(pairs) if pairs else state
 
     def placed(self, id: int, anchor: int, *, after: bool = False) -> State:

@@ -89,7 +89,7 @@ def nest_of(state: State, stage: StageState) -> Nest:
 
 def root_order(state: State) -> list[int]:
     stages = [state.stages[id] for id in state.order]
-    if not any(stage.follows for stage in stages):
+    if not state.followers:
         return [stage.id for stage in stages if stage.site is None]
     roots = {stage.id: state.root_of(stage) for stage in stages}
     sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()

@@ -7,13 +7,13 @@ from metasched.schedule.summary import group_of, root_order
 def check_change(old: State, new: State) -> None:
     """Raise a `ScheduleError` unless `new` keeps the meaning, given that `old` does."""
     touched: set[int] = set()
-    for stage in [each for id, each in new.stages.items() if each is not old.stages.get(id)]:
+    for stage in new.changed_since(old):
         touched.update((stage.id, *new.producers(stage)))
         if (before := old.stages.get(stage.id)) and before.site:
             touched.add(before.site.stage)
     for root in sorted({new.root_of(new.stages[id]) for id in touched if id in new.stages}):
         group_of(new, root)
-    if new.guests:
+    if new.followers:
         root_order(new)
 
 

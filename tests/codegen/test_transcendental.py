@@ -11,7 +11,7 @@ from metasched.ir.operations import Op
 from metasched.ir.reference.operations import operate
 from support.elementwise import FLOATS, TARGETS, Case, evaluate
 
-# These are the bounds that docs/numerics.md states.
+# These are the bounds that docs/kernels.md states.
 MOST_ULP = {
     Op.EXP: 1.5,
     Op.LOG: 1.5,
