@@ -71,6 +71,7 @@ def weighted_sum(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
     return linear(offset, terms)
 
 
+@lru_cache(maxsize=1 << 14)
 def add(a: Node, b: Node) -> Node:
     return b if a is ZERO else a if b is ZERO else weighted_sum(((a, 1), (b, 1)))
 
@@ -79,10 +80,12 @@ def subtract(a: Node, b: Node) -> Node:
     return a if b is ZERO else weighted_sum(((a, 1), (b, -1)))
 
 
+@lru_cache(maxsize=1 << 14)
 def shift(a: Node, offset: int) -> Node:
     return weighted_sum(((a, 1),), offset) if offset else a
 
 
+@lru_cache(maxsize=1 << 14)
 def scale(a: Node, weight: int) -> Node:
     return a if weight == 1 else weighted_sum(((a, weight),))
 
@@ -126,6 +129,7 @@ def mod(a: Node, b: Node) -> Node:
     return _divide(a, b)[1]
 
 
+@lru_cache(maxsize=1 << 12)
 def ceildiv(a: Node, b: Node) -> Node:
     return floordiv(shift(add(a, b), -1), b)
 

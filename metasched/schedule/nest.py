@@ -52,8 +52,8 @@ class Nest:
     """`outer` are the loops around the stage. Of its own `loops`, a vectorized one comes last.
 
     `values` gives each axis of the body in terms of loops, and `extents` covers replaced loops
-    too. A guard is an expression that must not be negative: a point is computed where the
-    `spatial_guards` hold, and a term counts where the `reduce_guards` do.
+    too. A point is computed where no spatial limit is negative, and a term counts where no reduce
+    limit is. The guards are the limits that no proof removes; a search never asks for them.
     """
 
     stage: StageState
@@ -62,8 +62,18 @@ class Nest:
     loops: tuple[NestLoop, ...]
     extents: Mapping[int, Node]
     values: Mapping[Var, Node]
-    spatial_guards: tuple[Node, ...]
-    reduce_guards: tuple[Node, ...]
+    spatial_limits: tuple[Node, ...]
+    reduce_limits: tuple[Node, ...]
+
+    @cached_property
+    def spatial_guards(self) -> tuple[Node, ...]:
+        # Outputs are written even where a reduction's loop is empty, so its extent proves nothing.
+        around = (*self.outer, *(loop for loop in self.loops if not loop.reduces))
+        return _needed(self.spatial_limits, extents_of(around))
+
+    @cached_property
+    def reduce_guards(self) -> tuple[Node, ...]:
+        return _needed(self.reduce_limits, extents_of(self.outer + self.loops))
 
     @cached_property
     def point(self) -> tuple[Node, ...]:
@@ -115,8 +125,6 @@ def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -
     derived = spatial.loops | reduce.loops
     loops = tuple(derived[number] for number in order)
     _check_unrolling(stage, outer, loops)
-    # Outputs are written even where a reduction's loop is empty, so its extent proves nothing.
-    around = extents_of((*outer, *(loop for loop in loops if not loop.reduces)))
     return Nest(
         stage,
         region,
@@ -124,8 +132,8 @@ def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -
         loops,
         spatial.extents | reduce.extents,
         values,
-        _needed(spatial.guards, around),
-        _needed(reduce.guards, extents_of(outer + loops)),
+        tuple(spatial.guards),
+        tuple(reduce.guards),
     )
 
 
@@ -141,7 +149,7 @@ def _longest(stage: StageState, length: Node, inside: dict[Var, Node]) -> Node:
     return longest
 
 
-def _needed(guards: list[Node], extents: dict[Var, Node]) -> tuple[Node, ...]:
+def _needed(guards: Iterable[Node], extents: dict[Var, Node]) -> tuple[Node, ...]:
     kept = list(dict.fromkeys(guard for guard in guards if guard.lo < 0))
     for guard in kept[::-1]:
         others = [index.nonnegative(other) for other in kept if other is not guard]

@@ -50,7 +50,9 @@ class Trace:
                 raise ScheduleError(f"the trace has format {version}, from a newer metasched")
             case {"format": 1, "steps": list(steps)} if len(steps) <= MAX_STEPS:
                 return cls(workload, tuple(_read_step(n, step) for n, step in enumerate(steps, 1)))
-        raise ScheduleError(f"a trace is an object with 'format' and at most {MAX_STEPS} 'steps'")
+        raise ScheduleError(
+            f'a trace is an object with "format": 1 and at most {MAX_STEPS} "steps"'
+        )
 
     def replay(self, workload: Workload | None = None) -> Schedule:
         """The schedule that these steps make, of the trace's own workload or of an equal one."""

@@ -75,6 +75,12 @@ def test_the_error_is_within_the_stated_bound(dtype, target):
             assert worst <= MOST_ULP[case.op], case
 
 
+def test_a_result_does_not_depend_on_the_width_of_its_vector():
+    for op in MOST_ULP:
+        cases = [Case(op, operands(op, FLOATS[0]), FLOATS[0], lanes) for lanes in (1, 16)]
+        np.testing.assert_equal(*evaluate(cases), str(op))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("lanes", [1, 16])
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -42,8 +42,8 @@ def in_strips(nest: Nest, vector_bytes: int) -> Nest:
         nest,
         loops=(*nest.loops[:-1], *parts),
         values=dict(zip(nest.values, values, strict=True)),
-        spatial_guards=tuple(substitute_all(spatial, value)),
-        reduce_guards=tuple(substitute_all(reduce, value)),
+        spatial_limits=tuple(substitute_all(spatial, value)),
+        reduce_limits=tuple(substitute_all(reduce, value)),
     )
 
 

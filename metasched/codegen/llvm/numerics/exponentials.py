@@ -59,15 +59,15 @@ _ERF_FAR = (
 )
 
 
-def _reduced(x: Term) -> tuple[Term, Term]:
-    """An integer `n` and a small `q` with `exp(x) = 2^n * (1 + q)`."""
+def _reduced(x: Term) -> tuple[Term, Term, Term]:
+    """A whole `n`, as an integer and as a float, and a small `q`: `exp(x) = 2^n * (1 + q)`."""
     form = _FORMATS[x.dtype]
     # Adding this leaves no bits for a fraction, so the low bits hold the rounded product.
     magic = x.like(1.5 * 2**form.fraction_bits)
     shifted = x.times_plus(1 / math.log(2), magic)
     whole = shifted - magic
     r = whole.times_plus(-form.ln2[1], whole.times_plus(-form.ln2[0], x))
-    return shifted.bits() - magic.bits(), (r * r).times_plus(r.polynomial(form.exp_tail), r)
+    return shifted.bits() - magic.bits(), whole, (r * r).times_plus(r.polynomial(form.exp_tail), r)
 
 
 def _power_of_two(n: Term, form: _Format) -> Term:
@@ -76,7 +76,11 @@ def _power_of_two(n: Term, form: _Format) -> Term:
 
 def exp(x: Term) -> Term:
     form = _FORMATS[x.dtype]
-    n, q = _reduced(x.at_least(form.exp_range[0]).at_most(form.exp_range[1]))
+    n, whole, q = _reduced(x.at_least(form.exp_range[0]).at_most(form.exp_range[1]))
+    if x.target_has("avx512f") and x.dtype is DType.FLOAT32 and x.lanes == 16:
+        # One instruction for the steps below, with the same bits.
+        name, result = "llvm.x86.avx512.mask.scalef.ps.512", x.value.type
+        return x.emit(f"call {result} @{name}({q + 1}, {whole}, {result} poison, i16 -1, i32 4)")
     # Scaling in two steps reaches subnormal results, and the largest ones.
     half = n >> 1
     scale = _power_of_two(half, form)
@@ -104,7 +108,7 @@ def log(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
-    n, q = _reduced(abs(x).at_most(20) * 2)
+    n, _, q = _reduced(abs(x).at_most(20) * 2)
     scale = _power_of_two(n, _FORMATS[x.dtype])
     grown = q.times_plus(scale, scale - 1)
     return (grown / (grown + 2)).intrinsic("copysign", x)
@@ -120,7 +124,7 @@ def erf(x: Term) -> Term:
         return call_libm("erf", x)
     size = abs(x).at_most(4)
     near = size.times_plus((size * size).polynomial(_ERF_NEAR), size)
-    n, q = _reduced((size - 1).polynomial(_ERF_FAR))
+    n, _, q = _reduced((size - 1).polynomial(_ERF_FAR))
     scale = _power_of_two(n, _FORMATS[x.dtype])
     return where(size < 1, near, 1 - q.times_plus(scale, scale)).intrinsic("copysign", x)
 
