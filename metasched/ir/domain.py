@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from metasched.ir import index
-from metasched.ir.nodes import ZERO, Load, Node, Var, counter
+from metasched.ir.nodes import ZERO, Dim, Load, Node, Var, counter
 from metasched.ir.simplify import rewrite
-from metasched.ir.tensor import Definition, Dim, Reduction, Tensor, dim_variable
+from metasched.ir.tensor import Definition, Reduction, Tensor, dim_variable
 
 
 class Domain:

@@ -10,9 +10,10 @@ import numpy as np
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType, Number, as_dtype, promote
-from metasched.ir.nodes import Call, Const, Node
+from metasched.ir.nodes import Call, Const, Dim, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.printing import format_node
+from metasched.ir.simplify import rewrite
 
 Operand: TypeAlias = "Expr | Number | np.generic"
 
@@ -72,7 +73,20 @@ class Expr:
     def __abs__(self) -> Expr:
         return apply(Op.ABS, self)
 
-    def __bool__(self) -> NoReturn:
+    def __round__(self) -> Expr:
+        return apply(Op.ROUND, self)
+
+    def __divmod__(self, other: Operand) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
+    def __bool__(self) -> bool:
+        match self.node:  # So that equal shapes compare as equal, dims and all.
+            case Call(Op.EQ | Op.NE as op, (a, b)) if (
+                a.dtype is DType.INT64 and not self.node.reads
+            ):
+                sizes = all(isinstance(variable, Dim) for variable in self.node.variables)
+                if sizes and self.node.variables and len(set(rewrite((a, b), lambda n: n))) == 1:
+                    return op is Op.EQ
         raise WorkloadError(
             f"{self!r} has no truth value until the kernel runs. Use ms.where(condition, a, b) for "
             "`if`, ms.maximum and ms.minimum for max() and min(), and & | ~ for and, or, not."
@@ -179,6 +193,11 @@ def apply(op: Op, *values: object) -> Expr:
         dtype = DType.FLOAT32
     if op in COMPARISONS and dtype.is_integer and not all(_fits(x, dtype) for x in operands):
         dtype = DType.INT64
+    if op in COMPARISONS and dtype.is_float and all(_fits(x, dtype) for x in operands):
+        # A float16 that was made from 0.1 must equal 0.1.
+        operands = [x if isinstance(x, Expr) else dtype.convert(x) for x in operands]
+    if op is Op.POW and isinstance(operands[1], float) and operands[1] == 0.5:
+        op, operands = Op.SQRT, operands[:1]  # As in NumPy. The two differ at -0 and -inf.
     nodes = tuple(_node_as(operand, dtype) for operand in operands)
     if op is Op.ISNAN and not dtype.is_float:
         return Expr(Const(False, DType.BOOL))

@@ -14,6 +14,7 @@ from metasched.ir.nodes import (
     ZERO,
     Call,
     Const,
+    Dim,
     Load,
     Node,
     Var,
@@ -25,7 +26,7 @@ from metasched.ir.operations import Op
 from metasched.ir.paths import Path, as_one, either, paths_to
 from metasched.ir.reductions import Reduced
 from metasched.ir.stages import define_stage
-from metasched.ir.tensor import Axis, Dim, Reduction
+from metasched.ir.tensor import Axis, Reduction
 
 Scope = tuple[Axis, ...]
 

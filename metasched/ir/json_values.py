@@ -26,7 +26,7 @@ _TYPE_NAMES = {
 }
 
 
-class _PlacedError(WorkloadError):
+class WorkloadJsonError(WorkloadError):
     """An error that names its place already, which enclosing places leave alone."""
 
 
@@ -64,12 +64,12 @@ class Value:
         pass
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        if isinstance(error, WorkloadError) and not isinstance(error, _PlacedError):
+        if isinstance(error, WorkloadError) and not isinstance(error, WorkloadJsonError):
             self.refuse(str(error))
 
     def refuse(self, cause: str) -> NoReturn:
         where = f" at {self.place}" if self.place else ""
-        raise _PlacedError(f"invalid workload JSON{where}: {cause}") from None
+        raise WorkloadJsonError(f"invalid workload JSON{where}: {cause}") from None
 
     def expected(self, what: str) -> NoReturn:
         self.refuse(f"expected {what}, got {reprlib.repr(self.raw)}")

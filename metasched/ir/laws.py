@@ -32,6 +32,13 @@ def check_laws(make: Callable[[Sequence[DType]], Combiner], identity: Sequence[N
     raise (broken + untypable)[0]
 
 
+def keeps_identity(combiner: Combiner) -> bool:
+    """Whether two identities, as idle lanes and empty parts hold, combine to the identity."""
+    neutral = [(np.full(1, each.value, each.dtype.numpy),) for each in combiner.identity]
+    with np.errstate(all="ignore"):
+        return combine(Exact(), combiner, neutral, neutral) == neutral
+
+
 def _broken_law(combiner: Combiner) -> str | None:
     rng = np.random.default_rng(0)
 
@@ -54,10 +61,6 @@ def _broken_law(combiner: Combiner) -> str | None:
             both(x, both(y, z)),
         ),
         "has the wrong identity: f(identity, x) is {} but x is {}": (both(neutral, x), x),
-        "has the wrong identity: f(identity, identity) is {}, not {}": (
-            both(neutral, neutral),
-            neutral,
-        ),
     }
     for law, (first, second) in laws.items():
         equal = np.all([np.isclose(a, b, 1e-5) for a, b in zip(first, second, strict=True)], 0)

@@ -111,6 +111,13 @@ class Var(Node):
         return node
 
 
+class Dim(Var):
+    """A size known at call time, as the user wrote it."""
+
+    __slots__ = ("typical",)
+    typical: int | None
+
+
 class SizeVar(Var):
     """A dim in normal form: every dim of one name becomes this one variable."""
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.expr import Expr, Operand, as_expr, convert
-from metasched.ir.laws import check_laws
-from metasched.ir.nodes import Const, Var, postorder
+from metasched.ir.laws import check_laws, keeps_identity
+from metasched.ir.nodes import Call, Const, Var, postorder
+from metasched.ir.operations import Op
 from metasched.ir.reductions import Axes, Reduced, reduce
+from metasched.ir.simplify import all_of, select
 from metasched.ir.tensor import Combiner, ReductionKind
 
 
@@ -57,7 +61,8 @@ class Reducer:
         for node in postorder(nodes):
             if node.reads or isinstance(node, Reduced) or not node.variables <= {*left, *right}:
                 raise WorkloadError("a reducer may use only its two arguments and numbers")
-        return Combiner(left, right, nodes, tuple(map(_identity_as, self.identity, computed)))
+        combiner = Combiner(left, right, nodes, tuple(map(_identity_as, self.identity, computed)))
+        return combiner if keeps_identity(combiner) else _skipping_identities(combiner)
 
     def _components(self, given: Any, verb: str) -> list[Expr]:
         listed = given if isinstance(given, tuple | list) else (given,)
@@ -66,6 +71,14 @@ class Reducer:
                 f"the reducer {verb} {len(listed)} values; its identity has {len(self.identity)}"
             )
         return [as_expr(each) for each in listed]
+
+
+def _skipping_identities(combiner: Combiner) -> Combiner:
+    """Only where both sides are the identity, so that an identity that is wrong still shows."""
+    pairs = zip(combiner.left + combiner.right, combiner.identity * 2, strict=True)
+    idle = all_of(Call(Op.EQ, pair, DType.BOOL) for pair in pairs)
+    results = map(partial(select, idle), combiner.identity, combiner.results)
+    return replace(combiner, results=tuple(results))
 
 
 def _identity_as(number: Number, dtype: DType) -> Const:

@@ -1,7 +1,7 @@
 """Whether a stage's reads stay inside their tensors: proved, refuted, or left to run time."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from metasched.errors import WorkloadError
@@ -21,7 +21,7 @@ _MAX_CORNERS = 256
 class Obligation:
     """`0 <= subscript < limit` must hold wherever the path does, at every point of `extents`."""
 
-    stage: str
+    definition: Definition
     load: Load
     axis: int
     subscript: Node
@@ -29,11 +29,12 @@ class Obligation:
     path: Path
     extents: dict[Var, Node]
 
-    def describe(self) -> str:
+    def describe(self, names: Mapping[object, str]) -> str:
         tensor = self.load.source
+        stage = names.get(self.definition, self.definition.name or "compute")
         return (
-            f"stage {self.stage!r} reads {format_node(self.load)} outside axis {self.axis} of "
-            f"tensor {tensor.name!r}, whose shape is {tensor.shape}"
+            f"stage {stage!r} reads {format_node(self.load, names)} outside axis {self.axis} of "
+            f"tensor {names.get(tensor, tensor.name)!r}, whose shape is {tensor.shape}"
         )
 
 
@@ -67,8 +68,7 @@ def _unproved(
             path = tuple(domain.normalize(written))
             facts = [fact for condition in path for fact in conjuncts(condition)]
             if not all(proves_nonnegative(goal, extents, facts) for goal in goals):
-                name = definition.name or "compute"
-                found.append(Obligation(name, load, axis, subscript, limit, path, extents))
+                found.append(Obligation(definition, load, axis, subscript, limit, path, extents))
     return found
 
 
@@ -82,7 +82,7 @@ def refuse_certain_faults(definition: Definition) -> None:
                 for upper in (False, True)
             )
             raise WorkloadError(
-                f"{obligation.describe()}: the index runs from {low} to {high}, and is "
+                f"{obligation.describe({})}: the index runs from {low} to {high}, and is "
                 f"{format_node(outside)} at one point. Negative indices do not wrap; "
                 "ms.where can exclude a read."
             )

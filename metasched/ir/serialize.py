@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from metasched.ir import limits
 from metasched.ir.dtypes import Number
-from metasched.ir.nodes import Call, Const, Load, Node, postorder
+from metasched.ir.nodes import Call, Const, Dim, Load, Node, postorder
 from metasched.ir.operations import Op
-from metasched.ir.tensor import Axis, Combiner, Definition, Dim, Reduction, Tensor
+from metasched.ir.tensor import Axis, Combiner, Definition, Reduction, Tensor
 
 if TYPE_CHECKING:
     from metasched.ir.workload import Workload

@@ -75,7 +75,10 @@ def solve_dims(
             unknown = {variable.name for variable in extent.variables} - dims.keys()
             if len(unknown) == 1:
                 (name,) = unknown
-                dims |= _solved(extent, size, name, dims)
+                solved = dims | _solved(extent, size, name, dims)
+                if name in solved and size_value(extent, solved) != size:
+                    raise _wrong_shape(workload, tensor, shape, dims)
+                dims = solved
             elif not unknown and size_value(extent, dims) != size:
                 raise _wrong_shape(workload, tensor, shape, dims)
     for name in workload.dims:
@@ -93,6 +96,8 @@ def _checked(workload: Workload, given: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"dims must map names to sizes, but is a {type(given).__name__}")
     for name, size in given.items():
+        if not isinstance(name, str):
+            raise ArgumentError(f"dims takes names as text, as in {{{str(name)!r}: {size}}}")
         if name not in workload.dims:
             raise ArgumentError(unknown_choice("dim", str(name), workload.dims))
         if not isinstance(size, Integral) or not 0 <= size <= MAX_EXTENT:

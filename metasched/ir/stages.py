@@ -2,13 +2,12 @@
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.nodes import Node
+from metasched.ir.nodes import Dim, Node
 from metasched.ir.operations import Range
 from metasched.ir.safety import refuse_certain_faults
 from metasched.ir.tensor import (
     Axis,
     Definition,
-    Dim,
     Reduction,
     ReductionKind,
     Tensor,

@@ -15,7 +15,7 @@ from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.dtypes import DType, Number, as_dtype
 from metasched.ir.expr import Expr, as_index
-from metasched.ir.nodes import MAX_EXTENT, Call, Const, Load, Node, SizeVar, Var, postorder
+from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op, Range
 from metasched.ir.simplify import rewrite
 
@@ -24,13 +24,6 @@ Shape: TypeAlias = Size | Iterable[Size]
 
 DEFAULT_TYPICAL = 256
 _SIZE_OPS = {Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.NEG}
-
-
-class Dim(Var):
-    """A size known at call time. `normalize` maps all dims of one name to one variable."""
-
-    __slots__ = ("typical",)
-    typical: int | None
 
 
 class Axis(Var):
@@ -137,6 +130,14 @@ class Tensor:
                 f"not {len(listed)}"
             )
         return Expr(Load(self, tuple(as_index(i, f"an index of {self.name!r}") for i in listed)))
+
+    def _refuse_arithmetic(self, other: object) -> NoReturn:
+        raise WorkloadError(
+            f"{self.name!r} is a whole tensor. Index it inside ms.compute, or use ms.ops"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
+    __truediv__ = __rtruediv__ = __matmul__ = _refuse_arithmetic
 
     def __iter__(self) -> NoReturn:
         raise WorkloadError(f"{self.name!r} is one tensor, and cannot be unpacked or iterated")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Load, Node
+from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Dim, Load, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
-from metasched.ir.tensor import Axis, Dim, Reduction, ReductionKind, Tensor
+from metasched.ir.tensor import Axis, Reduction, ReductionKind, Tensor
 
 _FLOAT_FUNCTIONS = TRANSCENDENTAL - {Op.POW} | {Op.SQRT, Op.RSQRT, Op.FLOOR, Op.CEIL, Op.ROUND}
 _UNARY = _FLOAT_FUNCTIONS | {Op.ISNAN, Op.NEG, Op.NOT, Op.ABS}

@@ -10,13 +10,12 @@ from typing import Any
 from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.deserialize import read_workload
-from metasched.ir.nodes import ZERO, Node, SizeVar, loads_in, postorder
+from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
 from metasched.ir.printing import format_node
 from metasched.ir.serialize import workload_json, workload_key
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
     Definition,
-    Dim,
     Reduction,
     Tensor,
     check_name,

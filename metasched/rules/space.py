@@ -1,6 +1,8 @@
 """The design space: every schedule that the rules make under some set of decisions."""
 
+import math
 import random
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import filterfalse
@@ -43,11 +45,17 @@ class DesignSpace:
                 return self.derive({}, rng)
         return self.derive({}, rng)
 
-    def derive(self, decisions: Mapping[Key, Any], rng: random.Random | None = None) -> Schedule:
+    def derive(
+        self,
+        decisions: Mapping[Key, Any],
+        rng: random.Random | None = None,
+        deadline: float = math.inf,
+    ) -> Schedule:
         """Run the rules, keeping as near to these decisions as the others allow.
 
         The rest are drawn, or without `rng` take their likeliest values. A `ScheduleError` means
-        that a rule met a refusal, and rejects these decisions only.
+        that a rule met a refusal, and rejects these decisions only. Past the deadline, a value of
+        `time.monotonic`, it raises `TimeoutError`.
         """
 
         def decide(key: Key, space: Space) -> Any:
@@ -59,6 +67,8 @@ class DesignSpace:
         set_decider(schedule, decide)
         visited: set[int] = set()
         while (id := _last_unvisited(schedule, visited)) is not None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
             visited.add(id)
             if len(visited) > _MOST_NEW_STAGES_EACH * (len(self.workload.definitions) + 4):
                 raise ArgumentError("the rules keep adding stages to the stages that they add")

@@ -50,7 +50,7 @@ def as_array(value: Any, dtype: DType, name: str) -> Array:
         array = _view(value, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(
-            f"argument {name!r} cannot be read as a {dtype} array: {error}"
+            f"argument {name!r} cannot be read as an array of {dtype}: {error}"
         ) from None
     if array.dtype != dtype.numpy and array.dtype.newbyteorder("=") != dtype.numpy:
         raise ArgumentError(f"argument {name!r} has dtype {array.dtype}, but must have {dtype}")
@@ -71,7 +71,7 @@ def _view(value: Any, dtype: DType) -> Array:
         if value.dtype == torch.bfloat16:  # NumPy's DLPack reader does not know the type.
             return np.from_dlpack(value.view(torch.int16)).view(DType.BFLOAT16.numpy)
     if not hasattr(value, "__dlpack__"):
-        raise TypeError(f"it is a {type(value).__name__}, not an array")
+        raise TypeError(f"its type is {type(value).__name__}")
     return np.from_dlpack(value)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metasched.codegen.pipeline import generate
+from metasched.codegen.program import Program
 from metasched.errors import ArgumentError, unknown_choice
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.workload import Workload
@@ -32,25 +34,47 @@ def build(schedule: Schedule, target: str | Target = "cpu") -> Kernel:
     """A kernel from any schedule. One for other hardware has a `source`, but cannot be called."""
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"build takes a Schedule, not {type(schedule).__name__}")
-    return Kernel(schedule, as_target(target))
+    return Kernel.of(schedule, as_target(target))
 
 
 class Kernel:
     """`tuned` says whether measurements chose the schedule. Several threads may call at once."""
 
-    def __init__(self, schedule: Schedule, target: Target, tuned: bool = False) -> None:
-        self.workload: Workload = schedule.workload
+    def __init__(
+        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
+    ) -> None:
+        """The schedule is chosen and compiled on first use."""
+        self.workload = workload
         self.target = target
         self.tuned = tuned
-        self._schedule = schedule.copy()
-        self._program = generate(schedule, target)
-        self._executable = Executable(self._program, target) if target.runs_here else None
+        self._choose = choose
         self._dtypes = [tensor.dtype.numpy for tensor in self.workload.inputs]
         self._names = [self.workload.names[tensor] for tensor in self.workload.inputs]
         self._bound: dict[int, Array] = {}
-        self._prepared: list[Array] | None = None if self._program.prepared_bytes else []
+        self._prepared: list[Array] | None = None
         self._sizes: dict[object, _Sizes] = {}
         self._spare_scratch: list[Array] = []
+
+    @classmethod
+    def of(cls, schedule: Schedule, target: Target, tuned: bool = False) -> Kernel:
+        """Compiled at once."""
+        return cls(schedule.workload, target, schedule.copy, tuned)._compiled()
+
+    def _compiled(self) -> Kernel:
+        _ = self._executable if self.target.runs_here else self._program
+        return self
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return self._choose()
+
+    @cached_property
+    def _program(self) -> Program:
+        return generate(self._schedule, self.target)
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return Executable(self._program, self.target)
 
     @property
     def schedule(self) -> Schedule:
@@ -63,7 +87,7 @@ class Kernel:
 
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
         """One array, or a tuple for several outputs. `out` takes the same form."""
-        executable = self._executable or Executable(self._program, self.target)
+        executable = self._executable
         inputs, from_torch = self._inputs(arrays)
         sizes = self._sizes_for(inputs, dims, executable)
         if out is None:
@@ -80,8 +104,10 @@ class Kernel:
         bound, tensors = dict(self._bound), self.workload.inputs
         free = {name: slot for slot, name in enumerate(self._names) if slot not in bound}
         for name, value in constants.items():
+            if name not in self._names:
+                raise ArgumentError(unknown_choice("input", name, self._names))
             if name not in free:
-                raise ArgumentError(unknown_choice("input", name, free))
+                raise ArgumentError(f"input {name!r} is bound already")
             array = exchange.as_array(value, tensors[free[name]].dtype, name)
             wanted = tensors[free[name]].shape
             if len(wanted) != array.ndim or any(
@@ -91,10 +117,10 @@ class Kernel:
                     f"argument {name!r} has shape {array.shape}, but must have shape {wanted}"
                 )
             bound[free[name]] = aligned_copy(array)
-        kernel = copy.copy(self)
+        kernel = copy.copy(self._compiled())
         kernel._bound = dict(sorted(bound.items()))
         complete = all(slot in bound for slot, tensor in enumerate(tensors) if tensor.constant)
-        if self._executable and self._prepared is None and complete:
+        if self.target.runs_here and self._prepared is None and complete:
             kernel._prepared = self._executable.new_prepared()
             given = [bound.get(slot) for slot in range(len(tensors) + len(self.workload.outputs))]
             size = self._executable.scratch_bytes(dict.fromkeys(self.workload.dims, 0))
@@ -204,7 +230,7 @@ class Kernel:
             scratch = executable.new_scratch(0)
         if scratch.size < sizes.scratch_bytes:
             scratch = executable.new_scratch(sizes.scratch_bytes)
-        if self._prepared is None:
+        if prepared and self._prepared is None:
             executable.prepare(buffers, address_of(scratch))
         executable.run(buffers, sizes.dims, address_of(scratch))
         self._spare_scratch.append(scratch)
@@ -213,4 +239,4 @@ class Kernel:
 def _restore(
     schedule: Schedule, hardware: str, threads: int, tuned: bool, bound: dict[str, Array]
 ) -> Kernel:
-    return Kernel(schedule, Target(hardware, threads=threads), tuned).bind(**bound)
+    return Kernel.of(schedule, Target(hardware, threads=threads), tuned).bind(**bound)

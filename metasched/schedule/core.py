@@ -54,15 +54,15 @@ class ScheduleCore:
                 self._stage(Stage(stage.id, name, self.workload))
         raise ScheduleError(unknown_choice("stage", str(name), ids))
 
-    def get_loops(self, stage: Stage) -> list[Loop]:
+    def get_loops(self, stage: Stage | str) -> list[Loop]:
         """The stage's own loops, outermost first."""
         own = self._stage(stage)
         return [self._loop_handle(Site(own.id, number)) for number in own.leaves]
 
-    def get_producers(self, stage: Stage) -> list[Stage]:
+    def get_producers(self, stage: Stage | str) -> list[Stage]:
         return [self._stage_handle(id) for id in self._state.producers(self._stage(stage))]
 
-    def get_consumers(self, stage: Stage) -> list[Stage]:
+    def get_consumers(self, stage: Stage | str) -> list[Stage]:
         return [self._stage_handle(id) for id in self._state.consumers(self._stage(stage))]
 
     def get_extent(self, loop: Loop) -> int | None:
@@ -96,7 +96,11 @@ class ScheduleCore:
         info = self._state.stages[site.stage].loops[site.loop]
         return Loop(self._stage_handle(site.stage), site.loop, info.name, info.reduces)
 
-    def _stage(self, stage: Stage) -> StageState:
+    def _named(self, stage: Stage | str) -> Stage:
+        return self.get_stage(stage) if isinstance(stage, str) else stage
+
+    def _stage(self, stage: Stage | str) -> StageState:
+        stage = self._named(stage)
         if not isinstance(stage, Stage):
             raise ScheduleError(f"expected a stage from get_stage, not {stage!r:.80}")
         if stage.workload is self.workload and stage.id in self._state.stages:

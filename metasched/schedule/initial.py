@@ -7,13 +7,12 @@ from functools import lru_cache
 from metasched.ir import index
 from metasched.ir.domain import Domain
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.nodes import ZERO, Const, Load, Node, Var, loads_in
+from metasched.ir.nodes import ZERO, Const, Dim, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
 from metasched.ir.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.tensor import (
     Combiner,
     Definition,
-    Dim,
     Reduction,
     ReductionKind,
     Tensor,

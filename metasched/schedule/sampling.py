@@ -79,7 +79,7 @@ class SamplingSchedule(ScheduleCore):
 
     def sample_compute_location(
         self,
-        stage: Stage,
+        stage: Stage | str,
         decision: int | None = None,
         name: str = "location",
         candidates: Sequence[Loop | None] | None = None,
@@ -89,6 +89,7 @@ class SamplingSchedule(ScheduleCore):
 
         The candidates default to the root, then every legal loop, outermost first.
         """
+        stage = self._named(stage)
         with self._refusing("sample a location for", stage):
             own = self._stage(stage)
             if candidates is None:

@@ -65,52 +65,60 @@ class Schedule(SamplingSchedule):
         """Give each iteration to a GPU thread or block, as in `bind(i, "threadIdx.x")`."""
         self._mark("bind", loop, LoopKind.THREAD, thread_axis)
 
-    def annotate(self, subject: Stage | Loop, key: str, value: Scalar) -> None:
+    def annotate(self, subject: Stage | Loop | str, ann_key: str, ann_val: Scalar) -> None:
         """Attach a note, which shows in `str()` and is kept in the trace. It changes no code."""
+        subject = subject if isinstance(subject, Loop) else self._named(subject)
         with self._refusing("annotate", subject):
-            on_loop = isinstance(subject, Loop)
             stage = self._owner(subject) if isinstance(subject, Loop) else self._stage(subject)
-            place = subject.number if on_loop else None  # type: ignore[union-attr]
-            note = (place, as_text(key, "the key"), as_scalar(value, "the value"))
+            place = subject.number if isinstance(subject, Loop) else None
+            note = (place, as_text(ann_key, "the key"), as_scalar(ann_val, "the value"))
         notes = (*(old for old in stage.annotations if old[:2] != note[:2]), note)
         state = self._state.changed(stage._replace(annotations=notes))
         self._commit(state, [], "annotate", subject, *note[1:])
 
-    def compute_at(self, stage: Stage, loop: Loop | None) -> None:
+    def compute_at(self, stage: Stage | str, loop: Loop | None) -> None:
         """Compute, in each iteration of the loop, just what the consumers inside it read.
 
         None stands for the root. An output is also computed in full, by a new stage.
         """
         self._place("compute_at", placement.compute_at, stage, loop)
 
-    def reverse_compute_at(self, stage: Stage, loop: Loop) -> None:
+    def reverse_compute_at(self, stage: Stage | str, loop: Loop) -> None:
         """Compute, after each iteration of a producer's loop, the tile that it has finished."""
         self._place("reverse_compute_at", placement.reverse_compute_at, stage, loop)
 
-    def compute_inline(self, stage: Stage) -> None:
+    def compute_inline(self, stage: Stage | str) -> None:
         """Replace each read of an elementwise stage by its formula."""
         self._restructure("compute_inline", inlining.compute_inline, stage)
 
-    def reverse_compute_inline(self, stage: Stage) -> None:
+    def reverse_compute_inline(self, stage: Stage | str) -> None:
         """Let the producer, which may be a reduction, apply this elementwise stage as it stores."""
         self._restructure("reverse_compute_inline", inlining.reverse_compute_inline, stage)
 
-    def cache_read(self, stage: Stage, read_index: int, scope: str = "global") -> Stage:
+    def cache_read(
+        self, stage: Stage | str, read_buffer_index: int, storage_scope: str = "global"
+    ) -> Stage:
         """Read a buffer through a copy, and give the copying stage.
 
         Buffers count from 0, in the order in which the stage's formula first reads them.
         """
-        return self._cache("cache_read", caching.cache_read, stage, read_index, scope)
+        return self._cache(
+            "cache_read", caching.cache_read, stage, read_buffer_index, storage_scope
+        )
 
-    def cache_write(self, stage: Stage, write_index: int = 0, scope: str = "global") -> Stage:
+    def cache_write(
+        self, stage: Stage | str, write_buffer_index: int = 0, storage_scope: str = "global"
+    ) -> Stage:
         """Write to a new buffer, and give the stage that copies it to the original."""
-        return self._cache("cache_write", caching.cache_write, stage, write_index, scope)
+        return self._cache(
+            "cache_write", caching.cache_write, stage, write_buffer_index, storage_scope
+        )
 
-    def set_scope(self, stage: Stage, write_index: int, scope: str) -> None:
+    def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
         """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""
-        self._cache("set_scope", caching.set_scope, stage, write_index, scope)
+        self._cache("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
 
-    def set_layout(self, stage: Stage, layout: Sequence[tuple[int, int]]) -> None:
+    def set_layout(self, stage: Stage | str, layout: Sequence[tuple[int, int]]) -> None:
         """Order the stage's results in memory by `(axis, block)` digits, outermost first.
 
         `[(1, 16), (0, 1), (1, 1)]` stores `B[k, j]` at `[j // 16, k, j % 16]`.
@@ -158,9 +166,9 @@ class Schedule(SamplingSchedule):
         self._commit(state, [], primitive, loop, *thread)
 
     def _place(
-        self, primitive: str, move: Callable[..., State], stage: Stage, loop: Loop | None
+        self, primitive: str, move: Callable[..., State], stage: Stage | str, loop: Loop | None
     ) -> None:
-        reverse = move is placement.reverse_compute_at
+        stage, reverse = self._named(stage), move is placement.reverse_compute_at
         with self._refusing(primitive, stage):
             own = self._stage(stage)
             site = None if loop is None and not reverse else self._site(loop)
@@ -182,16 +190,22 @@ class Schedule(SamplingSchedule):
         return Site(self._owner(loop).id, loop.number)
 
     def _cache(
-        self, primitive: str, change: Callable[..., State], stage: Stage, position: int, scope: str
+        self,
+        primitive: str,
+        change: Callable[..., State],
+        stage: Stage | str,
+        position: int,
+        scope: str,
     ) -> Stage:
         with self._refusing(primitive, stage):
             arguments = as_int(position, "the buffer's index"), as_text(scope, "the scope")
         self._restructure(primitive, change, stage, *arguments)
-        return stage if change is caching.set_scope else self._stage_handle(self._state.next_id - 1)
+        return self._stage_handle(self._state.next_id - 1)
 
     def _restructure(
-        self, primitive: str, change: Callable[..., State], stage: Stage, *args: Any
+        self, primitive: str, change: Callable[..., State], stage: Stage | str, *args: Any
     ) -> None:
+        stage = self._named(stage)
         with self._refusing(primitive, stage):
             state = change(self._state, self._stage(stage), *args)
             check_change(self._state, state)

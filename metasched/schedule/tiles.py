@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from metasched.errors import ScheduleError
 from metasched.ir import index
-from metasched.ir.nodes import ONE, ZERO, Node
+from metasched.ir.nodes import ONE, ZERO, Const, Node
 from metasched.schedule.nest import Nest, Region, Window, join_digits, split_digits
 from metasched.schedule.state import Fuse, Split, StageState
 
@@ -67,11 +67,32 @@ def _unfused(
         windows = [Window(ZERO, size) for size in sizes]
     elif whole.width is ONE:
         windows = [Window(digit, ONE) for digit in split_digits(whole.base, sizes)]
-    elif sum(size is not ONE for size in sizes) == 1:
-        windows = [Window(ZERO, ONE) if size is ONE else whole for size in sizes]
     else:
-        raise _not_a_box(stage)
+        windows = _aligned_windows(stage, whole, sizes)
     return dict(zip(fuse.parts, windows, strict=True))
+
+
+def _aligned_windows(stage: StageState, whole: Window, sizes: list[Node]) -> list[Window]:
+    """A stretch of a fused loop is a box if it is whole rows, or an aligned part of one."""
+    *outer, size = sizes
+    if all(each is ONE for each in outer):
+        return [*(Window(ZERO, ONE) for _ in outer), whole]
+
+    def divides(divisor: Node, *values: Node) -> bool:
+        fixed = isinstance(divisor, Const) and divisor.value > 0
+        return fixed and all(index.mod(value, divisor) is ZERO for value in values)
+
+    base, width, limits = whole
+    if divides(size, base, width, *limits):
+        base, width, *rest = (index.floordiv(value, size) for value in (base, width, *limits))
+        return [
+            *_aligned_windows(stage, Window(base, width, tuple(rest)), outer),
+            Window(ZERO, size),
+        ]
+    if not divides(width, base, size) or limits:
+        raise _not_a_box(stage)
+    *rows, column = split_digits(base, sizes)
+    return [*(Window(row, ONE) for row in rows), Window(column, width)]
 
 
 def follow(

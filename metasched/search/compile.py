@@ -12,7 +12,7 @@ from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
-from metasched.search.untuned import untuned_candidate
+from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target, as_target
 
 DatabaseLocation: TypeAlias = str | os.PathLike[str] | None
@@ -45,7 +45,7 @@ def compile(
         raise TuningError(f"{missing}. Run ms.tune first")
     if foreign:
         warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=2)
-    return Kernel(untuned_candidate(space).trace.replay(), target)
+    return Kernel.of(untuned_schedule(space), target)
 
 
 def stored_targets(
@@ -64,7 +64,7 @@ def stored_targets(
 def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
     for record in records:
         try:
-            return record, Kernel(record.trace.replay(), target, tuned=True)
+            return record, Kernel.of(record.trace.replay(), target, tuned=True)
         except ScheduleError as error:
             message = f"skipping a stored schedule that cannot be built: {error}"
             warnings.warn(message, TuningWarning, stacklevel=3)

@@ -52,14 +52,15 @@ class Evolution:
                 if time.monotonic() > deadline:
                     break
                 fresh = not parents or self._rng.random() < 1 / 4
-                self._derive({} if fresh else mutate(self._rng.choice(parents).choices, self._rng))
+                decisions = {} if fresh else mutate(self._rng.choice(parents).choices, self._rng)
+                self._derive(decisions, deadline)
         ranked = self._ranked()
         self._population = {each.fingerprint: each for each in ranked[:_POPULATION]}
         chosen = _varied(ranked, count - explorers)
         for _ in range(_FRUITLESS_DRAWS):
             if len(chosen) >= count or time.monotonic() > deadline:
                 break
-            if drawn := self._derive({}):
+            if drawn := self._derive({}, deadline):
                 chosen.append(drawn)
             elif chosen and len(self._population) > len(chosen):
                 break
@@ -76,17 +77,20 @@ class Evolution:
         scores = self.model.predict([each.features for each in population])
         return [population[n] for n in sorted(range(len(scores)), key=scores.__getitem__)]
 
-    def _derive(self, decisions: Mapping[Key, Any]) -> Candidate | None:
+    def _derive(self, decisions: Mapping[Key, Any], deadline: float) -> Candidate | None:
         """The candidate for these decisions, if it is valid and has not been met before."""
         if decisions:
             if (key := tuple(decisions.items())) in self._derived:
                 return None
             self._derived.add(key)
         try:
-            candidate = as_candidate(self._space.derive(decisions, self._rng), self._space.target)
+            schedule = self._space.derive(decisions, self._rng, deadline)
+        except TimeoutError:
+            return None
         except ScheduleError as error:
             self.rejections[str(error).partition("\n")[0]] += 1
             return None
+        candidate = as_candidate(schedule, self._space.target)
         if candidate.fingerprint in self._measured or candidate.fingerprint in self._population:
             return None
         self._population[candidate.fingerprint] = candidate

@@ -16,7 +16,7 @@ from metasched.schedule.trace import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
-from metasched.search.untuned import untuned_candidate
+from metasched.search.untuned import untuned_schedule
 
 _BATCH = 8
 _DERIVED_PER_BATCH = 48
@@ -41,6 +41,7 @@ class Search:
     ) -> None:
         self.records: list[Record] = []
         self.best: float | None = None
+        self.had_reference = False
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
         self._tried: set[object] = set()
@@ -49,9 +50,12 @@ class Search:
     def run(self, report: Callable[[], None]) -> None:
         self._resume()
         report()
-        batch = [] if self._tried else [untuned_candidate(self._space, self._budget.deadline)]
-        if not self._runner.wait_ready(self._budget.deadline):
-            return
+        batch = []
+        with suppress(TimeoutError):
+            if not self._tried and self._may_go_on():
+                first = untuned_schedule(self._space, self._budget.deadline)
+                batch.append(as_candidate(first, self._space.target))
+        self.had_reference = not self._may_go_on() or self._runner.wait_ready(self._budget.deadline)
         while self._may_go_on() and (batch := batch or self._propose()):
             candidate = batch.pop(0)
             if not self.evolution.has_measured(candidate):
@@ -77,12 +81,18 @@ class Search:
                 break
 
     @property
+    def seconds_per_trial(self) -> float:
+        return self._measuring_seconds / max(len(self.records), 1)
+
+    @property
     def _closing_seconds(self) -> float:
         """What the final round and the kernel's build will take."""
         if self._budget.seconds is None or not self.best or not self.records:
             return 0
-        per_trial = self._measuring_seconds / len(self.records)
-        return min((_FINALISTS + 1) * per_trial + self._round_seconds, self._budget.seconds / 4)
+        return min(
+            (_FINALISTS + 1) * self.seconds_per_trial + self._round_seconds,
+            self._budget.seconds / 4,
+        )
 
     @property
     def _round_seconds(self) -> float:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from metasched.database.open import open_database
@@ -21,7 +22,7 @@ from metasched.search.budget import Budget
 from metasched.search.compile import DatabaseLocation, first_buildable
 from metasched.search.progress import Progress
 from metasched.search.search import Search
-from metasched.search.untuned import untuned_candidate
+from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target
 
 _MOST_TRACES_TRIED = 16
@@ -59,6 +60,8 @@ def tune(
     budget = Budget(trials, seconds)
     if cluster is not None:
         raise ArgumentError("this release tunes on one machine, and takes no cluster")
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress must be a function of one argument, not {progress!r}")
     space, rng = design_space(workload, target, rules), seeded(seed)
     stages = initial_state(workload).stages.values()
     flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
@@ -76,13 +79,19 @@ def tune(
 
         search.run(report)
         ranked = store.ranked(workload, space.target.key, _MOST_TRACES_TRIED)
+    proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
+    if proven and budget.seconds_left < search.seconds_per_trial:
+        kernel = Kernel(workload, space.target, ranked[0].trace.replay, tuned=True)
+        return TuneResult(kernel, ranked[0], search.records, budget.elapsed)
     if found := first_buildable(ranked, space.target):
         return TuneResult(found[1], found[0], search.records, budget.elapsed)
     if search.records:
         raise TuningError(_why_nothing_worked(workload, search.records))
     message = f"no trial of {workload.name!r} finished within the budget, so the kernel is untuned"
+    if not search.had_reference:
+        message += "; the time went into computing the reference outputs"
     warnings.warn(message, TuningWarning, stacklevel=2)
-    kernel = Kernel(untuned_candidate(space, budget.deadline).trace.replay(), space.target)
+    kernel = Kernel(workload, space.target, partial(untuned_schedule, space), tuned=False)
     return TuneResult(kernel, None, [], budget.elapsed)
 
 

@@ -2,12 +2,12 @@
 
 import math
 import random
-import time
 from contextlib import suppress
 
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
-from metasched.search.candidate import Candidate, as_candidate
+from metasched.schedule.schedule import Schedule
+from metasched.search.candidate import as_candidate
 from metasched.search.mutators import mutate
 
 # The effort is counted in steps of traces, not in seconds, so that the choice is repeatable.
@@ -17,18 +17,19 @@ _MOST_MUTATIONS = 60
 _CLEAR_GAIN = 0.97
 
 
-def untuned_candidate(space: DesignSpace, deadline: float = math.inf) -> Candidate:
+def untuned_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedule:
+    """Raises `TimeoutError` if the deadline leaves no time even for the likeliest."""
     rng = random.Random(0)
     try:
-        schedule = space.derive({})
+        chosen = space.derive({}, None, deadline)
     except ScheduleError:
-        schedule = space.sample(0)
-    best = as_candidate(schedule, space.target)
-    for _ in range(min(_STEPS // (len(best.trace) + 1), _MOST_MUTATIONS)):
-        if time.monotonic() > deadline:
-            break
-        with suppress(ScheduleError):
-            rival = as_candidate(space.derive(mutate(best.choices, rng)), space.target)
+        chosen = space.sample(0)
+    best = None
+    for _ in range(min(_STEPS // (len(chosen.trace) + 1), _MOST_MUTATIONS)):
+        best = best or as_candidate(chosen, space.target)
+        with suppress(ScheduleError, TimeoutError):
+            schedule = space.derive(mutate(best.choices, rng), None, deadline)
+            rival = as_candidate(schedule, space.target)
             if rival.features.estimate < _CLEAR_GAIN * best.features.estimate:
-                best = rival
-    return best
+                chosen, best = schedule, rival
+    return chosen

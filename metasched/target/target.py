@@ -137,4 +137,6 @@ def _find_processor(spec: str) -> Processor:
         return DESCRIBED[name]
     if spec in ("cpu", f"cpu/{host.host_processor().name}"):
         return host.host_processor()
+    if kind.startswith("llvm"):
+        raise TargetError(f"unknown target {spec!r}; did you mean 'cpu'?")
     raise TargetError(unknown_choice("target", spec, _specs()))

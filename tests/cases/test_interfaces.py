@@ -112,7 +112,7 @@ def test_a_wrong_argument_is_named():
     for arguments, message in [
         ((good[0], good[0]), "'input1' has dtype float32, but must have int32"),
         ((good[0][:3], good[1]), r"'input0' has shape \(3,\), but must have shape \(4,\)"),
-        (([1, 2, 3, 4], good[1]), "'input0' cannot be read .* it is a list"),
+        (([1, 2, 3, 4], good[1]), "'input0' cannot be read .* its type is list"),
         (good[:1], r"takes 2 inputs \(input0, input1\), not 1"),
     ]:
         with pytest.raises(ms.ArgumentError, match=message):

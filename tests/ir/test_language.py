@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from support.checking import assert_gives
+from support.checking import assert_gives, assert_samples_right
 from support.workloads import elementwise, over_rows
 
 NUMERIC = ["int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -121,6 +121,47 @@ def test_a_reduction_may_stand_anywhere():
 def test_a_lawless_reducer_is_refused(combine, identity, message):
     with pytest.raises(ms.WorkloadError, match=message):
         ms.reducer(combine, identity)
+
+
+def online_softmax(a, b):
+    peak = ms.maximum(a[0], b[0])
+    return peak, a[1] * ms.exp(a[0] - peak) + b[1] * ms.exp(b[0] - peak)
+
+
+def running_mean(a, b):
+    return a[0] + (b[0] - a[0]) * b[1] / (a[1] + b[1]), a[1] + b[1]
+
+
+@pytest.mark.parametrize(
+    ("combine", "identity", "in_numpy"),
+    [
+        (online_softmax, (-math.inf, 0), lambda x: (x.max(1), np.exp(x.T - x.max(1)).sum(0))),
+        (running_mean, (0, 0), lambda x: (x.mean(1), [x.shape[1]] * 3)),
+    ],
+)
+def test_a_reducer_whose_identities_combine_to_nan(combine, identity, in_numpy):
+    reducer = ms.reducer(combine, identity)
+    workload = over_rows(lambda x, k: reducer((x, 1.0), k), (3, ms.dim("m", 70)))
+    arrays = [np.random.default_rng(0).normal(size=(3, m)).astype("float32") for m in (1, 5, 70)]
+    assert_samples_right(workload, *([array] for array in arrays), count=6)
+    kernel = ms.compile(workload)
+    for array in arrays:
+        np.testing.assert_allclose(kernel(array), in_numpy(array), rtol=1e-5, atol=1e-6)
+
+
+def test_equal_shapes_are_equal_with_dims_too():
+    n, m = ms.dim("n"), ms.dim("m")
+    assert ms.placeholder((n + 1, 3)).shape == (1 + n, 3)
+    with pytest.raises(ms.WorkloadError, match="no truth value"):
+        bool(n == m)
+
+
+def test_literals_act_as_in_numpy():
+    tenth = np.float16([0.1])
+    assert_gives(elementwise(lambda x: x == 0.1, (1,), "float16"), [tenth], [True], count=1)
+    assert_gives(
+        elementwise(lambda x: x**0.5, (2,)), [np.float32([4, -np.inf])], [2, np.nan], count=1
+    )
 
 
 def test_lawful_reducers_pass_and_the_check_can_be_skipped():

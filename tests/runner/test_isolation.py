@@ -59,6 +59,7 @@ def test_a_hang_that_meets_the_end_of_the_budget_gives_an_untuned_kernel(spoiled
     with pytest.warns(ms.TuningWarning, match="untuned"):
         result = ms.tune(WORKLOAD, seconds=3, rules=[planted.Mark(["timeout"])])
     assert (result.kernel.tuned, result.best, result.records) == (False, None, [])
+    assert list(result.kernel(np.ones((4, 9), "float32"))) == [9] * 4
 
 
 def test_after_kill_9_no_child_lives_on_and_the_records_are_there():

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -96,6 +98,18 @@ def test_cached_reads_and_writes_with_a_chain_of_followers():
     schedule.compute_at(panel, k)
     schedule.set_layout(panel, [(1, 8), (0, 1), (1, 1)])
     schedule.vectorize(ji)
+    assert_right(schedule)
+
+
+@pytest.mark.parametrize(
+    ("stretch", "tile"), [(4, "1, 4"), (12, "1, 12"), (36, "3, 12"), (5, None)]
+)
+def test_a_stretch_of_a_fused_loop_is_a_tile_if_it_is_aligned(stretch, tile):
+    schedule, _, (i, j, _) = opened(dense_relu(7, 12, 5), "C")
+    outer, _ = schedule.split(schedule.fuse(i, j), [None, stretch])
+    with nullcontext() if tile else pytest.raises(ms.ScheduleError, match="not one solid tile"):
+        schedule.reverse_compute_at("Y", outer)
+    assert f"C: global [{tile or '7, 12'}]" in str(schedule)
     assert_right(schedule)
 
 

@@ -52,7 +52,7 @@ def bounds_checks(workload: Workload) -> Checks:
     allocated: list[Memory] = []
     for id, each in enumerate(owed):
         for obligation in each:
-            failures.append(obligation.describe())
+            failures.append(obligation.describe(workload.names))
             steps.append(_check(obligation, len(failures), flat))
         if id in groups:
             steps.append(lower_group(groups[id], memories, 0))

@@ -65,7 +65,7 @@ def run_stages(
         shape = tensor_shape(workload, definition.outputs[0], dims)
         scope = Scope(semantics, dims, tensors)
         with np.errstate(all="ignore"):
-            results = StageEvaluation(scope, definition, workload.names[definition], shape).run()
+            results = StageEvaluation(scope, definition, workload.names, shape).run()
         tensors.update(zip(definition.outputs, results, strict=True))
         readers.subtract(tensors_read(definition))
         for tensor in (*tensors_read(definition), *definition.outputs):

@@ -1,13 +1,13 @@
 """One stage, computed in boxes small enough to bound the memory that it takes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.ir.nodes import Load, Node, Var
+from metasched.ir.nodes import Node, Var
 from metasched.ir.printing import format_node
 from metasched.ir.reference.exact import identities
 from metasched.ir.reference.operations import Array, cast
@@ -21,16 +21,6 @@ MATRIX_ELEMENTS = 1 << 20
 _MATRIX_DEPTH = 4096
 
 Box = tuple[range, ...]
-
-
-class BadRead(BoundsError):
-    """A `BoundsError` that tells which read failed. It pickles as a plain one."""
-
-    definition: Definition
-    load: Load
-
-    def __reduce__(self) -> tuple[type[BoundsError], tuple[object, ...]]:
-        return BoundsError, self.args
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +55,10 @@ def _span(axis: Axis, start: Value, stop: Value) -> _Span:
 
 
 class StageEvaluation:
-    def __init__(self, scope: Scope, definition: Definition, name: str, shape: Shape) -> None:
-        self._scope, self._definition, self._name, self._shape = scope, definition, name, shape
+    def __init__(
+        self, scope: Scope, definition: Definition, names: Mapping[object, str], shape: Shape
+    ) -> None:
+        self._scope, self._definition, self._names, self._shape = scope, definition, names, shape
         value = definition.value
         self._rank = len(value.axes) if isinstance(value, Reduction) else 0
         self._ndim = len(shape) + self._rank
@@ -243,12 +235,11 @@ class StageEvaluation:
             remaining = only_where(remaining, guard)
         if remaining is not None:
             load = list(self._scope.bad_reads)[int(remaining[remaining > 0].min()) - 1]
-            error = BadRead(
-                f"stage {self._name!r} reads {format_node(load)} outside tensor "
-                f"{load.source.name!r}, whose shape is {self._scope.tensors[load.source][0].shape}"
+            names, shape = self._names, self._scope.tensors[load.source][0].shape
+            raise BoundsError(
+                f"stage {names[self._definition]!r} reads {format_node(load, names)} outside "
+                f"tensor {names[load.source]!r}, whose shape is {shape}"
             )
-            error.definition, error.load = self._definition, load
-            raise error
 
     def _along(self, position: int, values: range) -> Array:
         shape = _with((1,) * self._ndim, position, len(values))
