@@ -5,7 +5,7 @@ or modulo, a product, or any other int64 node. Sums and products are exact in wr
 the rules for division and comparison apply only where ranges show that nothing wraps.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
 from math import gcd
 from operator import attrgetter
@@ -58,6 +58,22 @@ def _rejoin(offset: int, terms: Terms, remainder: Call) -> Node | None:
 
 
 def weighted_sum(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
+    return linear(*_collect(parts, offset))
+
+
+def exact_sum(parts: Sequence[tuple[Node, int]], offset: int = 0) -> Node | None:
+    """The sum as whole numbers, which is what proofs need. None if it or a part may wrap."""
+    offset, terms = _collect(parts, offset)
+    low, high = _INT64.limits
+    if any(wraps(part) for part, _ in parts) or not all(
+        low <= n <= high for n in (offset, *terms.values())
+    ):
+        return None
+    total = linear(offset, terms)
+    return None if wraps(total) else total
+
+
+def _collect(parts: Iterable[tuple[Node, int]], offset: int) -> tuple[int, Terms]:
     terms: Terms = {}
     for part, weight in parts:
         if isinstance(part, Const):
@@ -68,7 +84,7 @@ def weighted_sum(parts: Iterable[tuple[Node, int]], offset: int = 0) -> Node:
                 terms[atom] = terms.get(atom, 0) + coefficient * weight
         else:
             terms[part] = terms.get(part, 0) + weight
-    return linear(offset, terms)
+    return offset, terms
 
 
 @lru_cache(maxsize=1 << 14)
@@ -191,9 +207,7 @@ def _known_order(a: Node, b: Node) -> tuple[Node, Node] | None:
 
 
 def exact_difference(a: Node, b: Node) -> Node | None:
-    """`a - b`, unless it or an operand may wrap."""
-    gap = subtract(a, b)
-    return None if wraps(a) or wraps(b) or wraps(gap) else gap
+    return exact_sum(((a, 1), (b, -1)))
 
 
 def minimum(a: Node, b: Node) -> Node:

@@ -29,8 +29,7 @@ def _eliminate(value: Node, variable: Var, last: Node, upper: bool) -> Node:
         return Const(value.hi if upper else value.lo)
     offset, terms = index.terms_of(value)
     parts = [(_bound_atom(atom, variable, last, upper == (n > 0)), n) for atom, n in terms.items()]
-    bound = index.weighted_sum(parts, offset)
-    return Const(value.hi if upper else value.lo) if index.wraps(bound) else bound
+    return index.exact_sum(parts, offset) or Const(value.hi if upper else value.lo)
 
 
 def _bound_atom(atom: Node, variable: Var, last: Node, upper: bool) -> Node:
@@ -69,11 +68,11 @@ def _undivided(slack: Node) -> list[Node]:
         if abs(weight) == 1 and isinstance(atom, Call) and atom.op is Op.FLOORDIV
     ]
     cases = _cases(slack, *divisions[0]) if divisions and not index.wraps(slack) else None
-    return cases[1] if cases else []
+    return [fact for fact in cases[1] if fact] if cases else []
 
 
-def _prove(value: Node, extents: Extents, known: Sequence[Node], depth: int) -> bool:
-    if index.wraps(value):
+def _prove(value: Node | None, extents: Extents, known: Sequence[Node], depth: int) -> bool:
+    if value is None or index.wraps(value):
         return False
     for candidate in (value, *(index.exact_difference(value, slack) for slack in known)):
         if candidate is not None and extreme(candidate, extents, upper=False).lo >= 0:
@@ -93,15 +92,15 @@ def _prove(value: Node, extents: Extents, known: Sequence[Node], depth: int) -> 
     return False
 
 
-def _cases(value: Node, atom: Node, weight: int) -> tuple[object, list[Node]] | None:
-    """Goals without `atom`, `all` or `any` of which imply `value >= 0`."""
-    rest = index.subtract(value, index.scale(atom, weight))
+def _cases(value: Node, atom: Node, weight: int) -> tuple[object, list[Node | None]] | None:
+    """Goals without `atom`, `all` or `any` of which imply `value >= 0`. None cannot be proved."""
+    rest = index.partition(value, lambda each: each is atom)[1]
     match atom:
-        case Call(Op.MIN | Op.MAX as op, operands) if not any(map(index.wraps, operands)):
-            goals = [index.add(rest, index.scale(operand, weight)) for operand in operands]
+        case Call(Op.MIN | Op.MAX as op, operands):
+            goals = [index.exact_sum(((rest, 1), (operand, weight))) for operand in operands]
             return (all if (op is Op.MIN) == (weight > 0) else any), goals
-        case Call(Op.FLOORDIV, (a, Const(divisor))) if divisor > 0 and not index.wraps(a):
+        case Call(Op.FLOORDIV, (a, Const(divisor))) if divisor > 0:
             # divisor * (a // divisor) lies in (a - divisor, a], and `value` is a whole number.
             lost = max(weight, 0) * (divisor - 1)
-            return any, [index.weighted_sum(((rest, divisor), (a, weight)), divisor - 1 - lost)]
+            return any, [index.exact_sum(((rest, divisor), (a, weight)), divisor - 1 - lost)]
     return None

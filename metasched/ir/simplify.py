@@ -89,8 +89,8 @@ def _compare_indices(op: Op, a: Node, b: Node) -> Node | None:
     if gap is None:
         return None
     if op in (Op.LT, Op.LE):
-        slack = index.shift(gap, -(op is Op.LT))
-        return None if index.wraps(slack) else index.nonnegative(slack)
+        slack = index.exact_sum(((gap, 1),), -(op is Op.LT))
+        return slack and index.nonnegative(slack)
     if gap.lo > 0 or gap.hi < 0 or gap is ZERO:
         return Const((gap is ZERO) == (op is Op.EQ), DType.BOOL)
     return None

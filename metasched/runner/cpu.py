@@ -46,9 +46,9 @@ class CpuRunner:
         generate: Generate = pipeline.generate,
     ) -> None:
         target.require_runs_here()
-        arrays, self.dims = example_arrays(workload, inputs)
+        arrays, dims = example_arrays(workload, inputs)
         self._target, self._lock = target, HostLock()
-        self._set_up = (workload, target, generate, arrays, self.dims, seed)
+        self._set_up = (workload, target, generate, arrays, dims, seed)
         self._build_limit = _BUILD_SECONDS + _BUILD_SECONDS_PER_STAGE * len(workload.definitions)
         self._process: MeasuringProcess | None = None
         self._ready = False

@@ -8,9 +8,7 @@ from metasched.schedule.trace import Trace
 
 
 class Runner(Protocol):
-    """Deadlines are values of `time.monotonic`. `dims` are the sizes at which it measures."""
-
-    dims: dict[str, int]
+    """Deadlines are values of `time.monotonic`."""
 
     def wait_ready(self, deadline: float) -> bool:
         """Whether the data and the reference were ready in time. Raises if the data is unfit."""

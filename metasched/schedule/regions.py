@@ -16,6 +16,8 @@ _Span = tuple[Node, Node] | None
 
 # A wider window is cut to an extent that is known only at call time.
 _WIDEST_FIXED_WINDOW = 4096
+# Beyond this, the sums that make a hull could wrap.
+_FURTHEST_APART = 1 << 60
 
 
 @lru_cache(maxsize=4096)
@@ -71,6 +73,8 @@ def _window(spans: Sequence[_Span], extent: Node) -> Window:
 
 def _hull(a: _Span, b: _Span) -> _Span:
     if a is None or b is None or (gap := index.exact_difference(b[0], a[0])) is None:
+        return None
+    if max(-gap.lo, gap.hi) > _FURTHEST_APART:
         return None
     if is_size(gap):
         low = index.minimum(gap, ZERO)

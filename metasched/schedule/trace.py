@@ -28,7 +28,7 @@ class Step(NamedTuple):
 class Trace:
     """It holds no name from the workload, so it replays on any workload with the same key."""
 
-    workload: Workload = field(compare=False, repr=False)
+    workload: Workload = field(compare=False)
     steps: tuple[Step, ...] = ()
 
     def to_json(self) -> str:
@@ -64,6 +64,9 @@ class Trace:
         from metasched.schedule.replay import as_python
 
         return as_python(self)
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.workload.name}, {len(self)} steps>"
 
     def __len__(self) -> int:
         return len(self.steps)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +12,7 @@ from metasched.database.open import open_database
 from metasched.errors import ArgumentError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
-from metasched.rules.space import design_space, seeded
+from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runner.cpu import CpuRunner
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
@@ -30,12 +30,16 @@ _MOST_TRACES_TRIED = 16
 
 @dataclass(frozen=True, slots=True)
 class TuneResult:
-    """`best` is the kernel's record, or None if nothing was measured. `records` are this call's."""
+    """`best` is the kernel's record, or None if nothing was measured. `records` are this call's.
+
+    `rejections` counts, by cause, the candidates in which a rule met a refusal.
+    """
 
     kernel: Kernel
     best: Record | None
     records: list[Record] = field(repr=False)
     seconds: float
+    rejections: Mapping[str, int] = field(repr=False)
 
 
 def tune(
@@ -79,20 +83,27 @@ def tune(
 
         search.run(report)
         ranked = store.ranked(workload, space.target.key, _MOST_TRACES_TRIED)
+    best, kernel = _outcome(space, search, ranked, budget)
+    return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
+
+
+def _outcome(
+    space: DesignSpace, search: Search, ranked: list[Record], budget: Budget
+) -> tuple[Record | None, Kernel]:
+    """Where no time is left to compile, the kernel's first use does it."""
+    workload, target = space.workload, space.target
     proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
     if proven and budget.seconds_left < search.seconds_per_trial:
-        kernel = Kernel(workload, space.target, ranked[0].trace.replay, tuned=True)
-        return TuneResult(kernel, ranked[0], search.records, budget.elapsed)
-    if found := first_buildable(ranked, space.target):
-        return TuneResult(found[1], found[0], search.records, budget.elapsed)
+        return ranked[0], Kernel(workload, target, ranked[0].trace.replay, tuned=True)
+    if found := first_buildable(ranked, target):
+        return found
     if search.records:
         raise TuningError(_why_nothing_worked(workload, search.records))
     message = f"no trial of {workload.name!r} finished within the budget, so the kernel is untuned"
     if not search.had_reference:
         message += "; the time went into computing the reference outputs"
-    warnings.warn(message, TuningWarning, stacklevel=2)
-    kernel = Kernel(workload, space.target, partial(untuned_schedule, space), tuned=False)
-    return TuneResult(kernel, None, [], budget.elapsed)
+    warnings.warn(message, TuningWarning, stacklevel=3)
+    return None, Kernel(workload, target, partial(untuned_schedule, space), tuned=False)
 
 
 def _why_nothing_worked(workload: Workload, records: list[Record]) -> str:

@@ -80,6 +80,13 @@ def test_a_length_whose_last_index_wraps_into_range_raises():
             kernel(np.ones(64, "float32"), bad)
 
 
+def test_a_limit_at_the_end_of_int64_does_not_wrap_a_loop_bound():
+    a, limits, k = ms.placeholder((9,)), ms.placeholder((2,), "int64"), ms.reduce_axis(9)
+    b = ms.compute((2,), lambda i: ms.sum(a[k], k, where=k <= ms.maximum(limits[i], 0)))
+    arrays = [np.ones(9, "float32"), np.array([2**63 - 1, 3])]
+    assert_samples_right(ms.Workload([a, limits], [b]), arrays, count=3)
+
+
 def test_reads_that_a_where_excludes_do_not_count():
     table, picks = ms.placeholder((10,)), ms.placeholder((40,), "int64")
     b = ms.compute(

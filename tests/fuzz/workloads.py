@@ -145,6 +145,9 @@ class _Writer:
         return self.rng.choice(options if "[" in limit else options[:2] + options[3:])
 
     def from_data(self, axes, size, extra=0):
+        if self.tensors and self.chance(0.3):
+            computed = f"{self.read(axes, 'int32')}.astype('int8').astype('int64')"
+            return f"({computed} % {size})" if self.chance(0.8) else f"ms.abs({computed})"
         indexed = self.rng.sample(list(axes), min(len(axes), 1))
         top = (size if isinstance(size, int) else 2) + extra + self.chance(0.05)
         dtype = self.rng.choice(["int32", "int64", "uint8"])
@@ -160,6 +163,10 @@ class _Writer:
             if axes and self.chance(0.08):
                 return f"{rng.choice(list(axes))}.astype('int32')"
             return self.read(axes, dtype)
+        if len(axes) < 3 and self.chance(0.08):
+            inner, size = f"j{len(axes)}", rng.choice([2, 3, 5])
+            term, kind = self.number(axes | {inner: size}, 0, dtype), rng.choice(["sum", "max"])
+            return f"(lambda {inner}: ms.{kind}({term}, {inner}))(ms.reduce_axis({size}))"
         a, b = (self.number(axes, rng.randrange(depth), dtype) for _ in "ab")
         if self.chance(0.15):
             return f"ms.where({self.condition(axes)}, {a}, {b})"

@@ -101,6 +101,15 @@ def test_nothing_false_is_proved(node, fact):
         )
 
 
+def test_no_proof_rests_on_a_constant_that_wrapped():
+    """Multiplied out, a goal's constant passes -2**63 and would come back positive."""
+    size = counter("size", Const(1 << 40))
+    for divisor, offset in itertools.product([2, 3, 4, 5, 16], range(1, 16)):
+        goal = index.shift(index.floordiv(size, Const(divisor)), -(offset << 59))
+        assert not proves_nonnegative(goal, {})
+    assert index.exact_difference(Const(2**63 - 1), Const(-1)) is None
+
+
 def test_tiled_and_fused_indices_simplify():
     four, tiled = Const(4), index.add(index.scale(X, 4), Y)
     assert (index.floordiv(tiled, four), index.mod(tiled, four)) == (X, Y)

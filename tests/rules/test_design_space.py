@@ -92,6 +92,17 @@ def test_a_search_ends_when_it_has_tried_the_whole_space():
     assert len(result.records) == 1 + len([2, 3, 4, 6])  # Loops of one iteration change nothing.
 
 
+def test_a_refusal_rejects_one_candidate_and_is_counted():
+    def unroll_or_parallelize(schedule, stage):
+        primitive = schedule.sample_categorical(["unroll", "parallel"])
+        getattr(schedule, primitive)(schedule.get_loops(stage)[-1])
+        return [schedule]
+
+    result = ms.tune(over_rows(ms.sum, (12, 5)), trials=5, rules=[Broken(unroll_or_parallelize)])
+    (cause,) = result.rejections
+    assert (len(result.records), "threads would race" in cause) == (1, True)
+
+
 class Broken:
     def __init__(self, act):
         self.act = act

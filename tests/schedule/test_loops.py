@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 
 import metasched as ms
@@ -50,6 +51,18 @@ def test_dims_split_and_fuse(factors):
         schedule.fuse(*schedule.split(loop, factors)[-2:])
     for n, m in [(0, 3), (3, 0), (1, 1), (23, 31)]:
         assert_right(schedule, *small_integers(workload, n=n, m=m))
+
+
+def test_a_guard_survives_bounds_that_could_be_any_int64():
+    a, ends = ms.placeholder((ms.dim("m"),)), ms.placeholder((3,), "int64")
+
+    def last_two(i):
+        k = ms.reduce_axis((ms.maximum(ends[i] - 2, 0), ms.clip(ends[i], 0, a.shape[0])))
+        return ms.sum(a[k], k)
+
+    schedule, _, (_, k) = opened(ms.Workload([a, ends], [ms.compute((3,), last_two, "B")]), "B")
+    schedule.vectorize(schedule.split(k, [5, None])[1])
+    assert_right(schedule, np.arange(20, dtype="float32"), np.array([0, 2, 9]))
 
 
 def test_a_triangular_length_lets_rows_inside_the_reduction():

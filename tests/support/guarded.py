@@ -44,6 +44,15 @@ class Judge:
             self.expectation = Expectation(workload, self.arrays, self.dims)
         except ms.BoundsError:
             self.expectation = None
+        self.workload = workload
+
+    def reference_raises(self):
+        """An index made from a rounded float may be in bounds at one end of its tolerance only."""
+        try:
+            self.workload.reference(*self.arrays, dims=self.dims)
+        except ms.BoundsError:
+            return True
+        return False
 
     def problem(self, executable, at_end):
         """What the executable does wrong, or None."""
@@ -68,7 +77,7 @@ class Judge:
         try:
             executable.run(buffers, words(list(self.dims.values())), address_of(scratch))
         except ms.BoundsError as error:
-            return f"raised needlessly: {error}" if self.expectation else None
+            return None if self.reference_raises() else f"raised needlessly: {error}"
         if not self.expectation:
             return "did not raise BoundsError"
         if any((part != _FILLER).any() for part in slack):

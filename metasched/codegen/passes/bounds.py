@@ -25,7 +25,9 @@ def tighten_bounds(statement: Statement) -> Statement:
         return map_children(statement, tighten_bounds)
     rest = substitute(slack, {variable: ZERO})
     whole = index.floordiv(rest, Const(abs(stride)))
-    turn = index.scale(whole, -1) if stride > 0 else index.shift(whole, 1)
+    turn = index.exact_sum(((whole, -1),)) if stride > 0 else index.exact_sum(((whole, 1),), 1)
+    if turn is None:
+        return map_children(statement, tighten_bounds)
 
     def part(first: Node, stop: Node, inner: Statement) -> Statement:
         return tighten_bounds(loop(variable, first, stop, kind, inner))
