@@ -18,6 +18,8 @@ def finished_tile(host: Nest, loop: int) -> dict[int, Window]:
     depth = [each.site.loop for each in host.loops].index(loop) + 1
     if any(each.reduces for each in host.loops[:depth]):
         raise ScheduleError(f"the reduction of {stage.name!r} is unfinished inside that loop")
+    if any(each.extent is ZERO for each in host.loops[:depth]):
+        raise ScheduleError(f"that loop of {stage.name!r} never runs")
     windows = {each.site.loop: Window(each.value, ONE) for each in host.loops[:depth]}
     windows |= {each.site.loop: Window(ZERO, each.extent) for each in host.loops[depth:]}
     for relation in reversed(stage.relations):

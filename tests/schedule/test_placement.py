@@ -119,6 +119,17 @@ def test_a_follower_that_reads_beyond_the_tile_is_refused():
         schedule.reverse_compute_at(schedule.get_stage("C"), i)
 
 
+def test_a_follower_is_refused_in_a_loop_that_never_runs():
+    a, k = ms.placeholder((0,)), ms.reduce_axis(0)
+    b = ms.compute((0,), lambda i: a[i], "B")
+    schedule, _, (i,) = opened(
+        ms.Workload([a], [ms.compute((), lambda: ms.sum(b[k], k), "C")]), "B"
+    )
+    outer, *_ = schedule.split(i, [32, None, 16])
+    with pytest.raises(ms.ScheduleError, match="never runs"):
+        schedule.reverse_compute_at("C", outer)
+
+
 def test_an_inlined_stage_names_the_step():
     schedule, product, relu, _ = tiled_product()
     schedule.reverse_compute_inline(relu)
