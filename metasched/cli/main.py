@@ -1,5 +1,7 @@
 """The entry point, which turns errors into one line and an exit status."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -24,6 +26,7 @@ for command in (tuning.tune, listings.ops, listings.targets, stored.best, stored
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {plain(str(message))}\n"
+    atexit.register(gc.freeze)  # Collecting the search's caches at exit would take a second.
     try:
         app(prog_name="metasched")
     except Error as error:
