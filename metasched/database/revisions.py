@@ -2,6 +2,8 @@
 
 import threading
 from importlib import resources
+from importlib.util import find_spec
+from pathlib import Path
 
 from sqlalchemy import Connection, column, func, inspect, select, table
 
@@ -43,7 +45,13 @@ def set_up(connection: Connection, location: Location) -> None:
     if is_set_up(connection, location):  # Another process came first.
         return
     config = Config(attributes={"connection": connection})
-    folder = str(resources.files("metasched.migrations"))
-    config.set_main_option("script_location", folder.replace("%", "%%"))
+    config.set_main_option("script_location", _migrations_folder().replace("%", "%%"))
     with _alembic_lock:
         command.upgrade(config, REVISION)
+
+
+def _migrations_folder() -> str:
+    """Python that starts in a clone imports the clone, whose migrations lie beside the package."""
+    if find_spec("metasched.migrations"):
+        return str(resources.files("metasched.migrations"))
+    return str(Path(__file__).parents[2] / "migrations")
