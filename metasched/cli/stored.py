@@ -13,11 +13,10 @@ from metasched.cli.workloads import load_workload
 from metasched.database.open import Database, open_database
 from metasched.errors import TuningError
 from metasched.ir.workload import Workload
-from metasched.search.compile import first_buildable, stored_targets
+from metasched.search.compile import best_stored
 from metasched.target.target import Target
 
 _WORKLOAD = Argument(metavar="WORKLOAD", help="A key from `metasched best`, or what `tune` takes.")
-_MOST_TRACES_TRIED = 16
 
 
 def best(
@@ -60,9 +59,8 @@ def show(
     hardware = Target(target)
     with open_database(database, write=False) as store:
         workload = _find(store, source, parameters)
-        own, foreign = stored_targets(store, workload, hardware)
-        records = [r for key in own for r in store.ranked(workload, key, _MOST_TRACES_TRIED)]
-    if not (found := first_buildable(records, hardware)):
+        found, foreign = best_stored(store, workload, hardware)
+    if not found:
         others = f", only for {', '.join(foreign)}" if foreign else "; run `metasched tune` first"
         raise TuningError(f"no schedule of {workload.name!r} is stored for {hardware}{others}")
     record, kernel = found

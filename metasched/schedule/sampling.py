@@ -38,10 +38,7 @@ class SamplingSchedule(ScheduleCore):
         with self._refusing("sample a candidate", None):
             values = tuple(as_scalar(c, "a candidate") for c in as_items(candidates, "candidates"))
             space = Options(values, as_weights(probs, len(values)))
-            if decision is not None and not 0 <= as_int(decision, "decision") < len(values):
-                raise ScheduleError(f"decision must be a position among {len(values)} candidates")
-            given = None if decision is None else Choice(space, values[decision])
-            value: _Candidate = self._choose(name, space, given)
+            value: _Candidate = self._choose(name, space, _option_at(space, decision))
         weights = None if probs is None else space.weights
         self._record("sample_categorical", values, weights, values.index(value), name)
         return value
@@ -98,10 +95,7 @@ class SamplingSchedule(ScheduleCore):
             loops = as_items(candidates, "candidates")
             places = tuple(loop and Site(self._owner(loop).id, loop.number) for loop in loops)
             space = Options(places, as_weights(probs, len(places)), ordered=True)
-            if decision is not None and not 0 <= as_int(decision, "decision") < len(places):
-                raise ScheduleError(f"decision must be a position among {len(places)} locations")
-            given = None if decision is None else Choice(space, places[decision])
-            position = places.index(self._choose(name, space, given))
+            position = places.index(self._choose(name, space, _option_at(space, decision)))
         weights = None if probs is None else space.weights
         self._record("sample_compute_location", stage, position, name, loops, weights)
         chosen: Loop | None = loops[position]
@@ -143,3 +137,11 @@ class SamplingSchedule(ScheduleCore):
             key = (name, key[1] + 1)
         self._choices[key] = given or Choice(space, self._decide(key, space))
         return self._choices[key].value
+
+
+def _option_at(space: Options, decision: int | None) -> Choice | None:
+    if decision is None:
+        return None
+    if not 0 <= as_int(decision, "decision") < len(space.values):
+        raise ScheduleError(f"decision must be a position among {len(space.values)} candidates")
+    return Choice(space, space.values[decision])

@@ -17,7 +17,7 @@ from metasched.target.target import Target, as_target
 
 DatabaseLocation: TypeAlias = str | os.PathLike[str] | None
 
-_MOST_TRACES_TRIED = 64
+MOST_TRACES_TRIED = 64
 
 
 def compile(
@@ -34,10 +34,9 @@ def compile(
     target = as_target(target)
     space = design_space(workload, target)
     with open_database(database, write=False) as store:
-        own, foreign = stored_targets(store, workload, target)
-        for key in own:
-            if found := first_buildable(store.ranked(workload, key, _MOST_TRACES_TRIED), target):
-                return found[1]
+        found, foreign = best_stored(store, workload, target)
+    if found:
+        return found[1]
     missing = f"no tuned schedule of {workload.name!r} is stored for {target.hardware_key}"
     if foreign:
         missing += f"; the records for {', '.join(foreign)} do not apply to it"
@@ -48,17 +47,18 @@ def compile(
     return Kernel.of(untuned_schedule(space), target)
 
 
-def stored_targets(
+def best_stored(
     store: Database, workload: Workload, target: Target
-) -> tuple[list[str], list[str]]:
-    """The keys of this hardware, nearest thread count first, and those of other hardware."""
+) -> tuple[tuple[Record, Kernel] | None, list[str]]:
+    """This hardware's best at the nearest thread count, and the keys of other hardware."""
     keys = store.targets(workload)
     prefix = f"{target.hardware_key}/threads="
     threads = {key: int(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
     own = sorted(
         threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
     )
-    return own, [key for key in keys if key not in threads]
+    records = (record for key in own for record in store.ranked(workload, key, MOST_TRACES_TRIED))
+    return first_buildable(records, target), [key for key in keys if key not in threads]
 
 
 def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
@@ -67,5 +67,5 @@ def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, 
             return record, Kernel.of(record.trace.replay(), target, tuned=True)
         except ScheduleError as error:
             message = f"skipping a stored schedule that cannot be built: {error}"
-            warnings.warn(message, TuningWarning, stacklevel=3)
+            warnings.warn(message, TuningWarning, stacklevel=4)
     return None

@@ -19,13 +19,11 @@ from metasched.schedule.record import Record
 from metasched.schedule.state import initial_state
 from metasched.schedule.work import arithmetic_count
 from metasched.search.budget import Budget
-from metasched.search.compile import DatabaseLocation, first_buildable
+from metasched.search.compile import MOST_TRACES_TRIED, DatabaseLocation, first_buildable
 from metasched.search.progress import Progress
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target
-
-_MOST_TRACES_TRIED = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +80,7 @@ def tune(
                 )
 
         search.run(report)
-        ranked = store.ranked(workload, space.target.key, _MOST_TRACES_TRIED)
+        ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED)
     best, kernel = _outcome(space, search, ranked, budget)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
 

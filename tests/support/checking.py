@@ -4,13 +4,14 @@ import numpy as np
 
 import metasched as ms
 from metasched.ir.sizes import tensor_shape
+from metasched.runner.data import typical_dims
 from support.guarded import Judge, first_problem, runnable_targets
 
 
 def small_integers(workload, seed=0, **dims):
     """An array for each input. Dims default to their typical sizes."""
     rng = np.random.default_rng(seed)
-    dims = {variable.name: size for variable, size in workload.typical.items()} | dims
+    dims = typical_dims(workload) | dims
     return [
         np.asarray(rng.integers(-3, 4, tensor_shape(workload, tensor, dims))).astype(
             tensor.dtype.numpy
