@@ -1,6 +1,8 @@
 """An auto-scheduler for tensor computations: describe one, and get a checked, fast kernel."""
 
+import importlib
 import sys
+from typing import Any
 
 if sys.platform == "win32":
     raise ImportError("metasched does not run on Windows itself; install it under WSL")
@@ -10,6 +12,7 @@ from metasched.errors import (
     ArgumentError,
     BoundsError,
     DatabaseError,
+    DeviceError,
     Error,
     ScheduleError,
     TargetError,
@@ -45,7 +48,8 @@ from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis,
 from metasched.ir.tensor import Tensor, dim, placeholder
 from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
-from metasched.runtime.kernel import Kernel, build
+from metasched.runtime.build import build
+from metasched.runtime.kernel import Kernel
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.record import Record
 from metasched.schedule.schedule import Schedule
@@ -57,7 +61,8 @@ from metasched.version import VERSION
 
 __version__ = VERSION
 __all__ = [
-    "ArgumentError", "BoundsError", "DatabaseError", "Error", "Expr", "Kernel", "Loop", "Record",
+    "ArgumentError", "BoundsError", "DatabaseError", "DeviceError", "Error", "Expr", "Kernel",
+    "Loop", "Record",
     "Schedule", "ScheduleError", "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
     "TuningError", "TuningWarning", "Workload", "WorkloadError", "abs", "argmax", "argmin", "build",
     "ceil", "clip", "compile", "compute", "cos", "design_space", "dim", "erf", "exp", "floor",
@@ -65,3 +70,10 @@ __all__ = [
     "reduce_axis", "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh",
     "tune", "where",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """`ms.testing` loads on first use, as it brings in the whole GPU back end."""
+    if name != "testing":
+        raise AttributeError(f"module 'metasched' has no attribute {name!r}")
+    return importlib.import_module("metasched.testing")

@@ -28,6 +28,14 @@ class BoundsError(Error, IndexError):
     """An index or a length read from data, or a size given at call time, leaves its tensor."""
 
 
+class DeviceError(Error, RuntimeError):
+    """The GPU or its driver failed."""
+
+
+class EmulationError(Error):
+    """The emulator found a fault in generated CUDA code, or could not run it."""
+
+
 class DatabaseError(Error):
     """A database cannot be opened, read or written."""
 

@@ -34,7 +34,7 @@ def best(
             row
             for row in store.workloads()
             if (not workload or row.key == workload.key)
-            and (not hardware or row.target_key.startswith(f"{hardware}/"))
+            and (not hardware or f"{row.target_key}/".startswith(f"{hardware}/"))
         ]
     if workload and not rows:
         raise TuningError(f"no record of {workload.name!r} is stored; run `metasched tune` first")
@@ -53,7 +53,7 @@ def show(
     parameters: Parameters = None,
     target: TargetSpec = "cpu",
     database: Location = None,
-    code: Annotated[bool, Option("--source", help="Print only the generated LLVM IR.")] = False,
+    code: Annotated[bool, Option("--source", help="Print only the generated code.")] = False,
 ) -> None:
     """Show a workload's best stored schedule: its time, its loops and its trace."""
     hardware = Target(target)

@@ -1,10 +1,9 @@
 """Where each buffer of a schedule lives."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from metasched.codegen.statements import Memory, Space
-from metasched.ir import index
-from metasched.ir.nodes import ZERO, Load, Node, postorder
+from metasched.ir.nodes import Load, Node, postorder
 from metasched.ir.simplify import rebuild
 from metasched.schedule.body import Buffer, Role
 from metasched.schedule.constants import constant_groups
@@ -12,24 +11,37 @@ from metasched.schedule.summary import Group, Storage
 
 
 class Memories:
-    """With `scratch_outputs`, outputs are computed aside, and the caller's stay untouched."""
+    """With `scratch_outputs`, outputs are computed aside, and the caller's stay untouched.
 
-    def __init__(self, groups: list[Group], first_free_slot: int, *, scratch_outputs: bool) -> None:
+    `shared` holds the stages whose results live in a GPU block's memory.
+    """
+
+    def __init__(
+        self,
+        groups: list[Group],
+        first_free_slot: int,
+        *,
+        scratch_outputs: bool,
+        shared: Container[int] = (),
+    ) -> None:
         self.prepared_groups = [] if scratch_outputs else constant_groups(groups)
         self.prepared: list[Memory] = []
-        self._scratch_outputs = scratch_outputs
         self._homes: dict[Buffer, tuple[Memory, Storage]] = {}
         for group in groups:
             in_advance = group in self.prepared_groups
             for id, storage in group.storage.items():
                 for buffer in group.nests[id].stage.body.outputs:
-                    kept = in_advance and storage.site is None
-                    memory = self._add(buffer, storage, first_free_slot + len(self.prepared), kept)
-                    self.prepared += [memory] * kept
+                    if in_advance and storage.site is None:
+                        slot = first_free_slot + len(self.prepared)
+                        self.prepared.append(self._add(buffer, storage, Space.ARGUMENT, slot))
+                    elif buffer.role is Role.OUTPUT and not scratch_outputs:
+                        self._add(buffer, storage, Space.ARGUMENT, buffer.slot)
+                    else:
+                        self._add(buffer, storage, Space.SHARED if id in shared else Space.LOCAL)
 
     def home(self, buffer: Buffer) -> tuple[Memory, Storage]:
         if buffer not in self._homes:
-            self._add(buffer, Storage.dense(buffer))
+            self._add(buffer, Storage.dense(buffer), Space.ARGUMENT, buffer.slot)
         return self._homes[buffer]
 
     def flattened(self, roots: Sequence[Node]) -> list[Node]:
@@ -44,11 +56,7 @@ class Memories:
                 done[node] = rebuild(node, args)
         return [done.get(root, root) for root in roots]
 
-    def _add(self, buffer: Buffer, storage: Storage, slot: int = -1, kept: bool = False) -> Memory:
-        aside = buffer.role is Role.OUTPUT and self._scratch_outputs
-        space = Space.LOCAL if not kept and (buffer.slot < 0 or aside) else Space.ARGUMENT
-        size = index.product(index.maximum(size, ZERO) for size in storage.shape)
-        slot = slot if kept else buffer.slot
-        memory = Memory(buffer.name, buffer.dtype, size, buffer.order, space, slot)
+    def _add(self, buffer: Buffer, storage: Storage, space: Space, slot: int = -1) -> Memory:
+        memory = Memory(buffer.name, buffer.dtype, storage.size, buffer.order, space, slot)
         self._homes[buffer] = memory, storage
         return memory

@@ -1,6 +1,6 @@
 """The statement tree that lowering builds and emitters read.
 
-    statement := Block | For | If | Store | Allocate | Fail
+    statement := Block | For | If | Store | Allocate | Fail | Barrier | Together
 
 Memory is flat: a load is `Load(memory, (offset,))`, with the offset in elements.
 """
@@ -24,6 +24,8 @@ class Space(Enum):
     """The caller's: an input, an output or a prepared buffer."""
     LOCAL = auto()
     """Private to the thread that allocates it, and to those that this one starts."""
+    SHARED = auto()
+    """One GPU block's. It lasts for the whole kernel, so nothing allocates it."""
     LANES = auto()
     """Whole vectors at fixed offsets, so that they can live in registers."""
     TILE = auto()
@@ -80,12 +82,16 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """All values are computed before any is stored. A `wary` store trusts none of its indices."""
+    """All values are computed before any is stored. A `wary` store trusts none of its indices.
+
+    With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp.
+    """
 
     memories: tuple[Memory, ...]
     offset: Node
     values: tuple[Node, ...]
     wary: bool = False
+    shuffle: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +105,19 @@ class Fail:
     status: int
 
 
-Statement: TypeAlias = Block | For | If | Store | Allocate | Fail
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """The threads of a GPU block wait for each other."""
+
+
+@dataclass(frozen=True, slots=True)
+class Together:
+    """All threads of a GPU block run the body, even if the tests around it exclude some."""
+
+    body: Statement
+
+
+Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | Barrier | Together
 NOTHING = Block(())
 
 
@@ -132,11 +150,15 @@ def allocate(memories: Sequence[Memory], body: Statement) -> Statement:
     return Allocate(tuple(memories), body) if memories and body is not NOTHING else body
 
 
+def together(body: Statement) -> Statement:
+    return body if body is NOTHING else Together(body)
+
+
 def children(statement: Statement) -> tuple[Statement, ...]:
     match statement:
         case Block(statements):
             return statements
-        case For() | Allocate():
+        case For() | Allocate() | Together():
             return (statement.body,)
         case If(_, then, otherwise):
             return then, otherwise
@@ -174,6 +196,8 @@ def map_children(statement: Statement, change: Callable[[Statement], Statement])
             return branch(condition, change(then), change(otherwise))
         case Allocate(memories, body):
             return allocate(memories, change(body))
+        case Together(body):
+            return together(change(body))
     return statement
 
 

@@ -178,6 +178,15 @@ def substitute_all(roots: Sequence[Node], values: Mapping[Var, Node]) -> list[No
     return [done.get(root, root) for root in roots]
 
 
+def assuming(roots: Sequence[Node], known: Mapping[Node, Node]) -> list[Node]:
+    """Replace whole expressions, such as conditions whose truth is known."""
+    done = dict(known)
+    for node in postorder(roots, lambda node: node.args and node not in known):
+        if any(arg in done for arg in node.args):
+            done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
+    return [done.get(root, root) for root in roots]
+
+
 def substitute(root: Node, values: Mapping[Var, Node]) -> Node:
     return substitute_all((root,), values)[0] if root.variables else root
 

@@ -3,17 +3,29 @@
 from metasched.rules.auto_inline import AutoInline
 from metasched.rules.compute_location import ComputeLocation
 from metasched.rules.defaults import default_rules
+from metasched.rules.gpu.auto_bind import AutoBind
+from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+from metasched.rules.gpu.inline import GpuInline
+from metasched.rules.gpu.spread_reduction import SpreadReduction
+from metasched.rules.gpu.streaming_reduction import StreamingReduction
+from metasched.rules.gpu.tiling import GpuTiling
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
 from metasched.rules.rfactor import Rfactor
 from metasched.rules.rule import Rule
 
 __all__ = [
+    "AutoBind",
     "AutoInline",
     "ComputeLocation",
+    "CrossThreadReduction",
+    "GpuInline",
+    "GpuTiling",
     "MultiLevelTiling",
     "ParallelVectorizeUnroll",
     "Rfactor",
     "Rule",
+    "SpreadReduction",
+    "StreamingReduction",
     "default_rules",
 ]

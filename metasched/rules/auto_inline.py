@@ -50,18 +50,25 @@ class AutoInline:
                 return False
             evaluations += reads * step_count(consumer, workload)
         repeats = evaluations / max(point_count(body, workload), 1) - 1
-        if _only_renames(body):
-            return True
+        return _only_renames(body) or self._pays(schedule, own, repeats)
+
+    def _pays(self, schedule: Schedule, producer: StageState, repeats: float) -> bool:
+        """Inlined, each of the producer's points would be computed `repeats` more times."""
+        body = producer.body
         cost = step_cost(body) + len(body.loads)
         constant = body.outputs[0].constant
         if repeats <= 0 and not constant:
             return True
         if cost > _MOST_REPEATED_INSTRUCTIONS and repeats > 1:
             return False
-        # A constant stage is free, but its results may take more memory than what it reads.
-        smaller = sum(b.dtype.itemsize for b in body.reads[:1]) < body.outputs[0].dtype.itemsize
-        cheap = repeats * cost <= _ROUND_TRIP and (smaller or not constant)
+        cheap = repeats * cost <= _ROUND_TRIP and not is_better_prepared(body)
         return choose(schedule, f"{producer.id}.inline", {True: 3 if cheap else 0.2, False: 1})
+
+
+def is_better_prepared(body: Body) -> bool:
+    """A constant stage is free, but its results may take more memory than what it reads."""
+    smaller = sum(b.dtype.itemsize for b in body.reads[:1]) < body.outputs[0].dtype.itemsize
+    return body.outputs[0].constant and not smaller
 
 
 def _is_movable(state: State, stage: StageState) -> bool:

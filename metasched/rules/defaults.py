@@ -2,14 +2,24 @@
 
 from metasched.rules.auto_inline import AutoInline
 from metasched.rules.compute_location import ComputeLocation
+from metasched.rules.gpu.auto_bind import AutoBind
+from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+from metasched.rules.gpu.inline import GpuInline
+from metasched.rules.gpu.spread_reduction import SpreadReduction
+from metasched.rules.gpu.streaming_reduction import StreamingReduction
+from metasched.rules.gpu.tiling import GpuTiling
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
 from metasched.rules.rfactor import Rfactor
 from metasched.rules.rule import Rule
-from metasched.target.target import Target
+from metasched.target.target import Target, as_target
 
 
 def default_rules(target: str | Target = "cpu") -> list[Rule]:
     """A stage is placed before it is tiled, so that its tiles fit the region that it computes."""
+    if (target := as_target(target)).kind == "cuda":
+        threaded = (SpreadReduction, CrossThreadReduction, StreamingReduction, GpuTiling)
+        middle = [rule(target) for rule in threaded]
+        return [GpuInline(before_tiling=True), *middle, GpuInline(), AutoBind(target)]
     fitted = (Rfactor, ComputeLocation, MultiLevelTiling, ParallelVectorizeUnroll)
     return [AutoInline(), *(rule(target) for rule in fitted)]

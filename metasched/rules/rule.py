@@ -9,7 +9,10 @@ from metasched.target.target import Target, as_target
 
 @runtime_checkable
 class Rule(Protocol):
-    """Stages are visited consumers first, and each meets every rule, in order."""
+    """Stages are visited consumers first, and each meets every rule, in order.
+
+    A rule may also have `finish(schedule)`, which is called once all stages have been visited.
+    """
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         """The variants to choose from, the likeliest first. `schedule` itself may be changed.

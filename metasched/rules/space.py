@@ -15,6 +15,7 @@ from metasched.rules.defaults import default_rules
 from metasched.rules.rule import Rule
 from metasched.schedule.choices import Key, Space, at_random
 from metasched.schedule.core import set_decider, state_of
+from metasched.schedule.gpu.launch import checked_launch
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.summary import summarize
@@ -76,7 +77,12 @@ class DesignSpace:
                 if stage := state_of(schedule).stages.get(id):
                     variants = rule.apply(schedule, Stage(id, stage.name, self.workload))
                     schedule = _pick(rule, variants, f"{id}.variant{position}")
-        summarize(state_of(schedule))
+        for rule in self.rules:
+            if finish := getattr(rule, "finish", None):
+                finish(schedule)
+        for group in summarize(state_of(schedule)):
+            if self.target.kind == "cuda":
+                checked_launch(group, self.target)
         set_decider(schedule, at_random(None))
         return schedule
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from metasched.ir.nodes import Load, Var, loads_in
@@ -12,6 +12,7 @@ from metasched.ir.workload import Workload
 from metasched.schedule.arguments import Scalar
 from metasched.schedule.body import Body
 from metasched.schedule.core import state_of
+from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState
@@ -54,7 +55,6 @@ class View:
         self.sizes = [extents[number] for number in own.roots]
         self.spatial = range(len(self.body.spatial))
         self.reduce = range(len(self.body.spatial), len(self.sizes))
-        self.lanes = target.vector_bytes // self.body.itemsize
         self.operands = loads_in((*self.body.terms, *self.body.conditions) or self.body.results)
         self.output = Load(self.body.outputs[0], self.body.point)
         self.is_attached = own.site is not None
@@ -67,6 +67,12 @@ class View:
             return None
         view = cls(schedule, stage, target)
         return view if 0 not in view.sizes else None
+
+    @cached_property
+    def lanes(self) -> int:
+        """How many of the stage's numbers fill a vector."""
+        width = VECTOR_BYTES if self.target.kind == "cuda" else self.target.vector_bytes
+        return width // self.body.itemsize
 
     def variable(self, axis: int) -> Var:
         return self.body.axes[axis].variable

@@ -16,11 +16,16 @@ def fingerprint(groups: list[Group]) -> Hashable:
 def _of_nest(nest: Nest) -> Hashable:
     stage = nest.stage
     loops = [
-        (loop.extent, loop.kind, *(index.stride_of(v, loop.variable) for v in nest.values.values()))
+        (
+            loop.extent,
+            loop.thread or loop.kind,
+            *(index.stride_of(v, loop.variable) for v in nest.values.values()),
+        )
         for loop in nest.loops
         if loop.extent is not ONE
     ]
     around = [loop.extent for loop in nest.outer if loop.extent is not ONE]
     buffers = [buffer.name for buffer in stage.body.outputs + stage.body.reads]
     notes = [note[1:] for note in stage.annotations]
-    return tuple(buffers), stage.body.size, tuple(around), tuple(loops), stage.layout, tuple(notes)
+    storage = stage.layout, stage.alignment, stage.double_buffered, stage.is_cooperative
+    return tuple(buffers), stage.body.size, tuple(around), tuple(loops), storage, tuple(notes)

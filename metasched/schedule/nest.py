@@ -37,6 +37,15 @@ class NestLoop(NamedTuple):
     extent: Node
     kind: LoopKind
     reduces: bool
+    thread: str | None = None
+
+    @property
+    def on_threads(self) -> bool:
+        return self.thread is not None and self.thread.startswith("threadIdx")
+
+    @property
+    def on_blocks(self) -> bool:
+        return self.thread is not None and self.thread.startswith("blockIdx")
 
     @property
     def value(self) -> Node:
@@ -54,6 +63,7 @@ class Nest:
     `values` gives each axis of the body in terms of loops, and `extents` covers replaced loops
     too. A point is computed where no spatial limit is negative, and a term counts where no reduce
     limit is. The guards are the limits that no proof removes; a search never asks for them.
+    `split_limits` are the spatial limits that keep points inside the region.
     """
 
     stage: StageState
@@ -64,6 +74,7 @@ class Nest:
     values: Mapping[Var, Node]
     spatial_limits: tuple[Node, ...]
     reduce_limits: tuple[Node, ...]
+    split_limits: tuple[Node, ...]
 
     @cached_property
     def spatial_guards(self) -> tuple[Node, ...]:
@@ -97,7 +108,11 @@ def whole_region(stage: StageState) -> Region:
 
 
 def running_order(stage: StageState) -> list[int]:
-    return sorted(stage.leaves, key=lambda number: stage.loops[number].kind is LoopKind.VECTOR)
+    """Virtual threads run interleaved, so they come last but for a vectorized loop."""
+    infos = stage.loops
+    return sorted(
+        stage.leaves, key=lambda n: (infos[n].kind is LoopKind.VECTOR, infos[n].is_virtual_thread)
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -105,6 +120,7 @@ def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -
     body, order = stage.body, running_order(stage)
     spatial_roots, reduce_roots = stage.roots[: len(region)], stage.roots[len(region) :]
     spatial = Derivation(stage, {n: w.width for n, w in zip(spatial_roots, region, strict=True)})
+    split_limits = tuple(spatial.guards)
     values: dict[Var, Node] = {}
     for axis, root, window in zip(body.spatial, spatial_roots, region, strict=True):
         value = values[axis.variable] = index.add(window.base, spatial.values[root])
@@ -134,6 +150,7 @@ def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -
         values,
         tuple(spatial.guards),
         tuple(reduce.guards),
+        split_limits,
     )
 
 
@@ -210,7 +227,8 @@ class Derivation:
     def _loop(self, stage: StageState, number: int) -> NestLoop:
         info, extent = stage.loops[number], self.extents[number]
         variable = loop_variable(f"l{stage.id}_{number}", extent)
-        return NestLoop(Site(stage.id, number), variable, extent, info.kind, info.reduces)
+        site = Site(stage.id, number)
+        return NestLoop(site, variable, extent, info.kind, info.reduces, info.thread)
 
     def _join(self, split: Split, sizes: list[Node]) -> None:
         value = join_digits([self.values[part] for part in split.parts], sizes)

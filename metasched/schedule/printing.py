@@ -60,8 +60,11 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     stage = nest.stage
     if stage.is_output:
         return stage.name
-    shape = ", ".join(format_node(size, names) for size in group.storage[stage.id].shape)
-    return f"{stage.name}: {stage.scope} [{shape}]"
+    storage = group.storage[stage.id]
+    shape = ", ".join(format_node(size, names) for size in storage.shape)
+    scope = "shared" if stage.is_cooperative else stage.scope
+    extras = ", padded" * bool(storage.alignment) + ", double-buffered" * bool(storage.turn)
+    return f"{stage.name}: {scope} [{shape}]{extras}"
 
 
 def _notes(nest: Nest, loop: int | None) -> str:

@@ -21,15 +21,21 @@ _FURTHEST_APART = 1 << 60
 
 
 @lru_cache(maxsize=4096)
-def needed_region(buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], depth: int) -> Region:
-    """The hull of the consumers' reads, over the loops inside their first `depth`."""
+def needed_region(
+    buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], depth: int, whole_block: bool
+) -> Region:
+    """The hull of the consumers' reads, over the loops inside their first `depth`.
+
+    For a `whole_block`, it also spans the outer loops that are bound to a block's threads.
+    """
     spans: list[list[_Span]] = [[] for _ in buffers[0].extents]
     extents, clamped = buffers[0].extents, set[int]()
     for consumer in consumers:
         loops = consumer.outer + consumer.loops
         around = extents_of(loops)
         known: dict[Node, _Span] = {}
-        for loop in loops[depth:]:
+        threads = [loop for loop in loops[:depth] if whole_block and loop.on_threads]
+        for loop in (*threads, *loops[depth:]):
             last = index.shift(extreme(loop.extent, around, upper=True), -1)
             # Within the variable's range, a span cannot wrap unless its index is known to.
             reach = index.minimum(last, Const(loop.variable.hi))

@@ -31,6 +31,8 @@ _SIGNATURES = {
     "cache_write": "SVV",
     "set_scope": "SVV",
     "set_layout": "SV",
+    "storage_align": "SVVVV",
+    "double_buffer": "S",
     "rfactor": "LV",
     "sample_categorical": "VVDV",
     "sample_perfect_tile": "LVVDV",

@@ -62,7 +62,10 @@ class Schedule(SamplingSchedule):
         self._mark("unroll", loop, LoopKind.UNROLLED)
 
     def bind(self, loop: Loop, thread_axis: str) -> None:
-        """Give each iteration to a GPU thread or block, as in `bind(i, "threadIdx.x")`."""
+        """Give each iteration to a GPU thread or block, as in `bind(i, "threadIdx.x")`.
+
+        Threads may share a reduction's loop. One bound to `"vthread.x"` runs innermost, unrolled.
+        """
         self._mark("bind", loop, LoopKind.THREAD, thread_axis)
 
     def annotate(self, subject: Stage | Loop | str, ann_key: str, ann_val: Scalar) -> None:
@@ -130,6 +133,21 @@ class Schedule(SamplingSchedule):
             digits = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
         self._restructure("set_layout", caching.set_layout, stage, digits)
 
+    def storage_align(
+        self, stage: Stage | str, buffer_index: int, axis: int, factor: int, offset: int
+    ) -> None:
+        """Pad the buffer, so that the stride of `axis` is `offset` plus a multiple of `factor`.
+
+        After `set_layout`, `axis` counts its digits. A stage has one such padding.
+        """
+        with self._refusing("storage_align", stage):
+            numbers = [as_int(n, "each number") for n in (buffer_index, axis, factor, offset)]
+        self._restructure("storage_align", caching.storage_align, stage, *numbers)
+
+    def double_buffer(self, stage: Stage | str) -> None:
+        """Fetch a shared stage's next tile while the present one is used. It takes two copies."""
+        self._restructure("double_buffer", caching.double_buffer, stage)
+
     def rfactor(self, loop: Loop, factor_axis: int = -1) -> Stage:
         """Give a new stage with one partial total for each iteration of a reduction's loop.
 
@@ -162,7 +180,7 @@ class Schedule(SamplingSchedule):
             stage = self._owner(loop)
             axis = [as_text(name, "the thread axis") for name in thread]
             state = loops.mark(self._state, stage, loop.number, kind, *axis)
-            self._check_reshaped(state, stage.id, always=kind is LoopKind.UNROLLED)
+            self._check_reshaped(state, stage.id, always=kind is LoopKind.UNROLLED or bool(axis))
         self._commit(state, [], primitive, loop, *thread)
 
     def _place(

@@ -30,6 +30,18 @@ class LoopInfo(NamedTuple):
     kind: LoopKind = LoopKind.SERIAL
     thread: str | None = None
 
+    @property
+    def is_virtual_thread(self) -> bool:
+        return self.kind is LoopKind.UNROLLED and self.thread is not None
+
+
+class Alignment(NamedTuple):
+    """The stride of one digit of a buffer's address is `offset` plus a multiple of `factor`."""
+
+    digit: int
+    factor: int
+    offset: int
+
 
 class Split(NamedTuple):
     whole: int
@@ -72,6 +84,8 @@ class StageState(NamedTuple):
     scope: str = "global"
     layout: Layout | None = None
     annotations: tuple[tuple[int | None, str, object], ...] = ()
+    alignment: Alignment | None = None
+    double_buffered: bool = False
 
     @classmethod
     def of(cls, id: int, name: str, body: Body) -> StageState:
@@ -88,6 +102,12 @@ class StageState(NamedTuple):
     def on_demand(self) -> bool:
         """Whether the stage computes only what its consumers need at its site."""
         return self.site is not None and not self.follows
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether a block's threads compute it together, for all of them, in shared memory."""
+        bound = any(self.loops[number].kind is LoopKind.THREAD for number in self.leaves)
+        return self.on_demand and (self.scope == "shared" or bound)
 
     @property
     def is_output(self) -> bool:

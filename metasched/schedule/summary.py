@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from metasched.errors import ScheduleError
 from metasched.ir import index
-from metasched.ir.nodes import ZERO, Const, Node
+from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.body import Buffer
 from metasched.schedule.nest import (
     Nest,
@@ -22,18 +22,23 @@ from metasched.schedule.nest import (
     whole_region,
 )
 from metasched.schedule.regions import needed_region
-from metasched.schedule.state import Layout, LoopKind, Site, StageState, State
+from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
 from metasched.schedule.tiles import Tiled, finished_tile, follow, tile_region
 
 MAX_NESTING = 128
 
 
 class Storage(NamedTuple):
-    """A stage's outputs live inside `site`, or throughout if it is None, and hold `region`."""
+    """A stage's outputs live inside `site`, or throughout if it is None, and hold `region`.
+
+    If there is a `turn`, the iterations of that loop alternate between two copies.
+    """
 
     site: Site | None
     region: Region
     layout: Layout | None
+    alignment: Alignment | None = None
+    turn: Var | None = None
 
     @classmethod
     def dense(cls, buffer: Buffer) -> Storage:
@@ -52,7 +57,39 @@ class Storage(NamedTuple):
         return digits
 
     def offset(self, indices: tuple[Node, ...]) -> Node:
-        return join_digits(self.digits(indices), self.shape)
+        offset = self._joined(self.digits(indices))
+        if self.turn:
+            copy = index.mod(self.turn, Const(2))
+            return index.add(offset, index.multiply(copy, self._copy_size))
+        return offset
+
+    @property
+    def size(self) -> Node:
+        """In elements, padding included."""
+        return index.scale(self._copy_size, 2 if self.turn else 1)
+
+    @property
+    def _copy_size(self) -> Node:
+        shape = [index.maximum(size, ZERO) for size in self.shape]
+        if self.alignment is None:
+            return index.product(shape)
+        return index.product([*shape[: self.alignment.digit + 1], self._padded_stride])
+
+    @property
+    def _padded_stride(self) -> Node:
+        assert self.alignment
+        digit, factor, offset = self.alignment
+        dense = index.product(index.maximum(size, ZERO) for size in self.shape[digit + 1 :])
+        steps = index.ceildiv(index.shift(dense, -offset), Const(factor))
+        return index.shift(index.scale(steps, factor), offset)
+
+    def _joined(self, digits: list[Node]) -> Node:
+        shape = self.shape
+        if self.alignment is None:
+            return join_digits(digits, shape)
+        cut = self.alignment.digit + 1
+        row, column = join_digits(digits[:cut], shape[:cut]), join_digits(digits[cut:], shape[cut:])
+        return index.add(index.multiply(row, self._padded_stride), column)
 
     def _digits(self) -> Iterator[tuple[int, Node, Node, bool]]:
         spans: dict[int, Node] = {}
@@ -129,7 +166,7 @@ def demanded_region(stage: StageState, site: Site, consumers: list[Nest]) -> Reg
             not node.reads.isdisjoint(stage.body.outputs) for node in body.outside_reduction
         ):
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside its reduction's loops")
-    return needed_region(stage.body.outputs, tuple(consumers), depth)
+    return needed_region(stage.body.outputs, tuple(consumers), depth, stage.is_cooperative)
 
 
 class _Analysis:
@@ -205,17 +242,20 @@ class _Analysis:
     def _storage(self, stage: StageState) -> Storage:
         nests = self.group.nests
         if stage.on_demand:
-            return Storage(stage.site, nests[stage.id].region, stage.layout)
+            loop = nests[stage.id].outer[-1]
+            repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
+            turn = loop.variable if stage.double_buffered and repeats else None
+            return Storage(stage.site, nests[stage.id].region, stage.layout, stage.alignment, turn)
         consumers = self._state.consumers(stage)
         sites = [self._members[id].site for id in consumers if id in self._members]
         hosts = {site.stage for site in sites if site}
         if stage.is_output or len(sites) < len(consumers) or len(hosts) != 1:
-            return Storage(None, whole_region(stage), stage.layout)
+            return Storage(None, whole_region(stage), stage.layout, stage.alignment)
         # Only followers read it, so one tile is all that has to exist at a time.
         site = min((nests[id].outer for id in consumers), key=len)[-1].site
         tiled = _own_axes(stage) if site.stage == stage.id else self._tiled[stage.id]
         tile = finished_tile(nests[site.stage], site.loop)
-        return Storage(site, tile_region(stage, tiled, tile), stage.layout)
+        return Storage(site, tile_region(stage, tiled, tile), stage.layout, stage.alignment)
 
 
 def _own_axes(stage: StageState) -> Tiled:

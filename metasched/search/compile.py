@@ -10,6 +10,7 @@ from metasched.database.open import Database, open_database
 from metasched.errors import ScheduleError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
+from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
 from metasched.search.untuned import untuned_schedule
@@ -37,14 +38,15 @@ def compile(
         found, foreign = best_stored(store, workload, target)
     if found:
         return found[1]
-    missing = f"no tuned schedule of {workload.name!r} is stored for {target.hardware_key}"
+    hardware = target.hardware_key if target.kind == "cpu" else target.key
+    missing = f"no tuned schedule of {workload.name!r} is stored for {hardware}"
     if foreign:
         missing += f"; the records for {', '.join(foreign)} do not apply to it"
     if require_tuned:
         raise TuningError(f"{missing}. Run ms.tune first")
     if foreign:
         warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=2)
-    return Kernel.of(untuned_schedule(space), target)
+    return kernel_class(target).of(untuned_schedule(space), target)
 
 
 def best_stored(
@@ -54,6 +56,7 @@ def best_stored(
     keys = store.targets(workload)
     prefix = f"{target.hardware_key}/threads="
     threads = {key: int(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
+    threads |= {target.key: target.threads} if target.key in keys else {}
     own = sorted(
         threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
     )
@@ -64,7 +67,7 @@ def best_stored(
 def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
     for record in records:
         try:
-            return record, Kernel.of(record.trace.replay(), target, tuned=True)
+            return record, kernel_class(target).of(record.trace.replay(), target, tuned=True)
         except ScheduleError as error:
             message = f"skipping a stored schedule that cannot be built: {error}"
             warnings.warn(message, TuningWarning, stacklevel=4)

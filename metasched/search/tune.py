@@ -14,6 +14,7 @@ from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runner.cpu import CpuRunner
+from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
 from metasched.schedule.state import initial_state
@@ -92,7 +93,7 @@ def _outcome(
     workload, target = space.workload, space.target
     proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
     if proven and budget.seconds_left < search.seconds_per_trial:
-        return ranked[0], Kernel(workload, target, ranked[0].trace.replay, tuned=True)
+        return ranked[0], kernel_class(target)(workload, target, ranked[0].trace.replay, tuned=True)
     if found := first_buildable(ranked, target):
         return found
     if search.records:
@@ -101,7 +102,9 @@ def _outcome(
     if not search.had_reference:
         message += "; the time went into computing the reference outputs"
     warnings.warn(message, TuningWarning, stacklevel=3)
-    return None, Kernel(workload, target, partial(untuned_schedule, space), tuned=False)
+    return None, kernel_class(target)(
+        workload, target, partial(untuned_schedule, space), tuned=False
+    )
 
 
 def _why_nothing_worked(workload: Workload, records: list[Record]) -> str:

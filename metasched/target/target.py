@@ -1,54 +1,99 @@
 """`Target`: the hardware that a kernel is made for."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
+from types import EllipsisType
 
 from metasched.errors import TargetError, unknown_choice
-from metasched.target import host
+from metasched.target import devices, host
+from metasched.target.gpus import DESCRIBED_GPUS, MAX_BLOCK_THREADS, WARP, Gpu
 from metasched.target.processors import DESCRIBED, Processor
 
 MAX_THREADS = 1024
 
-_SPEC = re.compile(r"(?P<hardware>.*?)(?:/threads=(?P<threads>[0-9]{1,9}))?")
+_SPEC = re.compile(
+    r"(?P<hardware>.*?)(?:/threads=(?P<threads>[0-9]{1,9}))?"
+    r"(?:/max_threads_per_block=(?P<max_threads_per_block>[0-9]{1,9}|none))?"
+    r"(?:/warp_size=(?P<warp_size>[0-9]{1,9}|none))?"
+)
+_GPU_LIMITS = {"max_threads_per_block": MAX_BLOCK_THREADS, "warp_size": WARP}
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Target:
-    """`"cpu"` is this machine; `"cpu/x86-64-v3"` and the like describe hardware that may be absent.
+    """`"cpu"` is this machine, and `"cuda"` or `"cuda:1"` its GPUs. `"cpu/x86-64-v3"`,
+    `"cuda/sm_90"` and the like describe hardware that may be absent.
 
-    `threads` defaults to the cores that this process may use. A `key` serves as a spec too, if it
-    names this machine or a described one.
+    A CPU's `threads` default to the cores that this process may use. A GPU's
+    `max_threads_per_block` and `warp_size` default to the hardware's; None means unknown. A `key`
+    serves as a spec too, if it names this machine or a described one.
     """
 
     kind: str
     threads: int
-    _processor: Processor
+    max_threads_per_block: int | None
+    warp_size: int | None
+    _hardware: Processor | Gpu
 
-    def __init__(self, spec: str = "cpu", *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        spec: str = "cpu",
+        *,
+        threads: int | None = None,
+        max_threads_per_block: int | EllipsisType | None = ...,
+        warp_size: int | EllipsisType | None = ...,
+    ) -> None:
         if not isinstance(spec, str):
             raise TargetError(f"a target is a string such as 'cpu', not {type(spec).__name__}")
         parts = _SPEC.fullmatch("".join(spec[:200].lower().split()))
         assert parts
-        processor = _find_processor(parts["hardware"])
-        if threads is None:
-            threads = int(parts["threads"] or min(host.usable_cores(), MAX_THREADS))
-        whole = isinstance(threads, Integral) and not isinstance(threads, bool)
-        if not (whole and 1 <= threads <= MAX_THREADS):
-            raise TargetError(f"threads must be an int from 1 to {MAX_THREADS}, not {threads!r}")
-        object.__setattr__(self, "kind", "cpu")
-        object.__setattr__(self, "threads", int(threads))
-        object.__setattr__(self, "_processor", processor)
+        hardware = _find_hardware(parts["hardware"])
+        kind = "cuda" if isinstance(hardware, Gpu) else "cpu"
+        given: dict[str, object] = {
+            name: None if text == "none" else int(text)
+            for name in ("threads", *_GPU_LIMITS)
+            if (text := parts[name])
+        }
+        given |= {} if threads is None else {"threads": threads}
+        limits = zip(_GPU_LIMITS, (max_threads_per_block, warp_size), strict=True)
+        given |= {name: value for name, value in limits if value is not ...}
+        for name, value in {"kind": kind, "_hardware": hardware, **_settings(kind, given)}.items():
+            object.__setattr__(self, name, value)
 
     @property
     def hardware_key(self) -> str:
-        """The `key` without the thread count."""
-        return f"{self.kind}/{self._processor.name}"
+        """The `key` without the thread count and the limits."""
+        return f"{self.kind}/{self._hardware.name}"
 
     @property
     def key(self) -> str:
         """Tells apart whatever changes the best schedule. It is the same in every release."""
-        return f"{self.hardware_key}/threads={self.threads}"
+        return "/".join([self.hardware_key, *(s.lower() for s in self._stated_settings())])
+
+    @property
+    def gpu(self) -> Gpu:
+        if isinstance(self._hardware, Gpu):
+            return self._hardware
+        raise TargetError(f"{self.hardware_key} is not a GPU; use a target such as 'cuda/sm_90'")
+
+    @property
+    def block_limit(self) -> int:
+        """The most threads that a GPU's block may have, whether or not the target states it."""
+        return self.max_threads_per_block or MAX_BLOCK_THREADS
+
+    @property
+    def _processor(self) -> Processor:
+        if isinstance(self._hardware, Processor):
+            return self._hardware
+        raise TargetError(f"{self.hardware_key} is not a CPU; use a target such as 'cpu'")
+
+    def _stated_settings(self) -> list[str]:
+        if self.kind == "cpu":
+            return [f"threads={self.threads}"]
+        changed = [name for name, usual in _GPU_LIMITS.items() if getattr(self, name) != usual]
+        return [f"{name}={getattr(self, name)}" for name in changed]
 
     @property
     def triple(self) -> str:
@@ -93,27 +138,43 @@ class Target:
 
     @property
     def runs_here(self) -> bool:
-        here = host.host_processor()
-        return self._processor.architecture == here.architecture and self.features <= here.features
+        try:
+            self.require_runs_here()
+        except TargetError:
+            return False
+        return True
 
     def require_runs_here(self) -> None:
         """Raise a `TargetError` that says why, if this machine cannot run the target's code."""
-        if self.runs_here:
+        if self.kind == "cuda":
+            devices.ordinal_for(self.gpu)
             return
         here = host.host_processor()
         reason = f"is {here.architecture}, not {self._processor.architecture}"
         if self._processor.architecture == here.architecture:
+            if self.features <= here.features:
+                return
             reason = f"lacks {', '.join(sorted(self.features - here.features))}"
         raise TargetError(
             f"code for {self.hardware_key} cannot run on this machine, which {reason}; "
             "use the target 'cpu'"
         )
 
+    @property
+    def portable_spec(self) -> str:
+        """Like the `key`, but where that names this machine, it names whichever one reads it."""
+        name = self.hardware_key
+        if isinstance(self._hardware, Gpu) and self._hardware.ordinal is not None:
+            name = f"cuda:{self._hardware.ordinal}"
+        elif self.kind == "cpu" and self._hardware.name not in DESCRIBED:
+            name = "cpu"
+        return self.key.replace(self.hardware_key, name)
+
     def __str__(self) -> str:
         return self.key
 
     def __repr__(self) -> str:
-        return f"Target({self.hardware_key!r}, threads={self.threads})"
+        return f"Target({', '.join([repr(self.hardware_key), *self._stated_settings()])})"
 
 
 def as_target(target: str | Target) -> Target:
@@ -122,21 +183,62 @@ def as_target(target: str | Target) -> Target:
 
 def known_targets() -> dict[str, Target]:
     """Every target that can be named, by its spec, this machine first."""
-    return {spec: Target(spec) for spec in _specs()}
+    here = {"cpu": Target("cpu")}
+    for gpu in _gpus_if_any():
+        with suppress(TargetError):  # It is too old.
+            here[f"cuda:{gpu.ordinal}"] = Target(f"cuda:{gpu.ordinal}")
+    return here | {spec: Target(spec) for spec in _DESCRIBED_SPECS}
 
 
-def _specs() -> list[str]:
-    return ["cpu", *(f"cpu/{name}" for name in DESCRIBED)]
+_DESCRIBED_SPECS: dict[str, Processor | Gpu] = {
+    **{f"cpu/{name}": processor for name, processor in DESCRIBED.items()},
+    **{f"cuda/{name}": gpu for name, gpu in DESCRIBED_GPUS.items()},
+}
 
 
-def _find_processor(spec: str) -> Processor:
-    kind, _, name = spec.partition("/")
-    if kind.partition(":")[0] == "cuda":
-        raise TargetError(f"target {spec!r} needs a CUDA back end, which this release lacks")
-    if kind == "cpu" and name in DESCRIBED:
-        return DESCRIBED[name]
+def _gpus_if_any() -> list[Gpu]:
+    try:
+        return devices.present_gpus()
+    except TargetError:
+        return []
+
+
+def _find_hardware(spec: str) -> Processor | Gpu:
+    if spec in _DESCRIBED_SPECS:
+        return _DESCRIBED_SPECS[spec]
+    if numbered := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", spec):
+        return devices.gpu_at(int(numbered[1] or 0))
+    for gpu in _gpus_if_any() if spec.startswith("cuda/") else ():
+        if spec == f"cuda/{gpu.name}":
+            return gpu
     if spec in ("cpu", f"cpu/{host.host_processor().name}"):
         return host.host_processor()
-    if kind.startswith("llvm"):
-        raise TargetError(f"unknown target {spec!r}; did you mean 'cpu'?")
-    raise TargetError(unknown_choice("target", spec, _specs()))
+    if spec.startswith(("llvm", "gpu", "nvidia")):
+        meant = "cpu" if spec.startswith("llvm") else "cuda"
+        raise TargetError(f"unknown target {spec!r}; did you mean {meant!r}?")
+    raise TargetError(unknown_choice("target", spec, ["cpu", "cuda", *_DESCRIBED_SPECS]))
+
+
+def _settings(kind: str, given: dict[str, object]) -> dict[str, int | None]:
+    """Every setting's value, checked. Those of the other kind of hardware are placeholders."""
+    ranges = {"threads": range(1, MAX_THREADS + 1)}
+    settings: dict[str, int | None] = {"threads": 1, **_GPU_LIMITS}
+    if kind == "cuda":
+        ranges = {
+            "max_threads_per_block": range(1, MAX_BLOCK_THREADS + 1),
+            "warp_size": range(WARP, WARP + 1),
+        }
+    else:
+        settings = {"threads": min(host.usable_cores(), MAX_THREADS), **dict.fromkeys(_GPU_LIMITS)}
+    for name, value in given.items():
+        if name not in ranges:
+            raise TargetError(f"a {kind} target takes {' and '.join(ranges)}, not {name}")
+        allowed = ranges[name]
+        if isinstance(value, Integral) and not isinstance(value, bool) and int(value) in allowed:
+            settings[name] = int(value)
+        elif value is None:
+            settings[name] = None
+        else:
+            wanted = f"an int from 1 to {allowed[-1]}" if allowed[1:] else allowed[0]
+            raise TargetError(f"{name} must be {wanted}, not {value!r}")
+    return settings

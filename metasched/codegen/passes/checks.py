@@ -25,8 +25,15 @@ from metasched.schedule.summary import group_of
 
 @dataclass(frozen=True, slots=True)
 class Checks:
-    statement: Statement
+    """Each step is one check or one stage. `memories` hold those stages' results."""
+
+    steps: tuple[Statement, ...]
+    memories: tuple[Memory, ...]
     failures: tuple[str, ...]
+
+    @property
+    def statement(self) -> Statement:
+        return allocate(self.memories, block(self.steps))
 
 
 @lru_cache(maxsize=16)
@@ -57,7 +64,7 @@ def bounds_checks(workload: Workload) -> Checks:
         if id in groups:
             steps.append(lower_group(groups[id], memories, 0))
             allocated += memories_at(groups[id], None, memories)
-    return Checks(allocate(allocated, block(steps)), tuple(failures))
+    return Checks(tuple(steps), tuple(allocated), tuple(failures))
 
 
 def _roots(obligation: Obligation) -> list[Node]:

@@ -7,7 +7,6 @@ whether any inner iteration passes, from which a later pass takes that loop's bo
 from collections.abc import Callable, Sequence
 
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.strips import in_strips
 from metasched.codegen.statements import (
     Memory,
     Space,
@@ -18,26 +17,20 @@ from metasched.codegen.statements import (
     guarded,
     loop,
 )
-from metasched.errors import ScheduleError
 from metasched.ir.nodes import ONE, ZERO, Node, postorder
 from metasched.ir.proofs import extreme
 from metasched.ir.simplify import substitute_all
 from metasched.schedule.body import Role
 from metasched.schedule.nest import Nest, NestLoop, extents_of
-from metasched.schedule.state import LoopKind, Site
+from metasched.schedule.state import Site
 from metasched.schedule.summary import Group
 
 
 class StageLoops:
     """The parts from which one stage's statements are put together."""
 
-    def __init__(self, group: Group, id: int, memories: Memories, vector_bytes: int) -> None:
-        self._group, self._memories = group, memories
-        self.nest = nest = in_strips(group.nests[id], vector_bytes)
-        if any(each.kind is LoopKind.THREAD for each in nest.loops):
-            raise ScheduleError(
-                f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks"
-            )
+    def __init__(self, group: Group, nest: Nest, memories: Memories) -> None:
+        self._group, self._memories, self.nest = group, memories, nest
         self.loops = [each._replace(extent=self.flat([each.extent])[0]) for each in nest.loops]
         self.spatial_guards = self.flat(nest.spatial_guards)
         self.reduce_guards = self.flat(nest.reduce_guards)
@@ -73,9 +66,12 @@ class StageLoops:
                 own = [guard for guard in guards if each.variable in guard.variables]
                 relaxed = [extreme(guard, extents_of(inside), upper=True) for guard in own]
                 body = guarded(list(dict.fromkeys(relaxed)), body)
-                body = loop(each.variable, ZERO, each.extent, each.kind, body)
+                body = self._loop(each, body, has_guests=lower_guest is not None)
             inside.insert(0, each)
         return body
+
+    def _loop(self, each: NestLoop, body: Statement, *, has_guests: bool) -> Statement:
+        return loop(each.variable, ZERO, each.extent, each.kind, body)
 
     def _with_guests(
         self, site: Site, body: Statement, lower_guest: Callable[[int], Statement]

@@ -3,7 +3,10 @@
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.loops import StageLoops, outside_of
 from metasched.codegen.passes.reductions import Reduction
+from metasched.codegen.passes.strips import in_strips
 from metasched.codegen.statements import Statement, guarded
+from metasched.errors import ScheduleError
+from metasched.schedule.state import LoopKind
 from metasched.schedule.summary import Group
 
 
@@ -11,7 +14,12 @@ def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statemen
     """The caller allocates what lives outside the group's loops."""
 
     def lower(id: int) -> Statement:
-        stage = StageLoops(group, id, memories, vector_bytes)
+        nest = group.nests[id]
+        if any(each.kind is LoopKind.THREAD for each in nest.loops):
+            raise ScheduleError(
+                f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks"
+            )
+        stage = StageLoops(group, in_strips(nest, vector_bytes), memories)
         body = stage.nest.stage.body
         if body.combiner:
             statement = Reduction(stage, body.combiner, lower).statement()

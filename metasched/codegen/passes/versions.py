@@ -4,7 +4,7 @@ A tile is a reduction's registers, or a statement that holds no serial loop. A t
 size gets a copy with fixed masks. All other conditions share one test for the interior.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from metasched.codegen.statements import (
     Allocate,
@@ -22,7 +22,7 @@ from metasched.ir import index
 from metasched.ir.nodes import FALSE, TRUE, Call, Node, Var, postorder
 from metasched.ir.operations import Op
 from metasched.ir.proofs import extreme
-from metasched.ir.simplify import all_of, conjuncts, rebuild
+from metasched.ir.simplify import all_of, assuming, conjuncts
 from metasched.schedule.state import LoopKind
 
 _MOST_FIXED_TAILS = 3
@@ -143,7 +143,7 @@ class _Tile:
     ) -> Statement:
         if not splits:
             copy = self._statement
-            return finish(map_nodes(copy, lambda roots: _replace(roots, known)) if known else copy)
+            return finish(map_nodes(copy, lambda roots: assuming(roots, known)) if known else copy)
         (test, facts), *rest = splits[0]
         if test is FALSE:
             return self._expand([rest, *splits[1:]], known, finish)
@@ -153,11 +153,3 @@ class _Tile:
             if test is TRUE
             else branch(test, then, self._expand([rest, *splits[1:]], known, finish))
         )
-
-
-def _replace(roots: Sequence[Node], known: Mapping[Node, Node]) -> list[Node]:
-    done = dict(known)
-    for node in postorder(roots, lambda node: node.args and node not in known):
-        if any(arg in done for arg in node.args):
-            done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
-    return [done.get(root, root) for root in roots]

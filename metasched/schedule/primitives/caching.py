@@ -7,9 +7,10 @@ from functools import lru_cache
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.schedule.body import Body, Buffer, copy_body
-from metasched.schedule.state import Layout, StageState, State
+from metasched.schedule.state import Alignment, Layout, StageState, State
 
 SCOPES = ("global", "shared", "local")
+_LARGEST_ALIGNMENT = 1 << 12
 
 
 def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
@@ -53,7 +54,29 @@ def set_layout(state: State, stage: StageState, layout: Layout) -> State:
             raise ScheduleError(
                 f"the blocks of axis {axis} must fall to 1, each dividing the last, not {blocks}"
             )
-    return state.changed(stage._replace(layout=layout))
+    return state.changed(stage._replace(layout=layout, alignment=None))
+
+
+def storage_align(
+    state: State, stage: StageState, position: int, axis: int, factor: int, offset: int
+) -> State:
+    _pick(stage.body.outputs, position, "writes")
+    if stage.is_output:
+        raise ScheduleError("an output is dense; cache_write gives it a copy to pad")
+    digits = len(stage.layout or stage.body.spatial)
+    if not -digits <= axis < digits:
+        raise ScheduleError(f"its buffer has {digits} axes, and so no axis {axis}")
+    if not 0 <= offset < factor <= _LARGEST_ALIGNMENT:
+        raise ScheduleError(f"it needs 0 <= offset < factor <= {_LARGEST_ALIGNMENT}")
+    return state.changed(stage._replace(alignment=Alignment(axis % digits, factor, offset)))
+
+
+def double_buffer(state: State, stage: StageState) -> State:
+    if not stage.is_cooperative or stage.body.combiner:
+        raise ScheduleError(
+            "it must be elementwise, in shared memory, and computed at a loop of its consumer"
+        )
+    return state.changed(stage._replace(double_buffered=True))
 
 
 def _pick(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:

@@ -36,6 +36,7 @@ def reverse_compute_inline(state: State, stage: StageState) -> State:
         roots=tuple(loops[axis] for axis in body.axes),
         scope=stage.scope,
         layout=stage.layout,
+        alignment=stage.alignment,
     )
     state = state.placed(producer.id, stage.id).changed(merged, without=stage)
     return _without_unread(state, [stage, producer])

@@ -7,7 +7,9 @@ from metasched.ir.nodes import MAX_EXTENT
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Site, Split, StageState, State
 from metasched.schedule.summary import MAX_NESTING
 
-THREAD_AXES = tuple(f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz")
+THREAD_AXES = tuple(
+    f"{level}.{axis}" for level in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"
+)
 
 
 def split(state: State, stage: StageState, loop: int, factors: tuple[int | None, ...]) -> State:
@@ -49,6 +51,10 @@ def mark(
     state: State, stage: StageState, loop: int, kind: LoopKind, thread: str | None = None
 ) -> State:
     info = stage.loops[loop]
+    if kind is LoopKind.THREAD and thread not in THREAD_AXES:
+        raise ScheduleError(unknown_choice("thread axis", str(thread), THREAD_AXES))
+    if thread and thread.startswith("vthread"):
+        kind = LoopKind.UNROLLED
     if (info.kind, info.thread) != (kind, thread):
         _unmarked(stage, loop)
     others = [stage.loops[other] for other in stage.leaves if other != loop]
@@ -56,8 +62,8 @@ def mark(
         raise ScheduleError("threads would race on the reduction's total; rfactor the loop first")
     if kind is LoopKind.VECTOR and any(other.kind is kind for other in others):
         raise ScheduleError("the stage has a vectorized loop already; fuse the two first")
-    if kind is LoopKind.THREAD and thread not in THREAD_AXES:
-        raise ScheduleError(unknown_choice("thread axis", str(thread), THREAD_AXES))
+    if thread and thread.startswith("blockIdx") and info.reduces:
+        raise ScheduleError("blocks would race on the reduction's total; rfactor the loop first")
     if thread and any(other.thread == thread for other in others):
         raise ScheduleError(f"another loop of the stage is bound to {thread}")
     loops = (*stage.loops[:loop], info._replace(kind=kind, thread=thread), *stage.loops[loop + 1 :])

@@ -1,0 +1,1 @@
+"""Lowering for NVIDIA GPUs, and the CUDA C++ emitter."""

@@ -1,0 +1,89 @@
+"""A barrier between every write to memory that a block's threads share and a read of it."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from metasched.codegen.statements import (
+    NOTHING,
+    Barrier,
+    Block,
+    For,
+    If,
+    Memory,
+    Statement,
+    Store,
+    block,
+    map_children,
+)
+
+
+class _Uses(NamedTuple):
+    reads: frozenset[Memory] = frozenset()
+    writes: frozenset[Memory] = frozenset()
+
+    def plus(self, other: _Uses) -> _Uses:
+        return _Uses(self.reads | other.reads, self.writes | other.writes)
+
+    def clash(self, later: _Uses) -> bool:
+        """Two writes do not: a memory has one writer, whose results are read before the next."""
+        return bool(self.writes & later.reads or self.reads & later.writes)
+
+
+class _Placed(NamedTuple):
+    """`pending` are the uses that no barrier is sure to follow."""
+
+    statement: Statement
+    uses: _Uses
+    pending: _Uses
+
+
+def place_barriers(statement: Statement, communal: Set[Memory]) -> Statement:
+    """They may still stand under tests that only some threads pass."""
+    return _place(statement, frozenset(communal)).statement if communal else statement
+
+
+def _place(statement: Statement, communal: frozenset[Memory]) -> _Placed:
+    if isinstance(statement, Block):
+        return _place_between(statement.statements, communal)
+    own = _own_uses(statement, communal)
+    inside: list[_Placed] = []
+
+    def visit(child: Statement) -> Statement:
+        placed = _place(child, communal)
+        if isinstance(statement, For) and placed.pending.clash(placed.uses):
+            placed = _Placed(block([placed.statement, Barrier()]), placed.uses, _Uses())
+        inside.append(placed)
+        return placed.statement
+
+    changed = map_children(statement, visit)
+    uses = pending = own
+    for placed in inside:
+        uses, pending = uses.plus(placed.uses), pending.plus(placed.pending)
+    return _Placed(changed, uses, pending)
+
+
+def _place_between(statements: tuple[Statement, ...], communal: frozenset[Memory]) -> _Placed:
+    parts: list[Statement] = [NOTHING]
+    uses = pending = _Uses()
+    for placed in (_place(each, communal) for each in statements):
+        if pending.clash(placed.uses):
+            parts.append(Barrier())
+        if isinstance(parts[-1], Barrier) or isinstance(placed.statement, Barrier):
+            pending = _Uses()
+        parts.append(placed.statement)
+        uses, pending = uses.plus(placed.uses), pending.plus(placed.pending)
+    return _Placed(block(parts), uses, pending)
+
+
+def _own_uses(statement: Statement, communal: frozenset[Memory]) -> _Uses:
+    match statement:
+        case Store(memories, _, values):
+            reads = frozenset[Memory]().union(*(value.reads for value in values))
+            return _Uses(reads & communal, communal.intersection(memories))
+        case For(_, begin, end):
+            return _Uses((begin.reads | end.reads) & communal)
+        case If(condition):
+            return _Uses(condition.reads & communal)
+    return _Uses()

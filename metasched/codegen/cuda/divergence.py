@@ -1,0 +1,70 @@
+"""Moving the tests that only some threads pass inwards, off barriers and what all do together."""
+
+import itertools
+from collections.abc import Set
+
+from metasched.codegen.statements import (
+    NOTHING,
+    Barrier,
+    Block,
+    For,
+    If,
+    Memory,
+    Statement,
+    Together,
+    block,
+    branch,
+    map_children,
+    walk,
+)
+from metasched.errors import ScheduleError
+from metasched.ir.nodes import Node, Var
+
+
+def converge(statement: Statement, threads: Set[Var], written: Set[Memory]) -> Statement:
+    """`written` are the memories that the kernel writes, which may differ between its threads."""
+
+    def diverges(node: Node) -> bool:
+        return not (threads.isdisjoint(node.variables) and written.isdisjoint(node.reads))
+
+    def visit(inner: Statement, tests: tuple[Node, ...]) -> Statement:
+        if not _is_collective(inner):
+            for test in reversed(tests):
+                inner = branch(test, inner)
+            return inner
+        match inner:
+            case Together(body):
+                return visit(body, ())
+            case Block(statements):
+                runs = itertools.groupby(statements, _is_collective)
+                parts = [part for apart, run in runs for part in (run if apart else [block(run)])]
+                return block(visit(part, tests) for part in parts)
+            # A test that reads memory may rely on the tests around it.
+            case If(test, then, otherwise) if diverges(test) or (tests and test.reads):
+                assert otherwise is NOTHING
+                return visit(then, (*tests, test))
+            case For(_, begin, end) if diverges(begin) or diverges(end):
+                if any(map(_needs_all_threads, walk(inner))):
+                    raise ScheduleError(
+                        "a loop whose length differs between a block's threads holds a stage that "
+                        "they compute together"
+                    )
+                return visit(_apart(inner), tests)
+        return map_children(inner, lambda child: visit(child, tests))
+
+    return visit(statement, ())
+
+
+def _is_collective(statement: Statement) -> bool:
+    return any(isinstance(each, Barrier | Together) for each in walk(statement))
+
+
+def _needs_all_threads(statement: Statement) -> bool:
+    return isinstance(statement, Barrier) or bool(getattr(statement, "shuffle", 0))
+
+
+def _apart(statement: Statement) -> Statement:
+    """With no barrier and no shuffle, nothing in it serves another thread."""
+    if isinstance(statement, Together):
+        return _apart(statement.body)
+    return map_children(statement, _apart)

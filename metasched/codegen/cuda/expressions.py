@@ -1,0 +1,185 @@
+"""Expressions as CUDA C++. Each value gets a name, which serves while its scope lasts."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from metasched.codegen.cuda import arithmetic
+from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow, type_of
+from metasched.codegen.cuda.needs import ALWAYS, Need, needs_of
+from metasched.codegen.cuda.packs import Pack, packs_of
+from metasched.codegen.statements import Memory, Space, Store
+from metasched.ir import index
+from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, SizeVar, Var
+from metasched.ir.simplify import all_of
+
+
+class Expressions:
+    """`private` are the memories of one thread. `dims` and `read` are what has been used so far."""
+
+    def __init__(self, line: Callable[[str], None], name_of: Callable[[Memory], str]) -> None:
+        self.private: set[Memory] = set()
+        self.read: set[Memory] = set()
+        self.dims: dict[Var, str] = {}
+        self._line, self._name_of = line, name_of
+        self._numbers = itertools.count()
+        # Each name with the time at which it was made, which tells whether its loads are stale.
+        self._known: ChainMap[object, tuple[str, int]] = ChainMap()
+        self._time = self._forgotten = self._evaluation = 0
+        self._last_store: dict[Memory, int] = {}
+        self._needs: dict[Node, Need] = {}
+        self._wary = False
+        self._packs: dict[tuple[Node, Need], Pack] = {}
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+
+    def define(self, variable: Var, name: str | None, counter: str) -> None:
+        """Without a `name`, the counter is of another width than the variable."""
+        self._known[variable] = name or self._declare(type_of(variable), counter), 0
+
+    def forget_loads(self) -> None:
+        self._time = self._forgotten = self._time + 1
+
+    def stored(self, memory: Memory) -> None:
+        self._time = self._last_store[memory] = self._time + 1
+
+    def plan(self, run: Sequence[Store]) -> None:
+        """Find the loads of straight-line code that can be made together."""
+        written = {memory for store in run for memory in store.memories}
+        offsets: dict[tuple[Memory, Need], list[Node]] = {}
+        for store in run:
+            for node, need in () if store.wary else needs_of(store.values).items():
+                if isinstance(node, Load) and need.exact and node.source not in self.private:
+                    nodes = [node, *(condition for condition, _ in need.tests)]
+                    if all(written.isdisjoint(each.reads) for each in nodes):
+                        offsets.setdefault((node.source, need), []).append(node.args[0])
+        self._packs = {
+            (Load(memory, (offset,)), need): pack
+            for (memory, need), listed in offsets.items()
+            for offset, pack in packs_of(memory, listed).items()
+        }
+
+    def stored_values(self, store: Store) -> list[str]:
+        return self._values(store.values, wary=store.wary)
+
+    def value(self, root: Node) -> str:
+        """Of a test or a loop's bound, which may be evaluated where the program would not."""
+        return self._values([root], wary=True)[0]
+
+    def element(self, memory: Memory, offset: Node) -> str:
+        self._values([_variable_part(offset)], wary=True)
+        return self._element(memory, offset)
+
+    def _values(self, roots: Sequence[Node], *, wary: bool) -> list[str]:
+        self._needs, self._wary = needs_of(roots), wary
+        self._evaluation += 1
+        pending = [(root, False) for root in reversed(roots)]
+        while pending:
+            node, ready = pending.pop()
+            if self._name(node) is not None:
+                continue
+            if ready:
+                self._known[self._key(node)] = self._made(node), self._time
+            else:
+                pending += [(node, True), *((each, False) for each in self._operands(node)[::-1])]
+        return [self._text(root) for root in roots]
+
+    def _key(self, node: Node) -> object:
+        """What only serves an address has no need of its own, and is not used again."""
+        return (node, self._needs.get(node, self._evaluation)) if node.reads else node
+
+    def _name(self, node: Node) -> str | None:
+        if isinstance(node, Const):
+            return arithmetic.literal(node)
+        if not node.reads:
+            return self._known.get(node, (None, 0))[0]
+        return self._still_known(self._key(node), node) or self._still_known((node, ALWAYS), node)
+
+    def _still_known(self, key: object, node: Node) -> str | None:
+        name, made = self._known.get(key, (None, 0))
+        tests = self._needs.get(node, ALWAYS).tests
+        memories = node.reads.union(*(condition.reads for condition, _ in tests))
+        changed = max([self._forgotten, *(self._last_store.get(m, 0) for m in memories)])
+        return name if made >= changed else None
+
+    def _text(self, node: Node) -> str:
+        name = self._name(node)
+        assert name is not None
+        return name
+
+    def _operands(self, node: Node) -> Sequence[Node]:
+        if not isinstance(node, Load):
+            return node.args
+        tests = [condition for condition, _ in self._needs.get(node, ALWAYS).tests]
+        return [*tests, _variable_part(node.args[0]), self._inside(node)]
+
+    def _inside(self, load: Load) -> Node:
+        """An index from data has been checked, but a schedule's rounding could have changed it."""
+        (offset,), memory = load.args, load.source
+        trusted = self._needs.get(load, ALWAYS).exact and not (self._wary or offset.reads)
+        if trusted or memory.in_registers:
+            return TRUE
+        return all_of(map(index.nonnegative, (offset, index.room_below(offset, memory.size))))
+
+    def _declare(self, kind: str, text: str) -> str:
+        name = self.fresh("v")
+        self._line(f"const {kind} {name} = {text};")
+        return name
+
+    def _made(self, node: Node) -> str:
+        match node:
+            case SizeVar():
+                name = self.dims.setdefault(node, f"dim{len(self.dims)}")
+                return self._declare("int", name) if is_narrow(node) else name
+            case Var(name):
+                assert name.startswith(("threadIdx.", "blockIdx.")), f"{name} is outside its loop"
+                return self._declare("int", name)
+            case Load():
+                return self._loaded(node)
+        operands = [self._text(arg) for arg in node.args]
+        if isinstance(node, Linear):
+            return self._declare(type_of(node), arithmetic.weighted_sum(node, operands))
+        assert isinstance(node, Call)
+        return self._declare(type_of(node), arithmetic.call(node, operands))
+
+    def _loaded(self, load: Load) -> str:
+        memory, need = load.source, self._needs.get(load, ALWAYS)
+        self.read.add(memory)
+        kind, inside = C_TYPES[memory.dtype], self._inside(load)
+        tests = [f"{'' if holds else '!'}{self._text(test)}" for test, holds in need.tests]
+        tests += [] if inside is TRUE else [self._text(inside)]
+        test = " && ".join(tests)
+        if inside is TRUE and (pack := self._packs.get((load, need))):
+            first, count = pack
+            if (name := self._still_known((memory, pack, need), load)) is None:
+                kind, text = (
+                    f"Pack<{kind}, {count}>",
+                    f"load<{count}>({self._element(memory, first)})",
+                )
+                name = self._declare(kind, f"{test} ? {text} : {kind}{{}}" if test else text)
+                self._known[memory, pack, need] = name, self._time
+            return f"{name}.at[{index.subtract(load.args[0], first).lo}]"
+        text = self._element(memory, load.args[0])
+        # What may not be needed may not have been written either.
+        text = f"peek({text})" if not need.exact and memory.space is Space.SHARED else text
+        return self._declare(kind, f"{test} ? {text} : 0" if test else text)
+
+    def _element(self, memory: Memory, offset: Node) -> str:
+        base, fixed = _variable_part(offset), index.terms_of(offset)[0]
+        if base is ZERO or not fixed:
+            return f"{self._name_of(memory)}[{fixed or self._text(base)}]"
+        kind = "unsigned long long" if index.wraps(offset) or index.wraps(base) else "long long"
+        start = self._text(base) if is_narrow(offset) else f"({kind}){self._text(base)}"
+        return f"{self._name_of(memory)}[{start} + {arithmetic.literal(Const(fixed))}]"
+
+
+def _variable_part(offset: Node) -> Node:
+    return index.shift(offset, -index.terms_of(offset)[0])

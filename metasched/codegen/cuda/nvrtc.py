@@ -1,0 +1,71 @@
+"""From CUDA C++ to machine code, which needs no driver and no GPU."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metasched.errors import TargetError
+from metasched.target.driver import bindings
+
+_USAGE = re.compile(
+    r"entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) reg",
+    re.DOTALL,
+)
+
+
+class Usage(NamedTuple):
+    """Of one thread."""
+
+    stack_bytes: int
+    spilled_bytes: int
+    registers: int
+
+
+class Cubin(NamedTuple):
+    code: bytes
+    usage: dict[str, Usage]
+
+
+def compile_cubin(source: str, sm: int) -> Cubin:
+    """If `METASCHED_DUMP` names a folder, the source and the code are also written there."""
+    # A cached result would come without the report on registers.
+    options = [f"--gpu-architecture=sm_{sm}".encode(), b"--ptxas-options=-v", b"--no-cache"]
+    program = _call("nvrtcCreateProgram", source.encode(), b"kernels.cu", 0, [], [])
+    try:
+        (status,) = bindings("nvrtc").nvrtcCompileProgram(program, len(options), options)
+        log = _fetched(program, "ProgramLog").decode(errors="replace").rstrip("\0")
+        if status:
+            raise RuntimeError(f"NVRTC refused generated code with {status.name}: {log[:2000]}")
+        code = _fetched(program, "CUBIN")
+    finally:
+        _call("nvrtcDestroyProgram", program)
+    if folder := os.environ.get("METASCHED_DUMP"):
+        stem = Path(folder, hashlib.sha256(code).hexdigest()[:16])
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        stem.with_suffix(".cu").write_text(source)
+        stem.with_suffix(".cubin").write_bytes(code)
+    return Cubin(code, {name: Usage(*map(int, rest)) for name, *rest in _USAGE.findall(log)})
+
+
+def require_nvrtc() -> None:
+    _call("nvrtcVersion")
+
+
+def _fetched(program: Any, what: str) -> bytes:
+    buffer = bytearray(_call(f"nvrtcGet{what}Size", program))
+    _call(f"nvrtcGet{what}", program, buffer)
+    return bytes(buffer)
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    try:
+        status, *results = getattr(bindings("nvrtc"), function)(*arguments)
+    except RuntimeError:
+        raise TargetError(
+            'NVRTC is not installed; run pip install ".[cuda]" in metasched\'s folder'
+        ) from None
+    if status:
+        raise RuntimeError(f"{function} failed with {status.name}")
+    return results[0] if results else None

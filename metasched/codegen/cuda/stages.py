@@ -1,0 +1,166 @@
+"""The first pass for a GPU: from a group's nest summary to one thread's statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from metasched.codegen.cuda.reductions import ThreadReduction
+from metasched.codegen.cuda.threads import thread_numbers
+from metasched.codegen.memories import Memories
+from metasched.codegen.passes.loops import StageLoops, outside_of
+from metasched.codegen.statements import (
+    NOTHING,
+    Barrier,
+    Memory,
+    Space,
+    Statement,
+    Store,
+    allocate,
+    block,
+    guarded,
+    map_nodes,
+    together,
+)
+from metasched.ir import index
+from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
+from metasched.ir.simplify import all_of, select, substitute_all
+from metasched.schedule.gpu.launch import Launch
+from metasched.schedule.gpu.teams import Teams, axis_of
+from metasched.schedule.nest import Nest, NestLoop, join_digits
+from metasched.schedule.state import LoopKind
+from metasched.schedule.summary import Group
+
+_LONGEST_VECTOR = 16
+
+
+def lower_kernel(group: Group, launch: Launch, memories: Memories) -> Statement:
+    """Bound loops are still loops, and only double buffers have their barriers."""
+    unconditional = _unconditional_stages(group)
+
+    def lower(id: int) -> Statement:
+        if group.storage[id].turn:  # Its site's loop fetches it ahead.
+            return NOTHING
+        statement = ThreadLoops(group, id, launch, memories).statement(lower)
+        return together(statement) if id in unconditional else statement
+
+    return lower(group.root)
+
+
+def _unconditional_stages(group: Group) -> set[int]:
+    """Those that a thread computes for the whole block, even if it has no points of its own."""
+    found: set[int] = set()
+    for id, nest in group.nests.items():  # Stages on demand come consumers first.
+        hosts = {each.site.stage for each in nest.outer}
+        readers = [group.nests[other].stage.body.reads for other in found - hosts]
+        feeds = any(buffer in reads for buffer in nest.stage.body.outputs for reads in readers)
+        if nest.stage.is_cooperative or (nest.stage.on_demand and feeds):
+            found.add(id)
+    return found
+
+
+class ThreadLoops(StageLoops):
+    """`takes_part` are the guards that leave each point and term to exactly one thread."""
+
+    def __init__(self, group: Group, id: int, launch: Launch, memories: Memories) -> None:
+        nest = group.nests[id]
+        super().__init__(group, replace(nest, loops=tuple(map(_in_a_thread, nest.loops))), memories)
+        self._launch = launch
+        self.takes_part = [] if id in launch.private else _participation(nest, launch)
+
+    def statement(self, lower_guest: Callable[[int], Statement]) -> Statement:
+        if combiner := self.nest.stage.body.combiner:
+            teams = Teams.of(self.nest, self._launch.block)
+            reduction = ThreadReduction(self, combiner, lower_guest)
+            statement = reduction.in_threads(self.takes_part, teams, self._reads_whole_tiles())
+            return guarded(outside_of(self.spatial_guards, self.loops), statement)
+        return self._points(self.store(self._results()), lower_guest)
+
+    def _results(self) -> list[Node]:
+        """A shared tile is filled up with zeros, so that its readers need no guards."""
+        results = self.in_loops(self.nest.stage.body.results)
+        if not self.nest.stage.is_cooperative:
+            return results
+        inside = all_of(map(index.nonnegative, self._domain_guards()))
+        return [select(inside, result, Const(0, result.dtype)) for result in results]
+
+    def _domain_guards(self) -> list[Node]:
+        return [guard for guard in self.spatial_guards if guard not in self.nest.split_limits]
+
+    def _points(
+        self, store: Statement, lower_guest: Callable[[int], Statement] | None
+    ) -> Statement:
+        guards = self.spatial_guards
+        if self.nest.stage.is_cooperative:
+            guards = [limit for limit in self.nest.split_limits if limit.lo < 0]
+        inner = self.around(self.loops, guards, guarded(self.takes_part, store), (), lower_guest)
+        return guarded(outside_of(guards, self.loops), inner)
+
+    def _reads_whole_tiles(self) -> bool:
+        """Whether the terms can be computed at every point of the loops, beyond the guards too."""
+        body, group = self.nest.stage.body, self._group
+        tiles = {
+            buffer: nest.region
+            for nest in group.nests.values()
+            if nest.stage.is_cooperative and nest.stage.body.combiner is None
+            for buffer in nest.stage.body.outputs
+        }
+        for load in loads_in((*body.terms, *body.conditions)):
+            if load.source not in tiles:
+                return False
+            for subscript, window in zip(self.nest.accesses[load], tiles[load.source], strict=True):
+                place = index.subtract(subscript, window.base)
+                if place.lo < 0 or place.hi >= window.width.lo:
+                    return False
+        return not body.is_ragged
+
+    def _loop(self, each: NestLoop, body: Statement, *, has_guests: bool) -> Statement:
+        """A double buffer's next tile waits in registers while the present one is in use."""
+        guests = self._group.before.get(each.site, ()) if has_guests else ()
+        ahead = [
+            ThreadLoops(self._group, id, self._launch, self._memories)._staged()
+            for id in guests
+            if self._group.storage[id].turn
+        ]
+        if not ahead:
+            return super()._loop(each, body, has_guests=has_guests)
+
+        def at(step: Node, part: Sequence[Statement]) -> Statement:
+            moved = map_nodes(
+                block(part), lambda roots: substitute_all(roots, {each.variable: step})
+            )
+            return guarded([index.room_below(step, each.extent)], together(moved))
+
+        registers, fetches, commits = zip(*ahead, strict=True)
+        following = index.shift(each.variable, 1)
+        steady = block([at(following, fetches), body, at(following, commits), Barrier()])
+        repeated = super()._loop(each, steady, has_guests=has_guests)
+        return allocate(registers, block([at(ZERO, fetches + commits), Barrier(), repeated]))
+
+    def _staged(self) -> tuple[Memory, Statement, Statement]:
+        """Registers, what fetches the thread's part of a tile into them, and what stores it."""
+        own = [each for each in self.loops if each.kind is not LoopKind.THREAD]
+        sizes, (output,) = [each.extent for each in own], self.outputs
+        size = index.product(index.maximum(size, ZERO) for size in sizes)
+        registers = Memory(output.name, output.dtype, size, output.order, Space.TILE)
+        slot = join_digits([each.value for each in own], sizes)
+        fetch = Store((registers,), slot, tuple(self._results()))
+        commit = self.store([Load(registers, (slot,))])
+        return registers, self._points(fetch, None), self._points(commit, None)
+
+
+def _in_a_thread(each: NestLoop) -> NestLoop:
+    """A short vector is unrolled, and the emitter then joins neighbouring accesses."""
+    short = isinstance(each.extent, Const) and each.extent.hi <= _LONGEST_VECTOR
+    if each.kind is LoopKind.VECTOR and short:
+        return each._replace(kind=LoopKind.UNROLLED)
+    plain = each.kind in (LoopKind.VECTOR, LoopKind.PARALLEL)
+    return each._replace(kind=LoopKind.SERIAL) if plain else each
+
+
+def _participation(nest: Nest, launch: Launch) -> list[Node]:
+    loops = nest.loops if nest.stage.is_cooperative else nest.outer + nest.loops
+    extents = {axis_of(each): each.extent for each in loops if each.on_threads}
+    numbers = enumerate(thread_numbers(launch.block))
+    slacks = [index.room_below(number, extents.get(axis, ONE)) for axis, number in numbers]
+    return [slack for slack in slacks if slack.lo < 0]

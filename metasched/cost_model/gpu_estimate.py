@@ -1,0 +1,224 @@
+"""The analytic estimate of one GPU kernel's time, with the quantities behind it as features.
+
+A multiprocessor is bound either by its busiest unit, or by how long its resident blocks wait.
+No constant here has been fitted to a GPU. What is wrong with them, the learned model makes up for.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from metasched.cost_model.traffic import access_of
+from metasched.cost_model.warps import request_of
+from metasched.ir.nodes import Node, loads_in
+from metasched.ir.workload import Workload
+from metasched.schedule.body import Buffer
+from metasched.schedule.gpu.launch import Launch, launch_of, own_points
+from metasched.schedule.gpu.teams import Teams
+from metasched.schedule.nest import Nest, NestLoop
+from metasched.schedule.state import LoopKind
+from metasched.schedule.summary import Group, Storage
+from metasched.schedule.typical import typical_loops, typical_value
+from metasched.schedule.work import instructions, step_cost
+from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
+
+_LAUNCH_MICROSECONDS = 2.0
+_SCHEDULERS = 4
+_L2_BYTES_PER_CYCLE = 24
+_L1_BYTES = 96 << 10
+# In cycles.
+_GLOBAL_WAIT, _SHARED_WAIT, _BARRIER_WAIT, _SHUFFLE_WAIT, _BLOCK_START = 400, 25, 30, 30, 40
+_CYCLES_PER_INSTRUCTION = 2
+# NVRTC unrolls a short loop this often, and its loads then wait together.
+_AUTOMATIC_UNROLL = 4
+_LOOP_INSTRUCTIONS = 3
+_FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
+
+
+class KernelCost(NamedTuple):
+    """Cycles are those of one block. `occupancy` is the share of a multiprocessor's threads."""
+
+    microseconds: float
+    issue_cycles: float
+    arithmetic_cycles: float
+    memory_unit_cycles: float
+    l2_cycles: float
+    waiting_cycles: float
+    dram_microseconds: float
+    blocks: float
+    threads: float
+    resident_blocks: float
+    occupancy: float
+    waves: float
+    registers: float
+    shared_bytes: float
+    global_requests: float
+    sectors_per_request: float
+    shared_requests: float
+    passes_per_request: float
+    barriers: float
+    shuffles: float
+    totals: float
+    unrolled_steps: float
+    double_buffers: float
+
+
+@dataclass
+class _Work:
+    """Of one warp, but for `l2_bytes`, which are a block's, and `touched`, a whole kernel's."""
+
+    arithmetic: float = 0
+    overhead: float = 0
+    global_requests: float = 0
+    sectors: float = 0
+    lines: float = 0
+    shared_requests: float = 0
+    passes: float = 0
+    l2_bytes: float = 0
+    waits: float = 0
+    barriers: float = 0
+    shuffles: float = 0
+    unrolled_steps: float = 0
+    touched: dict[Buffer, float] = field(default_factory=dict)
+
+
+def kernel_cost(
+    group: Group, homes: Mapping[Buffer, Storage], workload: Workload, gpu: Gpu
+) -> KernelCost:
+    launch, work = launch_of(group), _Work()
+    for nest in group.nests.values():
+        _StageWork(group, nest, homes, workload, work).add()
+    blocks = math.prod(max(typical_value(loop.extent, workload), 1) for loop in launch.grid)
+    warps, resident = -(-launch.threads // WARP), resident_blocks(launch, gpu)
+    count = work.arithmetic + work.overhead + work.global_requests + work.shared_requests
+    units = (
+        warps * count / _SCHEDULERS + _BLOCK_START,
+        warps * work.arithmetic * WARP / gpu.float_lanes,
+        warps * (work.lines + work.passes + work.shuffles),
+        work.l2_bytes / _L2_BYTES_PER_CYCLE,
+    )
+    waiting = work.waits + count * _CYCLES_PER_INSTRUCTION
+    waiting += work.barriers * _BARRIER_WAIT + work.shuffles * _SHUFFLE_WAIT
+    turns = -(-blocks // gpu.multiprocessors)
+    busy, idle = turns * (max(units) + 0.15 * sum(units)), -(-turns // resident) * waiting
+    computing = (max(busy, idle) + 0.3 * min(busy, idle)) / gpu.hertz * 1e6
+    touched = sum(work.touched.values())
+    # Kernels are timed warm, so what fits in the L2 cache stays there.
+    dram = touched / gpu.bandwidth * 1e6 if touched > gpu.l2_bytes / 2 else 0
+    return KernelCost(
+        _LAUNCH_MICROSECONDS + max(computing, dram) + 0.1 * min(computing, dram),
+        *units,
+        waiting,
+        dram,
+        blocks,
+        launch.threads,
+        resident,
+        occupancy=min(resident, turns) * warps * WARP / gpu.sm_threads,
+        waves=blocks / (resident * gpu.multiprocessors),
+        registers=launch.registers,
+        shared_bytes=launch.shared_bytes,
+        global_requests=work.global_requests,
+        sectors_per_request=work.sectors / max(work.global_requests, 1),
+        shared_requests=work.shared_requests,
+        passes_per_request=work.passes / max(work.shared_requests, 1),
+        barriers=work.barriers,
+        shuffles=work.shuffles,
+        totals=math.prod(max(x.extent.hi, 0) for x in own_points(group.nests[group.root])),
+        unrolled_steps=work.unrolled_steps,
+        double_buffers=sum(storage.turn is not None for storage in group.storage.values()),
+    )
+
+
+def resident_blocks(launch: Launch, gpu: Gpu) -> int:
+    """How many of the kernel's blocks one multiprocessor holds at a time."""
+    threads = -(-launch.threads // WARP) * WARP
+    # The driver keeps a kilobyte for each block.
+    by_memory = (gpu.shared_bytes + 1024) // (launch.shared_bytes + 1024)
+    by_registers = SM_REGISTERS // (threads * -(-launch.registers // 8) * 8)
+    return max(min(gpu.sm_blocks, gpu.sm_threads // threads, by_memory, by_registers), 1)
+
+
+class _StageWork:
+    def __init__(
+        self,
+        group: Group,
+        nest: Nest,
+        homes: Mapping[Buffer, Storage],
+        workload: Workload,
+        work: _Work,
+    ) -> None:
+        self._nest, self._homes, self._workload, self._work = nest, homes, workload, work
+        self._launch = launch = launch_of(group)
+        self._extents = typical_loops(nest, workload)
+        loops = nest.outer + nest.loops
+        self._bound = tuple(loop for loop in loops if loop.on_threads)
+        self._own = [loop for loop in loops if loop.kind is not LoopKind.THREAD]
+        rolled = [x for x in self._own if x.kind not in _FLAT and self._extents[x.variable] != 1]
+        start = self._own.index(rolled[-1]) + 1 if rolled else 0
+        self._flat = tuple(self._own[start:])
+        self._in_turns = group.storage[nest.stage.id].turn is not None
+        self._scopes = {
+            buffer: "shared" if id in launch.shared else "private"
+            for id in launch.shared | launch.private
+            for buffer in group.nests[id].stage.body.outputs
+        }
+
+    def _trips(self, loops: Iterable[NestLoop]) -> int:
+        return math.prod(self._extents[loop.variable] for loop in loops)
+
+    def add(self) -> None:
+        nest, body, work = self._nest, self._nest.stage.body, self._work
+        steps, unrolled = self._trips(self._own), max(self._trips(self._flat), 1)
+        spatial = [loop for loop in self._own if loop in nest.outer or not loop.reduces]
+        points = self._trips(spatial)
+        wide = 2 if body.itemsize == 8 else 1
+        work.arithmetic += wide * steps * step_cost(body)
+        work.overhead += steps / unrolled * _LOOP_INSTRUCTIONS
+        work.unrolled_steps = max(work.unrolled_steps, unrolled)
+        streamed = loads_in((*body.terms, *body.conditions) or body.results)
+        for load, indices in nest.accesses.items():
+            self._access(load.source, indices, self._own if load in streamed else spatial)
+        for buffer in body.outputs:
+            self._access(buffer, nest.point, spatial)
+        scopes = {self._scopes.get(load.source) for load in streamed}
+        wait = _GLOBAL_WAIT * (None in scopes) or _SHARED_WAIT * ("shared" in scopes)
+        overlapping = 1 if unrolled > 16 or nest.stage.is_cooperative else _AUTOMATIC_UNROLL
+        work.waits += wait * -(-steps // unrolled // overlapping) / (4 if self._in_turns else 1)
+        if nest.stage.is_cooperative:
+            entries = self._trips(loop for loop in self._own if loop in nest.outer)
+            work.barriers += entries * (0.5 if self._in_turns else 1)
+        if body.combiner:
+            work.arithmetic += wide * points * instructions(body.results)
+            if teams := Teams.of(nest, self._launch.block):
+                merge = instructions(body.combiner.results) + len(body.terms)
+                work.shuffles += points * len(teams.distances) * len(body.terms)
+                work.overhead += points * merge * len(teams.distances)
+                work.barriers += teams.pieces > 1
+                work.waits += points * (teams.pieces - 1) * (merge + 4)
+
+    def _access(self, buffer: Buffer, indices: tuple[Node, ...], loops: list[NestLoop]) -> None:
+        scope, work, itemsize = self._scopes.get(buffer), self._work, buffer.dtype.itemsize
+        if scope == "private":
+            return
+        storage = self._homes.get(buffer) or Storage.dense(buffer)
+        offset, block = storage.offset(indices), self._launch.block
+        request = request_of(offset, itemsize, self._bound, self._flat, block, self._workload)
+        # Unrolled code loads each element once.
+        distinct = [x for x in loops if x not in self._flat or x.variable in offset.variables]
+        requests = self._trips(distinct) / request.width
+        if scope == "shared":
+            work.shared_requests += requests
+            work.passes += requests * request.passes
+            return
+        work.global_requests += requests
+        work.sectors += requests * request.sectors
+        work.lines += requests * request.lines
+        work.overhead += 2 * requests
+        access = access_of(buffer, storage, indices, self._extents, None, self._workload)
+        everything = self._nest.outer + self._nest.loops
+        depth = max((n + 1 for n, loop in enumerate(everything) if loop.on_blocks), default=0)
+        asked = requests * request.sectors * 32 * -(-self._launch.threads // WARP)
+        kept = access.footprints[depth] <= _L1_BYTES
+        work.l2_bytes += min(asked, access.footprints[depth]) if kept else asked
+        work.touched[buffer] = max(work.touched.get(buffer, 0), access.footprints[0])

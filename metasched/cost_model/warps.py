@@ -1,0 +1,89 @@
+"""What one warp's access costs, found by working out the address of each of its lanes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
+from metasched.ir.operations import Op
+from metasched.ir.workload import Workload
+from metasched.schedule.gpu.launch import VECTOR_BYTES
+from metasched.schedule.gpu.teams import Block, axis_of
+from metasched.schedule.nest import NestLoop
+from metasched.target.gpus import WARP
+
+_BANKS, _WORD, _SECTOR, _LINE = 32, 4, 32, 128
+_ON_INDICES: dict[Op, Any] = {
+    Op.FLOORDIV: lambda a, b: a // np.maximum(b, 1),
+    Op.MOD: lambda a, b: a % np.maximum(b, 1),
+    Op.MUL: np.multiply,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.CAST: lambda a: a,
+}
+# Data may point anywhere, but equal subscripts load equal values.
+_SCATTER = 7919
+
+
+class Request(NamedTuple):
+    """Each lane takes `width` elements. In global memory, they lie in `sectors` of 32 bytes and
+    `lines` of 128. In shared memory, bank conflicts make the request take `passes`."""
+
+    width: int
+    sectors: int
+    lines: int
+    passes: int
+
+
+@lru_cache(maxsize=4096)
+def request_of(
+    offset: Node,
+    itemsize: int,
+    bound: tuple[NestLoop, ...],
+    unrolled: tuple[NestLoop, ...],
+    block: Block,
+    workload: Workload,
+) -> Request:
+    """`bound` are the loops on threads. A run along one of the `unrolled` may be one access."""
+    ranks = np.arange(min(block[0] * block[1] * block[2], WARP))
+    numbers = (ranks % block[0], ranks // block[0] % block[1], ranks // (block[0] * block[1]))
+    lanes = {x.variable: np.minimum(numbers[axis_of(x)], x.variable.hi) for x in bound}
+    order = postorder((offset,))
+    starts = np.broadcast_to(_value(order, lanes, workload), ranks.shape)
+    width = 1
+    fixed = not any(isinstance(variable, SizeVar) for variable in offset.variables)
+    for loop in (x for x in unrolled if fixed and x.variable in offset.variables):
+        if np.all(_value(order, lanes | {loop.variable: np.ones(1, int)}, workload) - starts == 1):
+            width = int(np.gcd.reduce([VECTOR_BYTES // itemsize, loop.extent.hi, *starts]))
+    first = (starts * itemsize).tolist()
+    words = {byte // _WORD + n for byte in first for n in range(max(width * itemsize // _WORD, 1))}
+    return Request(
+        width,
+        sectors=len({byte // _SECTOR for byte in first}),
+        lines=len({byte // _LINE for byte in first}),
+        passes=max(Counter(word % _BANKS for word in words).values()),
+    )
+
+
+def _value(order: Sequence[Node], lanes: Mapping[Var, Any], workload: Workload) -> Any:
+    """The last node's value, with all loops but the given ones at 0."""
+    values: dict[Node, Any] = {}
+    for node in order:
+        args = [values[arg] for arg in node.args]
+        match node:
+            case Const(value):
+                values[node] = int(value) if node.dtype.is_integer else 0
+            case SizeVar():
+                values[node] = workload.typical[node]
+            case Var():
+                values[node] = lanes.get(node, 0)
+            case Linear() if not any(abs(n) >> 40 for n in (node.offset, *node.coefficients)):
+                values[node] = node.offset + sum(map(np.multiply, args, node.coefficients))
+            case Call(op) if op in _ON_INDICES:
+                values[node] = _ON_INDICES[op](*args)
+            case _:
+                values[node] = sum(args) % _SCATTER * (_SCATTER if isinstance(node, Load) else 1)
+    return values[order[-1]]

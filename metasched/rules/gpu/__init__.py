@@ -1,0 +1,1 @@
+"""The rules for GPUs, one a file."""

@@ -1,0 +1,46 @@
+"""Spreading a long reduction with few results over many blocks."""
+
+from metasched.ir.limits import MAX_RANK
+from metasched.rules.gpu.traits import (
+    has_data_reuse,
+    is_contiguous_along,
+    length_of,
+    near,
+    points_of,
+    powers_of_two,
+)
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import View, choose
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+
+_BLOCKS_PER_MULTIPROCESSOR = 4
+_MOST_PARTS = 1024
+# What one block takes on: about how many results, and at least how many terms of each.
+_ROW, _COLUMNS, _TILE = (1, 4096), (32, 256), (1024, 128)
+
+
+class SpreadReduction(TargetRule):
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        """Offer a variant with partial totals. Both its stages then meet the other rules."""
+        workload = schedule.workload
+        # Stages that a primitive made, the factored one among them, come after the workload's.
+        own = stage.id < len(workload.definitions)
+        view = View.of(schedule, stage, self.target) if own else None
+        if not view or not view.reduce or view.is_attached or len(view.spatial) >= MAX_RANK:
+            return [schedule]
+        results, terms = _ROW if is_contiguous_along(view, view.reduce) else _COLUMNS
+        if has_data_reuse(view.body, workload) and all(view.reuse(x) > 4 for x in view.operands):
+            results, terms = _TILE
+        blocks, multiprocessors = -(-points_of(view) // results), self.target.gpu.multiprocessors
+        most = min(length_of(view) // terms, _MOST_PARTS)
+        if most < 2 or blocks >= 2 * multiprocessors:
+            return [schedule]
+        variant = schedule.copy()
+        wanted = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors / blocks
+        parts = choose(variant, f"{stage.id}.parts", near(wanted, powers_of_two(2, most)))
+        loops = [view.loops[axis] for axis in view.reduce]
+        whole = next((x for x in loops if variant.typical_extent(x) >= parts), None)
+        variant.rfactor(variant.split(whole or variant.fuse(*loops), [parts, None])[0], 0)
+        likely = 2 * blocks <= multiprocessors and most >= 8
+        return [variant, schedule] if likely else [schedule, variant]

@@ -1,0 +1,92 @@
+"""Copying a tile's operands to shared memory, with all of a block's threads."""
+
+import math
+
+from metasched.ir.nodes import Const, Load
+from metasched.rules.gpu.thread_tile import ThreadTile
+from metasched.rules.view import View
+from metasched.schedule.body import Buffer
+from metasched.schedule.core import state_of
+from metasched.schedule.gpu.launch import VECTOR_BYTES
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.regions import needed_region
+from metasched.schedule.summary import nest_of
+
+_LARGEST_COPY_BYTES = 24 << 10
+_MOST_UNROLLED_FETCHES = 16
+_MOST_VALUES_FETCHED_AHEAD = 32
+
+
+def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
+    """An operand is copied at each step if the block's threads share it, or read it scattered."""
+    schedule, threads = view.schedule, math.prod(tile.threads.values())
+    reduced = {view.variable(axis) for axis in view.reduce}
+    streams = {x.source: x for x in view.operands if not reduced.isdisjoint(x.variables)}
+    copies: dict[Stage, int] = {}
+    for number, (buffer, load) in enumerate(streams.items()):
+        widths = _block_region(view, buffer, step)
+        if not widths or math.prod(widths) * buffer.dtype.itemsize > _LARGEST_COPY_BYTES:
+            continue
+        sharers = math.prod(n for axis, n in tile.threads.items() if not view.uses(load, axis))
+        pays = sharers >= 4 or view.stride(load, tile.column) > 1
+        if view.choose(f"share{number}", {True: 1, False: 0.1 if pays else 2}):
+            reads = state_of(schedule).stages[view.stage.id].body.reads
+            cache = schedule.cache_read(view.stage, reads.index(buffer), "shared")
+            schedule.compute_at(cache, step)
+            _lay_out(view, number, cache, load, tile, widths)
+            copies[cache] = _fetch_together(view, number, cache, buffer, widths, threads)
+    fits = sum(copies.values()) <= _MOST_VALUES_FETCHED_AHEAD
+    if copies and fits and schedule.typical_extent(step) > 2:
+        for cache in copies if view.choose("double_buffer", {True: 1, False: 0.5}) else ():
+            schedule.double_buffer(cache)
+
+
+def _block_region(view: View, buffer: Buffer, step: Loop) -> list[int] | None:
+    """The widths of what a block reads in one step, if they are fixed."""
+    state = state_of(view.schedule)
+    nest = nest_of(state, state.stages[view.stage.id])
+    if any(not node.reads.isdisjoint([buffer]) for node in view.body.outside_reduction):
+        return None
+    widths = [w.width for w in needed_region((buffer,), (nest,), nest.depth_of(step.site), True)]
+    return [width.hi for width in widths] if all(isinstance(w, Const) for w in widths) else None
+
+
+def _lay_out(
+    view: View, number: int, cache: Stage, load: Load, tile: ThreadTile, widths: list[int]
+) -> None:
+    """A thread's run of points may be put side by side. Padding moves rows to other banks."""
+    schedule, order = view.schedule, list(range(len(widths)))
+    runs = [view.variable(axis) for axis in tile.points if tile.run(axis) > 1]
+    running = [n for n in order if widths[n] > 1]
+    along = [n for n in running if any(variable in load.args[n].variables for variable in runs)]
+    crossed = along and along[-1] != running[-1]
+    if crossed and view.choose(f"transpose{number}", {True: 1, False: 0.6}):
+        order.append(order.pop(along[-1]))
+        schedule.set_layout(cache, [(axis, 1) for axis in order])
+    if len(running) > 1:
+        vector = VECTOR_BYTES // load.dtype.itemsize
+        strided = view.stride(load, tile.column) > 1 and not crossed
+        weights = {0: 1, vector: 2 if crossed else 0.3, 1: 2 if strided else 0.2}
+        if padding := view.choose(f"padding{number}", weights):
+            rows = [place for place, axis in enumerate(order) if axis in running][-2]
+            schedule.storage_align(cache, 0, rows, 2 * padding, padding)
+
+
+def _fetch_together(
+    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], threads: int
+) -> int:
+    """Neighbouring threads copy neighbouring vectors. Gives how many values each one takes."""
+    schedule, volume = view.schedule, math.prod(widths)
+    row = buffer.extents[-1]
+    widest = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, widths[-1])
+    widest = math.gcd(widest, row.hi) if isinstance(row, Const) else 1
+    weights = {n: n if volume >= n * threads else 0.3 for n in (1, 2, 4, 8, 16) if n <= widest}
+    width = view.choose(f"fetch{number}", weights)
+    flat = schedule.fuse(*schedule.get_loops(cache))
+    turns, members, lanes = schedule.split(flat, [None, threads, width])
+    schedule.bind(members, "threadIdx.x")
+    schedule.vectorize(lanes)
+    if (count := schedule.typical_extent(turns)) > _MOST_UNROLLED_FETCHES:
+        return _MOST_VALUES_FETCHED_AHEAD + 1
+    schedule.unroll(turns)
+    return count * width

@@ -1,0 +1,70 @@
+"""What the rules for GPUs ask about a stage, and how they weigh sizes."""
+
+import math
+from collections.abc import Iterable
+
+from metasched.ir.nodes import Load, loads_in
+from metasched.ir.workload import Workload
+from metasched.rules.view import View
+from metasched.schedule.body import Body
+from metasched.schedule.handles import Loop
+from metasched.schedule.work import axis_sizes
+
+_LEAST_WEIGHT = 0.02
+
+
+def has_data_reuse(body: Body, workload: Workload) -> bool:
+    """Whether several points of a reduction read the same elements, so that tiling can pay."""
+    sizes = axis_sizes(body, workload)
+    varying = {axis.variable for axis in body.spatial if sizes[axis.variable] > 1}
+    reduced = {axis.variable for axis in body.reduce}
+    streams = [x for x in loads_in(body.terms) if not reduced.isdisjoint(x.variables)]
+    return not body.is_ragged and any(not varying <= load.variables for load in streams)
+
+
+def points_of(view: View) -> int:
+    return math.prod(view.sizes[axis] for axis in view.spatial)
+
+
+def length_of(view: View) -> int:
+    return math.prod(view.sizes[axis] for axis in view.reduce)
+
+
+def largest_operand(view: View) -> Load | None:
+    def size(load: Load) -> int:
+        used = [view.sizes[axis] for axis in range(len(view.sizes)) if view.uses(load, axis)]
+        return math.prod(used) * load.dtype.itemsize
+
+    return max(view.operands, key=size, default=None)
+
+
+def is_contiguous_along(view: View, axes: range) -> bool:
+    """Whether the largest operand lies side by side along the last of these axes that runs."""
+    load, running = largest_operand(view), [axis for axis in axes if view.sizes[axis] > 1]
+    return load is not None and bool(running) and _is_neighbourly(view, load, running[-1])
+
+
+def _is_neighbourly(view: View, load: Load, axis: int) -> bool:
+    """An index such as `k // 2`, into packed numbers, has no stride but serves as well."""
+    return view.uses(load, axis) and view.stride(load, axis) <= 1
+
+
+def near(likely: float, sizes: Iterable[int]) -> dict[int, float]:
+    """Weights that fall by four for each doubling away from the likely size."""
+    distances = {size: abs(math.log2(size / max(likely, 1))) for size in sizes}
+    least = min(distances.values())
+    return {size: max(4 ** (least - far), _LEAST_WEIGHT) for size, far in distances.items()}
+
+
+def powers_of_two(low: int, high: int) -> list[int]:
+    """At least one, which is `high` itself if that is below `low`."""
+    return [1 << n for n in range(high.bit_length()) if 1 << n >= low] or [high]
+
+
+def vector_width(view: View, what: str, loop: Loop, *, likely: bool) -> int:
+    """How many neighbouring iterations a thread takes. One access serves them, if it is aligned."""
+    extent = view.schedule.get_extent(loop) or 1
+    narrowest = min(load.dtype.itemsize for load in [*view.operands, view.output])
+    widest = min(view.lanes * view.body.itemsize // narrowest, 8)
+    width = math.gcd(extent, widest)
+    return view.choose(what, {1: 1, width: 3 if likely else 0.3}) if width > 1 else 1

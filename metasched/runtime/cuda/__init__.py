@@ -1,0 +1,1 @@
+"""Running generated code on an NVIDIA GPU, through the driver."""

@@ -1,0 +1,170 @@
+"""A kernel that runs on a GPU. Arrays that are there already are used in place."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from metasched.codegen.cuda.nvrtc import compile_cubin
+from metasched.codegen.cuda.pipeline import generate
+from metasched.codegen.cuda.program import CudaProgram
+from metasched.errors import ArgumentError
+from metasched.ir.dtypes import DType
+from metasched.ir.workload import Workload
+from metasched.runtime import arrays as host
+from metasched.runtime.arrays import Array, aligned_empty
+from metasched.runtime.cuda.arrays import (
+    DeviceArray,
+    DeviceView,
+    as_device_view,
+    callers_stream,
+    is_on_gpu,
+)
+from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, device_at, upload, wait
+from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.runtime.cuda.transfers import Transfers
+from metasched.runtime.kernel import Kernel, Sizes
+from metasched.schedule.schedule import Schedule
+from metasched.target.devices import ordinal_for
+from metasched.target.target import Target
+
+
+class CudaKernel(Kernel):
+    def __init__(
+        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
+    ) -> None:
+        super().__init__(workload, target, choose, tuned)
+        self._resident: dict[int, DeviceView] = {}
+        self._prepared: list[Allocation] | None = None
+
+    @property
+    def source(self) -> str:
+        return self._program.source
+
+    def __call__(
+        self,
+        *arrays: Any,
+        out: Any = None,
+        dims: Mapping[str, int] | None = None,
+        stream: int | None = None,
+    ) -> Any:
+        """Results are on the GPU if an input is, and the call then only queues the work.
+
+        `stream` is a CUDA stream's handle. It defaults to PyTorch's or CuPy's current one.
+        """
+        device = self._executable.device
+        given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        on_gpu = list(filter(is_on_gpu, arrays))
+        if stream is None:
+            stream = callers_stream([*on_gpu, *filter(is_on_gpu, given)], device.ordinal)
+        elif not isinstance(stream, Integral) or isinstance(stream, bool) or stream < 0:
+            raise ArgumentError(f"stream must be a CUDA stream's handle, an int, not {stream!r}")
+        queue = int(stream)
+
+        def view(value: Any, dtype: DType, name: str) -> Array | DeviceView:
+            if isinstance(value, DeviceView):
+                return value
+            if is_on_gpu(value):
+                return as_device_view(value, dtype, name, device.ordinal, queue)
+            return host.as_array(value, dtype, name)
+
+        dtypes = [tensor.dtype for tensor in self.workload.inputs]
+        inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
+        sizes = self._sizes_for(inputs, dims)
+        with device.current():
+            results = self._new_results(sizes, on_gpu, queue) if out is None else given
+            self._run(inputs, self._destinations(results, sizes, view), sizes.plan, queue)
+        if out is None and not on_gpu and any(map(host.is_torch, arrays)):
+            results = list(map(host.as_torch, results))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @cached_property
+    def _program(self) -> CudaProgram:
+        return generate(self._schedule, self.target)
+
+    @cached_property
+    def _executable(self) -> CudaExecutable:
+        device = device_at(ordinal_for(self.target.gpu))
+        code = compile_cubin(self.source, self.target.gpu.sm).code
+        with device.current():
+            return CudaExecutable(self._program, code, device)
+
+    def _compile(self) -> None:
+        _ = self._executable if self.target.runs_here else self._program
+
+    def _plan(self, dims: dict[str, int]) -> Plan:
+        return self._executable.plan(dims)
+
+    def _on_host(self, value: Any, slot: int) -> Array:
+        """The host keeps a copy of what is bound, so that the kernel pickles."""
+        if not is_on_gpu(value):
+            return super()._on_host(value, slot)
+        device, dtype = self._executable.device, self.workload.inputs[slot].dtype
+        stream = callers_stream([value], device.ordinal)
+        view = as_device_view(value, dtype, self._names[slot], device.ordinal, stream)
+        array = aligned_empty(view.shape, dtype.numpy)
+        with device.current(), device.temporaries(stream) as memory:
+            transfers = Transfers(device, memory, stream)
+            transfers.deliver(array, transfers.readable(view, dtype))
+        return array
+
+    def _take_bound(self, *, complete: bool) -> None:
+        if not self.target.runs_here:
+            return
+        executable, workload = self._executable, self.workload
+        resident = dict(self._resident)
+        with executable.device.current():
+            for slot in self._bound.keys() - resident.keys():
+                array, dtype = self._bound[slot], workload.inputs[slot].dtype
+                memory = Allocation(executable.device, array.nbytes)
+                upload(memory.address, array, DEFAULT_STREAM)
+                resident[slot] = DeviceView.dense(memory.address, array.shape, dtype, memory)
+            self._resident = dict(sorted(resident.items()))
+            if complete and self._prepared is None:
+                sizes = self._program.prepared_bytes
+                self._prepared = [Allocation(executable.device, size) for size in sizes]
+                slots = range(len(workload.inputs) + len(workload.outputs))
+                given = [resident[slot].address if slot in resident else 0 for slot in slots]
+                executable.prepare([*given, *(m.address for m in self._prepared)], DEFAULT_STREAM)
+            wait(DEFAULT_STREAM)  # Later calls may be on any stream.
+
+    def _new_results(self, sizes: Sizes, on_gpu: list[Any], stream: int) -> list[Any]:
+        device = self._executable.device
+        pairs = zip(self.workload.outputs, sizes.outputs, strict=True)
+        wanted = [(shape, tensor.dtype) for tensor, (shape, _) in pairs]
+        if not on_gpu:
+            return [aligned_empty(shape, dtype.numpy) for shape, dtype in wanted]
+        if not any(map(host.is_torch, on_gpu)):
+            return [DeviceArray(device, shape, dtype, stream) for shape, dtype in wanted]
+        torch, place = sys.modules["torch"], f"cuda:{device.ordinal}"
+        return [torch.empty(s, dtype=getattr(torch, dtype), device=place) for s, dtype in wanted]
+
+    def _run(
+        self,
+        inputs: Sequence[Array | DeviceView],
+        destinations: Sequence[Array | DeviceView],
+        plan: Plan,
+        stream: int,
+    ) -> None:
+        executable, workload = self._executable, self.workload
+        with executable.device.temporaries(stream) as memory:
+            transfers = Transfers(executable.device, memory, stream)
+            views = list(map(transfers.readable, inputs, (t.dtype for t in workload.inputs)))
+            for destination, tensor in zip(destinations, workload.outputs, strict=True):
+                views.append(transfers.writable(destination, tensor.dtype, views))
+            buffers = [view.address for view in views]
+            if self._prepared is None:
+                buffers += map(memory.take, self._program.prepared_bytes)
+                executable.prepare(buffers, stream)
+            else:
+                buffers += [each.address for each in self._prepared]
+            scratch = memory.take(plan.scratch_bytes) if plan.scratch_bytes else 0
+            executable.run(buffers, scratch, plan, stream)
+            executable.raise_failure(scratch, plan, stream)
+            for destination, view in zip(destinations, views[len(inputs) :], strict=True):
+                transfers.deliver(destination, view)
+            if any(isinstance(array, np.ndarray) for array in inputs):
+                wait(stream)  # The caller is free to change those arrays afterwards.

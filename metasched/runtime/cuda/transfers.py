@@ -1,0 +1,48 @@
+"""Bringing one call's arrays into the form that kernels need, and their results back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metasched.ir.dtypes import DType
+from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, is_dense
+from metasched.runtime.cuda.arrays import DeviceView
+from metasched.runtime.cuda.device import Device, Temporaries, download, upload
+from metasched.runtime.cuda.strided import copy_strided
+
+
+class Transfers:
+    def __init__(self, device: Device, memory: Temporaries, stream: int) -> None:
+        self._device, self._memory, self._stream = device, memory, stream
+
+    def readable(self, array: Array | DeviceView, dtype: DType) -> DeviceView:
+        if isinstance(array, np.ndarray):
+            dense = array if is_dense(array) else aligned_copy(array)
+            view = DeviceView.dense(self._memory.take(dense.nbytes), dense.shape, dtype, dense)
+            upload(view.address, dense, self._stream)
+        elif not (view := array).suits_kernels:
+            view = self._like(array, dtype)
+            copy_strided(self._device, view, array, self._stream)
+        return view
+
+    def writable(
+        self, array: Array | DeviceView, dtype: DType, others: Sequence[DeviceView]
+    ) -> DeviceView:
+        """The array itself if it can be, or else a place from which to `deliver` it."""
+        if isinstance(array, np.ndarray) or any(map(array.may_overlap, others)):
+            return self._like(array, dtype)
+        return array if array.suits_kernels else self._like(array, dtype)
+
+    def deliver(self, destination: Array | DeviceView, result: DeviceView) -> None:
+        if isinstance(destination, DeviceView):
+            if destination is not result:
+                copy_strided(self._device, destination, result, self._stream)
+        elif is_dense(destination):
+            download(destination, result.address, self._stream)
+        else:
+            dense = aligned_empty(result.shape, result.dtype.numpy)
+            download(dense, result.address, self._stream)
+            destination[...] = dense
+
+    def _like(self, array: Array | DeviceView, dtype: DType) -> DeviceView:
+        return DeviceView.dense(self._memory.take(array.nbytes), array.shape, dtype)

@@ -1,0 +1,180 @@
+"""A group of stages as one GPU kernel. Rules, the cost model and lowering all read this."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from metasched.errors import ScheduleError
+from metasched.ir.nodes import ONE, Const
+from metasched.schedule.gpu.teams import Block, Teams, axis_of
+from metasched.schedule.nest import Nest, NestLoop
+from metasched.schedule.state import LoopKind
+from metasched.schedule.summary import Group
+from metasched.target.gpus import (
+    MAX_BLOCK,
+    MAX_GRID,
+    MAX_THREAD_REGISTERS,
+    SM_REGISTERS,
+    WARP,
+)
+from metasched.target.target import Target
+
+VECTOR_BYTES = 16
+"""The widest load, and so the alignment of every buffer."""
+MAX_PRIVATE_BYTES = 1 << 16
+# For addresses, counters and operands, beside the values that a schedule keeps.
+_WORKING_REGISTERS = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """`shared` and `private` hold the stages whose results live in a block's or a thread's memory.
+
+    `registers` is an estimate for one thread.
+    """
+
+    grid: tuple[NestLoop, ...]
+    block: Block
+    shared: frozenset[int]
+    private: frozenset[int]
+    shared_bytes: int
+    private_bytes: int
+    registers: int
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def register_limit(self) -> int:
+        """Warps are dealt to four quarters of the register file."""
+        warps = -(-self.threads // (4 * WARP)) * 4
+        return min(SM_REGISTERS // (warps * WARP) // 8 * 8, MAX_THREAD_REGISTERS)
+
+
+def checked_launch(group: Group, target: Target) -> Launch:
+    """Raises a `ScheduleError` if the kernel is past one of the target's limits."""
+    launch, name = launch_of(group), group.nests[group.root].stage.name
+    limits = [
+        ("threads in a block", launch.threads, target.block_limit),
+        ("threads along z", launch.block[2], MAX_BLOCK[2]),
+        ("bytes of shared memory", launch.shared_bytes, target.gpu.shared_bytes),
+        ("bytes of local memory a thread", launch.private_bytes, MAX_PRIVATE_BYTES),
+        ("registers a thread", launch.registers, launch.register_limit),
+        # With a size known at call time, each block takes as many turns as are needed.
+        *(
+            (f"blocks along {loop.thread}", loop.extent.lo, MAX_GRID[axis_of(loop)])
+            for loop in launch.grid
+        ),
+    ]
+    for what, needed, limit in limits:
+        if needed > limit:
+            raise ScheduleError(
+                f"the kernel of stage {name!r} needs too many {what}.\n"
+                f"It may need {needed:,}, and {target} allows {limit:,}."
+            )
+    return launch
+
+
+@lru_cache(maxsize=256)
+def launch_of(group: Group) -> Launch:
+    """Raises a `ScheduleError` if no GPU could run the group as it is bound."""
+    grid = tuple(loop for loop in group.nests[group.root].loops if loop.on_blocks)
+    sizes = [1, 1, 1]
+    for id, nest in group.nests.items():
+        _check_bindings(nest, grid, is_root=id == group.root)
+        for loop in (each for each in nest.loops if each.on_threads):
+            sizes[axis_of(loop)] = max(sizes[axis_of(loop)], loop.extent.hi)
+    block = (sizes[0], sizes[1], sizes[2])
+    inside = [id for id, storage in group.storage.items() if storage.site]
+    shared = frozenset(id for id in inside if _is_shared(group, id))
+    stored = {id: _stored_bytes(group, id) for id in inside}
+    shared_bytes = sum(stored[id] for id in shared)
+    private_bytes = sum(stored[id] for id in inside if id not in shared)
+    staged = most_totals = 0
+    for id, nest in group.nests.items():
+        points = own_points(nest)
+        count = math.prod(max(loop.extent.hi, 0) for loop in points)
+        in_registers = count * all(loop.kind in _FLAT or loop.extent is ONE for loop in points)
+        if combiner := nest.stage.body.combiner:
+            widths = [total.dtype.itemsize for total in combiner.left]
+            private_bytes += count * sum(widths)
+            most_totals = max(most_totals, in_registers * sum(-(-n // 4) for n in widths))
+            if (teams := Teams.of(nest, block)) and teams.pieces > 1:
+                shared_bytes += sum(aligned(count * teams.count * teams.pieces * n) for n in widths)
+        elif group.storage[id].turn:
+            _check_double_buffer(group, nest)
+            width = nest.stage.body.outputs[0].dtype.itemsize
+            private_bytes += count * width
+            staged += in_registers * -(-width // 4)
+    operands = 2 * math.isqrt(most_totals)
+    registers = _WORKING_REGISTERS + most_totals + operands + staged
+    private = frozenset(inside) - shared
+    return Launch(grid, block, shared, private, shared_bytes, private_bytes, registers)
+
+
+_FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
+
+
+def first_reduction_loop(loops: tuple[NestLoop, ...] | list[NestLoop]) -> int:
+    """Its position, or the number of loops if no reduction has more than one step."""
+    adding = (n for n, loop in enumerate(loops) if loop.reduces and loop.extent is not ONE)
+    return next(adding, len(loops))
+
+
+def own_points(nest: Nest) -> list[NestLoop]:
+    """The loops over the values that one thread holds at once: totals, or else a fetched tile."""
+    first = first_reduction_loop(nest.loops) if nest.stage.body.combiner else 0
+    return [x for x in nest.loops[first:] if not x.reduces and x.kind is not LoopKind.THREAD]
+
+
+def aligned(size: int) -> int:
+    return -(-size // VECTOR_BYTES) * VECTOR_BYTES
+
+
+def _stored_bytes(group: Group, id: int) -> int:
+    size = group.storage[id].size.hi
+    return sum(aligned(size * each.dtype.itemsize) for each in group.nests[id].stage.body.outputs)
+
+
+def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) -> None:
+    stage = nest.stage
+    for loop in nest.loops:
+        where = f"loop {stage.loops[loop.site.loop].name!r} of stage {stage.name!r}"
+        if loop.on_blocks and not is_root:
+            raise ScheduleError(f"{where} is bound to blocks inside another stage's kernel")
+        if loop.on_threads and not isinstance(loop.extent, Const):
+            raise ScheduleError(
+                f"{where} is bound to threads but has no fixed extent; split it, and bind the "
+                "inner part"
+            )
+        if loop.on_threads and stage.on_demand and stage.scope == "local":
+            raise ScheduleError(f"{where} is bound to threads, so its scope must be 'shared'")
+        if loop.on_threads and stage.follows and any(x.thread == loop.thread for x in nest.outer):
+            raise ScheduleError(f"{where} and a loop around it are both bound to {loop.thread}")
+    if stage.follows and not set(grid) <= set(nest.outer):
+        raise ScheduleError(f"stage {stage.name!r} would need the results of other blocks")
+
+
+def _is_shared(group: Group, id: int) -> bool:
+    nest, site = group.nests[id], group.storage[id].site
+    if nest.stage.on_demand or site is None:
+        return nest.stage.is_cooperative
+    loops, depth = nest.outer + nest.loops, nest.depth_of(site)
+    shared = any(loop.on_threads for loop in loops[depth:])
+    if shared and any(loop.on_threads for loop in loops[:depth]):
+        raise ScheduleError(
+            f"the stages that follow {nest.stage.name!r} must be computed inside all of its loops "
+            "that are bound to threads, or outside all of them"
+        )
+    return shared
+
+
+def _check_double_buffer(group: Group, nest: Nest) -> None:
+    stage = nest.stage
+    made_here = {buffer for each in group.nests.values() for buffer in each.stage.body.outputs}
+    if not stage.is_cooperative or not made_here.isdisjoint(stage.body.reads):
+        raise ScheduleError(
+            f"stage {stage.name!r} is double-buffered, so it must be in shared memory and read "
+            "only what is finished before its kernel starts"
+        )

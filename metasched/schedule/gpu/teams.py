@@ -1,0 +1,65 @@
+"""The threads of a block that share one reduction."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from metasched.schedule.nest import Nest, NestLoop
+from metasched.target.gpus import WARP
+
+Block = tuple[int, int, int]
+
+
+def axis_of(loop: NestLoop) -> int:
+    """0, 1 or 2, for a loop that is bound to x, y or z."""
+    assert loop.thread
+    return "xyz".index(loop.thread[-1])
+
+
+@dataclass(frozen=True)
+class Teams:
+    """A team is the threads that differ only along `axes`. It need not fill whole warps.
+
+    Shuffles combine a team's totals within each warp. That leaves up to `pieces` of them, which
+    meet in shared memory.
+    """
+
+    block: Block
+    axes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, nest: Nest, block: Block) -> Teams | None:
+        loops = [each for each in nest.loops if each.reduces and each.on_threads]
+        axes = sorted(axis_of(each) for each in loops if each.extent.hi > 1)
+        return cls(block, tuple(axes)) if axes else None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.block[axis] for axis in self.axes)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.block) // self.size
+
+    @property
+    def stride(self) -> int | None:
+        """How many threads apart the members lie, if shuffles can reach from one to the next."""
+        stride = math.prod(self.block[: self.axes[0]])
+        evenly = math.prod(self.block[self.axes[0] : self.axes[-1] + 1]) == self.size
+        return stride if evenly and stride < WARP else None
+
+    @cached_property
+    def pieces(self) -> int:
+        if (stride := self.stride) is None:
+            return self.size
+        threads = range(math.prod(self.block))
+        leaders = [thread for thread in threads if thread // stride % self.size == 0]
+        return max((first % WARP + (self.size - 1) * stride) // WARP + 1 for first in leaders)
+
+    @property
+    def distances(self) -> list[int]:
+        """In members, for each step of shuffling."""
+        reach = min(self.size, -(-WARP // self.stride)) if self.stride else 1
+        return [1 << n for n in range((reach - 1).bit_length())]

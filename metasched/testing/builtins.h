@@ -1,0 +1,54 @@
+// What NVRTC gives a CUDA program without any header, for a CPU's compiler. See emulator.cpp.
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__
+#define __align__(bytes)
+#define UNCHECKED __attribute__((no_sanitize("thread")))
+
+struct Index { unsigned x, y, z; };
+extern "C" {
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+extern unsigned char arena[];
+void emulated_barrier(int line);
+unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, unsigned distance);
+int atomicCAS(int* address, int expected, int value);
+}
+#define __syncthreads() emulated_barrier(__LINE__)
+
+template <class To, class From> UNCHECKED To same_bits(From value) {
+  union { unsigned long long all; From from; To to; } bits = {0};
+  bits.from = value;
+  return bits.to;
+}
+template <class T> T __shfl_down_sync(unsigned lanes, T value, unsigned distance) {
+  return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), distance));
+}
+inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
+inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+
+// The float versions round a double's result, so they are nearer to the truth than a GPU's.
+#define UNARY(name)                                              \
+  inline double name(double x) { return __builtin_##name(x); }  \
+  inline float name(float x) { return __builtin_##name(x); }    \
+  inline float name##f(float x) { return __builtin_##name(x); }
+#define BINARY(name)                                                          \
+  inline double name(double x, double y) { return __builtin_##name(x, y); }  \
+  inline float name(float x, float y) { return __builtin_##name(x, y); }     \
+  inline float name##f(float x, float y) { return __builtin_##name(x, y); }
+namespace device_math {
+UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
+UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(fabs) BINARY(pow) BINARY(fmod) BINARY(copysign)
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float rsqrtf(float x) { return rsqrt(x); }
+}
+using namespace device_math;
+
+// Calls a kernel with arguments as the driver takes them: a pointer to each.
+template <class... All, class... Taken>
+UNCHECKED void invoke(void (*kernel)(All...), void** arguments, Taken... taken) {
+  if constexpr (sizeof...(Taken) == sizeof...(All)) kernel((All)taken...);
+  else invoke(kernel, arguments + 1, taken..., *(long long*)*arguments);
+}
