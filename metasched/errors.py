@@ -32,6 +32,10 @@ class DeviceError(Error, RuntimeError):
     """The GPU or its driver failed."""
 
 
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU has too little free memory."""
+
+
 class EmulationError(Error):
     """The emulator found a fault in generated CUDA code, or could not run it."""
 

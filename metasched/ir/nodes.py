@@ -84,6 +84,9 @@ class Const(Node):
             _interned[key] = node
         return node
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Const, (self.value, self.dtype)
+
 
 class Var(Node):
     """A variable with an inclusive range. Name, type and range together identify it."""

@@ -1,23 +1,17 @@
-"""What runs in the measuring process: building, checking and timing candidates."""
+"""What runs in the measuring process: checking and timing candidates."""
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from metasched.codegen.program import Program
 from metasched.ir.sizes import tensor_shape
 from metasched.ir.workload import Workload
 from metasched.runner.data import Example
-from metasched.runtime.arrays import address_of, aligned_empty
-from metasched.runtime.executable import Executable, addresses, words
-from metasched.schedule.schedule import Schedule
-from metasched.schedule.trace import Trace
+from metasched.runtime.arrays import aligned_empty
 from metasched.target.target import Target
-
-Generate = Callable[[Schedule, Target], Program]
 
 _SAMPLE_SECONDS = 0.0005
 _TRIAL_SECONDS = 0.02
@@ -35,36 +29,22 @@ class WrongAnswerError(Exception):
     pass
 
 
-class Bench:
-    """Candidates are loaded into numbered slots, so that the finalists can take turns."""
+class Bench(ABC):
+    """Candidates are loaded into numbered slots, so that the finalists can take turns.
 
-    def __init__(self, workload: Workload, target: Target, example: Example, generate: Generate):
+    A subclass's `load(slot, ...)` takes what its runner sends.
+    """
+
+    def __init__(self, workload: Workload, target: Target, example: Example) -> None:
         self._workload, self._target, self._example = workload, target, example
-        self._generate = generate
         self._outputs = [
             aligned_empty(tensor_shape(workload, tensor, example.dims), tensor.dtype.numpy)
             for tensor in workload.outputs
         ]
-        self._loaded: dict[int, tuple[Callable[[], None], object]] = {}
 
-    def load(self, slot: int, trace: str) -> None:
-        self._loaded.pop(slot, None)
-        schedule = Trace.from_json(trace, self._workload).replay()
-        executable = Executable(self._generate(schedule, self._target), self._target)
-        dims = self._example.dims
-        scratch = executable.new_scratch(executable.scratch_bytes(dims))
-        prepared = executable.new_prepared()
-        for memory in (scratch, *prepared):  # As floats, these bytes are NaN.
-            memory.fill(255)
-        buffers = addresses([*self._example.inputs, *self._outputs, *prepared])
-        executable.prepare(buffers, address_of(scratch))
-        scratch.fill(255)
-        run = partial(executable.run, buffers, words(list(dims.values())), address_of(scratch))
-        self._loaded[slot] = run, (scratch, prepared)
-
+    @abstractmethod
     def first_run(self, slot: int) -> float:
-        self._example.expectation.poison(self._outputs)
-        return self._seconds_each(slot, 1)
+        """The seconds of one run, into poisoned outputs."""
 
     def check(self) -> None:
         if problem := self._example.expectation.mismatch(self._outputs):
@@ -98,12 +78,8 @@ class Bench:
             once = self._seconds_each(slot, math.ceil(_SAMPLE_SECONDS / once))
         return math.ceil(_SAMPLE_SECONDS / once)
 
-    def _seconds_each(self, slot: int, repeats: int) -> float:
-        run, _ = self._loaded[slot]
-        start = time.perf_counter()
-        for _ in range(repeats):
-            run()
-        return (time.perf_counter() - start) / repeats
+    @abstractmethod
+    def _seconds_each(self, slot: int, repeats: int) -> float: ...
 
 
 def _summary(samples: list[float]) -> Timing:

@@ -13,9 +13,11 @@ _PATIENCE_SECONDS = 5
 
 
 class HostLock:
-    def __init__(self) -> None:
+    """Each GPU has a lock of its own, named by `device`."""
+
+    def __init__(self, device: str = "") -> None:
         default = Path(tempfile.gettempdir(), f"metasched-{os.getuid()}.lock")
-        self._lock = FileLock(os.environ.get("METASCHED_LOCK") or default)
+        self._lock = FileLock(f"{os.environ.get('METASCHED_LOCK') or default}{device}")
         self._waited_in_vain = False
 
     @contextmanager

@@ -13,6 +13,9 @@ class Runner(Protocol):
     def wait_ready(self, deadline: float) -> bool:
         """Whether the data and the reference were ready in time. Raises if the data is unfit."""
 
+    def expect(self, traces: Sequence[Trace]) -> None:
+        """These are likely to be measured next, in this order, so their building may start."""
+
     def measure(
         self, trace: Trace, expected: float, best: float | None, deadline: float
     ) -> Record | None:

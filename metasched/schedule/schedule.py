@@ -105,21 +105,19 @@ class Schedule(SamplingSchedule):
 
         Buffers count from 0, in the order in which the stage's formula first reads them.
         """
-        return self._cache(
-            "cache_read", caching.cache_read, stage, read_buffer_index, storage_scope
-        )
+        self._scope("cache_read", caching.cache_read, stage, read_buffer_index, storage_scope)
+        return self._stage_handle(self._state.next_id - 1)
 
     def cache_write(
         self, stage: Stage | str, write_buffer_index: int = 0, storage_scope: str = "global"
     ) -> Stage:
         """Write to a new buffer, and give the stage that copies it to the original."""
-        return self._cache(
-            "cache_write", caching.cache_write, stage, write_buffer_index, storage_scope
-        )
+        self._scope("cache_write", caching.cache_write, stage, write_buffer_index, storage_scope)
+        return self._stage_handle(self._state.next_id - 1)
 
     def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
         """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""
-        self._cache("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
+        self._scope("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
 
     def set_layout(self, stage: Stage | str, layout: Sequence[tuple[int, int]]) -> None:
         """Order the stage's results in memory by `(axis, block)` digits, outermost first.
@@ -207,18 +205,17 @@ class Schedule(SamplingSchedule):
     def _site(self, loop: Any) -> Site:
         return Site(self._owner(loop).id, loop.number)
 
-    def _cache(
+    def _scope(
         self,
         primitive: str,
         change: Callable[..., State],
         stage: Stage | str,
         position: int,
         scope: str,
-    ) -> Stage:
+    ) -> None:
         with self._refusing(primitive, stage):
             arguments = as_int(position, "the buffer's index"), as_text(scope, "the scope")
         self._restructure(primitive, change, stage, *arguments)
-        return self._stage_handle(self._state.next_id - 1)
 
     def _restructure(
         self, primitive: str, change: Callable[..., State], stage: Stage | str, *args: Any

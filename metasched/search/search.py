@@ -55,6 +55,7 @@ class Search:
             if not self._tried and self._may_go_on():
                 first = untuned_schedule(self._space, self._budget.deadline)
                 batch.append(as_candidate(first, self._space.target))
+        self._runner.expect([each.trace for each in batch])
         self.had_reference = not self._may_go_on() or self._runner.wait_ready(self._budget.deadline)
         while self._may_go_on() and (batch := batch or self._propose()):
             candidate = batch.pop(0)
@@ -115,6 +116,7 @@ class Search:
             for candidate in repeated:
                 self.evolution.observe(candidate, None)
             if len(repeated) < len(proposed) or not proposed:
+                self._runner.expect([each.trace for each in proposed if each not in repeated])
                 return proposed
         return []
 

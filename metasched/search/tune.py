@@ -14,6 +14,7 @@ from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runner.cpu import CpuRunner
+from metasched.runner.protocol import Runner
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
@@ -69,7 +70,9 @@ def tune(
     stages = initial_state(workload).stages.values()
     flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
     # The runner computes the reference while the database opens.
-    runner = CpuRunner(workload, space.target, inputs=inputs, seed=rng.getrandbits(32))
+    runner = _runner_for(space.target)(
+        workload, space.target, inputs=inputs, seed=rng.getrandbits(32)
+    )
     with closing(runner), open_database(database, write=True) as store:
         search = Search(space, runner, store, budget, rng)
 
@@ -84,6 +87,14 @@ def tune(
         ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED)
     best, kernel = _outcome(space, search, ranked, budget)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
+
+
+def _runner_for(target: Target) -> Callable[..., Runner]:
+    if target.kind == "cpu":
+        return CpuRunner
+    from metasched.runner.cuda import CudaRunner  # Most programs never need it.
+
+    return CudaRunner
 
 
 def _outcome(

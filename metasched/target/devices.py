@@ -38,6 +38,12 @@ def ordinal_for(gpu: Gpu) -> int:
     )
 
 
+def bus_address(ordinal: int) -> str:
+    """Unlike the ordinal, it is the same in every process, whichever devices that one sees."""
+    text = call("cuDeviceGetPCIBusId", 32, call("cuDeviceGet", ordinal))
+    return str(text.partition(b"\0")[0].decode())
+
+
 @cache
 def _detect(ordinal: int) -> Gpu:
     device = call("cuDeviceGet", ordinal)

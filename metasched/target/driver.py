@@ -5,7 +5,7 @@ import os
 from functools import cache
 from typing import Any
 
-from metasched.errors import DeviceError, TargetError
+from metasched.errors import DeviceError, DeviceMemoryError, TargetError
 
 _OLDEST_DRIVER = 13000
 _NO_DEVICE = (
@@ -57,6 +57,8 @@ def driver() -> Any:
 def call(function: str, *arguments: Any) -> Any:
     """The function's result, if it has one."""
     status, *results = getattr(driver(), function)(*arguments)
+    if status == driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise DeviceMemoryError(f"the GPU ran out of memory in {function}")
     if status:
         raise DeviceError(f"{function} failed with {status.name}")
     return results[0] if results else None

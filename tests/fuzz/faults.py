@@ -2,10 +2,16 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
+from metasched.codegen.cuda import barriers, divergence, packs, stages
+from metasched.codegen.cuda import expressions as cuda_expressions
+from metasched.codegen.cuda import reductions as thread_reductions
+from metasched.codegen.cuda.needs import ALWAYS
 from metasched.codegen.llvm import expressions
 from metasched.codegen.passes import bounds, checks, reductions
+from metasched.codegen.statements import Barrier, Together, block, children, walk
 from metasched.ir import index
 from metasched.ir.nodes import Const
 from metasched.schedule import initial, nest, regions
@@ -38,7 +44,28 @@ def _loop_ends_early(loop):
     return lambda variable, begin, end, *rest: loop(variable, begin, index.shift(end, -1), *rest)
 
 
-FAULTS = {
+def _without_barriers(chosen):
+    """It leaves out the barriers that `chosen` picks from each block's statements."""
+
+    def spoil(block):
+        def faulty(statements):
+            listed = list(statements)
+            return block(x for n, x in enumerate(listed) if x != Barrier() or not chosen(n, listed))
+
+        return faulty
+
+    return spoil
+
+
+def _packs_anywhere(alignment):
+    return lambda index: (0, alignment(index)[1])
+
+
+def _last_piece_left_out(collect):
+    return lambda sharing: block(children(collect(sharing))[:-1])
+
+
+_ON_A_CPU = {
     "a dropped guard": (nest, "_needed", _dropped_guard),
     "a region one short": (regions, "_window", _region_one_short),
     "a wrong identity": (initial, "_combiner", _identity_zero),
@@ -47,10 +74,41 @@ FAULTS = {
     "an unprotected read under where": (expressions, "risky_loads", lambda _: lambda *_, **__: {}),
     "no bounds checks": (checks, "obligations", lambda _: lambda *_: []),
 }
+_ON_A_GPU = {
+    "no barrier after a write": (barriers, "block", _without_barriers(lambda n, xs: xs[n + 1 :])),
+    "no barrier between a loop's turns": (
+        barriers,
+        "block",
+        _without_barriers(lambda n, xs: not xs[n + 1 :]),
+    ),
+    "no barrier in a double buffer": (stages, "block", _without_barriers(lambda n, xs: True)),
+    "a barrier under a thread's test": (
+        divergence,
+        "_is_collective",
+        lambda _: (
+            lambda s: isinstance(s, Together) or any(isinstance(x, Together) for x in walk(s))
+        ),
+    ),
+    "idle threads that store": (stages, "_participation", lambda _: lambda *_: []),
+    "a vector at any address": (
+        packs,
+        "index",
+        lambda module: SimpleNamespace(
+            **vars(module) | {"alignment": _packs_anywhere(module.alignment)}
+        ),
+    ),
+    "a warp left out of a total": (thread_reductions._Sharing, "collect", _last_piece_left_out),
+    "a read on both sides of where": (
+        cuda_expressions,
+        "needs_of",
+        lambda real: lambda roots: dict.fromkeys(real(roots), ALWAYS),
+    ),
+}
+FAULTS = {"cpu": _ON_A_CPU, "cuda": _ON_A_GPU}
 
 
 def planted(name):
     if name is None:
         return nullcontext()
-    owner, attribute, spoil = FAULTS[name]
+    owner, attribute, spoil = (_ON_A_CPU | _ON_A_GPU)[name]
     return mock.patch.object(owner, attribute, spoil(getattr(owner, attribute)))

@@ -12,15 +12,16 @@ from fuzz.faults import FAULTS, planted
 from fuzz.trial import trials_of
 
 SECONDS_OF_SILENCE = 120
+WORKLOADS = {"cpu": 2000, "cuda": 400}
 
 
-def work(connection, seeds, count, fault):
+def work(connection, seeds, count, fault, target):
     """Each trial is announced before it runs, so that a crash can be pinned on it."""
     with planted(fault):
         for seed in seeds:
             try:
                 connection.send(("workload", seed))
-                for trial in trials_of(seed, count):
+                for trial in trials_of(seed, count, target):
                     accepted = [
                         s for s in trial.trace.steps if not s.primitive.startswith("sample")
                     ]
@@ -34,14 +35,14 @@ def work(connection, seeds, count, fault):
     connection.send(("done", None))
 
 
-def fuzz(seeds, count, fault=None, most_failures=1):
+def fuzz(seeds, count, fault=None, most_failures=1, target="cpu"):
     """The tally, and a report for each failure."""
     context, workers, latest = multiprocessing.get_context("spawn"), {}, {}
     cores = len(os.sched_getaffinity(0))
     for core in range(cores):
         ours, theirs = context.Pipe()
         workers[ours] = context.Process(
-            target=work, args=(theirs, seeds[core::cores], count, fault)
+            target=work, args=(theirs, seeds[core::cores], count, fault, target)
         )
         workers[ours].start()
         theirs.close()
@@ -72,22 +73,23 @@ def fuzz(seeds, count, fault=None, most_failures=1):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", type=int, default=2000)
+    parser.add_argument("--target", choices=WORKLOADS, default="cpu", help="cuda is emulated")
+    parser.add_argument("--workloads", type=int, help=f"by default, {WORKLOADS}")
     parser.add_argument("--schedules", type=int, default=10, help="for each workload")
     parser.add_argument("--seed", type=int, default=0, help="of the first workload")
     parser.add_argument("--failures", type=int, default=1, help="stop after this many")
     parser.add_argument("--plant", action="store_true", help="see that planted faults are found")
     options = parser.parse_args()
-    seeds = range(options.seed, options.seed + options.workloads)
+    seeds = range(options.seed, options.seed + (options.workloads or WORKLOADS[options.target]))
     if options.plant:
         missed = 0
-        for fault in FAULTS:
-            tally, failures = fuzz(seeds, options.schedules, fault)
+        for fault in FAULTS[options.target]:
+            tally, failures = fuzz(seeds, options.schedules, fault, target=options.target)
             verdict = failures[0].splitlines()[-1][:70] if failures else "NOT FOUND"
             print(f"{fault}: after {tally['trial']} schedules: {verdict}")
             missed += not failures
         return missed
-    tally, failures = fuzz(seeds, options.schedules, most_failures=options.failures)
+    tally, failures = fuzz(seeds, options.schedules, None, options.failures, options.target)
     print(*(f"{failure}\n{'-' * 80}" for failure in failures), sep="\n")
     print(
         f"{tally['trial']} schedules of {tally['workload']} workloads, "

@@ -14,7 +14,7 @@ def random_schedule(workload, rng, attempts=22):
     for _ in range(rng.randint(attempts // 3, attempts)):
         before = state_of(schedule), schedule.trace
         try:
-            rng.choice(_MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
+            rng.choice(MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
         except ms.ScheduleError:
             assert (state_of(schedule), schedule.trace) == before
     return schedule
@@ -100,10 +100,15 @@ def _set_layout(schedule, stage, rng):
     )
 
 
-_MOVES = [
+def _storage_align(schedule, stage, rng):
+    factor = rng.choice([2, 4, 8, 32])
+    schedule.storage_align(stage, 0, rng.choice([-2, -2, 0, -1]), factor, rng.randrange(factor))
+
+
+MOVES = [
     *[_split] * 5,
     *[_compute_at] * 4,
     *[_reverse_compute_at, _reorder, _vectorize] * 3,
     *[_fuse, _unroll, _inline] * 2,
-    *[_parallel, _cache, _rfactor, _set_layout],
+    *[_parallel, _cache, _rfactor, _set_layout, _storage_align],
 ]

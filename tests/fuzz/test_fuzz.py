@@ -18,10 +18,19 @@ def test_random_schedules_agree_with_the_reference():
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
+def test_random_cuda_schedules_agree_with_the_reference():
+    tally, failures = fuzz(range(40), 4, target="cuda")
+    assert not failures, failures[0]
+    assert tally["trial"] == 160
+    assert tally["primitives"] >= 5 * tally["trial"]
+
+
 @pytest.mark.large
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_planted_fault_is_found(fault):
-    assert fuzz(range(500), 6, fault)[1]
+@pytest.mark.parametrize(
+    ("target", "fault"), [(target, fault) for target in FAULTS for fault in FAULTS[target]]
+)
+def test_a_planted_fault_is_found(target, fault):
+    assert fuzz(range(500), 6, fault, target=target)[1]
 
 
 @settings(max_examples=150)

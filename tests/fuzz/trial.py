@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import metasched as ms
+from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.schedules import random_schedule
 from fuzz.workloads import load, random_arguments, random_workload
-from support.guarded import Judge, first_problem, runnable_targets
+from metasched.codegen.cuda.pipeline import generate
+from support.guarded import GPU, Judge, first_problem, runnable_targets
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ class Trial:
         for position in reversed(range(len(self.trace))):
             steps = trial.trace.steps
             shorter = replace(trial.trace, steps=steps[:position] + steps[position + 1 :])
-            with suppress(ms.ScheduleError):
-                shorter.replay()
+            with suppress(ms.ScheduleError, AssertionError):
+                schedule = shorter.replay()
+                if self.target.kind == "cuda":
+                    generate(schedule, self.target)
                 if replace(trial, trace=shorter).problem():
                     trial = replace(trial, trace=shorter)
         return trial
@@ -45,14 +49,17 @@ class Trial:
         )
 
 
-def trials_of(seed, count):
+def trials_of(seed, count, kind="cpu"):
     """Random schedules of the one workload that the seed stands for."""
     rng = random.Random(seed)
     source = random_workload(rng)
     workload = load(source)
     for _ in range(count):
-        trace = random_schedule(workload, rng).trace
-        yield Trial(source, trace, rng.choice(runnable_targets()), seed)
+        if kind == "cuda":
+            yield Trial(source, random_gpu_schedule(workload, rng).trace, GPU, seed)
+        else:
+            trace = random_schedule(workload, rng).trace
+            yield Trial(source, trace, rng.choice(runnable_targets()), seed)
 
 
 def problem_with(schedule, target, seed):

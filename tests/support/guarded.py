@@ -8,10 +8,15 @@ import numpy as np
 
 import metasched as ms
 from metasched.codegen import pipeline
+from metasched.codegen.cuda import pipeline as cuda_pipeline
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.runner.checker import Expectation
-from metasched.runtime.arrays import address_of
+from metasched.runtime.arrays import address_of, aligned_empty
 from metasched.runtime.executable import Executable, addresses, words
+from metasched.testing.emulator import EmulatedModule
+from metasched.testing.kernel import run_emulated
+
+GPU = ms.Target("cuda/sm_90")
 
 _GUARD = 16 * mmap.PAGESIZE
 _FILLER = 0xFF
@@ -86,9 +91,28 @@ class Judge:
             return "wrote to an input"
         return self.expectation.mismatch(outputs)
 
+    def emulated_problem(self, program, module):
+        outputs = list(map(aligned_empty, self.shapes, self.dtypes))
+        if self.expectation:
+            self.expectation.poison(outputs)
+        try:
+            run_emulated(program, module, self.arrays, outputs, self.dims)
+        except ms.BoundsError as error:
+            return None if self.reference_raises() else f"raised needlessly: {error}"
+        except ms.testing.EmulationError as error:
+            return str(error)
+        return (
+            self.expectation.mismatch(outputs) if self.expectation else "did not raise BoundsError"
+        )
+
 
 def first_problem(schedule, judges, target="cpu"):
+    """On a GPU's target, the code is emulated."""
     target = ms.Target(target) if isinstance(target, str) else target
+    if target.kind == "cuda":
+        program = cuda_pipeline.generate(schedule, target)
+        module = EmulatedModule(program.source)
+        return next(filter(None, (each.emulated_problem(program, module) for each in judges)), None)
     executable = Executable(pipeline.generate(schedule, target), target)
     problems = (judge.problem(executable, at_end) for judge in judges for at_end in (True, False))
     return next(filter(None, problems), None)

@@ -34,7 +34,7 @@ from metasched.target.gpus import SM_REGISTERS, WARP
 # NVRTC unrolls loops by itself, which pays only for short ones.
 _MOST_STORES_TO_UNROLL = 16
 # The cap on registers is left to the compiler unless a tile needs many.
-_MANY_REGISTERS = 80
+_MANY_REGISTERS = 64
 
 
 def prelude() -> str:

@@ -9,10 +9,12 @@ are dense and 16-byte aligned, and no output overlaps another. A kernel takes po
   0, or `n + 1` if the bounds check `failures[n]` failed. No output is written then.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from __future__ import annotations
 
-from metasched.ir.nodes import Node
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from metasched.ir.nodes import Const, Node
 from metasched.ir.simplify import evaluate
 from metasched.schedule.gpu.teams import Block
 
@@ -44,6 +46,16 @@ class CudaProgram:
 
     def scratch_sizes(self, dims: Mapping[str, int]) -> list[int]:
         return [size_at(size, dims) for size in self.scratch_bytes]
+
+    def fixed_at(self, dims: Mapping[str, int]) -> CudaProgram:
+        """For these dims alone. Its sizes are constants, so it pickles."""
+
+        def fixed(kernel: KernelCall) -> KernelCall:
+            x, y, z = map(Const, kernel.blocks(dims))
+            return replace(kernel, grid=(x, y, z))
+
+        scratch = tuple(map(Const, self.scratch_sizes(dims)))
+        return replace(self, run=tuple(map(fixed, self.run)), scratch_bytes=scratch)
 
 
 def size_at(size: Node, dims: Mapping[str, int]) -> int:

@@ -160,7 +160,8 @@ def _in_a_thread(each: NestLoop) -> NestLoop:
 
 def _participation(nest: Nest, launch: Launch) -> list[Node]:
     loops = nest.loops if nest.stage.is_cooperative else nest.outer + nest.loops
-    extents = {axis_of(each): each.extent for each in loops if each.on_threads}
+    # An empty reduction still needs a thread to store its identity.
+    extents = {axis_of(x): index.maximum(x.extent, ONE) for x in loops if x.on_threads}
     numbers = enumerate(thread_numbers(launch.block))
     slacks = [index.room_below(number, extents.get(axis, ONE)) for axis, number in numbers]
     return [slack for slack in slacks if slack.lo < 0]

@@ -1,0 +1,120 @@
+"""Running and timing candidates on a GPU. Times come from its own clock, through events."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from metasched.ir.workload import Workload
+from metasched.runner.bench import Bench
+from metasched.runner.builders import Built
+from metasched.runner.data import Example
+from metasched.runtime.cuda.device import Allocation, device_at, download, fill, upload, wait
+from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.target.devices import ordinal_for
+from metasched.target.driver import call, driver
+from metasched.target.target import Target
+
+# What events can tell apart. It also keeps a workload with nothing to do from taking no time.
+_RESOLUTION_SECONDS = 5e-7
+_MOST_LAUNCHES_IN_A_GRAPH = 1024
+_SHORT_SECONDS = 0.005
+
+
+@dataclass
+class _Loaded:
+    """`graphs` hold that many runs each."""
+
+    executable: CudaExecutable
+    plan: Plan
+    scratch: Allocation
+    prepared: list[Allocation]
+    graphs: dict[int, Any] = field(default_factory=dict)
+    seconds: float = 0
+
+
+class CudaBench(Bench):
+    def __init__(self, workload: Workload, target: Target, example: Example) -> None:
+        super().__init__(workload, target, example)
+        self._device = device = device_at(ordinal_for(target.gpu))
+        self._for_life = ExitStack()
+        self._for_life.enter_context(device.current())
+        self._stream = int(call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._events = call("cuEventCreate", 0), call("cuEventCreate", 0)
+        example.expectation.poison(self._outputs)
+        self._inputs, self._poison, self._results = (
+            [Allocation(device, array.nbytes) for array in arrays]
+            for arrays in (example.inputs, self._outputs, self._outputs)
+        )
+        held = zip(self._inputs + self._poison, example.inputs + self._outputs, strict=True)
+        for memory, array in held:
+            upload(memory.address, array, self._stream)
+        wait(self._stream)
+        self._loaded: dict[int, _Loaded] = {}
+        self._latest = 0
+
+    def load(self, slot: int, built: Built) -> None:
+        self._loaded.pop(slot, None)
+        executable = CudaExecutable(built.program, built.code, self._device)
+        plan = executable.plan(self._example.dims)
+        sizes = [plan.scratch_bytes, *built.program.prepared_bytes]
+        scratch, *prepared = memories = [Allocation(self._device, size) for size in sizes]
+        for memory, size in zip(memories, sizes, strict=True):  # As floats, these bytes are NaN.
+            fill(memory.address, 255, size, self._stream)
+        self._loaded[slot] = loaded = _Loaded(executable, plan, scratch, prepared)
+        executable.prepare(self._buffers(loaded), self._stream)
+        wait(self._stream)
+
+    def first_run(self, slot: int) -> float:
+        for result, poison, array in zip(self._results, self._poison, self._outputs, strict=True):
+            call("cuMemcpyDtoDAsync", result.address, poison.address, array.nbytes, self._stream)
+        self._latest, loaded = slot, self._loaded[slot]
+        loaded.seconds = self._timed(lambda: self._run(loaded))
+        return loaded.seconds
+
+    def check(self) -> None:
+        loaded = self._loaded[self._latest]
+        loaded.executable.raise_failure(loaded.scratch.address, loaded.plan, self._stream)
+        for array, result in zip(self._outputs, self._results, strict=True):
+            download(array, result.address, self._stream)
+        super().check()
+
+    def _seconds_each(self, slot: int, repeats: int) -> float:
+        """As a graph, since Python launches kernels more slowly than short ones run."""
+        loaded = self._loaded[slot]
+        repeats = max(min(repeats, _MOST_LAUNCHES_IN_A_GRAPH // (len(loaded.plan.grids) + 1)), 1)
+        if repeats not in loaded.graphs:
+            loaded.graphs[repeats] = self._graph(loaded, repeats)
+
+        def launch() -> None:
+            call("cuGraphLaunch", loaded.graphs[repeats], self._stream)
+
+        if loaded.seconds < _SHORT_SECONDS:
+            launch()  # The GPU is then still busy while the timed launch reaches it.
+        return max(self._timed(launch) / repeats, _RESOLUTION_SECONDS)
+
+    def _graph(self, loaded: _Loaded, repeats: int) -> Any:
+        mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call("cuStreamBeginCapture", self._stream, mode)
+        for _ in range(repeats):
+            self._run(loaded)
+        graph = call("cuStreamEndCapture", self._stream)
+        ready = call("cuGraphInstantiate", graph, 0)
+        call("cuGraphDestroy", graph)
+        self._device.release_with(loaded, "cuGraphExecDestroy", ready)
+        return ready
+
+    def _timed(self, work: Callable[[], None]) -> float:
+        start, end = self._events
+        call("cuEventRecord", start, self._stream)
+        work()
+        call("cuEventRecord", end, self._stream)
+        call("cuEventSynchronize", end)
+        return max(float(call("cuEventElapsedTime", start, end)) / 1e3, _RESOLUTION_SECONDS)
+
+    def _buffers(self, loaded: _Loaded) -> list[int]:
+        return [memory.address for memory in self._inputs + self._results + loaded.prepared]
+
+    def _run(self, loaded: _Loaded) -> None:
+        buffers = self._buffers(loaded)
+        loaded.executable.run(buffers, loaded.scratch.address, loaded.plan, self._stream)

@@ -1,0 +1,150 @@
+"""Measuring candidates on this machine, in a process that may be lost."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from metasched.errors import DeviceError, TuningError
+from metasched.ir.workload import Workload
+from metasched.runner.bench import Bench, Timing
+from metasched.runner.data import example_arrays
+from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
+from metasched.runner.host_lock import HostLock
+from metasched.runner.process import MeasuringProcess, ProcessDiedError
+from metasched.schedule.record import Failure, Record
+from metasched.schedule.trace import Trace
+from metasched.target.target import Target
+from metasched.version import VERSION
+
+_BUILD_SECONDS = 20
+_BUILD_SECONDS_PER_STAGE = 0.1
+_SHORTEST_RUN_LIMIT = 1
+_UNPROVEN_RUN_LIMIT = 10
+_RUNS_TO_TIME = 8
+
+
+class LocalRunner(ABC):
+    """`make_bench` is called in the measuring process, so it must pickle."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: Target,
+        inputs: Sequence[Any] | None,
+        seed: int,
+        make_bench: Callable[..., Bench],
+        lock: HostLock,
+    ) -> None:
+        arrays, self._dims = example_arrays(workload, inputs)
+        self._target, self._lock = target, lock
+        self._set_up = (make_bench, workload, target, arrays, self._dims, seed)
+        self._build_limit = _BUILD_SECONDS + _BUILD_SECONDS_PER_STAGE * len(workload.definitions)
+        self._process: MeasuringProcess | None = None
+        self._ready = False
+        self._set_up_seconds = 0.0
+        self._start()
+
+    def wait_ready(self, deadline: float) -> bool:
+        if not self._ready:
+            try:
+                (self._process or self._start()).receive(deadline)
+            except TimeoutError:
+                return False
+            except DeviceError as error:
+                raise TuningError(f"the GPU could not take the tuning data: {error}") from None
+            except (ProcessDiedError, MemoryError) as error:
+                raise TuningError(f"the reference outputs could not be computed: {error}") from None
+            self._ready, self._set_up_seconds = True, time.monotonic() - self._started
+        return True
+
+    def measure(
+        self, trace: Trace, expected: float, best: float | None, deadline: float
+    ) -> Record | None:
+        if not self.wait_ready(deadline):
+            return None
+        limit = _run_limit(best) if best else max(_UNPROVEN_RUN_LIMIT, 1000 * expected)
+        alone = True
+        try:
+            built = self._built(trace, deadline)
+            with self._lock.turn(deadline) as alone:
+                first = self._checked_run(0, built, limit, deadline)
+                timing = self._ask(
+                    "timing it", _RUNS_TO_TIME * limit, deadline, "time", 0, first, best
+                )
+        except CandidateFailedError as error:
+            return self._record(trace, error.failure, alone)
+        except OutOfTimeError:
+            return None
+        return self._record(trace, timing, alone)
+
+    def retime(
+        self, traces: Sequence[Trace], best: float, seconds: float, deadline: float
+    ) -> list[Record]:
+        records, loaded = [], {}
+        self.expect(traces)
+        with self._lock.turn(deadline) as alone, suppress(OutOfTimeError):
+            for slot, trace in enumerate(traces):
+                if not self.wait_ready(deadline):
+                    break
+                try:
+                    self._checked_run(
+                        slot, self._built(trace, deadline), _run_limit(best), deadline
+                    )
+                    loaded[slot] = trace
+                except CandidateFailedError as error:
+                    records.append(self._record(trace, error.failure, alone))
+                    loaded = loaded if self._ready else {}
+            if loaded:
+                seconds = min(seconds, (deadline - time.monotonic()) * 0.8 - 2 * len(loaded) * best)
+                limit = seconds + 2 * len(loaded) * _run_limit(best)
+                with suppress(CandidateFailedError):  # Which of them failed is not known.
+                    timings = self._ask(
+                        "timing", limit, deadline, "take_turns", list(loaded), seconds
+                    )
+                    records += map(self._record, loaded.values(), timings, [alone] * len(loaded))
+        return records
+
+    @abstractmethod
+    def expect(self, traces: Sequence[Trace]) -> None: ...
+
+    def close(self) -> None:
+        self._end_process()
+
+    @abstractmethod
+    def _built(self, trace: Trace, deadline: float) -> object:
+        """What the bench's `load` takes."""
+
+    def _end_process(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process, self._ready = None, False
+
+    def _start(self) -> MeasuringProcess:
+        self._started, self._process = time.monotonic(), MeasuringProcess()
+        self._process.send("set_up", *self._set_up)
+        return self._process
+
+    def _checked_run(self, slot: int, built: object, limit: float, deadline: float) -> float:
+        # Loading packs the constants, and checking takes a part of what the reference took.
+        self._ask("building it", self._build_limit + limit, deadline, "load", slot, built)
+        limit += self._set_up_seconds / 10
+        first: float = self._ask("one run", limit, deadline, "first_run", slot)
+        self._ask("checking it", self._build_limit + self._set_up_seconds, deadline, "check")
+        return first
+
+    def _ask(self, what: str, limit: float, deadline: float, method: str, *arguments: Any) -> Any:
+        assert self._process
+        self._process.send(method, *arguments)
+        return reply_within(self._process, what, limit, deadline, self._end_process)
+
+    def _record(self, trace: Trace, outcome: Timing | Failure, alone: bool) -> Record:
+        key = self._target.key
+        if isinstance(outcome, Failure):
+            return Record(trace, None, outcome, key, VERSION, noisy=not alone)
+        return Record(trace, outcome.latency, None, key, VERSION, outcome.spread, not alone)
+
+
+def _run_limit(best: float) -> float:
+    return max(_SHORTEST_RUN_LIMIT, 10 * best)
