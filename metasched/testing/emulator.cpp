@@ -278,7 +278,8 @@ unsigned short __nv_float2half_rn(float x) {
 #define ACCESS_HOOKS(bytes)                                                                \
   void __tsan_read##bytes(char* address) { check(address, bytes, false, true); }           \
   void __tsan_write##bytes(char* address) { check(address, bytes, true, true); }           \
-  void __tsan_volatile_read##bytes(char* address) { check(address, bytes, false, false); }
+  void __tsan_volatile_read##bytes(char* address) { check(address, bytes, false, false); } \
+  void __tsan_volatile_write##bytes(char* address) { check(address, bytes, true, true); }
 ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
 void __tsan_read_range(char* address, size_t bytes) { check(address, bytes, false, true); }
 void __tsan_write_range(char* address, size_t bytes) { check(address, bytes, true, true); }

@@ -1,13 +1,21 @@
 """The four workloads that shaped the project."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
 import metasched as ms
-from support.checking import assert_gives, assert_right, sampled, small_integers
-from support.guarded import Judge, first_problem
+from support.checking import (
+    assert_gives,
+    assert_right,
+    assert_right_on_gpu,
+    callable_kernel,
+    sampled,
+    small_integers,
+)
+from support.guarded import GPU, Judge, first_problem
 from support.workloads import elementwise, opened, over_rows, ragged_rows, two_stages
 
 LENGTHS = np.array([0, 1, 33, 100], "int32")
@@ -33,7 +41,7 @@ def test_case_1_factored_and_computed_at_the_remaining_reduction():
     assert_right(schedule, small_integers(schedule.workload, n=4)[0], LENGTHS)
 
 
-def test_case_1_the_gpu_schedule_is_accepted_and_refused_only_by_a_cpu():
+def test_case_1_the_gpu_schedule():
     schedule, partial, (blocks, rows), lanes = factored_ragged_rows()
     for loop, axis in ((blocks, "blockIdx.x"), (rows, "threadIdx.y"), (lanes, "threadIdx.x")):
         schedule.bind(loop, axis)
@@ -41,6 +49,18 @@ def test_case_1_the_gpu_schedule_is_accepted_and_refused_only_by_a_cpu():
     assert "bound(16, threadIdx.x)" in str(schedule)
     with pytest.raises(ms.ScheduleError, match="bound to GPU threads"):
         ms.build(schedule)
+    kernel = ms.testing.emulate(schedule, GPU)
+    np.testing.assert_equal(kernel(ONES, LENGTHS), LENGTHS)
+    with pytest.raises(ms.BoundsError, match="'A'"):
+        kernel(ONES, LENGTHS + 1)
+    lengths = np.arange(70, dtype="int32") % 41
+    assert_right_on_gpu(schedule, small_integers(schedule.workload, n=70, m=40)[0], lengths)
+
+
+def test_case_1_the_rules_find_a_cross_thread_schedule():
+    schedule = ms.compile(ragged_rows(), GPU).schedule
+    assert re.search(r"for k_1 in bound\(\d+, threadIdx.x\)", str(schedule))
+    np.testing.assert_equal(ms.testing.emulate(schedule, GPU)(ONES, LENGTHS), LENGTHS)
 
 
 def test_case_1_a_replaced_loop_names_the_step():
@@ -56,7 +76,7 @@ def test_case_1_a_replaced_loop_names_the_step():
 def test_case_1_a_length_above_the_row_raises():
     for schedule, target in sampled(ragged_rows(), 9):
         with pytest.raises(ms.BoundsError, match="'A'"):
-            ms.build(schedule, target)(ONES, LENGTHS + 1)
+            callable_kernel(schedule, target)(ONES, LENGTHS + 1)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +114,33 @@ def test_case_2_a_later_thread_binding_restores_the_factor_with_one_guard():
     schedule.bind(lanes, "threadIdx.x")
     assert [schedule.get_extent(warps), schedule.get_extent(lanes)] == [2, 16]
     assert str(schedule).count("if ") == 1
+    assert_right_on_gpu(schedule)
+    assert ms.build(schedule, GPU).source.rpartition("__global__")[2].count("if (") == 1
+
+
+def test_case_2_stages_of_different_sizes_share_a_block():
+    schedule, producer, (i,) = opened(two_stages(64, lambda b, i: b[i // 4]), "B")
+    blocks, threads = schedule.split(*schedule.get_loops("C"), [None, 32])
+    _, own_threads = schedule.split(i, [None, 32])
+    schedule.compute_at(producer, blocks)
+    assert schedule.get_extent(own_threads) == 8
+    for loop, axis in (
+        (blocks, "blockIdx.x"),
+        (threads, "threadIdx.x"),
+        (own_threads, "threadIdx.x"),
+    ):
+        schedule.bind(loop, axis)
+    assert schedule.get_extent(own_threads) == 32
+    assert_right_on_gpu(schedule)
+
+
+def test_case_2_a_zero_extent_on_threads():
+    schedule, _, (i,) = opened(elementwise(abs, (0,)), "B")
+    for loop, axis in zip(
+        schedule.split(i, [None, 32]), ("blockIdx.x", "threadIdx.x"), strict=True
+    ):
+        schedule.bind(loop, axis)
+    assert ms.testing.emulate(schedule, GPU)(np.zeros(0, "float32")).shape == (0,)
 
 
 def transposed_convolution(channels, outputs):
@@ -110,8 +157,8 @@ def transposed_convolution(channels, outputs):
     return ms.Workload([x, weight], [ms.compute((1, 8, 8, outputs), element, "T")])
 
 
-def tiled_transposed_convolution():
-    schedule, _, loops = opened(transposed_convolution(512, 256), "T")
+def tiled_transposed_convolution(channels=512, outputs=256):
+    schedule, _, loops = opened(transposed_convolution(channels, outputs), "T")
     tiles = [[1, 1, 1, 1], [1, 4, 1, 2], [1, 4, 1, 2], [32, 4, 1, 2], [4, 1], [2, 2], [32, 16]]
     parts = list(map(schedule.split, loops, tiles))
     s, r = list(zip(*parts[:4], strict=True)), list(zip(*parts[4:], strict=True))
@@ -139,6 +186,15 @@ def test_case_3_every_other_location():
         placed = schedule.copy()
         placed.compute_at(pad, loop)
         assert first_problem(placed, [judge]) is None, loop
+
+
+def test_case_3_every_location_on_a_gpu():
+    schedule, pad, _ = tiled_transposed_convolution(40, 16)
+    judge = Judge(schedule.workload, small_integers(schedule.workload))
+    for loop in schedule.get_loops(schedule.get_stage("T"))[:-1]:
+        placed = schedule.copy()
+        placed.compute_at(pad, loop)
+        assert first_problem(placed, [judge], GPU) is None, loop
 
 
 def test_case_3_sampled():
@@ -173,11 +229,20 @@ def test_case_4_exp_inlined_into_a_tuple_reduction(kind):
     vectorized.vectorize(k)
     a = np.zeros((3, 1000), "float32")
     a[:, [5, 256, 999]] = 1
-    for schedule in (inlined, factored, vectorized, *(s for s, _ in sampled(workload, 9))):
-        index, value = ms.build(schedule)(a)
+    across = inlined.copy()
+    partial = across.rfactor(across.split(k, [None, 16])[1])
+    rows, lanes = across.get_loops("B")
+    across.bind(rows, "blockIdx.x")
+    across.bind(lanes, "threadIdx.x")
+    across.compute_at(partial, lanes)
+    by_hand = [(each, ms.Target()) for each in (inlined, factored, vectorized)]
+    by_hand += [(each, GPU) for each in (inlined, factored, across)]
+    for schedule, target in (*by_hand, *sampled(workload, 9)):
+        index, value = callable_kernel(schedule, target)(a)
         assert set(index) <= ({5} if kind == "argmax" else {5, 256, 999})
         np.testing.assert_allclose(value, math.e, 3e-7)
-        assert_right(schedule, *small_integers(workload, n=5, m=37))
+        check = assert_right_on_gpu if target.kind == "cuda" else assert_right
+        check(schedule, *small_integers(workload, n=5, m=37))
 
 
 def test_case_4_equal_values_give_index_0():

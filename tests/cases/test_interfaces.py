@@ -9,7 +9,7 @@ import pytest
 
 import metasched as ms
 from metasched.database.open import open_database
-from support.checking import small_integers
+from support.checking import callable_kernel, small_integers
 from support.workloads import dense_relu, elementwise
 
 
@@ -37,9 +37,10 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_case_19_any_array_gives_the_right_answer(form):
+@pytest.mark.parametrize("target", ["cpu", "cuda/sm_90"])
+def test_case_19_any_array_gives_the_right_answer(form, target):
     workload = dense_relu()
-    kernel = ms.build(ms.design_space(workload).sample(0))
+    kernel = callable_kernel(ms.design_space(workload, target).sample(0), ms.Target(target))
     a, w = map(FORMS[form], small_integers(workload))
     expected = np.maximum(a @ w, 0)
     np.testing.assert_equal(kernel(a, w), expected)
@@ -71,6 +72,32 @@ def test_case_20_records_stay_with_their_hardware():
         assert not ms.compile(workload, "cpu/x86-64-v2").tuned
 
 
+def test_case_20_a_gpu_takes_only_its_own_records():
+    workload = dense_relu()
+    trace = ms.design_space(workload, "cuda/sm_90").sample(3).trace
+    with open_database(write=True) as store:
+        store.add(ms.Record(trace, 1e-5, None, "cuda/sm_90", "0"))
+        store.add(ms.Record(ms.Schedule(workload).trace, 1e-6, None, ms.Target("cpu").key, "0"))
+    assert ms.compile(workload, "cuda/sm_90").schedule.trace == trace
+    with pytest.warns(ms.TuningWarning, match="cuda/sm_90"):
+        assert not ms.compile(workload, "cuda/sm_80").tuned
+
+
+def test_case_21_cuda_source_is_the_same_in_every_process():
+    program = """if True:
+        import metasched as ms
+        for name in ("conv2d", "layer_norm", "ragged_sum"):
+            print(ms.compile(ms.Workload.from_op(name), "cuda/sm_90").source)
+    """
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+    assert first == second
+
+
 def test_case_21_a_record_replays_in_another_process_under_other_names():
     program = """if True:
         import sys, numpy as np, metasched as ms
@@ -94,13 +121,14 @@ def test_case_21_a_record_replays_in_another_process_under_other_names():
 
 
 @pytest.mark.parametrize("name", ['*/ x; "é" <b>', "int", "threadIdx", "sch", "a\nb", "for"])
-def test_case_22_names_stay_text(name):
+@pytest.mark.parametrize("target", ["cpu", "cuda/sm_90"])
+def test_case_22_names_stay_text(name, target):
     def named(name):
         a, k = ms.placeholder((5, ms.dim(name)), name=name), ms.reduce_axis(ms.dim(name), name)
         return ms.Workload([a], [ms.compute((5,), lambda i: ms.sum(a[i, k], k), name)], name)
 
-    plain, odd = (ms.design_space(named(each)).sample(1) for each in ("plain", name))
-    assert ms.build(odd).source == ms.build(plain).source
+    plain, odd = (ms.design_space(named(each), target).sample(1) for each in ("plain", name))
+    assert ms.build(odd, target).source == ms.build(plain, target).source
     replayed = ms.Schedule(odd.workload)
     exec(str(odd.trace), {"sch": replayed})
     assert replayed.trace == odd.trace

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from support.checking import assert_gives, assert_right, assert_samples_right, sampled
+from metasched.codegen.cuda.nvrtc import compile_cubin
+from support.checking import (
+    assert_gives,
+    assert_right,
+    assert_right_on_gpu,
+    assert_samples_right,
+    callable_kernel,
+    sampled,
+)
 from support.workloads import elementwise, opened, over_rows
 
 
@@ -17,8 +25,13 @@ def test_case_5_a_reduction_loop_vectorizes_and_does_not_parallelize():
     schedule, _, (_, k) = opened(over_rows(ms.sum, (1, 128)), "B")
     with pytest.raises(ms.ScheduleError, match="rfactor"):
         schedule.parallel(k)
+    with pytest.raises(ms.ScheduleError, match="rfactor"):
+        schedule.bind(k, "blockIdx.x")
+    on_threads = schedule.copy()
+    on_threads.bind(k, "threadIdx.x")
     schedule.vectorize(k)
-    assert ms.build(schedule)(np.ones((1, 128), "float32")) == [128]
+    for kernel in (ms.build(schedule), *map(ms.testing.emulate, (schedule, on_threads))):
+        assert kernel(np.ones((1, 128), "float32")) == [128]
     assert_right(schedule)
 
 
@@ -27,6 +40,9 @@ def test_case_6_idle_lanes_hold_the_identity(columns):
     a = -np.tile(np.arange(1, columns + 1, dtype="float32"), (5, 1))
     workload = over_rows(ms.max, a.shape)
     schedule, _, (_, k) = opened(workload, "B")
+    on_threads = schedule.copy()
+    on_threads.bind(on_threads.split(k, [None, 32])[1], "threadIdx.x")
+    assert list(ms.testing.emulate(on_threads)(a)) == [-1] * 5
     schedule.vectorize(k)
     assert_right(schedule, a)
     assert_gives(workload, [a], [-1] * 5, count=6)
@@ -49,6 +65,8 @@ def test_case_8_factored_twice():
         again.rfactor(again.split(again.get_loops(twice)[-1], [None, 2])[1])
         assert ms.build(again)(np.arange(129, dtype="float32")[None]) == [8256]
         assert_right(again)
+        again.bind(again.get_loops(stage)[-1], "threadIdx.x")
+        assert ms.testing.emulate(again)(np.arange(129, dtype="float32")[None]) == [8256]
 
 
 @pytest.mark.parametrize("as_condition", [False, True])
@@ -77,7 +95,7 @@ def test_case_10_division_floors(fn, expected):
     values = np.array([-7, -1, 0, 7], "int32")
     assert_gives(elementwise(fn, (4,), "int32"), [values], expected, count=3)
     for schedule, target in sampled(ms.Workload([], [ms.compute((15,), lambda i: fn(i - 7))]), 3):
-        assert list(ms.build(schedule, target)()[values + 7]) == expected
+        assert list(callable_kernel(schedule, target)()[values + 7]) == expected
 
 
 def test_case_11_float16_log_softmax():
@@ -100,6 +118,10 @@ def test_case_12_nothing_is_written_past_the_end(size):
     outer, _ = schedule.split(*schedule.get_loops(schedule.get_stage("C")), [None, 32])
     schedule.compute_at(first, outer)
     assert_right(schedule)
+    schedule.bind(outer, "blockIdx.x")
+    for stage in (first, "C"):
+        schedule.bind(schedule.get_loops(stage)[-1], "threadIdx.x")
+    assert_right_on_gpu(schedule)
     assert_samples_right(schedule.workload, count=6)
 
 
@@ -115,8 +137,19 @@ def test_case_13_offsets_beyond_32_bits():
     last_row = ms.compute((32768,), lambda j: a[65536, j])
     last_column = ms.compute((65537,), lambda i: a[i, 32767])
     for schedule, target in sampled(ms.Workload([a], [last_row, last_column]), 6):
+        if target.kind == "cuda":
+            assert compile_cubin(ms.build(schedule, target).source, 90).code
+            continue
         for result in ms.build(schedule, target)(array):
             assert (result[-1], result.sum()) == (7, 7)
+
+
+@pytest.mark.large
+def test_case_13_offsets_beyond_32_bits_on_a_gpu():
+    a, array = huge_with_a_final_7()
+    workload = ms.Workload([a], [ms.compute((65537, 2), lambda i, j: a[i, 32766 + j])])
+    result = ms.testing.emulate(ms.design_space(workload, "cuda/sm_90").sample(0))(array)
+    assert (result[-1, -1], result.sum()) == (7, 7)
 
 
 @pytest.mark.large

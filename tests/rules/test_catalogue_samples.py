@@ -22,23 +22,25 @@ OPTIONS = {"padding": (1, 1, 1), "stride": (1, 2, 1), "bias": (False, True, Fals
 KINDS = ["ones", "primes", "powers of two"]
 
 
-def check(name, kind, count):
+def check(name, kind, count, on_gpu):
     values = {key: sizes for keys, sizes in (SIZES | OPTIONS).items() for key in keys.split()}
     params = {
         key: values[key][KINDS.index(kind)] for key in OPERATORS[name].defaults if key in values
     }
     workload = ms.Workload.from_op(name, **params)
-    assert_samples_right(workload, make_example(workload, None, {}, 0).inputs, count=count)
+    assert_samples_right(
+        workload, make_example(workload, None, {}, 0).inputs, count=count, on_gpu=on_gpu
+    )
 
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_few_samples(name):
     for kind in KINDS:
-        check(name, kind, 3)
+        check(name, kind, 3, on_gpu=kind == "primes")
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_fifty_samples(name, kind):
-    check(name, kind, 50)
+    check(name, kind, 50, on_gpu=6)

@@ -5,7 +5,7 @@ import numpy as np
 import metasched as ms
 from metasched.ir.sizes import tensor_shape
 from metasched.runner.data import typical_dims
-from support.guarded import Judge, first_problem, runnable_targets
+from support.guarded import GPU, Judge, first_problem, runnable_targets
 
 
 def small_integers(workload, seed=0, **dims):
@@ -29,25 +29,44 @@ def assert_right(schedule, *arrays, dims=None):
         assert first_problem(schedule, [judge], target) is None, f"{target}\n{schedule}"
 
 
-def sampled(workload, count):
-    """The plain schedule, then samples of the design space, each with the target that it is for."""
+def assert_right_on_gpu(schedule, *arrays, dims=None):
+    """Under emulation, and again from its trace's JSON."""
+    workload = schedule.workload
+    judge = Judge(workload, arrays or small_integers(workload), dims)
+    assert str(ms.Trace.from_json(schedule.trace.to_json(), workload).replay()) == str(schedule)
+    assert first_problem(schedule, [judge], GPU) is None, str(schedule)
+
+
+def callable_kernel(schedule, target):
+    return (ms.testing.emulate if target.kind == "cuda" else ms.build)(schedule, target)
+
+
+def sampled(workload, count, on_gpu=None):
+    """The plain schedule, then samples of the design space, each with the target that it is for.
+
+    By default, half as many again are a GPU's.
+    """
     targets = runnable_targets()
     yield ms.Schedule(workload), targets[0]
     for seed in range(count):
         target = targets[seed % len(targets)]
         yield ms.design_space(workload, target).sample(seed), target
+    for seed in range(count // 2 if on_gpu is None else on_gpu):
+        yield ms.design_space(workload, GPU).sample(seed), GPU
 
 
-def assert_samples_right(workload, *argument_sets, count=12):
+def assert_samples_right(workload, *argument_sets, count=12, on_gpu=None):
     judges = [Judge(workload, arrays) for arrays in argument_sets or [small_integers(workload)]]
-    for schedule, target in sampled(workload, count):
+    for schedule, target in sampled(workload, count, on_gpu):
         assert first_problem(schedule, judges, target) is None, f"{target}\n{schedule.trace}"
 
 
 def assert_gives(workload, arrays, expected, count=12):
     """Exactly this result under sampled schedules, which are also tried on random data."""
     for schedule, target in sampled(workload, count):
-        np.testing.assert_equal(ms.build(schedule, target)(*arrays), expected, str(schedule.trace))
+        np.testing.assert_equal(
+            callable_kernel(schedule, target)(*arrays), expected, str(schedule.trace)
+        )
     rng = np.random.default_rng(0)
     varied = [
         rng.integers(-3, 4, array.shape).astype(array.dtype) if array.dtype.kind == "f" else array

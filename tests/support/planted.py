@@ -1,8 +1,10 @@
 """Code generators that spoil the candidates that a rule has marked."""
 
+import re
 from dataclasses import replace
 
 from metasched.codegen import pipeline
+from metasched.codegen.cuda import pipeline as cuda_pipeline
 from metasched.ir.nodes import Const
 
 BODIES = {
@@ -10,6 +12,12 @@ BODIES = {
     "timeout": "br label %spin\nspin:\nbr label %spin",
     "wrong": "ret i32 0",
     "build": "this is not LLVM",
+}
+CUDA_LINES = {
+    "crash": "*(volatile int*)8 = 0;",
+    "timeout": "for (volatile int spin = 1; spin;) {}",
+    "wrong": "return;",
+    "build": "this is not CUDA",
 }
 FAULTS = [*BODIES, "memory"]
 
@@ -26,11 +34,23 @@ class Mark:
 
 
 def generate(schedule, target):
-    program = pipeline.generate(schedule, target)
-    (fault,) = {step.args[2] for step in schedule.trace.steps if step.primitive == "annotate"}
+    program, fault = pipeline.generate(schedule, target), _fault_of(schedule)
     if fault == "memory":
         return replace(program, scratch_bytes=Const(8 << 30))
     if fault not in BODIES:
         return program
     spoiled = f"define i32 @run(ptr %a, ptr %b, ptr %c, ptr %d) {{\n{BODIES[fault]}\n}}"
     return replace(program, source=program.source.replace("@run(", "@unused(") + spoiled)
+
+
+def generate_cuda(schedule, target):
+    program, fault = cuda_pipeline.generate(schedule, target), _fault_of(schedule)
+    if fault == "memory":
+        return replace(program, scratch_bytes=(Const(1 << 44),))
+    first = CUDA_LINES.get(fault, "")
+    return replace(program, source=re.sub(r"(kernel0\([^)]*\) \{)", rf"\1 {first}", program.source))
+
+
+def _fault_of(schedule):
+    (fault,) = {step.args[2] for step in schedule.trace.steps if step.primitive == "annotate"}
+    return fault

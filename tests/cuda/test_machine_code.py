@@ -1,0 +1,72 @@
+"""What NVRTC makes of the generated source. This needs no GPU."""
+
+import re
+import subprocess
+import sysconfig
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import metasched as ms
+from metasched.codegen.cuda.nvrtc import compile_cubin
+from metasched.codegen.cuda.pipeline import generate
+from metasched.runner.data import typical_dims
+from suite import SUITE
+
+pytest.importorskip("cuda.bindings")
+
+
+def check_samples(name, spec, count):
+    workload, target = SUITE[name](), ms.Target(spec)
+    space, dims = ms.design_space(workload, target), typical_dims(workload)
+    programs = [generate(space.sample(seed), target) for seed in range(count)]
+    with ThreadPoolExecutor(2) as pool:
+        cubins = pool.map(lambda each: compile_cubin(each.source, target.gpu.sm), programs)
+    for program, cubin in zip(programs, cubins, strict=True):
+        for kernel in program.prepare + program.run:
+            (x, y, z), threads = (
+                kernel.blocks(dims),
+                kernel.block[0] * kernel.block[1] * kernel.block[2],
+            )
+            assert 0 < x < 2**31 and max(y, z) < 2**16 and threads <= 1024
+            assert kernel.shared_bytes <= {80: 163, 90: 227}[target.gpu.sm] * 1024
+            assert cubin.usage[kernel.name].registers * threads <= 65536
+
+
+@pytest.mark.parametrize("name", SUITE)
+def test_a_sample_compiles_within_the_limits(name):
+    check_samples(name, "cuda/sm_80", 1)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("target", ["cuda/sm_80", "cuda/sm_90"])
+@pytest.mark.parametrize("name", SUITE)
+def test_fifty_samples_compile_within_the_limits(name, target):
+    check_samples(name, target, 50)
+
+
+def instructions(code, folder):
+    """Labels, opcodes and the targets of branches, in order."""
+    (folder / "code.cubin").write_bytes(code)
+    tool = next(Path(sysconfig.get_path("purelib"), "nvidia").glob("*/bin/nvdisasm"))
+    listing = subprocess.check_output([tool, "-c", folder / "code.cubin"], text=True)
+    pattern = r"^(\.L_x_\d+):|^\s+/\*\w+\*/\s+(?:@\S+ )?([A-Z][\w.]*)(?:.*`\((\.L_x_\d+)\))?"
+    return re.findall(pattern, listing, re.MULTILINE)
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
+    workload = ms.Workload.from_op("matmul", m=4096, n=4096, k=4096)
+    cubin = compile_cubin(ms.compile(workload, f"cuda/sm_{sm}").source, sm)
+    (usage,) = cubin.usage.values()
+    assert (usage.spilled_bytes, usage.stack_bytes) == (0, 0)
+    listed = instructions(cubin.code, tmp_path)
+    labels = {label: n for n, (label, _, _) in enumerate(listed) if label}
+    loops = [listed[labels[to] : n + 1] for n, (_, _, to) in enumerate(listed) if to]
+    counts = Counter(opcode for _, opcode, _ in max(loops, key=len) if opcode)
+    assert counts["FFMA"] >= 0.8 * counts.total()
+    loads = [opcode for opcode in counts if opcode.startswith(("LDG", "LDS"))]
+    assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
+    assert all(".128" in opcode for opcode in loads)

@@ -1,0 +1,378 @@
+"""A strict stand-in for NVIDIA's driver, which the real bindings call through stand_in.c.
+
+Kernels run on the emulator, from the source that `METASCHED_DUMP` keeps beside each cubin. Work
+waits on its stream until something waits for it. The clock only counts launches: it times nothing.
+`STAND_IN` may say "no device" or "old".
+"""
+
+import ctypes
+import hashlib
+import itertools
+import os
+import re
+import subprocess
+import threading
+import traceback
+from collections import defaultdict
+from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+from metasched.runtime.arrays import address_of, aligned_empty
+from metasched.testing import EmulationError
+from metasched.testing.emulator import EmulatedModule, Region
+
+INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NO_CONTEXT = 1, 2, 100, 201
+BAD_HANDLE, NOT_FOUND, ILLEGAL_ADDRESS, CAPTURING, UNKNOWN = 400, 500, 700, 900, 999
+MEMORY_BYTES = 4 << 30
+# By the numbers of CUdevice_attribute.
+ATTRIBUTES = {13: 1_000_000, 16: 8, 36: 1_000_000, 37: 256, 38: 4 << 20, 39: 2048}
+ATTRIBUTES |= {75: 9, 76: 0, 97: 227 << 10, 106: 32}
+
+allocations = {}
+launches = []
+"""The name and the stream of each kernel that was launched."""
+copied_bytes = defaultdict(int)
+
+_entries, _handles, _numbers = {}, {}, itertools.count(1 << 12, 8)
+_queues, _captures = defaultdict(list), {}
+_lock, _local = threading.RLock(), threading.local()
+_state = {"ruined": 0, "clock": 0.0}
+
+
+class Refusal(Exception):
+    pass
+
+
+def environment(folder):
+    """The variables under which a new process finds this driver."""
+    source, library = Path(__file__).with_suffix(".c"), folder / "libcuda.so.1"
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    paths = [str(source.parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {
+        "LD_LIBRARY_PATH": str(folder),
+        "PYTHONPATH": os.pathsep.join(paths),
+        "METASCHED_DUMP": str(folder / "dump"),
+        "STAND_IN": "working",
+    }
+
+
+def entry_point(name):
+    return ctypes.cast(_entries[name], c_void_p).value if name in _entries else 0
+
+
+def entry(*types, result=None, context=True):
+    """A `result` is written through the first argument."""
+
+    def register(function):
+        def wrapper(*arguments):
+            try:
+                with _lock:
+                    require(not context or getattr(_local, "depth", 0), NO_CONTEXT)
+                    require(not (context and _state["ruined"]), _state["ruined"])
+                    value = function(*arguments[bool(result) :])
+            except Refusal as refusal:
+                return refusal.args[0]
+            except Exception:
+                traceback.print_exc()
+                return UNKNOWN
+            if result:
+                arguments[0][0] = value
+            return 0
+
+        taken = [ctypes.POINTER(result)] if result else []
+        _entries[function.__name__] = ctypes.CFUNCTYPE(c_int, *taken, *types)(wrapper)
+        return function
+
+    return register
+
+
+def require(condition, code=INVALID_VALUE):
+    if not condition:
+        raise Refusal(code)
+
+
+def new_handle(value):
+    _handles[handle := next(_numbers)] = value
+    return handle
+
+
+def held(handle):
+    require(handle in _handles, BAD_HANDLE)
+    return _handles[handle]
+
+
+def stream_of(handle):
+    require(handle <= 1 or handle in _handles, BAD_HANDLE)
+    return max(handle, 1)
+
+
+def queue(stream, work):
+    _captures.get(stream_of(stream), _queues[stream_of(stream)]).append(work)
+
+
+def finish(stream):
+    require(stream_of(stream) not in _captures, CAPTURING)
+    waiting = _queues[stream_of(stream)]
+    try:
+        while waiting:
+            waiting.pop(0)()
+    except (EmulationError, Refusal):
+        _state["ruined"] = ILLEGAL_ADDRESS
+        raise Refusal(ILLEGAL_ADDRESS) from None
+
+
+def memory_at(address, size):
+    for start, array in allocations.items():
+        if start <= address and address + size <= start + array.size:
+            return array[address - start :][:size]
+    raise Refusal(INVALID_VALUE)
+
+
+@entry(c_uint, context=False)
+def cuInit(flags):
+    require(os.environ["STAND_IN"] != "no device", NO_DEVICE)
+
+
+@entry(result=c_int, context=False)
+def cuDriverGetVersion():
+    return 12040 if os.environ["STAND_IN"] == "old" else 13000
+
+
+@entry(result=c_int, context=False)
+def cuDeviceGetCount():
+    return 1
+
+
+@entry(c_int, result=c_int, context=False)
+def cuDeviceGet(ordinal):
+    require(ordinal == 0)
+    return 0
+
+
+@entry(c_void_p, c_int, c_int, context=False)
+def cuDeviceGetName(text, size, device):
+    ctypes.memmove(text, b"Stand-in, not a GPU\0", 20)
+
+
+@entry(c_void_p, c_int, c_int, context=False)
+def cuDeviceGetPCIBusId(text, size, device):
+    ctypes.memmove(text, b"0000:00:00.0\0", 13)
+
+
+@entry(c_int, c_int, result=c_int, context=False)
+def cuDeviceGetAttribute(attribute, device):
+    return ATTRIBUTES[attribute]
+
+
+@entry(c_int, result=c_size_t, context=False)
+def cuDevicePrimaryCtxRetain(device):
+    return new_handle("context")
+
+
+@entry(c_size_t, context=False)
+def cuCtxPushCurrent(context):
+    require(held(context) == "context")
+    _local.depth = getattr(_local, "depth", 0) + 1
+
+
+@entry(result=c_size_t, context=False)
+def cuCtxPopCurrent():
+    require(getattr(_local, "depth", 0), NO_CONTEXT)
+    _local.depth -= 1
+    return 0
+
+
+@entry()
+def cuCtxSynchronize():
+    for stream in [*_queues, *_captures]:
+        finish(stream)
+
+
+@entry(c_size_t, result=c_size_t)
+def cuMemAlloc(size):
+    require(size)
+    require(size + sum(each.size for each in allocations.values()) <= MEMORY_BYTES, OUT_OF_MEMORY)
+    array = aligned_empty((size + 4096,), np.dtype("uint8"))[:size]
+    array.fill(255)
+    allocations[address_of(array)] = array
+    return address_of(array)
+
+
+@entry(c_size_t)
+def cuMemFree(address):
+    require(allocations.pop(address, None) is not None)
+
+
+@entry(c_void_p, result=c_size_t)
+def cuMemPoolCreate(properties):
+    # Pinned memory, with no handles to share, on device 0.
+    require(list((c_int * 4).from_address(properties)) == [1, 0, 1, 0])
+    return new_handle("pool")
+
+
+@entry(c_size_t, c_int, c_void_p)
+def cuMemPoolSetAttribute(pool, attribute, value):
+    require(held(pool) == "pool")
+
+
+@entry(c_size_t, c_size_t, c_size_t, result=c_size_t)
+def cuMemAllocFromPoolAsync(size, pool, stream):
+    require(held(pool) == "pool" and stream_of(stream))
+    return cuMemAlloc(size)
+
+
+@entry(c_size_t, c_size_t)
+def cuMemFreeAsync(address, stream):
+    queue(stream, lambda: cuMemFree(address))
+
+
+@entry(c_size_t, c_void_p, c_size_t, c_size_t)
+def cuMemcpyHtoDAsync(address, source, size, stream):
+    staged = np.frombuffer(ctypes.string_at(source, size), "uint8")
+    memory_at(address, size)
+    copied_bytes["in"] += size
+    queue(stream, lambda: np.copyto(memory_at(address, size), staged))
+
+
+@entry(c_void_p, c_size_t, c_size_t, c_size_t)
+def cuMemcpyDtoHAsync(destination, address, size, stream):
+    memory_at(address, size)
+    copied_bytes["out"] += size
+    queue(stream, lambda: ctypes.memmove(destination, address_of(memory_at(address, size)), size))
+
+
+@entry(c_size_t, c_size_t, c_size_t, c_size_t)
+def cuMemcpyDtoDAsync(address, source, size, stream):
+    queue(stream, lambda: np.copyto(memory_at(address, size), memory_at(source, size)))
+
+
+@entry(c_size_t, ctypes.c_ubyte, c_size_t, c_size_t)
+def cuMemsetD8Async(address, byte, size, stream):
+    queue(stream, lambda: memory_at(address, size).fill(byte))
+
+
+@entry(c_void_p, result=c_size_t)
+def cuModuleLoadData(image):
+    """A cubin is an ELF file, whose tables of headers come last."""
+    header = np.frombuffer(ctypes.string_at(image, 64), "uint8")
+    starts, counts = header[32:48].view("uint64"), header[54:62].view("uint16").reshape(2, 2)
+    size = max(
+        int(start) + int(each) * int(n) for start, (each, n) in zip(starts, counts, strict=True)
+    )
+    stem = hashlib.sha256(ctypes.string_at(image, size)).hexdigest()[:16]
+    source = Path(os.environ["METASCHED_DUMP"], f"{stem}.cu").read_text()
+    return new_handle((source, EmulatedModule(source)))
+
+
+@entry(c_size_t)
+def cuModuleUnload(module):
+    held(module)
+    del _handles[module]
+
+
+@entry(c_size_t, c_char_p, result=c_size_t)
+def cuModuleGetFunction(module, name):
+    pattern = rf"void (?:__launch_bounds__\((\d+)[^)]*\) )?{name.decode()}\(([^)]*)\)"
+    require(found := re.search(pattern, held(module)[0]), NOT_FOUND)
+    pointers = ["*" in each for each in found[2].split(",") if each.strip()]
+    kernel = {"name": name.decode(), "module": module, "pointers": pointers, "shared": 48 << 10}
+    return new_handle(kernel | {"threads": int(found[1] or 1024)})
+
+
+@entry(c_size_t, c_int, c_int)
+def cuFuncSetAttribute(function, attribute, value):
+    require(attribute == 8 and value <= ATTRIBUTES[97])
+    held(function)["shared"] = value
+
+
+@entry(c_size_t, *[c_uint] * 7, c_size_t, ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)), c_void_p)
+def cuLaunchKernel(function, *rest):
+    kernel, grid, block, (shared, stream, table, _) = held(function), rest[:3], rest[3:6], rest[6:]
+    require(all(grid + block) and grid[0] < 2**31 and max(grid[1:]) < 2**16 and block[2] <= 64)
+    require(np.prod(block) <= kernel["threads"] and shared <= kernel["shared"])
+    values = [ctypes.c_int64(table[n][0]) for n in range(len(kernel["pointers"]))]
+    launches.append((kernel["name"], stream))
+
+    def run():
+        used = [v.value for v, pointer in zip(values, kernel["pointers"], strict=True) if pointer]
+        regions = [
+            Region(start, array.size, 1, True)
+            for start, array in allocations.items()
+            if any(start <= address <= start + array.size for address in used)
+        ]
+        own = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        module = held(kernel["module"])[1]
+        module.launch(kernel["name"], grid, block, shared, ctypes.addressof(own), regions)
+
+    def tick():
+        _state["clock"] += 0.1
+
+    if stream_of(stream) not in _captures:  # In a graph, which is for timing, it only ticks.
+        queue(stream, run)
+    queue(stream, tick)
+
+
+@entry(c_uint, result=c_size_t)
+def cuStreamCreate(flags):
+    return new_handle("stream")
+
+
+@entry(c_size_t)
+def cuStreamSynchronize(stream):
+    finish(stream)
+
+
+@entry(c_uint, result=c_size_t)
+def cuEventCreate(flags):
+    return new_handle({})
+
+
+@entry(c_size_t, c_size_t)
+def cuEventRecord(event, stream):
+    held(event).update(stream=stream, time=None)
+    queue(stream, lambda: held(event).update(time=_state["clock"]))
+
+
+@entry(c_size_t)
+def cuEventSynchronize(event):
+    finish(held(event)["stream"])
+
+
+@entry(c_size_t, c_size_t, result=c_float)
+def cuEventElapsedTime(start, end):
+    return held(end)["time"] - held(start)["time"]
+
+
+@entry(c_size_t, c_int)
+def cuStreamBeginCapture(stream, mode):
+    require(stream_of(stream) > 1, CAPTURING)
+    _captures[stream] = []
+
+
+@entry(c_size_t, ctypes.POINTER(c_size_t))
+def cuStreamEndCapture(stream, graph):
+    graph[0] = new_handle(_captures.pop(stream))
+
+
+@entry(c_size_t, ctypes.c_uint64, result=c_size_t)
+def cuGraphInstantiateWithFlags(graph, flags):
+    return new_handle(held(graph))
+
+
+@entry(c_size_t, c_size_t)
+def cuGraphLaunch(graph, stream):
+    for work in held(graph):
+        queue(stream, work)
+
+
+@entry(c_size_t)
+def cuGraphDestroy(graph):
+    held(graph)
+    del _handles[graph]
+
+
+@entry(c_size_t)
+def cuGraphExecDestroy(graph):
+    cuGraphDestroy(graph)
