@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-large lint fuzz
+.PHONY: demo test test-large lint fuzz gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,24 @@ lint: $(INSTALLED)
 # For the fuzzer's options: make fuzz ARGS=--help
 fuzz: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/run.py $(ARGS)
+
+# Each part takes under 8 minutes: make gpu-check PARTS="tests large"
+# GPU_PYTHON names an interpreter that has PyTorch, pytest and our dependencies already.
+PARTS ?= tests hardware suite-1 suite-2 large
+GPU_PYTHON ?= $(BIN)/python
+ON_GPU = PYTHONPATH=.:$$PYTHONPATH $(GPU_PYTHON)
+gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),gpu-python)
+	@$(ON_GPU) -c 'import sys, metasched; sys.tracebacklimit = 0; print(metasched.Target("cuda"))'
+	@failed=0; for part in $(PARTS); do case $$part in \
+	    tests) $(ON_GPU) -m pytest -q tests/gpu --ignore tests/gpu/test_hardware.py;; \
+	    hardware) $(ON_GPU) -m pytest -q tests/gpu/test_hardware.py;; \
+	    *) $(ON_GPU) benchmarks/on_gpu.py $$part $(ARGS);; \
+	esac || failed=1; done; exit $$failed
+
+# PyTorch's build for CUDA takes gigabytes, so it is fetched only where there is a GPU.
+gpu-python: $(INSTALLED)
+	@$(BIN)/python -c 'import sys, metasched; sys.tracebacklimit = 0; metasched.Target("cuda")'
+	$(BIN)/python -m pip install --quiet torch
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -31,7 +31,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Call]:
 
 
 def _ragged_sum(x: Any, lengths: Any) -> Call:
-    columns = torch.arange(x.shape[1], dtype=torch.int32)
+    columns = torch.arange(x.shape[1], dtype=torch.int32, device=x.device)
     return lambda: torch.where(columns < lengths[:, None], x, 0).sum(1)
 
 

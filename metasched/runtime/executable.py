@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from metasched.codegen.llvm.machine import compile_object
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.ir.simplify import evaluate
@@ -33,7 +32,7 @@ class Executable:
     def __init__(self, program: Program, target: Target) -> None:
         target.require_runs_here()
         self.program = program
-        self._code = LoadedCode(compile_object(program.source, target))
+        self._code = LoadedCode(program.source, target)
         self._prepare = _ENTRY(self._code.address("prepare"))
         self._run = _ENTRY(self._code.address("run"))
         self._pool = pool_address()

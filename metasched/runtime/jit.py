@@ -5,16 +5,23 @@ from typing import Any
 
 from llvmlite import binding
 
-from metasched.codegen.llvm.machine import LLVM_LOCK
+from metasched.codegen.llvm.machine import LLVM_LOCK, compile_object
+from metasched.target.target import Target
+
+# llvmlite's memory manager keeps code and data near enough for 32-bit offsets, as LLVM's own does
+# not. It forgets the table of outside functions, though, which fits in the rest of this one's page.
+_ROOM = "\n@room = global i8 0\n"
 
 
 class LoadedCode:
-    """An object file, linked against the process. Its code is unmapped when this is collected."""
+    """LLVM IR, compiled and linked against the process. It is unmapped when this is collected."""
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, source: str, target: Target) -> None:
+        code = compile_object(source + _ROOM, target)
         with LLVM_LOCK:
             machine = binding.Target.from_default_triple().create_target_machine()
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+            empty = binding.parse_assembly("")
+            self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
         # At exit a daemon thread may still be inside the code.

@@ -5,7 +5,7 @@ import os
 from functools import cache
 from importlib import resources
 
-from metasched.codegen.llvm.machine import LLVM_LOCK, compile_object
+from metasched.codegen.llvm.machine import LLVM_LOCK
 from metasched.runtime.jit import LoadedCode
 from metasched.target.target import MAX_THREADS, Target
 
@@ -25,7 +25,7 @@ def pool_address() -> int:
 @cache
 def _start() -> int:
     host = Target("cpu")
-    code = LoadedCode(compile_object(pool_source(host), host))
+    code = LoadedCode(pool_source(host), host)
     # Workers never end, so their code must outlive the interpreter.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     reset = ctypes.CFUNCTYPE(ctypes.c_void_p)(code.address("reset"))

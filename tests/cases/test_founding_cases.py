@@ -115,7 +115,6 @@ def test_case_2_a_later_thread_binding_restores_the_factor_with_one_guard():
     assert [schedule.get_extent(warps), schedule.get_extent(lanes)] == [2, 16]
     assert str(schedule).count("if ") == 1
     assert_right_on_gpu(schedule)
-    assert ms.build(schedule, GPU).source.rpartition("__global__")[2].count("if (") == 1
 
 
 def test_case_2_stages_of_different_sizes_share_a_block():

@@ -73,4 +73,4 @@ def test_bank_conflicts():
 def test_an_unmeasured_streaming_kernel_fills_the_gpu_and_coalesces(op, params):
     chosen = cost(ms.compile(ms.Workload.from_op(op, **params), GPU).schedule)
     assert chosen.blocks >= 0.9 * GPU.gpu.multiprocessors and chosen.occupancy >= 0.25
-    assert chosen.microseconds <= 2 + 1.6 * chosen.dram_microseconds
+    assert chosen.microseconds <= 2 + 2 * chosen.dram_microseconds

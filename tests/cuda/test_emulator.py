@@ -41,7 +41,7 @@ FAULTS = {
     "a barrier for some threads": (
         row_sums,
         BARRIER,
-        r"if (threadIdx.x) \g<0>",
+        r"if (threadIdx.x < 50) \g<0>",
         0,
         "divergent barrier",
     ),
@@ -62,8 +62,8 @@ FAULTS = {
     "absent lanes in a mask": (row_sums, "0xffffu", "0xffffffffu", 0, "divergent shuffle"),
     "all blocks on one result": (
         row_sums,
-        r"= blockIdx.x;",
-        "= 0;",
+        r"  (buffer\d)\[\w+",
+        r"  \1[0",
         0,
         "race: .* another block writes",
     ),
@@ -91,7 +91,7 @@ FAULTS = {
     "one shared array into the next": (
         tiled_matmul,
         r"  shared0\[",
-        r"\g<0>8 + ",
+        r"\g<0>160 + ",
         0,
         "out-of-bounds access to an array",
     ),

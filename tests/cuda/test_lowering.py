@@ -9,7 +9,7 @@ from support import operations
 from support.checking import assert_right_on_gpu, small_integers
 from support.gpu_schedules import tiled_matmul
 from support.guarded import GPU
-from support.workloads import dense_relu, elementwise, opened, over_rows, ragged_rows, two_stages
+from support.workloads import dense_relu, elementwise, opened, over_rows, two_stages
 
 
 def in_teams(workload, team, rows=1, axes="xy"):
@@ -153,9 +153,11 @@ def too_many_totals():
 
 
 def copy_in_a_ragged_loop():
-    schedule, stage, (i, k) = opened(ragged_rows(), "B")
+    a = ms.placeholder((8, 8))
+    triangle = ms.compute((8,), lambda i: ms.sum(a[i, k := ms.reduce_axis(i + 1)], k), "B")
+    schedule, stage, (i, k) = opened(ms.Workload([a], [triangle]), "B")
     schedule.bind(schedule.split(i, [None, 4])[1], "threadIdx.x")
-    schedule.compute_at(schedule.cache_read(stage, 1, "shared"), k)
+    schedule.compute_at(schedule.cache_read(stage, 0, "shared"), k)
     return schedule
 
 

@@ -195,6 +195,11 @@ def test_it_goes_no_deeper_than_the_loop_that_all_consumers_share():
     schedule.compute_at("Y", schedule.get_loops("Z")[0])
     variant = crossed(schedule, "S")
     assert site_of(variant, "S") == "a"
+    assert (
+        bindings(variant, "Y")["threadIdx.x"]
+        == bindings(variant, "Z")["threadIdx.x"]
+        == (32, False)
+    )
 
 
 def test_it_stands_alone_with_no_consumer():
@@ -253,6 +258,11 @@ def test_few_results_of_a_huge_length_are_spread_over_many_blocks():
     assert partial.grid[0].extent.hi >= 32 and final.grid[0].extent.hi <= 2
     assert bindings(schedule, "B_rf")["threadIdx.x"][1]
     assert_right_on_gpu(schedule)
+
+
+def test_a_huge_row_does_not_confine_its_consumer_to_one_block():
+    schedule = ms.compile(ms.Workload.from_op("softmax", rows=2, cols=1 << 22), GPU).schedule
+    assert launches(schedule)[-1].grid[0].extent.hi > GPU.gpu.multiprocessors
 
 
 @pytest.mark.parametrize("op", ["softmax", "log_softmax", "layer_norm", "rms_norm"])

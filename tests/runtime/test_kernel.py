@@ -135,3 +135,23 @@ def test_a_kernel_for_other_hardware_has_source_and_cannot_be_called():
     assert "fabs" in kernel.source
     with pytest.raises(ms.TargetError, match="cannot run on this machine"):
         kernel(np.zeros(4, "float32"))
+
+
+def test_code_loads_where_the_free_addresses_lie_gigabytes_apart():
+    """As they do once a GPU's driver has mapped its memory."""
+    program = """if True:
+        import mmap, numpy as np, metasched as ms
+        from metasched.runtime.jit import LoadedCode
+        from metasched.runtime.pool import pool_source
+        def mapped(size):
+            memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+            return np.frombuffer(memory, "uint8").ctypes.data, memory
+        first = LoadedCode(pool_source(ms.Target()), ms.Target())
+        hole, wall = mapped(1 << 15), mapped(8 << 30)
+        fillers = [mapped(1 << 16)]
+        while fillers[-1][0] > wall[0] and len(fillers) < 20000:
+            fillers.append(mapped(1 << 16))
+        hole[1].close()
+        assert LoadedCode(pool_source(ms.Target()), ms.Target()).address("reset")
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

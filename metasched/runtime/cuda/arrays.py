@@ -119,16 +119,24 @@ def as_device_view(value: Any, dtype: DType, name: str, ordinal: int, stream: in
             f"argument {name!r} is on cuda:{home}, and the kernel on cuda:{ordinal}"
         )
     try:
-        value = value.detach().resolve_neg() if is_torch(value) else value
-        capsule = value.__dlpack__(stream=dlpack_stream(stream))
-        address, shape, strides, found = dlpack.layout_of(capsule)
+        owner, (address, shape, strides, found) = _borrowed(value, ordinal, stream)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(
             f"argument {name!r} cannot be read as an array of {dtype}: {error}"
         ) from None
     if found != dtype:
         raise ArgumentError(f"argument {name!r} has dtype {found}, but must have {dtype}")
-    return DeviceView(address, shape, strides, dtype, capsule)
+    return DeviceView(address, shape, strides, dtype, owner)
+
+
+def _borrowed(value: Any, ordinal: int, stream: int) -> tuple[object, dlpack.Layout]:
+    if is_torch(value):
+        value = value.detach().resolve_neg()
+        if callers_stream([value], ordinal) == stream:  # This takes a fraction of DLPack's time.
+            dtype = str(value.dtype).removeprefix("torch.")
+            return value, dlpack.Layout(value.data_ptr(), tuple(value.shape), value.stride(), dtype)
+    capsule = value.__dlpack__(stream=dlpack_stream(stream))
+    return capsule, dlpack.layout_of(capsule)
 
 
 def callers_stream(arrays: Sequence[Any], ordinal: int) -> int:

@@ -119,7 +119,7 @@ def wait(stream: int) -> None:
 
 
 class Module:
-    """Machine code on a device. `shared_bytes` names its kernels, with the memory that each takes."""
+    """Machine code on a device. `shared_bytes` names its kernels, and what each one takes."""
 
     def __init__(self, device: Device, code: bytes, shared_bytes: dict[str, int]) -> None:
         handle = call("cuModuleLoadData", code)

@@ -72,9 +72,9 @@ class CudaKernel(Kernel):
             return host.as_array(value, dtype, name)
 
         dtypes = [tensor.dtype for tensor in self.workload.inputs]
-        inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
-        sizes = self._sizes_for(inputs, dims)
         with device.current():
+            inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
+            sizes = self._sizes_for(inputs, dims)
             results = self._new_results(sizes, on_gpu, queue) if out is None else given
             self._run(inputs, self._destinations(results, sizes, view), sizes.plan, queue)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):

@@ -1,0 +1,135 @@
+"""Tune on a GPU, check each kernel against PyTorch, and time the two by the GPU's own clock."""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+import metasched as ms
+from in_torch import IN_TORCH
+from suite import SUITE, arguments, bound
+
+_ROUNDS = 7
+_CALLS = 20
+_CYCLES_PER_SECOND = 3e9
+_LARGE = {"rows": 8192, "cols": 4096}
+
+
+class Row(NamedTuple):
+    """The goals are the least speed-up over PyTorch, and the least share of copy bandwidth."""
+
+    workload: Callable[[], ms.Workload]
+    in_torch: Callable[..., Callable[[], Any]]
+    seconds: float
+    speed_up: float = 0
+    bandwidth: float = 0
+
+
+def _large(op: str, in_torch: Callable[..., Callable[[], Any]]) -> Row:
+    return Row(partial(ms.Workload.from_op, op, **_LARGE), in_torch, 75, 1, 0.85)
+
+
+_GOALS = {"matmul-1024": 0.9, "SFM": 1, "NRM": 1, "layer-norm": 1, "argmax-exp": 1}
+ROWS = {name: Row(make, IN_TORCH[name], 30, _GOALS.get(name, 0)) for name, make in SUITE.items()}
+ROWS |= {
+    "matmul-4096": Row(
+        partial(ms.Workload.from_op, "matmul", m=4096, n=4096, k=4096), IN_TORCH["GMM"], 90, 0.9
+    ),
+    "softmax-large": _large("softmax", IN_TORCH["SFM"]),
+    "layer-norm-large": _large("layer_norm", IN_TORCH["layer-norm"]),
+    "argmax-exp-large": _large("argmax_exp", IN_TORCH["argmax-exp"]),
+}
+PARTS = {
+    "suite-1": list(SUITE)[:10],
+    "suite-2": list(SUITE)[10:],
+    "large": list(ROWS)[len(SUITE) :],
+}
+
+
+def race(contenders: Sequence[Callable[[], object]]) -> list[float]:
+    """Each one's median seconds on the GPU, over alternating bursts."""
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(_ROUNDS):
+        for contender, own in zip(contenders, times, strict=True):
+            own.append(_burst(contender))
+    return [statistics.median(own) for own in times]
+
+
+def _burst(contender: Callable[[], object]) -> float:
+    """The calls queue up behind a kernel that only waits, so Python's own time is left out."""
+    contender()
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    contender()
+    queueing = _CALLS * (time.perf_counter() - began)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(int(2 * queueing * _CYCLES_PER_SECOND))
+    start.record()
+    for _ in range(_CALLS):
+        contender()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / _CALLS
+
+
+def measure(name: str, seconds: float | None) -> bool:
+    """Prints a row of the table, and gives whether the goals are met."""
+    row = ROWS[name]
+    workload = row.workload()
+    result = ms.tune(workload, "cuda", seconds=seconds or row.seconds, database=":memory:")
+    failures = [record.error for record in result.records if record.error]
+    assert not [each for each in failures if each.kind in ("wrong", "crash")], failures
+    tensors = [torch.from_numpy(array).cuda() for array in arguments(workload)]
+    theirs, contenders = row.in_torch(*tensors), []
+    for kernel in (result.kernel, ms.compile(workload, "cuda", database=":memory:")):
+        ready, free = bound(kernel, tensors)
+        torch.testing.assert_close(ready(*free), theirs(), rtol=1e-3, atol=1e-2)
+        contenders.append(partial(ready, *free))
+    outputs = contenders[0]()
+    moved = sum(
+        t.nbytes for t in (*tensors, *(outputs if isinstance(outputs, tuple) else [outputs]))
+    )
+    source = torch.zeros(moved // 2, dtype=torch.uint8, device="cuda")
+    tuned, untuned, other, copying = race([*contenders, theirs, source.clone])
+    met = other / tuned >= row.speed_up and copying / tuned >= row.bandwidth
+    cells = [name, len(result.records), len(failures)]
+    cells += [f"{each * 1e6:,.1f}" for each in (tuned, untuned, other)]
+    cells += [f"{other / tuned:.2f}", f"{copying / tuned:.0%}" if row.bandwidth else ""]
+    print(
+        "|",
+        " | ".join(map(str, cells)),
+        "|",
+        ("met" if met else "MISSED") * bool(row.speed_up),
+        "|",
+        flush=True,
+    )
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(PARTS), help=", ".join([*PARTS, *ROWS]))
+    parser.add_argument("--seconds", type=float, help="of tuning for each, in place of its own")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU; this needs one, and a build of PyTorch for CUDA")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    print(f"{ms.Target('cuda')}, PyTorch {torch.__version__}\n")
+    print(
+        "| Workload | Trials | Failed | Tuned, µs | Untuned, µs | PyTorch, µs | Speed-up | Of a copy | Goal |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
+    names = [name for given in options.names for name in PARTS.get(given, [given])]
+    missed = [name for name in names if not measure(name, options.seconds)]
+    print(f"\nAll agree with PyTorch. Goals missed: {', '.join(missed) or 'none'}.")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
