@@ -26,7 +26,7 @@ from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
 _LAUNCH_MICROSECONDS = 2.0
 _SCHEDULERS = 4
 _L2_BYTES_PER_CYCLE = 24
-_L1_BYTES = 96 << 10
+_L1_BYTES = 128 << 10
 # In cycles.
 _GLOBAL_WAIT, _SHARED_WAIT, _BARRIER_WAIT, _SHUFFLE_WAIT, _BLOCK_START = 400, 25, 30, 30, 40
 _CYCLES_PER_INSTRUCTION = 2
@@ -64,9 +64,19 @@ class KernelCost(NamedTuple):
     double_buffers: float
 
 
+class _Sweep(NamedTuple):
+    """One access to global memory: the bytes that a block asks for and touches, and the kernel."""
+
+    buffer: Buffer
+    stage: int
+    asked: float
+    by_block: float
+    by_kernel: float
+
+
 @dataclass
 class _Work:
-    """Of one warp, but for `l2_bytes`, which are a block's, and `touched`, a whole kernel's."""
+    """Of one warp."""
 
     arithmetic: float = 0
     overhead: float = 0
@@ -75,12 +85,11 @@ class _Work:
     lines: float = 0
     shared_requests: float = 0
     passes: float = 0
-    l2_bytes: float = 0
     waits: float = 0
     barriers: float = 0
     shuffles: float = 0
     unrolled_steps: float = 0
-    touched: dict[Buffer, float] = field(default_factory=dict)
+    sweeps: list[_Sweep] = field(default_factory=list)
 
 
 def kernel_cost(
@@ -91,21 +100,20 @@ def kernel_cost(
         _StageWork(group, nest, homes, workload, work).add()
     blocks = math.prod(max(typical_value(loop.extent, workload), 1) for loop in launch.grid)
     warps, resident = -(-launch.threads // WARP), resident_blocks(launch, gpu)
+    turns = -(-blocks // gpu.multiprocessors)
+    l2_bytes, dram_bytes = _traffic(work.sweeps, min(resident, turns), gpu)
     count = work.arithmetic + work.overhead + work.global_requests + work.shared_requests
     units = (
         warps * count / _SCHEDULERS + _BLOCK_START,
         warps * work.arithmetic * WARP / gpu.float_lanes,
         warps * (work.lines + work.passes + work.shuffles),
-        work.l2_bytes / _L2_BYTES_PER_CYCLE,
+        l2_bytes / _L2_BYTES_PER_CYCLE,
     )
     waiting = work.waits + count * _CYCLES_PER_INSTRUCTION
     waiting += work.barriers * _BARRIER_WAIT + work.shuffles * _SHUFFLE_WAIT
-    turns = -(-blocks // gpu.multiprocessors)
     busy, idle = turns * (max(units) + 0.15 * sum(units)), -(-turns // resident) * waiting
     computing = (max(busy, idle) + 0.3 * min(busy, idle)) / gpu.hertz * 1e6
-    touched = sum(work.touched.values())
-    # Kernels are timed warm, so what fits in the L2 cache stays there.
-    dram = touched / gpu.bandwidth * 1e6 if touched > gpu.l2_bytes / 2 else 0
+    dram = dram_bytes / gpu.bandwidth * 1e6
     return KernelCost(
         _LAUNCH_MICROSECONDS + max(computing, dram) + 0.1 * min(computing, dram),
         *units,
@@ -128,6 +136,24 @@ def kernel_cost(
         unrolled_steps=work.unrolled_steps,
         double_buffers=sum(storage.turn is not None for storage in group.storage.values()),
     )
+
+
+def _traffic(sweeps: list[_Sweep], resident: int, gpu: Gpu) -> tuple[float, float]:
+    """The bytes that a block takes from the L2 cache, and that the kernel takes from memory.
+
+    A stage finds what an earlier one read if the cache holds that for all resident blocks.
+    """
+    l2_bytes = 0.0
+    first_reader: dict[Buffer, int] = {}
+    swept: dict[tuple[Buffer, int], float] = {}
+    for buffer, stage, asked, by_block, by_kernel in sweeps:
+        again, live = first_reader.setdefault(buffer, stage) != stage, by_block * resident
+        if not (again and live <= _L1_BYTES):
+            l2_bytes += min(asked, by_block) if by_block <= _L1_BYTES else asked
+        if not (again and live * gpu.multiprocessors <= gpu.l2_bytes / 2):
+            swept[buffer, stage] = max(swept.get((buffer, stage), 0), by_kernel)
+    # Kernels are timed warm, so what fits in the L2 cache stays there.
+    return l2_bytes, total if (total := sum(swept.values())) > gpu.l2_bytes / 2 else 0
 
 
 def resident_blocks(launch: Launch, gpu: Gpu) -> int:
@@ -173,7 +199,7 @@ class _StageWork:
         spatial = [loop for loop in self._own if loop in nest.outer or not loop.reduces]
         points = self._trips(spatial)
         wide = 2 if body.itemsize == 8 else 1
-        work.arithmetic += wide * steps * step_cost(body)
+        work.arithmetic += wide * steps * (step_cost(body) - self._hoisted())
         work.overhead += steps / unrolled * _LOOP_INSTRUCTIONS
         work.unrolled_steps = max(work.unrolled_steps, unrolled)
         streamed = loads_in((*body.terms, *body.conditions) or body.results)
@@ -197,6 +223,16 @@ class _StageWork:
                 work.barriers += teams.pieces > 1
                 work.waits += points * (teams.pieces - 1) * (merge + 4)
 
+    def _hoisted(self) -> float:
+        """The instructions of a step that unrolled code saves, by making each operand once."""
+        body, saved = self._nest.stage.body, 0.0
+        for operand in {arg for term in body.terms for arg in term.args if arg.reads}:
+            values = [self._nest.values.get(axis, axis) for axis in operand.variables]
+            used = {variable for value in values for variable in value.variables}
+            uses = self._trips(loop for loop in self._flat if loop.variable not in used)
+            saved += instructions([operand]) * (1 - 1 / max(uses, 1))
+        return min(saved, step_cost(body) - 1) if saved else 0
+
     def _access(self, buffer: Buffer, indices: tuple[Node, ...], loops: list[NestLoop]) -> None:
         scope, work, itemsize = self._scopes.get(buffer), self._work, buffer.dtype.itemsize
         if scope == "private":
@@ -219,6 +255,5 @@ class _StageWork:
         everything = self._nest.outer + self._nest.loops
         depth = max((n + 1 for n, loop in enumerate(everything) if loop.on_blocks), default=0)
         asked = requests * request.sectors * 32 * -(-self._launch.threads // WARP)
-        kept = access.footprints[depth] <= _L1_BYTES
-        work.l2_bytes += min(asked, access.footprints[depth]) if kept else asked
-        work.touched[buffer] = max(work.touched.get(buffer, 0), access.footprints[0])
+        touched = access.footprints[depth], access.footprints[0]
+        work.sweeps.append(_Sweep(buffer, self._nest.stage.id, asked, *touched))

@@ -74,3 +74,9 @@ def test_an_unmeasured_streaming_kernel_fills_the_gpu_and_coalesces(op, params):
     chosen = cost(ms.compile(ms.Workload.from_op(op, **params), GPU).schedule)
     assert chosen.blocks >= 0.9 * GPU.gpu.multiprocessors and chosen.occupancy >= 0.25
     assert chosen.microseconds <= 2 + 2 * chosen.dram_microseconds
+
+
+def test_a_long_row_gets_enough_threads_to_stay_in_cache_between_passes():
+    chosen = cost(ms.compile(ms.Workload.from_op("layer_norm", rows=8192, cols=4096), GPU).schedule)
+    once_in_and_out = 2 * 8192 * 4096 * 4 / GPU.gpu.bandwidth * 1e6
+    assert chosen.dram_microseconds == pytest.approx(once_in_and_out, 0.01)

@@ -33,8 +33,9 @@ from metasched.target.gpus import SM_REGISTERS, WARP
 
 # NVRTC unrolls loops by itself, which pays only for short ones.
 _MOST_STORES_TO_UNROLL = 16
-# The cap on registers is left to the compiler unless a tile needs many.
-_MANY_REGISTERS = 64
+# The cap on registers is left to the compiler unless a tile needs many. It would then either
+# spill, or take so many that only one block is resident.
+_MANY_REGISTERS, _TILE_REGISTERS, _SPARE_REGISTERS = 64, 128, 12
 
 
 def prelude() -> str:
@@ -71,7 +72,7 @@ class Source:
         parameters = [writer.parameter(memory) for memory in buffers]
         parameters += [f"long long {writer.expressions.dims[dim]}" for dim in dims]
         name, threads = f"kernel{len(self._kernels)}", block[0] * block[1] * block[2]
-        resident = SM_REGISTERS // (threads * max(registers, 128))
+        resident = SM_REGISTERS // (threads * max(registers + _SPARE_REGISTERS, _TILE_REGISTERS))
         bounds = f"{threads}, {resident}" if registers > _MANY_REGISTERS and resident else threads
         self._kernels.append(
             f'extern "C" __global__ void __launch_bounds__({bounds}) {name}(\n'

@@ -91,7 +91,7 @@ def launch_of(group: Group) -> Launch:
     stored = {id: _stored_bytes(group, id) for id in inside}
     shared_bytes = sum(stored[id] for id in shared)
     private_bytes = sum(stored[id] for id in inside if id not in shared)
-    staged = most_totals = 0
+    staged = largest_tile = 0
     for id, nest in group.nests.items():
         points = own_points(nest)
         count = math.prod(max(loop.extent.hi, 0) for loop in points)
@@ -99,7 +99,10 @@ def launch_of(group: Group) -> Launch:
         if combiner := nest.stage.body.combiner:
             widths = [total.dtype.itemsize for total in combiner.left]
             private_bytes += count * sum(widths)
-            most_totals = max(most_totals, in_registers * sum(-(-n // 4) for n in widths))
+            words = [-(-n // 4) for n in widths]
+            # A square tile of totals takes a row and a column of operands.
+            tile = in_registers * sum(words) + 2 * math.isqrt(in_registers) * max(words)
+            largest_tile = max(largest_tile, tile)
             if (teams := Teams.of(nest, block)) and teams.pieces > 1:
                 shared_bytes += sum(aligned(count * teams.count * teams.pieces * n) for n in widths)
         elif group.storage[id].turn:
@@ -107,8 +110,7 @@ def launch_of(group: Group) -> Launch:
             width = nest.stage.body.outputs[0].dtype.itemsize
             private_bytes += count * width
             staged += in_registers * -(-width // 4)
-    operands = 2 * math.isqrt(most_totals)
-    registers = _WORKING_REGISTERS + most_totals + operands + staged
+    registers = _WORKING_REGISTERS + largest_tile + staged
     private = frozenset(inside) - shared
     return Launch(grid, block, shared, private, shared_bytes, private_bytes, registers)
 
