@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from metasched.ir import index
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
 from metasched.ir.workload import Workload
@@ -54,10 +55,11 @@ def request_of(
     order = postorder((offset,))
     starts = np.broadcast_to(_value(order, lanes, workload), ranks.shape)
     width = 1
-    fixed = not any(isinstance(variable, SizeVar) for variable in offset.variables)
-    for loop in (x for x in unrolled if fixed and x.variable in offset.variables):
+    written_out = {loop.variable for loop in unrolled}
+    step, _ = index.alignment(index.partition(offset, lambda x: x.variables - written_out)[0])
+    for loop in (x for x in unrolled if x.variable in offset.variables):
         if np.all(_value(order, lanes | {loop.variable: np.ones(1, int)}, workload) - starts == 1):
-            width = int(np.gcd.reduce([VECTOR_BYTES // itemsize, loop.extent.hi, *starts]))
+            width = int(np.gcd.reduce([VECTOR_BYTES // itemsize, loop.extent.hi, step, *starts]))
     first = (starts * itemsize).tolist()
     words = {byte // _WORD + n for byte in first for n in range(max(width * itemsize // _WORD, 1))}
     return Request(

@@ -19,7 +19,7 @@ def random_gpu_schedule(workload, rng, attempts=20):
     while True:
         schedule, count = ms.Schedule(workload, seed=0), rng.randint(attempts // 2, attempts)
         if rng.random() < 0.35:
-            schedule, count = _any_sample(workload, rng), rng.choice([0, 0, 3])
+            schedule, count = any_sample(workload, rng), rng.choice([0, 0, 3])
         for _ in range(count):
             trial = schedule.copy()
             with suppress(ms.ScheduleError):
@@ -38,7 +38,7 @@ def random_gpu_schedule(workload, rng, attempts=20):
             return schedule
 
 
-def _any_sample(workload, rng):
+def any_sample(workload, rng):
     """With every option equally likely, and with teams of any size."""
     rules = [
         ms.rules.CrossThreadReduction(GPU, _TEAMS)

@@ -9,6 +9,7 @@ import numpy as np
 import metasched as ms
 from metasched.codegen import pipeline
 from metasched.codegen.cuda import pipeline as cuda_pipeline
+from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.runner.checker import Expectation
 from metasched.runtime.arrays import address_of, aligned_empty
@@ -107,10 +108,11 @@ class Judge:
 
 
 def first_problem(schedule, judges, target="cpu"):
-    """On a GPU's target, the code is emulated."""
+    """On a GPU's target, the code is emulated. NVRTC must take it too."""
     target = ms.Target(target) if isinstance(target, str) else target
     if target.kind == "cuda":
         program = cuda_pipeline.generate(schedule, target)
+        compile_cubin(program.source, target.gpu.sm)
         module = EmulatedModule(program.source)
         return next(filter(None, (each.emulated_problem(program, module) for each in judges)), None)
     executable = Executable(pipeline.generate(schedule, target), target)

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 from metasched.codegen.cuda import arithmetic
 from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow, type_of
-from metasched.codegen.cuda.needs import ALWAYS, Need, needs_of
+from metasched.codegen.cuda.needs import ALWAYS, Need, Test, needs_of
 from metasched.codegen.cuda.packs import Pack, packs_of
 from metasched.codegen.statements import Memory, Space, Store
 from metasched.ir import index
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, SizeVar, Var
+from metasched.ir.operations import Op
 from metasched.ir.simplify import all_of
 
 
@@ -30,6 +31,7 @@ class Expressions:
         self._last_store: dict[Memory, int] = {}
         self._needs: dict[Node, Need] = {}
         self._wary = False
+        self._zero_unless: dict[str, tuple[Test, ...]] = {}
         self._packs: dict[tuple[Node, Need], Pack] = {}
 
     def fresh(self, stem: str) -> str:
@@ -148,6 +150,10 @@ class Expressions:
         if isinstance(node, Linear):
             return self._declare(type_of(node), arithmetic.weighted_sum(node, operands))
         assert isinstance(node, Call)
+        # A load that is not made gives zero already, and a select would wait for it too early.
+        padded = node.op is Op.SELECT and node.args[2] is Const(0, node.dtype)
+        if padded and (node.args[0], True) in self._zero_unless.get(operands[1], ()):
+            return operands[1]
         return self._declare(type_of(node), arithmetic.call(node, operands))
 
     def _loaded(self, load: Load) -> str:
@@ -166,11 +172,14 @@ class Expressions:
                 )
                 name = self._declare(kind, f"{test} ? {text} : {kind}{{}}" if test else text)
                 self._known[memory, pack, need] = name, self._time
-            return f"{name}.at[{index.subtract(load.args[0], first).lo}]"
-        text = self._element(memory, load.args[0])
-        # What may not be needed may not have been written either.
-        text = f"peek({text})" if not need.exact and memory.space is Space.SHARED else text
-        return self._declare(kind, f"{test} ? {text} : 0" if test else text)
+            name = f"{name}.at[{index.subtract(load.args[0], first).lo}]"
+        else:
+            text = self._element(memory, load.args[0])
+            # What may not be needed may not have been written either.
+            text = f"peek({text})" if not need.exact and memory.space is Space.SHARED else text
+            name = self._declare(kind, f"{test} ? {text} : 0" if test else text)
+        self._zero_unless[name] = need.tests
+        return name
 
     def _element(self, memory: Memory, offset: Node) -> str:
         base, fixed = _variable_part(offset), index.terms_of(offset)[0]
