@@ -1,6 +1,7 @@
 """A kernel that runs in this process, on the caller's own arrays wherever it can."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,14 +9,30 @@ import numpy as np
 
 from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
+from metasched.errors import BoundsError
 from metasched.ir.workload import Workload
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_copy, aligned_empty, is_dense
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
+from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
+
+_Scratch = tuple[int, int, Array | None]
+"""Its address, its size, and the array that holds it."""
+_NO_SCRATCH: _Scratch = (0, 0, None)
+
+
+@dataclass(slots=True)
+class _Plan:
+    """`quick` is made for the second call, so that a single one does not wait for it."""
+
+    dims: bytes
+    scratch_bytes: int
+    was_called: bool = False
+    quick: QuickCall | None = None
 
 
 class CpuKernel(Kernel):
@@ -25,19 +42,49 @@ class CpuKernel(Kernel):
         super().__init__(workload, target, choose, tuned)
         self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
         self._prepared: list[Array] | None = None
-        self._spare_scratch: list[Array] = []
+        self._spare_scratch: list[_Scratch] = []
+        self._repeated: Sizes | None = None
 
     @property
     def source(self) -> str:
         return self._program.source
 
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+        if (sizes := self._repeated) is None or dims is not None:
+            return self._checked_call(arrays, out, dims)
+        _, shapes, plan = sizes
+        if out is not None:
+            outputs = out if type(out) is tuple else (out,)
+        elif len(shapes) == 1:
+            outputs = (aligned_empty(*shapes[0]),)
+        else:
+            outputs = tuple([aligned_empty(*each) for each in shapes])
+        if len(outputs) != len(shapes):
+            status = REFUSED
+        elif plan.scratch_bytes:
+            scratch = self._take_scratch(plan.scratch_bytes)
+            status = plan.quick.call(arrays + outputs, plan.quick.plan, scratch[0])
+            self._spare_scratch.append(scratch)
+        else:
+            status = plan.quick.call(arrays + outputs, plan.quick.plan, 0)
+        if status == REFUSED:
+            return self._checked_call(arrays, out, dims)
+        if status:
+            raise BoundsError(self._program.failures[status - 1])
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _checked_call(
+        self, arrays: tuple[Any, ...], out: Any, dims: Mapping[str, int] | None
+    ) -> Any:
+        """It takes any arrays, and says what is wrong with them."""
         inputs, from_torch = self._with_bound(arrays, self._bound), False
         for slot, array in enumerate(inputs):
             if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:
                 from_torch |= exchange.is_torch(array)
                 inputs[slot] = self._on_host(array, slot)
         sizes = self._sizes_for(inputs, dims)
+        if dims is None:
+            self._repeated = None if from_torch else self._made_quick(inputs, sizes)
         if out is None:
             outputs = [aligned_empty(shape, dtype) for shape, dtype in sizes.outputs]
             self._run(inputs, outputs, sizes)
@@ -46,6 +93,22 @@ class CpuKernel(Kernel):
             results = list(out) if isinstance(out, tuple | list) else [out]
             self._run_into(inputs, self._destinations(results, sizes), sizes)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _made_quick(self, inputs: list[Array], sizes: Sizes) -> Sizes | None:
+        plan, first_output = sizes.plan, len(inputs)
+        packs_each_time = self._prepared is None and self._program.prepared_bytes
+        if plan.was_called and not plan.quick and not packs_each_time:
+            free = [slot for slot in range(first_output) if slot not in self._bound]
+            fixed = map(self._bound.get, range(first_output + len(sizes.outputs)))
+            plan.quick = QuickCall(
+                self._executable,
+                list(sizes.dims.values()),
+                [Argument(slot, inputs[slot].shape, self._dtypes[slot]) for slot in free],
+                [Argument(slot, *each) for slot, each in enumerate(sizes.outputs, first_output)],
+                [*fixed, *(self._prepared or ())],
+            )
+        plan.was_called = True
+        return sizes if plan.quick else None
 
     @cached_property
     def _program(self) -> Program:
@@ -59,6 +122,7 @@ class CpuKernel(Kernel):
         _ = self._executable if self.target.runs_here else self._program
 
     def _take_bound(self, *, complete: bool) -> None:
+        self._sizes, self._repeated = {}, None
         if self.target.runs_here and self._prepared is None and complete:
             workload, executable = self.workload, self._executable
             self._prepared = executable.new_prepared()
@@ -67,11 +131,21 @@ class CpuKernel(Kernel):
             scratch = executable.new_scratch(size)
             executable.prepare(addresses([*given, *self._prepared]), address_of(scratch))
 
-    def _plan(self, dims: dict[str, int]) -> tuple[bytes, int]:
+    def _plan(self, dims: dict[str, int]) -> _Plan:
         workload, scratch_bytes = self.workload, self._executable.scratch_bytes(dims)
         needed = bytes_of(workload, workload.outputs, dims) + scratch_bytes
         require_memory(workload, "running", needed + sum(self._program.prepared_bytes))
-        return words(list(dims.values())), scratch_bytes
+        return _Plan(words(list(dims.values())), scratch_bytes)
+
+    def _take_scratch(self, size: int) -> _Scratch:
+        try:
+            scratch = self._spare_scratch.pop()
+        except IndexError:
+            scratch = _NO_SCRATCH
+        if scratch[1] < size:
+            array = self._executable.new_scratch(size)
+            return address_of(array), size, array
+        return scratch
 
     def _run_into(self, inputs: list[Array], destinations: list[Array], sizes: Sizes) -> None:
         """A destination that is not dense, or that may overlap another array, gets a copy."""
@@ -86,17 +160,12 @@ class CpuKernel(Kernel):
                 destination[...] = output
 
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
-        executable, (dims, scratch_bytes) = self._executable, sizes.plan
+        executable = self._executable
         dense = [array if is_dense(array) else aligned_copy(array) for array in inputs]
         prepared = executable.new_prepared() if self._prepared is None else self._prepared
         buffers = addresses(dense + outputs + prepared)
-        try:
-            scratch = self._spare_scratch.pop()
-        except IndexError:
-            scratch = executable.new_scratch(0)
-        if scratch.size < scratch_bytes:
-            scratch = executable.new_scratch(scratch_bytes)
+        scratch = self._take_scratch(sizes.plan.scratch_bytes)
         if prepared and self._prepared is None:
-            executable.prepare(buffers, address_of(scratch))
-        executable.run(buffers, dims, address_of(scratch))
+            executable.prepare(buffers, scratch[0])
+        executable.run(buffers, sizes.plan.dims, scratch[0])
         self._spare_scratch.append(scratch)

@@ -34,7 +34,8 @@ class Executable:
         self.program = program
         self._code = LoadedCode(program.source, target)
         self._prepare = _ENTRY(self._code.address("prepare"))
-        self._run = _ENTRY(self._code.address("run"))
+        self.run_address = self._code.address("run")
+        self._run = _ENTRY(self.run_address)
         self._pool = pool_address()
 
     def scratch_bytes(self, dims: Mapping[str, int]) -> int:

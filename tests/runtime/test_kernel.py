@@ -9,7 +9,7 @@ import pytest
 
 import metasched as ms
 from support.checking import small_integers
-from support.workloads import dense_relu, elementwise, over_rows
+from support.workloads import dense_relu, elementwise, over_rows, ragged_rows
 
 THREADS = ms.Target("cpu", threads=3)
 
@@ -155,3 +155,48 @@ def test_code_loads_where_the_free_addresses_lie_gigabytes_apart():
         assert LoadedCode(pool_source(ms.Target()), ms.Target()).address("reset")
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def repeated(kernel, *arrays):
+    """After two calls, the same shapes are checked in native code."""
+    for _ in range(2):
+        kernel(*arrays)
+    assert kernel._repeated
+    return kernel
+
+
+def test_a_repeated_call_still_notices_every_difference():
+    workload = ms.Workload.from_op("matmul", m=6, n=6, k=6)
+    a, b = small_integers(workload)
+    kernel = repeated(ms.compile(workload), a, b)
+    odd = np.zeros(a.nbytes + 1, "uint8")[1:].view("float32").reshape(a.shape)
+    odd[...] = a
+    for first in (a, a.T, a[::-1], a.astype(">f4"), odd, np.ma.array(a)):
+        np.testing.assert_equal(kernel(first, b), np.asarray(first) @ b)
+    both = np.concatenate([a, b])
+    np.testing.assert_equal(kernel(both[:6], both[6:], out=both[3:9]), a @ b)
+    frozen = np.zeros_like(a)
+    frozen.flags.writeable = False
+    for arrays, out, message in [
+        ((a.view("int32"), b), None, "dtype int32"),
+        ((a.reshape(4, 9), b), None, "shape"),
+        ((a.reshape(6, 6, 1), b), None, "shape"),
+        ((a,), None, "takes 2 inputs"),
+        ((a,), (b, a.copy()), "takes 2 inputs"),
+        ((a, None), None, "cannot be read"),
+        ((a, b), frozen, "read-only"),
+    ]:
+        with pytest.raises(ms.ArgumentError, match=message):
+            kernel(*arrays, out=out)
+
+
+def test_repeated_calls_keep_to_their_own_sizes_constants_and_bounds():
+    kernel = repeated(ms.compile(ragged_rows()), np.ones((2, 5), "float32"), np.int32([5, 1]))
+    with pytest.raises(ms.BoundsError):
+        kernel(np.ones((2, 5), "float32"), np.int32([6, 1]))
+    assert list(kernel(np.ones((3, 9), "float32"), np.int32([9, 0, 2]))) == [9, 0, 2]
+    layer, (a, w) = ms.compile(dense_relu()), small_integers(dense_relu())
+    one, other = (repeated(layer.bind(W=each), a) for each in (w, -w))
+    np.testing.assert_equal([one(a), other(a)], [np.maximum(a @ w, 0), np.maximum(a @ -w, 0)])
+    pair = repeated(ms.compile(over_rows(ms.argmax, a.shape)), a)
+    np.testing.assert_equal(pair(a), (a.argmax(1), a.max(1)))
