@@ -122,7 +122,8 @@ def main() -> int:
     torch.backends.cudnn.benchmark = True
     print(f"{ms.Target('cuda')}, PyTorch {torch.__version__}\n")
     print(
-        "| Workload | Trials | Failed | Tuned, µs | Untuned, µs | PyTorch, µs | Speed-up | Of a copy | Goal |"
+        "| Workload | Trials | Failed | Tuned, µs | Untuned, µs | PyTorch, µs "
+        "| Speed-up | Of a copy | Goal |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
     names = [name for given in options.names for name in PARTS.get(given, [given])]
