@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 import metasched as ms
-from in_torch import IN_TORCH
+from peers.formulation import Formulations
+from peers.in_torch import IN_TORCH
 from suite import SUITE, arguments, bound
 
 _ROUNDS = 7
@@ -24,13 +25,13 @@ class Row(NamedTuple):
     """The goals are the least speed-up over PyTorch, and the least share of copy bandwidth."""
 
     workload: Callable[[], ms.Workload]
-    in_torch: Callable[..., Callable[[], Any]]
+    in_torch: Formulations
     seconds: float
     speed_up: float = 0
     bandwidth: float = 0
 
 
-def _large(op: str, in_torch: Callable[..., Callable[[], Any]]) -> Row:
+def _large(op: str, in_torch: Formulations) -> Row:
     return Row(partial(ms.Workload.from_op, op, **_LARGE), in_torch, 75, 1, 0.85)
 
 
@@ -85,17 +86,18 @@ def measure(name: str, seconds: float | None) -> bool:
     failures = [record.error for record in result.records if record.error]
     assert not [each for each in failures if each.kind in ("wrong", "crash")], failures
     tensors = [torch.from_numpy(array).cuda() for array in arguments(workload)]
-    theirs, contenders = row.in_torch(*tensors), []
+    theirs, contenders = row.in_torch(*tensors)[0], []
     for kernel in (result.kernel, ms.compile(workload, "cuda", database=":memory:")):
         ready, free = bound(kernel, tensors)
-        torch.testing.assert_close(ready(*free), theirs(), rtol=1e-3, atol=1e-2)
+        expected = theirs.in_our_layout(theirs.call())
+        torch.testing.assert_close(ready(*free), expected, rtol=1e-3, atol=1e-2)
         contenders.append(partial(ready, *free))
     outputs = contenders[0]()
     moved = sum(
         t.nbytes for t in (*tensors, *(outputs if isinstance(outputs, tuple) else [outputs]))
     )
     source = torch.zeros(moved // 2, dtype=torch.uint8, device="cuda")
-    tuned, untuned, other, copying = race([*contenders, theirs, source.clone])
+    tuned, untuned, other, copying = race([*contenders, theirs.call, source.clone])
     met = other / tuned >= row.speed_up and copying / tuned >= row.bandwidth
     cells = [name, len(result.records), len(failures)]
     cells += [f"{each * 1e6:,.1f}" for each in (tuned, untuned, other)]

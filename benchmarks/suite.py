@@ -66,6 +66,71 @@ SUITE = {
 }
 
 
+def _distances() -> ms.Workload:
+    x, y, k = ms.placeholder((600, 96)), ms.placeholder((500, 96)), ms.reduce_axis(96)
+    squares = ms.compute((600, 500), lambda i, j: ms.sum((x[i, k] - y[j, k]) ** 2, k))
+    return ms.Workload([x, y], [ms.compute(squares.shape, lambda *i: ms.sqrt(squares[i]))])
+
+
+def _gated_layer() -> ms.Workload:
+    x = ms.placeholder((48, 512))
+    weights = [ms.placeholder((1376, 512), name=name, constant=True) for name in ("gate", "up")]
+    gate, up = ms.ops.silu(ms.ops.dense(x, weights[0])), ms.ops.dense(x, weights[1])
+    return ms.Workload([x, *weights], [ms.compute(up.shape, lambda *i: gate[i] * up[i])])
+
+
+def _symmetric_part() -> ms.Workload:
+    x = ms.placeholder((1000, 1000))
+    return ms.Workload([x], [ms.compute(x.shape, lambda i, j: (x[i, j] + x[j, i]) * 0.5)])
+
+
+def _column_scores() -> ms.Workload:
+    x, k = ms.placeholder((2000, 384)), ms.reduce_axis(2000)
+    mean = ms.compute((384,), lambda j: ms.sum(x[k, j], k) / 2000)
+    scale = ms.compute((384,), lambda j: ms.rsqrt(ms.sum((x[k, j] - mean[j]) ** 2, k) / 2000))
+    return ms.Workload([x], [ms.compute(x.shape, lambda i, j: (x[i, j] - mean[j]) * scale[j])])
+
+
+def _laplacian() -> ms.Workload:
+    x = ms.placeholder((1002, 1002))
+
+    def point(i: Any, j: Any) -> Any:
+        return x[i, j + 1] + x[i + 2, j + 1] + x[i + 1, j] + x[i + 1, j + 2] - 4 * x[i + 1, j + 1]
+
+    return ms.Workload([x], [ms.compute((1000, 1000), point)])
+
+
+def _embedding_bags() -> ms.Workload:
+    table, k = ms.placeholder((50_000, 128)), ms.reduce_axis(40)
+    ids = ms.placeholder((512, 40), "int64", values=(0, 50_000))
+    bags = ms.compute((512, 128), lambda i, j: ms.sum(table[ids[i, k], j], k))
+    return ms.Workload([table, ids], [bags])
+
+
+_SAME_SIZE = {"kernel": 3, "padding": 1}
+OTHERS = {
+    "dense-gelu": _op(
+        "dense", batch=128, in_features=384, out_features=1536, bias=True, activation="gelu"
+    ),
+    "matmul-skinny": _op("matmul", m=6, n=1000, k=2048, transpose_b=True),
+    "matmul-tiny": _op("batch_matmul", batch=512, m=12, n=12, k=12),
+    "conv-deep": _op("conv2d", **_square(7), in_channels=512, out_channels=512, **_SAME_SIZE),
+    "conv-planar": _op(
+        "conv2d", **_square(28), in_channels=96, out_channels=96, **_SAME_SIZE, layout="NCHW"
+    ),
+    "max-pool": _op("max_pool2d", **_square(112), channels=64, **_SAME_SIZE, stride=2),
+    "distances": _distances,
+    "gated-layer": _gated_layer,
+    "symmetric-part": _symmetric_part,
+    "column-scores": _column_scores,
+    "laplacian": _laplacian,
+    "embedding-bags": _embedding_bags,
+}
+"""Other shapes, and computations that the catalogue lacks."""
+
+WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS}
+
+
 def arguments(workload: ms.Workload) -> list[Any]:
     """Normal floats, and integers from their stated ranges, at the typical sizes."""
     rng, dims = np.random.default_rng(0), typical_dims(workload)

@@ -4,16 +4,15 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-_BURSTS = 5
-_BURST_SECONDS = 0.15
-# OpenBLAS and OpenMP keep their threads spinning after a call, which slows whoever comes next.
-_PAUSE_SECONDS = 0.25
+_BURST_SECONDS = 0.1
+# The libraries keep their threads spinning after a call, which slows whoever comes next.
+_PAUSE_SECONDS = 0.15
 
 
-def race(contenders: Sequence[Callable[[], object]]) -> list[float]:
+def race(contenders: Sequence[Callable[[], object]], bursts: int = 7) -> list[float]:
     """Each one's median seconds for a call from Python, over alternating bursts."""
     times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(_BURSTS):
+    for _ in range(bursts):
         for contender, own in zip(contenders, times, strict=True):
             time.sleep(_PAUSE_SECONDS)
             contender()

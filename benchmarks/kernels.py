@@ -1,0 +1,77 @@
+"""One workload's kernels, tuned and untuned, timed beside the libraries' and TVM's."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import metasched as ms
+from limits import multiply_adds
+from peers.formulation import Formulation
+from peers.in_tvm import tuned_by_tvm
+from peers.libraries import in_libraries
+from suite import WORKLOADS, arguments, bound
+from timing import race
+
+TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
+SHARE_OF_TVMS_TIME = 1 / 20
+
+
+@dataclass
+class Row:
+    """`times` are each contender's seconds for a call. `peak` is the machine's FLOP/s meanwhile."""
+
+    name: str
+    times: dict[str, float] = field(default_factory=dict)
+    trials: int = 0
+    flops: int = 0
+    peak: float = 0
+    compile_seconds: float = 0
+    tvm_seconds: float | None = None
+
+
+def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) -> Row:
+    row, arrays = Row(name), arguments(WORKLOADS[name]())
+
+    def note(progress: Any) -> None:
+        row.flops = progress.flops
+
+    def tune(budget: float) -> ms.TuneResult:
+        result = ms.tune(WORKLOADS[name](), target, seconds=budget, database=":memory:", progress=note)
+        errors = [record.error for record in result.records if record.error]
+        assert not [error for error in errors if error.kind != "timeout"], errors
+        return result
+
+    def ours(kernel: ms.Kernel) -> Formulation:
+        kernel, free = bound(kernel, arrays)
+        return Formulation(partial(kernel, *free))
+
+    started = time.perf_counter()
+    untuned = ms.compile(WORKLOADS[name](), target, database=":memory:")
+    row.compile_seconds = time.perf_counter() - started
+    result = tune(seconds)
+    row.trials = len(result.records)
+    contenders = {TUNED: ours(result.kernel), UNTUNED: ours(untuned)}
+    if against_tvm:
+        contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
+        contenders[HURRIED] = ours(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
+    contenders |= in_libraries(name, arrays)
+    _require_agreement(contenders)
+    spin, operations = multiply_adds(target)
+    *times, spinning = race([*(each.call for each in contenders.values()), spin])
+    row.times, row.peak = dict(zip(contenders, times, strict=True)), operations / spinning
+    return row
+
+
+def _require_agreement(contenders: dict[str, Formulation]) -> None:
+    def outputs(formulation: Formulation) -> list[Any]:
+        result = formulation.in_our_layout(formulation.call())
+        return list(map(np.asarray, result if isinstance(result, tuple | list) else [result]))
+
+    expected = outputs(contenders[TUNED])
+    for label, formulation in contenders.items():
+        for theirs, own in zip(outputs(formulation), expected, strict=True):
+            rounding = 1e-5 * np.abs(own).max()
+            np.testing.assert_allclose(theirs, own, rtol=1e-4, atol=rounding, err_msg=label)

@@ -1,0 +1,1 @@
+"""The libraries and the tuner that metasched is timed against."""

@@ -1,0 +1,33 @@
+"""Each library's fastest formulation of a workload."""
+
+from typing import Any
+
+import torch
+
+import metasched as ms
+from peers.formulation import Formulation
+from peers.in_numpy import IN_NUMPY
+from peers.in_onnx_runtime import IN_ONNX_RUNTIME
+from peers.in_torch import IN_TORCH
+from timing import race
+
+LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
+
+
+def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
+    torch.set_num_threads(ms.Target().threads)
+    torch.set_grad_enabled(False)
+    offered = (
+        IN_NUMPY[name](*arrays) if name in IN_NUMPY else [],
+        IN_TORCH[name](*map(torch.from_numpy, arrays)),
+        IN_ONNX_RUNTIME[name](*arrays),
+    )
+    pairs = zip(LIBRARIES, offered, strict=True)
+    return {library: _fastest(formulations) for library, formulations in pairs if formulations}
+
+
+def _fastest(formulations: list[Formulation]) -> Formulation:
+    if len(formulations) == 1:
+        return formulations[0]
+    times = race([each.call for each in formulations], bursts=2)
+    return formulations[times.index(min(times))]
