@@ -39,7 +39,7 @@ gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),gpu-python)
 # PyTorch's build for CUDA takes gigabytes, so it is fetched only where there is a GPU.
 gpu-python: $(INSTALLED)
 	@$(BIN)/python -c 'import sys, metasched; sys.tracebacklimit = 0; metasched.Target("cuda")'
-	$(BIN)/python -m pip install --quiet torch
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch --editable ".[cuda]"
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

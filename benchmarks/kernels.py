@@ -39,7 +39,9 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
         row.flops = progress.flops
 
     def tune(budget: float) -> ms.TuneResult:
-        result = ms.tune(WORKLOADS[name](), target, seconds=budget, database=":memory:", progress=note)
+        result = ms.tune(
+            WORKLOADS[name](), target, seconds=budget, database=":memory:", progress=note
+        )
         errors = [record.error for record in result.records if record.error]
         assert not [error for error in errors if error.kind != "timeout"], errors
         return result

@@ -35,7 +35,7 @@ def multiply_adds(target: ms.Target) -> tuple[Callable[[], object], float]:
         *(f"store volatile {vector} %new{n}, ptr %out, align 4" for n in totals),
         "ret void }",
     ]
-    code = LoadedCode("\n".join(lines), target)
+    code = LoadedCode.of("\n".join(lines), target)
 
     def spin(_: int) -> None:
         start = np.random.default_rng(0).random(lanes, "float32")

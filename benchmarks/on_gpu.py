@@ -4,14 +4,15 @@ import argparse
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 import metasched as ms
-from peers.formulation import Formulations
+from peers.formulation import Formulations, plain
 from peers.in_torch import IN_TORCH
 from suite import SUITE, arguments, bound
 
@@ -43,7 +44,7 @@ ROWS |= {
     ),
     "softmax-large": _large("softmax", IN_TORCH["SFM"]),
     "layer-norm-large": _large("layer_norm", IN_TORCH["layer-norm"]),
-    "argmax-exp-large": _large("argmax_exp", IN_TORCH["argmax-exp"]),
+    "argmax-large": _large("argmax", plain(lambda x: tuple(x.max(1))[::-1])),
 }
 PARTS = {
     "suite-1": list(SUITE)[:10],
@@ -62,7 +63,10 @@ def race(contenders: Sequence[Callable[[], object]]) -> list[float]:
 
 
 def _burst(contender: Callable[[], object]) -> float:
-    """The calls queue up behind a kernel that only waits, so Python's own time is left out."""
+    """The calls queue up behind a kernel that only waits, so Python's own time is left out.
+
+    A kernel of ours that checks bounds, as `ragged-sum` does, waits in each call, and so pays it.
+    """
     contender()
     torch.cuda.synchronize()
     began = time.perf_counter()
@@ -113,6 +117,16 @@ def measure(name: str, seconds: float | None) -> bool:
     return met
 
 
+def passes(name: str, seconds: float | None) -> bool:
+    """Time on a GPU is scarce, so one workload's failure does not end the part."""
+    try:
+        return measure(name, seconds)
+    except (AssertionError, ms.Error):
+        print(f"| {name} | | | | | | | | FAILED |", flush=True)
+        traceback.print_exc()
+        return False
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(PARTS), help=", ".join([*PARTS, *ROWS]))
@@ -129,8 +143,8 @@ def main() -> int:
     )
     print("|---|--:|--:|--:|--:|--:|--:|--:|---|")
     names = [name for given in options.names for name in PARTS.get(given, [given])]
-    missed = [name for name in names if not measure(name, options.seconds)]
-    print(f"\nAll agree with PyTorch. Goals missed: {', '.join(missed) or 'none'}.")
+    missed = [name for name in names if not passes(name, options.seconds)]
+    print(f"\nFailed, or missed its goal: {', '.join(missed) or 'none'}.")
     return bool(missed)
 
 

@@ -91,7 +91,11 @@ def _convolution(
     relu: bool = False,
 ) -> list[Formulation]:
     rank = x.ndim - 2
-    window = {"strides": [stride] * rank, "pads": [padding] * 2 * rank, "dilations": [dilation] * rank}
+    window = {
+        "strides": [stride] * rank,
+        "pads": [padding] * 2 * rank,
+        "dilations": [dilation] * rank,
+    }
     weights = np.moveaxis(w, (-2, -1) if transposed else (-1, -2), (0, 1))
 
     def layer(graph: _Graph, image: str) -> str:
@@ -112,7 +116,9 @@ def _max_pool(x: Any) -> list[Formulation]:
 
 
 def _attention_scores(graph: _Graph, q: str, k: str) -> str:
-    return graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1]))
+    return graph.MatMul(
+        graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1])
+    )
 
 
 def _attention(q: Any, k: Any, v: Any) -> list[Formulation]:
@@ -192,10 +198,14 @@ IN_ONNX_RUNTIME: dict[str, Formulations] = {
     "conv-deep": _convolution,
     "conv-planar": _graph(lambda g, x, w: g.Conv(x, w, pads=[1] * 4)),
     "max-pool": _max_pool,
-    "distances": _graph(lambda g, x, y: g.CDist(x, y, metric="euclidean", domain="com.microsoft"), 2),
+    "distances": _graph(
+        lambda g, x, y: g.CDist(x, y, metric="euclidean", domain="com.microsoft"), 2
+    ),
     "gated-layer": _graph(_gated_layer),
     "symmetric-part": _graph(lambda g, x: g.Mul(g.Add(x, g.Transpose(x)), np.float32(0.5))),
     "column-scores": _graph(_column_scores),
     "laplacian": _graph(_laplacian),
-    "embedding-bags": _graph(lambda g, table, ids: g.ReduceSum(g.Gather(table, ids), [1], keepdims=0), 2),
+    "embedding-bags": _graph(
+        lambda g, table, ids: g.ReduceSum(g.Gather(table, ids), [1], keepdims=0), 2
+    ),
 }

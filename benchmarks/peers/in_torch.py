@@ -74,7 +74,9 @@ def _gated_layer(x: Any, *weights: Any) -> list[Formulation]:
     gate, up = (torch.ops.mkldnn._reorder_linear_weight(w, len(x)) for w in weights)
     return [
         Formulation(lambda: functional.silu(x @ weights[0].T).mul_(x @ weights[1].T)),
-        Formulation(lambda: linear.binary(x, linear(x, gate, None, "swish", [], ""), up, None, "mul")),
+        Formulation(
+            lambda: linear.binary(x, linear(x, gate, None, "swish", [], ""), up, None, "mul")
+        ),
     ]
 
 
@@ -118,7 +120,9 @@ IN_TORCH: dict[str, Formulations] = {
     "distances": plain(torch.cdist),
     "gated-layer": _gated_layer,
     "symmetric-part": plain(lambda x: (x + x.T).mul_(0.5)),
-    "column-scores": plain(lambda x: functional.batch_norm(x, None, None, training=True, eps=1e-30)),
+    "column-scores": plain(
+        lambda x: functional.batch_norm(x, None, None, training=True, eps=1e-30)
+    ),
     "laplacian": plain(_laplacian),
     "embedding-bags": plain(lambda table, ids: functional.embedding_bag(ids, table, mode="sum")),
 }

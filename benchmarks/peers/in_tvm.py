@@ -26,7 +26,7 @@ def tuned_by_tvm(name: str, arrays: list[Any]) -> tuple[Formulation, float]:
 
     cache = _BENCHMARKS / "tvm_schedules" / f"{host.key[4:].replace('/', '-')}.json"
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "peers.tvm_tuning", name, cache, folder]
+        command = [sys.executable, "-m", "peers.tvm_tuning", name, str(cache), folder]
         subprocess.run(command, cwd=_BENCHMARKS, stdout=subprocess.DEVNULL, check=True)
         whole, timed = (tvm.runtime.load_module(f"{folder}/{n}.so") for n in ("whole", "timed"))
         described = json.loads(Path(folder, "arguments.json").read_text())

@@ -1,6 +1,6 @@
 """TVM MetaSchedule's side of the race, in a process of its own: tune if need be, then build.
 
-    python -m peers.tvm_tuning NAME CACHE_FILE LIBRARY_FOLDER
+python -m peers.tvm_tuning NAME CACHE_FILE LIBRARY_FOLDER
 """
 
 import json
@@ -41,7 +41,9 @@ def tune(function: Any, target: Any) -> dict[str, Any]:
             target,
             folder,
             TRIALS,
-            builder=meta_schedule.builder.LocalBuilder(max_workers=cores, initializer=without_gpu_intrinsics),
+            builder=meta_schedule.builder.LocalBuilder(
+                max_workers=cores, initializer=without_gpu_intrinsics
+            ),
             num_tuning_cores=cores,
             seed=0,
         )

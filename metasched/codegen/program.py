@@ -19,9 +19,11 @@ The module defines two functions of one signature:
 - The status is 0, or `n + 1` if the bounds check `failures[n]` failed. No output is written then.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from metasched.ir.nodes import Node
+from metasched.ir.simplify import evaluate
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +34,7 @@ class Program:
     scratch_bytes: Node
     prepared_bytes: tuple[int, ...]
     failures: tuple[str, ...]
+
+    def scratch_at(self, dims: Mapping[str, int]) -> int:
+        size = self.scratch_bytes
+        return evaluate(size, {variable: dims[variable.name] for variable in size.variables})

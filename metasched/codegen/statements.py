@@ -8,7 +8,7 @@ Memory is flat: a load is `Load(memory, (offset,))`, with the offset in elements
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
@@ -85,6 +85,7 @@ class Store:
     """All values are computed before any is stored. A `wary` store trusts none of its indices.
 
     With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp.
+    A CPU is asked to bring the `prefetched` loads into its cache.
     """
 
     memories: tuple[Memory, ...]
@@ -92,6 +93,7 @@ class Store:
     values: tuple[Node, ...]
     wary: bool = False
     shuffle: int = 0
+    prefetched: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,7 +180,7 @@ def memories_in(statement: Statement) -> set[Memory]:
     for each in walk(statement):
         match each:
             case Store(memories, _, values):
-                found.update(memories, *(value.reads for value in values))
+                found.update(memories, *(value.reads for value in values + each.prefetched))
             case For(_, begin, end):
                 found.update(begin.reads, end.reads)
             case If(condition):
@@ -209,9 +211,10 @@ def map_nodes(
     """Change every expression. `descend` takes over for the statements inside."""
     descend = descend or (lambda inner: map_nodes(inner, change))
     match statement:
-        case Store(_, offset, values):
-            offset, *changed = change((offset, *values))
-            return replace(statement, offset=offset, values=tuple(changed))
+        case Store(memories, offset, values, wary, shuffle, prefetched):
+            offset, *changed = change((offset, *values, *prefetched))
+            values, prefetched = tuple(changed[: len(values)]), tuple(changed[len(values) :])
+            return Store(memories, offset, values, wary, shuffle, prefetched)
         case For(variable, begin, end, kind, body):
             begin, end = change((begin, end))
             return loop(variable, begin, end, kind, descend(body))

@@ -1,56 +1,110 @@
 """XGBoost, trained on how far measurements were from the analytic estimate."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from metasched.cost_model.features import Features
 
-_FEWEST_SAMPLES = 16
-_MOST_SAMPLES = 2048
-_TREES = 48
+_FEWEST_SAMPLES = 12
+_MOST_SAMPLES = 1024
+_GROWTH_BEFORE_TRAINING = 0.12
+_TREES = 40
 # One thread, so that none is still spinning when the next kernel is timed.
-_PARAMETERS = {"max_depth": 4, "eta": 0.15, "min_child_weight": 0.5, "max_bin": 64, "nthread": 1}
+_PARAMETERS = {
+    "max_depth": 4,
+    "eta": 0.2,
+    "min_child_weight": 0.3,
+    "lambda": 0.5,
+    "colsample_bynode": 0.5,
+    "max_bin": 48,
+    "nthread": 1,
+}
+_BORROWED_WEIGHT = 0.3
+_FORECASTS_JUDGED = 64
+# As if a few forecasts of this variance had been half right.
+_DOUBT = 0.05
+
+
+class _Sample(NamedTuple):
+    features: Features
+    latency: float
+
+    @property
+    def error(self) -> float:
+        return math.log(self.latency / self.features.estimate)
 
 
 class CostModel:
-    """Until it is trained, it gives the estimate."""
+    """It corrects the estimate as far as its earlier corrections have come true."""
 
     def __init__(self) -> None:
-        self._samples: list[tuple[Features, float]] = []
-        self._trained_on = 0
+        self._samples: deque[_Sample] = deque(maxlen=_MOST_SAMPLES)
+        self._borrowed: list[list[_Sample]] = []
+        self._untrained = 0
         self._booster: Any = None
+        self._forecasts: deque[tuple[float, float]] = deque(maxlen=_FORECASTS_JUDGED)
+        self._trust = 0.5
 
     @property
     def is_trained(self) -> bool:
         return self._booster is not None
 
     def add(self, features: Features, latency: float) -> None:
-        self._samples.append((features, latency))
+        self._samples.append(_Sample(features, latency))
+        self._untrained += 1
+
+    def borrow(self, measured: Sequence[tuple[Features, float]]) -> None:
+        """Measurements of one other workload on the same hardware."""
+        if measured:
+            self._borrowed.append([_Sample(*each) for each in measured])
 
     def train(self) -> None:
         """Learn from the samples, if there are enough new ones to matter."""
-        if len(self._samples) < max(_FEWEST_SAMPLES, self._trained_on * 1.05):
+        own = list(self._samples)
+        count = len(own) + sum(map(len, self._borrowed))
+        due = not self.is_trained or self._untrained >= max(_GROWTH_BEFORE_TRAINING * len(own), 4)
+        if count < _FEWEST_SAMPLES or not due:
             return
         import xgboost
 
-        features, measured = zip(*self._samples[-_MOST_SAMPLES:], strict=True)
-        latencies = np.array(measured)
-        errors = np.log(latencies / [each.estimate for each in features])
-        # What matters is the order among the fast ones.
-        data = xgboost.DMatrix(
-            _matrix(features), errors, weight=latencies.min() / latencies, nthread=1
-        )
-        self._booster = xgboost.train(_PARAMETERS, data, _TREES)
-        self._trained_on = len(self._samples)
+        if self.is_trained:
+            self._judge(own[-self._untrained :])
+        groups = [(own, 1.0), *((each, _BORROWED_WEIGHT) for each in self._borrowed)]
+        errors, weights = np.concatenate([_targets(*each) for each in groups if each[0]], axis=1)
+        rows = _matrix([sample.features for samples, _ in groups for sample in samples])
+        data = xgboost.DMatrix(rows, errors, weight=weights, nthread=1)
+        self._booster, self._untrained = xgboost.train(_PARAMETERS, data, _TREES), 0
 
     def predict(self, features: Sequence[Features]) -> list[float]:
-        """Latencies, in seconds."""
+        """Latencies, up to one factor that all share."""
         estimates = np.array([each.estimate for each in features])
-        if self._booster is not None and features:
-            estimates = estimates * np.exp(self._booster.inplace_predict(_matrix(features)))
+        if self.is_trained and features:
+            estimates = estimates * np.exp(self._trust * self._corrections(features))
         return [float(latency) for latency in estimates]
+
+    def _corrections(self, features: Sequence[Features]) -> Any:
+        return self._booster.inplace_predict(_matrix(features), validate_features=False)
+
+    def _judge(self, unseen: list[_Sample]) -> None:
+        """The trust is the slope of the true errors against the foreseen ones."""
+        foreseen = self._corrections([each.features for each in unseen])
+        actual = np.array([each.error for each in unseen])
+        self._forecasts += zip(foreseen - foreseen.mean(), actual - actual.mean(), strict=True)
+        agreement = sum(a * b for a, b in self._forecasts) + _DOUBT / 2
+        variance = sum(a * a for a, _ in self._forecasts) + _DOUBT
+        self._trust = float(np.clip(agreement / variance, 0.1, 1))
+
+
+def _targets(samples: list[_Sample], weight: float) -> Any:
+    """What matters is the order among a workload's fast schedules, not the error that all share."""
+    errors = np.array([each.error for each in samples])
+    latencies = np.array([each.latency for each in samples])
+    weights = latencies.min() / latencies
+    return np.stack([errors - np.average(errors, weights=weights), weight * weights])
 
 
 def _matrix(features: Sequence[Features]) -> Any:

@@ -1,11 +1,12 @@
 """What the search and the command line need from a store of records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 from metasched.ir.workload import Workload
 from metasched.schedule.record import Record
+from metasched.schedule.trace import Trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +32,16 @@ class Database(Protocol):
     def add_round(self, records: Sequence[Record]) -> None:
         """Commit finalists that were re-timed side by side. They do not count as trials."""
 
-    def records(self, workload: Workload, target_key: str) -> list[Record]:
-        """Every trial, failures included, oldest first."""
+    def records(
+        self, workload: Workload, target_key: str, latest: int | None = None
+    ) -> list[Record]:
+        """Every trial or the `latest` few, failures included, oldest first."""
+
+    def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
+        """Those of these traces, all of one workload, that have a record."""
+
+    def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
+        """Those with a successful record for the target. Any that cannot be read is left out."""
 
     def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
         """One successful record for each of the best traces, best first. None is replayed.

@@ -5,10 +5,10 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, Engine, RowMapping, Table, func, select
+from sqlalchemy import Connection, Engine, RowMapping, Table, exists, func, select
 
 from metasched.database import ranking, schema
 from metasched.database.location import Location
@@ -18,6 +18,7 @@ from metasched.database.transactions import transaction
 from metasched.errors import DatabaseError, ScheduleError, TuningWarning, WorkloadError
 from metasched.ir.workload import Workload
 from metasched.schedule.record import Record
+from metasched.schedule.trace import Trace
 
 _KEYS_SHOWN = 5
 _record = schema.records.c
@@ -55,16 +56,48 @@ class SqlDatabase(Database):
             rows = [row | {"round_id": number, "digest": digest([key, row])} for row in rows]
             self._append(connection, workload, rows)
 
-    def records(self, workload: Workload, target_key: str) -> list[Record]:
-        query = (
-            select(schema.records)
+    def records(
+        self, workload: Workload, target_key: str, latest: int | None = None
+    ) -> list[Record]:
+        # Sorting the ids alone keeps the traces of all other rows on disk.
+        ids = (
+            select(_record.id)
             .join(schema.workloads)
             .where(_workload.key == workload.key, _record.target_key == storable(target_key))
             .where(_record.round_id.is_(None))
-            .order_by(_record.id)
+            .order_by(_record.id.desc())
+            .limit(latest)
+            .correlate(None)
         )
+        query = select(schema.records).where(_record.id.in_(ids)).order_by(_record.id)
         with self._transaction() as connection:
             return list(self._readable(connection.execute(query).mappings(), workload))
+
+    def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
+        hashes = {digest(trace.to_json()): trace for trace in traces}
+        if not hashes:
+            return set()
+        query = (
+            select(_record.trace_hash)
+            .join(schema.workloads)
+            .where(_workload.key == traces[0].workload.key)
+            .where(_record.target_key == storable(target_key), _record.trace_hash.in_(hashes))
+        )
+        with self._transaction() as connection:
+            return {hashes[each] for each in connection.scalars(query)}
+
+    def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
+        timed = exists().where(
+            _record.workload_id == _workload.id,
+            _record.target_key == storable(target_key),
+            _record.latency.is_not(None),
+        )
+        query = select(_workload.document).where(timed).order_by(_workload.id.desc()).limit(limit)
+        with self._transaction() as connection:
+            documents = connection.scalars(query).all()
+        for document in documents:
+            with suppress(WorkloadError):
+                yield Workload.from_json(document)
 
     def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
         with self._transaction() as connection:

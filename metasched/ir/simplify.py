@@ -6,7 +6,7 @@ identity survives NaN, infinities and signed zeros.
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from metasched.ir import index
@@ -151,10 +151,16 @@ def conjuncts(condition: Node) -> list[Node]:
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """`node` on other operands, in normal form."""
     if isinstance(node, Linear):
-        return index.weighted_sum(zip(args, node.coefficients, strict=True), node.offset)
+        return _rebuilt_sum(node, tuple(args))
     if isinstance(node, Call):
         return fold(node.op, args, node.dtype)
     return Load(node.source, tuple(args)) if isinstance(node, Load) else node
+
+
+@lru_cache(maxsize=1 << 13)
+def _rebuilt_sum(node: Linear, args: tuple[Node, ...]) -> Node:
+    """The copies of an unrolled body share most of their indices."""
+    return index.weighted_sum(zip(args, node.coefficients, strict=True), node.offset)
 
 
 def rewrite(
@@ -172,7 +178,7 @@ def rewrite(
 def substitute_all(roots: Sequence[Node], values: Mapping[Var, Node]) -> list[Node]:
     """Replace variables, all at once."""
     done: dict[Node, Node] = dict(values.items())
-    replaced = values.keys()
+    replaced = frozenset(values)
     for node in postorder(roots, lambda n: n.args and not replaced.isdisjoint(n.variables)):
         done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
     return [done.get(root, root) for root in roots]

@@ -20,13 +20,12 @@ def _minus_maximum(name: str, x: Tensor, slices: Slices) -> _Element:
 
 
 def softmax(x: Tensor, axis: AxisChoice = -1, *, name: str = "softmax") -> Tensor:
-    """`exp(x) / sum(exp(x))` along the axis."""
-    slices = Slices(name, x, axis)
+    """`exp(x) / sum(exp(x))` along the axis. It divides only once in each slice."""
+    slices, dtype = Slices(name, x, axis), float_type(x)
     shifted = _minus_maximum(name, x, slices)
     powers = compute(x.shape, lambda *i: elementwise.exp(shifted(i)), f"{name}_exp")
-    total: Tensor = slices.reduce(f"{name}_sum", lambda at, k: reductions.sum(powers[at], k))
-    dtype = float_type(x)
-    return compute(x.shape, lambda *i: (powers[i] / total[slices.outer(i)]).astype(dtype), name)
+    scale: Tensor = slices.reduce(f"{name}_sum", lambda at, k: 1 / reductions.sum(powers[at], k))
+    return compute(x.shape, lambda *i: (powers[i] * scale[slices.outer(i)]).astype(dtype), name)
 
 
 def log_softmax(x: Tensor, axis: AxisChoice = -1, *, name: str = "log_softmax") -> Tensor:

@@ -46,7 +46,7 @@ class ComputeLocation(TargetRule):
         cheap = body.combiner is None and step_cost(body) <= 4
         weights: dict[Site, float] = {}
         trips, parallel = 1, False
-        for site, region in demand_sites(state, stage).items() if steps else ():
+        for site, region in demand_sites(state, stage) if steps else ():
             host = state.stages[site.stage]
             extent = typical_extents(nest_of(state, host), workload)[site.loop]
             kind = host.loops[site.loop].kind

@@ -10,8 +10,10 @@ from metasched.rules.gpu.streaming_reduction import StreamingReduction
 from metasched.rules.gpu.tiling import GpuTiling
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+from metasched.rules.prefetching import Prefetching
 from metasched.rules.rfactor import Rfactor
 from metasched.rules.rule import Rule
+from metasched.rules.transposing import Transposing
 from metasched.target.target import Target, as_target
 
 
@@ -21,5 +23,6 @@ def default_rules(target: str | Target = "cpu") -> list[Rule]:
         threaded = (SpreadReduction, CrossThreadReduction, StreamingReduction, GpuTiling)
         middle = [rule(target) for rule in threaded]
         return [GpuInline(before_tiling=True), *middle, GpuInline(), AutoBind(target)]
-    fitted = (Rfactor, ComputeLocation, MultiLevelTiling, ParallelVectorizeUnroll)
+    looping = (MultiLevelTiling, Transposing, ParallelVectorizeUnroll)
+    fitted = (Rfactor, ComputeLocation, *looping, Prefetching)
     return [AutoInline(), *(rule(target) for rule in fitted)]

@@ -20,8 +20,11 @@ from metasched.schedule.schedule import Schedule
 
 _TASKS_PER_THREAD = 4
 _SHORTEST_BLOCKED_REDUCTION = 128
+_STREAMS = 8
 _MOST_UNROLLED_NODES = 4096
-_UNROLL_WEIGHTS = {1: 0.7, 2: 0.7, 4: 1, 9: 0.5, 25: 0.1}
+_UNROLL_COUNTS = (1, 2, 4, 9, 25)
+# Enough to hide the loop's own instructions. More only takes longer to compile.
+_STEPS_PER_ITERATION = 36
 
 
 class MultiLevelTiling(TargetRule):
@@ -52,7 +55,13 @@ def _spatial_blocks(
     view: View, tile: RegisterTile, coarse: dict[int, Loop], *, threaded: bool
 ) -> tuple[list[Loop], list[Loop]]:
     counts = {axis: -(-view.sizes[axis] // tile.sizes.get(axis, 1)) for axis in view.spatial}
-    likely = _likely_blocks(view, tile, counts, view.target.threads if threaded else 1)
+    threads = view.target.threads if threaded else 1
+    likely = _likely_blocks(view, tile, counts, threads)
+    if _crosses_rows(view, tile):
+        others = math.prod(counts.values()) // counts[tile.vector]
+        likely = dict.fromkeys(counts, 1) | {
+            tile.vector: -(-counts[tile.vector] // -(-threads // others))
+        }
     blocks, tiles = {axis: coarse[axis] for axis in view.spatial}, {}
     for axis in view.spatial:
         if counts[axis] > 1 and not is_pinned(view, axis):
@@ -73,6 +82,17 @@ def _spatial_blocks(
         ordered("block_order", blocks, {"columns": 1, "rows": 0.7}),
         ordered("tile_order", tiles, {"columns": 1, "rows": 0.7}),
     )
+
+
+def _crosses_rows(view: View, tile: RegisterTile) -> bool:
+    """Whether a tile would take a short piece from each of many long rows, read just once.
+
+    Memory is fastest when a few rows at a time are read from end to end.
+    """
+    load = view.streamed_operand()
+    if load is None or load.source.constant or view.stride(load, tile.vector) != 1:
+        return False
+    return view.sizes[tile.vector] > tile.sizes[tile.vector] and view.sizes[-1] > 2 * _STREAMS
 
 
 def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:
@@ -97,13 +117,14 @@ def _likely_blocks(
 def _reduce_blocks(view: View, tile: RegisterTile) -> tuple[list[Loop], list[Loop]]:
     loops = {axis: view.loops[axis] for axis in view.reduce}
     length = math.prod(view.sizes[axis] for axis in loops)
-    if length < _SHORTEST_BLOCKED_REDUCTION or view.body.is_ragged:
+    streams = _crosses_rows(view, tile)
+    if (length < _SHORTEST_BLOCKED_REDUCTION and not streams) or view.body.is_ragged:
         return [], list(loops.values())
     axis = max(loops, key=lambda axis: view.sizes[axis])
     overflows = length * tile.sizes[tile.vector] * view.body.itemsize / (view.target.l2_bytes / 2)
-    if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 else 0.4}):
+    if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 or streams else 0.4}):
         return [], list(loops.values())
-    likely = int(view.sizes[axis] / max(overflows, 2))
+    likely = _STREAMS if streams else int(view.sizes[axis] / max(overflows, 2))
     outer, loops[axis] = view.tile(loops[axis], "reduce_block", likely)
     return [outer], list(loops.values())
 
@@ -112,9 +133,12 @@ def _unrolled_reduction(
     view: View, tile: RegisterTile, loops: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
-    nodes = view.body.size * math.prod(tile.sizes.values()) // view.lanes
+
+    totals = math.prod(tile.sizes.values()) // view.lanes
     allowed = {
-        n: w for n, w in _UNROLL_WEIGHTS.items() if n == 1 or n * nodes <= _MOST_UNROLLED_NODES
+        n: 2 ** -abs(math.log2(n * totals / _STEPS_PER_ITERATION))
+        for n in _UNROLL_COUNTS
+        if n == 1 or n * totals * view.body.size <= _MOST_UNROLLED_NODES
     }
     budget, copies = view.choose("unroll", allowed), 1
     rolled, unrolled = list(loops), list[Loop]()

@@ -37,8 +37,8 @@ def _places(
         in_place = 0.01
     elif view.sizes[axis] <= tile.sizes[axis] and load.args[-1] is view.variable(axis):
         return {"none": 1}
-    else:
-        in_place = 0.3 if large else 2
+    else:  # Vectors in the caller's arrays mostly straddle two cache lines.
+        in_place = 0.3 if large else 1.2
     if load.source.constant:
         return {"whole": 1, "none": in_place / 20}
     return {"none": in_place, "whole": 0.5} | ({"block": 1} if blocked else {})
@@ -63,7 +63,13 @@ def _lay_out(view: View, cache: Stage, load: Load, position: int, width: int) ->
         threaded = copy.wants_threads()
         panels, lanes = copy.split(copy.loops[position], width)
         outer = [*(copy.loops[n] for n in outside), panels]
-        schedule.reorder(*outer, *(copy.loops[n] for n in inside), lanes)
+        inner = [copy.loops[n] for n in inside]
+        piece, source = copy.piece_length(load), copy.operands[0]
+        transposes = len(load.args) - 1 in inside and copy.is_scattered(source, position)
+        if transposes and copy.sizes[-1] >= piece and width >= copy.lanes:
+            inner[-1:] = copy.split(inner[-1], piece)
+            schedule.unroll(inner[-1])
+        schedule.reorder(*outer, *inner, lanes)
         schedule.vectorize(lanes)
         if threaded:
             copy.share(outer)

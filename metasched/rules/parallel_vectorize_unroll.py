@@ -3,6 +3,7 @@
 import math
 
 from metasched.ir import index
+from metasched.rules.register_tile import merit
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
 from metasched.schedule.handles import Loop, Stage
@@ -67,31 +68,54 @@ def _contiguous_run(view: View, axes: range, last: int) -> list[int]:
 
 
 def _vectorize_reduction(view: View) -> list[Loop]:
-    """Several vectors of totals, for one or several rows at once. Gives the spatial loops."""
+    """Several vectors of totals, for one or several points at once. Gives the spatial loops."""
     schedule = view.schedule
     *reduce, last = _vector_axis_last(view, view.reduce)
     needed = -(-schedule.typical_extent(last) // view.lanes)
-    room = view.target.vector_registers // (2 * len(view.body.terms))
-    counts = {1: 0.4, 2: 0.7, 4: 1, 8: 0.3}
-    vectors = view.choose(
-        "totals", {n: w for n, w in counts.items() if n == 1 or n <= min(needed, room)}
-    )
+    room = (view.target.vector_registers * 7 // 8) // len(view.body.terms)
+    tile = {} if view.body.is_ragged else _points_at_once(view, room)
+    points = math.prod(tile.values())
+    counts = {n: 2 ** -abs(math.log2(n * points / 4)) for n in (1, 2, 4, 8)}
+    most = min(needed, max(room // (2 * points), 1))
+    vectors = view.choose("totals", {n: w for n, w in counts.items() if n <= most})
     strips, lanes = view.split(last, vectors * view.lanes)
-    spatial = [view.loops[axis] for axis in view.spatial]
-    if spatial and not view.body.is_ragged:
-        axis = view.spatial[-1]
-        shares = any(not view.uses(load, axis) for load in view.operands)
-        counts = {1: 1, 2: 0.5, 4: 2 if shares else 0.3}
-        most = min(view.sizes[axis], room // vectors)
-        rows = view.choose(
-            "unrolled_rows", {n: w for n, w in counts.items() if n == 1 or n <= most}
-        )
-        if rows > 1:
-            spatial[-1], unrolled = view.split(spatial[-1], rows)
-            schedule.reorder(*reduce, strips, unrolled)
-            schedule.unroll(unrolled)
+    spatial, unrolled = {axis: view.loops[axis] for axis in view.spatial}, []
+    for axis, size in tile.items():
+        spatial[axis], part = view.split(spatial[axis], size)
+        unrolled.append(part)
+    # The longer side goes outside, so that its operand passes the cache only once.
+    order = sorted(spatial, key=lambda axis: (axis in tile) * (1 + 1 / view.sizes[axis]))
+    outer = [spatial[axis] for axis in (order if len(tile) > 1 else spatial)]
+    if tile:
+        schedule.reorder(*outer, *reduce, strips, *unrolled, lanes)
+    for loop in unrolled:
+        schedule.unroll(loop)
     schedule.vectorize(lanes)
-    return spatial
+    return outer
+
+
+def _points_at_once(view: View, room: int) -> dict[int, int]:
+    """Along the last axis, or along the two on which points share an operand."""
+    free = [axis for axis in view.spatial if view.sizes[axis] > 1]
+    sharing = [axis for axis in free if not all(view.uses(x, axis) for x in view.operands)][-2:]
+    if len(sharing) < 2:
+        counts = {1: 1, 2: 0.5, 4: 2 if sharing else 0.3, 8: 0.5 if sharing else 0.05}
+        for axis in sharing or free[-1:]:
+            fitting = {n: w for n, w in counts.items() if n <= min(view.sizes[axis], room // 2)}
+            if (size := view.choose("unrolled_rows", fitting or {1: 1})) > 1:
+                return {axis: size}
+        return {}
+    tile: dict[int, int] = {}
+    for what, axis in zip(
+        ("rows", "columns"), sorted(sharing, key=view.sizes.__getitem__), strict=True
+    ):
+        size, other = view.sizes[axis], math.prod(tile.values())
+        counts = {
+            n: merit(n, other if tile else max(room // n - 1, 1), size, n)
+            for n in range(1, max(min(size, 8, room // other - 1), 1) + 1)
+        }
+        tile[axis] = view.choose(f"unrolled_{what}", counts)
+    return {axis: size for axis, size in tile.items() if size > 1}
 
 
 def _chunks(view: View, loops: list[Loop], *, threaded: bool) -> list[Loop]:

@@ -27,6 +27,8 @@ def sample_register_tile(view: View) -> RegisterTile | None:
     length = math.prod(view.sizes[axis] for axis in view.reduce)
     along = max((view.vector_speed(axis) for axis in view.reduce), default=0)
     shares = sum(view.reuse(load) >= 4 for load in view.operands) > 1
+    # A copy that is read only a few times costs more than it saves.
+    shares = shares and all(view.reuse(x) >= 16 or x.source.constant for x in view.operands)
     weights[None] = (along * length / (length + 2 * view.lanes) * (0.3 if shares else 0.9)) ** 2
     best = max(weights.values())
     vector = view.choose("vector", {axis: w for axis, w in weights.items() if w >= best / 100})
@@ -51,8 +53,7 @@ def sample_register_tile(view: View) -> RegisterTile | None:
         del rows[axis]
         size = view.sizes[axis]
         counts = {
-            n: _merit(vectors, n * totals // vectors, size, n)
-            for n in range(1, min(room, size) + 1)
+            n: merit(vectors, n * totals // vectors, size, n) for n in range(1, min(room, size) + 1)
         }
         sizes[axis] = view.choose(what, counts)
         totals *= sizes[axis]
@@ -83,7 +84,10 @@ def _as_vector(view: View, axis: int) -> float:
         for load in view.operands
     ]
     length = math.prod(view.sizes[each] for each in view.reduce)
-    storing = length / (length + 1 / view.access_speed(view.output, axis) - 1)
+    transposable = view.sizes[view.spatial[-1]] >= view.piece_length(view.output)
+    storing = length / (
+        length + 1 / max(view.access_speed(view.output, axis), transposable / 8) - 1
+    )
     return view.lane_use(axis) * min(speeds, default=1) * storing
 
 
@@ -100,7 +104,7 @@ def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
         if count == 1 or count <= min(needed, _room(view, count)):
             rows = max(min(_room(view, count) // count, most_rows), 1)
             straddles = group % (count * view.lanes) != 0
-            counts[count] = _merit(count, rows, needed, count) * (0.01 if straddles else 1)
+            counts[count] = merit(count, rows, needed, count) * (0.01 if straddles else 1)
     return counts
 
 
@@ -111,7 +115,7 @@ def _group_size(view: View, axis: int) -> int:
     return math.gcd(*(n.args[1].value for n in divisions if isinstance(n.args[1], Const)))
 
 
-def _merit(vectors: int, rows: int, extent: int, size: int) -> float:
+def merit(vectors: int, rows: int, extent: int, size: int) -> float:
     """Sharply in favour of many multiply-adds for each load, and of small tails."""
     totals = vectors * rows
     busy = min(totals / _TOTALS_TO_FILL_PIPELINES, 1) * totals / (totals + (vectors + rows) / 2)

@@ -18,10 +18,14 @@ class Rfactor(TargetRule):
         view = (
             View.of(schedule, stage, self.target) if stage.id < len(workload.definitions) else None
         )
-        if not view or threads == 1 or len(view.spatial) >= MAX_RANK:
+        if not view or not view.reduce or threads == 1 or len(view.spatial) >= MAX_RANK:
             return [schedule]
         points, steps = point_count(view.body, workload), step_count(view.body, workload)
-        if steps < points * _SHORTEST_REDUCTION or points > 4 * view.lanes * threads:
+        # Each thread can then read its own part of memory from end to end.
+        streamed = view.streamed_operand()
+        in_order = bool(streamed and view.variable(view.reduce[0]) in streamed.args[0].variables)
+        most = self.target.l2_bytes // 64 if in_order else 4 * view.lanes * threads
+        if steps < points * _SHORTEST_REDUCTION or points > most:
             return [schedule]
         if not fills_threads(view.body, 4 * steps, self.target):
             return [schedule]
@@ -32,5 +36,6 @@ class Rfactor(TargetRule):
         )
         outer, _ = variant.split(view.loops[axis], [parts, None])
         variant.rfactor(outer, 0)
-        likely = points < 2 * threads and fills_threads(view.body, steps, self.target)
+        in_order = in_order and not any(each.constant for each in view.body.reads)
+        likely = (in_order or points < 2 * threads) and fills_threads(view.body, steps, self.target)
         return [variant, schedule] if likely else [schedule, variant]

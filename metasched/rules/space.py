@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from itertools import filterfalse
 from numbers import Integral
@@ -14,7 +14,7 @@ from metasched.ir.workload import Workload
 from metasched.rules.defaults import default_rules
 from metasched.rules.rule import Rule
 from metasched.schedule.choices import Key, Space, at_random
-from metasched.schedule.core import set_decider, state_of
+from metasched.schedule.core import choices_of, set_decider, state_of
 from metasched.schedule.gpu.launch import checked_launch
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
@@ -23,6 +23,8 @@ from metasched.target.target import Target, as_target
 
 _MOST_DRAWS = 100
 _MOST_NEW_STAGES_EACH = 16
+_MOST_REMEMBERED_DECISIONS = 64
+_MOST_BEGINNINGS = 2048
 
 
 class DesignSpace:
@@ -30,6 +32,7 @@ class DesignSpace:
         if not isinstance(workload, Workload):
             raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
         self.workload, self.target = workload, target
+        self._beginnings: dict[Hashable, tuple[Schedule, tuple[int, ...]]] = {}
         listed = default_rules(target) if rules is None else rules
         self.rules = list(listed) if isinstance(listed, Iterable) else [listed]
         for rule in self.rules:
@@ -64,19 +67,20 @@ class DesignSpace:
                 return space.nearest(decisions[key])
             return space.draw(rng) if rng else space.likeliest()
 
-        schedule = Schedule(self.workload)
+        schedule, visited = self._resumed(decisions)
         set_decider(schedule, decide)
-        visited: set[int] = set()
         while (id := _last_unvisited(schedule, visited)) is not None:
             if time.monotonic() > deadline:
                 raise TimeoutError
             visited.add(id)
             if len(visited) > _MOST_NEW_STAGES_EACH * (len(self.workload.definitions) + 4):
                 raise ArgumentError("the rules keep adding stages to the stages that they add")
+            stage = Stage(id, state_of(schedule).stages[id].name, self.workload)
             for position, rule in enumerate(self.rules):
-                if stage := state_of(schedule).stages.get(id):
-                    variants = rule.apply(schedule, Stage(id, stage.name, self.workload))
+                if id in state_of(schedule).stages:
+                    variants = rule.apply(schedule, stage)
                     schedule = _pick(rule, variants, f"{id}.variant{position}")
+            self._remember(schedule, visited)
         for rule in self.rules:
             if finish := getattr(rule, "finish", None):
                 finish(schedule)
@@ -85,6 +89,22 @@ class DesignSpace:
                 checked_launch(group, self.target)
         set_decider(schedule, at_random(None))
         return schedule
+
+    def _resumed(self, decisions: Mapping[Key, Any]) -> tuple[Schedule, set[int]]:
+        """A mutation leaves the stages before its own as they were, so they are not done again."""
+        made = tuple(decisions.items())[:_MOST_REMEMBERED_DECISIONS]
+        for count in reversed(range(len(made) + 1)):
+            if known := self._beginnings.get(made[:count]):
+                return known[0].copy(), set(known[1])
+        return Schedule(self.workload), set()
+
+    def _remember(self, schedule: Schedule, visited: set[int]) -> None:
+        choices = choices_of(schedule)
+        if max(len(choices), len(visited)) <= _MOST_REMEMBERED_DECISIONS:
+            if len(self._beginnings) >= _MOST_BEGINNINGS:
+                self._beginnings = {}
+            made = tuple([(key, choice.value) for key, choice in choices.items()])
+            self._beginnings[made] = schedule.copy(), tuple(visited)
 
 
 def design_space(
@@ -105,6 +125,8 @@ def _last_unvisited(schedule: Schedule, visited: set[int]) -> int | None:
 
 
 def _pick(rule: Rule, variants: object, name: str) -> Schedule:
+    if type(variants) is list and len(variants) == 1 and type(variants[0]) is Schedule:
+        return variants[0]
     if not isinstance(variants, list | tuple) or not all(isinstance(v, Schedule) for v in variants):
         raise ArgumentError(f"{type(rule).__name__}.apply must return a list of schedules")
     if not variants:

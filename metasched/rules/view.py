@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from metasched.ir.nodes import Load, Var, loads_in
+from metasched.ir.nodes import Load, Var
 from metasched.ir.workload import Workload
 from metasched.schedule.arguments import Scalar
 from metasched.schedule.body import Body
@@ -18,7 +18,7 @@ from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState
 from metasched.schedule.summary import nest_of
 from metasched.schedule.typical import typical_extents, typical_value
-from metasched.schedule.work import slopes, step_cost
+from metasched.schedule.work import PIECE_BYTES, slopes, step_cost
 from metasched.target.target import Target
 
 _Option = TypeVar("_Option", bound=Scalar)
@@ -55,8 +55,9 @@ class View:
         self.sizes = [extents[number] for number in own.roots]
         self.spatial = range(len(self.body.spatial))
         self.reduce = range(len(self.body.spatial), len(self.sizes))
-        self.operands = loads_in((*self.body.terms, *self.body.conditions) or self.body.results)
+        self.operands = self.body.operands
         self.output = Load(self.body.outputs[0], self.body.point)
+        self._variables = [axis.variable for axis in self.body.axes]
         self.is_attached = own.site is not None
         self._in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)
 
@@ -75,7 +76,7 @@ class View:
         return width // self.body.itemsize
 
     def variable(self, axis: int) -> Var:
-        return self.body.axes[axis].variable
+        return self._variables[axis]
 
     def uses(self, load: Load, axis: int) -> bool:
         return self.variable(axis) in load.variables
@@ -96,6 +97,24 @@ class View:
         """How well the load suits vectors along the axis, from 0 to 1."""
         stride = self.stride(load, axis)
         return 1 if stride in (0, 1) else 0.3 if stride in (2, 3, 4) else 0.03
+
+    def is_scattered(self, load: Load, axis: int) -> bool:
+        return self.stride(load, axis) > 4
+
+    def piece_length(self, load: Load) -> int:
+        """How many neighbouring elements lowering needs, to transpose them in registers."""
+        return PIECE_BYTES // load.dtype.itemsize
+
+    def streamed_operand(self) -> Load | None:
+        """One that far outgrows a core's nearest cache, with each element read just once."""
+        size = math.prod(self.sizes)
+        for load in self.operands:
+            varies = all(self.uses(load, axis) or n == 1 for axis, n in enumerate(self.sizes))
+            own = math.prod(typical_value(n, self.schedule.workload) for n in load.source.extents)
+            large = size * load.source.dtype.itemsize > 8 * self.target.l1_bytes
+            if varies and large and size <= own and load.reads == {load.source}:
+                return load
+        return None
 
     def vector_speed(self, axis: int) -> float:
         accesses = [*self.operands, self.output]

@@ -13,10 +13,11 @@ from metasched.runner.data import Example
 from metasched.runtime.arrays import aligned_empty
 from metasched.target.target import Target
 
-_SAMPLE_SECONDS = 0.0005
-_TRIAL_SECONDS = 0.02
-_FEWEST_SAMPLES = 4
+_SAMPLE_SECONDS = 0.0004
+_BURST_SECONDS = 0.003
+_REST_SECONDS = 0.002
 _CLEAR_LOSS = 1.3
+_HOPELESS = 20
 _LONG_RUN_SECONDS = 0.25
 
 
@@ -52,31 +53,37 @@ class Bench(ABC):
 
     def time(self, slot: int, first: float, best: float | None) -> Timing:
         """A clear loser is timed only briefly."""
-        if first > _LONG_RUN_SECONDS:
+        if first > _LONG_RUN_SECONDS or (best and first > _HOPELESS * max(best, _SAMPLE_SECONDS)):
             return Timing(first, 0)
-        repeats = self._repeats(slot)
-        samples: list[float] = []
-        while len(samples) < _FEWEST_SAMPLES or sum(samples) * repeats < _TRIAL_SECONDS:
-            samples.append(self._seconds_each(slot, repeats))
-            if best and len(samples) > 1 and min(samples) > _CLEAR_LOSS * best:
-                break
-        return _summary(samples)
+        return self._burst(slot, _CLEAR_LOSS * best if best else math.inf)
 
     def take_turns(self, slots: Sequence[int], seconds: float) -> list[Timing]:
         end = time.perf_counter() + seconds
-        repeats = {slot: 2 * self._repeats(slot) for slot in slots}
         samples: dict[int, list[float]] = {slot: [] for slot in slots}
         while not samples[slots[0]] or time.perf_counter() < end:
             for slot in slots:
-                samples[slot].append(self._seconds_each(slot, repeats[slot]))
+                samples[slot].append(self._burst(slot, 0).latency)
+            self._rest()
         return [_summary(samples[slot]) for slot in slots]
 
-    def _repeats(self, slot: int) -> int:
-        """Also warms the caches and wakes the threads."""
+    def _burst(self, slot: int, to_beat: float) -> Timing:
+        """It ends after two samples if neither is below `to_beat`."""
+        # The first calls also warm the caches and wake the threads.
         once = self._seconds_each(slot, 1)
+        samples = [once] if once > _BURST_SECONDS else []
         if once < _SAMPLE_SECONDS:
             once = self._seconds_each(slot, math.ceil(_SAMPLE_SECONDS / once))
-        return math.ceil(_SAMPLE_SECONDS / once)
+        repeats = math.ceil(_SAMPLE_SECONDS / once)
+        while len(samples) < 2 or (
+            min(samples) < to_beat and sum(samples) * repeats < _BURST_SECONDS
+        ):
+            samples.append(self._seconds_each(slot, repeats))
+        return _summary(samples)
+
+    @staticmethod
+    def _rest() -> None:
+        """A host may have put two virtual cores on one real one. Sleep lets it choose again."""
+        time.sleep(_REST_SECONDS)
 
     @abstractmethod
     def _seconds_each(self, slot: int, repeats: int) -> float: ...

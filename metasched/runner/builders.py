@@ -1,80 +1,113 @@
-"""Processes that lower and compile CUDA candidates ahead of their turn."""
+"""Processes that lower and compile candidates ahead of their turn."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Generic, TypeVar
 
-from metasched.codegen.cuda.nvrtc import compile_cubin
-from metasched.codegen.cuda.program import CudaProgram
-from metasched.errors import ScheduleError
-from metasched.ir.workload import Workload
-from metasched.runner.failures import reply_within
+from metasched.runner.failures import OutOfTimeError, reply_within
 from metasched.runner.process import MeasuringProcess
-from metasched.schedule.schedule import Schedule
-from metasched.schedule.trace import Trace
-from metasched.target.target import Target
 
-Generate = Callable[[Schedule, Target], CudaProgram]
+_Built = TypeVar("_Built")
 
-_MOST_SPILLED_BYTES = 1024
-
-
-class Built(NamedTuple):
-    program: CudaProgram
-    code: bytes
+# The finalists are mostly among these, and then need no second build.
+_MOST_KEPT = 512
+_POLL_SECONDS = 0.5
 
 
-def build(
-    generate: Generate, workload: Workload, target: Target, dims: Mapping[str, int], trace: str
-) -> Built:
-    program = generate(Trace.from_json(trace, workload).replay(), target)
-    cubin = compile_cubin(program.source, target.gpu.sm)
-    spilled = max((usage.spilled_bytes for usage in cubin.usage.values()), default=0)
-    if spilled > _MOST_SPILLED_BYTES:
-        raise ScheduleError(f"a thread runs out of registers, and spills {spilled} bytes")
-    return Built(program.fixed_at(dims), cubin.code)
+class Builders(Generic[_Built]):
+    """`count` processes, each served by a thread. `job` takes a trace's text, and must pickle."""
 
-
-class Builders:
-    """Up to `count` processes, started as they are needed. Each works on one trace at a time."""
-
-    def __init__(self, job: Callable[[str], Built], count: int, limit: float) -> None:
-        self._job, self._count, self._limit = job, count, limit
-        self._waiting: list[str] = []
-        self._busy: dict[str, MeasuringProcess] = {}
-        self._idle: list[MeasuringProcess] = []
+    def __init__(self, job: Callable[[str], _Built], count: int, limit: float) -> None:
+        self.count, self._job, self._limit = count, job, limit
+        self._results: dict[str, Future[_Built]] = {}
+        self._threads = ThreadPoolExecutor(count, "metasched-builder")
+        self._processes: set[MeasuringProcess] = set()
+        self._idle: SimpleQueue[MeasuringProcess | None] = SimpleQueue()
+        # Held during a pause, so that no process starts in one.
+        self._lock = threading.Lock()
+        self._paused_seconds = 0.0
+        self._closed = False
+        # The first starts now, while the caller has other things to prepare.
+        for process in [self._new_process(), *[None] * (count - 1)]:
+            self._idle.put(process)
 
     def start(self, traces: Sequence[str]) -> None:
-        """They take the place of all earlier ones, which will not be asked for."""
-        for trace in self._busy.keys() - set(traces):
-            self._busy.pop(trace).close()
-        self._waiting = [trace for trace in traces if trace not in self._busy]
-        self._hand_out()
+        for trace in traces:
+            if trace not in self._results:
+                self._results[trace] = self._threads.submit(self._build, trace)
+        while len(self._results) > _MOST_KEPT:
+            del self._results[next(iter(self._results))]
 
-    def take(self, trace: str, deadline: float) -> Built:
-        if trace not in self._busy:
-            with suppress(ValueError):
-                self._waiting.remove(trace)
-            self._assign(trace)
-        process = self._busy.pop(trace)
-        self._idle.append(process)
-        try:
-            built: Built = reply_within(
-                process, "building it", self._limit, deadline, lambda: self._idle.pop().close()
-            )
-        finally:
-            self._hand_out()
-        return built
+    def take(self, trace: str, deadline: float) -> _Built:
+        self.start([trace])
+        result = self._results[trace]
+        if wait([result], None if math.isinf(deadline) else deadline - time.monotonic()).not_done:
+            raise OutOfTimeError
+        return result.result()
+
+    def drop_waiting(self) -> None:
+        """Forget the traces whose building has not begun."""
+        self._results = {trace: each for trace, each in self._results.items() if not each.cancel()}
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The processes stand still, and their time limits with them."""
+        with self._lock:
+            started = time.monotonic()
+            try:
+                self._signal(signal.SIGSTOP)
+                yield
+            finally:
+                self._signal(signal.SIGCONT)
+                self._paused_seconds += time.monotonic() - started
 
     def close(self) -> None:
-        for process in [*self._busy.values(), *self._idle]:
+        with self._lock:
+            self._closed = True
+            self._signal(signal.SIGKILL)
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes:
             process.close()
-        self._waiting, self._busy, self._idle = [], {}, []
 
-    def _hand_out(self) -> None:
-        while self._waiting and len(self._busy) < self._count:
-            self._assign(self._waiting.pop(0))
+    def _signal(self, number: int) -> None:
+        for process in self._processes:
+            process.signal(number)
 
-    def _assign(self, trace: str) -> None:
-        self._busy[trace] = self._idle.pop() if self._idle else MeasuringProcess()
-        self._busy[trace].send("call", self._job, trace)
+    def _new_process(self) -> MeasuringProcess:
+        with self._lock:
+            if self._closed:
+                raise OutOfTimeError
+            self._processes.add(process := MeasuringProcess())
+        return process
+
+    def _running_seconds(self) -> float:
+        with self._lock:
+            return time.monotonic() - self._paused_seconds
+
+    def _build(self, trace: str) -> _Built:
+        process: MeasuringProcess | None = self._idle.get()
+
+        def end() -> None:
+            nonlocal process
+            assert process
+            with self._lock:
+                self._processes.remove(process)
+            process.close()
+            process = None
+
+        try:
+            process = process or self._new_process()
+            cutoff = self._running_seconds() + self._limit
+            process.send("work_on", trace, None if process.has_been_asked else self._job)
+            while not process.has_reply(_POLL_SECONDS) and self._running_seconds() < cutoff:
+                pass
+            built: _Built = reply_within(process, "building it", self._limit, math.inf, end, 0)
+            return built
+        finally:
+            self._idle.put(process)

@@ -1,6 +1,7 @@
 """A measuring or compiling process. It answers one request at a time, and dies with its parent."""
 
 import ctypes
+import gc
 import os
 import resource
 import signal
@@ -29,6 +30,9 @@ def main(descriptor: int, parent: int) -> None:
         return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     connection, server = Connection(descriptor), _Server()
+    # Lowering makes many objects and few cycles, and the modules' own never become garbage.
+    gc.freeze()
+    gc.set_threshold(50_000)
     with suppress(EOFError, OSError):
         while True:
             method, arguments = connection.recv()
@@ -48,8 +52,10 @@ class _Server:
     ) -> None:
         self.bench = make(workload, target, make_example(workload, *data))
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
+    def work_on(self, trace: str, job: Callable[[str], Any] | None) -> Any:
+        """The job comes only once, so that what is known of its workload stays known."""
+        self._job: Callable[[str], Any] = job or self._job
+        return self._job(trace)
 
 
 if __name__ == "__main__":

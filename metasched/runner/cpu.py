@@ -1,32 +1,25 @@
-"""Measuring on the CPU. Each candidate is compiled in its turn, so nothing else runs meanwhile."""
+"""Measuring on the CPU. Every core compiles, and none does while a kernel runs."""
 
-import resource
-import sys
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from metasched.codegen import pipeline
 from metasched.codegen.program import Program
+from metasched.ir.nodes import Const
 from metasched.ir.workload import Workload
-from metasched.runner.bench import Bench
-from metasched.runner.data import Example
+from metasched.runner.cpu_bench import Built, CpuBench
 from metasched.runner.host_lock import HostLock
 from metasched.runner.local import LocalRunner
-from metasched.runtime.arrays import address_of
-from metasched.runtime.executable import Executable, addresses, words
-from metasched.runtime.memory import bytes_of, machine_memory
+from metasched.runtime.jit import loadable_object
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.trace import Trace
+from metasched.target.host import usable_cores
 from metasched.target.target import Target
 
 Generate = Callable[[Schedule, Target], Program]
-
-_LEAST_ALLOWANCE = 2 << 30
-_ADDRESS_SPACE_PER_THREAD = 16 << 20
 
 
 class CpuRunner(LocalRunner):
@@ -42,54 +35,19 @@ class CpuRunner(LocalRunner):
         generate: Generate = pipeline.generate,
     ) -> None:
         target.require_runs_here()
-        super().__init__(workload, target, inputs, seed, partial(CpuBench, generate), HostLock())
+        job = partial(_build, generate)
+        super().__init__(workload, target, inputs, seed, CpuBench, HostLock(), job, usable_cores())
 
-    def expect(self, traces: Sequence[Trace]) -> None:
-        """Compiling ahead would take a core from the kernel that is being timed."""
-
-    def _built(self, trace: Trace, deadline: float) -> str:
-        return trace.to_json()
-
-
-class CpuBench(Bench):
-    def __init__(self, generate: Generate, workload: Workload, target: Target, example: Example):
-        super().__init__(workload, target, example)
-        self._generate = generate
-        self._loaded: dict[int, tuple[Callable[[], None], object]] = {}
-        tensors = [*workload.inputs, *(t for each in workload.definitions for t in each.outputs)]
-        allowance = _LEAST_ALLOWANCE + 8 * bytes_of(workload, tensors, example.dims)
-        _limit_growth(min(allowance, machine_memory()) + target.threads * _ADDRESS_SPACE_PER_THREAD)
-
-    def load(self, slot: int, trace: str) -> None:
-        self._loaded.pop(slot, None)
-        schedule = Trace.from_json(trace, self._workload).replay()
-        executable = Executable(self._generate(schedule, self._target), self._target)
-        dims = self._example.dims
-        scratch = executable.new_scratch(executable.scratch_bytes(dims))
-        prepared = executable.new_prepared()
-        for memory in (scratch, *prepared):  # As floats, these bytes are NaN.
-            memory.fill(255)
-        buffers = addresses([*self._example.inputs, *self._outputs, *prepared])
-        executable.prepare(buffers, address_of(scratch))
-        scratch.fill(255)
-        run = partial(executable.run, buffers, words(list(dims.values())), address_of(scratch))
-        self._loaded[slot] = run, (scratch, prepared)
-
-    def first_run(self, slot: int) -> float:
-        self._example.expectation.poison(self._outputs)
-        return self._seconds_each(slot, 1)
-
-    def _seconds_each(self, slot: int, repeats: int) -> float:
-        run, _ = self._loaded[slot]
-        start = time.perf_counter()
-        for _ in range(repeats):
-            run()
-        return (time.perf_counter() - start) / repeats
+    @contextmanager
+    def _turn(self, deadline: float) -> Iterator[bool]:
+        """The lock is kept afterwards, since compiling would disturb another tuner's timing too."""
+        with self._builders.paused():
+            yield self._lock.hold(deadline)
 
 
-def _limit_growth(allowance: int) -> None:
-    """A candidate that takes far more memory than its tensors then fails, and nothing else does."""
-    if sys.platform == "linux":
-        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        with suppress(ValueError):  # A lower limit is in force already.
-            resource.setrlimit(resource.RLIMIT_AS, (mapped + allowance,) * 2)
+def _build(
+    generate: Generate, workload: Workload, target: Target, dims: Mapping[str, int], trace: str
+) -> Built:
+    program = generate(Trace.from_json(trace, workload).replay(), target)
+    fixed = replace(program, source="", scratch_bytes=Const(program.scratch_at(dims)))
+    return Built(fixed, loadable_object(program.source, target))

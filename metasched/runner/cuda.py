@@ -1,20 +1,27 @@
 """Measuring on a GPU, while other processes compile the candidates that come next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from metasched.codegen.cuda import pipeline
-from metasched.codegen.cuda.nvrtc import require_nvrtc
+from metasched.codegen.cuda.nvrtc import compile_cubin, require_nvrtc
+from metasched.codegen.cuda.program import CudaProgram
+from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
-from metasched.runner.builders import Builders, Built, Generate, build
-from metasched.runner.cuda_bench import CudaBench
+from metasched.runner.cuda_bench import Built, CudaBench
 from metasched.runner.host_lock import HostLock
 from metasched.runner.local import LocalRunner
+from metasched.schedule.schedule import Schedule
 from metasched.schedule.trace import Trace
 from metasched.target.devices import bus_address, ordinal_for
 from metasched.target.host import usable_cores
 from metasched.target.target import Target
+
+Generate = Callable[[Schedule, Target], CudaProgram]
+
+_MOST_SPILLED_BYTES = 1024
 
 
 class CudaRunner(LocalRunner):
@@ -31,17 +38,21 @@ class CudaRunner(LocalRunner):
     ) -> None:
         lock = HostLock(f".{bus_address(ordinal_for(target.gpu))}")
         require_nvrtc()
-        super().__init__(workload, target, inputs, seed, CudaBench, lock)
-        job = partial(build, generate, workload, target, self._dims)
         # One core is left to the process that feeds the GPU.
-        self._builders = Builders(job, max(usable_cores() - 1, 1), self._build_limit)
+        builders = max(usable_cores() - 1, 1)
+        job = partial(_build, generate)
+        super().__init__(workload, target, inputs, seed, CudaBench, lock, job, builders)
 
-    def expect(self, traces: Sequence[Trace]) -> None:
-        self._builders.start([trace.to_json() for trace in traces])
+    def _turn(self, deadline: float) -> AbstractContextManager[bool]:
+        return self._lock.turn(deadline)
 
-    def close(self) -> None:
-        self._builders.close()
-        super().close()
 
-    def _built(self, trace: Trace, deadline: float) -> Built:
-        return self._builders.take(trace.to_json(), deadline)
+def _build(
+    generate: Generate, workload: Workload, target: Target, dims: Mapping[str, int], trace: str
+) -> Built:
+    program = generate(Trace.from_json(trace, workload).replay(), target)
+    cubin = compile_cubin(program.source, target.gpu.sm)
+    spilled = max((usage.spilled_bytes for usage in cubin.usage.values()), default=0)
+    if spilled > _MOST_SPILLED_BYTES:
+        raise ScheduleError(f"a thread runs out of registers, and spills {spilled} bytes")
+    return Built(program.fixed_at(dims), cubin.code)

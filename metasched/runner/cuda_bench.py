@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from metasched.codegen.cuda.program import CudaProgram
 from metasched.ir.workload import Workload
 from metasched.runner.bench import Bench
-from metasched.runner.builders import Built
 from metasched.runner.data import Example
 from metasched.runtime.cuda.device import Allocation, device_at, download, fill, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
@@ -31,6 +31,16 @@ class _Loaded:
     prepared: list[Allocation]
     graphs: dict[int, Any] = field(default_factory=dict)
     seconds: float = 0
+
+
+class Built(NamedTuple):
+    program: CudaProgram
+    code: bytes
+
+    @property
+    def identity(self) -> bytes:
+        launches = [(each.blocks({}), each.block) for each in self.program.run]
+        return self.code + repr((launches, self.program.scratch_sizes({}))).encode()
 
 
 class CudaBench(Bench):

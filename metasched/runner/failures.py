@@ -20,10 +20,18 @@ class OutOfTimeError(Exception):
 
 
 def reply_within(
-    process: MeasuringProcess, what: str, limit: float, deadline: float, end: Callable[[], None]
+    process: MeasuringProcess,
+    what: str,
+    limit: float,
+    deadline: float,
+    end: Callable[[], None],
+    left: float | None = None,
 ) -> Any:
-    """The reply to the last request. `end` is called if the process is of no further use."""
-    cutoff = time.monotonic() + limit
+    """The reply to the last request, for which `left` of `limit` seconds remain, by default all.
+
+    `end` is called if the process is of no further use.
+    """
+    cutoff = time.monotonic() + (limit if left is None else left)
     try:
         return process.receive(min(cutoff, deadline))
     except TimeoutError:

@@ -3,12 +3,15 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from metasched.errors import DeviceError, TuningError
 from metasched.ir.workload import Workload
 from metasched.runner.bench import Bench, Timing
+from metasched.runner.builders import Builders
 from metasched.runner.data import example_arrays
 from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
 from metasched.runner.host_lock import HostLock
@@ -23,10 +26,15 @@ _BUILD_SECONDS_PER_STAGE = 0.1
 _SHORTEST_RUN_LIMIT = 1
 _UNPROVEN_RUN_LIMIT = 10
 _RUNS_TO_TIME = 8
+_MOST_BUILDERS = 8
 
 
 class LocalRunner(ABC):
-    """`make_bench` is called in the measuring process, so it must pickle."""
+    """`make_bench` is called in the measuring process, and `build` in the builders'. Both pickle.
+
+    `build(workload, target, dims, trace)` gives what the bench's `load` takes, with its
+    `identity`: bytes that are equal only for candidates that run alike.
+    """
 
     def __init__(
         self,
@@ -36,6 +44,8 @@ class LocalRunner(ABC):
         seed: int,
         make_bench: Callable[..., Bench],
         lock: HostLock,
+        build: Callable[..., Any],
+        builders: int,
     ) -> None:
         arrays, self._dims = example_arrays(workload, inputs)
         self._target, self._lock = target, lock
@@ -44,7 +54,14 @@ class LocalRunner(ABC):
         self._process: MeasuringProcess | None = None
         self._ready = False
         self._set_up_seconds = 0.0
+        self._timings: dict[bytes, Timing] = {}
         self._start()
+        job = partial(build, workload, target, self._dims)
+        self._builders = Builders(job, min(builders, _MOST_BUILDERS), self._build_limit)
+
+    @property
+    def lookahead(self) -> int:
+        return self._builders.count + 1
 
     def wait_ready(self, deadline: float) -> bool:
         if not self._ready:
@@ -67,12 +84,14 @@ class LocalRunner(ABC):
         limit = _run_limit(best) if best else max(_UNPROVEN_RUN_LIMIT, 1000 * expected)
         alone = True
         try:
-            built = self._built(trace, deadline)
-            with self._lock.turn(deadline) as alone:
-                first = self._checked_run(0, built, limit, deadline)
-                timing = self._ask(
-                    "timing it", _RUNS_TO_TIME * limit, deadline, "time", 0, first, best
-                )
+            built = self._builders.take(trace.to_json(), deadline)
+            # Schedules that differ may still give one machine code, which needs no second run.
+            if not (timing := self._timings.get(code := sha256(built.identity).digest())):
+                with self._turn(deadline) as alone:
+                    first = self._checked_run(0, built, limit, deadline)
+                    limit *= _RUNS_TO_TIME
+                    timing = self._ask("timing it", limit, deadline, "time", 0, first, best)
+                self._timings |= {code: timing} if alone else {}
         except CandidateFailedError as error:
             return self._record(trace, error.failure, alone)
         except OutOfTimeError:
@@ -82,16 +101,17 @@ class LocalRunner(ABC):
     def retime(
         self, traces: Sequence[Trace], best: float, seconds: float, deadline: float
     ) -> list[Record]:
-        records, loaded = [], {}
+        records, loaded, alone = [], {}, True
+        self._builders.drop_waiting()
         self.expect(traces)
-        with self._lock.turn(deadline) as alone, suppress(OutOfTimeError):
+        with suppress(OutOfTimeError):
             for slot, trace in enumerate(traces):
                 if not self.wait_ready(deadline):
                     break
                 try:
-                    self._checked_run(
-                        slot, self._built(trace, deadline), _run_limit(best), deadline
-                    )
+                    built = self._builders.take(trace.to_json(), deadline)
+                    with self._turn(deadline) as alone:
+                        self._checked_run(slot, built, _run_limit(best), deadline)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
                     records.append(self._record(trace, error.failure, alone))
@@ -99,22 +119,25 @@ class LocalRunner(ABC):
             if loaded:
                 seconds = min(seconds, (deadline - time.monotonic()) * 0.8 - 2 * len(loaded) * best)
                 limit = seconds + 2 * len(loaded) * _run_limit(best)
-                with suppress(CandidateFailedError):  # Which of them failed is not known.
+                # Which of them failed is not known.
+                with suppress(CandidateFailedError), self._turn(deadline) as alone:
                     timings = self._ask(
                         "timing", limit, deadline, "take_turns", list(loaded), seconds
                     )
                     records += map(self._record, loaded.values(), timings, [alone] * len(loaded))
         return records
 
-    @abstractmethod
-    def expect(self, traces: Sequence[Trace]) -> None: ...
+    def expect(self, traces: Sequence[Trace]) -> None:
+        self._builders.start([trace.to_json() for trace in traces])
 
     def close(self) -> None:
+        self._builders.close()
         self._end_process()
+        self._lock.release()
 
     @abstractmethod
-    def _built(self, trace: Trace, deadline: float) -> object:
-        """What the bench's `load` takes."""
+    def _turn(self, deadline: float) -> AbstractContextManager[bool]:
+        """A time in which the hardware is free for a kernel. Yields whether that is certain."""
 
     def _end_process(self) -> None:
         if self._process:

@@ -19,6 +19,7 @@ class MeasuringProcess:
     """A fresh interpreter, so that it runs nothing of the user's script or notebook."""
 
     def __init__(self) -> None:
+        self.has_been_asked = False
         self._connection, theirs = Pipe()
         with theirs:
             arguments = map(str, (theirs.fileno(), os.getpid()))
@@ -35,8 +36,16 @@ class MeasuringProcess:
             )
 
     def send(self, method: str, *arguments: Any) -> None:
+        self.has_been_asked = True
         with suppress(OSError):  # `receive` says how it died.
             self._connection.send((method, arguments))
+
+    def has_reply(self, timeout: float) -> bool:
+        """A process that has died has one too."""
+        return self._connection.poll(timeout)
+
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
     def receive(self, deadline: float) -> Any:
         """The reply, or what the request raised. `TimeoutError` leaves the process running."""

@@ -10,11 +10,15 @@ from metasched.schedule.trace import Trace
 class Runner(Protocol):
     """Deadlines are values of `time.monotonic`."""
 
+    @property
+    def lookahead(self) -> int:
+        """How many expected traces keep it busy."""
+
     def wait_ready(self, deadline: float) -> bool:
         """Whether the data and the reference were ready in time. Raises if the data is unfit."""
 
     def expect(self, traces: Sequence[Trace]) -> None:
-        """These are likely to be measured next, in this order, so their building may start."""
+        """These follow those that were expected before, so their building may start."""
 
     def measure(
         self, trace: Trace, expected: float, best: float | None, deadline: float

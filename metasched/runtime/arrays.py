@@ -23,13 +23,14 @@ def address_of(array: Array) -> int:
     return _pointer_at(id(array) + _DATA_FIELD).value
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> Array:
+    """It starts `offset` bytes into a cache line."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address_of(memory) % _ALIGNMENT)
+    return np.ndarray(shape, dtype, memory, (offset - address_of(memory)) % _ALIGNMENT)
 
 
-def aligned_copy(array: Array) -> Array:
-    copy = aligned_empty(array.shape, array.dtype.newbyteorder("="))
+def aligned_copy(array: Array, offset: int = 0) -> Array:
+    copy = aligned_empty(array.shape, array.dtype.newbyteorder("="), offset)
     copy[...] = array
     return copy
 

@@ -116,7 +116,7 @@ class CpuKernel(Kernel):
 
     @cached_property
     def _executable(self) -> Executable:
-        return Executable(self._program, self.target)
+        return Executable.of(self._program, self.target)
 
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
@@ -127,12 +127,12 @@ class CpuKernel(Kernel):
             workload, executable = self.workload, self._executable
             self._prepared = executable.new_prepared()
             given = map(self._bound.get, range(len(workload.inputs) + len(workload.outputs)))
-            size = executable.scratch_bytes(dict.fromkeys(workload.dims, 0))
+            size = self._program.scratch_at(dict.fromkeys(workload.dims, 0))
             scratch = executable.new_scratch(size)
             executable.prepare(addresses([*given, *self._prepared]), address_of(scratch))
 
     def _plan(self, dims: dict[str, int]) -> _Plan:
-        workload, scratch_bytes = self.workload, self._executable.scratch_bytes(dims)
+        workload, scratch_bytes = self.workload, self._program.scratch_at(dims)
         needed = bytes_of(workload, workload.outputs, dims) + scratch_bytes
         require_memory(workload, "running", needed + sum(self._program.prepared_bytes))
         return _Plan(words(list(dims.values())), scratch_bytes)

@@ -2,15 +2,15 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
-from metasched.ir.simplify import evaluate
 from metasched.runtime.arrays import Array, address_of, aligned_empty
-from metasched.runtime.jit import LoadedCode
+from metasched.runtime.jit import LoadedCode, loadable_object
 from metasched.runtime.pool import pool_address
 from metasched.target.target import Target
 
@@ -29,18 +29,18 @@ def addresses(arrays: Sequence[Array | None]) -> bytes:
 class Executable:
     """`buffers` and `dims` are arrays of words, as `Program` describes. Calls release the GIL."""
 
-    def __init__(self, program: Program, target: Target) -> None:
-        target.require_runs_here()
+    def __init__(self, program: Program, code: bytes) -> None:
         self.program = program
-        self._code = LoadedCode(program.source, target)
+        self._code = LoadedCode(code)
         self._prepare = _ENTRY(self._code.address("prepare"))
         self.run_address = self._code.address("run")
         self._run = _ENTRY(self.run_address)
         self._pool = pool_address()
 
-    def scratch_bytes(self, dims: Mapping[str, int]) -> int:
-        size = self.program.scratch_bytes
-        return evaluate(size, {variable: dims[variable.name] for variable in size.variables})
+    @classmethod
+    def of(cls, program: Program, target: Target) -> Self:
+        target.require_runs_here()
+        return cls(program, loadable_object(program.source, target))
 
     def new_prepared(self) -> list[Array]:
         return [aligned_empty((size,), _BYTES) for size in self.program.prepared_bytes]

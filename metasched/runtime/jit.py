@@ -1,7 +1,7 @@
 """Machine code in this process's memory."""
 
 import weakref
-from typing import Any
+from typing import Any, Self
 
 from llvmlite import binding
 
@@ -13,11 +13,14 @@ from metasched.target.target import Target
 _ROOM = "\n@room = global i8 0\n"
 
 
-class LoadedCode:
-    """LLVM IR, compiled and linked against the process. It is unmapped when this is collected."""
+def loadable_object(source: str, target: Target) -> bytes:
+    return compile_object(source + _ROOM, target)
 
-    def __init__(self, source: str, target: Target) -> None:
-        code = compile_object(source + _ROOM, target)
+
+class LoadedCode:
+    """A loadable object, linked against the process. It is unmapped when this is collected."""
+
+    def __init__(self, code: bytes) -> None:
         with LLVM_LOCK:
             machine = binding.Target.from_default_triple().create_target_machine()
             empty = binding.parse_assembly("")
@@ -26,6 +29,10 @@ class LoadedCode:
             self._engine.finalize_object()
         # At exit a daemon thread may still be inside the code.
         weakref.finalize(self, _close, self._engine).atexit = False
+
+    @classmethod
+    def of(cls, source: str, target: Target) -> Self:
+        return cls(loadable_object(source, target))
 
     def address(self, function: str) -> int:
         with LLVM_LOCK:

@@ -25,7 +25,7 @@ def pool_address() -> int:
 @cache
 def _start() -> int:
     host = Target("cpu")
-    code = LoadedCode(pool_source(host), host)
+    code = LoadedCode.of(pool_source(host), host)
     # Workers never end, so their code must outlive the interpreter.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     reset = ctypes.CFUNCTYPE(ctypes.c_void_p)(code.address("reset"))

@@ -63,7 +63,7 @@ class QuickCall:
 def _entry() -> Callable[[tuple[Any, ...], int, int], int]:
     text = resources.files(__package__).joinpath("quick_call.ll").read_text()
     # An object's header ends in its type.
-    code = LoadedCode(text.replace("HEADER_BYTES", str(object.__basicsize__ - 8)), Target("cpu"))
+    code = LoadedCode.of(text.replace("HEADER_BYTES", str(object.__basicsize__ - 8)), Target("cpu"))
     # A daemon thread may still be inside it at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     return _CALL(code.address("call"))

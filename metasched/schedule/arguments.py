@@ -12,6 +12,8 @@ Scalar = bool | int | float | str | None
 
 
 def as_int(value: object, what: str) -> int:
+    if type(value) is int:
+        return value
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise ScheduleError(f"{what} must be an integer, not {value!r:.80}")
     return int(value)
@@ -24,7 +26,7 @@ def as_text(value: object, what: str) -> str:
 
 
 def as_items(values: object, what: str) -> tuple[Any, ...]:
-    if not isinstance(values, Iterable) or isinstance(values, str):
+    if not isinstance(values, (list, tuple, Iterable)) or isinstance(values, str):
         raise ScheduleError(f"{what} must be a list, not {values!r:.80}")
     return tuple(values)
 
@@ -34,7 +36,7 @@ def as_factors(values: object, what: str) -> tuple[int | None, ...]:
 
 
 def as_scalar(value: object, what: str) -> Scalar:
-    if value is None or isinstance(value, bool):
+    if value is None or type(value) is int or type(value) is bool:
         return value
     if isinstance(value, Integral):
         return int(value)
@@ -47,7 +49,7 @@ def as_scalar(value: object, what: str) -> Scalar:
 
 def as_weights(probs: object, count: int) -> tuple[float, ...]:
     weights = (1.0,) * count if probs is None else as_items(probs, "probs")
-    usable = all(isinstance(w, Real) and not w < 0 and w < 1e300 for w in weights)
+    usable = all(isinstance(w, (float, Real)) and not w < 0 and w < 1e300 for w in weights)
     if len(weights) != count or not usable or not any(weights):
         raise ScheduleError("there must be candidates, and probs must give each a weight")
     return tuple(map(float, weights))

@@ -103,6 +103,11 @@ class Body:
         return tuple(loads_in(self.roots))
 
     @cached_property
+    def operands(self) -> tuple[Load, ...]:
+        """The loads of each term, or without a reduction of each point."""
+        return tuple(loads_in((*self.terms, *self.conditions) or self.results))
+
+    @cached_property
     def reads(self) -> tuple[Buffer, ...]:
         read = {load.source for load in self.loads}
         return tuple(buffer for buffer in self.read_order if buffer in read)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, Self
 
 from metasched.errors import ArgumentError, ScheduleError, unknown_choice
@@ -14,7 +14,7 @@ from metasched.schedule.choices import Choice, Decider, Key, at_random
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.printing import format_schedule
 from metasched.schedule.state import Site, StageState, State, initial_state
-from metasched.schedule.summary import nest_of
+from metasched.schedule.summary import loop_extents, nest_of
 from metasched.schedule.trace import Step, Trace
 from metasched.schedule.typical import typical_extents
 
@@ -26,8 +26,8 @@ class ScheduleCore:
         self.workload = workload
         self._state = initial_state(workload)
         self._steps: list[Step] = []
-        # For each step that replaced loops or stages: its number, its text, and what it replaced.
-        self._history: list[tuple[int, str, frozenset[Site | int]]] = []
+        # For each step that replaced loops or stages: its number, its subject, and those.
+        self._history: list[tuple[int, Any, list[Site | int]]] = []
         self._choices: dict[Key, Choice] = {}
         self._decide: Decider = at_random(seed)
 
@@ -57,7 +57,7 @@ class ScheduleCore:
     def get_loops(self, stage: Stage | str) -> list[Loop]:
         """The stage's own loops, outermost first."""
         own = self._stage(stage)
-        return [self._loop_handle(Site(own.id, number)) for number in own.leaves]
+        return self._loop_handles(own, own.leaves)
 
     def get_producers(self, stage: Stage | str) -> list[Stage]:
         return [self._stage_handle(id) for id in self._state.producers(self._stage(stage))]
@@ -67,11 +67,13 @@ class ScheduleCore:
 
     def get_extent(self, loop: Loop) -> int | None:
         """How often the loop runs, or None if that is known only when the kernel is called."""
-        extent = nest_of(self._state, self._owner(loop)).extents[loop.number]
+        extent = loop_extents(self._state, self._owner(loop))[loop.number]
         return int(extent.value) if isinstance(extent, Const) else None
 
     def typical_extent(self, loop: Loop) -> int:
         """How often the loop runs at the typical sizes. Where data decides, this is a guess."""
+        if (extent := self.get_extent(loop)) is not None:
+            return max(extent, 0)
         nest = nest_of(self._state, self._owner(loop))
         return typical_extents(nest, self.workload)[loop.number]
 
@@ -93,14 +95,18 @@ class ScheduleCore:
         return Stage(id, self._state.stages[id].name, self.workload)
 
     def _loop_handle(self, site: Site) -> Loop:
-        info = self._state.stages[site.stage].loops[site.loop]
-        return Loop(self._stage_handle(site.stage), site.loop, info.name, info.reduces)
+        return self._loop_handles(self._state.stages[site.stage], [site.loop])[0]
+
+    def _loop_handles(self, stage: StageState, numbers: Iterable[int]) -> list[Loop]:
+        handle, infos = Stage(stage.id, stage.name, self.workload), stage.loops
+        return [Loop(handle, n, infos[n].name, infos[n].reduces) for n in numbers]
 
     def _named(self, stage: Stage | str) -> Stage:
         return self.get_stage(stage) if isinstance(stage, str) else stage
 
     def _stage(self, stage: Stage | str) -> StageState:
-        stage = self._named(stage)
+        if isinstance(stage, str):
+            stage = self.get_stage(stage)
         if not isinstance(stage, Stage):
             raise ScheduleError(f"expected a stage from get_stage, not {stage!r:.80}")
         if stage.workload is self.workload and stage.id in self._state.stages:
@@ -120,36 +126,50 @@ class ScheduleCore:
         )
 
     def _fate(self, stage: Stage, gone: Site | int) -> str:
-        for number, text, replaced in self._history if stage.workload is self.workload else ():
+        for number, subject, replaced in self._history if stage.workload is self.workload else ():
             if gone in replaced:
+                names = [each.name for each in (subject if type(subject) is tuple else [subject])]
+                text = f"{self._steps[number - 1].primitive}({', '.join(names)})"
                 return f"is gone: step {number}, {text}, replaced it"
         return "is not part of this schedule"
 
-    @contextmanager
-    def _refusing(self, verb: str, subject: object) -> Iterator[None]:
-        try:
-            yield
-        except ScheduleError as error:
-            raise ScheduleError(f"cannot {verb}{_describe(subject)}: {error}") from None
-
     def _record(self, primitive: str, *args: Any) -> None:
-        self._steps.append(Step(primitive, tuple(map(_stored, args))))
+        self._steps.append(Step(primitive, _stored(args)))
 
     def _commit(self, state: State, gone: list[Site | int], primitive: str, *args: Any) -> None:
         self._state = state
         self._record(primitive, *args)
         if gone:
-            handles = args[0] if isinstance(args[0], tuple) else args[:1]
-            text = f"{primitive}({', '.join(handle.name for handle in handles)})"
-            self._history.append((len(self._steps), text, frozenset(gone)))
+            self._history.append((len(self._steps), args[0], gone))
 
 
-def _stored(argument: Any) -> Any:
-    if isinstance(argument, tuple):
-        return tuple(map(_stored, argument))
-    if isinstance(argument, Loop):
-        return (argument.stage.id, argument.number)
-    return argument.id if isinstance(argument, Stage) else argument
+class Refusing:
+    """Says, in each `ScheduleError` from its block, what could not be done to what."""
+
+    __slots__ = ("_subject", "_verb")
+
+    def __init__(self, verb: str, subject: object) -> None:
+        self._verb, self._subject = verb, subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, ScheduleError):
+            raise ScheduleError(f"cannot {self._verb}{_describe(self._subject)}: {error}") from None
+
+
+def _stored(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        [_STORED[type(each)](each) if type(each) in _STORED else each for each in arguments]
+    )
+
+
+_STORED: dict[type, Callable[[Any], Any]] = {
+    tuple: _stored,
+    Loop: attrgetter("stage.id", "number"),
+    Stage: attrgetter("id"),
+}
 
 
 def _describe(subject: object) -> str:

@@ -27,5 +27,6 @@ def _of_nest(nest: Nest) -> Hashable:
     around = [loop.extent for loop in nest.outer if loop.extent is not ONE]
     buffers = [buffer.name for buffer in stage.body.outputs + stage.body.reads]
     notes = [note[1:] for note in stage.annotations]
+    notes += [(each.buffer.name, (each.axis, each.distance)) for each in stage.prefetches]
     storage = stage.layout, stage.alignment, stage.double_buffered, stage.is_cooperative
     return tuple(buffers), stage.body.size, tuple(around), tuple(loops), storage, tuple(notes)

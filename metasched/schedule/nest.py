@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -11,13 +10,11 @@ from typing import NamedTuple
 from metasched.errors import ScheduleError
 from metasched.ir import index
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, Var, loads_in
-from metasched.ir.printing import format_node
 from metasched.ir.proofs import extreme, proves_nonnegative
 from metasched.ir.simplify import substitute, substitute_all
-from metasched.schedule.body import loop_variable
-from metasched.schedule.state import Fuse, LoopKind, Site, Split, StageState
-
-MAX_UNROLLED_NODES = 1 << 16
+from metasched.schedule.body import Body, loop_variable
+from metasched.schedule.extents import check_unrolling, derived_extents
+from metasched.schedule.state import LoopInfo, LoopKind, Site, Split, StageState
 
 
 class Window(NamedTuple):
@@ -99,12 +96,20 @@ class Nest:
 
     def depth_of(self, site: Site) -> int | None:
         """How many loops enclose the site, if it is around or in this stage."""
-        sites = [loop.site for loop in self.outer + self.loops]
-        return sites.index(site) + 1 if site in sites else None
+        return self._depths.get(site)
+
+    @cached_property
+    def _depths(self) -> dict[Site, int]:
+        return {loop.site: depth for depth, loop in enumerate(self.outer + self.loops, 1)}
 
 
 def whole_region(stage: StageState) -> Region:
-    return tuple(Window(ZERO, axis.extent) for axis in stage.body.spatial)
+    return _whole_region(stage.body)
+
+
+@lru_cache(maxsize=1024)
+def _whole_region(body: Body) -> Region:
+    return tuple(Window(ZERO, axis.extent) for axis in body.spatial)
 
 
 def running_order(stage: StageState) -> list[int]:
@@ -140,7 +145,7 @@ def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -
 
     derived = spatial.loops | reduce.loops
     loops = tuple(derived[number] for number in order)
-    _check_unrolling(stage, outer, loops)
+    check_unrolling(stage, [x.extent for x in outer + loops if x.kind is LoopKind.UNROLLED])
     return Nest(
         stage,
         region,
@@ -176,113 +181,55 @@ def _needed(guards: Iterable[Node], extents: dict[Var, Node]) -> tuple[Node, ...
     return tuple(kept)
 
 
-def _check_unrolling(
-    stage: StageState, outer: tuple[NestLoop, ...], loops: tuple[NestLoop, ...]
-) -> None:
-    copies = 1
-    for loop in outer + loops:
-        if loop.kind is LoopKind.UNROLLED:
-            if not isinstance(loop.extent, Const):
-                raise ScheduleError(
-                    f"an unrolled loop of stage {stage.name!r} would have no fixed extent; "
-                    "split it, and unroll the inner part"
-                )
-            copies *= max(loop.extent.value, 1)
-    if copies > 1 and copies * stage.body.size > MAX_UNROLLED_NODES:
-        raise ScheduleError(
-            f"unrolling would make {copies} copies of stage {stage.name!r}, "
-            f"past the limit of {MAX_UNROLLED_NODES} operations"
-        )
-
-
 class Derivation:
     """What the stage's splits and fusions make of some of its root loops."""
 
     def __init__(self, stage: StageState, root_extents: dict[int, Node]) -> None:
-        self.extents = dict(root_extents)
+        self.extents = extents = derived_extents(stage, root_extents)
         self.guards: list[Node] = []
-        threaded = _threaded_loops(stage)
-        relations = []
-        for relation in stage.relations:
-            if isinstance(relation, Split) and relation.whole in self.extents:
-                sizes = _part_extents(relation, self.extents[relation.whole], threaded)
-                self.extents.update(zip(relation.parts, sizes, strict=True))
-                relations.append(relation)
-            elif isinstance(relation, Fuse) and relation.parts[0] in self.extents:
-                sizes = [self.extents[part] for part in relation.parts]
-                if stage.loops[relation.whole].reduces:  # Two negative lengths make no points.
-                    sizes = [index.maximum(size, ZERO) for size in sizes]
-                self.extents[relation.whole] = index.product(sizes)
-                relations.append(relation)  # type: ignore[arg-type]
-        self.loops = {n: self._loop(stage, n) for n in stage.leaves if n in self.extents}
-        self.values = {number: loop.value for number, loop in self.loops.items()}
-        for relation in reversed(relations):
-            sizes = [self.extents[part] for part in relation.parts]
+        self.loops = {
+            n: _nest_loop(stage.id, n, stage.loops[n], extents[n])
+            for n in stage.leaves
+            if n in extents
+        }
+        self.values = values = {number: loop.value for number, loop in self.loops.items()}
+        for relation in reversed(stage.relations):
+            if relation.whole not in extents:
+                continue
+            whole, sizes = relation.whole, tuple([extents[part] for part in relation.parts])
             if isinstance(relation, Split):
-                self._join(relation, sizes)
+                digits = tuple([values[part] for part in relation.parts])
+                values[whole], guards = _joined(digits, sizes, extents[whole])
+                self.guards += guards
             else:
-                digits = split_digits(self.values[relation.whole], sizes)
-                self.values.update(zip(relation.parts, digits, strict=True))
-
-    def _loop(self, stage: StageState, number: int) -> NestLoop:
-        info, extent = stage.loops[number], self.extents[number]
-        variable = loop_variable(f"l{stage.id}_{number}", extent)
-        site = Site(stage.id, number)
-        return NestLoop(site, variable, extent, info.kind, info.reduces, info.thread)
-
-    def _join(self, split: Split, sizes: list[Node]) -> None:
-        value = join_digits([self.values[part] for part in split.parts], sizes)
-        self.values[split.whole] = value
-        # Each split needs its own guard: one on the root would let an index through twice.
-        if index.product(sizes) is not self.extents[split.whole]:
-            self.guards.append(index.room_below(value, self.extents[split.whole]))
+                values.update(zip(relation.parts, split_digits(values[whole], sizes), strict=True))
 
 
-def join_digits(digits: list[Node], sizes: list[Node]) -> Node:
+@lru_cache(maxsize=4096)
+def _nest_loop(stage: int, number: int, info: LoopInfo, extent: Node) -> NestLoop:
+    variable = loop_variable(f"l{stage}_{number}", extent)
+    return NestLoop(Site(stage, number), variable, extent, info.kind, info.reduces, info.thread)
+
+
+@lru_cache(maxsize=4096)
+def _joined(
+    digits: tuple[Node, ...], sizes: tuple[Node, ...], extent: Node
+) -> tuple[Node, tuple[Node, ...]]:
+    """Each split needs its own guard: one on the root would let an index through twice."""
+    value = join_digits(digits, sizes)
+    return value, () if index.product(sizes) is extent else (index.room_below(value, extent),)
+
+
+def join_digits(digits: Sequence[Node], sizes: Sequence[Node]) -> Node:
     value: Node = ZERO
     for digit, size in zip(digits, sizes, strict=True):
         value = index.add(index.multiply(value, size), digit)
     return value
 
 
-def split_digits(value: Node, sizes: list[Node]) -> list[Node]:
+def split_digits(value: Node, sizes: Sequence[Node]) -> list[Node]:
     digits = []
     for size in reversed(sizes[1:]):
         digits.append(index.mod(value, size))
         value = index.floordiv(value, size)
     return [ZERO if sizes[0] is ONE else value, *reversed(digits)]
-
-
-def _threaded_loops(stage: StageState) -> set[int]:
-    """The loops from which one that is bound to threads derives."""
-    threaded = {number for number in stage.leaves if stage.loops[number].thread}
-    for relation in reversed(stage.relations) if threaded else ():
-        if isinstance(relation, Fuse) and relation.whole in threaded:
-            threaded.update(relation.parts)
-        elif isinstance(relation, Split) and threaded.intersection(relation.parts):
-            threaded.add(relation.whole)
-    return threaded
-
-
-def _part_extents(split: Split, extent: Node, threaded: set[int]) -> list[Node]:
-    """A factor above what is left of the extent is cut to it, unless threads need it whole."""
-    fixed = math.prod(factor or 1 for factor in split.factors)
-    if None not in split.factors and fixed < extent.hi:
-        raise ScheduleError(
-            f"the factors {list(split.factors)} do not cover the extent {format_node(extent)}; "
-            "let one be None"
-        )
-    sizes: list[Node] = []
-    left = extent
-    for position in reversed(range(len(split.parts))):
-        factor = split.factors[position]
-        if factor is None:
-            outer = math.prod(factor or 1 for factor in split.factors[:position])
-            size = index.ceildiv(left, Const(outer))
-            left = index.ceildiv(left, size) if isinstance(size, Const) else Const(outer)
-        else:
-            cut = max(min(factor, left.hi), 1 if position else 0)
-            size = Const(factor if split.parts[position] in threaded else cut)
-            left = index.ceildiv(left, size)
-        sizes.append(size)
-    return sizes[::-1]

@@ -27,7 +27,8 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
         while name in names.values():
             name += "'"
         names[loop.variable] = name
-    yield f"{indent}# {_heading(group, nest, names)}{_notes(nest, None)}"
+    ahead = "".join(f", prefetching {x.buffer.name} {x.distance} ahead" for x in stage.prefetches)
+    yield f"{indent}# {_heading(group, nest, names)}{ahead}{_notes(nest, None)}"
     guards = [*nest.spatial_guards, *nest.reduce_guards]
     endings: list[Iterator[str]] = []
     for depth in range(len(nest.loops) + 1):

@@ -33,6 +33,7 @@ _SIGNATURES = {
     "set_layout": "SV",
     "storage_align": "SVVVV",
     "double_buffer": "S",
+    "prefetch": "SVVV",
     "rfactor": "LV",
     "sample_categorical": "VVDV",
     "sample_perfect_tile": "LVVDV",

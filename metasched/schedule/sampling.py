@@ -15,7 +15,7 @@ from metasched.schedule.arguments import (
     as_weights,
 )
 from metasched.schedule.choices import Choice, Options, Space, Tiling
-from metasched.schedule.core import ScheduleCore
+from metasched.schedule.core import Refusing, ScheduleCore
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.placement import legal_sites
 from metasched.schedule.state import Site
@@ -35,7 +35,7 @@ class SamplingSchedule(ScheduleCore):
         name: str = "choice",
     ) -> _Candidate:
         """One of the candidates, which are numbers, text or None. `decision` is its position."""
-        with self._refusing("sample a candidate", None):
+        with Refusing("sample a candidate", None):
             values = tuple(as_scalar(c, "a candidate") for c in as_items(candidates, "candidates"))
             space = Options(values, as_weights(probs, len(values)))
             value: _Candidate = self._choose(name, space, _option_at(space, decision))
@@ -87,7 +87,7 @@ class SamplingSchedule(ScheduleCore):
         The candidates default to the root, then every legal loop, outermost first.
         """
         stage = self._named(stage)
-        with self._refusing("sample a location for", stage):
+        with Refusing("sample a location for", stage):
             own = self._stage(stage)
             if candidates is None:
                 sites = legal_sites(self._state, own, reverse=False)
@@ -111,7 +111,7 @@ class SamplingSchedule(ScheduleCore):
         name: str,
         likely: Sequence[int] | None,
     ) -> list[int | None]:
-        with self._refusing("sample tiles for", loop):
+        with Refusing("sample tiles for", loop):
             n, limit = as_int(n, "n"), as_int(limit, "max_innermost_factor")
             if not 1 <= n <= MAX_NESTING or limit < 1:
                 raise ScheduleError(f"n must lie in 1..{MAX_NESTING}, and the limit be positive")

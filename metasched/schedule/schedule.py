@@ -5,11 +5,12 @@ from typing import Any
 
 from metasched.errors import ScheduleError
 from metasched.schedule.arguments import Scalar, as_factors, as_int, as_items, as_scalar, as_text
+from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives import caching, factoring, inlining, loops, placement
 from metasched.schedule.sampling import SamplingSchedule
 from metasched.schedule.state import LoopKind, Site, StageState, State
-from metasched.schedule.validity import check_change, check_loops, needs_no_check
+from metasched.schedule.validity import check_change, check_loops, check_unrolled, needs_no_check
 
 
 class Schedule(SamplingSchedule):
@@ -23,7 +24,7 @@ class Schedule(SamplingSchedule):
 
         Factors need not divide. One that is above the extent is cut to it.
         """
-        with self._refusing("split", loop):
+        with Refusing("split", loop):
             stage, sizes = self._owner(loop), as_factors(factors, "factors")
             state = loops.split(self._state, stage, loop.number, sizes)
             self._check_reshaped(state, stage.id, always=None not in sizes)
@@ -32,7 +33,7 @@ class Schedule(SamplingSchedule):
 
     def fuse(self, *fused: Loop) -> Loop:
         """`for i in range(2): for j in range(3)` becomes `for i_j_fused in range(6)`."""
-        with self._refusing("fuse", fused[0] if fused else None):
+        with Refusing("fuse", fused[0] if fused else None):
             stage = self._common_owner(fused)
             if len(fused) == 1:
                 return fused[0]
@@ -43,7 +44,7 @@ class Schedule(SamplingSchedule):
 
     def reorder(self, *ordered: Loop) -> None:
         """Put these loops in this order, in the places that they hold. Others stay."""
-        with self._refusing("reorder", ordered[0] if ordered else None):
+        with Refusing("reorder", ordered[0] if ordered else None):
             stage = self._common_owner(ordered)
             state = loops.reorder(self._state, stage, tuple(loop.number for loop in ordered))
             self._check_reshaped(state, stage.id)
@@ -71,7 +72,7 @@ class Schedule(SamplingSchedule):
     def annotate(self, subject: Stage | Loop | str, ann_key: str, ann_val: Scalar) -> None:
         """Attach a note, which shows in `str()` and is kept in the trace. It changes no code."""
         subject = subject if isinstance(subject, Loop) else self._named(subject)
-        with self._refusing("annotate", subject):
+        with Refusing("annotate", subject):
             stage = self._owner(subject) if isinstance(subject, Loop) else self._stage(subject)
             place = subject.number if isinstance(subject, Loop) else None
             note = (place, as_text(ann_key, "the key"), as_scalar(ann_val, "the value"))
@@ -124,7 +125,7 @@ class Schedule(SamplingSchedule):
 
         `[(1, 16), (0, 1), (1, 1)]` stores `B[k, j]` at `[j // 16, k, j % 16]`.
         """
-        with self._refusing("set the layout of", stage):
+        with Refusing("set the layout of", stage):
             pairs = [as_items(digit, "each digit") for digit in as_items(layout, "layout")]
             if any(len(pair) != 2 for pair in pairs):
                 raise ScheduleError("each digit of a layout is a pair (axis, block)")
@@ -138,7 +139,7 @@ class Schedule(SamplingSchedule):
 
         After `set_layout`, `axis` counts its digits. A stage has one such padding.
         """
-        with self._refusing("storage_align", stage):
+        with Refusing("storage_align", stage):
             numbers = [as_int(n, "each number") for n in (buffer_index, axis, factor, offset)]
         self._restructure("storage_align", caching.storage_align, stage, *numbers)
 
@@ -146,12 +147,23 @@ class Schedule(SamplingSchedule):
         """Fetch a shared stage's next tile while the present one is used. It takes two copies."""
         self._restructure("double_buffer", caching.double_buffer, stage)
 
+    def prefetch(
+        self, stage: Stage | str, read_buffer_index: int, axis: int, distance: int
+    ) -> None:
+        """With each read of the buffer, ask a CPU for the one `distance` further along an axis.
+
+        Axes count as in `get_loops` before any split: the output's, then the reduction's.
+        """
+        with Refusing("prefetch for", stage):
+            numbers = [as_int(n, "each number") for n in (read_buffer_index, axis, distance)]
+        self._restructure("prefetch", caching.prefetch, stage, *numbers)
+
     def rfactor(self, loop: Loop, factor_axis: int = -1) -> Stage:
         """Give a new stage with one partial total for each iteration of a reduction's loop.
 
         The loop becomes its axis `factor_axis`. The old stage combines them, in fresh loops.
         """
-        with self._refusing("rfactor", loop):
+        with Refusing("rfactor", loop):
             stage, position = self._owner(loop), as_int(factor_axis, "factor_axis")
             state = factoring.rfactor(self._state, stage, loop.number, position)
             check_change(self._state, state)
@@ -166,26 +178,29 @@ class Schedule(SamplingSchedule):
         return owners[0]
 
     def _new_loops(self, before: StageState) -> list[Loop]:
-        numbers = range(len(before.loops), len(self._state.stages[before.id].loops))
-        return [self._loop_handle(Site(before.id, number)) for number in numbers]
+        after = self._state.stages[before.id]
+        return self._loop_handles(after, range(len(before.loops), len(after.loops)))
 
     def _check_reshaped(self, state: State, id: int, *, always: bool = False) -> None:
         if always or not needs_no_check(state, state.stages[id]):
             check_loops(state, state.stages[id])
 
     def _mark(self, primitive: str, loop: Loop, kind: LoopKind, *thread: str) -> None:
-        with self._refusing(primitive, loop):
+        with Refusing(primitive, loop):
             stage = self._owner(loop)
             axis = [as_text(name, "the thread axis") for name in thread]
             state = loops.mark(self._state, stage, loop.number, kind, *axis)
-            self._check_reshaped(state, stage.id, always=kind is LoopKind.UNROLLED or bool(axis))
+            if kind is LoopKind.UNROLLED:
+                check_unrolled(state, state.stages[stage.id])
+            else:
+                self._check_reshaped(state, stage.id, always=bool(axis))
         self._commit(state, [], primitive, loop, *thread)
 
     def _place(
         self, primitive: str, move: Callable[..., State], stage: Stage | str, loop: Loop | None
     ) -> None:
         stage, reverse = self._named(stage), move is placement.reverse_compute_at
-        with self._refusing(primitive, stage):
+        with Refusing(primitive, stage):
             own = self._stage(stage)
             site = None if loop is None and not reverse else self._site(loop)
             try:
@@ -213,7 +228,7 @@ class Schedule(SamplingSchedule):
         position: int,
         scope: str,
     ) -> None:
-        with self._refusing(primitive, stage):
+        with Refusing(primitive, stage):
             arguments = as_int(position, "the buffer's index"), as_text(scope, "the scope")
         self._restructure(primitive, change, stage, *arguments)
 
@@ -221,7 +236,7 @@ class Schedule(SamplingSchedule):
         self, primitive: str, change: Callable[..., State], stage: Stage | str, *args: Any
     ) -> None:
         stage = self._named(stage)
-        with self._refusing(primitive, stage):
+        with Refusing(primitive, stage):
             state = change(self._state, self._stage(stage), *args)
             check_change(self._state, state)
         self._commit(

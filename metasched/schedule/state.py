@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from metasched.errors import ScheduleError
+from metasched.ir.nodes import Var
 from metasched.ir.workload import Workload
 from metasched.schedule.body import Body, Buffer, Role
 from metasched.schedule.initial import initial_body
@@ -41,6 +42,12 @@ class Alignment(NamedTuple):
     digit: int
     factor: int
     offset: int
+
+
+class Prefetch(NamedTuple):
+    buffer: Buffer
+    axis: Var
+    distance: int
 
 
 class Split(NamedTuple):
@@ -86,6 +93,7 @@ class StageState(NamedTuple):
     annotations: tuple[tuple[int | None, str, object], ...] = ()
     alignment: Alignment | None = None
     double_buffered: bool = False
+    prefetches: tuple[Prefetch, ...] = ()
 
     @classmethod
     def of(cls, id: int, name: str, body: Body) -> StageState:
@@ -114,11 +122,12 @@ class StageState(NamedTuple):
         return any(buffer.role is Role.OUTPUT for buffer in self.body.outputs)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class State:
     """`order` lists the stages producers first. `writers` to `followers` are indexes of `stages`.
 
-    `log` holds the stages that the last change touched, and then the log before it.
+    `log` holds the stages that the last change touched, and then the log before it. A state never
+    changes; it is not frozen only because that would slow every primitive.
     """
 
     stages: Mapping[int, StageState]
@@ -178,6 +187,12 @@ class State:
         indexes = self.writers, self.readers, self.guests, followers
         state = State(table, order, next_id, *indexes, log=(stages, self.log))
         return state._reindexed(pairs) if pairs else state
+
+    def with_loops_of(self, stage: StageState) -> State:
+        """`changed`, where the stage differs only in its loops."""
+        indexes = self.writers, self.readers, self.guests, self.followers
+        table, log = {**self.stages, stage.id: stage}, ((stage,), self.log)
+        return State(table, self.order, self.next_id, *indexes, log)
 
     def placed(self, id: int, anchor: int, *, after: bool = False) -> State:
         order = list(self.order)

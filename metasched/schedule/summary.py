@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from metasched.errors import ScheduleError
 from metasched.ir import index
 from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.body import Buffer
+from metasched.schedule.extents import derived_extents
 from metasched.schedule.nest import (
     Nest,
     NestLoop,
@@ -41,17 +42,18 @@ class Storage(NamedTuple):
     turn: Var | None = None
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def dense(cls, buffer: Buffer) -> Storage:
         return cls(None, tuple(Window(ZERO, extent) for extent in buffer.extents), None)
 
     @property
     def shape(self) -> list[Node]:
-        return [size for _, _, size, _ in self._digits()]
+        return [size for _, _, size, _ in _digits(self.region, self.layout)]
 
     def digits(self, indices: tuple[Node, ...]) -> list[Node]:
         """An element's position along each axis of `shape`."""
         digits = []
-        for axis, block, size, outermost in self._digits():
+        for axis, block, size, outermost in _digits(self.region, self.layout):
             digit = index.floordiv(index.subtract(indices[axis], self.region[axis].base), block)
             digits.append(digit if outermost else index.mod(digit, size))
         return digits
@@ -91,12 +93,17 @@ class Storage(NamedTuple):
         row, column = join_digits(digits[:cut], shape[:cut]), join_digits(digits[cut:], shape[cut:])
         return index.add(index.multiply(row, self._padded_stride), column)
 
-    def _digits(self) -> Iterator[tuple[int, Node, Node, bool]]:
-        spans: dict[int, Node] = {}
-        for axis, block in self.layout or [(axis, 1) for axis in range(len(self.region))]:
-            size = index.ceildiv(spans.get(axis, self.region[axis].width), Const(block))
-            yield axis, Const(block), size, axis not in spans
-            spans[axis] = Const(block)
+
+@lru_cache(maxsize=4096)
+def _digits(region: Region, layout: Layout | None) -> list[tuple[int, Node, Node, bool]]:
+    """For each digit of an address: its axis, block and size, and if it is the axis's first."""
+    spans: dict[int, Node] = {}
+    digits: list[tuple[int, Node, Node, bool]] = []
+    for axis, block in layout or [(axis, 1) for axis in range(len(region))]:
+        size = index.ceildiv(spans.get(axis, region[axis].width), Const(block))
+        digits.append((axis, Const(block), size, axis not in spans))
+        spans[axis] = Const(block)
+    return digits
 
 
 @dataclass(eq=False)
@@ -122,6 +129,18 @@ def nest_of(state: State, stage: StageState) -> Nest:
     if stage.site is None:
         return build_nest(stage, whole_region(stage), ())
     return group_of(state, state.root_of(stage)).nests[stage.id]
+
+
+def loop_extents(state: State, stage: StageState) -> Mapping[int, Node]:
+    """The `extents` of the stage's nest, if possible without building it."""
+    if stage.body.is_ragged or stage.follows:
+        return nest_of(state, stage).extents
+    region = whole_region(stage)
+    if stage.site:
+        consumers = [nest_of(state, state.stages[id]) for id in state.consumers(stage)]
+        region = demanded_region(stage, stage.site, consumers)
+    lengths = [window.width for window in region] + [axis.extent for axis in stage.body.reduce]
+    return derived_extents(stage, dict(zip(stage.roots, lengths, strict=True)))
 
 
 def root_order(state: State) -> list[int]:

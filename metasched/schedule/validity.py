@@ -1,7 +1,8 @@
 """Checking the state that a primitive made, at a cost that follows the change."""
 
-from metasched.schedule.state import StageState, State
-from metasched.schedule.summary import group_of, root_order
+from metasched.schedule.extents import check_unrolling
+from metasched.schedule.state import LoopKind, StageState, State
+from metasched.schedule.summary import MAX_NESTING, group_of, loop_extents, root_order
 
 
 def check_change(old: State, new: State) -> None:
@@ -22,6 +23,22 @@ def check_loops(state: State, stage: StageState) -> None:
     group_of(state, state.root_of(stage))
 
 
+def check_unrolled(state: State, stage: StageState) -> None:
+    """The same, where one of them has been unrolled."""
+    if stage.site or not needs_no_check(state, stage):
+        return check_loops(state, stage)
+    extents = loop_extents(state, stage)
+    unrolled = [n for n in stage.leaves if stage.loops[n].kind is LoopKind.UNROLLED]
+    check_unrolling(stage, [extents[number] for number in unrolled])
+
+
 def needs_no_check(state: State, stage: StageState) -> bool:
     """Whether every way to split, fuse and order the stage's loops is legal."""
-    return not (stage.site or stage.id in state.guests or stage.body.is_ragged)
+    if stage.id in state.guests or stage.body.is_ragged:
+        return False
+    if stage.site is None:
+        return True
+    depth = sum(len(state.stages[site.stage].leaves) for site in state.sites_around(stage))
+    # The regions of producers that are computed nearby follow from this stage's loops.
+    fed_nearby = any(state.stages[id].site for id in state.producers(stage))
+    return not fed_nearby and depth + len(stage.leaves) <= MAX_NESTING

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
 from metasched.ir.operations import TRANSCENDENTAL, Op
 from metasched.ir.workload import Workload
 from metasched.schedule.body import Body
 from metasched.schedule.typical import typical_value
+
+PIECE_BYTES = 16
+"""What lowering transposes at once. Shuffles within this width are cheap on every processor."""
 
 _COSTS = dict.fromkeys(TRANSCENDENTAL, 16.0) | {
     Op.DIV: 6,
@@ -24,11 +27,12 @@ _COSTS = dict.fromkeys(TRANSCENDENTAL, 16.0) | {
 
 def instructions(roots: Iterable[Node]) -> float:
     """About how many vector instructions the values take, loads and their indices aside."""
+    return sum(_COSTS.get(call.op, 1) for call in _calls(roots))
+
+
+def _calls(roots: Iterable[Node]) -> list[Call]:
     nodes = postorder(roots, lambda node: not isinstance(node, Load))
-    calls = [node for node in nodes if isinstance(node, Call)]
-    return sum(
-        _COSTS.get(call.op, 1) for call in calls if call.reads or call.dtype is not DType.BOOL
-    )
+    return [x for x in nodes if isinstance(x, Call) and (x.reads or x.dtype is not DType.BOOL)]
 
 
 @lru_cache(maxsize=1024)
@@ -40,6 +44,20 @@ def step_cost(body: Body) -> float:
     fused = getattr(term, "op", None) is Op.MUL and getattr(total, "op", None) is Op.ADD
     cost = instructions((*body.terms, *body.conditions, *body.combiner.results))
     return cost - (fused and term.dtype.is_float)
+
+
+@lru_cache(maxsize=1024)
+def shared_costs(body: Body) -> dict[frozenset[Var], float]:
+    """The parts of `step_cost` that only some axes change, and that a tile so pays less often."""
+    every = {axis.variable for axis in body.axes if axis.extent is not ONE}
+    costs: dict[frozenset[Var], float] = {}
+    for call in _calls((*body.terms, *body.conditions) or body.results):
+        # Lowering gives a tile's interior a copy that does not test its indices.
+        if call.op is Op.SELECT and not call.args[0].reads:
+            costs[frozenset()] = costs.get(frozenset(), 0) + 1
+        elif not call.variables >= every:
+            costs[call.variables] = costs.get(call.variables, 0) + _COSTS.get(call.op, 1)
+    return costs
 
 
 @lru_cache(maxsize=1024)

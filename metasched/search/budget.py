@@ -42,6 +42,16 @@ class Budget:
             return math.inf
         return self._improved_at + max(_LEAST_PATIENCE, self._improved_at // 2) - self._used
 
+    @property
+    def share_left(self) -> float:
+        """Of whichever limit is nearest."""
+        trials = (
+            1
+            if self.trials_left == math.inf
+            else self.trials_left / max(self._used + self.trials_left, 1)
+        )
+        return min(trials, self.seconds_left / self.seconds if self.seconds else 1)
+
     def spend(self, best: float | None) -> None:
         """Count one trial, after which this is the best latency."""
         self._used += 1

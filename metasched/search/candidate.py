@@ -1,6 +1,8 @@
 """A schedule together with all that the search knows of it before measuring."""
 
-from collections.abc import Hashable
+import gc
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from metasched.cost_model.features import Features, features_of
@@ -25,3 +27,15 @@ def as_candidate(schedule: Schedule, target: Target) -> Candidate:
     groups = summarize(state_of(schedule))
     features = features_of(groups, schedule.workload, target)
     return Candidate(schedule.trace, choices_of(schedule), fingerprint(groups), features)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Deriving makes many objects and no cycles, so looking for those would only slow it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

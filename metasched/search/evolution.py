@@ -1,26 +1,29 @@
 """Evolutionary search: which candidates to measure next."""
 
-import heapq
+import bisect
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from operator import itemgetter
 from typing import Any
 
 from metasched.cost_model.learned import CostModel
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
 from metasched.schedule.choices import Key
-from metasched.search.candidate import Candidate, as_candidate
-from metasched.search.mutators import mutate
+from metasched.search.candidate import Candidate, as_candidate, without_collection
+from metasched.search.mutators import mutate, neighbours
 
-_RANDOM_SHARE = 0.12
+_RANDOM_SHARE = 0.1
+_FRESH_SHARE = 0.25
 _GENERATIONS = 3
 _PARENTS = 8
 _POPULATION = 256
 # The space counts as exhausted when this many random draws in a row give nothing new.
 _FRUITLESS_DRAWS = 200
+_MOST_NEIGHBOURS = 96
 
 
 class Evolution:
@@ -30,71 +33,103 @@ class Evolution:
         self.model = CostModel()
         self.rejections: Counter[str] = Counter()
         self._space, self._rng = space, rng
-        self._measured: dict[Hashable, tuple[Candidate, float | None]] = {}
+        # Hashes, so that a long search keeps little of each trial.
+        self._taken: set[int] = set()
+        self._derived: set[int] = set()
+        self._fastest: list[tuple[float, Candidate]] = []
         self._population: dict[Hashable, Candidate] = {}
-        self._derived: set[Hashable] = set()
+        self._centre: Candidate | None = None
+        self._around: list[Candidate] = []
 
     def observe(self, candidate: Candidate, latency: float | None) -> None:
-        self._measured[candidate.fingerprint] = candidate, latency
-        self._population.pop(candidate.fingerprint, None)
+        self.take([candidate])
         if latency is not None:
             self.model.add(candidate.features, latency)
+            bisect.insort(self._fastest, (latency, candidate), key=itemgetter(0))
+            del self._fastest[_PARENTS:]
 
-    def has_measured(self, candidate: Candidate) -> bool:
-        return candidate.fingerprint in self._measured
+    def take(self, candidates: Iterable[Candidate | None]) -> list[Candidate]:
+        """Those that no one has taken yet. They will not be proposed."""
+        new = []
+        for candidate in filter(None, candidates):
+            self._population.pop(candidate.fingerprint, None)
+            if (key := hash(candidate.fingerprint)) not in self._taken:
+                self._taken.add(key)
+                new.append(candidate)
+        return new
+
+    def adopt(self, seeds: Iterable[Mapping[Key, Any]], deadline: float) -> list[Candidate]:
+        """The candidates nearest to these decisions, the most promising first."""
+        return self._ranked(filter(None, [self._derive(each, deadline, None) for each in seeds]))
 
     def propose(self, count: int, effort: int, deadline: float) -> list[Candidate]:
         """Up to `count` new candidates, from about `effort` derived ones. None means exhaustion."""
         explorers = sum(self._rng.random() < _RANDOM_SHARE for _ in range(count))
-        for _ in range(_GENERATIONS):
-            parents = self._parents()
-            for _ in range(math.ceil(effort / _GENERATIONS)):
-                if time.monotonic() > deadline:
-                    break
-                fresh = not parents or self._rng.random() < 1 / 4
-                decisions = {} if fresh else mutate(self._rng.choice(parents).choices, self._rng)
-                self._derive(decisions, deadline)
-        ranked = self._ranked()
+        with without_collection():
+            for _ in range(_GENERATIONS):
+                self._breed(math.ceil(effort / _GENERATIONS), deadline)
+        ranked = self._ranked(self._population.values())
         self._population = {each.fingerprint: each for each in ranked[:_POPULATION]}
         chosen = _varied(ranked, count - explorers)
         for _ in range(_FRUITLESS_DRAWS):
             if len(chosen) >= count or time.monotonic() > deadline:
                 break
-            if drawn := self._derive({}, deadline):
+            if drawn := self._derive({}, deadline, self._rng):
                 chosen.append(drawn)
-            elif chosen and len(self._population) > len(chosen):
+            elif len(self._population) > len(chosen):
                 break
-        return list(dict.fromkeys(chosen + ranked[:count]))[:count]
+        return self.take(list(dict.fromkeys(chosen + ranked[:count]))[:count])
 
-    def _parents(self) -> list[Candidate]:
-        """The fastest so far, the very fastest several times, and the most promising unmeasured."""
-        timed = [(latency, each) for each, latency in self._measured.values() if latency]
-        fastest = [each for _, each in heapq.nsmallest(_PARENTS, timed, key=lambda pair: pair[0])]
-        return fastest + fastest[:2] + fastest[:1] + self._ranked()[: _PARENTS // 2]
+    def descend(self, count: int, deadline: float) -> list[Candidate]:
+        """The most promising of those one decision away from the fastest, until none is left."""
+        if self._fastest and self._centre is not (centre := self._fastest[0][1]):
+            steps = list(neighbours(centre.choices))
+            steps = self._rng.sample(steps, min(len(steps), _MOST_NEIGHBOURS))
+            with without_collection():
+                near = [self._candidate(each, deadline, None) for each in steps]
+            self._centre, self._around = centre, list(filter(None, near))
+        left = {x.fingerprint: x for x in self._around if hash(x.fingerprint) not in self._taken}
+        return self.take(self._ranked(left.values())[:count])
 
-    def _ranked(self) -> list[Candidate]:
-        population = list(self._population.values())
-        scores = self.model.predict([each.features for each in population])
-        return [population[n] for n in sorted(range(len(scores)), key=scores.__getitem__)]
+    def _breed(self, count: int, deadline: float) -> None:
+        """From the fastest so far, the very fastest several times, and the most promising."""
+        fastest = [each for _, each in self._fastest]
+        promising = self._ranked(self._population.values())[: _PARENTS // 2]
+        parents = fastest + fastest[:2] + fastest[:1] + promising
+        for _ in range(count):
+            fresh = not parents or self._rng.random() < _FRESH_SHARE
+            decisions = {} if fresh else mutate(self._rng.choice(parents).choices, self._rng)
+            self._derive(decisions, deadline, self._rng if fresh else None)
 
-    def _derive(self, decisions: Mapping[Key, Any], deadline: float) -> Candidate | None:
-        """The candidate for these decisions, if it is valid and has not been met before."""
+    def _ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        listed = list(candidates)
+        scores = self.model.predict([each.features for each in listed])
+        return [listed[n] for n in sorted(range(len(scores)), key=scores.__getitem__)]
+
+    def _derive(
+        self, decisions: Mapping[Key, Any], deadline: float, rng: random.Random | None
+    ) -> Candidate | None:
+        """The candidate for these decisions joins the population, if it is valid and new."""
         if decisions:
-            if (key := tuple(decisions.items())) in self._derived:
+            if (key := hash(tuple(decisions.items()))) in self._derived:
                 return None
             self._derived.add(key)
+        candidate = self._candidate(decisions, deadline, rng)
+        if not candidate or hash(candidate.fingerprint) in self._taken:
+            return None
+        known = self._population.setdefault(candidate.fingerprint, candidate)
+        return candidate if known is candidate else None
+
+    def _candidate(
+        self, decisions: Mapping[Key, Any], deadline: float, rng: random.Random | None
+    ) -> Candidate | None:
         try:
-            schedule = self._space.derive(decisions, self._rng, deadline)
+            return as_candidate(self._space.derive(decisions, rng, deadline), self._space.target)
         except TimeoutError:
             return None
         except ScheduleError as error:
             self.rejections[str(error).partition("\n")[0]] += 1
             return None
-        candidate = as_candidate(schedule, self._space.target)
-        if candidate.fingerprint in self._measured or candidate.fingerprint in self._population:
-            return None
-        self._population[candidate.fingerprint] = candidate
-        return candidate
 
 
 def _varied(ranked: list[Candidate], count: int) -> list[Candidate]:

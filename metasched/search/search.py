@@ -4,28 +4,31 @@ import math
 import random
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 from metasched.database.open import Database
-from metasched.errors import ScheduleError, TuningWarning
+from metasched.errors import TuningWarning
 from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
 from metasched.schedule.record import FailureKind, Record
-from metasched.schedule.trace import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
+from metasched.search.experience import Experience
 from metasched.search.untuned import untuned_schedule
 
-_BATCH = 8
-_DERIVED_PER_BATCH = 48
+_BATCH = 6
+_DERIVED_FOR_EACH = 8
+_MOST_DERIVED_FOR_EACH = 40
+_MOST_SEEDS = 5
+_DESCENT_SHARE = 0.25
 _FINALISTS = 5
-_FINALISTS_MARGIN = 1.25
-_ROUND_SECONDS = 0.3
-_MOST_REPLAYED = 256
-# Importing XGBoost takes most of a second, which a short search is better off spending on trials.
-_SECONDS_WORTH_A_MODEL = 4
+_FINALISTS_MARGIN = 1.15
+_ROUND_SECONDS = 0.15
+# Importing XGBoost takes a few trials' time, which a very short search had better keep.
+_SECONDS_WORTH_A_MODEL = 2
 
 
 class Search:
@@ -44,81 +47,97 @@ class Search:
         self.had_reference = False
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
-        self._tried: set[object] = set()
+        self._expected: deque[Candidate] = deque()
+        self._exhausted = False
         self._measuring_seconds = 0.0
 
     def run(self, report: Callable[[], None]) -> None:
-        self._resume()
+        if self._budget.trials_left:
+            self._begin()
         report()
-        batch = []
-        with suppress(TimeoutError):
-            if not self._tried and self._may_go_on():
-                first = untuned_schedule(self._space, self._budget.deadline)
-                batch.append(as_candidate(first, self._space.target))
-        self._runner.expect([each.trace for each in batch])
-        self.had_reference = not self._may_go_on() or self._runner.wait_ready(self._budget.deadline)
-        while self._may_go_on() and (batch := batch or self._propose()):
-            candidate = batch.pop(0)
-            if not self.evolution.has_measured(candidate):
-                if not self._try(candidate):
-                    break
-                report()
+        if self._may_go_on():
+            self._look_ahead()
+            self.had_reference = self._runner.wait_ready(self._budget.deadline)
+        else:
+            self.had_reference = True
+        while self._may_go_on() and self._expected and self._try(self._expected.popleft()):
+            report()
+            self._look_ahead()
         self._final_round()
-
-    def _resume(self) -> None:
-        """Every stored trial counts as tried. The fastest and the latest also teach and breed."""
-        workload, target = self._space.workload, self._space.target
-        stored = self._store.records(workload, target.key)
-        leaders = self._store.ranked(workload, target.key, _MOST_REPLAYED // 4)
-        self._tried = {_actions(record.trace) for record in stored}
-        deadline = time.monotonic() + self._budget.seconds_left / 5
-        leading = {record.trace for record in leaders}
-        others = [record for record in reversed(stored) if record.trace not in leading]
-        for record in (leaders + others)[:_MOST_REPLAYED]:
-            with suppress(ScheduleError):  # `compile` warns of these, if they matter.
-                self.evolution.observe(as_candidate(record.trace.replay(), target), record.latency)
-                self.best = self.best or record.latency
-            if time.monotonic() > deadline:
-                break
 
     @property
     def seconds_per_trial(self) -> float:
         return self._measuring_seconds / max(len(self.records), 1)
+
+    def _begin(self) -> None:
+        """Stored records teach and breed. Without any, the first trial is `compile`'s choice."""
+        space, evolution = self._space, self.evolution
+        deadline = time.monotonic() + self._budget.seconds_left / 5
+        experience = Experience(self._store, space.target, deadline)
+        for candidate, latency in (own := experience.of(space.workload)):
+            evolution.observe(candidate, latency)
+            self.best = self.best or latency
+        with suppress(TimeoutError):
+            if not own and self._may_go_on():
+                first = as_candidate(untuned_schedule(space, self._budget.deadline), space.target)
+                self._expect(evolution.take([first]))
+        seeds = []
+        for measured, decisions in experience.of_others(space.workload):
+            evolution.model.borrow([(each.features, taken) for each, taken in measured if taken])
+            seeds += decisions
+        if not own:
+            self._expect(
+                evolution.take(evolution.adopt(seeds, deadline)[: min(_MOST_SEEDS, self._room)])
+            )
+
+    @property
+    def _room(self) -> int:
+        return int(min(self._budget.trials_left - len(self._expected), 1 << 20))
 
     @property
     def _closing_seconds(self) -> float:
         """What the final round and the kernel's build will take."""
         if self._budget.seconds is None or not self.best or not self.records:
             return 0
-        return min(
-            (_FINALISTS + 1) * self.seconds_per_trial + self._round_seconds,
-            self._budget.seconds / 4,
-        )
+        checks = 3 * self.seconds_per_trial + 2 * _FINALISTS * self.best
+        return min(checks + self._round_seconds, self._budget.seconds / 4)
 
     @property
     def _round_seconds(self) -> float:
-        return max(
-            _ROUND_SECONDS, min(8 * _FINALISTS * (self.best or 0), self._budget.elapsed / 10)
-        )
+        wanted = max(self._budget.elapsed / 40, 12 * _FINALISTS * (self.best or 0))
+        return max(_ROUND_SECONDS, min(wanted, self._budget.elapsed / 10))
 
     def _may_go_on(self) -> bool:
         return self._budget.trials_left > 0 and self._budget.seconds_left > self._closing_seconds
 
-    def _propose(self) -> list[Candidate]:
-        budget, model = self._budget, self.evolution.model
-        if model.is_trained or budget.seconds_left > _SECONDS_WORTH_A_MODEL:
-            model.train()
-        count = int(min(_BATCH, budget.trials_left))
-        while self._may_go_on():
-            deadline = time.monotonic() + (budget.seconds_left - self._closing_seconds) / 2
-            proposed = self.evolution.propose(count, _DERIVED_PER_BATCH, deadline)
-            repeated = [each for each in proposed if _actions(each.trace) in self._tried]
-            for candidate in repeated:
-                self.evolution.observe(candidate, None)
-            if len(repeated) < len(proposed) or not proposed:
-                self._runner.expect([each.trace for each in proposed if each not in repeated])
-                return proposed
-        return []
+    def _look_ahead(self) -> None:
+        """The next batch is proposed while the last of this one are being built."""
+        wanted = self._runner.lookahead
+        while len(self._expected) < wanted and self._room > 0 and self._may_go_on():
+            if self._exhausted and self._expected:
+                return
+            proposed = self._propose(min(max(_BATCH, wanted), self._room))
+            self._exhausted = not proposed
+            if self._exhausted:
+                return
+            self._expect(proposed)
+
+    def _propose(self, count: int) -> list[Candidate]:
+        budget, evolution = self._budget, self.evolution
+        if evolution.model.is_trained or budget.seconds_left > _SECONDS_WORTH_A_MODEL:
+            evolution.model.train()
+        deadline = time.monotonic() + (budget.seconds_left - self._closing_seconds) / 2
+        if budget.share_left < _DESCENT_SHARE and (near := evolution.descend(count, deadline)):
+            return near
+        # The dearer a trial is, the more thought it deserves.
+        effort = min(max(_DERIVED_FOR_EACH, (self.best or 0) * 2000), _MOST_DERIVED_FOR_EACH)
+        return evolution.propose(count, int(count * effort), deadline)
+
+    def _expect(self, candidates: list[Candidate]) -> None:
+        tried = self._store.tried([each.trace for each in candidates], self._space.target.key)
+        new = [each for each in candidates if each.trace not in tried]
+        self._runner.expect([each.trace for each in new])
+        self._expected += new
 
     def _try(self, candidate: Candidate) -> bool:
         started = time.monotonic()
@@ -148,10 +167,6 @@ class Search:
         self._store.add_round(retimed)
         for record in retimed:
             _report_compiler_bug(record)
-
-
-def _actions(trace: Trace) -> object:
-    return tuple(step for step in trace.steps if not step.primitive.startswith("sample_"))
 
 
 def _report_compiler_bug(record: Record) -> None:

@@ -97,7 +97,13 @@ def test_a_terminal_gets_a_live_line_and_ctrl_c_keeps_everything():
         os.environ | {"TERM": "xterm"},
     )
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=theirs, env=environment, text=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=environment,
+        text=True,
+        # A shell's background jobs, and so their children, ignore the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as tuner:
         os.close(theirs)
         screen = b""

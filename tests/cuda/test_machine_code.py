@@ -14,6 +14,7 @@ from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.codegen.cuda.pipeline import generate
 from metasched.runner.data import typical_dims
 from suite import SUITE
+from support import planted
 
 pytest.importorskip("cuda.bindings")
 
@@ -70,3 +71,13 @@ def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
     loads = [opcode for opcode in counts if opcode.startswith(("LDG", "LDS"))]
     assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
     assert all(".128" in opcode for opcode in loads)
+
+
+def test_the_faults_that_tests_plant_survive_compiling():
+    target, codes = ms.Target("cuda/sm_90"), set()
+    marks = ["sound", "crash", "timeout", "wrong"]
+    for mark in marks:
+        rules = [planted.Mark([mark]), *ms.rules.default_rules(target)]
+        schedule = ms.design_space(SUITE["GMM"](), target, rules).derive({})
+        codes.add(compile_cubin(planted.generate_cuda(schedule, target).source, 90).code)
+    assert len(codes) == len(marks)

@@ -105,10 +105,29 @@ def _storage_align(schedule, stage, rng):
     schedule.storage_align(stage, 0, rng.choice([-2, -2, 0, -1]), factor, rng.randrange(factor))
 
 
+def _prefetch(schedule, stage, rng):
+    schedule.prefetch(stage, rng.choice([0, 0, 1]), rng.randint(-2, 1), rng.choice([1, 3, 500]))
+
+
+def _transposing_tile(schedule, stage, rng):
+    """Lanes along one loop, unrolled along another: what lowering transposes in registers."""
+    trial, loops = schedule.copy(), schedule.get_loops(stage)
+    across, along = rng.sample(loops, 2) if len(loops) > 1 else (None, None)
+    sizes = rng.choice([2, 4, 4, 8]), rng.choice([2, 4, 8, 16])
+    for each in (trial, schedule):
+        rows, lanes = (
+            each.split(x, [None, n])[1] for x, n in zip((across, along), sizes, strict=True)
+        )
+        each.reorder(*(x for x in each.get_loops(stage) if x not in (rows, lanes)), rows, lanes)
+        each.unroll(rows)
+        each.vectorize(lanes)
+
+
 MOVES = [
     *[_split] * 5,
     *[_compute_at] * 4,
     *[_reverse_compute_at, _reorder, _vectorize] * 3,
     *[_fuse, _unroll, _inline] * 2,
-    *[_parallel, _cache, _rfactor, _set_layout, _storage_align],
+    *[_parallel, _cache, _rfactor, _set_layout, _storage_align, _prefetch],
+    _transposing_tile,
 ]

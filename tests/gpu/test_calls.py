@@ -67,6 +67,16 @@ def test_device_arrays_are_used_in_place_on_the_callers_stream(layer, stand_in):
     np.testing.assert_equal(out.numpy(stream), expected)
 
 
+def test_a_result_outlives_the_stream_that_computes_it(layer):
+    kernel, a, w, expected = layer
+    arrays = Foreign(a), Foreign(w)
+    with device_at(0).current():
+        stream = int(call("cuStreamCreate", 1))
+        result = kernel(*arrays, stream=stream)
+        call("cuStreamDestroy", stream)
+    np.testing.assert_equal(result.numpy(), expected)
+
+
 VIEWS = {
     "transposed": (lambda x: x.T.copy(), lambda x: x.T),
     "strided": (lambda x: np.repeat(x, 2, 1), lambda x: x[:, ::2]),
@@ -186,10 +196,12 @@ def test_pytorch_tensors_stay_on_their_device_and_stream(layer, hardware):
     torch = pytest.importorskip("torch")
     kernel, a, w, expected = layer
     with torch.cuda.stream(torch.cuda.Stream()):
-        ours = torch.zeros(a.shape, device="cuda")
+        given, strided = torch.from_numpy(a).cuda(), torch.from_numpy(w).cuda().T.contiguous().T
+        ours = torch.zeros_like(given)
+        kernel(ours, strided)  # Uploading and compiling would outlast the sleep.
         torch.cuda._sleep(100_000_000)  # A kernel on another stream would now run too early.
-        ours += torch.from_numpy(a).cuda()
-        result = kernel(ours, torch.from_numpy(w).cuda().T.contiguous().T)
+        ours += given
+        result = kernel(ours, strided)
         assert result.is_cuda
         np.testing.assert_equal(result.cpu().numpy(), expected)
     np.testing.assert_equal(torch.from_dlpack(kernel(Foreign(a), w)).cpu().numpy(), expected)

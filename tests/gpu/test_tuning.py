@@ -79,16 +79,17 @@ def test_each_fault_costs_one_candidate(monkeypatch):
 
 def test_later_candidates_compile_while_one_is_measured(monkeypatch, patient):
     monkeypatch.setattr(cuda, "usable_cores", lambda: 4)
-    busy, take = [], builders.Builders.take
+    ahead, take = [], builders.Builders.take
 
-    def watched(self, *arguments):
-        built = take(self, *arguments)
-        busy.append(len(self._busy))
-        return built
+    def watched(self, trace, deadline):
+        ahead.append(list(self._results)[::-1].index(trace))
+        processes.append(len(self._processes))
+        return take(self, trace, deadline)
 
+    processes = []
     monkeypatch.setattr(builders.Builders, "take", watched)
     ms.tune(dense_relu(), "cuda", trials=6, seed=0)
-    assert busy[:6] == [0, 3, 3, 2, 1, 0]
+    assert (ahead[:6], max(processes)) == ([5, 4, 3, 2, 1, 0], 3)
 
 
 def test_the_commands_take_a_gpu(gpu):

@@ -146,13 +146,13 @@ def test_code_loads_where_the_free_addresses_lie_gigabytes_apart():
         def mapped(size):
             memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
             return np.frombuffer(memory, "uint8").ctypes.data, memory
-        first = LoadedCode(pool_source(ms.Target()), ms.Target())
+        first = LoadedCode.of(pool_source(ms.Target()), ms.Target())
         hole, wall = mapped(1 << 15), mapped(8 << 30)
         fillers = [mapped(1 << 16)]
         while fillers[-1][0] > wall[0] and len(fillers) < 20000:
             fillers.append(mapped(1 << 16))
         hole[1].close()
-        assert LoadedCode(pool_source(ms.Target()), ms.Target()).address("reset")
+        assert LoadedCode.of(pool_source(ms.Target()), ms.Target()).address("reset")
     """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -115,10 +115,11 @@ def test_the_model_learns_what_the_estimate_cannot_know():
         rows = candidate.choices.get(("0.rows", 0), Choice(None, 1)).value
         return candidate.features.estimate * (1 + abs(rows - 3))
 
-    evolution = Evolution(space, random.Random(0))
+    evolution, seen = Evolution(space, random.Random(0)), set()
     for _ in range(8):
         for candidate in evolution.propose(8, 24, float("inf")):
-            assert not evolution.has_measured(candidate)
+            assert candidate.fingerprint not in seen
+            seen.add(candidate.fingerprint)
             evolution.observe(candidate, latency(candidate))
         evolution.model.train()
     unseen = [as_candidate(space.sample(seed), space.target) for seed in range(60)]

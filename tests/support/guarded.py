@@ -73,7 +73,7 @@ class Judge:
         for copy, array in zip(inputs, self.arrays, strict=True):
             copy[...] = array
         outputs = list(map(place, self.shapes, self.dtypes))
-        sizes = [executable.scratch_bytes(self.dims), *executable.program.prepared_bytes]
+        sizes = [executable.program.scratch_at(self.dims), *executable.program.prepared_bytes]
         scratch, *prepared = (place((size,), np.uint8, 64) for size in sizes)
         if self.expectation:
             self.expectation.poison(outputs)
@@ -115,7 +115,7 @@ def first_problem(schedule, judges, target="cpu"):
         compile_cubin(program.source, target.gpu.sm)
         module = EmulatedModule(program.source)
         return next(filter(None, (each.emulated_problem(program, module) for each in judges)), None)
-    executable = Executable(pipeline.generate(schedule, target), target)
+    executable = Executable.of(pipeline.generate(schedule, target), target)
     problems = (judge.problem(executable, at_end) for judge in judges for at_end in (True, False))
     return next(filter(None, problems), None)
 

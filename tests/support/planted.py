@@ -15,7 +15,7 @@ BODIES = {
 }
 CUDA_LINES = {
     "crash": "*(volatile int*)8 = 0;",
-    "timeout": "for (volatile int spin = 1; spin;) {}",
+    "timeout": "for (;;) { __syncthreads(); }",
     "wrong": "return;",
     "build": "this is not CUDA",
 }

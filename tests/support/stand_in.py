@@ -113,8 +113,12 @@ def queue(stream, work):
 
 
 def finish(stream):
-    require(stream_of(stream) not in _captures, CAPTURING)
-    waiting = _queues[stream_of(stream)]
+    drain(stream_of(stream))
+
+
+def drain(stream):
+    require(stream not in _captures, CAPTURING)
+    waiting = _queues[stream]
     try:
         while waiting:
             waiting.pop(0)()
@@ -187,7 +191,7 @@ def cuCtxPopCurrent():
 @entry()
 def cuCtxSynchronize():
     for stream in [*_queues, *_captures]:
-        finish(stream)
+        drain(stream)
 
 
 @entry(c_size_t, result=c_size_t)
@@ -320,6 +324,24 @@ def cuStreamCreate(flags):
 
 
 @entry(c_size_t)
+def cuStreamDestroy(stream):
+    """What it holds still runs."""
+    held(stream)
+    del _handles[stream]
+
+
+@entry(c_size_t, c_size_t, c_uint)
+def cuStreamWaitEvent(stream, event, flags):
+    state = held(event)
+
+    def wait():
+        while state["time"] is None:
+            _queues[max(state["stream"], 1)].pop(0)()
+
+    queue(stream, wait)
+
+
+@entry(c_size_t)
 def cuStreamSynchronize(stream):
     finish(stream)
 
@@ -329,10 +351,17 @@ def cuEventCreate(flags):
     return new_handle({})
 
 
+@entry(c_size_t)
+def cuEventDestroy(event):
+    held(event)
+    del _handles[event]
+
+
 @entry(c_size_t, c_size_t)
 def cuEventRecord(event, stream):
-    held(event).update(stream=stream, time=None)
-    queue(stream, lambda: held(event).update(time=_state["clock"]))
+    state = held(event)
+    state.update(stream=stream, time=None)
+    queue(stream, lambda: state.update(time=_state["clock"]))
 
 
 @entry(c_size_t)

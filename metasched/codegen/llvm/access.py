@@ -1,6 +1,6 @@
 """The instructions that read and write memory: scalar, contiguous, strided and scattered."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from metasched.codegen.llvm.builder import Function, Value, constant, mangled, type_name
 from metasched.ir.dtypes import DType
@@ -50,9 +50,9 @@ def load_strided(
     places = [lane * stride - first for lane in range(lanes)]
     width = 1 << max(places).bit_length()
     spread = [places.index(place) if place in places else lanes for place in range(width)]
-    wide_mask = _shuffle(function, mask or constant(True, DType.BOOL, lanes), spread)
+    wide_mask = shuffle(function, mask or constant(True, DType.BOOL, lanes), spread)
     start = element_address(function, dtype, address, constant(first, DType.INT64))
-    return _shuffle(function, load(function, dtype, width, start, wide_mask), places)
+    return shuffle(function, load(function, dtype, width, start, wide_mask), places)
 
 
 def gather(
@@ -87,7 +87,7 @@ def store_first(function: Function, value: Value, address: str, count: int) -> N
         if width == 1:
             piece = function.emit(value.dtype, 1, f"extractelement {value}, i32 {done}")
         else:
-            piece = _shuffle(function, value, list(range(done, done + width)))
+            piece = shuffle(function, value, range(done, done + width))
         start = element_address(function, value.dtype, address, constant(done, DType.INT64))
         store(function, piece, start, None)
         done += width
@@ -114,9 +114,16 @@ def _opaque(function: Function, mask: Value) -> Value:
     return function.emit(DType.BOOL, mask.lanes, f"bitcast {bits} {narrow} to {mask.type}")
 
 
-def _shuffle(function: Function, value: Value, lanes: list[int]) -> Value:
-    """A lane number past the vector's end gives zero."""
-    instruction = f"shufflevector {value}, {value.type} zeroinitializer, {vector_of(lanes)}"
+def prefetch(function: Function, address: str) -> None:
+    function.line(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
+
+
+def shuffle(
+    function: Function, value: Value, lanes: Sequence[int], second: Value | None = None
+) -> Value:
+    """Lane numbers past the vector's end are those of the second, which by default is zero."""
+    other = second or f"{value.type} zeroinitializer"
+    instruction = f"shufflevector {value}, {other}, {vector_of(lanes)}"
     return function.emit(value.dtype, len(lanes), instruction)
 
 

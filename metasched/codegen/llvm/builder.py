@@ -1,7 +1,8 @@
 """LLVM IR as text. Building strings is several times faster than llvmlite's object model."""
 
 import struct
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 from metasched.ir.dtypes import DType, Number
 
@@ -20,6 +21,7 @@ _ELEMENT_TYPES = {
 }
 
 
+@cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     element = _ELEMENT_TYPES[dtype]
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -31,8 +33,7 @@ def mangled(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(NamedTuple):
     """A scalar (one lane) or a vector. It formats as a typed operand: `<8 x float> %t3`."""
 
     dtype: DType
@@ -44,7 +45,7 @@ class Value:
         return type_name(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.ref}"
+        return f"{type_name(self.dtype, self.lanes)} {self.ref}"
 
 
 def constant(number: Number, dtype: DType, lanes: int = 1) -> Value:

@@ -1,9 +1,9 @@
 """Expressions as LLVM IR. A value is a vector exactly if it depends on the current lane."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
-from metasched.codegen.llvm import access
+from metasched.codegen.llvm import access, transposes
 from metasched.codegen.llvm.arithmetic import emit_call
 from metasched.codegen.llvm.builder import Value, constant
 from metasched.codegen.llvm.scopes import ScopedFunction
@@ -13,12 +13,13 @@ from metasched.ir import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, Var
 from metasched.ir.operations import Op
-from metasched.ir.simplify import all_of
+from metasched.ir.simplify import all_of, substitute
 
 _Plan = tuple[Sequence[Node], Callable[..., Value]]
 """The values that a node needs, and what makes its own from them."""
 
 _NARROW = 1 << 30
+_LINE_BYTES = 64
 
 
 class Expressions:
@@ -27,7 +28,10 @@ class Expressions:
     def __init__(self, function: ScopedFunction, base_of: Callable[[Memory], str]) -> None:
         self.lane: Var | None = None
         self.mask: Node = TRUE
+        self.bundles: transposes.Bundles = {}
         self._function, self._base_of = function, base_of
+        self._unstored: dict[transposes.Place, Value] = {}
+        self._prefetched: set[tuple[Memory, Node, int]] = set()
         self._levels: dict[Var, int] = {}
         self._risks: dict[Node, Risk] = {}
         # Values that read memory, each with the number of stores that came before it.
@@ -41,8 +45,11 @@ class Expressions:
 
     def forget_loads(self) -> None:
         self._loaded.clear()
+        self._prefetched.clear()
 
     def values(self, roots: Sequence[Node], *, wary: bool = True) -> list[Value]:
+        if len(roots) == 1 and not roots[0].reads and (known := self._known(roots[0])):
+            return [known]
         self._risks = risky_loads(roots, wary=wary)
         done: dict[Node, Value] = {}
         pending: list[tuple[Node, _Plan | None]] = [(root, None) for root in reversed(roots)]
@@ -60,11 +67,17 @@ class Expressions:
 
     def store(self, statement: Store) -> None:
         function = self._function
+        for load in statement.prefetched:
+            self._prefetch(load)
         values = self.values(statement.values, wary=statement.wary)
         lanes = self.lane.hi + 1 if self.lane else 1
         start, spread = self._lane_parts(statement.offset)
         for memory, value in zip(statement.memories, values, strict=True):
             value = function.broadcast(value, lanes)
+            if bundle := self._bundle_at(memory, statement.offset):
+                self._unstored[memory, statement.offset] = value
+                self._store_bundle(bundle)
+                continue
             masked = self.mask is not TRUE and memory.space is not Space.TILE
             mask = self.values([self.mask])[0] if masked else None
             address = self._address(memory, start, *self.values([_variable_part(start)]))
@@ -81,6 +94,43 @@ class Expressions:
                 access.scatter(function, value, addresses, mask)
         self._stores += 1
         self._last_store.update(dict.fromkeys(statement.memories, self._stores))
+
+    def _prefetch(self, load: Node) -> None:
+        """Once for each cache line. No address can make it fail."""
+        if isinstance(load, Load):
+            memory, (offset,) = load.source, load.args
+            offset = substitute(offset, {self.lane: ZERO}) if self.lane else offset
+            line = index.terms_of(offset)[0] * memory.dtype.itemsize // _LINE_BYTES
+            if (key := (memory, _variable_part(offset), line)) not in self._prefetched:
+                self._prefetched.add(key)
+                access.prefetch(
+                    self._function, self._address(memory, offset, *self.values(key[1:2]))
+                )
+
+    def _bundle_at(self, memory: Memory, offset: Node) -> tuple[transposes.Place, ...] | None:
+        return self.bundles.get((memory, offset)) if self.mask is TRUE else None
+
+    def _store_bundle(self, bundle: tuple[transposes.Place, ...]) -> None:
+        """It waits for the last of its vectors."""
+        if all(place in self._unstored for place in bundle):
+            assert self.lane
+            offsets = transposes.piece_offsets(bundle, self.lane)
+            parts = self.values(list(map(_variable_part, offsets)))
+            addresses = list(map(partial(self._address, bundle[0][0]), offsets, parts))
+            transposes.store(self._function, list(map(self._unstored.pop, bundle)), addresses)
+
+    def _plan_bundle(self, node: Load, bundle: tuple[transposes.Place, ...]) -> _Plan:
+        assert self.lane
+        offsets, loads = transposes.piece_offsets(bundle, self.lane), transposes.as_loads(bundle)
+
+        def emit(*parts: Value) -> Value:
+            addresses = list(map(partial(self._address, node.source), offsets, parts))
+            vectors = transposes.load(self._function, node.dtype, addresses)
+            for load, vector in zip(loads, vectors, strict=True):
+                self._loaded[self._key(load)] = vector, self._stores
+            return vectors[loads.index(node)]
+
+        return list(map(_variable_part, offsets)), emit
 
     def _leading_lanes(self) -> int | None:
         """How many lanes are live, if that is fixed and plain stores suit the target better."""
@@ -119,7 +169,8 @@ class Expressions:
 
     def _plan(self, node: Node) -> _Plan:
         if isinstance(node, Load):
-            return self._plan_load(node)
+            bundle = self._bundle_at(node.source, node.args[0])
+            return self._plan_bundle(node, bundle) if bundle else self._plan_load(node)
         if isinstance(node, Linear):
             return self._plan_sum(node)
         assert isinstance(node, Call), f"variable {node} is used outside its loop"
@@ -182,8 +233,7 @@ class Expressions:
         """What all lanes share, and what each adds to it."""
         if self.lane not in offset.variables:
             return offset, ZERO
-        spread, start = index.partition(offset, lambda atom: self.lane in atom.variables)
-        return start, spread
+        return _apart_from(self.lane, offset)
 
     def _address(self, memory: Memory, start: Node, variable_part: Value) -> str:
         function, address = self._function, self._base_of(memory)
@@ -234,6 +284,13 @@ class Expressions:
         return [_variable_part(start), valid, mask, _narrowed(spread) if gathered else ZERO], emit
 
 
+@lru_cache(maxsize=4096)
+def _apart_from(lane: Var, offset: Node) -> tuple[Node, Node]:
+    spread, start = index.partition(offset, lambda atom: lane in atom.variables)
+    return start, spread
+
+
+@lru_cache(maxsize=4096)
 def _variable_part(offset: Node) -> Node:
     return index.shift(offset, -index.terms_of(offset)[0])
 

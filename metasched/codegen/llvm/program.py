@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from metasched.codegen.llvm.access import stored_type, vector_of
 from metasched.codegen.llvm.builder import Module, Value, constant, type_name
 from metasched.codegen.llvm.expressions import Expressions
 from metasched.codegen.llvm.scopes import ScopedFunction
+from metasched.codegen.llvm.transposes import bundles_in
 from metasched.codegen.statements import (
     NOTHING,
     Allocate,
@@ -53,6 +55,10 @@ def emit_program(
     return module.text(), index.maximum(*needs)
 
 
+def _is_vector_loop(statement: Statement) -> bool:
+    return isinstance(statement, For) and statement.kind is LoopKind.VECTOR
+
+
 class _Scratch:
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -87,8 +93,8 @@ class _Emitter:
             case Store():
                 self._expressions.store(statement)
             case Block(statements):
-                for each in statements:
-                    self.emit(each)
+                for in_vectors, run in itertools.groupby(statements, _is_vector_loop):
+                    self._in_turn(list(run), in_vectors=in_vectors)
             case For(kind=LoopKind.VECTOR):
                 self._vector_loop(statement)
             case For(kind=LoopKind.PARALLEL) if self._scratch.threads > 1 and not self._worker:
@@ -105,6 +111,14 @@ class _Emitter:
             case Fail(status):
                 self._function.line(f"ret i32 {status}")
                 self._function.start_block(self._function.fresh("unreached"))
+
+    def _in_turn(self, statements: list[Statement], *, in_vectors: bool) -> None:
+        if in_vectors:
+            self._expressions.bundles = bundles_in([x for x in statements if isinstance(x, For)])
+        for each in statements:
+            self.emit(each)
+        if in_vectors:
+            self._expressions.bundles = {}
 
     def _bounds(self, statement: For) -> list[Value]:
         return self._expressions.values([statement.begin, statement.end])

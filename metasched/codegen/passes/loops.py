@@ -5,6 +5,7 @@ whether any inner iteration passes, from which a later pass takes that loop's bo
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import (
@@ -17,6 +18,7 @@ from metasched.codegen.statements import (
     guarded,
     loop,
 )
+from metasched.ir import index
 from metasched.ir.nodes import ONE, ZERO, Node, postorder
 from metasched.ir.proofs import extreme
 from metasched.ir.simplify import substitute_all
@@ -48,6 +50,17 @@ class StageLoops:
 
     def store(self, results: Sequence[Node]) -> Statement:
         return Store(self.outputs, self.offset, tuple(results))
+
+    def prefetching(self, statement: Statement) -> Statement:
+        """The store of one point or term, which then also asks for what later ones will read."""
+        stage, values = self.nest.stage, self.nest.values
+        ahead: list[Node] = []
+        for buffer, axis, distance in stage.prefetches:
+            if axis in values:
+                later = {**values, axis: index.shift(values[axis], distance)}
+                ahead += substitute_all([x for x in stage.body.loads if x.source is buffer], later)
+        assert isinstance(statement, Store)
+        return replace(statement, prefetched=tuple(self.flat(ahead)))
 
     def around(
         self,

@@ -154,7 +154,7 @@ class Reduction:
         for condition in reversed(self._conditions[leading:]):
             pairs = zip(terms, self._combiner.identity, strict=True)
             terms = [select(condition, term, identity) for term, identity in pairs]
-        statement = add(terms)
+        statement = self._stage.prefetching(add(terms))
         for condition in reversed(self._conditions[:leading]):
             for part in reversed(conjuncts(condition)):
                 if index.slack_of(part) not in self._reduce_guards:

@@ -24,7 +24,7 @@ def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statemen
         if body.combiner:
             statement = Reduction(stage, body.combiner, lower).statement()
         else:
-            store = stage.store(stage.in_loops(body.results))
+            store = stage.prefetching(stage.store(stage.in_loops(body.results)))
             statement = stage.around(stage.loops, stage.spatial_guards, store, (), lower)
         return guarded(outside_of(stage.spatial_guards, stage.loops), statement)
 

@@ -96,7 +96,7 @@ def _deepest_site(view: View, own: StageState, root: int) -> Site | None:
     host = state.stages[root]
     extents = typical_extents(nest_of(state, host), workload)
     deepest, trips = None, 1
-    for site, region in demand_sites(state, own).items():
+    for site, region in demand_sites(state, own):
         if site.stage != root:
             break
         info, trips = host.loops[site.loop], trips * extents[site.loop]

@@ -15,7 +15,7 @@ from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.runtime.arrays import Array, aligned_empty, is_torch
 from metasched.runtime.cuda import dlpack
-from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, wait
+from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, Milestone, download
 from metasched.schedule.gpu.launch import VECTOR_BYTES
 
 
@@ -66,17 +66,19 @@ class DeviceView:
 class DeviceArray:
     """A result on the GPU, for inputs that are not PyTorch's. Any library takes it by DLPack."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType, stream: int) -> None:
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
         self.shape, self.dtype = shape, dtype.numpy
         memory = Allocation(device, math.prod(shape) * dtype.itemsize)
         self._view = DeviceView.dense(memory.address, shape, dtype, memory)
-        self._device, self._stream = device, stream
+        self._device = device
+        self.written: Milestone | None = None
 
     def numpy(self) -> Array:
         """A copy on the host."""
         array = aligned_empty(self.shape, self.dtype)
         with self._device.current():
-            download(array, self._view.address, self._stream)
+            self._hold_back(DEFAULT_STREAM)
+            download(array, self._view.address, DEFAULT_STREAM)
         return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -85,9 +87,9 @@ class DeviceArray:
     def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
         if copy:
             raise BufferError("a DeviceArray is only lent, never copied")
-        if stream != -1 and (stream or dlpack.LEGACY_STREAM) != dlpack_stream(self._stream):
+        if stream != -1:
             with self._device.current():
-                wait(self._stream)
+                self._hold_back(stream or DEFAULT_STREAM)
         # NumPy never touches the elements here, and its capsule keeps the memory alive.
         view = self._view
         described = {"shape": view.shape, "typestr": f"<u{view.dtype.itemsize}", "version": 3}
@@ -98,6 +100,10 @@ class DeviceArray:
         dlpack.relabel(capsule, view.dtype, self._device.ordinal)
         return capsule
 
+    def _hold_back(self, stream: int) -> None:
+        if self.written:
+            self.written.hold_back(stream)
+
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on cuda:{self._device.ordinal}>"
 
@@ -106,10 +112,6 @@ def is_on_gpu(value: Any) -> bool:
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return False
     return value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-
-
-def dlpack_stream(stream: int) -> int:
-    return stream or dlpack.LEGACY_STREAM
 
 
 def as_device_view(value: Any, dtype: DType, name: str, ordinal: int, stream: int) -> DeviceView:
@@ -135,7 +137,7 @@ def _borrowed(value: Any, ordinal: int, stream: int) -> tuple[object, dlpack.Lay
         if callers_stream([value], ordinal) == stream:  # This takes a fraction of DLPack's time.
             dtype = str(value.dtype).removeprefix("torch.")
             return value, dlpack.Layout(value.data_ptr(), tuple(value.shape), value.stride(), dtype)
-    capsule = value.__dlpack__(stream=dlpack_stream(stream))
+    capsule = value.__dlpack__(stream=stream or dlpack.LEGACY_STREAM)
     return capsule, dlpack.layout_of(capsule)
 
 

@@ -96,6 +96,19 @@ class Allocation:
         device.release_with(self, "cuMemFree", self.address)
 
 
+class Milestone:
+    """The end of the work that a stream holds now. It outlives the stream."""
+
+    def __init__(self, device: Device, stream: int) -> None:
+        self._event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        device.release_with(self, "cuEventDestroy", self._event)
+        call("cuEventRecord", self._event, stream)
+
+    def hold_back(self, stream: int) -> None:
+        """Later work on the stream waits for it. The host does not."""
+        call("cuStreamWaitEvent", stream, self._event, 0)
+
+
 def upload(address: int, array: Array, stream: int) -> None:
     """The array is dense, and must stay as it is until the stream has been waited for."""
     if array.size:

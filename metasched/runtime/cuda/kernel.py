@@ -23,7 +23,14 @@ from metasched.runtime.cuda.arrays import (
     callers_stream,
     is_on_gpu,
 )
-from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, device_at, upload, wait
+from metasched.runtime.cuda.device import (
+    DEFAULT_STREAM,
+    Allocation,
+    Milestone,
+    device_at,
+    upload,
+    wait,
+)
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
 from metasched.runtime.cuda.transfers import Transfers
 from metasched.runtime.kernel import Kernel, Sizes
@@ -75,8 +82,11 @@ class CudaKernel(Kernel):
         with device.current():
             inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
             sizes = self._sizes_for(inputs, dims)
-            results = self._new_results(sizes, on_gpu, queue) if out is None else given
+            results = self._new_results(sizes, on_gpu) if out is None else given
             self._run(inputs, self._destinations(results, sizes, view), sizes.plan, queue)
+            for result in results:
+                if isinstance(result, DeviceArray):
+                    result.written = Milestone(device, queue)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
             results = list(map(host.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
@@ -131,14 +141,14 @@ class CudaKernel(Kernel):
                 executable.prepare([*given, *(m.address for m in self._prepared)], DEFAULT_STREAM)
             wait(DEFAULT_STREAM)  # Later calls may be on any stream.
 
-    def _new_results(self, sizes: Sizes, on_gpu: list[Any], stream: int) -> list[Any]:
+    def _new_results(self, sizes: Sizes, on_gpu: list[Any]) -> list[Any]:
         device = self._executable.device
         pairs = zip(self.workload.outputs, sizes.outputs, strict=True)
         wanted = [(shape, tensor.dtype) for tensor, (shape, _) in pairs]
         if not on_gpu:
             return [aligned_empty(shape, dtype.numpy) for shape, dtype in wanted]
         if not any(map(host.is_torch, on_gpu)):
-            return [DeviceArray(device, shape, dtype, stream) for shape, dtype in wanted]
+            return [DeviceArray(device, shape, dtype) for shape, dtype in wanted]
         torch, place = sys.modules["torch"], f"cuda:{device.ordinal}"
         return [torch.empty(s, dtype=getattr(torch, dtype), device=place) for s, dtype in wanted]
 

@@ -7,10 +7,11 @@ from functools import lru_cache
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.schedule.body import Body, Buffer, copy_body
-from metasched.schedule.state import Alignment, Layout, StageState, State
+from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
 SCOPES = ("global", "shared", "local")
 _LARGEST_ALIGNMENT = 1 << 12
+_FURTHEST_PREFETCH = 1 << 16
 
 
 def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
@@ -77,6 +78,17 @@ def double_buffer(state: State, stage: StageState) -> State:
             "it must be elementwise, in shared memory, and computed at a loop of its consumer"
         )
     return state.changed(stage._replace(double_buffered=True))
+
+
+def prefetch(state: State, stage: StageState, position: int, axis: int, distance: int) -> State:
+    buffer, axes = _pick(stage.body.reads, position, "reads"), stage.body.axes
+    if not -len(axes) <= axis < len(axes):
+        raise ScheduleError(f"it has {len(axes)} axes, its reduction's included, so no axis {axis}")
+    if not 0 < distance <= _FURTHEST_PREFETCH:
+        raise ScheduleError(f"the distance must lie in 1..{_FURTHEST_PREFETCH}, not {distance}")
+    others = [each for each in stage.prefetches if each.buffer is not buffer]
+    wanted = Prefetch(buffer, axes[axis].variable, distance)
+    return state.changed(stage._replace(prefetches=(*others, wanted)))
 
 
 def _pick(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:

@@ -44,7 +44,7 @@ def reorder(state: State, stage: StageState, loops: tuple[int, ...]) -> State:
         raise ScheduleError("a loop is listed twice")
     wanted = iter(loops)
     leaves = tuple(next(wanted) if loop in loops else loop for loop in stage.leaves)
-    return state.changed(stage._replace(leaves=leaves))
+    return state.with_loops_of(stage._replace(leaves=leaves))
 
 
 def mark(
@@ -67,7 +67,7 @@ def mark(
     if thread and any(other.thread == thread for other in others):
         raise ScheduleError(f"another loop of the stage is bound to {thread}")
     loops = (*stage.loops[:loop], info._replace(kind=kind, thread=thread), *stage.loops[loop + 1 :])
-    return state.changed(stage._replace(loops=loops))
+    return state.with_loops_of(stage._replace(loops=loops))
 
 
 def _unmarked(stage: StageState, loop: int) -> LoopInfo:
@@ -93,5 +93,7 @@ def _replaced(
         leaves=(*stage.leaves[:first], *numbers, *stage.leaves[first + len(old) :]),
         relations=(*stage.relations, how),
     )
+    if stage.id not in state.guests:
+        return state.with_loops_of(changed)
     site = Site(stage.id, numbers[-1])
     return state.changed(changed, *(g._replace(site=site) for g in _guests(state, stage, old)))

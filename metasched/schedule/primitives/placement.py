@@ -1,5 +1,6 @@
 """Primitives that move a stage into another's loops."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,15 +29,13 @@ def reverse_compute_at(state: State, stage: StageState, site: Site) -> State:
     return state.changed(stage._replace(site=site, follows=True))
 
 
-def demand_sites(state: State, stage: StageState) -> dict[Site, Region]:
+def demand_sites(state: State, stage: StageState) -> Iterator[tuple[Site, Region]]:
     """The loops around all consumers, outermost first, and what the stage would compute at each."""
     consumers = [nest_of(state, state.stages[id]) for id in state.consumers(stage)]
-    regions = {}
     for loop in consumers[0].outer + consumers[0].loops if consumers else ():
         with suppress(ScheduleError):
             enclosing_loops(nest_of(state, state.stages[loop.site.stage]), loop.site)
-            regions[loop.site] = demanded_region(stage, loop.site, consumers)
-    return regions
+            yield loop.site, demanded_region(stage, loop.site, consumers)
 
 
 def legal_sites(state: State, stage: StageState, *, reverse: bool) -> list[Site]:
@@ -45,7 +44,7 @@ def legal_sites(state: State, stage: StageState, *, reverse: bool) -> list[Site]
         nests = [nest_of(state, state.stages[id]) for id in state.producers(stage)]
         sites = {loop.site: None for nest in nests for loop in nest.outer + nest.loops}
     else:
-        sites = dict.fromkeys(demand_sites(state, stage))
+        sites = {site: None for site, _ in demand_sites(state, stage)}
     legal = []
     for site in sites:
         with suppress(ScheduleError):

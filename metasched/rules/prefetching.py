@@ -1,0 +1,64 @@
+"""Asking early for what a processor's own prefetcher brings too late, or cannot foresee."""
+
+import math
+
+from metasched.ir.nodes import Load, Var, loads_in
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import choose
+from metasched.schedule.body import Body, Role
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import LoopKind, StageState, State
+from metasched.schedule.summary import nest_of
+from metasched.schedule.typical import typical_value
+
+_LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
+_OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}
+_WEIGHT_DISTANCES = {0: 0.7, 8: 0.3, 32: 1}
+
+
+class Prefetching(TargetRule):
+    """For buffers that overflow a core's cache: rows chosen by data, and a tile's vectors."""
+
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        state = state_of(schedule)
+        own = state.stages[stage.id]
+        if own.prefetches or own.body.outputs[0].constant:
+            return [schedule]
+        for position, buffer in enumerate(own.body.reads):
+            size = math.prod(typical_value(each, schedule.workload) for each in buffer.extents)
+            if size * buffer.dtype.itemsize <= self.target.l2_bytes:
+                continue
+            load = next(each for each in own.body.loads if each.source is buffer)
+            if (axis := _lookup_axis(own.body, load)) is not None:
+                distances = _LOOKUP_DISTANCES
+            elif (axis := _streaming_axis(state, own, load)) is not None:
+                distances = _WEIGHT_DISTANCES if buffer.constant else _OPERAND_DISTANCES
+            else:
+                continue
+            if distance := choose(schedule, f"{stage.id}.prefetch{position}", distances):
+                schedule.prefetch(stage, position, axis, distance)
+        return [schedule]
+
+
+def _last_axis(body: Body, variables: frozenset[Var]) -> int | None:
+    used = [n for n, axis in enumerate(body.axes) if axis.variable in variables]
+    return used[-1] if used else None
+
+
+def _lookup_axis(body: Body, load: Load) -> int | None:
+    """The axis along which data chooses the load's rows."""
+    choosing = frozenset().union(*(each.variables for each in loads_in(load.args[:-1])))
+    return _last_axis(body, choosing)
+
+
+def _streaming_axis(state: State, stage: StageState, load: Load) -> int | None:
+    """The reduction's innermost axis, if a register tile reads the load in vectors across it."""
+    body, lanes = stage.body, [stage.loops[number] for number in stage.leaves[-1:]]
+    in_place = load.source.role is Role.INPUT or load.source.constant
+    if not (in_place and body.reduce and lanes[0].kind is LoopKind.VECTOR) or lanes[0].reduces:
+        return None
+    nest = nest_of(state, stage)
+    in_vectors = any(nest.loops[-1].variable in each.variables for each in nest.accesses[load])
+    return len(body.axes) - 1 if in_vectors and body.reduce[-1].variable in load.variables else None

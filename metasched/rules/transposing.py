@@ -1,0 +1,43 @@
+"""Tiles for elementwise stages that read along one axis and write along another.
+
+Unrolling the read's axis lets lowering transpose the tile in registers, and so avoid gathers.
+"""
+
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import View
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+
+_VECTORS_PER_BLOCK = 64
+_MOST_UNROLLED_NODES = 1024
+
+
+class Transposing(TargetRule):
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        view = View.of(schedule, stage, self.target)
+        if not view or view.reduce or len(view.spatial) < 2:
+            return [schedule]
+        written = view.spatial[-1]
+        across = [x for x in view.operands if view.is_scattered(x, written)]
+        read = next((a for a in view.spatial if any(view.stride(x, a) == 1 for x in across)), None)
+        if read is None:
+            return [schedule]
+        piece = max(view.piece_length(load) for load in across)
+        if view.sizes[read] < piece or 2 * view.sizes[written] < view.lanes:
+            return [schedule]
+        threaded = view.wants_threads()
+        heights = {
+            piece * n: weight
+            for n, weight in {1: 0.5, 2: 0.5, 4: 1}.items()
+            if n == 1 or piece * n <= min(view.sizes[read], _MOST_UNROLLED_NODES // view.body.size)
+        }
+        strips, rows = view.split(view.loops[read], view.choose("transposed_rows", heights))
+        vectors, lanes = view.split(view.loops[written], view.lanes)
+        blocks, vectors = view.tile(vectors, "transposed_block", _VECTORS_PER_BLOCK)
+        outer = [view.loops[axis] for axis in view.spatial if axis not in (read, written)]
+        schedule.reorder(*outer, blocks, strips, vectors, rows, lanes)
+        schedule.unroll(rows)
+        schedule.vectorize(lanes)
+        if threaded:
+            view.share([*outer, blocks, strips])
+        return [schedule]
