@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-large lint fuzz gpu-check gpu-python
+.PHONY: demo test test-large lint fuzz bench bench-search gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,21 @@ lint: $(INSTALLED)
 # For the fuzzer's options: make fuzz ARGS=--help
 fuzz: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/run.py $(ARGS)
+
+# For the options and the workloads' names: make bench ARGS=--help
+# The peers take gigabytes, so they have an environment of their own.
+PEERS := .venv-bench
+ON_PEERS = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python
+bench: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/bench.py $(ARGS)
+
+bench-search: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/searching.py $(ARGS)
+
+$(PEERS)/.installed: pyproject.toml constraints.txt
+	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	touch $@
 
 # Each part takes under 8 minutes: make gpu-check PARTS="tests large"
 # GPU_PYTHON names an interpreter that has PyTorch, pytest and our dependencies already.

@@ -1,5 +1,6 @@
 """Each library's fastest formulation of a workload."""
 
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from peers.in_torch import IN_TORCH
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("numpy", "torch", "onnxruntime", "apache-tvm")}
 
 
 def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:

@@ -77,6 +77,7 @@ def main(name: str, cache_file: str, folder: str) -> None:
     if known.get(name, {}).get("key") != workload.key:
         known[name] = {"key": workload.key, **tune(function, target)}
         lines = [f'"{each}": {json.dumps(known[each], default=_number)}' for each in known]
+        cache.parent.mkdir(exist_ok=True)
         cache.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     build(function, target, json.loads(cache.read_text())[name]["trace"], Path(folder))
 

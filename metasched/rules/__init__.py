@@ -11,8 +11,10 @@ from metasched.rules.gpu.streaming_reduction import StreamingReduction
 from metasched.rules.gpu.tiling import GpuTiling
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+from metasched.rules.prefetching import Prefetching
 from metasched.rules.rfactor import Rfactor
 from metasched.rules.rule import Rule
+from metasched.rules.transposing import Transposing
 
 __all__ = [
     "AutoBind",
@@ -23,9 +25,11 @@ __all__ = [
     "GpuTiling",
     "MultiLevelTiling",
     "ParallelVectorizeUnroll",
+    "Prefetching",
     "Rfactor",
     "Rule",
     "SpreadReduction",
     "StreamingReduction",
+    "Transposing",
     "default_rules",
 ]
