@@ -24,7 +24,8 @@ def softmax(x: Tensor, axis: AxisChoice = -1, *, name: str = "softmax") -> Tenso
     slices, dtype = Slices(name, x, axis), float_type(x)
     shifted = _minus_maximum(name, x, slices)
     powers = compute(x.shape, lambda *i: elementwise.exp(shifted(i)), f"{name}_exp")
-    scale: Tensor = slices.reduce(f"{name}_sum", lambda at, k: 1 / reductions.sum(powers[at], k))
+    total: Tensor = slices.reduce(f"{name}_sum", lambda at, k: reductions.sum(powers[at], k))
+    scale = compute(total.shape, lambda *i: 1 / total[i], f"{name}_scale")
     return compute(x.shape, lambda *i: (powers[i] * scale[slices.outer(i)]).astype(dtype), name)
 
 

@@ -11,7 +11,7 @@ from metasched.codegen.llvm.machine import assembly, compile_object
 from metasched.codegen.pipeline import generate
 from metasched.runner.data import make_example
 from metasched.runtime.pool import pool_source
-from support.checking import assert_right, assert_samples_right, sampled
+from support.checking import assert_right, assert_samples_right, callable_kernel, sampled
 from support.irregular import IRREGULAR
 from support.workloads import dense_relu, elementwise, gather, opened
 
@@ -60,7 +60,7 @@ def test_a_bad_index_raises_under_every_schedule_and_writes_nothing(bad):
     out = np.zeros((6, 3), "float32")
     for schedule, target in sampled(gather(), 3):
         with pytest.raises(ms.BoundsError, match="outside axis 0 of tensor 'table'"):
-            ms.build(schedule, target)(
+            callable_kernel(schedule, target)(
                 np.ones((10, 3), "float32"), np.array([0] * 5 + [bad]), out=out
             )
     assert not out.any()

@@ -13,7 +13,7 @@ from metasched.schedule.summary import summarize
 from support.checking import assert_right_on_gpu, small_integers
 from support.guarded import GPU
 from support.irregular import welford_variance
-from support.workloads import elementwise, over_rows, ragged_rows
+from support.workloads import dividing_softmax, elementwise, over_rows, ragged_rows
 
 CrossThreadReduction = ms.rules.CrossThreadReduction
 
@@ -163,10 +163,7 @@ def test_it_joins_its_consumer_at_the_deepest_common_loop_in_shared_memory():
 
 def test_only_leading_loops_count():
     last, first = (
-        crossed(
-            ms.Schedule(ms.Workload.from_op("softmax", rows=6, cols=9, axis=axis)), "softmax_sum"
-        )
-        for axis in (1, 0)
+        crossed(ms.Schedule(dividing_softmax(6, 9, axis)), "softmax_sum") for axis in (1, 0)
     )
     assert (site_of(last, "softmax_sum"), site_of(first, "softmax_sum")) == ("i0", None)
 

@@ -5,7 +5,7 @@ import pytest
 
 import metasched as ms
 from support.checking import assert_right
-from support.workloads import dense_relu, opened, two_stages
+from support.workloads import dense_relu, dividing_softmax, opened, two_stages
 
 READS = {
     "window": (lambda b, i: b[ms.maximum(i - 1, 0)] + b[ms.minimum(i + 1, 49)], 10),
@@ -45,7 +45,7 @@ def test_a_length_that_could_be_any_int64_takes_the_whole_axis():
 
 
 def test_a_stage_with_several_consumers_lists_the_loops_around_all():
-    schedule, powers, _ = opened(ms.Workload.from_op("softmax", rows=9, cols=21), "softmax_exp")
+    schedule, powers, _ = opened(dividing_softmax(9, 21), "softmax_exp")
     rows, columns = schedule.get_loops(schedule.get_stage("softmax"))
     with pytest.raises(
         ms.ScheduleError, match=r"'softmax_sum' reads .* outside.*\nLegal loops: none"

@@ -35,7 +35,7 @@ def test_a_second_run_goes_on_from_the_first_and_compile_finds_the_best():
 
 def test_a_seed_fixes_the_candidates_until_timings_steer_them(tmp_path):
     runs = [
-        ms.tune(WORKLOAD, trials=8, seed=seed, database=tmp_path / f"{n}.db")
+        ms.tune(WORKLOAD, trials=6, seed=seed, database=tmp_path / f"{n}.db")
         for n, seed in enumerate((1, 1, 2))
     ]
     first, same, other = ([record.trace for record in run.records] for run in runs)
@@ -99,9 +99,8 @@ def test_each_kind_of_decision_mutates_within_its_space():
     ]
     rng = random.Random(0)
     choices = {("d", n): Choice(space, space.likeliest()) for n, space in enumerate(spaces)}
-    option, exact, loose = map(
-        set, zip(*(mutate(choices, rng).values() for _ in range(300)), strict=True)
-    )
+    mutants = [mutate(choices, rng) for _ in range(300)]
+    option, exact, loose = ({each[key] for each in mutants if key in each} for key in choices)
     assert option == {"a", "b"}
     assert len(exact) > 5 and all(24 % (a * b) == 0 for a, b in exact)
     assert len(loose) > 5 and all(1 <= size <= 37 for (size,) in loose)

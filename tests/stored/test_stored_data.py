@@ -11,7 +11,7 @@ from metasched.database.open import open_database
 from metasched.runner.data import make_example, typical_dims
 from support.checking import assert_right
 from support.irregular import welford_variance
-from support.workloads import dense_relu, ragged_rows
+from support.workloads import dense_relu, dividing_softmax, ragged_rows
 
 TARGET = ms.Target("cpu/x86-64-v3", threads=2)
 CONVOLUTION = {"height": 9, "width": 9, "in_channels": 5, "out_channels": 40, "padding": 1}
@@ -19,7 +19,7 @@ PROGRAMS = {
     "78911b1dbc6cbb51": lambda: dense_relu(48, 80, 64),
     "8c0b24da8a01180c": ragged_rows,
     "5172dfbba1bad550": lambda: welford_variance()[0],
-    "0d9af02fa3d5998d": lambda: ms.Workload.from_op("softmax", rows=64, cols=100),
+    "0d9af02fa3d5998d": lambda: dividing_softmax(64, 100),
     "3d195e410362c604": lambda: ms.Workload.from_op("conv2d", **CONVOLUTION, bias=True),
     "26841539ab948647": lambda: ms.Workload.from_op("argmax", rows=1, cols=100003),
 }

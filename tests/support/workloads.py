@@ -30,6 +30,16 @@ def dense_relu(m=13, n=37, k=11):
     return ms.Workload([a, w], [y], "dense_relu")
 
 
+def dividing_softmax(rows, columns, axis=1):
+    """The textbook's four stages."""
+    x = ms.placeholder((rows, columns), name="X")
+    peak = ms.ops.max(x, axis, name="softmax_max")
+    powers = ms.compute(x.shape, lambda *i: ms.exp(x[i] - peak[i[1 - axis]]), "softmax_exp")
+    total = ms.ops.sum(powers, axis, name="softmax_sum")
+    y = ms.compute(x.shape, lambda *i: powers[i] / total[i[1 - axis]], "softmax")
+    return ms.Workload([x], [y], "softmax")
+
+
 def ragged_rows():
     n, m = ms.dim("n", 64), ms.dim("m", 100)
     a = ms.placeholder((n, m), name="A")
