@@ -14,7 +14,14 @@ from metasched.schedule.nest import Nest, NestLoop
 from metasched.schedule.state import LoopKind
 from metasched.schedule.summary import Storage
 from metasched.schedule.typical import typical_extents, typical_loops
-from metasched.schedule.work import PIECE_BYTES, instructions, shared_costs, step_cost
+from metasched.schedule.work import (
+    MOST_UNROLLED_VECTORS,
+    PIECE_BYTES,
+    instructions,
+    shared_costs,
+    step_cost,
+    tested_axes,
+)
 from metasched.target.target import Target
 
 _LINE = 64
@@ -26,6 +33,7 @@ class Counts(NamedTuple):
     """Up to `launches`, they are instructions, bytes and events. The rest describe the tiles.
 
     A `chained` step waits for the one before it. `straddling` vectors cross a cache line.
+    `border_loads` test their indices, in tiles at the edge of inlined padding.
     `stream_starts` and `unforeseen_bytes` are what misses the second cache and no prefetch covers.
     """
 
@@ -35,6 +43,7 @@ class Counts(NamedTuple):
     straddling: float
     shuffled: float
     gathered_lanes: float
+    border_loads: float
     spills: float
     chained: float
     prefetches: float
@@ -99,10 +108,12 @@ class _Counter:
             for load, indices in nest.accesses.items()
         }
         self._store = access_of(body.outputs[0], storages[-1], nest.point, extents, lane, workload)
-        sizes = typical_extents(nest, workload)
+        self._sizes = sizes = typical_extents(nest, workload)
         exact = math.prod([sizes[root] for root in nest.stage.roots])
         self._overshoot = max(math.prod([sizes[n] for n in nest.stage.leaves]) / max(exact, 1), 1)
         self._flat = self._suffix(lambda loop: loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR))
+        if lane and self._counts[lane] > MOST_UNROLLED_VECTORS and not own[-1].reduces:
+            self._flat = []
         self._run = self._suffix(lambda loop: loop.reduces or loop in self._flat)
         self._prefetched = {each.buffer for each in nest.stage.prefetches}
 
@@ -152,12 +163,12 @@ class _Counter:
             totals = max(self._trips([x for x in flat if not x.reduces or x is flat[-1]]), 1)
             stores = steps / max(self._trips(run), 1) * totals
             chained = steps / totals * (1 + _combining_cost(body) // 3)
-            excess = totals * len(body.terms) + 2 - self._target.vector_registers
+            excess = totals * len(body.terms) + self._held() - self._target.vector_registers
             spills = steps * max(excess, 0) / totals
             tile_ends = stores * self._tile_end(reduce_blocks)
         if self._store.stride not in (0, 1):
             self._add_moves(moves, None, self._store, stores)
-        accesses = [*self._accesses.values(), self._store]
+        accesses = [*self._accesses.values(), self._stored_totals()]
         in_block = self._suffix(
             lambda loop: loop in run or not (loop.reduces or loop.kind is LoopKind.PARALLEL)
         )
@@ -170,6 +181,7 @@ class _Counter:
             **moves,
             **self._fetches(accesses, warm_from),
             arithmetic=steps * step_cost(body) - self._shared_work(steps, blocks),
+            border_loads=blocks * self._border_loads(),
             spills=spills,
             chained=chained,
             prefetches=prefetches,
@@ -199,6 +211,36 @@ class _Counter:
             packed_operands=sum([storage.layout is not None for storage in self._storages]),
             prefetch_distance=sum([each.distance for each in nest.stage.prefetches]),
         )
+
+    def _stored_totals(self) -> Access:
+        """While they are in registers, they take no room in a cache."""
+        if not (self._body.combiner and self._run):
+            return self._store
+        outside = list(self._extents).index(self._run[0].variable)
+        pressures = [x * (depth <= outside) for depth, x in enumerate(self._store.pressures)]
+        return self._store._replace(pressures=pressures)
+
+    def _held(self) -> int:
+        """The registers for a tile's operands. A sliding window keeps its rows across terms."""
+        points = [loop for loop in self._flat if loop.kind is LoopKind.UNROLLED]
+        rows = {loop.variable for loop in points if not loop.reduces}
+        terms = {loop.variable for loop in points if loop.reduces}
+        if not rows or self._flat[-1].reduces:
+            return 2
+        sides = self._copies(rows), -(-self._width // self._lanes)
+        subscripts = [x.variables for indices in self._nest.accesses.values() for x in indices]
+        slides = any(each & rows and each & terms for each in subscripts)
+        return sum(sides) if slides and sides[0] >= sides[1] else min(sides) + 1
+
+    def _border_loads(self) -> float:
+        """In the unrolled body, on average over all tiles."""
+        tested, values, interior = tested_axes(self._body), self._nest.values, 1.0
+        for axis, root in zip(self._body.spatial, self._nest.stage.roots, strict=False):
+            if axis.variable in tested:
+                tiles = self._sizes[root] / max(self._copies(values[axis.variable].variables), 1)
+                interior *= 1 - 2 / max(tiles, 2)
+        loads = [x for load, x in self._accesses.items() if load.variables >= tested]
+        return (1 - interior) * sum(self._copies(access.variables) for access in loads)
 
     def _add_moves(
         self, moves: dict[str, float], load: Load | None, access: Access, count: float

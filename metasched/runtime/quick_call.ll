@@ -10,6 +10,7 @@
 
 declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
@@ -73,7 +74,9 @@ fields:
   %wanted = load %wanted, ptr %place
   %dtype = extractvalue %array %array, 7
   %wanted_dtype = extractvalue %wanted %wanted, 1
-  %same_dtype = icmp eq ptr %dtype, %wanted_dtype
+  ; 2 is Py_EQ. An unpickled array has a dtype object of its own.
+  %equality = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %wanted_dtype, i32 2)
+  %same_dtype = icmp eq i32 %equality, 1
   %narrow_flags = extractvalue %array %array, 8
   %flags = zext i32 %narrow_flags to i64
   %wanted_flags = extractvalue %wanted %wanted, 2

@@ -14,6 +14,9 @@ from metasched.schedule.typical import typical_value
 PIECE_BYTES = 16
 """What lowering transposes at once. Shuffles within this width are cheap on every processor."""
 
+MOST_UNROLLED_VECTORS = 8
+"""Lowering keeps a longer vectorized loop as a loop."""
+
 _COSTS = dict.fromkeys(TRANSCENDENTAL, 16.0) | {
     Op.DIV: 6,
     Op.SQRT: 8,
@@ -58,6 +61,13 @@ def shared_costs(body: Body) -> dict[frozenset[Var], float]:
         elif not call.variables >= every:
             costs[call.variables] = costs.get(call.variables, 0) + _COSTS.get(call.op, 1)
     return costs
+
+
+@lru_cache(maxsize=1024)
+def tested_axes(body: Body) -> frozenset[Var]:
+    """Those on which a reduction's terms choose what to read, as inlined padding does."""
+    tests = [call.args[0] for call in _calls(body.terms) if call.op is Op.SELECT]
+    return frozenset().union(*(test.variables for test in tests if not test.reads))
 
 
 @lru_cache(maxsize=1024)

@@ -37,6 +37,23 @@ def test_the_inner_loop_of_a_matmul_keeps_its_totals_in_registers(spec, multiply
     assert not re.search(r"%rsp|\[sp", hottest)
 
 
+@pytest.mark.parametrize(
+    ("spec", "vectors", "rows"), [("cpu/x86-64-v3", 4, 3), ("cpu/x86-64-v4", 8, 3)]
+)
+def test_a_wide_tile_holds_its_few_rows_and_not_its_many_vectors(spec, vectors, rows):
+    target = ms.Target(spec, threads=1)
+    schedule, _, (i, j, k) = opened(ms.Workload.from_op("matmul", m=12, n=256, k=64), "C")
+    io, ii = schedule.split(i, [None, rows])
+    jo, ji = schedule.split(j, [None, vectors * target.vector_bytes // 4])
+    schedule.reorder(jo, io, k, ii, ji)
+    schedule.unroll(ii)
+    schedule.vectorize(ji)
+    assert not re.search(
+        r"%rsp\).*mm\d|mm\d.*%rsp", assembly(generate(schedule, target).source, target)
+    )
+    assert_right(schedule)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "int32", "float16", "bfloat16"])
 def test_a_narrowing_store_of_a_tail_writes_only_its_lanes(dtype):
     for tail in (1, 3):

@@ -38,3 +38,13 @@ def test_threads_do_not_pay_on_a_tiny_loop():
     before = estimate(schedule)
     schedule.parallel(i)
     assert estimate(schedule) > before
+
+
+def test_inlined_padding_costs_more_the_more_tiles_lie_at_the_border():
+    def penalty(size):
+        shape = {"height": size, "width": size, "in_channels": 32, "out_channels": 32}
+        space = ms.design_space(ms.Workload.from_op("conv2d", **shape, padding=1), TARGET)
+        apart, inlined = (space.derive({("0.inline", 0): each}) for each in (False, True))
+        return estimate(inlined) / estimate(apart)
+
+    assert penalty(12) > max(penalty(192), 1)

@@ -190,6 +190,13 @@ def test_a_repeated_call_still_notices_every_difference():
             kernel(*arrays, out=out)
 
 
+def test_an_unpickled_array_takes_the_quick_path_too(monkeypatch):
+    a, b = small_integers(workload := ms.Workload.from_op("matmul", m=6, n=6, k=6))
+    kernel = repeated(ms.compile(workload), a, b)
+    monkeypatch.delattr(type(kernel), "_checked_call")
+    np.testing.assert_equal(kernel(pickle.loads(pickle.dumps(a)), b), a @ b)
+
+
 def test_repeated_calls_keep_to_their_own_sizes_constants_and_bounds():
     kernel = repeated(ms.compile(ragged_rows()), np.ones((2, 5), "float32"), np.int32([5, 1]))
     with pytest.raises(ms.BoundsError):

@@ -1,5 +1,6 @@
 """Cutting a stage's vectorized loop into the vectors that the target has."""
 
+import math
 from dataclasses import replace
 
 from metasched.ir import index
@@ -8,12 +9,12 @@ from metasched.ir.simplify import substitute_all
 from metasched.schedule.body import loop_variable
 from metasched.schedule.nest import Nest, NestLoop, join_digits
 from metasched.schedule.state import LoopKind
+from metasched.schedule.work import MOST_UNROLLED_VECTORS
 
-_MOST_UNROLLED_VECTORS = 8
 _TOTALS_PER_REDUCTION = 4
 
 
-def in_strips(nest: Nest, vector_bytes: int) -> Nest:
+def in_strips(nest: Nest, vector_bytes: int, *, has_guests: bool) -> Nest:
     """The vector loop becomes up to three: one over strips, one unrolled in each, and the lanes."""
     if not nest.loops or nest.loops[-1].kind is not LoopKind.VECTOR:
         return nest
@@ -23,7 +24,7 @@ def in_strips(nest: Nest, vector_bytes: int) -> Nest:
     lanes = vector_bytes // nest.stage.body.itemsize
     lanes = min(lanes, 1 << (whole.extent.hi - 1).bit_length())
     vectors = index.ceildiv(whole.extent, Const(lanes))
-    if isinstance(vectors, Const) and vectors.value <= _MOST_UNROLLED_VECTORS:
+    if isinstance(vectors, Const) and vectors.value <= MOST_UNROLLED_VECTORS:
         sizes: list[Node] = [ONE, vectors, Const(lanes)]
     else:
         # A single total would wait for the previous addition.
@@ -38,13 +39,24 @@ def in_strips(nest: Nest, vector_bytes: int) -> Nest:
     spatial = [*nest.spatial_guards, *(() if whole.reduces else tail)]
     reduce = [*nest.reduce_guards, *(tail if whole.reduces else ())]
     values = substitute_all(list(nest.values.values()), value)
+    outer = nest.loops[:-1]
+    # The side of a tile that runs innermost stays in registers, so that is the shorter one.
+    cut = len(outer) if has_guests or whole.reduces else _start_of_short_rows(outer, sizes[1].hi)
     return replace(
         nest,
-        loops=(*nest.loops[:-1], *parts),
+        loops=(*outer[:cut], *parts[:2], *outer[cut:], parts[2]),
         values=dict(zip(nest.values, values, strict=True)),
         spatial_limits=tuple(substitute_all(spatial, value)),
         reduce_limits=tuple(substitute_all(reduce, value)),
     )
+
+
+def _start_of_short_rows(loops: tuple[NestLoop, ...], vectors: int) -> int:
+    start = len(loops)
+    while start and loops[start - 1].kind is LoopKind.UNROLLED and not loops[start - 1].reduces:
+        start -= 1
+    short = math.prod(each.extent.hi for each in loops[start:]) < vectors
+    return start if short and any(each.reduces for each in loops) else len(loops)
 
 
 def _part(whole: NestLoop, extent: Node, kind: LoopKind) -> NestLoop:
