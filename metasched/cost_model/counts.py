@@ -230,7 +230,10 @@ class _Counter:
         sides = self._copies(rows), -(-self._width // self._lanes)
         subscripts = [x.variables for indices in self._nest.accesses.values() for x in indices]
         slides = any(each & rows and each & terms for each in subscripts)
-        return sum(sides) if slides and sides[0] >= sides[1] else min(sides) + 1
+        held = sum(sides) if slides and sides[0] >= sides[1] else min(sides) + 1
+        # Between unrolled terms, LLVM moves totals into the registers of intermediate values.
+        wandering = math.prod(sides) // 2 if terms and step_cost(self._body) > 1 else 0
+        return held + wandering
 
     def _border_loads(self) -> float:
         """In the unrolled body, on average over all tiles."""

@@ -17,6 +17,7 @@ from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.work import step_cost
 
 _TASKS_PER_THREAD = 4
 _SHORTEST_BLOCKED_REDUCTION = 128
@@ -133,10 +134,9 @@ def _unrolled_reduction(
     view: View, tile: RegisterTile, loops: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
-
-    totals = math.prod(tile.sizes.values()) // view.lanes
+    totals, cost = math.prod(tile.sizes.values()) // view.lanes, max(step_cost(view.body), 1)
     allowed = {
-        n: 2 ** -abs(math.log2(n * totals / _STEPS_PER_ITERATION))
+        n: 2 ** -abs(math.log2(n * totals * cost / _STEPS_PER_ITERATION))
         for n in _UNROLL_COUNTS
         if n == 1 or n * totals * view.body.size <= _MOST_UNROLLED_NODES
     }
