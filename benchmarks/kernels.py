@@ -9,6 +9,7 @@ import numpy as np
 
 import metasched as ms
 from limits import multiply_adds
+from metasched.runtime.arrays import aligned_copy
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
@@ -50,6 +51,11 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
         kernel, free = bound(kernel, arrays)
         return Formulation(partial(kernel, *free))
 
+    def as_tvm_is_called(kernel: ms.Kernel) -> Formulation:
+        """It writes into outputs that exist, and reads arrays that start at a cache line."""
+        kernel, free = bound(kernel, list(map(aligned_copy, arrays)))
+        return Formulation(partial(kernel, *free, out=kernel(*free)))
+
     started = time.perf_counter()
     untuned = ms.compile(WORKLOADS[name](), target, database=":memory:")
     row.compile_seconds = time.perf_counter() - started
@@ -58,7 +64,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     contenders = {TUNED: ours(result.kernel), UNTUNED: ours(untuned)}
     if against_tvm:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
-        contenders[HURRIED] = ours(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
+        contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)
     _require_agreement(contenders)
     spin, operations = multiply_adds(target)

@@ -67,8 +67,11 @@ class _Translation:
             self._add(definition, f"stage{n}")
 
     def _add(self, definition: Definition, name: str) -> None:
+        """A scalar gets one axis, without which TVM's rules would leave its reduction alone."""
         shape = self._shape(definition.outputs[0])
-        made = te.compute(shape, lambda *indices: self._element(definition, indices), name)
+        made = te.compute(
+            shape or (1,), lambda *i: self._element(definition, i[: len(shape)]), name
+        )
         listed = made if len(definition.outputs) > 1 else [made]
         self.tensors.update(zip(definition.outputs, listed, strict=True))
 
@@ -111,7 +114,7 @@ class _Translation:
                 case Dim(name):
                     values[node] = tirx.const(self._dims[name], "int32")
                 case Load(source):
-                    values[node] = self.tensors[source](*operands)
+                    values[node] = self.tensors[source](*(operands or [0]))
                 case Call(Op.CAST):
                     values[node] = operands[0].astype(_type(node))
                 case Call(op):

@@ -23,6 +23,8 @@ from metasched.target.target import Target
 _Scratch = tuple[int, int, Array | None]
 """Its address, its size, and the array that holds it."""
 _NO_SCRATCH: _Scratch = (0, 0, None)
+# Aligning an array takes a microsecond, which so few stores cannot win back.
+_LARGEST_UNALIGNED_BYTES = 1024
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class _Plan:
 
     dims: bytes
     scratch_bytes: int
+    new_output: Callable[[tuple[int, ...], np.dtype[Any]], Array]
     was_called: bool = False
     quick: QuickCall | None = None
 
@@ -56,9 +59,9 @@ class CpuKernel(Kernel):
         if out is not None:
             outputs = out if type(out) is tuple else (out,)
         elif len(shapes) == 1:
-            outputs = (aligned_empty(*shapes[0]),)
+            outputs = (plan.new_output(*shapes[0]),)
         else:
-            outputs = tuple([aligned_empty(*each) for each in shapes])
+            outputs = tuple([plan.new_output(*each) for each in shapes])
         if len(outputs) != len(shapes):
             status = REFUSED
         elif plan.scratch_bytes:
@@ -133,9 +136,11 @@ class CpuKernel(Kernel):
 
     def _plan(self, dims: dict[str, int]) -> _Plan:
         workload, scratch_bytes = self.workload, self._program.scratch_at(dims)
-        needed = bytes_of(workload, workload.outputs, dims) + scratch_bytes
-        require_memory(workload, "running", needed + sum(self._program.prepared_bytes))
-        return _Plan(words(list(dims.values())), scratch_bytes)
+        output_bytes = bytes_of(workload, workload.outputs, dims)
+        needed = output_bytes + scratch_bytes + sum(self._program.prepared_bytes)
+        require_memory(workload, "running", needed)
+        new_output = aligned_empty if output_bytes > _LARGEST_UNALIGNED_BYTES else np.empty
+        return _Plan(words(list(dims.values())), scratch_bytes, new_output)
 
     def _take_scratch(self, size: int) -> _Scratch:
         try:
