@@ -32,7 +32,7 @@ from timing import race
 _TARGET = ms.Target()
 _SEEDS = range(5)
 _TRIALS = 256
-_STUDIED = ("GMM", "GRP")
+_STUDIED = ("GRP",)
 
 
 def pace() -> None:

@@ -64,6 +64,20 @@ def build(function: Any, target: Any, trace: Any, folder: Path) -> None:
     (folder / "arguments.json").write_text(json.dumps(arguments))
 
 
+def _with_inserted_zeros(workload: ms.Workload) -> ms.Workload:
+    """T2D as the MetaSchedule paper has it. On our sub-pixel form, TVM's indices overflow."""
+    (x, w), (y,) = workload.inputs, workload.outputs
+    padded = ms.ops.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    rh, rw, rc = map(ms.reduce_axis, w.shape[:3])
+
+    def element(n: Any, i: Any, j: Any, c: Any) -> Any:
+        on_grid = ((i + rh) % 2 == 0) & ((j + rw) % 2 == 0)
+        pixel = ms.where(on_grid, padded[n, (i + rh) // 2, (j + rw) // 2, rc], 0)
+        return ms.sum(pixel * w[3 - rh, 3 - rw, rc, c], [rh, rw, rc])
+
+    return ms.Workload([x, w], [ms.compute(y.shape, element)])
+
+
 def _number(constant: Any) -> Any:
     return constant.value
 
@@ -72,7 +86,7 @@ def main(name: str, cache_file: str, folder: str) -> None:
     without_gpu_intrinsics()
     host, workload, cache = ms.Target(), WORKLOADS[name](), Path(cache_file)
     target = tvm.target.Target({"kind": "llvm", "mcpu": host.cpu_name, "num-cores": host.threads})
-    function = as_function(workload)
+    function = as_function(_with_inserted_zeros(workload) if name == "T2D" else workload)
     known = json.loads(cache.read_text()) if cache.exists() else {}
     if known.get(name, {}).get("key") != workload.key:
         known[name] = {"key": workload.key, **tune(function, target)}
