@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -m "not large" $(ARGS)
+	$(BIN)/python -m pytest -m "not large" -rfEs $(ARGS)
 
 test-large: $(INSTALLED)
 	$(BIN)/python -m pytest -m large $(ARGS)

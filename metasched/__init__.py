@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 if sys.platform == "win32":
     raise ImportError("metasched does not run on Windows itself; install it under WSL")
@@ -14,7 +14,9 @@ from metasched.errors import (
     DatabaseError,
     DeviceError,
     Error,
+    JobError,
     ScheduleError,
+    ServiceError,
     TargetError,
     TuningError,
     TuningWarning,
@@ -59,11 +61,14 @@ from metasched.search.tune import TuneResult, tune
 from metasched.target.target import Target
 from metasched.version import VERSION
 
+if TYPE_CHECKING:
+    from metasched.client import Client, Job
+
 __version__ = VERSION
 __all__ = [
-    "ArgumentError", "BoundsError", "DatabaseError", "DeviceError", "Error", "Expr", "Kernel",
-    "Loop", "Record",
-    "Schedule", "ScheduleError", "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
+    "ArgumentError", "BoundsError", "Client", "DatabaseError", "DeviceError", "Error", "Expr",
+    "Job", "JobError", "Kernel", "Loop", "Record", "Schedule", "ScheduleError", "ServiceError",
+    "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
     "TuningError", "TuningWarning", "Workload", "WorkloadError", "abs", "argmax", "argmin", "build",
     "ceil", "clip", "compile", "compute", "cos", "design_space", "dim", "erf", "exp", "floor",
     "isnan", "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod",
@@ -73,7 +78,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`ms.testing` loads on first use, as it brings in the whole GPU back end."""
+    """These load on first use: they bring in HTTP, and the whole GPU back end."""
+    if name in ("Client", "Job"):
+        return getattr(importlib.import_module("metasched.client"), name)
     if name != "testing":
         raise AttributeError(f"module 'metasched' has no attribute {name!r}")
     return importlib.import_module("metasched.testing")

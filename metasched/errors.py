@@ -44,8 +44,29 @@ class DatabaseError(Error):
     """A database cannot be opened, read or written."""
 
 
+class ServiceError(DatabaseError):
+    """A tuning service refused a request with this HTTP `status`, or with None gave no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status in (None, 429, 502, 503, 504)
+
+
 class TuningError(Error):
     """Tuning gave no kernel, or a tuned one was required and none is stored."""
+
+
+class JobError(TuningError):
+    """A job on a service failed, or was cancelled."""
+
+
+class JobTimeoutError(JobError, TimeoutError):
+    """A job was not done in time. It goes on."""
 
 
 class TuningWarning(UserWarning):

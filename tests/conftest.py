@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import settings
 
@@ -13,3 +16,30 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("METASCHED_DB", str(folder / "records.db"))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))
     monkeypatch.setenv("METASCHED_LOCK", str(folder / "timing.lock"))
+
+
+def _missing(what):
+    """CI installs everything, so there a skip would hide a fault."""
+    (pytest.fail if os.environ.get("METASCHED_SKIP_NOTHING") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def new_postgres():
+    from support.postgres import postgres_programs, running_postgres
+
+    if not postgres_programs():
+        _missing("Postgres (Debian's package postgresql)")
+    with running_postgres() as new_database:
+        yield new_database
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_database(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "service.db")
+    return request.getfixturevalue("new_postgres")()
+
+
+@pytest.fixture
+def chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser") or _missing("Chromium")

@@ -35,7 +35,8 @@ def test_the_wheel_is_complete_and_tunes_outside_the_checkout(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
-    shutil.move(source / "migrations", source / "metasched")
+    for folder in ("migrations", "server"):
+        shutil.move(source / folder, source / "metasched")
     files = [
         {p.relative_to(top) for p in (top / "metasched").rglob("*.*")} for top in (source, site)
     ]

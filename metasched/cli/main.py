@@ -7,7 +7,7 @@ import warnings
 
 from typer import Typer
 
-from metasched.cli import listings, stored, tuning
+from metasched.cli import administration, listings, queue, serving, stored, tuning
 from metasched.cli.display import plain
 from metasched.errors import ArgumentError, Error, TargetError, WorkloadError
 
@@ -20,8 +20,13 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tuning.tune, listings.ops, listings.targets, stored.best, stored.show):
+for command in (
+    *(tuning.tune, listings.ops, listings.targets, stored.best, stored.show),
+    *(serving.serve, serving.worker, queue.submit, queue.jobs, queue.cancel),
+):
     app.command()(command)
+app.add_typer(administration.db, name="db")
+app.add_typer(administration.token, name="token")
 
 
 def main() -> None:

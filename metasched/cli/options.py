@@ -4,6 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from metasched.database.open import service_url
+from metasched.errors import ArgumentError
+
 Source = Annotated[
     str,
     Argument(
@@ -16,8 +19,19 @@ Parameters = Annotated[
 TargetSpec = Annotated[str, Option("--target", help="One of `metasched targets`.")]
 Location = Annotated[
     str | None,
-    Option(
-        "--database", help="A file or a SQLAlchemy URL. Default: METASCHED_DB, then your own file."
-    ),
+    Option("--database", help="A file or a URL. Default: METASCHED_DB, then your own file."),
 ]
+Url = Annotated[
+    str | None,
+    Option("--url", "--database", envvar="METASCHED_URL", help="The service, as http://host:8000."),
+]
+Trials = Annotated[int | None, Option(help="Stop after this many new candidates.")]
+Seconds = Annotated[float | None, Option(help="Stop after this much wall time.")]
+Seed = Annotated[int | None, Option(help="Seed the search and its data.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def chosen_url(given: str | None) -> str:
+    if url := given or service_url(None):
+        return url
+    raise ArgumentError("name the service with --url, or set METASCHED_URL")

@@ -2,12 +2,20 @@
 
 import json
 import sys
-from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
 from metasched.cli.display import plain, showing_progress, speed
-from metasched.cli.options import AsJson, Location, Parameters, Source, TargetSpec
+from metasched.cli.options import (
+    AsJson,
+    Location,
+    Parameters,
+    Seconds,
+    Seed,
+    Source,
+    TargetSpec,
+    Trials,
+)
 from metasched.cli.workloads import load_workload
 from metasched.search import tune as tuner
 from metasched.search.progress import Progress
@@ -20,10 +28,10 @@ def tune(
     source: Source,
     parameters: Parameters = None,
     target: TargetSpec = "cpu",
-    trials: Annotated[int | None, Option(help="Stop after this many new candidates.")] = None,
-    seconds: Annotated[float | None, Option(help="Stop after this much wall time.")] = None,
+    trials: Trials = None,
+    seconds: Seconds = None,
     database: Location = None,
-    seed: Annotated[int | None, Option(help="Seed the search and its data.")] = None,
+    seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for a fast schedule and store it. With no budget, stop when nothing improves."""

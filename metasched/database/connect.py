@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import URL, Engine
 
 from metasched.database import engines, revisions, schema
-from metasched.database.location import Location
+from metasched.database.location import Location, locate
 from metasched.database.sql import SqlDatabase
 from metasched.database.transactions import InaccessibleError, not_a_database, transaction
 from metasched.errors import DatabaseError, TuningWarning
@@ -19,39 +19,50 @@ _SMALLEST_SQLITE_FILE = 512
 def connect(location: Location, *, write: bool) -> SqlDatabase:
     try:
         engine = _engine(location, write=write)
+        engine, revision = _checked(engine, location, write=write, upgrade=False)
     except InaccessibleError as error:
         if not location.is_default:
             raise
         _warn(f"{error}. " + ("This run's records will be lost" if write else "Going on without"))
-        engine = _in_memory()
-    return SqlDatabase(engine, location, write=write)
+        engine, revision = _in_memory()
+    return SqlDatabase(engine, location, revision, write=write)
 
 
-def _engine(location: Location, *, write: bool) -> Engine:
+def connect_lasting(given: object, *, upgrade: bool = False) -> SqlDatabase:
+    """For what must not vanish with this process, so there is no falling back on memory."""
+    location = locate(given)
+    if location.address is None:
+        raise DatabaseError("this needs a database that lasts, not one in memory")
+    engine = _engine(location, write=True)
+    engine, revision = _checked(engine, location, write=True, upgrade=upgrade)
+    return SqlDatabase(engine, location, revision, write=True)
+
+
+def _engine(location: Location, *, write: bool) -> Engine | None:
     match location.address:
         case URL() as url:
-            return _checked(engines.postgres(url), location, write=write)
+            return engines.postgres(url)
         case Path() as path:
             try:
                 return _writer(path, location) if write else _reader(path, location)
             except OSError as error:
                 message = f"cannot open the database {location}: {error.strerror}"
                 raise InaccessibleError(message) from None
-    return _in_memory()
+    return None
 
 
-def _reader(path: Path, location: Location) -> Engine:
+def _reader(path: Path, location: Location) -> Engine | None:
     if _exists(path, location):
-        return _checked(engines.file_reader(path), location, write=False)
+        return engines.file_reader(path)
     if not location.is_default:
         _warn(f"there is no database {location}, so no records were found")
-    return _in_memory()
+    return None
 
 
 def _writer(path: Path, location: Location) -> Engine:
     if _exists(path, location):
         # A writer's connection changes the file's header, so a reader's looks first.
-        _is_set_up(engines.file_reader(path), location)
+        _revision(engines.file_reader(path), location)
         if not os.access(path, os.W_OK):
             raise InaccessibleError(f"cannot write the database {location}: it is read-only")
     elif location.is_default:
@@ -59,7 +70,7 @@ def _writer(path: Path, location: Location) -> Engine:
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         cause = "is read-only" if path.parent.is_dir() else "does not exist"
         raise InaccessibleError(f"cannot write the database {location}: its folder {cause}")
-    return _checked(engines.file_writer(path), location, write=True)
+    return engines.file_writer(path)
 
 
 def _exists(path: Path, location: Location) -> bool:
@@ -76,14 +87,25 @@ def _exists(path: Path, location: Location) -> bool:
     return True
 
 
-def _checked(engine: Engine, location: Location, *, write: bool) -> Engine:
+def _checked(
+    engine: Engine | None, location: Location, *, write: bool, upgrade: bool
+) -> tuple[Engine, str]:
+    """A writer upgrades a file. Others may be using a Postgres, so that needs `upgrade`."""
+    if engine is None:
+        return _in_memory()
     try:
-        if _is_set_up(engine, location):
-            return engine
+        revision = _revision(engine, location)
+        if revision == schema.REVISION or (revision and not write):
+            return engine, revision
+        if revision and isinstance(location.address, URL) and not upgrade:
+            raise DatabaseError(
+                f"{location} is at revision {revision}, and this release writes {schema.REVISION}; "
+                "back it up, then run `metasched db upgrade`"
+            )
         if write:
             with transaction(engine, location, write=True) as connection:
-                revisions.set_up(connection, location)
-            return engine
+                revisions.migrate(connection, location)
+            return engine, schema.REVISION
     except BaseException:
         engine.dispose()
         raise
@@ -91,16 +113,16 @@ def _checked(engine: Engine, location: Location, *, write: bool) -> Engine:
     return _in_memory()
 
 
-def _is_set_up(engine: Engine, location: Location) -> bool:
+def _revision(engine: Engine, location: Location) -> str | None:
     with transaction(engine, location, write=False) as connection:
-        return revisions.is_set_up(connection, location)
+        return revisions.revision_of(connection, location)
 
 
-def _in_memory() -> Engine:
+def _in_memory() -> tuple[Engine, str]:
     """No later release will open it, so it can do without Alembic, which is slow to import."""
     engine = engines.memory()
     schema.metadata.create_all(engine)
-    return engine
+    return engine, schema.REVISION
 
 
 def _warn(message: str) -> None:

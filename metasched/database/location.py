@@ -46,7 +46,7 @@ def _address(given: object) -> Path | URL | None:
         return _from_path(os.fsdecode(given))
     if scheme[1].lower() in ("http", "https"):
         raise DatabaseError(
-            "this release cannot use a tuning service as its database; "
+            "this needs the database itself, not a service in front of it; "
             "give a file, or a sqlite:// or postgresql:// URL"
         )
     try:

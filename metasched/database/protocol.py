@@ -1,9 +1,11 @@
 """What the search and the command line need from a store of records."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
+from metasched.errors import DatabaseError
 from metasched.ir.workload import Workload
 from metasched.schedule.record import Record
 from metasched.schedule.trace import Trace
@@ -19,7 +21,11 @@ class Summary:
     trials: int
     latency: float | None
 
+    def __lt__(self, other: "Summary") -> bool:
+        return (self.name, self.key, self.target_key) < (other.name, other.key, other.target_key)
 
+
+@runtime_checkable
 class Database(Protocol):
     """Records under a workload's key and a target's. Every failure is a `DatabaseError`.
 
@@ -65,3 +71,19 @@ class Database(Protocol):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def checked_prefix(key: str) -> str:
+    prefix = key.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{1,64}", prefix):
+        raise DatabaseError(f"{key[:80]!r} is no workload key, which has up to 64 hex digits")
+    return prefix
+
+
+def only_key(keys: Sequence[str], prefix: str, source: object) -> str:
+    """Of those that start with the prefix."""
+    if not keys:
+        raise DatabaseError(f"no workload in {source} has the key {prefix}")
+    if len(keys) > 1:
+        raise DatabaseError(f"several keys start with {prefix}, such as {', '.join(sorted(keys))}")
+    return keys[0]

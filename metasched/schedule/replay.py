@@ -55,12 +55,16 @@ def replay(trace: Trace, workload: Workload) -> Schedule:
     return schedule
 
 
+def checked_signature(primitive: str, arguments: int) -> str:
+    if primitive not in _SIGNATURES:
+        raise ScheduleError(unknown_choice("primitive", primitive, _SIGNATURES))
+    if arguments != len(signature := _SIGNATURES[primitive]):
+        raise ScheduleError(f"{primitive} takes {len(signature)} arguments")
+    return signature
+
+
 def _arguments(schedule: Schedule, step: Step) -> list[Any]:
-    if step.primitive not in _SIGNATURES:
-        raise ScheduleError(unknown_choice("primitive", step.primitive, _SIGNATURES))
-    signature = _SIGNATURES[step.primitive]
-    if len(step.args) != len(signature):
-        raise ScheduleError(f"{step.primitive} takes {len(signature)} arguments")
+    signature = checked_signature(step.primitive, len(step.args))
     arguments: list[Any] = []
     for kind, stored in zip(signature, step.args, strict=True):
         match kind, stored:

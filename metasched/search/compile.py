@@ -1,12 +1,10 @@
 """`compile`: the best stored schedule, or a good one chosen without measuring."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterable
-from typing import TypeAlias
 
-from metasched.database.open import Database, open_database
+from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import ScheduleError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
@@ -15,8 +13,6 @@ from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
 from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target, as_target
-
-DatabaseLocation: TypeAlias = str | os.PathLike[str] | None
 
 MOST_TRACES_TRIED = 64
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from metasched.database.open import open_database
+from metasched.database.open import DatabaseLocation, open_database
 from metasched.errors import ArgumentError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
@@ -21,7 +21,7 @@ from metasched.schedule.record import Record
 from metasched.schedule.state import initial_state
 from metasched.schedule.work import arithmetic_count
 from metasched.search.budget import Budget
-from metasched.search.compile import MOST_TRACES_TRIED, DatabaseLocation, first_buildable
+from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
 from metasched.search.progress import Progress
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule

@@ -11,6 +11,7 @@ from metasched.database.open import open_database
 from metasched.runner.data import make_example, typical_dims
 from support.checking import assert_right
 from support.irregular import welford_variance
+from support.service import Service
 from support.workloads import dense_relu, dividing_softmax, ragged_rows
 
 TARGET = ms.Target("cpu/x86-64-v3", threads=2)
@@ -39,3 +40,14 @@ def test_the_same_program_finds_its_records_and_they_replay(tmp_path, dump, key)
     for record in records:
         assert_right(record.trace.replay(), *arrays)
     assert ms.compile(workload, TARGET, database=path).tuned
+
+
+def test_a_services_jobs_and_tokens_open(tmp_path):
+    """The timings of its matmul are made up."""
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as connection:
+        connection.executescript(Path(__file__).with_name("database_0002.sql").read_text())
+    with Service(path, tmp_path) as service:
+        jobs = [(job.state, job.trials_done) for job in service.start().client().jobs()]
+        tokens = service.http("admin").get("/v1/tokens").json()["items"]
+    assert sorted(jobs) == [("cancelled", 0), ("queued", 0), ("succeeded", 2)]
+    assert "worker" in {token["role"] for token in tokens}

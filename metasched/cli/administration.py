@@ -1,0 +1,134 @@
+"""`metasched db` and `metasched token`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from metasched.cli import stored
+from metasched.cli.display import plain, print_table
+from metasched.cli.options import AsJson, Location
+from metasched.errors import DatabaseError
+
+if TYPE_CHECKING:
+    from metasched.database.administration import Direct, ThroughService
+
+db = Typer(help="List, export, import, prune or upgrade a database.", no_args_is_help=True)
+token = Typer(help="Create, list or revoke a service's tokens.", no_args_is_help=True)
+
+db.command("list")(stored.best)
+
+
+def _administered(database: str | None) -> Direct | ThroughService:
+    from metasched.database.administration import administered
+
+    return administered(database)
+
+
+@db.command()
+def export(
+    file: Annotated[Path | None, Argument(help="Default: standard output.")] = None,
+    database: Location = None,
+) -> None:
+    """Write every workload and record as JSON Lines."""
+    lines = _administered(database).export()
+    if file is None or str(file) == "-":
+        sys.stdout.writelines(lines)
+        return
+    try:
+        _replace_export(file, lines)
+    except OSError as error:
+        raise DatabaseError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _replace_export(file: Path, lines: Iterable[str]) -> None:
+    """An earlier export stays whole until the new one is. No other file is overwritten."""
+    if file.exists() and not file.is_file():
+        raise DatabaseError(f"{file} is not a file; leave it out to write to standard output")
+    if file.exists() and file.stat().st_size:
+        with file.open("rb") as old:
+            if b'"start"' not in old.read(64):
+                raise DatabaseError(f"{file} exists and is not an export; it was left untouched")
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        with (draft := Path(folder, "export")).open("w", encoding="utf-8") as new:
+            new.writelines(lines)
+        os.replace(draft, file)
+
+
+@db.command("import")
+def import_(
+    file: Annotated[Path, Argument(help="What `db export` wrote, or - for standard input.")],
+    database: Location = None,
+) -> None:
+    """Add a file's workloads and records: all or none, and none twice."""
+    try:
+        source = sys.stdin.fileno() if str(file) == "-" else file
+        with open(source, encoding="utf-8-sig") as lines:
+            added = _administered(database).import_from(lines)
+    except OSError as error:
+        raise DatabaseError(f"cannot read {file}: {error.strerror}") from None
+    print(f"imported {added} new records")
+
+
+@db.command()
+def prune(
+    keep: Annotated[int, Option(min=1, max=1000, help="Schedules for each workload and target.")],
+    database: Location = None,
+) -> None:
+    """Remove the records of all but the best schedules."""
+    print(f"removed {_administered(database).prune(keep)} records")
+
+
+@db.command()
+def upgrade(database: Location = None) -> None:
+    """Bring an older release's database up to this one. A SQLite file is backed up first."""
+    print(plain(_administered(database).upgrade()))
+
+
+@token.command()
+def create(
+    role: Annotated[str, Option(help="read, submit, worker or admin.")],
+    name: Annotated[str | None, Option(help="Whose it is. Records note it.")] = None,
+    database: Location = None,
+) -> None:
+    """Print a new token. Only its hash is stored."""
+    from metasched.messages.base import checked
+    from metasched.messages.tokens import NewToken
+
+    wanted = checked(NewToken, role=role.strip().lower(), name=name)
+    print(_administered(database).create_token(wanted).token)
+
+
+@token.command("list")
+def list_tokens(database: Location = None, as_json: AsJson = False) -> None:
+    """List the tokens, without their secrets."""
+    tokens = _administered(database).tokens()
+    if as_json:
+        print(json.dumps([each.model_dump(mode="json") for each in tokens]))
+        return
+    rows = [
+        (
+            x.id,
+            x.name,
+            x.role,
+            *(f"{t:%Y-%m-%d %H:%M}" if t else "" for t in (x.created_at, x.revoked_at)),
+        )
+        for x in tokens
+    ]
+    print_table([("ID", "NAME", "ROLE", "CREATED (UTC)", "REVOKED"), *rows])
+
+
+@token.command()
+def revoke(
+    id: Annotated[int, Argument(min=1, max=1 << 62, help="From `metasched token list`.")],
+    database: Location = None,
+) -> None:
+    """Revoke a token. It fails from the next request on."""
+    print(f"revoked {plain(_administered(database).revoke_token(id).label)}")

@@ -1,0 +1,86 @@
+"""`metasched submit`, `jobs` and `cancel`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import metasched
+from metasched.cli.display import duration, plain, print_table, showing_progress
+from metasched.cli.options import AsJson, Parameters, Seconds, Seed, Source, Trials, Url, chosen_url
+from metasched.cli.workloads import load_workload
+from metasched.search.progress import Progress
+
+if TYPE_CHECKING:
+    from metasched.client import Job
+
+
+def submit(
+    source: Source,
+    parameters: Parameters = None,
+    url: Url = None,
+    target: Annotated[str, Option(help="cpu, cuda, or a key that a worker offers.")] = "cpu",
+    trials: Trials = None,
+    seconds: Seconds = None,
+    seed: Seed = None,
+    priority: Annotated[int, Option(help="Higher goes first.")] = 0,
+    wait: Annotated[bool, Option("--wait", help="Follow it. Ctrl-C leaves it running.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a search on a service, and print the job's id."""
+    workload = load_workload(source, parameters or ())
+    with metasched.Client(chosen_url(url)) as client:
+        job = client.submit(
+            workload, target, trials=trials, seconds=seconds, seed=seed, priority=priority
+        )
+        if not as_json:
+            print(job.id, flush=True)
+        if job.reason:
+            print(f"job {job.id} waits: {plain(job.reason)}", file=sys.stderr)
+        if wait:
+            with showing_progress(trials, seconds) as show:
+                job.wait(progress=lambda job: show(_progress_of(job)))
+            print(f"best {duration(job.latency)} on {job.target_key}", file=sys.stderr)
+    if as_json:
+        print(job.model_dump_json())
+
+
+def _progress_of(job: Job) -> Progress:
+    return Progress(job.trials_done, 0, job.latency, job.seconds_used, 0)
+
+
+def jobs(
+    id: Annotated[int | None, Argument(help="Show only this job.")] = None,
+    url: Url = None,
+    state: Annotated[str | None, Option(help="Only queued, running, and so on.")] = None,
+    limit: Annotated[int, Option(min=1, max=1 << 30, help="The newest so many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List a service's jobs, newest first."""
+    with metasched.Client(chosen_url(url)) as client:
+        found = client.jobs(state and state.strip().lower()) if id is None else [client.job(id)]
+        listed = list(itertools.islice(found, limit))
+    if as_json:
+        print(json.dumps([job.model_dump(mode="json") for job in listed]))
+    elif listed:
+        titles = ("ID", "STATE", "WORKLOAD", "TRIALS", "BEST", "TARGET", "NOTE")
+        print_table([titles, *map(_cells, listed)])
+    else:
+        print("There are no such jobs." if state else "There are no jobs yet.")
+
+
+def _cells(job: Job) -> tuple[object, ...]:
+    trials = f"{job.trials_done}/{job.trials}" if job.trials else job.trials_done
+    note = " ".join((job.reason or job.worker or "").split())
+    target = job.target_key or job.target
+    return job.id, job.state, job.workload_name, trials, duration(job.latency), target, note
+
+
+def cancel(id: Annotated[int, Argument(help="From `metasched jobs`.")], url: Url = None) -> None:
+    """Cancel a job. What it has measured stays stored."""
+    with metasched.Client(chosen_url(url)) as client:
+        print(f"job {client.cancel(id).id} is cancelled")

@@ -1,0 +1,67 @@
+"""`metasched serve` and `metasched worker`."""
+
+import importlib
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from metasched.cli.options import Location, Url, chosen_url
+from metasched.logs import start_logging
+from metasched.worker.stopping import Stop
+
+Verbose = Annotated[bool, Option("--verbose", help="Log every request, and every record.")]
+
+
+def serve(
+    database: Location = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    with_worker: Annotated[bool, Option("--with-worker", help="Tune on this machine too.")] = False,
+    lease_seconds: Annotated[
+        float, Option(min=1, max=3600, help="A worker that is silent this long loses its job.")
+    ] = 20,
+    max_attempts: Annotated[int, Option(min=1, help="A job fails after losing this many.")] = 5,
+    max_queued: Annotated[int, Option(min=1, help="Jobs that may wait.")] = 1000,
+    max_body_mb: Annotated[float, Option(min=0.01, max=1024, help="For one request.")] = 8,
+    rate_limit: Annotated[float, Option(min=0.1, help="Requests a second, for a token.")] = 1000,
+    verbose: Verbose = False,
+) -> None:
+    """Run the tuning service: its REST API and its dashboard."""
+    from metasched.database.jobs import Policy
+
+    if TYPE_CHECKING:
+        from server import main
+    else:  # Python that starts in a clone imports the clone, whose server lies beside the package.
+        main = importlib.import_module(
+            "metasched.server.main" if find_spec("metasched.server") else "server.main"
+        )
+    start_logging(verbose=verbose)
+    main.serve(
+        database,
+        host,
+        port,
+        policy=Policy(lease_seconds, max_attempts, max_queued),
+        rate=rate_limit,
+        max_body_bytes=int(max_body_mb * (1 << 20)),
+        with_worker=with_worker,
+    )
+
+
+def worker(
+    url: Url = None,
+    target: Annotated[
+        list[str] | None, Option(help="Offer this one; repeatable. Default: this machine's all.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Default: the host's name and the process.")] = None,
+    verbose: Verbose = False,
+    until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
+) -> None:
+    """Take jobs from a service, with the token in METASCHED_TOKEN. SIGTERM hands a job back."""
+    stop = Stop()  # Before the slow imports, so that an early signal counts too.
+    from metasched.worker.daemon import work
+
+    start_logging(verbose=verbose)
+    if until_input_ends:
+        stop.when_input_ends()
+    work(chosen_url(url), target or (), name, stop)

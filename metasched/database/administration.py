@@ -1,0 +1,123 @@
+"""Looking after a database, alike whether it is opened directly or through its service."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from metasched.database.archive import Run, exported, import_into, read_archive
+from metasched.database.connect import connect, connect_lasting
+from metasched.database.location import locate
+from metasched.database.open import service_url
+from metasched.database.paging import Window
+from metasched.database.pruning import prune
+from metasched.database.remote import RemoteDatabase
+from metasched.database.session import Session
+from metasched.database.sql import SqlDatabase
+from metasched.database.tokens import Tokens
+from metasched.errors import DatabaseError, ServiceError
+from metasched.ir.workload import Workload
+from metasched.messages.base import MAX_ID
+from metasched.messages.records import Batch, Pruned, Pruning, RecordBody
+from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
+
+_RECORDS_PER_REQUEST = 100
+
+
+def administered(database: str | None) -> "Direct | ThroughService":
+    url = service_url(database)
+    return ThroughService(url) if url else Direct(database)
+
+
+class Direct:
+    def __init__(self, database: str | None) -> None:
+        self._database = database
+
+    def export(self) -> Iterator[str]:
+        with self._reader() as store:
+            yield from exported(store)
+
+    def import_from(self, file: TextIO) -> int:
+        with connect_lasting(self._database) as store:
+            return import_into(store, read_archive(file))
+
+    def prune(self, keep: int) -> int:
+        self._reader().close()
+        with connect_lasting(self._database) as store:
+            return prune(store, keep)
+
+    def upgrade(self) -> str:
+        with self._reader() as old, connect_lasting(self._database, upgrade=True) as new:
+            if old.revision == new.revision:
+                return f"{new.location} is at revision {new.revision}, the newest"
+            return f"upgraded {new.location} from revision {old.revision} to {new.revision}"
+
+    def create_token(self, wanted: NewToken) -> CreatedToken:
+        with connect_lasting(self._database) as store:
+            return Tokens(store).create(wanted)
+
+    def tokens(self) -> list[TokenInfo]:
+        with self._reader() as store:
+            return (
+                []
+                if store.revision == "0001"
+                else Tokens(store).page(Window(None, MAX_ID - 1)).items
+            )
+
+    def revoke_token(self, id: int) -> TokenInfo:
+        self._reader().close()
+        with connect_lasting(self._database) as store:
+            return Tokens(store).revoke(id)
+
+    def _reader(self) -> SqlDatabase:
+        """A mistyped path must not pass for an empty database."""
+        location = locate(self._database)
+        if isinstance(location.address, Path) and not location.address.exists():
+            raise DatabaseError(f"there is no database {location}")
+        return connect(location, write=False)
+
+
+class ThroughService:
+    def __init__(self, url: str) -> None:
+        self._session = Session(url, timeout=600)
+
+    def export(self) -> Iterator[str]:
+        return (f"{line}\n" for line in self._session.lines("/v1/export"))
+
+    def import_from(self, file: TextIO) -> int:
+        """The whole file is checked first. If the service then goes away, run it again."""
+        if not file.seekable():
+            raise DatabaseError(
+                "an import into a service reads its input twice, so it needs a file"
+            )
+        for _ in read_archive(file):
+            pass
+        file.seek(0)
+        store, added = RemoteDatabase(self._session), 0
+        for entry in read_archive(file):
+            if isinstance(entry, Workload):
+                store.add_workload(entry)
+            else:
+                added += sum(store.add_batch(entry.workload_key, each) for each in _batches(entry))
+        return added
+
+    def prune(self, keep: int) -> int:
+        return self._session.post(Pruned, "/v1/prune", Pruning(keep=keep)).removed
+
+    def upgrade(self) -> str:
+        raise ServiceError("an upgrade needs the database itself, not a service in front of it")
+
+    def create_token(self, wanted: NewToken) -> CreatedToken:
+        return self._session.post(CreatedToken, "/v1/tokens", wanted)
+
+    def tokens(self) -> list[TokenInfo]:
+        return list(self._session.items(TokenInfo, "/v1/tokens"))
+
+    def revoke_token(self, id: int) -> TokenInfo:
+        return self._session.post(TokenInfo, f"/v1/tokens/{id}/revoke")
+
+
+def _batches(run: Run) -> Iterator[Batch]:
+    records: Iterator[RecordBody] = iter(run.records)
+    while some := list(itertools.islice(records, _RECORDS_PER_REQUEST)):
+        yield Batch(records=some, round=run.round or False)

@@ -1,0 +1,126 @@
+"""Jobs, the workers that take them, and their leases."""
+
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from metasched.messages.base import MAX_ID, Name, Reply, Request, TargetKey, TargetSpec
+from metasched.messages.records import Batch, Latency, WorkloadBody
+
+MAX_TRIALS = 100_000
+MAX_SECONDS = 86_400
+
+
+class State(StrEnum):
+    QUEUED = auto()
+    RUNNING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+class NewJob(Request):
+    """It stops at the first budget reached, or with none when the search stops improving."""
+
+    workload: WorkloadBody
+    target: Annotated[TargetSpec, Field(examples=["cpu"])] = "cpu"
+    trials: Annotated[StrictInt | None, Field(ge=1, le=MAX_TRIALS, examples=[64])] = None
+    seconds: Annotated[float | None, Field(gt=0, le=MAX_SECONDS, strict=True, examples=[60])] = None
+    seed: Annotated[StrictInt | None, Field(ge=-MAX_ID, le=MAX_ID)] = None
+    priority: Annotated[StrictInt, Field(ge=-1000, le=1000, description="Higher goes first.")] = 0
+
+
+class JobInfo(Reply):
+    """`reason` says why it failed, or why it waits. `target_key` is the hardware that tunes it."""
+
+    id: int
+    state: State
+    reason: str | None
+    workload_key: str
+    workload_name: str
+    target: str
+    target_key: str | None
+    priority: int
+    trials: int | None
+    seconds: float | None
+    seed: int | None
+    trials_done: int
+    seconds_used: float
+    latency: float | None
+    attempt: int
+    worker: str | None
+    submitter: str
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Improvement(Reply):
+    trial: int
+    latency: float
+
+
+class Identity(Request):
+    worker: Annotated[
+        str,
+        Field(min_length=16, max_length=64, description="A random secret, for one process's life."),
+    ]
+
+
+class Announcement(Identity):
+    name: Name
+    targets: Annotated[list[TargetKey], Field(min_length=1, max_length=64)]
+    version: Name
+
+
+class Lease(Reply):
+    """It lapses after `lease_seconds` of silence. `job` tells how much of the budget is used."""
+
+    job: JobInfo
+    workload: dict[str, Any]
+    lease_seconds: float
+
+
+class Offer(Reply):
+    lease: Lease | None
+
+
+class Hold(Identity):
+    """`seconds_used` counts earlier attempts too."""
+
+    attempt: Annotated[int, Field(ge=1, le=1 << 30)]
+    seconds_used: Annotated[float, Field(ge=0, le=1e9)]
+
+
+class HeldBatch(Hold, Batch):
+    pass
+
+
+class Outcome(StrEnum):
+    """A job that is `returned` is queued again. So is a `crashed` one, but not for ever."""
+
+    SUCCEEDED = auto()
+    FAILED = auto()
+    RETURNED = auto()
+    CRASHED = auto()
+
+
+class Ending(Hold):
+    outcome: Outcome
+    reason: Annotated[str | None, Field(max_length=4096)] = None
+    latency: Latency | None = None
+
+
+class WorkerInfo(Reply):
+    id: int
+    name: str
+    targets: list[str]
+    version: str
+    seen_at: datetime
+    live: bool
+    job_id: int | None

@@ -1,0 +1,192 @@
+"""Workloads and their records."""
+
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AwareDatetime, Field, StrictBool, field_validator, model_validator
+
+from metasched.errors import ScheduleError
+from metasched.ir.workload import Workload
+from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey
+from metasched.ops.catalogue import build_workload
+from metasched.schedule.record import FailureKind, Record
+from metasched.schedule.replay import checked_signature
+from metasched.schedule.trace import MAX_STEPS
+
+Latency = Annotated[float, Field(gt=0, le=1e6, description="In seconds.")]
+RoundKey = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+_DEEPEST_ARGUMENT = 3
+_CONTAINERS = {list, dict}
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC) for year in (1970, 9000))
+_canonical = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+WorkloadBody = Annotated[
+    dict[str, Any],
+    Field(
+        description='What `Workload.to_json()` gives, or `{"op": name, "params": {...}}`.',
+        examples=[{"op": "matmul", "params": {"m": 128, "n": 128, "k": 128}}],
+    ),
+]
+
+
+def read_workload(body: dict[str, Any]) -> Workload:
+    """Raises `WorkloadError`. Nothing in it is executed."""
+    match body:
+        case {"op": str(name), "params": dict(params), **rest} if not rest:
+            return build_workload(name, params)
+        case {"op": str(name), **rest} if not rest:
+            return build_workload(name, {})
+    return Workload.from_json(json.dumps(body))
+
+
+class TraceBody(Request):
+    """Its steps are checked for their form. Whether they are legal shows when they replay."""
+
+    format: Literal[1]
+    steps: Annotated[list[list[Any]], Field(max_length=MAX_STEPS, examples=[[["unroll", [0, 1]]]])]
+
+    @field_validator("steps")
+    @classmethod
+    def _are_primitives(cls, steps: list[list[Any]]) -> list[list[Any]]:
+        for step in steps:
+            try:
+                checked_signature(str(step[0])[:80] if step else "", len(step) - 1)
+            except ScheduleError as error:
+                raise ValueError(error) from None
+        level = steps
+        for _ in range(_DEEPEST_ARGUMENT + 1):
+            level = [x for listed in level for x in listed if type(x) in _CONTAINERS]
+            if dict in map(type, level):
+                break
+        if level:
+            raise ValueError("an argument must be a number, a string, null or a shallow list")
+        return steps
+
+
+class FailureBody(Request):
+    kind: FailureKind
+    reason: Annotated[str, Field(max_length=1 << 16)]
+
+
+class RecordBody(Request):
+    """One measurement, with either a `latency` or an `error`."""
+
+    target_key: Annotated[TargetKey, Field(examples=["cpu/x86-64-v3/threads=2"])]
+    trace: TraceBody
+    latency: Annotated[Latency | None, Field(examples=[2.1e-5])] = None
+    error: FailureBody | None = None
+    spread: Annotated[float, Field(ge=0, le=1e6)] = 0
+    noisy: bool = False
+    compiler: Annotated[str, Field(max_length=100, examples=["0.1.0"])]
+    taken_at: Annotated[AwareDatetime, Field(gt=_EARLIEST, lt=_LATEST)]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.latency is None) == (self.error is None):
+            raise ValueError("a record must have either a latency or an error")
+        return self
+
+    def trace_text(self) -> str:
+        """As `Trace.to_json` writes it. Raises `ValueError` if a number is not finite."""
+        return _canonical({"format": self.trace.format, "steps": self.trace.steps})
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        error = record.error
+        # No JSON library takes half of a surrogate pair.
+        reason = error and error.reason[:4096].encode(errors="backslashreplace").decode()
+        return cls(
+            target_key=record.target_key,
+            trace=json.loads(record.trace.to_json()),
+            latency=record.latency,
+            error=FailureBody(kind=error.kind, reason=reason or "") if error else None,
+            spread=record.spread,
+            noisy=record.noisy,
+            compiler=record.compiler,
+            taken_at=record.taken_at,
+        )
+
+
+class Batch(Request):
+    """All of it is stored or none, and a record that is stored already changes nothing."""
+
+    records: Annotated[list[RecordBody], Field(max_length=MAX_PAGE, fail_fast=True)]
+    round: Annotated[
+        StrictBool | RoundKey,
+        Field(
+            description="True for finalists that were re-timed side by side, or an export's key."
+        ),
+    ] = False
+
+
+class Added(Reply):
+    added: Annotated[int, Field(description="How many of the records were new.")]
+
+
+class StoredFailure(Reply):
+    kind: str
+    reason: str
+
+
+class StoredRecord(Reply):
+    """`sender` names the token, and the worker, that it came from."""
+
+    id: int
+    target_key: str
+    trace: dict[str, Any]
+    trace_hash: str
+    latency: float | None
+    error: StoredFailure | None
+    spread: float
+    noisy: bool
+    compiler: str
+    taken_at: datetime
+    sender: str | None
+    job_id: int | None
+    round_id: int | None
+
+
+class Explained(StoredRecord):
+    """`loops` and `steps` are the schedule as text, or say why it cannot be shown."""
+
+    loops: str
+    steps: str
+
+
+class NewWorkload(Request):
+    workload: WorkloadBody
+
+
+class TargetSummary(Reply):
+    target_key: str
+    trials: int
+    latency: float | None
+
+
+class WorkloadSummary(Reply):
+    """`inputs` are their shapes and types, as text."""
+
+    key: str
+    name: str
+    inputs: str
+    targets: list[TargetSummary]
+
+
+class StoredWorkload(WorkloadSummary):
+    workload: dict[str, Any]
+
+
+class OperatorInfo(Reply):
+    name: str
+    summary: str
+    defaults: dict[str, str]
+
+
+class Pruning(Request):
+    keep: Annotated[int, Field(ge=1, le=MAX_PAGE, description="For each workload and target.")]
+
+
+class Pruned(Reply):
+    removed: int

@@ -1,0 +1,1 @@
+"""The daemon that takes jobs from a service. It talks only HTTP."""

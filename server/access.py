@@ -1,0 +1,87 @@
+"""Who may ask what, how often and how much. All is checked before a body is read."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Message
+
+from metasched.messages.tokens import Role, TokenInfo
+
+from .problems import documented
+from .service import Service
+
+SECURITY_SCHEMES = {"token": {"type": "http", "scheme": "bearer"}}
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def caller_of(request: Request) -> TokenInfo:
+    caller: TokenInfo = request.scope["caller"]
+    return caller
+
+
+def router_for(role: Role, tag: str) -> APIRouter:
+    """Its routes take this role, or admin."""
+
+    class Guarded(APIRoute):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options["openapi_extra"] = {"security": [{"token": []}], "x-role": role.value}
+            super().__init__(*arguments, **options)
+
+        def get_route_handler(self) -> Callable[[Request], Any]:
+            return _guarded(super().get_route_handler(), role)
+
+    problems = documented(400, 401, 403, 404, 409, 413, 422, 429, 503)
+    return APIRouter(prefix="/v1", tags=[tag], route_class=Guarded, responses=problems)
+
+
+def _guarded(
+    handle: Callable[[Request], Awaitable[Response]], role: Role
+) -> Callable[[Request], Awaitable[Response]]:
+    async def guard(request: Request) -> Response:
+        service = service_of(request)
+        caller = request.scope["caller"] = await authenticate(request)
+        if not caller.role.includes(role):
+            raise HTTPException(403, f"this takes the role {role}, and the token has {caller.role}")
+        if wait := service.rate_limit.wait_for(caller.id):
+            message = f"a token may make {service.settings.rate:g} requests a second"
+            raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
+        return await handle(_with_body_limit(request, service.settings.max_body_bytes))
+
+    return guard
+
+
+async def authenticate(request: Request) -> TokenInfo:
+    """The database is asked each time, so that a revoked token fails at once on every server."""
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    problem = "send a token, as `Authorization: Bearer <token>`"
+    if scheme.lower() == "bearer" and (secret := secret.strip()):
+        if caller := await run_in_threadpool(service_of(request).tokens.holder_of, secret):
+            return caller
+        problem = "the token is unknown or revoked"
+    raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
+
+
+def _with_body_limit(request: Request, limit: int) -> Request:
+    def require_within(size: int) -> None:
+        if size > limit:
+            raise HTTPException(413, f"a request's body may take {limit} bytes")
+
+    require_within(int(request.headers.get("content-length", 0)))
+    received = 0
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        require_within(received)
+        return message
+
+    return Request(request.scope, receive)

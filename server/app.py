@@ -1,0 +1,46 @@
+"""The application: routes, errors and middleware, put together."""
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from metasched.version import VERSION
+
+from .access import SECURITY_SCHEMES
+from .observing import Observing
+from .problems import answer_with_problems
+from .reaping import reaping
+from .routes import administration, jobs, leases, public, workloads
+from .service import Service
+
+_ROUTERS = (
+    jobs.submitting,
+    jobs.reading,
+    workloads.submitting,
+    workloads.reading,
+    leases.working,
+    administration.reading,
+    administration.administering,
+    public.router,
+)
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="metasched",
+        summary="Tuning jobs, and a shared database of best schedules.",
+        description="Each operation's `x-role` is the role that it takes, unless that is admin.",
+        version=VERSION,
+        lifespan=lambda _: reaping(service),
+        generate_unique_id_function=lambda route: route.name,
+        # FastAPI's own pages load their scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for router in _ROUTERS:
+        app.include_router(router)
+    app.mount("/dashboard", StaticFiles(directory=public.DASHBOARD))
+    app.add_middleware(Observing, metrics=service.metrics)
+    answer_with_problems(app)
+    app.openapi()["components"]["securitySchemes"] = SECURITY_SCHEMES
+    return app

@@ -1,0 +1,1 @@
+"""The routes, by subject. Each router names the role that it takes."""

@@ -1,0 +1,128 @@
+"""The database of best schedules."""
+
+import json
+from typing import Annotated
+
+from fastapi import Query, Request
+from pydantic import Field
+
+from metasched.database.library import rows_of
+from metasched.database.paging import Window
+from metasched.database.refusals import NotFoundError
+from metasched.errors import ScheduleError, WorkloadError
+from metasched.messages.base import Page, TargetKey
+from metasched.messages.records import (
+    Added,
+    Batch,
+    Explained,
+    NewWorkload,
+    OperatorInfo,
+    StoredRecord,
+    StoredWorkload,
+    WorkloadSummary,
+    read_workload,
+)
+from metasched.messages.tokens import Role
+from metasched.ops.catalogue import OPERATORS
+from metasched.schedule.trace import Trace
+
+from ..access import caller_of, router_for, service_of
+from .parameters import Cursor, Key, Limit, Target
+
+_MOST_STEPS_EXPLAINED = 1000
+_TraceHash = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+reading, submitting = router_for(Role.READ, "workloads"), router_for(Role.SUBMIT, "workloads")
+
+
+@submitting.post("/workloads", status_code=201)
+def add_workload(request: Request, body: NewWorkload) -> StoredWorkload:
+    """One that is stored already keeps its first names."""
+    return service_of(request).library.add_workload(read_workload(body.workload))
+
+
+@submitting.post("/workloads/{key}/records", status_code=201)
+def add_records(request: Request, key: Key, body: Batch) -> Added:
+    """Store the measurements of a local run."""
+    service, sender = service_of(request), caller_of(request).label
+    added = service.library.add_records(key, rows_of(body.records), sender, body.round)
+    service.metrics.records.inc(added)
+    return Added(added=added)
+
+
+@reading.get("/workloads")
+def list_workloads(
+    request: Request,
+    search: Annotated[
+        str, Query(max_length=256, description="In the name, or the key's start.")
+    ] = "",
+    target: Annotated[TargetKey | None, Query(description="Only those timed on this.")] = None,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+) -> Page[WorkloadSummary]:
+    """Newest first."""
+    return service_of(request).library.workloads(search, target, Window(cursor, limit))
+
+
+@reading.get("/workloads/{key}")
+def get_workload(request: Request, key: Key) -> StoredWorkload:
+    return service_of(request).library.workload(key)
+
+
+@reading.get("/workloads/{key}/records")
+def list_records(
+    request: Request,
+    key: Key,
+    target: Target = None,
+    trace_hash: Annotated[tuple[_TraceHash, ...], Query(max_length=100)] = (),
+    rounds: Annotated[bool, Query(description="The re-timed finalists too.")] = False,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+) -> Page[StoredRecord]:
+    """Trials, failures included, newest first."""
+    library = service_of(request).library
+    return library.records(key, target, trace_hash, Window(cursor, limit), rounds=rounds)
+
+
+@reading.get("/workloads/{key}/ranking")
+def rank_records(
+    request: Request, key: Key, target: Target = None, limit: Limit = 10
+) -> Page[StoredRecord]:
+    """One record for each of the best schedules, best first, on one page."""
+    return Page(items=service_of(request).library.ranked(key, target, limit))
+
+
+@reading.get("/workloads/{key}/best")
+def get_best(request: Request, key: Key, target: Target = None) -> StoredRecord:
+    """404 until a record exists. 409 lists their keys, if several kinds of machine match."""
+    for record in service_of(request).library.ranked(key, target, 1):
+        return record
+    raise NotFoundError(f"no schedule of {key[:12]} is stored for {target or 'any target'}")
+
+
+@reading.get("/workloads/{key}/best/text")
+def explain_best(request: Request, key: Key, target: Target = None) -> Explained:
+    """The best record, with its loops and its trace as text."""
+    record, stored = get_best(request, key, target), service_of(request).library.workload(key)
+    try:
+        trace = Trace.from_json(json.dumps(record.trace), read_workload(stored.workload))
+        if len(trace) > _MOST_STEPS_EXPLAINED:
+            raise ScheduleError("it is too long; use `metasched show`")
+        texts = [str(trace.replay()), str(trace)]
+    except (ScheduleError, WorkloadError) as error:
+        texts = [f"This schedule cannot be shown: {error}"] * 2
+    loops, steps = (text.encode(errors="backslashreplace").decode() for text in texts)
+    return Explained(**dict(record), loops=loops, steps=steps)
+
+
+@reading.get("/operators")
+def list_operators() -> list[OperatorInfo]:
+    """What `{"op": ...}` may name."""
+    return [
+        OperatorInfo(
+            name=each.name,
+            summary=each.summary,
+            defaults={name: str(value) for name, value in each.defaults.items()},
+        )
+        for each in OPERATORS.values()
+    ]

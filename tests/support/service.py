@@ -1,0 +1,105 @@
+"""A service and its workers, as real processes."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import cache
+
+import httpx
+
+import metasched as ms
+from metasched.database.connect import connect_lasting
+from metasched.database.tokens import Tokens
+from metasched.messages.records import RecordBody
+from metasched.messages.tokens import NewToken
+
+COMMAND = [sys.executable, "-m", "metasched"]
+KEY = "cpu/x86-64-v3/threads=2"
+SMALL = {"op": "matmul", "params": {"m": 24, "n": 48, "k": 32}}
+WORKLOAD = ms.Workload.from_op(SMALL["op"], **SMALL["params"])
+
+
+@cache
+def trace_of(seed, workload=WORKLOAD):
+    return ms.design_space(workload, KEY).sample(seed).trace
+
+
+def record_json(seed, latency, key=KEY, workload=WORKLOAD):
+    record = ms.Record(trace_of(seed, workload), latency, None, key, "0")
+    return RecordBody.of(record).model_dump(mode="json")
+
+
+class Service(ExitStack):
+    """It ends every process that it started."""
+
+    def __init__(self, database, folder, *options):
+        super().__init__()
+        self.database, self.folder, self.options, self.port = str(database), folder, options, 0
+        self._tokens = {}
+
+    def _spawn(self, name, *words, token="", **options):
+        log = self.enter_context((self.folder / f"{name}.log").open("a"))
+        environment = os.environ | {"METASCHED_TOKEN": token}
+        process = self.enter_context(
+            subprocess.Popen([*COMMAND, *words], stderr=log, env=environment, text=True, **options)
+        )
+        self.callback(process.kill)
+        return process
+
+    def start(self):
+        words = ["serve", "--database", self.database, "--port", str(self.port), *self.options]
+        self.process = self._spawn("server", *words, stdout=subprocess.PIPE)
+        greeting = self.process.stdout.readline()
+        assert "serving at" in greeting, self.log("server")
+        self.url = greeting.split()[-1]
+        self.port = httpx.URL(self.url).port
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def token(self, role):
+        if role not in self._tokens:
+            with connect_lasting(self.database) as store:
+                self._tokens[role] = Tokens(store).create(NewToken(role=role)).token
+        return self._tokens[role]
+
+    def http(self, role):
+        headers = {"Authorization": f"Bearer {self.token(role)}"} if role else {}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+        return self.enter_context(client)
+
+    def client(self, role="submit"):
+        return self.enter_context(ms.Client(self.url, self.token(role)))
+
+    def worker(self, name="worker", *options):
+        words = ["worker", "--url", self.url, "--name", name, "--verbose", *options]
+        return self._spawn(name, *words, token=self.token("worker"))
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def events(self, name, event):
+        entries = map(json.loads, self.log(name).split("\n")[:-1])
+        return [entry for entry in entries if entry["event"] == event]
+
+
+class ScriptedWorker:
+    """Speaks the workers' protocol, a step at a time."""
+
+    def __init__(self, service, *targets, name="scripted"):
+        self.http, self.targets = service.http("worker"), list(targets or [KEY])
+        self.name, self.secret = name, secrets.token_hex(16)
+
+    def claim(self):
+        body = {"worker": self.secret, "name": self.name, "targets": self.targets, "version": "0"}
+        lease = self.http.post("/v1/leases", json=body).raise_for_status().json()["lease"]
+        return lease and lease["job"]
+
+    def send(self, job, route, **fields):
+        hold = {"worker": self.secret, "attempt": job["attempt"], "seconds_used": 1}
+        return self.http.post(f"/v1/jobs/{job['id']}/{route}", json=hold | fields)
