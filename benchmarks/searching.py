@@ -127,10 +127,10 @@ def _at_random(workload: ms.Workload, seed: int) -> list[Record]:
         drawn[candidate.fingerprint] = candidate
     records: list[Record] = []
     with closing(CpuRunner(workload, _TARGET, inputs=None, seed=seed)) as runner:
-        runner.expect([each.trace for each in drawn.values()])
-        for each in drawn.values():
+        runner.expect({each.trace: each.features.estimate for each in drawn.values()})
+        for _ in drawn:
             best = min((record.latency for record in records if record.latency), default=None)
-            record = runner.measure(each.trace, each.features.estimate, best, math.inf)
+            record = runner.next_record(best, math.inf)
             records += [record] if record else []
     return records
 

@@ -11,6 +11,7 @@ from metasched import ops, rules
 from metasched.errors import (
     ArgumentError,
     BoundsError,
+    ClusterError,
     DatabaseError,
     DeviceError,
     Error,
@@ -66,9 +67,9 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
-    "ArgumentError", "BoundsError", "Client", "DatabaseError", "DeviceError", "Error", "Expr",
-    "Job", "JobError", "Kernel", "Loop", "Record", "Schedule", "ScheduleError", "ServiceError",
-    "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
+    "ArgumentError", "BoundsError", "Client", "ClusterError", "DatabaseError", "DeviceError",
+    "Error", "Expr", "Job", "JobError", "Kernel", "Loop", "Record", "Schedule", "ScheduleError",
+    "ServiceError", "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
     "TuningError", "TuningWarning", "Workload", "WorkloadError", "abs", "argmax", "argmin", "build",
     "ceil", "clip", "compile", "compute", "cos", "design_space", "dim", "erf", "exp", "floor",
     "isnan", "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod",

@@ -61,6 +61,10 @@ class TuningError(Error):
     """Tuning gave no kernel, or a tuned one was required and none is stored."""
 
 
+class ClusterError(TuningError):
+    """A cluster's scheduler is absent, or it has no suitable node. The records so far are kept."""
+
+
 class JobError(TuningError):
     """A job on a service failed, or was cancelled."""
 

@@ -22,7 +22,7 @@ app = Typer(
 )
 for command in (
     *(tuning.tune, listings.ops, listings.targets, stored.best, stored.show),
-    *(serving.serve, serving.worker, queue.submit, queue.jobs, queue.cancel),
+    *(serving.serve, serving.worker, serving.node, queue.submit, queue.jobs, queue.cancel),
 ):
     app.command()(command)
 app.add_typer(administration.db, name="db")

@@ -28,6 +28,9 @@ Url = Annotated[
 Trials = Annotated[int | None, Option(help="Stop after this many new candidates.")]
 Seconds = Annotated[float | None, Option(help="Stop after this much wall time.")]
 Seed = Annotated[int | None, Option(help="Seed the search and its data.")]
+Scheduler = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="Measure on this Dask cluster's nodes.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

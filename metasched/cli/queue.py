@@ -50,7 +50,7 @@ def submit(
 
 
 def _progress_of(job: Job) -> Progress:
-    return Progress(job.trials_done, 0, job.latency, job.seconds_used, 0)
+    return Progress(job.trials_done, 0, job.latency, job.seconds_used, 0, job.target)
 
 
 def jobs(

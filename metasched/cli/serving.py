@@ -1,12 +1,12 @@
-"""`metasched serve` and `metasched worker`."""
+"""The commands that keep running: `serve`, `worker` and `node`."""
 
 import importlib
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from metasched.cli.options import Location, Url, chosen_url
+from metasched.cli.options import Location, Scheduler, Url, chosen_url
 from metasched.logs import start_logging
 from metasched.worker.stopping import Stop
 
@@ -54,6 +54,7 @@ def worker(
         list[str] | None, Option(help="Offer this one; repeatable. Default: this machine's all.")
     ] = None,
     name: Annotated[str | None, Option(help="Default: the host's name and the process.")] = None,
+    cluster: Scheduler = None,
     verbose: Verbose = False,
     until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
 ) -> None:
@@ -64,4 +65,23 @@ def worker(
     start_logging(verbose=verbose)
     if until_input_ends:
         stop.when_input_ends()
-    work(chosen_url(url), target or (), name, stop)
+    work(chosen_url(url), target or (), name, cluster, stop)
+
+
+def node(
+    address: Annotated[str, Argument(help="The Dask scheduler's, as tcp://host:8786.")],
+    target: Annotated[
+        list[str] | None,
+        Option(help="Give this one a slot; repeatable. Default: each GPU, or else the processor."),
+    ] = None,
+    host: Annotated[
+        str | None, Option(help="The address to listen on. Default: the one facing the scheduler.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Default: the address that it listens on.")] = None,
+) -> None:
+    """Join a Dask cluster as a measuring machine."""
+    from metasched.cluster.daemon import run_node
+    from metasched.cluster.node import slots_for
+
+    start_logging(verbose=False)
+    run_node(address, slots_for(target or ()), host, name)

@@ -10,6 +10,7 @@ from metasched.cli.options import (
     AsJson,
     Location,
     Parameters,
+    Scheduler,
     Seconds,
     Seed,
     Source,
@@ -19,7 +20,6 @@ from metasched.cli.options import (
 from metasched.cli.workloads import load_workload
 from metasched.search import tune as tuner
 from metasched.search.progress import Progress
-from metasched.target.target import Target
 
 INTERRUPTED = 130
 
@@ -32,11 +32,12 @@ def tune(
     seconds: Seconds = None,
     database: Location = None,
     seed: Seed = None,
+    cluster: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for a fast schedule and store it. With no budget, stop when nothing improves."""
-    workload, hardware = load_workload(source, parameters or ()), Target(target)
-    latest, interrupted = Progress(0, 0, None, 0, 0), False
+    workload = load_workload(source, parameters or ())
+    latest, interrupted = Progress(0, 0, None, 0, 0, target), False
     try:
         with showing_progress(trials, seconds) as show:
 
@@ -46,11 +47,12 @@ def tune(
 
             result = tuner.tune(
                 workload,
-                hardware,
+                target,
                 trials=trials,
                 seconds=seconds,
                 database=database,
                 seed=seed,
+                cluster=cluster,
                 progress=report,
             )
         latency, elapsed = result.best.latency if result.best else None, result.seconds
@@ -58,7 +60,7 @@ def tune(
         print("interrupted; everything measured so far is stored", file=sys.stderr)
         latency, elapsed, interrupted = latest.best, latest.elapsed, True
     if as_json:
-        summary = {"workload": workload.name, "key": workload.key, "target": hardware.key}
+        summary = {"workload": workload.name, "key": workload.key, "target": latest.target}
         figures = {"latency": latency, "gflops": latency and latest.flops / latency / 1e9}
         counts = {"trials": latest.trials, "failures": latest.failures, "seconds": elapsed}
         print(json.dumps(summary | figures | counts | {"interrupted": interrupted}))

@@ -21,14 +21,15 @@ def worker_key(identity: Identity, token: TokenInfo) -> str:
 
 
 def announce(connection: Connection, key: str, worker: Announcement) -> None:
-    if not note_sign_of_life(connection, key):
+    """The targets of a worker with a cluster change as its nodes come and go."""
+    if not note_sign_of_life(connection, key, targets=worker.targets):
         described = {"name": storable(worker.name), "version": storable(worker.version)}
         insert = insert_if_new(connection, schema.workers)
         connection.execute(insert.values(key=key, targets=worker.targets, seen_at=NOW, **described))
 
 
-def note_sign_of_life(connection: Connection, key: str) -> bool:
-    update = schema.workers.update().where(_worker.key == key).values(seen_at=NOW)
+def note_sign_of_life(connection: Connection, key: str, **changes: object) -> bool:
+    update = schema.workers.update().where(_worker.key == key).values(seen_at=NOW, **changes)
     return connection.execute(update).rowcount > 0
 
 

@@ -11,6 +11,7 @@ from metasched.messages.records import Batch, Latency, WorkloadBody
 
 MAX_TRIALS = 100_000
 MAX_SECONDS = 86_400
+MAX_TARGETS = 64
 
 
 class State(StrEnum):
@@ -74,7 +75,7 @@ class Identity(Request):
 
 class Announcement(Identity):
     name: Name
-    targets: Annotated[list[TargetKey], Field(min_length=1, max_length=64)]
+    targets: Annotated[list[TargetKey], Field(max_length=MAX_TARGETS)]
     version: Name
 
 

@@ -11,7 +11,7 @@ from metasched.codegen.program import Program
 from metasched.ir.nodes import Const
 from metasched.ir.workload import Workload
 from metasched.runner.cpu_bench import Built, CpuBench
-from metasched.runner.host_lock import HostLock
+from metasched.runner.host_lock import QUIET, HostLock
 from metasched.runner.local import LocalRunner
 from metasched.runtime.jit import loadable_object
 from metasched.schedule.schedule import Schedule
@@ -35,6 +35,7 @@ class CpuRunner(LocalRunner):
         generate: Generate = pipeline.generate,
     ) -> None:
         target.require_runs_here()
+        self._quiet = HostLock(QUIET)
         job = partial(_build, generate)
         super().__init__(workload, target, inputs, seed, CpuBench, HostLock(), job, usable_cores())
 
@@ -42,7 +43,10 @@ class CpuRunner(LocalRunner):
     def _turn(self, deadline: float) -> Iterator[bool]:
         """The lock is kept afterwards, since compiling would disturb another tuner's timing too."""
         with self._builders.paused():
-            yield self._lock.hold(deadline)
+            alone = self._lock.hold(deadline)
+        # The builders go on while a search finishes its thought.
+        with self._quiet.turn(deadline) as quiet, self._builders.paused():
+            yield alone and quiet
 
 
 def _build(

@@ -9,17 +9,20 @@ from pathlib import Path
 
 from filelock import FileLock
 
+QUIET = ".quiet"
+"""Held while a CPU kernel is timed, and while a search thinks for a cluster, which may be here."""
+
 _PATIENCE_SECONDS = 5
 _TURN_SECONDS = 0.3
 _POLL_SECONDS = 0.001
 
 
 class HostLock:
-    """Each GPU has a lock of its own, named by `device`."""
+    """Each GPU has a lock of its own, named by `suffix`."""
 
-    def __init__(self, device: str = "") -> None:
+    def __init__(self, suffix: str = "") -> None:
         default = Path(tempfile.gettempdir(), f"metasched-{os.getuid()}.lock")
-        self._lock = FileLock(f"{os.environ.get('METASCHED_LOCK') or default}{device}")
+        self._lock = FileLock(f"{os.environ.get('METASCHED_LOCK') or default}{suffix}")
         self._waited_in_vain = False
         self._taken_at = 0.0
 

@@ -2,8 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -36,6 +37,8 @@ class LocalRunner(ABC):
     `identity`: bytes that are equal only for candidates that run alike.
     """
 
+    width = 1
+
     def __init__(
         self,
         workload: Workload,
@@ -55,6 +58,8 @@ class LocalRunner(ABC):
         self._ready = False
         self._set_up_seconds = 0.0
         self._timings: dict[bytes, Timing] = {}
+        self._expected: deque[tuple[Trace, float]] = deque()
+        self._trials, self._seconds = 0, 0.0
         self._start()
         job = partial(build, workload, target, self._dims)
         self._builders = Builders(job, min(builders, _MOST_BUILDERS), self._build_limit)
@@ -62,6 +67,14 @@ class LocalRunner(ABC):
     @property
     def lookahead(self) -> int:
         return self._builders.count + 1
+
+    @property
+    def trial_seconds(self) -> float:
+        return self._seconds / max(self._trials, 1)
+
+    def thinking(self) -> AbstractContextManager[object]:
+        """Nothing is timed except while the search waits for it."""
+        return nullcontext()
 
     def wait_ready(self, deadline: float) -> bool:
         if not self._ready:
@@ -75,6 +88,20 @@ class LocalRunner(ABC):
                 raise TuningError(f"the reference outputs could not be computed: {error}") from None
             self._ready, self._set_up_seconds = True, time.monotonic() - self._started
         return True
+
+    def expect(self, estimates: Mapping[Trace, float]) -> None:
+        self._expected += estimates.items()
+        self.build_ahead([trace.to_json() for trace in estimates])
+
+    def build_ahead(self, traces: Sequence[str]) -> None:
+        self._builders.start(traces)
+
+    def next_record(self, best: float | None, deadline: float) -> Record | None:
+        started = time.monotonic()
+        if record := self.measure(*self._expected.popleft(), best, deadline):
+            self._trials += 1
+            self._seconds += time.monotonic() - started
+        return record
 
     def measure(
         self, trace: Trace, expected: float, best: float | None, deadline: float
@@ -102,8 +129,9 @@ class LocalRunner(ABC):
         self, traces: Sequence[Trace], best: float, seconds: float, deadline: float
     ) -> list[Record]:
         records, loaded, alone = [], {}, True
+        self._expected.clear()
         self._builders.drop_waiting()
-        self.expect(traces)
+        self.build_ahead([trace.to_json() for trace in traces])
         with suppress(OutOfTimeError):
             for slot, trace in enumerate(traces):
                 if not self.wait_ready(deadline):
@@ -127,13 +155,14 @@ class LocalRunner(ABC):
                     records += map(self._record, loaded.values(), timings, [alone] * len(loaded))
         return records
 
-    def expect(self, traces: Sequence[Trace]) -> None:
-        self._builders.start([trace.to_json() for trace in traces])
+    def rest(self) -> None:
+        """Leave the host to others, until the next candidate."""
+        self._lock.release()
 
     def close(self) -> None:
         self._builders.close()
         self._end_process()
-        self._lock.release()
+        self.rest()
 
     @abstractmethod
     def _turn(self, deadline: float) -> AbstractContextManager[bool]:

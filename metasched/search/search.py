@@ -4,7 +4,6 @@ import math
 import random
 import time
 import warnings
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from metasched.errors import TuningWarning
 from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
 from metasched.schedule.record import FailureKind, Record
+from metasched.schedule.trace import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
@@ -22,6 +22,9 @@ from metasched.search.untuned import untuned_schedule
 _BATCH = 6
 _DERIVED_FOR_EACH = 8
 _MOST_DERIVED_FOR_EACH = 40
+_LEAST_DERIVED_FOR_EACH = 2
+# Of the time between a cluster's records. More would leave its nodes idle.
+_THINKING_SHARE = 0.4
 _MOST_SEEDS = 5
 _DESCENT_SHARE = 0.25
 _FINALISTS = 5
@@ -47,9 +50,9 @@ class Search:
         self.had_reference = False
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
-        self._expected: deque[Candidate] = deque()
+        self._expected: dict[Trace, Candidate] = {}
         self._exhausted = False
-        self._measuring_seconds = 0.0
+        self._seconds_to_derive = 0.0
 
     def run(self, report: Callable[[], None]) -> None:
         if self._budget.trials_left:
@@ -60,14 +63,10 @@ class Search:
             self.had_reference = self._runner.wait_ready(self._budget.deadline)
         else:
             self.had_reference = True
-        while self._may_go_on() and self._expected and self._try(self._expected.popleft()):
+        while self._may_go_on() and self._expected and self._take_record():
             report()
             self._look_ahead()
         self._final_round()
-
-    @property
-    def seconds_per_trial(self) -> float:
-        return self._measuring_seconds / max(len(self.records), 1)
 
     def _begin(self) -> None:
         """Stored records teach and breed. Without any, the first trial is `compile`'s choice."""
@@ -99,7 +98,9 @@ class Search:
         """What the final round and the kernel's build will take."""
         if self._budget.seconds is None or not self.best or not self.records:
             return 0
-        checks = 3 * self.seconds_per_trial + 2 * _FINALISTS * self.best
+        # On a cluster, most finalists were built on other nodes than the one that compares them.
+        builds = 2 + min(self._runner.width, _FINALISTS)
+        checks = builds * self._runner.trial_seconds + 2 * _FINALISTS * self.best
         return min(checks + self._round_seconds, self._budget.seconds / 4)
 
     @property
@@ -116,7 +117,9 @@ class Search:
         while len(self._expected) < wanted and self._room > 0 and self._may_go_on():
             if self._exhausted and self._expected:
                 return
-            proposed = self._propose(min(max(_BATCH, wanted), self._room))
+            batch = max(_BATCH, wanted if self._runner.width == 1 else wanted // 4)
+            with self._runner.thinking():
+                proposed = self._propose(min(batch, self._room))
             self._exhausted = not proposed
             if self._exhausted:
                 return
@@ -131,24 +134,31 @@ class Search:
             return near
         # The dearer a trial is, the more thought it deserves.
         effort = min(max(_DERIVED_FOR_EACH, (self.best or 0) * 2000), _MOST_DERIVED_FOR_EACH)
-        return evolution.propose(count, int(count * effort), deadline)
+        if self._runner.width > 1 and self._runner.trial_seconds and self._seconds_to_derive:
+            spare = _THINKING_SHARE * self._runner.trial_seconds / self._runner.width
+            effort = max(min(effort, spare / self._seconds_to_derive), _LEAST_DERIVED_FOR_EACH)
+        started, proposed = (
+            time.thread_time(),
+            evolution.propose(count, int(count * effort), deadline),
+        )
+        self._seconds_to_derive = (time.thread_time() - started) / (count * effort)
+        return proposed
 
     def _expect(self, candidates: list[Candidate]) -> None:
         tried = self._store.tried([each.trace for each in candidates], self._space.target.key)
-        new = [each for each in candidates if each.trace not in tried]
-        self._runner.expect([each.trace for each in new])
-        self._expected += new
+        new = {
+            x.trace: x for x in candidates if not (x.trace in tried or x.trace in self._expected)
+        }
+        self._runner.expect({trace: each.features.estimate for trace, each in new.items()})
+        self._expected |= new
 
-    def _try(self, candidate: Candidate) -> bool:
-        started = time.monotonic()
-        expected, deadline = candidate.features.estimate, self._budget.deadline
-        record = self._runner.measure(candidate.trace, expected, self.best, deadline)
+    def _take_record(self) -> bool:
+        record = self._runner.next_record(self.best, self._budget.deadline)
         if record is None:
             return False
-        self._measuring_seconds += time.monotonic() - started
         self._store.add(record)
         self.records.append(record)
-        self.evolution.observe(candidate, record.latency)
+        self.evolution.observe(self._expected.pop(record.trace), record.latency)
         if record.latency is not None:
             self.best = min(self.best or math.inf, record.latency)
         self._budget.spend(self.best)

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,8 +13,6 @@ from metasched.errors import ArgumentError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
-from metasched.runner.cpu import CpuRunner
-from metasched.runner.protocol import Runner
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
@@ -22,6 +20,7 @@ from metasched.schedule.state import initial_state
 from metasched.schedule.work import arithmetic_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
+from metasched.search.hardware import hardware_for
 from metasched.search.progress import Progress
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
@@ -59,51 +58,42 @@ def tune(
 
     `trials` counts this call's new candidates, failures included, and `seconds` the whole call.
     It goes on from what the database holds, and stores each record at once, so that an
-    interruption loses nothing. `inputs` are example arrays, in place of drawn ones.
+    interruption loses nothing. `inputs` are example arrays, in place of drawn ones. With a
+    `cluster`, a Dask scheduler's address or a client, its nodes measure.
     """
     budget = Budget(trials, seconds)
-    if cluster is not None:
-        raise ArgumentError("this release tunes on one machine, and takes no cluster")
     if progress is not None and not callable(progress):
         raise ArgumentError(f"progress must be a function of one argument, not {progress!r}")
-    space, rng = design_space(workload, target, rules), seeded(seed)
-    stages = initial_state(workload).stages.values()
-    flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
-    # The runner computes the reference while the database opens.
-    runner = _runner_for(space.target)(
-        workload, space.target, inputs=inputs, seed=rng.getrandbits(32)
-    )
-    with closing(runner), open_database(database, write=True) as store:
+    with ExitStack() as stack:
+        target, make_runner = stack.enter_context(hardware_for(target, cluster, budget.deadline))
+        space, rng = design_space(workload, target, rules), seeded(seed)
+        stages = initial_state(workload).stages.values()
+        flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
+        # The runner computes the reference while the database opens.
+        runner = make_runner(workload, target, inputs=inputs, seed=rng.getrandbits(32))
+        stack.enter_context(closing(runner))
+        store = stack.enter_context(open_database(database, write=True))
         search = Search(space, runner, store, budget, rng)
 
         def report() -> None:
             if progress:
                 failures = sum(record.error is not None for record in search.records)
-                progress(
-                    Progress(len(search.records), failures, search.best, budget.elapsed, flops)
-                )
+                trials, key = len(search.records), space.target.key
+                progress(Progress(trials, failures, search.best, budget.elapsed, flops, key))
 
         search.run(report)
         ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED)
-    best, kernel = _outcome(space, search, ranked, budget)
+    best, kernel = _outcome(space, search, ranked, budget.seconds_left < runner.trial_seconds)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
 
 
-def _runner_for(target: Target) -> Callable[..., Runner]:
-    if target.kind == "cpu":
-        return CpuRunner
-    from metasched.runner.cuda import CudaRunner  # Most programs never need it.
-
-    return CudaRunner
-
-
 def _outcome(
-    space: DesignSpace, search: Search, ranked: list[Record], budget: Budget
+    space: DesignSpace, search: Search, ranked: list[Record], is_late: bool
 ) -> tuple[Record | None, Kernel]:
     """Where no time is left to compile, the kernel's first use does it."""
     workload, target = space.workload, space.target
     proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
-    if proven and budget.seconds_left < search.seconds_per_trial:
+    if proven and is_late:
         return ranked[0], kernel_class(target)(workload, target, ranked[0].trace.replay, tuned=True)
     if found := first_buildable(ranked, target):
         return found

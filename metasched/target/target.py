@@ -1,8 +1,10 @@
 """`Target`: the hardware that a kernel is made for."""
 
+import copy
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from types import EllipsisType
 
@@ -170,6 +172,13 @@ class Target:
             name = "cpu"
         return self.key.replace(self.hardware_key, name)
 
+    def elsewhere(self) -> "Target":
+        """As another machine must see it: a GPU's number means nothing there."""
+        seen = copy.copy(self)
+        if isinstance(self._hardware, Gpu):
+            object.__setattr__(seen, "_hardware", replace(self._hardware, ordinal=None))
+        return seen
+
     def __str__(self) -> str:
         return self.key
 
@@ -188,6 +197,14 @@ def known_targets() -> dict[str, Target]:
         with suppress(TargetError):  # It is too old.
             here[f"cuda:{gpu.ordinal}"] = Target(f"cuda:{gpu.ordinal}")
     return here | {spec: Target(spec) for spec in _DESCRIBED_SPECS}
+
+
+def targets_here(specs: Sequence[str]) -> list[Target]:
+    """Raises if one cannot run here. With no `specs`, this machine's processor and GPUs."""
+    targets = [Target(spec) for spec in specs]
+    for target in targets:
+        target.require_runs_here()
+    return targets or [target for spec, target in known_targets().items() if "/" not in spec]
 
 
 _DESCRIBED_SPECS: dict[str, Processor | Gpu] = {

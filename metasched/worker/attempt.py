@@ -10,7 +10,7 @@ from typing import Any
 
 from metasched.database.remote import RemoteDatabase
 from metasched.database.session import Session
-from metasched.errors import Error, ServiceError, TuningError
+from metasched.errors import ClusterError, Error, ServiceError, TuningError
 from metasched.ir.workload import Workload
 from metasched.logs import log
 from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome
@@ -28,7 +28,8 @@ _NOT_HELD = 409
 class Attempt:
     """Time spent waiting for the service is not taken from the job's budget."""
 
-    def __init__(self, link: Link, lease: Lease, target: Target) -> None:
+    def __init__(self, link: Link, lease: Lease, target: Target, cluster: object) -> None:
+        self._cluster = cluster
         self._link, self._lease, self._job, self._target = link, lease, lease.job, target
         self._trials_done = lease.job.trials_done
         self._started = self._working_clock()
@@ -46,6 +47,8 @@ class Attempt:
                 raise
             except ServiceError as error:
                 self._give_up(error)
+            except ClusterError as error:  # The job is not at fault, and may go on elsewhere.
+                self._end(Outcome.CRASHED, reason=str(error))
             except Error as error:
                 self._end(Outcome.FAILED, reason=str(error))
             except Exception as error:  # A bug in one job must not end the worker.
@@ -68,6 +71,7 @@ class Attempt:
                     seconds=seconds,
                     database=store,
                     seed=job.seed,
+                    cluster=self._cluster,
                 )
             lost = self._link.waited_seconds - waited
             if not (

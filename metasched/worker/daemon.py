@@ -5,49 +5,38 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 
 from metasched.errors import ServiceError, TargetError
 from metasched.logs import log
 from metasched.messages.base import checked
 from metasched.messages.jobs import Announcement, Identity, Offer
-from metasched.target.target import Target, known_targets
 from metasched.version import VERSION
 from metasched.worker.attempt import Attempt
 from metasched.worker.link import Link
+from metasched.worker.resources import Nodes, OwnMachine
 from metasched.worker.stopping import Stop, Stopped
 
 _POLL_SECONDS = 0.5
 _FAREWELL_SECONDS = 2
 
 
-def work(url: str, specs: Sequence[str], name: str | None, stop: Stop) -> None:
-    """With no `specs`, it offers this machine's processor and GPUs."""
-    targets = _offered(specs)
+def work(url: str, specs: Sequence[str], name: str | None, cluster: str | None, stop: Stop) -> None:
+    """With no `specs`, it offers all that this machine has, or all that the cluster has."""
     link = Link(url, stop)
-    announcement = checked(
-        Announcement,
-        worker=link.secret,
-        name=name or f"{socket.gethostname()[:80]}:{os.getpid()}",
-        targets=list(targets),
-        version=VERSION,
-    )
-    log("worker started", name=announcement.name, url=link.session.url, targets=list(targets))
-    with suppress(Stopped):
+    name = name or f"{socket.gethostname()[:80]}:{os.getpid()}"
+    announce = partial(checked, Announcement, worker=link.secret, name=name, version=VERSION)
+    with closing(Nodes(specs, cluster) if cluster else OwnMachine(specs)) as own, suppress(Stopped):
+        log("worker started", name=name, url=link.session.url, targets=list(own.targets()))
         while True:
             with stop.welcome():
-                while not (lease := link.session.post(Offer, "/v1/leases", announcement).lease):
+                announcement = announce(targets=list(targets := own.targets()))
+                if not (lease := link.session.post(Offer, "/v1/leases", announcement).lease):
                     time.sleep(_POLL_SECONDS)
-            if lease.job.target_key not in targets:
-                raise TargetError(f"the service sent a job for {lease.job.target_key}")
-            Attempt(link, lease, targets[lease.job.target_key]).run()
+                    continue
+            if (key := lease.job.target_key or "") not in targets:
+                raise TargetError(f"the service sent a job for {key}")
+            Attempt(link, lease, targets[key], own.cluster).run()
     with suppress(ServiceError), closing(link.impatient_session(_FAREWELL_SECONDS)) as session:
         session.send("POST", "/v1/workers/leave", Identity(worker=link.secret))
     log("worker stopped")
-
-
-def _offered(specs: Sequence[str]) -> dict[str | None, Target]:
-    present = [target for spec, target in known_targets().items() if "/" not in spec]
-    targets = [Target(spec) for spec in specs] or present
-    for target in targets:
-        target.require_runs_here()
-    return {target.key: target for target in targets}

@@ -12,9 +12,8 @@ import pytest
 
 import metasched as ms
 from metasched.database.open import open_database
-from metasched.runner import host_lock
+from metasched.runner import choice, host_lock
 from metasched.runner.cpu import CpuRunner
-from metasched.search import tune as tuning
 from support import planted
 from support.processes import children_of, is_alive, wait_until
 from support.workloads import dense_relu, over_rows
@@ -24,7 +23,7 @@ WORKLOAD = over_rows(ms.sum, (4, 9))
 
 @pytest.fixture
 def spoiled(monkeypatch):
-    monkeypatch.setattr(tuning, "CpuRunner", partial(CpuRunner, generate=planted.generate))
+    monkeypatch.setattr(choice, "CpuRunner", partial(CpuRunner, generate=planted.generate))
 
 
 def stored(workload):

@@ -1,0 +1,52 @@
+"""What makes a Dask worker a node: its slots, and what it tells the scheduler of them."""
+
+import os
+import pickle
+from collections.abc import Sequence
+
+from distributed import Worker, WorkerPlugin, get_worker, secede
+
+from metasched.cluster.requests import NODE, Reply, Request
+from metasched.cluster.slot import Slot
+from metasched.target.target import targets_here
+from metasched.version import VERSION
+
+
+class Node(WorkerPlugin):
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.slots = slots
+
+    def install(self, worker: Worker) -> None:
+        """Before the worker registers. The version is plain text, so that any release reads it."""
+        targets = pickle.dumps([slot.target.elsewhere() for slot in self.slots])
+        worker.plugins[NODE] = self
+        worker.startup_information[NODE] = lambda _: {"version": VERSION, "targets": targets}
+
+
+def slots_for(specs: Sequence[str]) -> list[Slot]:
+    """With no `specs`, one for each GPU, or without any, one for the processor."""
+    targets = targets_here(specs)
+    gpus = [] if specs else [target for target in targets if target.kind == "cuda"]
+    return [Slot(target) for target in gpus or targets]
+
+
+def dask_setup(worker: Worker) -> None:
+    """For `dask worker --preload metasched.cluster.node`."""
+    Node(slots_for(os.environ.get("METASCHED_NODE_TARGET", "").split())).install(worker)
+
+
+def serve(slot: int, request: Request) -> Reply:
+    """The task. It only waits, so it gives up its thread, and the next is compiled meanwhile."""
+    reply = _slots(get_worker())[slot].ask(request)
+    secede()  # type: ignore[no-untyped-call]
+    return reply.result()
+
+
+def withdraw(slot: int, session: str, for_good: bool, dask_worker: Worker) -> None:
+    _slots(dask_worker)[slot].withdraw(session, for_good=for_good)
+
+
+def _slots(worker: Worker) -> Sequence[Slot]:
+    node = worker.plugins[NODE]
+    assert isinstance(node, Node)
+    return node.slots
