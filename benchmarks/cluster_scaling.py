@@ -107,17 +107,23 @@ def simulation(name: str, counts: Sequence[int]) -> None:
     latencies = [record.latency or math.inf for record in result.records[1:]]
     recorded = [(t * scale, x) for t, x in zip(taken, latencies, strict=True) if x < math.inf]
     os.environ["RECORDED_TRIALS"] = json.dumps(recorded)
-    for count in counts:
+    rates = {}
+    for count in dict.fromkeys([1, *counts]):
         with _cluster(count, [__file__, "--sleep-for"]) as client:
-            rate = _rate(name, client)
-        share = rate * _TRIAL_SECONDS / count
-        print(f"{name}: {count} sleeping nodes, {rate:.1f} trials a second, {share:.0%} of linear")
+            result, ends = _tuned(name, client)
+        rates[count] = len(result.records) / result.seconds
+        busy = (len(ends) - count) / (ends[-1] - ends[count - 1]) * _TRIAL_SECONDS / count
+        print(
+            f"{name}: {count} sleeping nodes, {rates[count]:.1f} trials a second, "
+            f"{rates[count] / rates[1] / count:.0%} of linear; "
+            f"the nodes were {busy:.0%} busy between the start and the final round"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", default="GRP", choices=WORKLOADS, metavar="WORKLOAD")
-    parser.add_argument("--nodes", type=int, nargs="*", default=[1, 16, 32], help="that sleep")
+    parser.add_argument("--nodes", type=int, nargs="*", default=[16, 32], help="that sleep")
     parser.add_argument("--only-simulation", action="store_true")
     parser.add_argument("--sleep-for", help=argparse.SUPPRESS)
     options = parser.parse_args()

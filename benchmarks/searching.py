@@ -115,7 +115,7 @@ def _searched(workload: ms.Workload, seed: int, trials: int, model: CostModel) -
     with closing(runner), open_database(":memory:", write=True) as store:
         search = Search(space, runner, store, Budget(trials, None), rng)
         search.evolution.model = model
-        search.run(lambda: None)
+        search.run(lambda _: None)
     return search.records
 
 

@@ -16,6 +16,7 @@ from metasched.errors import (
     DeviceError,
     Error,
     JobError,
+    ModelError,
     ScheduleError,
     ServiceError,
     TargetError,
@@ -64,24 +65,98 @@ from metasched.version import VERSION
 
 if TYPE_CHECKING:
     from metasched.client import Client, Job
+    from metasched.model.compiled import CompiledModel, compile_model
+    from metasched.model.load import load_onnx
+    from metasched.model.model import Model
+    from metasched.model.tuning import tune_model
 
 __version__ = VERSION
 __all__ = [
-    "ArgumentError", "BoundsError", "Client", "ClusterError", "DatabaseError", "DeviceError",
-    "Error", "Expr", "Job", "JobError", "Kernel", "Loop", "Record", "Schedule", "ScheduleError",
-    "ServiceError", "Stage", "Target", "TargetError", "Tensor", "Trace", "TuneResult",
-    "TuningError", "TuningWarning", "Workload", "WorkloadError", "abs", "argmax", "argmin", "build",
-    "ceil", "clip", "compile", "compute", "cos", "design_space", "dim", "erf", "exp", "floor",
-    "isnan", "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod",
-    "reduce_axis", "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh",
-    "tune", "where",
+    "ArgumentError",
+    "BoundsError",
+    "Client",
+    "ClusterError",
+    "CompiledModel",
+    "DatabaseError",
+    "DeviceError",
+    "Error",
+    "Expr",
+    "Job",
+    "JobError",
+    "Kernel",
+    "Loop",
+    "Model",
+    "ModelError",
+    "Record",
+    "Schedule",
+    "ScheduleError",
+    "ServiceError",
+    "Stage",
+    "Target",
+    "TargetError",
+    "Tensor",
+    "Trace",
+    "TuneResult",
+    "TuningError",
+    "TuningWarning",
+    "Workload",
+    "WorkloadError",
+    "abs",
+    "argmax",
+    "argmin",
+    "build",
+    "ceil",
+    "clip",
+    "compile",
+    "compile_model",
+    "compute",
+    "cos",
+    "design_space",
+    "dim",
+    "erf",
+    "exp",
+    "floor",
+    "isnan",
+    "load_onnx",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "ops",
+    "placeholder",
+    "pow",
+    "prod",
+    "reduce_axis",
+    "reducer",
+    "round",
+    "rsqrt",
+    "rules",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "sum",
+    "tanh",
+    "tune",
+    "tune_model",
+    "where",
 ]  # fmt: skip
+
+_LOADED_LATE = {
+    "Client": "client",
+    "Job": "client",
+    "CompiledModel": "model.compiled",
+    "compile_model": "model.compiled",
+    "load_onnx": "model.load",
+    "Model": "model.model",
+    "tune_model": "model.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These load on first use: they bring in HTTP, and the whole GPU back end."""
-    if name in ("Client", "Job"):
-        return getattr(importlib.import_module("metasched.client"), name)
+    """These load on first use: they bring in HTTP, models, and the whole GPU back end."""
+    if name in _LOADED_LATE:
+        return getattr(importlib.import_module(f"metasched.{_LOADED_LATE[name]}"), name)
     if name != "testing":
         raise AttributeError(f"module 'metasched' has no attribute {name!r}")
     return importlib.import_module("metasched.testing")

@@ -12,6 +12,10 @@ class WorkloadError(Error, ValueError):
     """A computation is described wrongly, in Python, JSON or operator parameters."""
 
 
+class ModelError(WorkloadError):
+    """A model's file cannot be read, or holds what cannot be compiled."""
+
+
 class ScheduleError(Error):
     """A primitive or a trace was refused. The schedule is as it was."""
 

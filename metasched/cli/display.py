@@ -11,6 +11,8 @@ from rich.text import Text
 
 from metasched.search.progress import Progress
 
+INTERRUPTED = 130
+
 _SECONDS_BETWEEN_LINES = 5
 
 
@@ -34,12 +36,15 @@ def plain(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
+def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
     """Lines are never wrapped or cut, so that they can be searched."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    print(*aligned(rows), sep="\n")
 
 
 def progress_line(progress: Progress, trials: int | None, seconds: float | None) -> str:
@@ -54,23 +59,38 @@ def progress_line(progress: Progress, trials: int | None, seconds: float | None)
 
 
 @contextmanager
-def showing_progress(
-    trials: int | None, seconds: float | None
-) -> Iterator[Callable[[Progress], None]]:
-    """One live line on a terminal. Elsewhere, a line for each new best and every few seconds."""
+def showing() -> Iterator[Callable[[str, str, bool], None]]:
+    """Give it a line, a view, and whether they are news.
+
+    A terminal shows the view live. A log gets the line if it is news, and every few seconds.
+    """
     if sys.stderr.isatty():
         # No refreshing thread: it would run while kernels are timed.
         with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-            yield lambda progress: live.update(
-                Text(progress_line(progress, trials, seconds)), refresh=True
-            )
+            yield lambda line, view, is_news: live.update(Text(view), refresh=True)
         return
-    shown_best, due = None, 0.0
+    due = 0.0
 
-    def show(progress: Progress) -> None:
-        nonlocal shown_best, due
-        if progress.best != shown_best or time.monotonic() >= due:
-            print(progress_line(progress, trials, seconds), file=sys.stderr, flush=True)
-            shown_best, due = progress.best, time.monotonic() + _SECONDS_BETWEEN_LINES
+    def show(line: str, view: str, is_news: bool) -> None:
+        nonlocal due
+        if is_news or time.monotonic() >= due:
+            print(line, file=sys.stderr, flush=True)
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     yield show
+
+
+@contextmanager
+def showing_progress(
+    trials: int | None, seconds: float | None
+) -> Iterator[Callable[[Progress], None]]:
+    shown_best = None
+    with showing() as show:
+
+        def report(progress: Progress) -> None:
+            nonlocal shown_best
+            line = progress_line(progress, trials, seconds)
+            show(line, line, progress.best != shown_best)
+            shown_best = progress.best
+
+        yield report

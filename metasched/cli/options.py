@@ -10,11 +10,16 @@ from metasched.errors import ArgumentError
 Source = Annotated[
     str,
     Argument(
-        metavar="WORKLOAD", help="An operator from `metasched ops`, file.py:name, or file.json."
+        metavar="WORKLOAD",
+        help="An operator from `metasched ops`, file.py:name, file.json, or model.onnx.",
     ),
 ]
 Parameters = Annotated[
     list[str] | None, Argument(metavar="[NAME=VALUE]...", help="The operator's parameters.")
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="NAME=1x128", help="Fix a model's input, or a named dimension."),
 ]
 TargetSpec = Annotated[str, Option("--target", help="One of `metasched targets`.")]
 Location = Annotated[

@@ -11,7 +11,18 @@ from typer import Argument, Option
 
 import metasched
 from metasched.cli.display import duration, plain, print_table, showing_progress
-from metasched.cli.options import AsJson, Parameters, Seconds, Seed, Source, Trials, Url, chosen_url
+from metasched.cli.models import model_in
+from metasched.cli.options import (
+    AsJson,
+    Parameters,
+    Seconds,
+    Seed,
+    Shapes,
+    Source,
+    Trials,
+    Url,
+    chosen_url,
+)
 from metasched.cli.workloads import load_workload
 from metasched.search.progress import Progress
 
@@ -29,24 +40,36 @@ def submit(
     seed: Seed = None,
     priority: Annotated[int, Option(help="Higher goes first.")] = 0,
     wait: Annotated[bool, Option("--wait", help="Follow it. Ctrl-C leaves it running.")] = False,
+    shapes: Shapes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue a search on a service, and print the job's id."""
-    workload = load_workload(source, parameters or ())
+    """Queue a search on a service, and print the job's id. A model makes one for each workload."""
+    if model := model_in(source, parameters, shapes):
+        from metasched.model.shares import split_budget
+
+        budgets = split_budget(model.workloads, trials, seconds)
+    else:
+        budgets = {load_workload(source, parameters or ()): (trials, seconds)}
+    queued = []
     with metasched.Client(chosen_url(url)) as client:
-        job = client.submit(
-            workload, target, trials=trials, seconds=seconds, seed=seed, priority=priority
-        )
-        if not as_json:
-            print(job.id, flush=True)
-        if job.reason:
-            print(f"job {job.id} waits: {plain(job.reason)}", file=sys.stderr)
-        if wait:
-            with showing_progress(trials, seconds) as show:
-                job.wait(progress=lambda job: show(_progress_of(job)))
-            print(f"best {duration(job.latency)} on {job.target_key}", file=sys.stderr)
+        for workload, (count, time) in budgets.items():
+            options = {"trials": count, "seconds": time, "seed": seed, "priority": priority}
+            queued.append(job := client.submit(workload, target, **options))
+            if not as_json:
+                print(job.id, flush=True)
+        if waiting := next((job for job in queued if job.reason), None):
+            print(f"job {waiting.id} waits: {plain(waiting.reason)}", file=sys.stderr)
+        for job in queued if wait else ():
+            _follow(job)
     if as_json:
-        print(job.model_dump_json())
+        data = [job.model_dump(mode="json") for job in queued]
+        print(json.dumps(data if model else data[0]))
+
+
+def _follow(job: Job) -> None:
+    with showing_progress(job.trials, job.seconds) as show:
+        job.wait(progress=lambda job: show(_progress_of(job)))
+    print(f"best {duration(job.latency)} on {job.target_key}", file=sys.stderr)
 
 
 def _progress_of(job: Job) -> Progress:

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from typing import Any
 
 from typer import Exit
 
-from metasched.cli.display import plain, showing_progress, speed
+from metasched.cli.display import INTERRUPTED, plain, showing_progress, speed
+from metasched.cli.models import model_in, tune_model
 from metasched.cli.options import (
     AsJson,
     Location,
@@ -13,6 +15,7 @@ from metasched.cli.options import (
     Scheduler,
     Seconds,
     Seed,
+    Shapes,
     Source,
     TargetSpec,
     Trials,
@@ -20,8 +23,6 @@ from metasched.cli.options import (
 from metasched.cli.workloads import load_workload
 from metasched.search import tune as tuner
 from metasched.search.progress import Progress
-
-INTERRUPTED = 130
 
 
 def tune(
@@ -33,9 +34,14 @@ def tune(
     database: Location = None,
     seed: Seed = None,
     cluster: Scheduler = None,
+    shapes: Shapes = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for a fast schedule and store it. With no budget, stop when nothing improves."""
+    options: dict[str, Any] = {"trials": trials, "seconds": seconds, "seed": seed}
+    options |= {"database": database, "cluster": cluster}
+    if model := model_in(source, parameters, shapes):
+        return tune_model(model, target, options, as_json=as_json)
     workload = load_workload(source, parameters or ())
     latest, interrupted = Progress(0, 0, None, 0, 0, target), False
     try:
@@ -45,16 +51,7 @@ def tune(
                 nonlocal latest
                 show(latest := progress)
 
-            result = tuner.tune(
-                workload,
-                target,
-                trials=trials,
-                seconds=seconds,
-                database=database,
-                seed=seed,
-                cluster=cluster,
-                progress=report,
-            )
+            result = tuner.tune(workload, target, progress=report, **options)
         latency, elapsed = result.best.latency if result.best else None, result.seconds
     except KeyboardInterrupt:
         print("interrupted; everything measured so far is stored", file=sys.stderr)

@@ -9,7 +9,7 @@ from metasched.codegen.passes.stages import lower_group
 from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.passes.versions import version_tiles
 from metasched.codegen.program import Program
-from metasched.codegen.statements import Statement, allocate, block
+from metasched.codegen.statements import Statement, allocate, block, memories_in
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.summary import Group, summarize
@@ -32,11 +32,11 @@ def generate(schedule: Schedule, target: Target) -> Program:
     checks = bounds_checks(workload)
     prepare = _lower(memories.prepared_groups, memories, target)
     run = _lower([g for g in groups if g not in memories.prepared_groups], memories, target)
-    source, scratch_bytes = emit_program(
-        prepare, block([checks.statement, run]), list(workload.typical), target
-    )
+    run = block([checks.statement, run])
+    source, scratch_bytes = emit_program(prepare, run, list(workload.typical), target)
+    slots = frozenset(memory.slot for memory in memories_in(run))
     prepared_bytes = tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared)
-    return Program(source, scratch_bytes, prepared_bytes, checks.failures)
+    return Program(source, scratch_bytes, prepared_bytes, checks.failures, slots)
 
 
 def _lower(groups: list[Group], memories: Memories, target: Target) -> Statement:

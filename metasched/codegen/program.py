@@ -28,12 +28,16 @@ from metasched.ir.simplify import evaluate
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """`scratch_bytes` is an expression of the workload's dims, and suffices for both functions."""
+    """`scratch_bytes` is an expression of the workload's dims, and suffices for both functions.
+
+    `slots_run` are the places in `buffers` that `run` uses. The others may hold anything.
+    """
 
     source: str
     scratch_bytes: Node
     prepared_bytes: tuple[int, ...]
     failures: tuple[str, ...]
+    slots_run: frozenset[int]
 
     def scratch_at(self, dims: Mapping[str, int]) -> int:
         size = self.scratch_bytes

@@ -32,15 +32,15 @@ def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
 
 def gelu(x: Tensor, approximate: bool = False, *, name: str = "gelu") -> Tensor:
     """`x` times the normal distribution function at `x`, through `erf` or, roughly, `tanh`."""
+    return _each(name, x, lambda v: gelu_of(v, approximate))
 
-    def value(v: Expr) -> Expr:
-        if approximate:
-            curve = elementwise.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * (v * v * v)))
-        else:
-            curve = elementwise.erf(v * math.sqrt(0.5))
-        return 0.5 * v * (1 + curve)
 
-    return _each(name, x, value)
+def gelu_of(v: Expr, approximate: bool) -> Expr:
+    if approximate:
+        curve = elementwise.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * (v * v * v)))
+    else:
+        curve = elementwise.erf(v * math.sqrt(0.5))
+    return 0.5 * v * (1 + curve)
 
 
 def silu(x: Tensor, *, name: str = "silu") -> Tensor:

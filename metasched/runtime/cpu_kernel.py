@@ -174,3 +174,8 @@ class CpuKernel(Kernel):
             executable.prepare(buffers, scratch[0])
         executable.run(buffers, sizes.plan.dims, scratch[0])
         self._spare_scratch.append(scratch)
+
+
+def executable_of(kernel: Kernel) -> Executable:
+    assert isinstance(kernel, CpuKernel)
+    return kernel._executable

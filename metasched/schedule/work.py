@@ -9,6 +9,7 @@ from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postor
 from metasched.ir.operations import TRANSCENDENTAL, Op
 from metasched.ir.workload import Workload
 from metasched.schedule.body import Body
+from metasched.schedule.state import initial_state
 from metasched.schedule.typical import typical_value
 
 PIECE_BYTES = 16
@@ -87,9 +88,13 @@ def point_count(body: Body, workload: Workload) -> int:
     return math.prod(sizes[axis.variable] for axis in body.spatial)
 
 
-def arithmetic_count(body: Body, workload: Workload) -> int:
+def flop_count(workload: Workload) -> int:
     """Operations on loaded values, counted as libraries count them: a multiply-add is two."""
+    stages = initial_state(workload).stages.values()
+    return sum(_arithmetic_count(stage.body, workload) for stage in stages)
 
+
+def _arithmetic_count(body: Body, workload: Workload) -> int:
     def count(roots: Iterable[Node]) -> int:
         nodes = postorder(roots, lambda node: not isinstance(node, Load))
         calls = [node for node in nodes if isinstance(node, Call) and node.reads]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import ScheduleError, TuningError, TuningWarning
@@ -29,20 +29,34 @@ def compile(
     With none, a schedule is chosen without measuring, or under `require_tuned` an error is raised.
     """
     target = as_target(target)
-    space = design_space(workload, target)
     with open_database(database, write=False) as store:
-        found, foreign = best_stored(store, workload, target)
-    if found:
-        return found[1]
-    hardware = target.hardware_key if target.kind == "cpu" else target.key
-    missing = f"no tuned schedule of {workload.name!r} is stored for {hardware}"
-    if foreign:
-        missing += f"; the records for {', '.join(foreign)} do not apply to it"
-    if require_tuned:
-        raise TuningError(f"{missing}. Run ms.tune first")
-    if foreign:
-        warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=2)
-    return kernel_class(target).of(untuned_schedule(space), target)
+        return compile_all([workload], target, store, require_tuned=require_tuned)[0]
+
+
+def compile_all(
+    workloads: Sequence[Workload], target: Target, store: Database, *, require_tuned: bool
+) -> list[Kernel]:
+    """With one error or warning for all that are untuned."""
+    spaces = [design_space(each, target) for each in workloads]
+    stored = [best_stored(store, each, target) for each in workloads]
+    if lacking := {
+        x: keys for x, (found, keys) in zip(workloads, stored, strict=True) if not found
+    }:
+        hardware = target.hardware_key if target.kind == "cpu" else target.key
+        more = f" or of {len(lacking) - 1} more workloads" * (len(lacking) > 1)
+        missing = (
+            f"no tuned schedule of {next(iter(lacking)).name!r}{more} is stored for {hardware}"
+        )
+        if foreign := sorted(set[str]().union(*lacking.values())):
+            missing += f"; the records for {', '.join(foreign)} do not apply to it"
+        if require_tuned:
+            raise TuningError(f"{missing}. Run ms.tune{'_model' * (len(workloads) > 1)} first")
+        if foreign:
+            warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=3)
+    return [
+        found[1] if found else kernel_class(target).of(untuned_schedule(space), target)
+        for space, (found, _) in zip(spaces, stored, strict=True)
+    ]
 
 
 def best_stored(

@@ -1,6 +1,10 @@
 """What a search reports as it goes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from metasched.errors import ArgumentError
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,3 +20,9 @@ class Progress:
     elapsed: float
     flops: int
     target: str
+
+
+def checked_callback(progress: Callable[[Any], object] | None) -> Callable[[Any], object]:
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress must be a function of one argument, not {progress!r}")
+    return progress or (lambda _: None)

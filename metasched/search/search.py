@@ -13,10 +13,12 @@ from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
 from metasched.schedule.record import FailureKind, Record
 from metasched.schedule.trace import Trace
+from metasched.schedule.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
 from metasched.search.experience import Experience
+from metasched.search.progress import Progress
 from metasched.search.untuned import untuned_schedule
 
 _BATCH = 6
@@ -51,22 +53,28 @@ class Search:
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
         self._expected: dict[Trace, Candidate] = {}
-        self._exhausted = False
+        self.is_exhausted = False
+        self._flops = flop_count(space.workload)
         self._seconds_to_derive = 0.0
 
-    def run(self, report: Callable[[], None]) -> None:
+    def run(self, report: Callable[[Progress], object]) -> None:
         if self._budget.trials_left:
             self._begin()
-        report()
+        report(self._progress())
         if self._may_go_on():
             self._look_ahead()
             self.had_reference = self._runner.wait_ready(self._budget.deadline)
         else:
             self.had_reference = True
         while self._may_go_on() and self._expected and self._take_record():
-            report()
+            report(self._progress())
             self._look_ahead()
         self._final_round()
+
+    def _progress(self) -> Progress:
+        failures = sum(record.error is not None for record in self.records)
+        elapsed, key = self._budget.elapsed, self._space.target.key
+        return Progress(len(self.records), failures, self.best, elapsed, self._flops, key)
 
     def _begin(self) -> None:
         """Stored records teach and breed. Without any, the first trial is `compile`'s choice."""
@@ -115,13 +123,13 @@ class Search:
         """The next batch is proposed while the last of this one are being built."""
         wanted = self._runner.lookahead
         while len(self._expected) < wanted and self._room > 0 and self._may_go_on():
-            if self._exhausted and self._expected:
+            if self.is_exhausted and self._expected:
                 return
             batch = max(_BATCH, wanted if self._runner.width == 1 else wanted // 4)
             with self._runner.thinking():
                 proposed = self._propose(min(batch, self._room))
-            self._exhausted = not proposed
-            if self._exhausted:
+            self.is_exhausted = not proposed
+            if self.is_exhausted:
                 return
             self._expect(proposed)
 

@@ -9,19 +9,17 @@ from functools import partial
 from typing import Any
 
 from metasched.database.open import DatabaseLocation, open_database
-from metasched.errors import ArgumentError, TuningError, TuningWarning
+from metasched.errors import TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
-from metasched.schedule.state import initial_state
-from metasched.schedule.work import arithmetic_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
 from metasched.search.hardware import hardware_for
-from metasched.search.progress import Progress
+from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target
@@ -62,26 +60,16 @@ def tune(
     `cluster`, a Dask scheduler's address or a client, its nodes measure.
     """
     budget = Budget(trials, seconds)
-    if progress is not None and not callable(progress):
-        raise ArgumentError(f"progress must be a function of one argument, not {progress!r}")
+    show = checked_callback(progress)
     with ExitStack() as stack:
         target, make_runner = stack.enter_context(hardware_for(target, cluster, budget.deadline))
         space, rng = design_space(workload, target, rules), seeded(seed)
-        stages = initial_state(workload).stages.values()
-        flops = sum(arithmetic_count(stage.body, workload) for stage in stages)
         # The runner computes the reference while the database opens.
         runner = make_runner(workload, target, inputs=inputs, seed=rng.getrandbits(32))
         stack.enter_context(closing(runner))
         store = stack.enter_context(open_database(database, write=True))
         search = Search(space, runner, store, budget, rng)
-
-        def report() -> None:
-            if progress:
-                failures = sum(record.error is not None for record in search.records)
-                trials, key = len(search.records), space.target.key
-                progress(Progress(trials, failures, search.best, budget.elapsed, flops, key))
-
-        search.run(report)
+        search.run(show)
         ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED)
     best, kernel = _outcome(space, search, ranked, budget.seconds_left < runner.trial_seconds)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)

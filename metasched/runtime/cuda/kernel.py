@@ -178,3 +178,8 @@ class CudaKernel(Kernel):
                 transfers.deliver(destination, view)
             if any(isinstance(array, np.ndarray) for array in inputs):
                 wait(stream)  # The caller is free to change those arrays afterwards.
+
+
+def executable_of(kernel: Kernel) -> CudaExecutable:
+    assert isinstance(kernel, CudaKernel)
+    return kernel._executable

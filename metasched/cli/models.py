@@ -1,0 +1,108 @@
+"""What `tune` and `submit` do with an ONNX file."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from typer import Exit
+
+import metasched
+from metasched.cli.display import INTERRUPTED, aligned, duration, plain, showing
+from metasched.errors import ArgumentError
+from metasched.ir.workload import Workload
+
+if TYPE_CHECKING:
+    from metasched.model.model import Model
+    from metasched.model.tuning import ModelProgress
+
+_SHAPE = re.compile(r"\s*(?P<name>.*\S)\s*=\s*(?P<sizes>(\d{1,13}\s*[x×,]\s*)*\d{1,13})?\s*", re.I)
+_ROWS_WHILE_TUNING = 16
+
+
+def model_in(
+    source: str, parameters: Sequence[str] | None, shapes: Sequence[str] | None
+) -> Model | None:
+    """None if the source is no ONNX file."""
+    if not source.lower().endswith(".onnx"):
+        if shapes:
+            raise ArgumentError(f"--shape is for a model's .onnx file, not for {source!r}")
+        return None
+    if parameters:
+        raise ArgumentError(f"a model takes --shape NAME=1x128, not {parameters[0]!r}")
+    sizes: dict[str, list[int]] = {}
+    for word in shapes or ():
+        if not (match := _SHAPE.fullmatch(word)):
+            raise ArgumentError(f"--shape is written NAME=1x128, not {word[:80]!r}")
+        if match["name"] in sizes:
+            raise ArgumentError(f"the shape of {match['name']!r} is given twice")
+        sizes[match["name"]] = list(map(int, re.findall(r"\d+", match["sizes"] or "")))
+    model: Model = metasched.load_onnx(source, sizes)
+    return model
+
+
+def tune_model(model: Model, target: str, options: dict[str, Any], *, as_json: bool) -> None:
+    latest: ModelProgress | None = None
+    interrupted = False
+    try:
+        with showing() as show:
+
+            def report(progress: ModelProgress) -> None:
+                nonlocal latest
+                latest = progress
+                summary = _summary(model, progress)
+                table = _table(progress)[: _ROWS_WHILE_TUNING + 1]
+                show(summary, "\n".join([*table, summary]), False)
+
+            latest = metasched.tune_model(model, target, progress=report, **options)
+    except KeyboardInterrupt:
+        print("interrupted; everything measured so far is stored", file=sys.stderr)
+        interrupted = True
+    if latest and as_json:
+        print(json.dumps(_as_data(model, latest) | {"interrupted": interrupted}))
+    elif latest:
+        print(*_table(latest), _summary(model, latest), sep="\n")
+    if interrupted:
+        raise Exit(INTERRUPTED)
+
+
+def _table(progress: ModelProgress) -> list[str]:
+    rows = [
+        (
+            x.workload.key[:8],
+            _title(x.workload),
+            x.layers,
+            f"{x.share:.1%}",
+            x.trials,
+            duration(x.best),
+        )
+        for x in progress.workloads
+    ]
+    return aligned([("KEY", "WORKLOAD", "LAYERS", "SHARE", "TRIALS", "BEST"), *rows])
+
+
+def _title(workload: Workload) -> str:
+    return f"{workload.name} {'x'.join(map(str, workload.outputs[0].shape))}"
+
+
+def _summary(model: Model, progress: ModelProgress) -> str:
+    tuned, count = sum(x.best is not None for x in progress.workloads), len(progress.workloads)
+    state = f"{tuned} of {count} workloads tuned"
+    if progress.latency:
+        state = f"its layers sum to {duration(progress.latency)}"
+    return (
+        f"{plain(model.name)}: {state} after {progress.trials} trials in {progress.seconds:.1f} s"
+    )
+
+
+def _as_data(model: Model, progress: ModelProgress) -> dict[str, object]:
+    workloads = [
+        {"workload": x.workload.name, "key": x.workload.key, "layers": x.layers}
+        | {"share": x.share, "trials": x.trials, "latency": x.best}
+        for x in progress.workloads
+    ]
+    whole = {"model": model.name, "target": progress.target, "latency": progress.latency}
+    return whole | {"trials": progress.trials, "seconds": progress.seconds, "workloads": workloads}

@@ -1,0 +1,94 @@
+"""From a point of a value to indices that the schedule rules understand.
+
+Memory is dense, so a workload may declare a stored buffer in any shape. The best has one axis for
+each loop that walks it, whatever reshapes and transposes lay between.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from metasched.ir import index
+from metasched.ir.expr import Expr
+from metasched.ir.nodes import ZERO, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.model.graph import Order, Shape, Value, dense_strides
+
+
+class Place(NamedTuple):
+    shape: Shape
+    at: Sequence[Node]
+
+
+class _Term(NamedTuple):
+    index: Node
+    stride: int
+    extent: int
+
+
+def offset_of(value: Value, at: Sequence[Node]) -> Node:
+    return index.weighted_sum(zip(at, value.strides, strict=True), value.offset)
+
+
+def row_major_offset(shape: Shape, at: Sequence[Node]) -> Node:
+    return index.weighted_sum(zip(at, dense_strides(shape), strict=True))
+
+
+def point_at(offset: Node, shape: Shape, order: Order | None = None) -> list[Node]:
+    at = [ZERO] * len(shape)
+    axes = [axis for axis in order or range(len(shape)) if shape[axis] > 1]
+    for axis in reversed(axes):
+        size = Const(shape[axis])
+        at[axis] = offset if axis == axes[0] else index.mod(offset, size)
+        offset = index.floordiv(offset, size)
+    return at
+
+
+def place_of(value: Value, at: Sequence[Node]) -> Place:
+    """A shape for the value's buffer, and the point in it."""
+    offset, size = offset_of(value, at), value.buffer.size
+    start, atoms = index.terms_of(offset)
+    inside = all(x.lo >= 0 and x.hi < n for x, n in zip(at, value.shape, strict=True))
+    if inside and all(isinstance(atom, Var) and atom.lo == 0 for atom in atoms):
+        loops = [_Term(atom, stride, atom.hi + 1) for atom, stride in atoms.items()]
+        if place := _nested(loops, start, size):
+            return place
+    # Axis by axis, a condition still proves an index safe, and one from data is checked.
+    axes = list(map(_Term, at, value.strides, value.shape))
+    if place := _nested([x for x in axes if x.stride and x.extent > 1], value.offset, size):
+        only_checked = [x.index for x in axes if x.extent == 1 and x.index.reads]
+        return Place((*[1] * len(only_checked), *place.shape), [*only_checked, *place.at])
+    return Place((size,), [offset])
+
+
+def _nested(terms: Iterable[_Term], start: int, size: int) -> Place | None:
+    """One axis for each term, if each one's steps fit into a single step of the one before."""
+    ordered = sorted(terms, key=lambda term: -abs(term.stride))
+    if not ordered or abs(ordered[-1].stride) != 1:
+        ordered.append(_Term(ZERO, 1, 1))
+    shape, at = [], []
+    spans = pairwise([size, *(abs(term.stride) for term in ordered)])
+    for term, (outer, step) in zip(ordered, spans, strict=True):
+        first, start = divmod(start, step)
+        sign = term.stride // step
+        if outer % step or not 0 <= first + sign * (term.extent - 1) < outer // step:
+            return None
+        shape.append(outer // step)
+        at.append(index.shift(index.scale(term.index, sign), first))
+    return Place(tuple(shape), at)
+
+
+def as_written(node: Node) -> Expr:
+    """A workload holds plain arithmetic, not the normal form."""
+    done: dict[Node, Node] = {}
+    for each in postorder([node]):
+        args = tuple(done[arg] for arg in each.args)
+        if isinstance(each, Linear):
+            pairs = sorted(zip(args, each.coefficients, strict=True), key=lambda x: -abs(x[1]))
+            first, *rest = [Expr(atom) if n == 1 else Expr(atom) * n for atom, n in pairs]
+            total = sum(rest, first)
+            done[each] = (total + each.offset if each.offset else total).node
+        elif isinstance(each, Call):
+            done[each] = Call(each.op, args, each.dtype)
+        else:
+            done[each] = Load(each.source, args) if isinstance(each, Load) else each
+    return Expr(done[node])

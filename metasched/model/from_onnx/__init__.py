@@ -1,0 +1,1 @@
+"""ONNX operators as operations of our graph. Only this package imports `onnx`."""

@@ -1,0 +1,65 @@
+"""Reading a model's file, and its tensors."""
+
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from metasched.errors import ArgumentError, ModelError
+from metasched.model.from_onnx.node import dtype_of
+from metasched.model.graph import Value, constant
+from metasched.runtime.arrays import aligned_copy
+
+_LARGEST_FILE_BYTES = 2 << 30
+_OTHER_FORMATS = {
+    b"PK\3\4": "a zip archive, such as a PyTorch checkpoint",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+}
+
+
+def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
+    """With the file, if it came from one."""
+    if isinstance(source, onnx.ModelProto):
+        if not source.graph.output:
+            raise ModelError("the model has no outputs")
+        return source, None
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"load_onnx takes a path or a ModelProto, not {type(source).__name__}")
+    path = Path(source)
+    try:
+        if path.stat().st_size > _LARGEST_FILE_BYTES:
+            raise ModelError(f"{path} is over 2 GiB, which no ONNX file is")
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if model.graph.output and model.opset_import:
+        return model, path
+    for start, kind in _OTHER_FORMATS.items():
+        if content.startswith(start):
+            raise ModelError(f"{path} is not an ONNX model, but {kind}")
+    # A model starts with the field that holds its format's version.
+    if content[:1] == b"\x08" and b"\3" <= content[1:2] <= b"\x20":
+        raise ModelError(f"{path} is an ONNX model that is truncated or damaged")
+    raise ModelError(f"{path} is {'not an ONNX model' if content else 'empty'}")
+
+
+def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> Value:
+    dtype_of(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        if path is None:
+            raise ModelError("its data is in another file; pass load_onnx the model's path")
+        # The data is loaded into the message, whose memory is freed only as a whole.
+        original, tensor = tensor, onnx.TensorProto()
+        tensor.CopyFrom(original)
+    try:
+        array = onnx.numpy_helper.to_array(tensor, str(path.parent) if path else "")
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"its data is missing or truncated: {error}") from None
+    return constant(aligned_copy(array))

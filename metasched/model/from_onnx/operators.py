@@ -1,0 +1,23 @@
+"""Every operator that can be imported."""
+
+from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
+    arithmetic,
+    convolution,
+    indexing,
+    joining,
+    normalization,
+    pooling,
+    products,
+    quantization,
+    reducing,
+    resizing,
+    shapes,
+)
+from metasched.model.from_onnx.node import CONVERTERS
+
+__all__ = ["CONVERTERS", "EXPANDED", "STANDARD_DOMAINS", "SUPPORTED"]
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+EXPANDED = frozenset({"Attention", "RotaryEmbedding"})
+"""The standard defines these by other operators, and fusion joins those again."""
+SUPPORTED = frozenset({*CONVERTERS, *EXPANDED, "If"})

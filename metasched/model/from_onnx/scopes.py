@@ -1,0 +1,226 @@
+"""Converting the nodes of a graph, of a branch, or of a function's body."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from metasched.errors import Error, ModelError
+from metasched.model.from_onnx.files import read_tensor
+from metasched.model.from_onnx.node import Node
+from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
+from metasched.model.graph import Value
+
+_DEEPEST_NESTING = 32
+_MOST_NODES = 1_000_000
+# What a converter meets when a node's attributes or shapes make no sense.
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, onnx.checker.ValidationError)
+
+
+@dataclass
+class Context:
+    """What all scopes of a model share. A tensor that could not be made is in no scope."""
+
+    path: Path | None
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    problems: list[str] = field(default_factory=list)
+    unsupported: Counter[str] = field(default_factory=Counter)
+    nodes_met: int = 0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`arguments` are the attributes of the node whose function this is."""
+
+    context: Context
+    opset: int
+    values: MutableMapping[str, Value | None]
+    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+
+    def of_graph(self, graph: onnx.GraphProto) -> list[Value | None]:
+        outputs = [each.name for each in graph.output]
+        nodes, read = _needed(graph.node, outputs)
+        for tensor in graph.initializer:
+            if tensor.name in read:
+                self.values[tensor.name] = None
+                try:
+                    self.values[tensor.name] = read_tensor(tensor, self.context.path)
+                except ModelError as error:
+                    self.context.problems.append(f"tensor {tensor.name!r}: {error}")
+        return self.convert(nodes, outputs)
+
+    def convert(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+    ) -> list[Value | None]:
+        readers = Counter([*outputs, *(name for proto in nodes for name in _names_read(proto))])
+        left, feeders = readers.copy(), dict[str, Node]()
+        for proto in nodes:
+            self.context.nodes_met += 1
+            if self.depth > _DEEPEST_NESTING or self.context.nodes_met > _MOST_NODES:
+                limits = f"{_MOST_NODES} nodes, nested {_DEEPEST_NESTING} deep"
+                raise RecursionError(f"a model may have at most {limits}")
+            results: Sequence[Value | None] = [None] * len(proto.output)
+            try:
+                results = self._results(proto, feeders, readers) or results
+            except (Error, *_MALFORMED) as error:
+                cause = str(error).partition("\n")[0] if isinstance(error, Error) else _told(error)
+                self.context.problems.append(f"{proto.op_type} {_name_of(proto)!r}: {cause}")
+            self.values.update(zip(proto.output, results, strict=False))
+            # Folding leaves copies of weights behind, which go as soon as nothing reads them.
+            left.subtract(read := list(_names_read(proto)))
+            for name in read:
+                if not left[name]:
+                    self.values[name] = None
+        for name in outputs:
+            if name not in self.values:
+                self.context.problems.append(f"no node makes the output {name!r}")
+        return [self.values.get(name) for name in outputs]
+
+    def _results(
+        self, proto: onnx.NodeProto, feeders: dict[str, Node], readers: Counter[str]
+    ) -> Sequence[Value | None]:
+        function = self.context.functions.get((proto.domain, proto.op_type, proto.overload))
+        is_standard = proto.domain in STANDARD_DOMAINS
+        if not function and not (is_standard and proto.op_type in SUPPORTED):
+            self.context.unsupported[f"{proto.domain}.{proto.op_type}".lstrip(".")] += 1
+            return ()
+        if undefined := [name for name in proto.input if name and name not in self.values]:
+            raise ModelError(f"it reads {undefined[0]!r}, which no earlier node makes")
+        if any(name and self.values[name] is None for name in proto.input):
+            return ()
+        inputs = [self.values[name] if name else None for name in proto.input]
+        attributes = dict(self._attributes(proto))
+        if function:
+            return self._call(function, proto, inputs, attributes)
+        if proto.op_type == "If":
+            (holds,) = Node("If", self.opset, inputs, {}, 0).listed(0, "")
+            branch = attributes["then_branch" if holds else "else_branch"].g
+            return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
+                branch
+            )
+        if proto.op_type in EXPANDED:
+            return self._call(
+                self._definition(proto, inputs, attributes), proto, inputs, attributes
+            )
+        count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
+        values = {name: self._value_of(each) for name, each in attributes.items()}
+        feeder = feeders.pop(proto.input[0], None) if proto.input else None
+        node = Node(proto.op_type, self.opset, inputs, values, count, feeder)
+        if readers[proto.output[0]] == 1:
+            feeders[proto.output[0]] = replace(node, feeder=None)
+        made = CONVERTERS[proto.op_type](node)
+        results = [made] if isinstance(made, Value) else made
+        if len(results) < count:
+            raise ModelError(f"it has {len(results)} outputs, not {count}")
+        _label(results, proto)
+        return results
+
+    def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
+        for each in proto.attribute:
+            if not each.ref_attr_name:
+                yield each.name, each
+            elif each.ref_attr_name in self.arguments:
+                yield each.name, self.arguments[each.ref_attr_name]
+
+    def _value_of(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return read_tensor(value, self.context.path)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _definition(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+    ) -> onnx.FunctionProto:
+        """The body by which the standard itself defines the operator."""
+        schema = onnx.defs.get_schema(proto.op_type, self.opset)
+        call = onnx.helper.make_node(proto.op_type, proto.input, proto.output)
+        for name, each in attributes.items():
+            call.attribute.add().CopyFrom(each)
+            call.attribute[-1].name = name
+        types = [_type_of(each).SerializeToString() for each in inputs]
+        body = schema.get_context_dependent_function(call.SerializeToString(), types)
+        if not body:
+            raise ModelError("its attributes do not fit together")
+        function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
+        function.attribute_proto.extend(x.default_value for x in schema.attributes.values())
+        return function
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+    ) -> Sequence[Value | None]:
+        given = {name: x for name, x in zip(function.input, inputs, strict=False) if x}
+        wanted = [own for own, name in zip(function.output, proto.output, strict=False) if name]
+        nodes = _needed(function.node, wanted)[0]
+        nodes = [_without(node, set(function.input) - given.keys(), proto) for node in nodes]
+        arguments = {each.name: each for each in function.attribute_proto} | dict(attributes)
+        opset = opset_of(function.opset_import) or self.opset
+        scope = Scope(self.context, opset, dict(given), arguments, self.depth + 1)
+        results = dict(zip(wanted, scope.convert(nodes, wanted), strict=True))
+        return [results.get(name) for name in function.output]
+
+
+def opset_of(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
+    return next((each.version for each in imports if each.domain in STANDARD_DOMAINS), None)
+
+
+def _names_read(proto: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, proto.input)
+    for attribute in proto.attribute:
+        yield from (name for node in attribute.g.node for name in _names_read(node))
+        yield from (each.name for each in attribute.g.output)
+
+
+def _needed(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    kept, read = [], set(outputs)
+    for proto in reversed(nodes):
+        if not read.isdisjoint(proto.output):
+            kept.append(proto)
+            read.update(_names_read(proto))
+    return kept[::-1], read
+
+
+def _without(node: onnx.NodeProto, absent: set[str], caller: onnx.NodeProto) -> onnx.NodeProto:
+    """A function's node, named after its caller, and not reading inputs that were left out."""
+    own = onnx.NodeProto()
+    own.CopyFrom(node)
+    own.name = f"{_name_of(caller)}/{_name_of(node)}"
+    own.input[:] = ["" if name in absent else name for name in node.input]
+    return own
+
+
+def _name_of(proto: onnx.NodeProto) -> str:
+    return str(proto.name or next(iter(proto.output), ""))
+
+
+def _told(error: Exception) -> str:
+    return f"its attributes or shapes are malformed ({type(error).__name__}: {error})"
+
+
+def _type_of(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
+    return onnx.helper.make_tensor_type_proto(code, value.shape)
+
+
+def _label(results: Sequence[Value], proto: onnx.NodeProto) -> None:
+    waiting = list(results)
+    while waiting:
+        if (operation := waiting.pop().buffer.operation) and not operation.operator:
+            operation.operator, operation.name = proto.op_type, _name_of(proto)
+            waiting += operation.operands

@@ -1,0 +1,155 @@
+"""Operators that make constants, or that only change how a tensor is indexed."""
+
+import math
+
+import numpy as np
+
+from metasched.errors import ModelError
+from metasched.ir.dtypes import DType
+from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts, dtype_of
+from metasched.model.graph import Value, constant
+from metasched.model.operations import broadcast
+from metasched.model.views import reshape, sliced, transpose, without
+from metasched.runtime.memory import machine_memory
+
+
+@converts("Identity")
+def _identity(node: Node) -> Value:
+    return node[0]
+
+
+@converts("Constant")
+def _constant(node: Node) -> Value:
+    ((name, value),) = node.attributes.items()
+    if isinstance(value, Value):
+        return value
+    if not name.startswith(("value_float", "value_int")):
+        raise ModelError(f"its {name} is not supported")
+    return constant(value, DType.INT64 if "int" in name else DType.FLOAT32)
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(node: Node) -> Value:
+    value = node("value", constant(0, DType.FLOAT32))
+    return broadcast(reshape(value, ()), tuple(node.listed(0, "")))
+
+
+@converts("Shape")
+def _shape(node: Node) -> Value:
+    return constant(node[0].shape[node("start") : node("end")], DType.INT64)
+
+
+@converts("Size")
+def _size(node: Node) -> Value:
+    return constant(node[0].size, DType.INT64)
+
+
+@converts("Range")
+def _range(node: Node) -> Value:
+    start, limit, step = (node.known(n).item() for n in range(3))
+    count = max(math.ceil((limit - start) / step), 0)
+    if 8 * count > machine_memory():
+        raise ModelError(f"its {count} elements would not fit into memory")
+    return constant(start + np.arange(count) * step, node[0].dtype)
+
+
+@converts("EyeLike")
+def _eye_like(node: Node) -> Value:
+    dtype = dtype_of(node("dtype")) if node("dtype") else node[0].dtype
+    rows, columns = node[0].shape
+    return constant(np.eye(rows, columns, node("k", 0), dtype.numpy))
+
+
+@converts("NonZero")
+def _nonzero(node: Node) -> Value:
+    return constant(np.argwhere(node.known(0)).T, DType.INT64)
+
+
+@converts("Reshape")
+def _reshape(node: Node) -> Value:
+    x, sizes = node[0], node.listed(1, "shape")
+    if not node("allowzero"):
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) and x.size % rest == 0:
+        sizes[sizes.index(-1)] = x.size // rest
+    return reshape(x, sizes)
+
+
+@converts("Flatten")
+def _flatten(node: Node) -> Value:
+    shape, axis = node[0].shape, node("axis", 1)
+    return reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+@converts("Squeeze")
+def _squeeze(node: Node) -> Value:
+    x = node[0]
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return without(x, axes_of(node.listed(1, "axes", ones), x.rank))
+
+
+@converts("Unsqueeze")
+def _unsqueeze(node: Node) -> Value:
+    shape, axes = list(node[0].shape), node.listed(1, "axes")
+    for axis in sorted(axes_of(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return reshape(node[0], shape)
+
+
+@converts("Transpose")
+def _transpose(node: Node) -> Value:
+    return transpose(node[0], node("perm", range(node[0].rank)[::-1]))
+
+
+@converts("Expand")
+def _expand(node: Node) -> Value:
+    return broadcast(node[0], np.broadcast_shapes(node[0].shape, node.listed(1, "")))
+
+
+@converts("Tile")
+def _tile(node: Node) -> Value:
+    pairs = list(zip(node.listed(1, ""), node[0].shape, strict=True))
+    spaced = reshape(node[0], (each for _, size in pairs for each in (1, size)))
+    repeated = broadcast(spaced, tuple(each for pair in pairs for each in pair))
+    return reshape(repeated, map(math.prod, pairs))
+
+
+@converts("Slice")
+def _slice(node: Node) -> Value:
+    x, starts, ends = node[0], node.listed(1, "starts"), node.listed(2, "ends")
+    axes = axes_of(node.listed(3, "axes", range(len(starts))), x.rank)
+    # Going backwards, ONNX clamps a start before the axis to its first element.
+    starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
+    cuts = map(slice, starts, ends, node.listed(4, "", [1] * len(starts)))
+    return sliced(x, dict(zip(axes, cuts, strict=True)))
+
+
+@converts("Split")
+def _split(node: Node) -> list[Value]:
+    x, count = node[0], node.output_count
+    size = x.shape[axis := axis_of(node("axis", 0), x.rank)]
+    even = -(-size // count)
+    lengths = node.listed(1, "split", [even] * (count - 1) + [size - even * (count - 1)])
+    if sum(lengths) != size or min(lengths) < 0:
+        raise ModelError(f"the parts {lengths} do not make up an axis of {size}")
+    pairs = zip(np.cumsum(lengths).tolist(), lengths, strict=True)
+    return [sliced(x, {axis: slice(stop - length, stop)}) for stop, length in pairs]
+
+
+@converts("DepthToSpace")
+def _depth_to_space(node: Node) -> Value:
+    (n, c, h, w), block = node[0].shape, node("blocksize")
+    depth = c // block**2
+    if node("mode", "DCR") == "DCR":
+        x = transpose(reshape(node[0], (n, block, block, depth, h, w)), (0, 3, 4, 1, 5, 2))
+    else:
+        x = transpose(reshape(node[0], (n, depth, block, block, h, w)), (0, 1, 4, 2, 5, 3))
+    return reshape(x, (n, depth, h * block, w * block))
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(node: Node) -> Value:
+    (n, c, h, w), block = node[0].shape, node("blocksize")
+    x = reshape(node[0], (n, c, h // block, block, w // block, block))
+    axes = (0, 3, 5, 1, 2, 4) if node("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshape(transpose(x, axes), (n, c * block**2, h // block, w // block))

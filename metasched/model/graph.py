@@ -1,0 +1,142 @@
+"""A model's graph. Operations fill buffers, and a value is a strided view of a buffer.
+
+So a reshape, a transpose, a slice or a broadcast is no operation: it only changes how its reader
+computes an index. And a layout is only the order in which an operation stores its axes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Protocol
+
+import numpy as np
+
+from metasched.ir.dtypes import DType, as_dtype
+from metasched.ir.expr import Expr
+from metasched.runtime.arrays import Array
+
+Shape = tuple[int, ...]
+Order = tuple[int, ...]
+"""Axes, from the outermost in memory to the innermost."""
+
+
+class Kind(Enum):
+    POINTWISE = auto()
+    REDUCTION = auto()
+    """It reads each element of its operand once."""
+    PRODUCT = auto()
+    WINDOW = auto()
+    """A reduction whose reads overlap, or leave the operand."""
+    MOVE = auto()
+    """It reads under conditions, or at indices from data."""
+
+
+class Reader(Protocol):
+    """An operand, as an operation sees it."""
+
+    def __getitem__(self, at: Sequence[Any]) -> Expr: ...
+
+
+@dataclass(eq=False)
+class Operation:
+    """`element(at, *readers)` gives the result at one point of `shape`."""
+
+    kind: Kind
+    operands: Sequence[Value]
+    element: Callable[..., Expr]
+    shape: Shape
+    order: Order
+    operator: str = ""
+    name: str = ""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Dense memory: an input, a constant `array`, or what an `operation` stores by looping."""
+
+    loops: Shape
+    dtype: DType
+    operation: Operation | None = None
+    array: Array | None = None
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.loops)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Value:
+    """`strides` and `offset` count elements. `values` is the range of one that holds indices."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+    values: tuple[int, int] | None = None
+
+    @classmethod
+    def dense(cls, buffer: Buffer, shape: Shape, order: Order | None = None) -> Value:
+        return cls(buffer, shape, dense_strides(shape, order))
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> Order:
+        """An axis that it does not vary along stays behind the one before it."""
+        steps = [abs(step) * (n > 1) for step, n in zip(self.strides, self.shape, strict=True)]
+        filled = list(itertools.accumulate(steps, lambda a, b: b or a, initial=1 << 62))[1:]
+        return tuple(sorted(range(self.rank), key=lambda axis: -filled[axis]))
+
+    def is_dense(self, order: Order | None = None) -> bool:
+        """Whether it is its whole buffer, with the axes in this order; by default row-major."""
+        steps = zip(self.strides, dense_strides(self.shape, order), self.shape, strict=True)
+        return self.size == self.buffer.size and all(a == b or n == 1 for a, b, n in steps)
+
+    @property
+    def array(self) -> Array | None:
+        """A constant's contents."""
+        if self.buffer.array is None:
+            return None
+        if not self.size:
+            return np.empty(self.shape, self.dtype.numpy)
+        order = self.order
+        compact = [1 if self.strides[axis] == 0 else self.shape[axis] for axis in order]
+        stored = self.buffer.array.reshape(compact)
+        return np.broadcast_to(stored.transpose(np.argsort(order)), self.shape)
+
+
+def dense_strides(shape: Shape, order: Order | None = None) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def loops_over(shape: Shape, order: Order | None = None) -> Shape:
+    return tuple(shape[axis] for axis in order or range(len(shape)) if shape[axis] != 1)
+
+
+def constant(contents: Any, dtype: DType | None = None, order: Order | None = None) -> Value:
+    """It copies nothing, and stores a broadcast axis once. `order` is how kernels will get it."""
+    array = np.asarray(contents, dtype and dtype.numpy)
+    repeats = [step == 0 and array.size > 0 for step in array.strides]
+    compact = array[(*(slice(0, 1) if each else slice(None) for each in repeats), ...)]
+    stored = compact.transpose(order).squeeze()
+    steps = zip(dense_strides(compact.shape, order), compact.shape, strict=True)
+    buffer = Buffer(stored.shape, as_dtype(array.dtype), array=stored)
+    return Value(buffer, array.shape, tuple(step * (n != 1) for step, n in steps))

@@ -1,0 +1,91 @@
+"""A few fused operations as one workload."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from metasched.ir.compute import compute
+from metasched.ir.expr import Expr, as_index
+from metasched.ir.nodes import ZERO, Const, Node
+from metasched.ir.tensor import Tensor, normalize, placeholder
+from metasched.ir.workload import Workload
+from metasched.model.addressing import as_written, offset_of, place_of, point_at, row_major_offset
+from metasched.model.graph import Buffer, Value
+
+_OPERATORS_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Fused:
+    """Computed buffers, producers first. Only the last is stored, and `inlined` ones get no stage."""
+
+    members: Sequence[Buffer]
+    inlined: Collection[Buffer] = ()
+
+
+def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
+    """With the buffer that each of its inputs is."""
+    scope = _Scope(fused.inlined)
+    for buffer in fused.members:
+        if buffer not in fused.inlined:
+            scope.add_stage(buffer)
+    operators = dict.fromkeys(each.operation.operator for each in fused.members if each.operation)
+    name = "_".join(list(filter(None, operators))[:_OPERATORS_NAMED]) or "Copy"
+    workload = Workload(scope.inputs.values(), scope.stages[fused.members[-1]], name)
+    return workload, [buffer for buffer, *_ in scope.inputs]
+
+
+@dataclass(frozen=True, slots=True)
+class _Reader:
+    read: Callable[[Sequence[Node]], Expr]
+
+    def __getitem__(self, at: Sequence[Any]) -> Expr:
+        return self.read([_normal(each) for each in at])
+
+
+class _Scope:
+    def __init__(self, inlined: Collection[Buffer]) -> None:
+        self.inputs: dict[tuple[Buffer, object, object], Tensor] = {}
+        self.stages: dict[Buffer, Tensor] = {}
+        self._inlined = inlined
+        self._elements: dict[tuple[Buffer, Node], Expr] = {}
+
+    def add_stage(self, buffer: Buffer) -> None:
+        def element(*at: Expr) -> Expr:
+            return self._element(buffer, row_major_offset(buffer.loops, list(map(_normal, at))))
+
+        assert buffer.operation
+        self.stages[buffer] = compute(buffer.loops, element, buffer.operation.operator or None)
+
+    def _element(self, buffer: Buffer, offset: Node) -> Expr:
+        if (buffer, offset) not in self._elements:
+            operation = buffer.operation
+            assert operation
+            at = list(map(as_written, point_at(offset, operation.shape, operation.order)))
+            readers = [_Reader(partial(self._read, each)) for each in operation.operands]
+            self._elements[buffer, offset] = operation.element(at, *readers).astype(buffer.dtype)
+        return self._elements[buffer, offset]
+
+    def _read(self, value: Value, at: Sequence[Node]) -> Expr:
+        buffer, dtype = value.buffer, value.dtype
+        if buffer.array is not None and buffer.size <= 1:
+            literal = dtype.convert(buffer.array.item() if buffer.size else 0)
+            return Expr(Const(literal, dtype.computed_as), dtype)
+        if buffer in self._inlined:
+            return self._element(buffer, offset_of(value, at))
+        if buffer in self.stages:
+            point = point_at(offset_of(value, at), buffer.loops)
+            return self.stages[buffer][list(map(as_written, point))]
+        place = place_of(value, at)
+        if (key := (buffer, place.shape, value.values)) not in self.inputs:
+            is_constant = buffer.array is not None
+            self.inputs[key] = placeholder(place.shape, dtype, None, is_constant, value.values)
+        return self.inputs[key][list(map(as_written, place.at))]
+
+
+def _normal(subscript: object) -> Node:
+    node = normalize(as_index(subscript, "an index"))
+    return ZERO if node.lo == node.hi == 0 else node

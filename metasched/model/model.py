@@ -1,0 +1,90 @@
+"""`Model`: a graph, cut into workloads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from metasched.errors import ArgumentError, ModelError, WorkloadError
+from metasched.ir.workload import Workload
+from metasched.model.fusion import fuse
+from metasched.model.graph import Buffer, Kind, Shape, Value
+from metasched.model.layers import Fused, workload_of
+from metasched.model.operations import copy
+from metasched.runtime.arrays import Array
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """Numbers name the model's buffers: its inputs, its outputs, then those between layers.
+
+    An array among `inputs` is a constant, not yet dense.
+    """
+
+    name: str
+    workload: Workload
+    inputs: Sequence[int | Array]
+    output: int
+
+
+class Model:
+    """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
+
+    def __init__(
+        self, name: str, inputs: Mapping[str, Value], outputs: Sequence[tuple[str, Value]]
+    ) -> None:
+        self.name = name
+        self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
+        self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
+        results = _own_buffers([value for _, value in outputs])
+        ends = [*(value.buffer for value in inputs.values()), *results]
+        numbers = {buffer: number for number, buffer in enumerate(ends)}
+        distinct: dict[str, Workload] = {}
+        self._layers: list[Layer] = []
+        for fused in fuse([each for each in results if each.size]):
+            try:
+                workload, read = workload_of(fused)
+            except WorkloadError as error:
+                raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
+            given = [numbers[each] if each.array is None else each.array for each in read]
+            output = numbers.setdefault(fused.members[-1], len(numbers))
+            workload = distinct.setdefault(workload.key, workload)
+            self._layers.append(Layer(_name_of(fused), workload, given, output))
+        self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.inputs.items())
+        counts = f"{len(self._layers)} layers, {len(self.workloads)} workloads"
+        return f"<Model {self.name}({inputs}), {counts}>"
+
+
+def layers_of(model: Model) -> Sequence[Layer]:
+    return model._layers
+
+
+def checked_model(model: object, function: str) -> Model:
+    if not isinstance(model, Model):
+        raise ArgumentError(f"{function} takes what load_onnx gives, not {type(model).__name__}")
+    return model
+
+
+def _own_buffers(outputs: Sequence[Value]) -> list[Buffer]:
+    """Each output is row-major, and shares its memory with nothing."""
+    buffers: list[Buffer] = []
+    for value in outputs:
+        serves = value.buffer.operation and value.is_dense() and value.buffer not in buffers
+        buffers.append(value.buffer if serves else copy(value).buffer)
+    return buffers
+
+
+def _name_of(fused: Fused) -> str:
+    """That of the node which does most of the work."""
+    operations = [each.operation for each in fused.members if each.operation]
+    return min(operations, key=lambda x: (not x.name, x.kind is Kind.POINTWISE)).name or "copy"

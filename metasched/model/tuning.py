@@ -1,0 +1,192 @@
+"""`tune_model`: one budget, spent in slices on the workloads where it should pay most."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from metasched.database.open import Database, DatabaseLocation, open_database
+from metasched.errors import TuningWarning
+from metasched.ir.workload import Workload
+from metasched.model.model import Model, checked_model
+from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
+from metasched.rules.space import design_space, seeded
+from metasched.schedule.work import flop_count
+from metasched.search.budget import Budget
+from metasched.search.hardware import Hardware, hardware_for
+from metasched.search.progress import Progress, checked_callback
+from metasched.search.search import Search
+from metasched.target.target import Target
+
+_SLICE_SECONDS = 12.0
+_SLICE_TRIALS = 32
+_FIRST_ROUND_SHARE = 0.5
+_NEGLIGIBLE_SHARE = 0.002
+_TRIALS_IF_NEGLIGIBLE = 6
+
+
+class WorkloadProgress(NamedTuple):
+    """`share` is of the model's time. `trials` and `best` include what was stored."""
+
+    workload: Workload
+    layers: int
+    share: float
+    trials: int
+    best: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProgress:
+    """`trials` and `seconds` are this call's. `workloads` has the largest share first."""
+
+    workloads: Sequence[WorkloadProgress]
+    trials: int
+    seconds: float
+    target: str
+
+    @property
+    def latency(self) -> float | None:
+        """The sum of the layers' best times, each measured alone. None until all have one."""
+        times = [each.best and each.best * each.layers for each in self.workloads]
+        return None if None in times else sum(filter(None, times))
+
+
+def tune_model(
+    model: Model,
+    target: str | Target = "cpu",
+    *,
+    trials: int | None = None,
+    seconds: float | None = None,
+    database: DatabaseLocation = None,
+    seed: int | None = None,
+    cluster: object = None,
+    progress: Callable[[ModelProgress], object] | None = None,
+) -> ModelProgress:
+    """Tune until the first budget is reached; with none, until no workload improves.
+
+    The budgets are for the whole model. It goes on from what the database holds, through which
+    its workloads also learn from each other.
+    """
+    model, budget = checked_model(model, "tune_model"), Budget(trials, seconds)
+    show = checked_callback(progress)
+    with ExitStack() as stack:
+        hardware = stack.enter_context(hardware_for(target, cluster, budget.deadline))
+        store = stack.enter_context(open_database(database, write=True))
+        tuner = _Tuner(model, hardware, store, budget, seed, show)
+        tuner.run()
+    result = tuner.progress()
+    if untuned := sum(each.best is None for each in result.workloads):
+        message = (
+            f"{untuned} of the {len(result.workloads)} workloads of {model.name!r} are untuned"
+        )
+        warnings.warn(f"{message}; tune again to go on", TuningWarning, stacklevel=2)
+    return result
+
+
+class _Tuner:
+    def __init__(
+        self,
+        model: Model,
+        hardware: Hardware,
+        store: Database,
+        budget: Budget,
+        seed: int | None,
+        show: Callable[[ModelProgress], object],
+    ) -> None:
+        self._hardware, self._store, self._budget, self._show = hardware, store, budget, show
+        self._rng, self._trials = seeded(seed), 0
+        self._standings = [self._standing(*each) for each in model.workloads.items()]
+
+    def run(self) -> None:
+        self._show(self.progress())
+        waiting = sorted((x for x in self._standings if not x.best), key=lambda x: -x.seconds)
+        while waiting and self._may_go_on():
+            self._first_slice(waiting)
+            del waiting[0]
+        is_open_ended = self._budget.trials is None and self._budget.seconds is None
+        while self._may_go_on():
+            hopeful = [x for x in self._standings if not x.is_exhausted]
+            hopeful = [x for x in hopeful if not (is_open_ended and self._is_done(x))]
+            if not hopeful:
+                return
+            standing = most_promising(hopeful, self._standings)
+            # The last slice takes what would be too little for another.
+            is_last = self._budget.seconds_left < _SLICE_SECONDS + LEAST_SECONDS
+            self._slice(standing, math.inf if is_last else _SLICE_SECONDS, _SLICE_TRIALS)
+
+    def progress(self) -> ModelProgress:
+        rows = [
+            WorkloadProgress(x.workload, x.layers, self._share(x), x.trials, x.best)
+            for x in sorted(self._standings, key=lambda each: -each.seconds)
+        ]
+        return ModelProgress(rows, self._trials, self._budget.elapsed, self._hardware.target.key)
+
+    def _standing(self, workload: Workload, layers: int) -> Standing:
+        target = self._hardware.target
+        trials, best = len(self._store.records(workload, target.key)), self._stored_best(workload)
+        estimate = best or estimated_seconds(workload, target)
+        return Standing(workload, layers, flop_count(workload), estimate, trials, best)
+
+    def _stored_best(self, workload: Workload) -> float | None:
+        ranked = self._store.ranked(workload, self._hardware.target.key, 1)
+        return ranked[0].latency if ranked else None
+
+    def _share(self, standing: Standing) -> float:
+        return standing.seconds / sum(each.seconds for each in self._standings)
+
+    def _is_done(self, standing: Standing) -> bool:
+        return standing.is_settled or self._share(standing) < _NEGLIGIBLE_SHARE
+
+    @property
+    def _trials_left(self) -> float:
+        return math.inf if self._budget.trials is None else self._budget.trials - self._trials
+
+    def _may_go_on(self) -> bool:
+        least = LEAST_SECONDS / 2 if self._trials else 0
+        return self._trials_left > 0 and self._budget.seconds_left > least
+
+    def _first_slice(self, waiting: list[Standing]) -> None:
+        """Every workload gets one, the costliest first and the longest."""
+        weights = [math.sqrt(each.seconds) for each in waiting]
+        part = _FIRST_ROUND_SHARE * weights[0] / sum(weights)
+        seconds = min(max(part * self._budget.seconds_left, LEAST_SECONDS), 2 * _SLICE_SECONDS)
+        trials = min(max(part * self._trials_left, 1), _SLICE_TRIALS)
+        is_negligible = self._share(waiting[0]) < _NEGLIGIBLE_SHARE
+        self._slice(
+            waiting[0], seconds, trials, _TRIALS_IF_NEGLIGIBLE if is_negligible else math.inf
+        )
+
+    def _slice(
+        self, standing: Standing, seconds: float, trials: float, most_trials: float = math.inf
+    ) -> None:
+        """It is measured in `seconds` if the model's budget is, and otherwise in `trials`."""
+        whole, before, stored = self._budget, standing.best, standing.trials
+        is_timed = whole.seconds is not None
+        trials = trials if whole.trials is not None or not is_timed else math.inf
+        trials = min(trials, most_trials, self._trials_left)
+        # A workload whose reference or first trial is slow would otherwise never get a record.
+        patience = 1 + standing.fruitless_slices**2
+        seconds = max(min(seconds * patience, whole.seconds_left), 1e-3)
+        budget = Budget(None if trials == math.inf else int(trials), seconds if is_timed else None)
+        earlier = self._trials
+
+        def report(progress: Progress) -> None:
+            standing.trials, standing.best = stored + progress.trials, progress.best or before
+            self._trials = earlier + progress.trials
+            self._show(self.progress())
+
+        space = design_space(standing.workload, self._hardware.target)
+        runner = self._hardware.make_runner(
+            space.workload, space.target, seed=self._rng.getrandbits(32)
+        )
+        with closing(runner):
+            search = Search(space, runner, self._store, budget, self._rng)
+            search.run(report)
+        standing.best = self._stored_best(standing.workload)
+        standing.fruitless_slices += not search.records
+        standing.is_exhausted = search.is_exhausted or bool(search.records and not standing.best)
+        first = before or next((each.latency for each in search.records if each.latency), None)
+        standing.gain = max(1 - standing.best / first, 0) if first and standing.best else None
+        self._show(self.progress())

@@ -1,0 +1,96 @@
+"""The `onnx` package's own cases for each operator that we take, made when the tests run."""
+
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+import metasched as ms
+from metasched.ir.dtypes import DType
+from metasched.model.from_onnx.operators import SUPPORTED
+
+# The inputs that decide a shape or an order.
+FROZEN = {
+    "ConstantOfShape": [0], "CumSum": [1], "Dropout": [1, 2], "Expand": [1], "If": [0],
+    "NonZero": [0], "OneHot": [1], "Pad": [1, 3], "Range": [0, 1, 2], "Reshape": [1],
+    "Resize": [1, 2, 3], "ScatterND": [1], "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1],
+    "Tile": [1], "Unsqueeze": [1], "Upsample": [1],
+} | {name: [1] for name in SUPPORTED if name.startswith("Reduce")}  # fmt: skip
+# docs/models.md lists these.
+REFUSED = ("training mode", "a reduction is not supported")
+OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
+QUICK_CASES = 3
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        found = collect_testcases(None)
+    by_operator = defaultdict(list)
+    for case in found:
+        graph = case.model.graph
+        types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
+        if len(graph.node) == 1 and types <= OUR_TYPES and "_expanded" not in case.name:
+            by_operator[graph.node[0].op_type].append(case)
+    return by_operator
+
+
+def as_array(data):
+    return (
+        onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.array(data)
+    )
+
+
+def check(case):
+    model, (inputs, expected) = onnx.ModelProto(), case.data_sets[0]
+    model.CopyFrom(case.model)
+    graph, (node,) = model.graph, model.graph.node
+    feeds = {each.name: as_array(data) for each, data in zip(graph.input, inputs, strict=True)}
+    for position, name in enumerate(node.input):
+        if name and position in FROZEN.get(node.op_type, ()):
+            graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+    if model.opset_import[0].version < 9:  # The operator has not changed since.
+        model.opset_import[0].version = 9
+    try:
+        outputs = ms.compile_model(ms.load_onnx(model), database=":memory:").run(feeds)
+    except ms.ModelError as error:
+        if any(reason in str(error) for reason in REFUSED):
+            return
+        raise
+    for ours, theirs in zip(outputs, map(as_array, expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if DType(ours.dtype.name).is_float:
+            # The cases compute 16-bit results in 16 bits throughout, and we in 32.
+            rtol = max(case.rtol, {"float16": 2**-9, "bfloat16": 2**-6}.get(ours.dtype.name, 0))
+            np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol, case.atol)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def check_all(listed):
+    failures = []
+    for case in listed:
+        try:
+            check(case)
+        except Exception as error:
+            failures.append(f"{case.name}: {type(error).__name__}: {str(error)[:400]}")
+    assert not failures, "\n".join(failures)
+
+
+def spread(listed):
+    return listed[:: -(-len(listed) // QUICK_CASES)]
+
+
+@pytest.mark.parametrize("operator", sorted(SUPPORTED))
+def test_a_few_cases_pass(operator, cases):
+    assert cases[operator]
+    check_all(spread(cases[operator]))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("operator", sorted(SUPPORTED))
+def test_all_cases_pass(operator, cases):
+    check_all(cases[operator])
