@@ -53,12 +53,14 @@ def submit(
     queued = []
     with metasched.Client(chosen_url(url)) as client:
         for workload, (count, time) in budgets.items():
-            options = {"trials": count, "seconds": time, "seed": seed, "priority": priority}
-            queued.append(job := client.submit(workload, target, **options))
+            job = client.submit(
+                workload, target, trials=count, seconds=time, seed=seed, priority=priority
+            )
+            queued.append(job)
             if not as_json:
                 print(job.id, flush=True)
-        if waiting := next((job for job in queued if job.reason), None):
-            print(f"job {waiting.id} waits: {plain(waiting.reason)}", file=sys.stderr)
+        if queued and (reason := queued[0].reason):
+            print(f"job {queued[0].id} waits: {plain(reason)}", file=sys.stderr)
         for job in queued if wait else ():
             _follow(job)
     if as_json:

@@ -42,7 +42,7 @@ class Cluster:
     def __init__(self, where: Any) -> None:
         self.patience = patience()
         self._is_own = not isinstance(where, Client)
-        self._client: Any = _connect(where, self.patience) if self._is_own else where
+        self._client = _connect(where, self.patience) if self._is_own else where
         if self._client.status != "running" or self._client.asynchronous:
             raise ArgumentError("the Dask client must be open, and not asynchronous")
         self.address = self._client.scheduler.address
@@ -167,7 +167,7 @@ class Cluster:
         return bool(version == VERSION)
 
 
-def _connect(where: Any, timeout: float) -> Client:
+def _connect(where: Any, timeout: float) -> Any:
     if not isinstance(where, str) and not hasattr(where, "scheduler_address"):
         raise ArgumentError(f"cluster must be an address or a Dask client, not {where!r}")
     address = checked_address(where) if isinstance(where, str) else where

@@ -20,7 +20,7 @@ class Place(NamedTuple):
 
 
 class _Term(NamedTuple):
-    index: Node
+    at: Node
     stride: int
     extent: int
 
@@ -54,10 +54,13 @@ def place_of(value: Value, at: Sequence[Node]) -> Place:
             return place
     # Axis by axis, a condition still proves an index safe, and one from data is checked.
     axes = list(map(_Term, at, value.strides, value.shape))
-    if place := _nested([x for x in axes if x.stride and x.extent > 1], value.offset, size):
-        only_checked = [x.index for x in axes if x.extent == 1 and x.index.reads]
-        return Place((*[1] * len(only_checked), *place.shape), [*only_checked, *place.at])
-    return Place((size,), [offset])
+    walked = [x for x in axes if x.stride and x.extent > 1]
+    shape, point = _nested(walked, value.offset, size) or Place((size,), [offset])
+    # Where the buffer has no such axis, or a longer one, an axis of size 1 does the checking.
+    is_whole = value.is_dense(value.order)
+    unchecked = [x for x in axes if x.at.reads and not (is_whole and x in walked)]
+    checks = [index.floordiv(x.at, Const(max(x.extent, 1))) for x in unchecked]
+    return Place((*[1] * len(checks), *shape), [*checks, *point])
 
 
 def _nested(terms: Iterable[_Term], start: int, size: int) -> Place | None:
@@ -73,7 +76,7 @@ def _nested(terms: Iterable[_Term], start: int, size: int) -> Place | None:
         if outer % step or not 0 <= first + sign * (term.extent - 1) < outer // step:
             return None
         shape.append(outer // step)
-        at.append(index.shift(index.scale(term.index, sign), first))
+        at.append(index.shift(index.scale(term.at, sign), first))
     return Place(tuple(shape), at)
 
 

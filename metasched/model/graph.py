@@ -136,7 +136,7 @@ def constant(contents: Any, dtype: DType | None = None, order: Order | None = No
     array = np.asarray(contents, dtype and dtype.numpy)
     repeats = [step == 0 and array.size > 0 for step in array.strides]
     compact = array[(*(slice(0, 1) if each else slice(None) for each in repeats), ...)]
-    stored = compact.transpose(order).squeeze()
+    stored = compact.transpose(order or range(array.ndim)).squeeze()
     steps = zip(dense_strides(compact.shape, order), compact.shape, strict=True)
     buffer = Buffer(stored.shape, as_dtype(array.dtype), array=stored)
     return Value(buffer, array.shape, tuple(step * (n != 1) for step, n in steps))

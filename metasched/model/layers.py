@@ -20,7 +20,7 @@ _OPERATORS_NAMED = 5
 
 @dataclass(frozen=True, slots=True)
 class Fused:
-    """Computed buffers, producers first. Only the last is stored, and `inlined` ones get no stage."""
+    """Buffers, producers first. Only the last is stored, and `inlined` ones get no stage."""
 
     members: Sequence[Buffer]
     inlined: Collection[Buffer] = ()

@@ -1,4 +1,4 @@
-"""A model's kernels on a GPU. The weights stay there, and each run copies its inputs and outputs."""
+"""A model's kernels on a GPU. The weights stay there; a run copies its inputs and outputs."""
 
 import time
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ _SETTLED_GAIN = 0.02
 
 @dataclass(slots=True)
 class Standing:
-    """`trials` and `best` include what was stored. `gain` is the share that the last slice saved."""
+    """`trials` and `best` include what was stored. `gain` is the share that a slice last saved."""
 
     workload: Workload
     layers: int

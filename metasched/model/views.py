@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def transpose(x: Value, axes: Sequence[int]) -> Value:
 
 def sliced(x: Value, parts: Mapping[int, slice]) -> Value:
     """As Python slices, by axis."""
-    cuts = [parts.get(axis, slice(None)) for axis in range(x.rank)]
+    cuts: list[Any] = [parts.get(axis, slice(None)) for axis in range(x.rank)]
     if x.array is not None:
         return constant(x.array[(*cuts, ...)])
     ranges = [range(size)[cut] for size, cut in zip(x.shape, cuts, strict=True)]

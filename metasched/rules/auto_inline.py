@@ -4,11 +4,11 @@ from metasched.ir import index
 from metasched.ir.nodes import Load, Var
 from metasched.rules.view import choose, is_unscheduled
 from metasched.schedule.body import Body
-from metasched.schedule.core import state_of
+from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import sole_feeder
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import StageState, State
+from metasched.schedule.state import Site, StageState, State
 from metasched.schedule.work import point_count, step_cost, step_count
 
 # A bound on bodies keeps long chains linear in time and within the registers.
@@ -30,6 +30,10 @@ class AutoInline:
         feeder = sole_feeder(state, own) if _is_movable(state, own) else None
         if feeder and feeder.body.combiner and feeder.site is None:
             schedule.reverse_compute_inline(stage)
+            merged = state_of(schedule).stages[feeder.id]
+            # A transposing consumer renumbers the axes, and rules expect loops in their order.
+            if is_unscheduled(feeder) and not is_unscheduled(merged):
+                schedule.reorder(*(loop_at(schedule, Site(feeder.id, n)) for n in merged.roots))
         return [schedule]
 
     def _inlines(self, schedule: Schedule, producer: Stage, visited: Stage) -> bool:

@@ -10,7 +10,7 @@ from metasched.target.target import Target
 
 
 def local_runner(
-    workload: Workload, target: Target, *, inputs: Sequence[Any] | None, seed: int
+    workload: Workload, target: Target, *, inputs: Sequence[Any] | None = None, seed: int
 ) -> LocalRunner:
     if target.kind == "cpu":
         return CpuRunner(workload, target, inputs=inputs, seed=seed)

@@ -19,7 +19,9 @@ def environment(tmp_path_factory):
     return stand_in.environment(tmp_path_factory.mktemp("driver"))
 
 
-@pytest.mark.parametrize(("name", "skipped"), [("test_calls.py", 1), ("test_tuning.py", 0)])
+@pytest.mark.parametrize(
+    ("name", "skipped"), [("test_calls.py", 1), ("test_tuning.py", 0), ("test_models.py", 0)]
+)
 def test_it_passes(name, skipped, environment):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/gpu/{name}"]
     done = subprocess.run(

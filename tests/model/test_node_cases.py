@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
@@ -21,6 +22,8 @@ FROZEN = {
 } | {name: [1] for name in SUPPORTED if name.startswith("Reduce")}  # fmt: skip
 # docs/models.md lists these.
 REFUSED = ("training mode", "a reduction is not supported")
+# Its average also counts what lies beyond the padding. ONNX Runtime's and PyTorch's do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
 QUICK_CASES = 3
 
@@ -54,6 +57,8 @@ def check(case):
             graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
     if model.opset_import[0].version < 9:  # The operator has not changed since.
         model.opset_import[0].version = 9
+    if case.name == DISPUTED:
+        expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     try:
         outputs = ms.compile_model(ms.load_onnx(model), database=":memory:").run(feeds)
     except ms.ModelError as error:

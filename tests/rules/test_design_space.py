@@ -123,3 +123,14 @@ class Broken:
 def test_a_broken_rule_is_not_hidden(rules, error, message):
     with pytest.raises(error, match=message):
         ms.tune(over_rows(ms.sum, (12, 5)), trials=2, rules=rules)
+
+
+@pytest.mark.parametrize(("target", "step"), [(AVX2, "vectorize"), ("cuda/sm_90", "bind")])
+def test_a_product_that_is_stored_transposed_is_still_tiled(target, step):
+    a, b = ms.placeholder((4, 64, 48)), ms.placeholder((4, 48, 32))
+    workload = ms.Workload([a, b], ms.ops.transpose(ms.ops.matmul(a, b), (1, 0, 2)))
+    assert {"reverse_compute_inline", "unroll", step} <= set(
+        primitives(likeliest(workload, target))
+    )
+    if target is AVX2:
+        assert_samples_right(workload)

@@ -24,12 +24,14 @@ def _divide(a: Expr, b: Expr) -> Expr:
     return a // b + (((a < 0) != (b < 0)) & (a % b != 0)).astype(a.dtype)
 
 
+def log_of_one_plus(x: Expr) -> Expr:
+    """The quotient makes up for the rounding of the sum."""
+    rounded = 1 + x
+    return ew.where((rounded == 1) | (x == math.inf), x, ew.log(rounded) * (x / (rounded - 1)))
+
+
 def _softplus(x: Expr) -> Expr:
-    """The quotient makes up for the rounding of `1 + small`."""
-    small = ew.exp(-abs(x))
-    near_one = 1 + small
-    tail = ew.where(near_one == 1, small, ew.log(near_one) * small / (near_one - 1))
-    return ew.maximum(x, 0) + tail
+    return ew.maximum(x, 0) + log_of_one_plus(ew.exp(-abs(x)))
 
 
 def _below_zero(x: Expr, value: Expr) -> Expr:
@@ -52,6 +54,7 @@ _PLAIN: dict[str, Callable[..., Expr]] = {
     "Floor": ew.floor,
     "HardSwish": lambda x: x * ew.clip(x * (1 / 6) + 0.5, 0, 1),
     "Log": ew.log,
+    "Log1p": log_of_one_plus,
     "Mish": lambda x: x * ew.tanh(_softplus(x)),
     "Mul": operator.mul,
     "Neg": operator.neg,
@@ -81,7 +84,7 @@ _TESTS: dict[str, Callable[..., Expr]] = {
     "LessOrEqual": operator.le,
 }
 # The defaults here are the attributes' own.
-_WITH_ATTRIBUTES: dict[str, Callable[..., Expr]] = {
+_WITH_ATTRIBUTES: dict[str, Any] = {
     "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x / alpha) - 1)),
     "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x) - 1)),
     "Gelu": lambda x, approximate="none": gelu_of(x, approximate == "tanh"),

@@ -70,9 +70,10 @@ def _pad(node: Node) -> Value:
     x, mode, widths = node[0], node("mode", "constant"), node.listed(1, "pads")
     axes = axes_of(node.listed(3, "", range(x.rank)), x.rank)
     pairs = dict(zip(axes, zip(widths[: len(axes)], widths[len(axes) :], strict=True), strict=True))
-    x = sliced(x, {n: slice(max(-a, 0), x.shape[n] + min(b, 0)) for n, (a, b) in pairs.items()})
-    pairs = {n: (max(a, 0), max(b, 0)) for n, (a, b) in pairs.items() if a > 0 or b > 0}
-    if not pairs:
+    if mode != "constant" or max(widths, default=0) <= 0:
+        x = sliced(x, {n: slice(max(-a, 0), x.shape[n] + min(b, 0)) for n, (a, b) in pairs.items()})
+        pairs = {n: (max(a, 0), max(b, 0)) for n, (a, b) in pairs.items()}
+    if not (pairs := {n: pair for n, pair in pairs.items() if any(pair)}):
         return x
     border = _BORDERS[mode]
 

@@ -13,7 +13,7 @@ from metasched.ir.dtypes import DType
 from metasched.model.graph import Value
 from metasched.runtime.arrays import Array
 
-_TYPES = {
+_TYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(each.numpy): each
     for each in DType
     if each is not DType.BFLOAT16
@@ -25,6 +25,7 @@ class Node:
     """`feeder` is the node that made the first input, if nothing else reads that."""
 
     operator: str
+    name: str
     opset: int
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]
@@ -45,6 +46,15 @@ class Node:
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def labelled(self, result: Value) -> Value:
+        """The operations behind it that belong to no node yet become this one's."""
+        waiting = [result]
+        while waiting:
+            if (operation := waiting.pop().buffer.operation) and not operation.operator:
+                operation.operator, operation.name = self.operator, self.name
+                waiting += operation.operands
+        return result
 
     def known(self, position: int) -> Array:
         """An input that decides a shape or an order, and so must not depend on data."""

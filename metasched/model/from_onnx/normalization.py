@@ -81,7 +81,7 @@ def _batch_norm(node: Node) -> Value:
         if all(each.array is not None for each in parameters):
             kernel = constant(feeder.known(1) * along(scale, 0, x.rank).array, x.dtype)
             inputs = [feeder[0], kernel, cast(shift(feeder.optional(2) or zero), x.dtype)]
-            return convolve(replace(feeder, inputs=inputs))
+            return feeder.labelled(convolve(replace(feeder, inputs=inputs)))
     axis = min(1, x.rank - 1)
     return _scaled(widened(x), along(scale, axis, x.rank), along(shift(zero), axis, x.rank), x)
 
@@ -98,7 +98,7 @@ def _lp_norm(node: Node) -> Value:
 
 @converts("LRN")
 def _local_response_norm(node: Node) -> Value:
-    x, size = node[0], node("size")
+    x, size = widened(node[0]), node("size")
     bias, alpha, beta = node("bias", 1.0), node("alpha", 1e-4), node("beta", 0.75)
 
     def element(at: list[Expr], source: Reader) -> Expr:
@@ -106,6 +106,6 @@ def _local_response_norm(node: Node) -> Value:
         channel = at[1] + k - (size - 1) // 2
         near = source[[at[0], channel, *at[2:]]]
         total = reductions.sum(near * near, k, (channel >= 0) & (channel < x.shape[1]))
-        return source[at] / (bias + alpha / size * total) ** beta
+        return source[at] / ew.pow(bias + alpha / size * total, beta)
 
-    return operation(Kind.WINDOW, [x], element, x.shape, order=x.order)
+    return operation(Kind.WINDOW, [x], element, x.shape, node[0].dtype, x.order)

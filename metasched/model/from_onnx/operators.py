@@ -18,6 +18,6 @@ from metasched.model.from_onnx.node import CONVERTERS
 __all__ = ["CONVERTERS", "EXPANDED", "STANDARD_DOMAINS", "SUPPORTED"]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-EXPANDED = frozenset({"Attention", "RotaryEmbedding"})
+EXPANDED = frozenset({"Attention", "GeGLU", "RotaryEmbedding", "SwiGLU"})
 """The standard defines these by other operators, and fusion joins those again."""
 SUPPORTED = frozenset({*CONVERTERS, *EXPANDED, "If"})

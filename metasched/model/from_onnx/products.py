@@ -20,9 +20,8 @@ from metasched.model.views import reshape, reshapes_freely, transpose, without
 def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
     """As in NumPy. Against one matrix, all rows form one axis, which tiles fill better."""
     if a.rank == 1:
-        return without(
-            product := matmul(reshape(a, (1, a.size)), b, dtype), [max(product.rank - 2, 0)]
-        )
+        product = matmul(reshape(a, (1, a.size)), b, dtype)
+        return without(product, [max(product.rank - 2, 0)])
     if b.rank == 1:
         return without(matmul(a, reshape(b, (b.size, 1)), dtype), [a.rank - 1])
     depth, columns = b.shape[-2:]
@@ -50,7 +49,7 @@ def _matmul(node: Node) -> Value:
 
 @converts("Gemm")
 def _gemm(node: Node) -> Value:
-    a, b = (transpose(node[n], (1, 0) if node(f"trans{x}") else (0, 1)) for n, x in enumerate("AB"))
+    a, b = (_swapped(node[n]) if node(f"trans{x}") else node[n] for n, x in enumerate("AB"))
     result, alpha, beta = matmul(a, b, a.dtype.computed_as), node("alpha", 1), node("beta", 1)
     if alpha != 1:
         result = pointwise(lambda v: v * alpha, result)
@@ -58,6 +57,10 @@ def _gemm(node: Node) -> Value:
         addend = addend if beta == 1 else pointwise(lambda v: v * beta, addend)
         result = pointwise(operator.add, result, broadcast(addend, result.shape))
     return cast(result, a.dtype)
+
+
+def _swapped(x: Value) -> Value:
+    return transpose(x, (*range(x.rank)[:-2], *range(x.rank)[:-3:-1]))
 
 
 def minus_zero_point(x: Value, zero: Value | None) -> Value:

@@ -8,6 +8,7 @@ from metasched.ir import elementwise as ew
 from metasched.ir import reductions
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
+from metasched.model.from_onnx.arithmetic import log_of_one_plus
 from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts
 from metasched.model.graph import Kind, Reader, Value
 from metasched.model.operations import cast, operation, pointwise, reduction, widened
@@ -105,9 +106,14 @@ def _softmax(node: Node) -> Value:
     axis = axis_of(node("axis", -1 if node.opset >= 13 else 1), x.rank)
     axes = [axis] if node.opset >= 13 else range(axis, x.rank)
     shifted = pointwise(operator.sub, x, reduction(reductions.max, x, axes))
+    if node.operator == "LogSoftmax":
+        return pointwise(operator.sub, shifted, reduction(_log_total, shifted, axes), dtype=dtype)
     powers = pointwise(ew.exp, shifted)
-    if node.operator == "Softmax":
-        scale = reduction(lambda v, k: 1 / reductions.sum(v, k), powers, axes)
-        return pointwise(operator.mul, powers, scale, dtype=dtype)
-    log_total = reduction(_REDUCTIONS["ReduceLogSum"], powers, axes)
-    return pointwise(operator.sub, shifted, log_total, dtype=dtype)
+    scale = reduction(lambda v, k: 1 / reductions.sum(v, k), powers, axes)
+    return pointwise(operator.mul, powers, scale, dtype=dtype)
+
+
+def _log_total(shifted: Expr, k: list[Expr]) -> Expr:
+    """The peak's own 1 is kept out of the sum, where it would swallow tiny terms."""
+    others = reductions.sum(ew.where(shifted == 0, 0, ew.exp(shifted)), k)
+    return log_of_one_plus(others + (reductions.sum(shifted == 0, k) - 1))

@@ -99,7 +99,7 @@ class Scope:
         if function:
             return self._call(function, proto, inputs, attributes)
         if proto.op_type == "If":
-            (holds,) = Node("If", self.opset, inputs, {}, 0).listed(0, "")
+            (holds,) = Node("If", "", self.opset, inputs, {}, 0).listed(0, "")
             branch = attributes["then_branch" if holds else "else_branch"].g
             return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
                 branch
@@ -111,15 +111,14 @@ class Scope:
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
         values = {name: self._value_of(each) for name, each in attributes.items()}
         feeder = feeders.pop(proto.input[0], None) if proto.input else None
-        node = Node(proto.op_type, self.opset, inputs, values, count, feeder)
+        node = Node(proto.op_type, _name_of(proto), self.opset, inputs, values, count, feeder)
         if readers[proto.output[0]] == 1:
             feeders[proto.output[0]] = replace(node, feeder=None)
         made = CONVERTERS[proto.op_type](node)
         results = [made] if isinstance(made, Value) else made
         if len(results) < count:
             raise ModelError(f"it has {len(results)} outputs, not {count}")
-        _label(results, proto)
-        return results
+        return list(map(node.labelled, results))
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:
@@ -141,13 +140,16 @@ class Scope:
         attributes: Mapping[str, onnx.AttributeProto],
     ) -> onnx.FunctionProto:
         """The body by which the standard itself defines the operator."""
-        schema = onnx.defs.get_schema(proto.op_type, self.opset)
+        schema: Any = onnx.defs.get_schema(proto.op_type, self.opset)
         call = onnx.helper.make_node(proto.op_type, proto.input, proto.output)
         for name, each in attributes.items():
             call.attribute.add().CopyFrom(each)
             call.attribute[-1].name = name
         types = [_type_of(each).SerializeToString() for each in inputs]
-        body = schema.get_context_dependent_function(call.SerializeToString(), types)
+        if schema.has_context_dependent_function:
+            body = schema.get_context_dependent_function(call.SerializeToString(), types)
+        else:
+            body = schema.function_body.SerializeToString()
         if not body:
             raise ModelError("its attributes do not fit together")
         function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
@@ -216,11 +218,3 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
     return onnx.helper.make_tensor_type_proto(code, value.shape)
-
-
-def _label(results: Sequence[Value], proto: onnx.NodeProto) -> None:
-    waiting = list(results)
-    while waiting:
-        if (operation := waiting.pop().buffer.operation) and not operation.operator:
-            operation.operator, operation.name = proto.op_type, _name_of(proto)
-            waiting += operation.operands

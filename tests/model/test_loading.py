@@ -1,0 +1,91 @@
+import pickle
+
+import onnx
+import pytest
+
+import metasched as ms
+from networks import Builder
+from support.models import assert_agrees, perceptron
+
+
+def refusal(source, shapes=None, kind=ms.ModelError):
+    with pytest.raises(kind) as caught:
+        ms.load_onnx(source, shapes)
+    return str(caught.value)
+
+
+def test_one_message_lists_all_that_stands_in_the_way():
+    net = Builder()
+    x, y = net.input("x", ("batch", 4)), net.input("y", (4,))
+    shape, wide = net.input("shape", (2,), "int64"), net.input("wide", (4,), "uint64")
+    net.Cosh(y)  # No output needs it.
+    outputs = net.Acos(net.Det(net.Acos(x))), net.Reshape(y, shape), net.Add(y, [1.0, 2.0]), wide
+    message = refusal(net.model("bad", *outputs))
+    assert "unsupported operators: Acos (2 nodes), Det\n" in message
+    assert "input 'x': its shape is batchx4; fix it in shapes=" in message
+    assert "input 'wide': the data type uint64 is not supported" in message
+    assert "Reshape 'Reshape_4': input 1 must be constant" in message
+    assert "Add 'Add_5'" in message
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"hello, world\n", "is not an ONNX model"),
+        (b"PK\3\4 and so on", "a zip archive"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (perceptron().SerializeToString()[:-900], "truncated"),
+        (perceptron().SerializeToString()[:-6], "truncated"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_is_no_whole_model_is_named(content, cause, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(content)
+    assert cause in refusal(path)
+    assert "No such file" in refusal(tmp_path / "absent.onnx")
+
+
+def test_weights_in_another_file(tmp_path):
+    path, shapes = tmp_path / "model.onnx", {"x": (3, 24)}
+    onnx.save(perceptron(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    model = pickle.loads(pickle.dumps(ms.load_onnx(path, shapes)))
+    assert_agrees(perceptron(), ms.compile_model(model))
+    assert "model's path" in refusal(onnx.load(path, load_external_data=False), shapes)
+    (tmp_path / "weights").write_bytes(b"short")
+    assert "missing or truncated" in refusal(path, shapes)
+    (tmp_path / "weights").unlink()
+    assert "missing or truncated" in refusal(path, shapes)
+
+
+def test_a_named_dimension_that_one_input_fixes_serves_the_others():
+    net = Builder()
+    proto = net.model("sum", net.Add(net.input("a", ("n", "m")), net.input("b", ("m",))))
+    assert ms.load_onnx(proto, {"a": (2, 5)}).inputs["b"].shape == (5,)
+    assert ms.load_onnx(proto, {"n": 2, "m": 3}).outputs[0][1].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ({"X": (3, 24)}, "did you mean 'x'"),
+        ({"x": (3, 25)}, "cannot be [3, 25]"),
+        ({"x": (3,)}, "cannot be [3]"),
+        ({"x": (-1, 24)}, "whole numbers"),
+        ({"x": "3x24"}, "whole numbers"),
+        ([3, 24], "shapes must be like"),
+    ],
+)
+def test_a_wrong_shape_is_named(shapes, cause):
+    assert cause in refusal(perceptron(), shapes, ms.ArgumentError)
+
+
+def test_an_old_opset_and_endless_functions_are_refused():
+    net = Builder(opset=7)
+    assert "has opset 7" in refusal(net.model("old", net.Relu(net.input("x", (2,)))))
+    endless = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 17, "own": 1]>
+        g (float[2] x) => (float[2] y) { y = own.Again (x) }
+        <domain: "own", opset_import: ["own": 1]>
+        Again (v) => (w) { w = own.Again (v) }""")
+    assert "nested 32 deep" in refusal(endless)

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import metasched as ms
+from metasched.model.memory import plan_memory
+from metasched.model.model import layers_of
+from metasched.model.shares import Standing, most_promising
+from support.models import TOKENS, assert_agrees, inputs_for, perceptron, small_decoder
+from support.service import Service
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    return ms.compile_model(ms.load_onnx(small_decoder(), TOKENS), database=":memory:")
+
+
+def test_threads_share_a_model(decoder):
+    feeds = [inputs_for(decoder, seed) for seed in range(4)]
+    expected = [decoder.run(each)[0] for each in feeds]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(decoder.run, feeds * 100))
+    for number, (result,) in enumerate(results):
+        np.testing.assert_array_equal(result, expected[number % 4])
+
+
+def test_any_strides_serve_and_wrong_inputs_are_named(decoder):
+    ids = inputs_for(decoder)["input_ids"]
+    turned = decoder.run({"input_ids": np.asfortranarray(ids)})
+    np.testing.assert_array_equal(turned[0], decoder.run({"input_ids": ids})[0])
+    for feeds, cause in [
+        ({}, "needs the inputs: input_ids"),
+        ({"input_id": ids}, "did you mean 'input_ids'"),
+        ({"input_ids": ids[:1]}, "must have shape"),
+        ({"input_ids": ids.astype("int32")}, "must have int64"),
+        ([ids], "takes a dict"),
+    ]:
+        with pytest.raises(ms.ArgumentError, match=cause):
+            decoder.run(feeds)
+
+
+def test_a_profile_has_each_layer_in_order(decoder):
+    profile = decoder.profile(inputs_for(decoder), runs=2)
+    assert (len(profile), profile[0].name[:6]) == (16, "Gather")
+    assert all(0 < layer.seconds < 1 for layer in profile)
+
+
+def test_a_chain_of_layers_takes_the_memory_of_two():
+    layers = layers_of(ms.load_onnx(perceptron([64] * 9), {"batch": 4}))
+    assert plan_memory(layers, 2, [0] * len(layers)).size == 2 * 4 * 64 * 4
+
+
+def test_tuning_covers_every_workload_and_resumes():
+    proto, seen = perceptron(), []
+    model = ms.load_onnx(proto, {"batch": 6})
+    with pytest.raises(ms.TuningError, match="or of 1 more"):
+        ms.compile_model(model, require_tuned=True)
+    with pytest.warns(ms.TuningWarning, match="1 of the 2 workloads"):
+        assert ms.tune_model(model, trials=1).latency is None
+    result = ms.tune_model(model, trials=5, seed=0, progress=seen.append)
+    assert (result.trials, sum(each.trials for each in result.workloads)) == (5, 6)
+    assert result.latency == sum(each.best * each.layers for each in result.workloads)
+    assert (seen[0].trials, seen[-1].trials) == (0, 5)
+    assert_agrees(proto, ms.compile_model(model, require_tuned=True))
+
+
+def test_the_budget_goes_where_the_models_time_can_fall():
+    def standing(layers=1, flops=1000, **rest):
+        return Standing(None, layers, flops, 1.0, **{"trials": 64, "best": 1.0, "gain": 0} | rest)
+
+    for better in ({"layers": 3}, {"flops": 300}, {"gain": 0.1}, {"trials": 8}):
+        pair = [standing(), standing(**better)]
+        assert most_promising(pair, pair) is pair[1]
+
+
+def metasched(*words, status=0):
+    command = [sys.executable, "-m", "metasched", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def test_the_command_tunes_a_file(tmp_path):
+    onnx.save(perceptron(), path := tmp_path / "Model.ONNX", "protobuf")
+    assert "--shape x=" in metasched("tune", path, status=2).stderr
+    assert "NAME=1x128" in metasched("tune", path, "--shape", "x=6by24", status=2).stderr
+    summary = json.loads(
+        metasched("tune", path, "--shape", "x=6X24", "--trials=2", "--json").stdout
+    )
+    assert (summary["trials"], summary["latency"] > 0) == (2, True)
+    table = metasched("tune", path, "--shape", "batch=6", "--trials=0").stdout
+    assert "SHARE" in table
+    assert all(each["key"][:8] in table for each in summary["workloads"])
+
+
+def test_a_service_tunes_a_model_and_never_sees_its_weights(tmp_path, monkeypatch):
+    onnx.save(proto := perceptron((512, 512, 40)), path := tmp_path / "model.onnx")
+    with Service(tmp_path / "service.db", tmp_path, "--max-body-mb=1").start() as service:
+        service.worker()
+        monkeypatch.setenv("METASCHED_TOKEN", service.token("submit"))
+        words = [path, "--shape=batch=2", "--url", service.url, "--trials=4", "--wait"]
+        assert len(metasched("submit", *words).stdout.split()) == 2
+        model = ms.load_onnx(path, {"batch": 2})
+        assert_agrees(proto, ms.compile_model(model, database=service.url, require_tuned=True))
+    stored = sum(each.stat().st_size for each in tmp_path.glob("service.db"))
+    assert stored < path.stat().st_size / 4
