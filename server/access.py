@@ -1,5 +1,7 @@
 """Who may ask what, how often and how much. All is checked before a body is read."""
 
+import functools
+import inspect
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -31,15 +33,25 @@ def router_for(role: Role, tag: str) -> APIRouter:
     """Its routes take this role, or admin."""
 
     class Guarded(APIRoute):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
+        def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
             options["openapi_extra"] = {"security": [{"token": []}], "x-role": role.value}
-            super().__init__(*arguments, **options)
+            super().__init__(path, _in_one_thread(endpoint), **options)
 
         def get_route_handler(self) -> Callable[[Request], Any]:
             return _guarded(super().get_route_handler(), role)
 
     problems = documented(400, 401, 403, 404, 409, 413, 422, 429, 503)
     return APIRouter(prefix="/v1", tags=[tag], route_class=Guarded, responses=problems)
+
+
+def _in_one_thread(endpoint: Callable[..., Any]) -> Callable[..., Any]:
+    """For a plain function, FastAPI would go to a thread a second time, to check its result."""
+
+    @functools.wraps(endpoint)
+    async def waiting(**arguments: Any) -> Any:
+        return await run_in_threadpool(endpoint, **arguments)
+
+    return endpoint if inspect.iscoroutinefunction(endpoint) else waiting
 
 
 def _guarded(

@@ -1,6 +1,7 @@
 """Running the service under uvicorn."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -25,6 +26,7 @@ from .service import Service, Settings
 _GRACE_SECONDS = 5
 # Longer than httpx keeps an idle connection, so that the client is the one to close it.
 _KEEPALIVE_SECONDS = 30
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def serve(
@@ -51,6 +53,9 @@ def serve(
         log("serving", url=url, database=str(store.location).strip("'"))
         print(f"metasched is serving at {url}", *_how_to_get_in(service), sep="\n", flush=True)
         worker = OwnWorker(url, service.tokens) if with_worker else None
+        # A batch of traces is a great many small lists, in which the collector would find nothing.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         _Server(config, service, worker).run([listener])
 
 
