@@ -75,7 +75,8 @@ async def authenticate(request: Request) -> TokenInfo:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     problem = "send a token, as `Authorization: Bearer <token>`"
     if scheme.lower() == "bearer" and (secret := secret.strip()):
-        if caller := await run_in_threadpool(service_of(request).tokens.holder_of, secret):
+        service = service_of(request)
+        if caller := await service.look_up(service.tokens.holder_of, secret):
             return caller
         problem = "the token is unknown or revoked"
     raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})

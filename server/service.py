@@ -1,6 +1,10 @@
 """All that a request can reach."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from starlette.concurrency import run_in_threadpool
 
 from metasched.database.jobs import Jobs, Policy
 from metasched.database.leases import Leases
@@ -10,6 +14,8 @@ from metasched.database.tokens import Tokens
 
 from .metrics import Metrics
 from .rates import RateLimit
+
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +34,12 @@ class Service:
         self.jobs, self.leases = Jobs(store, settings.policy), Leases(store, settings.policy)
         self.rate_limit, self.metrics = RateLimit(settings.rate), Metrics(self.jobs)
         self.is_stopping = False
+
+    async def look_up(self, read: Callable[..., _Found], *arguments: Any) -> _Found:
+        """For a read of a few indexed rows. On SQLite it waits for nobody, so it stays in the loop.
+
+        Handing it to a thread, which then competes for the GIL, would take longer than the read.
+        """
+        if self.store.is_in_process:
+            return read(*arguments)
+        return await run_in_threadpool(read, *arguments)

@@ -30,7 +30,10 @@ class SqlDatabase(Database):
         self.location, self.revision = location, revision
         self.record_query = schema.record_query(revision)
         self.ranking = Ranking(self.record_query)
-        self._engine = engine
+        self.is_in_process = engine.dialect.name == "sqlite"
+        self._engine = self._glancing = engine
+        if not self.is_in_process:
+            self._glancing = engine.execution_options(isolation_level="AUTOCOMMIT")
         self._may_write = write
         self._closed = False
 
@@ -144,12 +147,22 @@ class SqlDatabase(Database):
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Connection]:
-        if self._closed:
-            raise DatabaseError(f"the database {self.location} is closed")
+        self._require_open()
         if write and not self._may_write:
             raise DatabaseError(f"the database {self.location} was opened only for reading")
         with transaction(self._engine, self.location, write=write) as connection:
             yield connection
+
+    @contextmanager
+    def glance(self) -> Iterator[Connection]:
+        """For a few short reads. A transaction would cost Postgres two more round trips."""
+        self._require_open()
+        with transaction(self._glancing, self.location, write=False) as connection:
+            yield connection
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise DatabaseError(f"the database {self.location} is closed")
 
 
 def is_timed_on(target_key: str) -> Exists:

@@ -27,6 +27,7 @@ from metasched.ops.catalogue import OPERATORS
 from metasched.schedule.trace import Trace
 
 from ..access import caller_of, router_for, service_of
+from ..service import Service
 from .parameters import Cursor, Key, Limit, Target
 
 _MOST_STEPS_EXPLAINED = 1000
@@ -93,9 +94,14 @@ def rank_records(
 
 
 @reading.get("/workloads/{key}/best")
-def get_best(request: Request, key: Key, target: Target = None) -> StoredRecord:
+async def get_best(request: Request, key: Key, target: Target = None) -> StoredRecord:
     """404 until a record exists. 409 lists their keys, if several kinds of machine match."""
-    for record in service_of(request).library.ranked(key, target, 1):
+    service = service_of(request)
+    return await service.look_up(_best, service, key, target)
+
+
+def _best(service: Service, key: str, target: str | None) -> StoredRecord:
+    for record in service.library.ranked(key, target, 1):
         return record
     raise NotFoundError(f"no schedule of {key[:12]} is stored for {target or 'any target'}")
 
@@ -103,7 +109,8 @@ def get_best(request: Request, key: Key, target: Target = None) -> StoredRecord:
 @reading.get("/workloads/{key}/best/text")
 def explain_best(request: Request, key: Key, target: Target = None) -> Explained:
     """The best record, with its loops and its trace as text."""
-    record, stored = get_best(request, key, target), service_of(request).library.workload(key)
+    service = service_of(request)
+    record, stored = _best(service, key, target), service.library.workload(key)
     try:
         trace = Trace.from_json(json.dumps(record.trace), read_workload(stored.workload))
         if len(trace) > _MOST_STEPS_EXPLAINED:
