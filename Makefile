@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-large lint fuzz bench bench-search gpu-check gpu-python
+.PHONY: demo test test-large lint fuzz bench bench-search bench-models gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -32,6 +32,9 @@ bench: $(PEERS)/.installed
 
 bench-search: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/searching.py $(ARGS)
+
+bench-models: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/models.py $(ARGS)
 
 $(PEERS)/.installed: pyproject.toml constraints.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)

@@ -1,9 +1,11 @@
 import pickle
+from pathlib import Path
 
 import onnx
 import pytest
 
 import metasched as ms
+from metasched.model.from_onnx.operators import SUPPORTED
 from networks import Builder
 from support.models import assert_agrees, perceptron
 
@@ -89,3 +91,9 @@ def test_an_old_opset_and_endless_functions_are_refused():
         <domain: "own", opset_import: ["own": 1]>
         Again (v) => (w) { w = own.Again (v) }""")
     assert "nested 32 deep" in refusal(endless)
+
+
+def test_the_manual_lists_the_operators():
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+    listed = page[page.index("Abs,") :].partition(".")[0].replace(",", " ").split()
+    assert listed == sorted(SUPPORTED)
