@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
-from limits import multiply_adds
+from metasched.report.limits import multiply_adds
 from metasched.runtime.arrays import aligned_copy
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm

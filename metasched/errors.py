@@ -44,6 +44,10 @@ class EmulationError(Error):
     """The emulator found a fault in generated CUDA code, or could not run it."""
 
 
+class ExportError(Error):
+    """A kernel cannot be written to a file, or a file cannot be opened as one."""
+
+
 class DatabaseError(Error):
     """A database cannot be opened, read or written."""
 

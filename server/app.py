@@ -39,7 +39,10 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     for router in _ROUTERS:
         app.include_router(router)
-    app.mount("/dashboard", StaticFiles(directory=public.DASHBOARD))
+    app.mount(
+        "/dashboard",
+        StaticFiles(directory=public.DASHBOARD, packages=[("metasched.report", "static")]),
+    )
     app.add_middleware(Observing, metrics=service.metrics)
     answer_with_problems(app)
     app.openapi()["components"]["securitySchemes"] = SECURITY_SCHEMES

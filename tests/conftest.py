@@ -43,3 +43,13 @@ def any_database(request, tmp_path):
 @pytest.fixture
 def chromium():
     return shutil.which("chromium") or shutil.which("chromium-browser") or _missing("Chromium")
+
+
+@pytest.fixture
+def page(chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser.new_page(viewport={"width": 1300, "height": 900})
+        browser.close()

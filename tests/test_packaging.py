@@ -61,6 +61,17 @@ def test_a_clone_that_is_imported_in_place_finds_its_migrations():
     assert Path(os.environ["METASCHED_DB"]).stat().st_size
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(path, marks=[pytest.mark.large] * (path.name == "demo.py"), id=path.name)
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
+def test_an_example_runs(script, tmp_path):
+    subprocess.run([sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, check=True)
+
+
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
 

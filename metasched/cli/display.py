@@ -9,26 +9,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from metasched.figures import speed
 from metasched.search.progress import Progress
 
 INTERRUPTED = 130
 
 _SECONDS_BETWEEN_LINES = 5
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "none"
-    for unit, scale in (("s", 1), ("ms", 1e3)):
-        if seconds * scale >= 1:
-            return f"{seconds * scale:.3g} {unit}" if seconds * scale < 999 else f"{seconds:.2f} s"
-    return f"{seconds * 1e6:.3g} us" if seconds < 999e-6 else "1 ms"
-
-
-def speed(latency: float | None, flops: int) -> str:
-    return duration(latency) + (
-        f" ({flops / latency / 1e9:.1f} GFLOP/s)" if latency and flops else ""
-    )
 
 
 def plain(text: str) -> str:

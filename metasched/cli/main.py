@@ -7,7 +7,7 @@ import warnings
 
 from typer import Typer
 
-from metasched.cli import administration, listings, queue, serving, stored, tuning
+from metasched.cli import administration, listings, queue, serving, stored, taking, tuning
 from metasched.cli.display import plain
 from metasched.errors import ArgumentError, Error, TargetError, WorkloadError
 
@@ -22,6 +22,7 @@ app = Typer(
 )
 for command in (
     *(tuning.tune, listings.ops, listings.targets, stored.best, stored.show),
+    *(taking.report, taking.export),
     *(serving.serve, serving.worker, serving.node, queue.submit, queue.jobs, queue.cancel),
 ):
     app.command()(command)

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from typer import Exit
 
 import metasched
-from metasched.cli.display import INTERRUPTED, aligned, duration, plain, showing
+from metasched.cli.display import INTERRUPTED, aligned, plain, showing
 from metasched.errors import ArgumentError
-from metasched.ir.workload import Workload
+from metasched.figures import duration
+from metasched.ir.workload import title_of
 
 if TYPE_CHECKING:
     from metasched.model.model import Model
@@ -73,7 +74,7 @@ def _table(progress: ModelProgress) -> list[str]:
     rows = [
         (
             x.workload.key[:8],
-            _title(x.workload),
+            title_of(x.workload),
             x.layers,
             f"{x.share:.1%}",
             x.trials,
@@ -82,10 +83,6 @@ def _table(progress: ModelProgress) -> list[str]:
         for x in progress.workloads
     ]
     return aligned([("KEY", "WORKLOAD", "LAYERS", "SHARE", "TRIALS", "BEST"), *rows])
-
-
-def _title(workload: Workload) -> str:
-    return f"{workload.name} {'x'.join(map(str, workload.outputs[0].shape))}"
 
 
 def _summary(model: Model, progress: ModelProgress) -> str:

@@ -14,6 +14,8 @@ Source = Annotated[
         help="An operator from `metasched ops`, file.py:name, file.json, or model.onnx.",
     ),
 ]
+STORED = Argument(metavar="WORKLOAD", help="A key from `metasched best`, or what `tune` takes.")
+Stored = Annotated[str, STORED]
 Parameters = Annotated[
     list[str] | None, Argument(metavar="[NAME=VALUE]...", help="The operator's parameters.")
 ]

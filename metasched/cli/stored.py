@@ -1,26 +1,23 @@
 """`metasched best` and `metasched show`."""
 
 import json
-import re
 from dataclasses import astuple
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from metasched.cli.display import duration, plain, print_table
-from metasched.cli.options import AsJson, Location, Parameters, TargetSpec
-from metasched.cli.workloads import load_workload
-from metasched.database.open import Database, open_database
+from metasched.cli.display import plain, print_table
+from metasched.cli.options import STORED, AsJson, Location, Parameters, Stored, TargetSpec
+from metasched.cli.workloads import find_workload
+from metasched.database.open import open_database
 from metasched.errors import TuningError
-from metasched.ir.workload import Workload
+from metasched.figures import duration
 from metasched.search.compile import best_stored
 from metasched.target.target import Target
 
-_WORKLOAD = Argument(metavar="WORKLOAD", help="A key from `metasched best`, or what `tune` takes.")
-
 
 def best(
-    source: Annotated[str | None, _WORKLOAD] = None,
+    source: Annotated[str | None, STORED] = None,
     parameters: Parameters = None,
     target: Annotated[str | None, Option(help="List only this target's records.")] = None,
     database: Location = None,
@@ -29,7 +26,7 @@ def best(
     """List the best time of each stored workload, or of one."""
     hardware = target and Target(target).hardware_key
     with open_database(database, write=False) as store:
-        workload = _find(store, source, parameters) if source else None
+        workload = find_workload(store, source, parameters) if source else None
         rows = [
             row
             for row in store.workloads()
@@ -49,7 +46,7 @@ def best(
 
 
 def show(
-    source: Annotated[str, _WORKLOAD],
+    source: Stored,
     parameters: Parameters = None,
     target: TargetSpec = "cpu",
     database: Location = None,
@@ -58,7 +55,7 @@ def show(
     """Show a workload's best stored schedule: its time, its loops and its trace."""
     hardware = Target(target)
     with open_database(database, write=False) as store:
-        workload = _find(store, source, parameters)
+        workload = find_workload(store, source, parameters)
         found, foreign = best_stored(store, workload, hardware)
     if not found:
         others = f", only for {', '.join(foreign)}" if foreign else "; run `metasched tune` first"
@@ -67,9 +64,3 @@ def show(
     heading = f"{duration(record.latency)} on {record.target_key}"
     parts = (workload, heading, kernel.schedule, record.trace)
     print(kernel.source if code else plain("\n\n".join(map(str, parts))))
-
-
-def _find(store: Database, source: str, parameters: list[str] | None) -> Workload:
-    if re.fullmatch(r"[0-9a-fA-F]{4,64}", source) and not parameters:
-        return store.workload(source)
-    return load_workload(source, parameters or ())

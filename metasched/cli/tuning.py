@@ -6,7 +6,7 @@ from typing import Any
 
 from typer import Exit
 
-from metasched.cli.display import INTERRUPTED, plain, showing_progress, speed
+from metasched.cli.display import INTERRUPTED, plain, showing_progress
 from metasched.cli.models import model_in, tune_model
 from metasched.cli.options import (
     AsJson,
@@ -21,6 +21,7 @@ from metasched.cli.options import (
     Trials,
 )
 from metasched.cli.workloads import load_workload
+from metasched.figures import speed
 from metasched.search import tune as tuner
 from metasched.search.progress import Progress
 

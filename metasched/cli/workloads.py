@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from metasched.database.open import Database
 from metasched.errors import Error, WorkloadError
 from metasched.ir.limits import MAX_JSON_BYTES
 from metasched.ir.workload import Workload
@@ -75,3 +76,10 @@ def _from_script(path: Path, name: str | None) -> Workload:
         raise WorkloadError(f"{path} defines no ms.Workload at its top level")
     problem = f"has no workload {name!r}" if name else "needs a name, as in file.py:name"
     raise WorkloadError(f"{path} {problem}; its workloads are: {', '.join(workloads)}")
+
+
+def find_workload(store: Database, source: str, parameters: list[str] | None) -> Workload:
+    """A stored key serves too, or its start."""
+    if re.fullmatch(r"[0-9a-fA-F]{4,64}", source) and not parameters:
+        return store.workload(source)
+    return load_workload(source, parameters or ())

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from metasched.errors import WorkloadError
+from metasched.figures import preformatted
 from metasched.ir import limits
 from metasched.ir.deserialize import read_workload
 from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
@@ -166,6 +167,9 @@ class Workload:
         )
         return f"<Workload {self.name}({inputs}) -> {outputs}>"
 
+    def _repr_html_(self) -> str:
+        return preformatted(f"Workload {self.name}, {self.key[:12]}", self)
+
     def _declaration(self, tensor: Tensor) -> str:
         return f"{self.names[tensor]}: {tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
 
@@ -229,3 +233,8 @@ def _typical_sizes(nodes: Iterable[Node]) -> dict[SizeVar, int]:
     return {
         dim_variable(name, list(stated)): size or DEFAULT_TYPICAL for name, size in stated.items()
     }
+
+
+def title_of(workload: Workload) -> str:
+    """A model's workloads share names, so the first output's shape is added."""
+    return f"{workload.name} {'x'.join(map(str, workload.outputs[0].shape))}"

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from metasched.database.open import DatabaseLocation, open_database
-from metasched.errors import ArgumentError, unknown_choice
-from metasched.ir.dtypes import DType
+from metasched.errors import ArgumentError, ExportError
 from metasched.ir.workload import Workload
+from metasched.model.export import export_model
+from metasched.model.memory import plan_memory
 from metasched.model.model import Model, checked_model, layers_of
 from metasched.model.on_cpu import OnCpu
-from metasched.runtime import arrays as exchange
-from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array, is_dense
-from metasched.runtime.kernel import Kernel, wrong_shape
+from metasched.model.runnable import Runnable
+from metasched.runtime.arrays import Array
+from metasched.runtime.build import build
+from metasched.runtime.cpu_kernel import program_of
+from metasched.runtime.export.files import checked_path
+from metasched.runtime.export.interface import function_name
+from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile_all
 from metasched.target.target import Target, as_target
 
@@ -43,28 +49,21 @@ def compile_model(
     return CompiledModel(model, target, dict(zip(model.workloads, kernels, strict=True)))
 
 
-class CompiledModel:
-    """Several threads may run it at once. One for other hardware has `kernels`, but cannot run."""
+class CompiledModel(Runnable):
+    """Several threads may run it at once. One for other hardware cannot run, but exports."""
 
     def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
-        self.name, self.inputs, self.outputs = model.name, model.inputs, model.outputs
+        super().__init__(model.name, model.inputs, model.outputs)
         self.target, self.kernels = target, kernels
-        self._layers = [(layer.name, layer.workload) for layer in layers_of(model)]
-        if target.runs_here:
-            self._engine = _engine_for(model, target, kernels)
+        self._layers = layers_of(model)
+        self._engine = self._engine_for(target, kernels) if target.runs_here else None
+        if self._engine:  # It has the weights, packed.
+            self._layers = [layer.without_weights() for layer in self._layers]
 
     @property
     def tuned(self) -> bool:
         """Whether measurements chose every schedule."""
         return all(kernel.tuned for kernel in self.kernels.values())
-
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out."""
-        given, outputs = self._checked(inputs), self._new_outputs()
-        self._engine.run(given + outputs)
-        if any(map(exchange.is_torch, inputs.values())):
-            return list(map(exchange.as_torch, outputs))
-        return outputs
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerTime]:
         """Each layer's median time in whole runs, in the order in which they run."""
@@ -73,40 +72,43 @@ class CompiledModel:
         ends, rows = self._checked(inputs) + self._new_outputs(), list[list[float]]()
         for _ in range(runs + 1):
             rows.append([])
-            self._engine.run(ends, rows[-1])
+            self._run(ends, rows[-1])
         medians = map(statistics.median, zip(*rows[1:], strict=True))
-        return [LayerTime(*layer, x) for layer, x in zip(self._layers, medians, strict=True)]
+        return [
+            LayerTime(x.name, x.workload, t) for x, t in zip(self._layers, medians, strict=True)
+        ]
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""
+        if self.target.kind != "cpu":
+            raise ExportError("whole models export only for a CPU; its `kernels` export one by one")
+        file, function = checked_path(path, (".so", ".o")), function_name(name, self.name)
+        # Packed weights depend on the schedules alone, so this machine can fill another's.
+        packer = self._engine or self._engine_for(
+            Target(), {workload: build(x.schedule) for workload, x in self.kernels.items()}
+        )
+        assert isinstance(packer, OnCpu)
+        programs = [program_of(self.kernels[layer.workload]) for layer in self._layers]
+        scratch = [each.scratch_at({}) for each in programs]
+        plan = plan_memory(self._layers, len(self.inputs) + len(self.outputs), scratch)
+        layers = list(zip((x.name for x in self._layers), programs, packer.arguments, strict=True))
+        ends = list(self.inputs.items()), self.outputs
+        export_model(function, ends, layers, plan, self.target, file)
 
     def __repr__(self) -> str:
         tuned = sum(kernel.tuned for kernel in self.kernels.values())
         state = f"{tuned} of {len(self.kernels)} workloads tuned"
         return f"<CompiledModel {self.name}({', '.join(self.inputs)}), {state}, for {self.target}>"
 
-    def _new_outputs(self) -> list[Array]:
-        return [aligned_empty(x.shape, DType(x.dtype).numpy) for _, x in self.outputs]
-
-    def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
+    def _run(self, ends: list[Array], seconds: list[float] | None = None) -> None:
         self.target.require_runs_here()
-        if not isinstance(inputs, Mapping):
-            raise ArgumentError(f"run takes a dict with the keys: {', '.join(self.inputs)}")
-        for name in inputs.keys() - self.inputs.keys():
-            raise ArgumentError(unknown_choice("input", str(name), self.inputs))
-        if missing := [name for name in self.inputs if name not in inputs]:
-            raise ArgumentError(f"{self.name!r} also needs the inputs: {', '.join(missing)}")
-        arrays = []
-        for name, (shape, dtype) in self.inputs.items():
-            array = as_array(inputs[name], DType(dtype), name)
-            if array.shape != shape:
-                raise wrong_shape(name, array.shape, shape)
-            arrays.append(array if is_dense(array) else aligned_copy(array))
-        return arrays
+        assert self._engine
+        self._engine.run(ends, seconds)
 
+    def _engine_for(self, target: Target, kernels: Mapping[Workload, Kernel]) -> _Engine:
+        each = [kernels[layer.workload] for layer in self._layers]
+        if target.kind == "cpu":
+            return OnCpu(self._layers, each, len(self.inputs) + len(self.outputs))
+        from metasched.model.on_gpu import OnGpu
 
-def _engine_for(model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> _Engine:
-    layers, ends = layers_of(model), len(model.inputs) + len(model.outputs)
-    each = [kernels[layer.workload] for layer in layers]
-    if target.kind == "cpu":
-        return OnCpu(layers, each, ends)
-    from metasched.model.on_gpu import OnGpu
-
-    return OnGpu(layers, each, len(model.inputs), ends)
+        return OnGpu(self._layers, each, len(self.inputs), len(self.inputs) + len(self.outputs))

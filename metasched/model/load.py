@@ -1,4 +1,4 @@
-"""`load_onnx`. Importing this does not load `onnx`."""
+"""`load_onnx` and `load`. Importing this does not load `onnx`."""
 
 import importlib.util
 import os
@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metasched.errors import ModelError
+from metasched.model.export import LoadedModel
 from metasched.model.model import Model
+from metasched.runtime.export.loaded import LoadedKernel, OpenLibrary
 
 
 def load_onnx(
@@ -22,3 +24,9 @@ def load_onnx(
     from metasched.model.from_onnx.importer import import_model
 
     return import_model(model, {} if shapes is None else shapes)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """An exported `.so`: a kernel, or a model with `run`. It runs the file's code, so trust it."""
+    library = OpenLibrary(path)
+    return LoadedKernel(library) if "workload" in library.description else LoadedModel(library)

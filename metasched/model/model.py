@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from metasched.errors import ArgumentError, ModelError, WorkloadError
@@ -32,6 +32,9 @@ class Layer:
     workload: Workload
     inputs: Sequence[int | Array]
     output: int
+
+    def without_weights(self) -> Layer:
+        return replace(self, inputs=[each for each in self.inputs if isinstance(each, int)])
 
 
 class Model:

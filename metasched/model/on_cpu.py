@@ -21,6 +21,9 @@ from metasched.runtime.kernel import Kernel
 from metasched.runtime.pool import pool_address
 from metasched.target.target import Target
 
+Argument = int | Array | None
+"""A layer's buffer: its number in the model, a constant, or one that `run` does not use."""
+
 _WORD = 8
 _RUN_STEPS = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
@@ -43,8 +46,8 @@ class OnCpu:
         self._executables = list(map(executable_of, kernels))
         scratch = [each.program.scratch_at({}) for each in self._executables]
         self._plan = plan_memory(layers, ends, scratch)
-        self._arguments = list(map(_arguments, layers, self._executables))
-        slots = enumerate(itertools.chain(*self._arguments))
+        self.arguments = list(map(_arguments, layers, self._executables))
+        slots = enumerate(itertools.chain(*self.arguments))
         callers = [(slot, n) for slot, n in slots if isinstance(n, int) and n < ends]
         self._callers_slots, self._callers_numbers = np.array(callers, np.intp).reshape(-1, 2).T
         self._spare: list[_Workspace] = []
@@ -78,13 +81,13 @@ class OnCpu:
         memory = Executable.new_scratch(self._plan.size)
         base = address_of(memory)
 
-        def address(argument: int | Array | None) -> int:
+        def address(argument: Argument) -> int:
             if isinstance(argument, int):
                 return base + self._plan.buffers.get(argument, 0)
             return 0 if argument is None else address_of(argument)
 
-        pointers = np.array(list(map(address, itertools.chain(*self._arguments))), np.int64)
-        starts = itertools.accumulate(map(len, self._arguments), initial=0)
+        pointers = np.array(list(map(address, itertools.chain(*self.arguments))), np.int64)
+        starts = itertools.accumulate(map(len, self.arguments), initial=0)
         steps = [
             (executable.run_address, address_of(pointers) + _WORD * start, base + scratch)
             for executable, start, scratch in zip(
@@ -94,7 +97,7 @@ class OnCpu:
         return _Workspace(memory, pointers, np.array(steps, np.int64))
 
 
-def _arguments(layer: Layer, executable: Executable) -> list[int | Array | None]:
+def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
     """The weights are packed here, and a dense copy is kept only of those that `run` reads."""
     constants = [None if isinstance(each, int) else _dense(each) for each in layer.inputs]
     prepared, program = executable.new_prepared(), executable.program

@@ -1,5 +1,6 @@
-"""A kernel that runs in this process, on the caller's own arrays wherever it can."""
+"""A kernel that is compiled into this process. Repeated calls are checked by native code."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +12,9 @@ from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.ir.workload import Workload
-from metasched.runtime import arrays as exchange
-from metasched.runtime.arrays import Array, address_of, aligned_copy, aligned_empty, is_dense
+from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.executable import Executable, addresses, words
+from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
@@ -38,12 +39,11 @@ class _Plan:
     quick: QuickCall | None = None
 
 
-class CpuKernel(Kernel):
+class CpuKernel(HostKernel):
     def __init__(
         self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
     ) -> None:
         super().__init__(workload, target, choose, tuned)
-        self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
         self._prepared: list[Array] | None = None
         self._spare_scratch: list[_Scratch] = []
         self._repeated: Sizes | None = None
@@ -54,7 +54,7 @@ class CpuKernel(Kernel):
 
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
         if (sizes := self._repeated) is None or dims is not None:
-            return self._checked_call(arrays, out, dims)
+            return super().__call__(*arrays, out=out, dims=dims)
         _, shapes, plan = sizes
         if out is not None:
             outputs = out if type(out) is tuple else (out,)
@@ -71,31 +71,24 @@ class CpuKernel(Kernel):
         else:
             status = plan.quick.call(arrays + outputs, plan.quick.plan, 0)
         if status == REFUSED:
-            return self._checked_call(arrays, out, dims)
+            return super().__call__(*arrays, out=out, dims=dims)
         if status:
             raise BoundsError(self._program.failures[status - 1])
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _checked_call(
-        self, arrays: tuple[Any, ...], out: Any, dims: Mapping[str, int] | None
-    ) -> Any:
-        """It takes any arrays, and says what is wrong with them."""
-        inputs, from_torch = self._with_bound(arrays, self._bound), False
-        for slot, array in enumerate(inputs):
-            if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:
-                from_torch |= exchange.is_torch(array)
-                inputs[slot] = self._on_host(array, slot)
-        sizes = self._sizes_for(inputs, dims)
-        if dims is None:
-            self._repeated = None if from_torch else self._made_quick(inputs, sizes)
-        if out is None:
-            outputs = [aligned_empty(shape, dtype) for shape, dtype in sizes.outputs]
-            self._run(inputs, outputs, sizes)
-            results = list(map(exchange.as_torch, outputs)) if from_torch else outputs
-        else:
-            results = list(out) if isinstance(out, tuple | list) else [out]
-            self._run_into(inputs, self._destinations(results, sizes), sizes)
-        return results[0] if len(results) == 1 else tuple(results)
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        from metasched.runtime.export.files import checked_path
+        from metasched.runtime.export.kernels import export_for_cpu
+
+        file, packer = checked_path(path, (".so", ".o")), self
+        if self._bound and not self.target.runs_here:
+            # Packed buffers depend on the schedule alone, so this machine can fill another's.
+            bound = {self._names[slot]: array for slot, array in self._bound.items()}
+            packer = self.of(self._schedule, Target()).bind(**bound)
+        export_for_cpu(self, self._program, self._bound, packer._prepared, file, name)
+
+    def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
+        self._repeated = None if inputs is None else self._made_quick(inputs, sizes)
 
     def _made_quick(self, inputs: list[Array], sizes: Sizes) -> Sizes | None:
         plan, first_output = sizes.plan, len(inputs)
@@ -152,21 +145,9 @@ class CpuKernel(Kernel):
             return address_of(array), size, array
         return scratch
 
-    def _run_into(self, inputs: list[Array], destinations: list[Array], sizes: Sizes) -> None:
-        """A destination that is not dense, or that may overlap another array, gets a copy."""
-        outputs: list[Array] = []
-        for array in destinations:
-            shared = any(np.may_share_memory(array, other) for other in inputs + outputs)
-            direct = is_dense(array) and not shared
-            outputs.append(array if direct else aligned_empty(*sizes.outputs[len(outputs)]))
-        self._run(inputs, outputs, sizes)
-        for destination, output in zip(destinations, outputs, strict=True):
-            if destination is not output:
-                destination[...] = output
-
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
         executable = self._executable
-        dense = [array if is_dense(array) else aligned_copy(array) for array in inputs]
+        dense = self._dense(inputs)
         prepared = executable.new_prepared() if self._prepared is None else self._prepared
         buffers = addresses(dense + outputs + prepared)
         scratch = self._take_scratch(sizes.plan.scratch_bytes)
@@ -179,3 +160,8 @@ class CpuKernel(Kernel):
 def executable_of(kernel: Kernel) -> Executable:
     assert isinstance(kernel, CpuKernel)
     return kernel._executable
+
+
+def program_of(kernel: Kernel) -> Program:
+    assert isinstance(kernel, CpuKernel)
+    return kernel._program

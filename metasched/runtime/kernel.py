@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from metasched.errors import ArgumentError, unknown_choice
+from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array, aligned_copy, as_array
+from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
 
@@ -87,6 +90,18 @@ class Kernel(ABC):
         kernel._take_bound(complete=complete)
         return kernel
 
+    @abstractmethod
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Write a `.so` or `.o`, or for a GPU a `.cu`, with a C header beside it.
+
+        The function is `int name(inputs..., outputs..., dims...)`, by default named as the
+        workload. Bound arrays are embedded.
+        """
+
+    def as_torch_op(self, name: str) -> Any:
+        """Register it as `"namespace::name"`, which `torch.compile` takes. It has no gradient."""
+        return register(self, name, {slot: array.shape for slot, array in self._bound.items()})
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
@@ -101,6 +116,9 @@ class Kernel(ABC):
         state = "tuned" if self.tuned else "untuned"
         inputs = ", ".join(self._free_names())
         return f"<Kernel {self.workload.name}({inputs}), {state}, for {self.target}>"
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self)[1:-1], self._schedule)
 
     @cached_property
     def _schedule(self) -> Schedule:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any, Self
 
 from metasched.errors import ArgumentError, ScheduleError, unknown_choice
+from metasched.figures import preformatted
 from metasched.ir.nodes import Const
 from metasched.ir.workload import Workload
 from metasched.schedule.choices import Choice, Decider, Key, at_random
@@ -82,6 +83,9 @@ class ScheduleCore:
 
     def __repr__(self) -> str:
         return f"<Schedule of {self.workload.name}, {len(self._steps)} steps>"
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self)[1:-1], self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Trace.replay, (self.trace,)

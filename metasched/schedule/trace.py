@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metasched.errors import ScheduleError
+from metasched.figures import preformatted
 from metasched.ir.workload import Workload
 
 if TYPE_CHECKING:
@@ -67,6 +68,9 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of {self.workload.name}, {len(self)} steps>"
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self)[1:-1], self)
 
     def __len__(self) -> int:
         return len(self.steps)

@@ -10,12 +10,14 @@ from typing import Any
 
 from metasched.database.open import DatabaseLocation, open_database
 from metasched.errors import TuningError, TuningWarning
+from metasched.figures import preformatted, speed
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.record import Record
+from metasched.schedule.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
 from metasched.search.hardware import hardware_for
@@ -37,6 +39,12 @@ class TuneResult:
     records: list[Record] = field(repr=False)
     seconds: float
     rejections: Mapping[str, int] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        workload = self.kernel.workload
+        best = speed(self.best.latency if self.best else None, flop_count(workload))
+        effort = f"{len(self.records)} trials in {self.seconds:.1f} s"
+        return preformatted(f"{workload.name}: best {best} after {effort}", self.kernel.schedule)
 
 
 def tune(

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from metasched.errors import ArgumentError, BoundsError, TargetError
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.cuda.device import argument_table
+from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.schedule.schedule import Schedule
@@ -60,6 +62,9 @@ class EmulatedKernel(Kernel):
         if out is None and any(map(exchange.is_torch, arrays)):
             results = list(map(exchange.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        export_for_gpu(self, self._program, self._bound, path, name)
 
     @cached_property
     def _program(self) -> CudaProgram:

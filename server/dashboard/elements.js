@@ -12,12 +12,6 @@ export const cell = (...children) => element("td", {}, ...children);
 export const textCell = (text) => element("td", { className: "text" }, text ?? "");
 export const button = (label, onclick) => element("button", { onclick }, label);
 
-export function duration(seconds) {
-  if (seconds === null) return "";
-  const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${Number((seconds * scale).toPrecision(3))} ${unit}`;
-}
-
 const PAGE = 20;
 const MOST_ROWS = 1000;
 

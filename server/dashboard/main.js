@@ -1,8 +1,8 @@
 // Signing in, and keeping the page up to date.
 
 import { forgetToken, get, hasToken, keepToken, post } from "./api.js";
-import { button, cell, duration, element, find, Listing, textCell } from "./elements.js";
-import { convergencePlot } from "./plot.js";
+import { button, cell, element, find, Listing, textCell } from "./elements.js";
+import { convergencePlot, duration } from "./plot.js";
 import { jobText, offerOperators, offerTargets } from "./submission.js";
 
 const REFRESH_MILLISECONDS = 1000;
@@ -86,9 +86,10 @@ async function showConvergence(job) {
   const key = JSON.stringify([job?.id, job?.trials_done]);
   if (key === plotted) return;
   const improvements = job ? await get(`jobs/${job.id}/improvements`) : [];
+  const points = improvements.map(({ trial, latency }) => [trial, latency]);
   find("#convergence h2").textContent = job ? `Convergence of job ${job.id}` : "Convergence";
   find("#convergence figure").replaceChildren(
-    improvements.length ? convergencePlot(improvements, job.trials_done) : "No trial has finished yet.",
+    points.length ? convergencePlot(points, job.trials_done, "trials") : "No trial has finished yet.",
   );
   plotted = key;
 }

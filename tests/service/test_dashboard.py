@@ -1,20 +1,11 @@
 """The dashboard in a real browser. Screenshots land in the test's temporary folder."""
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import metasched as ms
 from support.service import ScriptedWorker, record_json
 
 HOSTILE = "<img src=x onerror=\"document.title='owned'\">'&lt;"
-
-
-@pytest.fixture
-def page(chromium):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser.new_page(viewport={"width": 1300, "height": 900})
-        browser.close()
 
 
 def sign_in(page, token):

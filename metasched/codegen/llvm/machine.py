@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -25,24 +25,32 @@ binding.initialize_all_asmprinters()
 
 def compile_object(source: str, target: Target) -> bytes:
     """A position-independent object file."""
-    with _optimized(source, target) as (machine, module):
+    with _optimized(source, target, _machine) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def compile_for_family(source: str, target: Target) -> bytes:
+    """For the oldest processor of the target's kind, except in functions that ask for more."""
+    with _optimized(source, target, _oldest_machine) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
 def assembly(source: str, target: Target) -> str:
-    with _optimized(source, target) as (machine, module):
+    with _optimized(source, target, _machine) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
 @contextmanager
-def _optimized(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
+def _optimized(
+    source: str, target: Target, machine_for: Callable[[Target], Any]
+) -> Iterator[tuple[Any, Any]]:
     # A context keeps every constant and type that it has seen, so each module gets its own.
     with (
         LLVM_LOCK,
         binding.create_context() as context,
         binding.parse_assembly(source, context) as module,
     ):
-        machine = _machine(target)
+        machine = machine_for(target)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
@@ -56,6 +64,14 @@ def _machine(target: Target) -> Any:
     features += [f"-{name}" for name in sorted(target.missing_features)]
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu_name, features=",".join(features), opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def _oldest_machine(target: Target) -> Any:
+    binding.initialize_native_asmparser()
+    cpu = "x86-64" if target.triple.startswith("x86_64") else "generic"
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=cpu, opt=3, reloc="pic", codemodel="small"
     )
 
 

@@ -1,5 +1,6 @@
 """A kernel that runs on a GPU. Arrays that are there already are used in place."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -33,6 +34,7 @@ from metasched.runtime.cuda.device import (
 )
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
 from metasched.runtime.cuda.transfers import Transfers
+from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.schedule.schedule import Schedule
 from metasched.target.devices import ordinal_for
@@ -90,6 +92,9 @@ class CudaKernel(Kernel):
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
             results = list(map(host.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        export_for_gpu(self, self._program, self._bound, path, name)
 
     @cached_property
     def _program(self) -> CudaProgram:

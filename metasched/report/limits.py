@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-import metasched as ms
 from metasched.runtime.jit import LoadedCode
+from metasched.target.target import Target
 
 _TOTALS = 12
 _STEPS = 1 << 23
 _COPIED_BYTES = 256 << 20
 
 
-def multiply_adds(target: ms.Target) -> tuple[Callable[[], object], float]:
+def multiply_adds(target: Target) -> tuple[Callable[[], object], float]:
     """A call that keeps every core's pipelines full, and its operations."""
     lanes = target.vector_bytes // 4
     vector, totals = f"<{lanes} x float>", range(_TOTALS)
@@ -44,12 +44,12 @@ def multiply_adds(target: ms.Target) -> tuple[Callable[[], object], float]:
     return _on_each_core(spin, target), 2 * lanes * _TOTALS * _STEPS * target.threads
 
 
-def copying(target: ms.Target) -> tuple[Callable[[], object], float]:
+def copying(target: Target) -> tuple[Callable[[], object], float]:
     """A call that copies far more than the caches hold, and the bytes that it reads and writes."""
     source, destination = np.ones((2, target.threads, _COPIED_BYTES // target.threads), "uint8")
     return _on_each_core(lambda n: np.copyto(destination[n], source[n]), target), 2 * source.size
 
 
-def _on_each_core(work: Callable[[int], object], target: ms.Target) -> Callable[[], object]:
+def _on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], object]:
     pool = ThreadPoolExecutor(target.threads)
     return lambda: list(pool.map(work, range(target.threads)))

@@ -1,0 +1,68 @@
+"""`metasched export` and `metasched report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import metasched
+from metasched.cli.models import model_in
+from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec
+from metasched.cli.workloads import find_workload
+from metasched.database.open import open_database
+from metasched.errors import ExportError
+from metasched.target.target import Target
+
+
+def export(
+    source: Stored,
+    output: Annotated[Path, Option("--output", "-o", help="A .so or .o, or for a GPU a .cu.")],
+    parameters: Parameters = None,
+    name: Annotated[str | None, Option(help="Of the C function. Default: the workload's.")] = None,
+    target: TargetSpec = "cpu",
+    database: Location = None,
+    shapes: Shapes = None,
+    require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
+) -> None:
+    """Write the best stored kernel, or a whole model, for C programs. A header lands beside it."""
+    compiled: metasched.Kernel | metasched.CompiledModel
+    if model := model_in(source, parameters, shapes):
+        compiled = metasched.compile_model(
+            model, target, database=database, require_tuned=require_tuned
+        )
+    else:
+        with open_database(database, write=False) as store:
+            workload = find_workload(store, source, parameters)
+        compiled = metasched.compile(
+            workload, target, database=database, require_tuned=require_tuned
+        )
+    compiled.export(output, name)
+    if not compiled.tuned:
+        print("warning: it is not fully tuned; run `metasched tune` first", file=sys.stderr)
+    print(
+        output, output.with_suffix(".h"), *[output.with_suffix(".weights")] * bool(model), sep="\n"
+    )
+
+
+def report(
+    source: Stored,
+    parameters: Parameters = None,
+    output: Annotated[Path, Option("--output", "-o", help="The HTML file.")] = Path("report.html"),
+    target: TargetSpec = "cpu",
+    database: Location = None,
+    shapes: Shapes = None,
+) -> None:
+    """Write a page on how a workload or a model was tuned, and on its best schedule."""
+    from metasched.report.page import report_page
+
+    hardware, model = Target(target), model_in(source, parameters, shapes)
+    with open_database(database, write=False) as store:
+        workloads = model.workloads if model else {find_workload(store, source, parameters): 1}
+        name = (model or next(iter(workloads))).name
+        page = report_page(store, name, workloads, hardware, is_model=bool(model))
+    try:
+        output.write_text(page, "utf-8", "backslashreplace")
+    except OSError as error:
+        raise ExportError(f"cannot write {output}: {error.strerror}") from None
+    print(output)

@@ -1,0 +1,91 @@
+"""A model as one library, with its packed weights in a file beside it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from metasched.codegen.program import Program
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Const
+from metasched.model.memory import MemoryPlan
+from metasched.model.model import TensorType
+from metasched.model.on_cpu import Argument
+from metasched.model.runnable import Runnable
+from metasched.runtime.arrays import Array
+from metasched.runtime.export.files import Packing, staging, write_library
+from metasched.runtime.export.interface import Interface, Parameter
+from metasched.runtime.export.kernels import FORMAT
+from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
+from metasched.runtime.export.loaded import OpenLibrary
+from metasched.target.target import Target
+
+_STAMP_BYTES = 64
+_SUFFIX = ".weights"
+
+Ends = Sequence[tuple[str, TensorType]]
+
+
+def export_model(
+    function: str,
+    ends: tuple[Ends, Ends],
+    layers: Sequence[tuple[str, Program, Sequence[Argument]]],
+    plan: MemoryPlan,
+    target: Target,
+    path: Path,
+) -> None:
+    """`ends` are the inputs and the outputs. Each layer has its name, program and buffers."""
+    inputs, outputs = ([Parameter(n, DType(x.dtype), x.shape) for n, x in each] for each in ends)
+    callers = [f"%in{n}" for n in range(len(inputs))] + [f"%out{n}" for n in range(len(outputs))]
+    places = {number: Address(base) for number, base in enumerate(callers)}
+    places |= {number: Address(MEMORY, offset) for number, offset in plan.buffers.items()}
+    weights, steps, failures = Packing(_STAMP_BYTES), [], list[str]()
+    for (name, program, arguments), scratch in zip(layers, plan.scratch, strict=True):
+        buffers = [_address(each, places, weights) for each in arguments]
+        steps.append(Step(program, "run", buffers, Address(MEMORY, scratch), len(failures)))
+        failures += [f"in layer {name!r}, {reason}" for reason in program.failures]
+    interface = Interface(function, inputs, outputs, (), failures)
+    description = {"format": FORMAT, "function": function, "inputs": ends[0], "outputs": ends[1]}
+    loader = f"/* Call it first, with the {_SUFFIX} file. */\nint {function}_load(const char *path)"
+    with staging(path) as staged:
+        stamp = _write_weights(weights, staged.with_suffix(_SUFFIX))
+        text, memory = json.dumps(description), Const(plan.size)
+        library = Library(interface, target, steps, memory, text, stamp, weights.size)
+        write_library(library, staged, [loader])
+
+
+def _address(argument: Argument, places: Mapping[int, Address], weights: Packing) -> Address:
+    if isinstance(argument, int):
+        return places[argument]
+    return Address("null") if argument is None else Address(WEIGHTS, weights.add(argument))
+
+
+def _write_weights(weights: Packing, path: Path) -> bytes:
+    """The file starts with its hash, by which the library knows it."""
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        file.seek(_STAMP_BYTES)
+        for piece in weights.pieces():
+            digest.update(piece)
+            file.write(piece)
+        file.seek(0)
+        file.write(stamp := digest.hexdigest().encode())
+    return stamp
+
+
+class LoadedModel(Runnable):
+    def __init__(self, library: OpenLibrary) -> None:
+        inputs, outputs = (
+            [
+                (name, TensorType(tuple(shape), dtype))
+                for name, (shape, dtype) in library.description[x]
+            ]
+            for x in ("inputs", "outputs")
+        )
+        super().__init__(library.description["function"], dict(inputs), outputs)
+        library.check(library.function("_load")(os.fsencode(library.path.with_suffix(_SUFFIX))))
+        self._library = library
+
+    def _run(self, ends: list[Array]) -> None:
+        self._library.call(ends)

@@ -1,0 +1,49 @@
+"""Running a model on the caller's arrays, whether it was compiled here or exported."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from metasched.errors import ArgumentError, unknown_choice
+from metasched.ir.dtypes import DType
+from metasched.model.model import TensorType
+from metasched.runtime import arrays as exchange
+from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array, is_dense
+from metasched.runtime.kernel import wrong_shape
+
+
+class Runnable(ABC):
+    def __init__(
+        self, name: str, inputs: Mapping[str, TensorType], outputs: Sequence[tuple[str, TensorType]]
+    ) -> None:
+        self.name, self.inputs, self.outputs = name, inputs, outputs
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out."""
+        given, outputs = self._checked(inputs), self._new_outputs()
+        self._run(given + outputs)
+        if any(map(exchange.is_torch, inputs.values())):
+            return list(map(exchange.as_torch, outputs))
+        return outputs
+
+    @abstractmethod
+    def _run(self, ends: list[Array]) -> None:
+        """The inputs, then the outputs. All are dense."""
+
+    def _new_outputs(self) -> list[Array]:
+        return [aligned_empty(x.shape, DType(x.dtype).numpy) for _, x in self.outputs]
+
+    def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
+        if not isinstance(inputs, Mapping):
+            raise ArgumentError(f"run takes a dict with the keys: {', '.join(self.inputs)}")
+        for name in inputs.keys() - self.inputs.keys():
+            raise ArgumentError(unknown_choice("input", str(name), self.inputs))
+        if missing := [name for name in self.inputs if name not in inputs]:
+            raise ArgumentError(f"{self.name!r} also needs the inputs: {', '.join(missing)}")
+        arrays = []
+        for name, (shape, dtype) in self.inputs.items():
+            array = as_array(inputs[name], DType(dtype), name)
+            if array.shape != shape:
+                raise wrong_shape(name, array.shape, shape)
+            arrays.append(array if is_dense(array) else aligned_copy(array))
+        return arrays

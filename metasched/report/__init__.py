@@ -1,0 +1,1 @@
+"""One HTML file that shows how a workload or a model was tuned, and why the winner is fast."""

@@ -1,0 +1,77 @@
+"""The report's page. It needs no other file, and users' text is escaped."""
+
+import time
+from collections.abc import Callable, Mapping
+from importlib import resources
+from typing import NamedTuple
+
+import jinja2
+
+from metasched.database.open import Database
+from metasched.errors import TuningError
+from metasched.figures import duration
+from metasched.ir.workload import Workload, title_of
+from metasched.report.limits import copying, multiply_adds
+from metasched.report.study import Study
+from metasched.target.target import Target
+from metasched.version import VERSION
+
+_MOST_PREDICTED = 2000
+_MOST_PREDICTED_FOR_EACH = 500
+
+
+class _Roof(NamedTuple):
+    peak: float
+    bandwidth: float
+
+
+def report_page(
+    store: Database, name: str, workloads: Mapping[Workload, int], target: Target, *, is_model: bool
+) -> str:
+    most = min(_MOST_PREDICTED // max(len(workloads), 1) + 1, _MOST_PREDICTED_FOR_EACH)
+    studies = [Study(store, each, target, layers, most) for each, layers in workloads.items()]
+    studies.sort(key=lambda each: -each.total)
+    if not any(each.trials or each.best for each in studies):
+        others = sorted({key for each in studies for key in each.other_targets})
+        remedy = f", only for {', '.join(others)}" if others else "; run `metasched tune` first"
+        raise TuningError(f"no record of {name!r} is stored for {target}{remedy}")
+    total, tuned = sum(each.total for each in studies), sum(bool(each.best) for each in studies)
+    whole = f"{tuned} of {len(studies)} workloads tuned, whose layers sum to {duration(total)}"
+    timed_on = studies[0].target_key
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return (
+        environment.from_string(_static("report.html"))
+        .render(
+            name=name,
+            summary=whole if is_model else f"Best {studies[0].speed}",
+            target=timed_on,
+            version=VERSION,
+            is_model=is_model,
+            studies=studies,
+            total=total,
+            title_of=title_of,
+            roof=_roof(target) if timed_on == target.key else None,
+            style=_static("look.css"),
+            script=_static("plot.js") + _static("report.js"),
+        )
+        .lstrip()
+    )
+
+
+def _static(name: str) -> str:
+    return resources.files(__package__).joinpath("static", name).read_text("utf-8")
+
+
+def _roof(target: Target) -> _Roof | None:
+    if target.kind != "cpu" or not target.runs_here:
+        return None
+    return _Roof(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
+
+
+def _best_rate(work: Callable[[], object], amount: float) -> float:
+    rates = []
+    for _ in range(5):
+        started = time.perf_counter()
+        work()
+        rates.append(amount / (time.perf_counter() - started))
+    return max(rates)

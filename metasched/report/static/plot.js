@@ -1,0 +1,92 @@
+// The plots of the dashboard and of reports.
+
+const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 62, 22, 20, 34];
+const SHARES = [0, 0.25, 0.5, 0.75, 1];
+
+const rounded = (number) => Number(number.toPrecision(3));
+
+export function duration(seconds) {
+  if (seconds === null) return "";
+  const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
+  return `${rounded(seconds * scale)} ${unit}`;
+}
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+// An axis has a title, its ticks, their text, and each value's share of its length.
+function linear(title, low, high, text) {
+  const ticks = [...new Set(SHARES.map((share) => Math.round(low + share * (high - low))))];
+  return { title, ticks, text, share: (value) => (value - low) / (high - low) };
+}
+
+function logarithmic(title, values, text, margin = 1.05) {
+  const low = Math.log(Math.min(...values) / margin);
+  const span = Math.log(Math.max(...values) * margin) - low;
+  const ticks = SHARES.map((share) => Math.exp(low + share * span));
+  return { title, ticks, text, share: (value) => (Math.log(value) - low) / span };
+}
+
+// `lines` are lists of [x, y], and `dots` are [x, y, text].
+function plot(across, up, lines, dots) {
+  const x = (value) => LEFT + across.share(value) * (WIDTH - LEFT - RIGHT);
+  const y = (value) => HEIGHT - BOTTOM - up.share(value) * (HEIGHT - TOP - BOTTOM);
+  const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, `${text}`);
+  const path = (points) => `M${points.map(([a, b]) => `${x(a)} ${y(b)}`).join(" L")}`;
+  return shape(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${up.title} against ${across.title}` },
+    ...up.ticks.flatMap((level) => [
+      shape("path", { class: "grid", d: `M${LEFT} ${y(level)} H${WIDTH - RIGHT}` }),
+      label(up.text(level), LEFT - 6, y(level) + 4, "end"),
+    ]),
+    ...across.ticks.map((tick) => label(across.text(tick), x(tick), HEIGHT - BOTTOM + 15, "middle")),
+    label(across.title, (LEFT + WIDTH - RIGHT) / 2, HEIGHT - 3, "middle"),
+    label(up.title, LEFT, 11, "start"),
+    ...lines.map((points) => shape("path", { class: "curve", d: path(points) })),
+    ...dots.map(([a, b, text]) => shape("circle", { cx: x(a), cy: y(b), r: 3 }, shape("title", {}, text))),
+  );
+}
+
+// `improvements` are [place, latency], where places count trials or seconds, up to `last`.
+export function convergencePlot(improvements, last, unit) {
+  const end = Math.ceil(Math.max(last, improvements.at(-1)[0], 1));
+  const steps = improvements.flatMap(([at, latency], n) => [
+    [at, latency],
+    [improvements[n + 1]?.[0] ?? end, latency],
+  ]);
+  return plot(
+    linear(unit, 0, end, String),
+    logarithmic("best time", improvements.map(([, latency]) => latency), duration),
+    [steps],
+    improvements.map(([at, latency]) => [at, latency, `${duration(latency)} after ${rounded(at)} ${unit}`]),
+  );
+}
+
+// `pairs` are [predicted, measured].
+export function predictionPlot(pairs) {
+  return plot(
+    logarithmic("predicted", pairs.map(([predicted]) => predicted), duration),
+    logarithmic("measured", pairs.map(([, measured]) => measured), duration),
+    [],
+    pairs.map(([a, b]) => [a, b, `predicted ${duration(a)}, measured ${duration(b)}`]),
+  );
+}
+
+// `kernels` are [operations for each byte, operations a second, name].
+export function rooflinePlot(kernels, peak, bandwidth) {
+  const ridge = peak / bandwidth;
+  const intensities = [ridge / 16, ridge * 8, ...kernels.flatMap(([each]) => [each / 2, each * 2])];
+  const [least, most] = [Math.min(...intensities), Math.max(...intensities)];
+  const roof = [[least, least * bandwidth], [ridge, peak], [most, peak]];
+  return plot(
+    logarithmic("operations for each byte", [least, most], rounded, 1),
+    logarithmic("GFLOP/s", [...roof, ...kernels].map(([, rate]) => rate), (rate) => rounded(rate / 1e9), 1.2),
+    [roof],
+    kernels.map(([a, b, name]) => [a, b, `${name}: ${rounded(b / 1e9)} GFLOP/s`]),
+  );
+}

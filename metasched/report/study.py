@@ -1,0 +1,79 @@
+"""What the records of one workload show."""
+
+import statistics
+from collections import Counter
+from contextlib import suppress
+from itertools import accumulate, pairwise
+
+from metasched.database.open import Database
+from metasched.errors import ScheduleError
+from metasched.figures import speed
+from metasched.ir.workload import Workload, title_of
+from metasched.runner.data import typical_dims
+from metasched.runtime.memory import bytes_of
+from metasched.schedule.record import Record
+from metasched.schedule.work import flop_count
+from metasched.search.candidate import as_candidate
+from metasched.search.compile import best_stored
+from metasched.target.target import Target
+
+# A gap so many times the usual one lay between two searches.
+_PAUSE = 30
+
+
+class Study:
+    """`layers` is how often a model runs the workload. At most `most_predicted` are replayed."""
+
+    def __init__(
+        self, store: Database, workload: Workload, target: Target, layers: int, most_predicted: int
+    ) -> None:
+        self.workload, self.layers = workload, layers
+        found, self.other_targets = best_stored(store, workload, target)
+        self.best = found[0] if found else None
+        self.kernel = found[1] if found else None
+        self.target_key = self.best.target_key if self.best else target.key
+        records = store.records(workload, self.target_key)
+        self.trials, moments = len(records), _seconds_of_tuning(records)
+        self.seconds = max(moments, default=0)
+        self.improvements = _improvements(records, moments)
+        self.predictions = _predictions(records, target, most_predicted)
+        self.failures = _failures(records)
+        latency, flops = self.best.latency if self.best else None, flop_count(workload)
+        self.speed, self.total = speed(latency, flops), layers * (latency or 0)
+        size = bytes_of(workload, workload.inputs + workload.outputs, typical_dims(workload))
+        has_point = latency and flops and size
+        self.point = (
+            (flops / size, flops / latency, title_of(workload)) if latency and has_point else None
+        )
+
+
+def _seconds_of_tuning(records: list[Record]) -> list[float]:
+    gaps = [abs(b.taken_at - a.taken_at).total_seconds() for a, b in pairwise(records)]
+    usual = statistics.median(gaps or [0])
+    counted = [gap if gap < max(_PAUSE * usual, 1) else usual for gap in gaps]
+    return list(accumulate(counted, initial=usual))[: len(records)]
+
+
+def _improvements(records: list[Record], moments: list[float]) -> list[tuple[float, float]]:
+    found: list[tuple[float, float]] = []
+    for moment, record in zip(moments, records, strict=True):
+        if record.latency and (not found or record.latency < found[-1][1]):
+            found.append((moment, record.latency))
+    return found
+
+
+def _predictions(records: list[Record], target: Target, most: int) -> list[tuple[float, float]]:
+    pairs = []
+    for record in records[:: len(records) // most + 1]:
+        with suppress(ScheduleError):
+            if record.latency:
+                estimate = as_candidate(record.trace.replay(), target).features.estimate
+                pairs.append((estimate, record.latency))
+    return pairs
+
+
+def _failures(records: list[Record]) -> list[tuple[str, int, str]]:
+    errors = [record.error for record in records if record.error]
+    latest = {error.kind: error.reason for error in errors}
+    counts = Counter(error.kind for error in errors).most_common()
+    return [(kind, count, latest[kind]) for kind, count in counts]

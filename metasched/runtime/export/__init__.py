@@ -1,0 +1,1 @@
+"""Kernels as files for C programs, and such files as kernels again."""

@@ -1,0 +1,194 @@
+"""One LLVM module with an export's kernels, its threads and its C functions."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import NamedTuple
+
+from metasched.codegen.llvm.builder import Function, Module, Value
+from metasched.codegen.llvm.expressions import Expressions
+from metasched.codegen.llvm.scopes import ScopedFunction
+from metasched.codegen.program import Program
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import MAX_EXTENT, Node, Var
+from metasched.runtime.export.interface import Interface, Status
+from metasched.runtime.export.processors import kernel_attributes, support_test
+from metasched.runtime.pool import pool_source
+from metasched.target.target import Target
+
+DESCRIPTION_SYMBOL = "metasched_description"
+MEMORY, WEIGHTS = "%memory", "%weights"
+_DEFINED = re.compile(r"^(?:define [^@]*)?@([\w.]+)", re.MULTILINE)
+_DEFINITION = re.compile(r"^define (?:internal )?(.*) \{$", re.MULTILINE)
+
+
+class Address(NamedTuple):
+    """`base` is `MEMORY`, `WEIGHTS`, a parameter such as "%in0" or "%out0", or "null"."""
+
+    base: str
+    offset: int = 0
+
+
+class Step(NamedTuple):
+    """A call of a program's `prepare` or `run`. Its failures follow `failures_before` others."""
+
+    program: Program
+    function: str
+    buffers: Sequence[Address]
+    scratch: Address
+    failures_before: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    """`sizes` must lie within the limits, for the values that a call gives `dims`.
+
+    `weights` are embedded. With a `weights_size`, they are only the start of a file of that size.
+    """
+
+    interface: Interface
+    target: Target
+    steps: Sequence[Step]
+    memory_bytes: Node
+    description: str
+    weights: bytes
+    weights_size: int = 0
+    dims: Sequence[Var] = ()
+    sizes: Sequence[Node] = ()
+
+
+def library_source(library: Library) -> str:
+    target, module = library.target, Module()
+    support = resources.files(__package__).joinpath("support.ll").read_text()
+    for status in Status:
+        support = support.replace(status.name, str(status.value))
+    parts = [_private(f"{pool_source(target)}\n{support}\n{support_test(target)}", "support")]
+    programs = {id(step.program): step.program for step in library.steps}
+    prefixes = {key: f"kernel.{number}" for number, key in enumerate(programs)}
+    for key, program in programs.items():
+        parts.append(_private(program.source, prefixes[key], kernel_attributes(target)))
+    parts.append(_text("@given.weights = internal", library.weights, ", align 64"))
+    parts.append(_text(f"@{DESCRIPTION_SYMBOL} = weak", library.description.encode()))
+    _add_size_check(module, library)
+    _add_entry(module, library, [prefixes[id(step.program)] for step in library.steps])
+    _add_messages(module, library.interface)
+    if library.weights_size:
+        _add_loader(module, library)
+    lines = "\n".join([*parts, module.text()]).splitlines()
+    declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
+    return "\n".join([*declarations, *(line for line in lines if line not in declarations)])
+
+
+def _private(source: str, prefix: str, attributes: str = "") -> str:
+    """With all that it defines renamed and hidden, but for what is weak."""
+    own = {name for name in _DEFINED.findall(source) if not name.startswith("metasched_")}
+    source = re.sub(r"@([\w.]+)", lambda x: f"@{prefix}.{x[1]}" if x[1] in own else x[0], source)
+    source = re.sub(r"^(@\S+ =) global", r"\1 internal global", source, flags=re.MULTILINE)
+    return _DEFINITION.sub(
+        lambda x: f"define {'' if x[1].startswith('weak') else 'internal '}{x[1]} {attributes} {{",
+        source,
+    )
+
+
+def _text(start: str, content: bytes, end: str = "") -> str:
+    escaped = (content + b"\0").hex("\\")
+    return f'{start} constant [{len(content) + 1} x i8] c"\\{escaped}"{end}'
+
+
+def _fail_if(function: Function, test: str, status: object, before: Iterable[str] = ()) -> None:
+    failed, goes_on = function.fresh("failed"), function.fresh("next")
+    function.line(f"br i1 {function.assign(test)}, label %{failed}, label %{goes_on}")
+    function.start_block(failed)
+    for line in (*before, f"ret i32 {status}"):
+        function.line(line)
+    function.start_block(goes_on)
+
+
+def _add_size_check(module: Module, library: Library) -> None:
+    """Defines `i64 @memory.bytes(dims...)`, which is negative if a size is out of bounds."""
+    parameters = [Value(DType.INT64, 1, f"%dim{n}") for n in range(len(library.dims))]
+    header = f"define internal i64 @memory.bytes({', '.join(map(str, parameters))}) nounwind"
+    function = ScopedFunction(module, "memory.bytes", header)
+    expressions = Expressions(function, str)
+    for variable, parameter in zip(library.dims, parameters, strict=True):
+        expressions.define(variable, parameter, 0)
+    needed, *sizes = expressions.values([library.memory_bytes, *library.sizes])
+    result = needed.ref
+    for size in sizes:
+        is_bad = function.assign(f"icmp ugt {size}, {MAX_EXTENT}")
+        result = function.assign(f"select i1 {is_bad}, i64 -1, i64 {result}")
+    function.line(f"ret i64 {result}")
+    function.close()
+
+
+def _add_entry(module: Module, library: Library, prefixes: Sequence[str]) -> None:
+    interface, dims = library.interface, [f"i64 %dim{n}" for n in range(len(library.dims))]
+    parameters = [f"ptr %in{n}" for n in range(len(interface.inputs))]
+    parameters += [f"ptr %out{n}" for n in range(len(interface.outputs))] + dims
+    header = f"define i32 @{interface.name}({', '.join(parameters)}) nounwind"
+    function = Function(module, interface.name, header)
+    is_supported = function.assign("call i1 @support.is_supported()")
+    _fail_if(function, f"xor i1 {is_supported}, true", Status.UNSUPPORTED_CPU.value)
+    if library.weights_size:
+        function.line(f"{WEIGHTS} = load atomic ptr, ptr @support.weights acquire, align 8")
+        _fail_if(function, f"icmp eq ptr {WEIGHTS}, null", Status.NO_WEIGHTS.value)
+    else:
+        function.line(f"{WEIGHTS} = getelementptr i8, ptr @given.weights, i64 0")
+    for dim in dims:
+        _fail_if(function, f"icmp ugt {dim}, {MAX_EXTENT}", Status.BAD_SIZE.value)
+    needed = function.assign(f"call i64 @memory.bytes({', '.join(dims)})")
+    _fail_if(function, f"icmp slt i64 {needed}, 0", Status.BAD_SIZE.value)
+    function.line(f"{MEMORY} = call ptr @support.take_memory(i64 {needed})")
+    _fail_if(function, f"icmp eq ptr {MEMORY}, null", Status.OUT_OF_MEMORY.value)
+    _call_steps(function, library.steps, prefixes, dims)
+    function.close()
+
+
+def _call_steps(
+    function: Function, steps: Sequence[Step], prefixes: Sequence[str], dims: Sequence[str]
+) -> None:
+    def pointer(address: Address) -> str:
+        return "ptr " + function.assign(
+            f"getelementptr i8, ptr {address.base}, i64 {address.offset}"
+        )
+
+    def filled(table: str, words: Iterable[str]) -> str:
+        for position, word in enumerate(words):
+            function.line(f"store {word}, {pointer(Address(table, 8 * position))}")
+        return f"ptr {table}"
+
+    give_back = f"call void @support.give_back(ptr {MEMORY})"
+    pool = function.assign("call ptr @metasched_pool_1()")
+    sizes = filled(function.alloca(f"[{len(dims)} x i64]"), dims)
+    table = function.alloca(f"[{max((len(step.buffers) for step in steps), default=0)} x ptr]")
+    for step, prefix in zip(steps, prefixes, strict=True):
+        arguments = filled(table, map(pointer, step.buffers)), sizes, pointer(step.scratch)
+        call = f"call i32 @{prefix}.{step.function}({', '.join(arguments)}, ptr {pool})"
+        own = function.assign(call)
+        status = function.assign(f"add i32 {own}, {step.failures_before}")
+        _fail_if(function, f"icmp ne i32 {own}, 0", status, [give_back])
+    function.line(give_back)
+    function.line("ret i32 0")
+
+
+def _add_messages(module: Module, interface: Interface) -> None:
+    name = f"{interface.name}_message"
+    function = Function(module, name, f"define ptr @{name}(i32 %status) nounwind")
+    module.definitions["@message.other"] = _text("@message.other = private", b"unknown status")
+    result = "@message.other"
+    for number, (status, message) in enumerate(interface.messages.items()):
+        symbol, content = f"@message.{number}", message.encode(errors="backslashreplace")
+        module.definitions[symbol] = _text(f"{symbol} = private", content)
+        matches = function.assign(f"icmp eq i32 %status, {int(status)}")
+        result = function.assign(f"select i1 {matches}, ptr {symbol}, ptr {result}")
+    function.line(f"ret ptr {result}")
+    function.close()
+
+
+def _add_loader(module: Module, library: Library) -> None:
+    name = f"{library.interface.name}_load"
+    function = Function(module, name, f"define i32 @{name}(ptr %path) nounwind")
+    arguments = f"ptr %path, ptr @given.weights, i64 {library.weights_size}"
+    function.line(f"ret i32 {function.assign(f'call i32 @support.load_weights({arguments})')}")
+    function.close()

@@ -1,0 +1,103 @@
+"""An exported `.so`, opened from Python. Nothing is compiled."""
+
+import ctypes
+import json
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
+from metasched.ir.workload import Workload
+from metasched.runtime.arrays import Array, address_of
+from metasched.runtime.export.interface import Status
+from metasched.runtime.export.kernels import FORMAT
+from metasched.runtime.export.library import DESCRIPTION_SYMBOL
+from metasched.runtime.host_kernel import HostKernel
+from metasched.runtime.kernel import Sizes
+from metasched.schedule.trace import Trace
+from metasched.target.target import Target
+
+_ERRORS = {Status.UNSUPPORTED_CPU: TargetError, Status.BAD_SIZE: ArgumentError}
+
+
+class OpenLibrary:
+    def __init__(self, given: object) -> None:
+        if not isinstance(given, str | os.PathLike):
+            raise ArgumentError(f"load takes the path of an exported .so, not {given!r}")
+        self.path = path = Path(given).absolute()
+        try:
+            self._library = _opened(path, path.stat().st_ino)
+            text = ctypes.c_char.in_dll(self._library, DESCRIPTION_SYMBOL)
+        except OSError as error:
+            cause = error.strerror or f"it is no shared library for this machine ({error})"
+            raise ExportError(f"cannot open {given}: {cause}") from None
+        except ValueError:
+            raise ExportError(f"{given} is a library that metasched did not export") from None
+        self.description = json.loads(ctypes.string_at(ctypes.addressof(text)))
+        if self.description["format"] > FORMAT:
+            raise ExportError(f"{given} is from a newer metasched")
+
+    def call(self, arrays: Sequence[Array], dims: Sequence[int] = ()) -> None:
+        pointers = [ctypes.c_void_p(address_of(each)) for each in arrays]
+        self.check(self.function("")(*pointers, *map(ctypes.c_int64, dims)))
+
+    def function(self, suffix: str) -> Any:
+        return getattr(self._library, self.description["function"] + suffix)
+
+    def check(self, status: int) -> None:
+        if status:
+            (message := self.function("_message")).restype = ctypes.c_char_p
+            kind = BoundsError if status > 0 else _ERRORS.get(Status(status), ExportError)
+            raise kind(f"{self.path.name}: {message(status).decode()}")
+
+
+@cache
+def _opened(path: Path, inode: int) -> ctypes.CDLL:
+    """The loader knows libraries by their paths, so a replaced file needs a new spelling."""
+    return ctypes.CDLL(f"{path.parent}/{'./' * _opened.cache_info().currsize}{path.name}")
+
+
+class LoadedKernel(HostKernel):
+    def __init__(self, library: OpenLibrary) -> None:
+        description, self._library = library.description, library
+        workload = Workload.from_json(description["workload"])
+        trace = partial(Trace.from_json, description["trace"], workload)
+        super().__init__(workload, Target(), lambda: trace().replay(), description["tuned"])
+        # Only their shapes are ever looked at.
+        self._embedded = {
+            int(slot): np.broadcast_to(np.zeros((), self._dtypes[int(slot)]), shape)
+            for slot, shape in description["embedded"].items()
+        }
+        self._bound = dict(self._embedded)
+
+    @property
+    def source(self) -> str:
+        raise ExportError("a kernel that was loaded from a library has no source")
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        raise ExportError(f"this kernel is an export already: {self._library.path}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        later = {self._names[n]: x for n, x in self._bound.items() if n not in self._embedded}
+        return _reopen, (self._library.path, later)
+
+    def _compile(self) -> None:
+        pass
+
+    def _take_bound(self, *, complete: bool) -> None:
+        """What is bound after the export is passed in every call."""
+
+    def _plan(self, dims: dict[str, int]) -> None:
+        pass
+
+    def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
+        given = [each for slot, each in enumerate(inputs) if slot not in self._embedded]
+        self._library.call([*self._dense(given), *outputs], list(sizes.dims.values()))
+
+
+def _reopen(path: Path, bound: Mapping[str, Array]) -> LoadedKernel:
+    return LoadedKernel(OpenLibrary(path)).bind(**bound)

@@ -1,0 +1,63 @@
+"""A kernel that runs in this process, on the caller's own arrays wherever it can."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from metasched.ir.workload import Workload
+from metasched.runtime import arrays as exchange
+from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, is_dense
+from metasched.runtime.kernel import Kernel, Sizes
+from metasched.schedule.schedule import Schedule
+from metasched.target.target import Target
+
+
+class HostKernel(Kernel):
+    def __init__(
+        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
+    ) -> None:
+        super().__init__(workload, target, choose, tuned)
+        self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
+
+    def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+        inputs, from_torch = self._with_bound(arrays, self._bound), False
+        for slot, array in enumerate(inputs):
+            if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:
+                from_torch |= exchange.is_torch(array)
+                inputs[slot] = self._on_host(array, slot)
+        sizes = self._sizes_for(inputs, dims)
+        if dims is None:
+            self._note_call(None if from_torch else inputs, sizes)
+        if out is None:
+            outputs = [aligned_empty(shape, dtype) for shape, dtype in sizes.outputs]
+            self._run(inputs, outputs, sizes)
+            results = list(map(exchange.as_torch, outputs)) if from_torch else outputs
+        else:
+            results = list(out) if isinstance(out, tuple | list) else [out]
+            self._run_into(inputs, self._destinations(results, sizes), sizes)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @abstractmethod
+    def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
+        """The outputs are dense, and overlap nothing."""
+
+    def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
+        """For a subclass that speeds up repeated calls. `inputs` is None for PyTorch's."""
+
+    @staticmethod
+    def _dense(arrays: list[Array]) -> list[Array]:
+        return [array if is_dense(array) else aligned_copy(array) for array in arrays]
+
+    def _run_into(self, inputs: list[Array], destinations: list[Array], sizes: Sizes) -> None:
+        """A destination that is not dense, or that may overlap another array, gets a copy."""
+        outputs: list[Array] = []
+        for array in destinations:
+            shared = any(np.may_share_memory(array, other) for other in inputs + outputs)
+            direct = is_dense(array) and not shared
+            outputs.append(array if direct else aligned_empty(*sizes.outputs[len(outputs)]))
+        self._run(inputs, outputs, sizes)
+        for destination, output in zip(destinations, outputs, strict=True):
+            if destination is not output:
+                destination[...] = output

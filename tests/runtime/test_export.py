@@ -1,0 +1,243 @@
+"""Exports, in real C programs."""
+
+import os
+import pickle
+import platform
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import metasched as ms
+from support.checking import small_integers
+from support.models import TOKENS, inputs_for, small_decoder, small_resnet
+from support.workloads import dense_relu, ragged_rows
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+ARM = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
+HOSTILE = '*/ x; "é" <b> /* ??/\n'
+PROGRAM = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "kernel.h"
+/* Each array starts 8 bytes into a block, so it is aligned to no vector. */
+static void *take(long bytes) { return (char *)malloc(bytes + 8) + 8; }
+int main(void) {
+    void *at[9];
+    long bytes[] = {SIZES};
+    for (int n = 0; n < COUNT; n++) at[n] = take(bytes[n]);
+    for (int n = 0; n < INPUTS; n++) if (bytes[n] && !fread(at[n], bytes[n], 1, stdin)) return 99;
+    int status = FIRST;
+    for (int n = 0; n < 2 && !status; n++) status = kernel(ARGUMENTS);
+    if (status) fprintf(stderr, "%d %s", status, kernel_message(status));
+    for (int n = INPUTS; n < COUNT; n++) fwrite(at[n], bytes[n], 1, stdout);
+    return status != 0;
+}
+"""
+
+
+def needs(*tools):
+    return pytest.mark.skipif(not all(map(shutil.which, tools)), reason=f"needs {tools}")
+
+
+def from_c(
+    folder, inputs, expected, dims=(), *, file="kernel.o", first="0", tools=("cc",), more=()
+):
+    """Gives what the program complained of, or checks its outputs."""
+    arrays = [*inputs, *expected]
+    values = {
+        "SIZES": ",".join(str(each.nbytes) for each in arrays),
+        "COUNT": len(arrays),
+        "INPUTS": len(inputs),
+        "FIRST": first,
+        "ARGUMENTS": ",".join([*(f"at[{n}]" for n in range(len(arrays))), *map(str, dims)]),
+    }
+    (folder / "main.c").write_text(PROGRAM)
+    command = [tools[0], *STRICT, *(f"-D{name}={x}" for name, x in values.items()), "main.c"]
+    subprocess.run([*command, f"./{file}", *more, "-pthread", "-lm"], cwd=folder, check=True)
+    given = b"".join(each.tobytes() for each in inputs)
+    done = subprocess.run([*tools[1:], "./a.out"], cwd=folder, input=given, capture_output=True)
+    if done.returncode:
+        return done.stderr.decode()
+    for each in expected:
+        got, done.stdout = (
+            np.frombuffer(done.stdout, each.dtype, each.size),
+            done.stdout[each.nbytes :],
+        )
+        np.testing.assert_allclose(got, each.ravel(), rtol=0, atol=1e-5 * abs(each).max())
+    return None
+
+
+@pytest.mark.parametrize("file", ["kernel.o", "kernel.so"])
+@pytest.mark.parametrize("binds", [False, True])
+def test_fixed_sizes(file, binds, tmp_path):
+    workload = dense_relu(67, 53, 129)
+    a, w = small_integers(workload)
+    kernel = ms.compile(workload)
+    (kernel.bind(W=w) if binds else kernel).export(tmp_path / file, "kernel")
+    assert not from_c(tmp_path, [a] if binds else [a, w], [workload.reference(a, w)], file=file)
+
+
+def test_call_time_sizes_and_their_errors(tmp_path):
+    ms.compile(ragged_rows()).export(tmp_path / "kernel.o", name="kernel")
+    ones, lengths = np.ones((4, 100), "float32"), np.array([0, 1, 33, 100], "int32")
+    expected = [lengths.astype("float32")]
+    assert not from_c(tmp_path, [ones, lengths], expected, (4, 100))
+    assert from_c(tmp_path, [ones, lengths + 1], expected, (4, 100)).startswith("1 ")
+    assert from_c(tmp_path, [ones, lengths], expected, (-4, 100)).startswith("-3 a dim is negative")
+
+
+def test_several_exports_link_into_one_program_and_share_their_threads(tmp_path):
+    workload = dense_relu(256, 256, 256)
+    a, w = small_integers(workload)
+    for name in ("kernel", "other"):
+        ms.compile(workload, ms.Target(threads=3)).export(tmp_path / f"{name}.o", name)
+    (tmp_path / "both.c").write_text("""#include <unistd.h>
+        #include <sys/stat.h>
+        #include "kernel.h"
+        #include "other.h"
+        float a[1 << 16], y[1 << 16];
+        int main() {
+            struct stat tasks;
+            if (kernel(a, a, y) || other(a, a, y) || stat("/proc/self/task", &tasks)) return 99;
+            return tasks.st_nlink - 2;
+        }""")
+    command = ["c++", *STRICT, "-o", "both", "both.c", "kernel.o", "other.o", "-pthread"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "both").returncode == 3
+    assert not from_c(tmp_path, [a, w], [workload.reference(a, w)], more=["other.o"])
+
+
+@needs("qemu-x86_64")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize(
+    ("target", "cpu", "works"),
+    [
+        ("v3", "Nehalem", False),
+        ("v4", "Haswell", False),
+        ("v3", "Haswell", True),
+        ("v2", "core2duo", False),
+    ],
+)
+def test_a_processor_without_the_instructions_gets_an_error(target, cpu, works, tmp_path):
+    workload = dense_relu(20, 30, 40)
+    a, w = small_integers(workload)
+    ms.compile(workload, f"cpu/x86-64-{target}").bind(W=w).export(tmp_path / "kernel.o", "kernel")
+    tools = ("cc", "qemu-x86_64", "-cpu", cpu)
+    complaint = from_c(tmp_path, [a], [workload.reference(a, w)], tools=tools)
+    assert complaint is None if works else "-1 this processor lacks" in complaint
+
+
+@needs(*ARM)
+def test_a_kernel_and_a_model_for_arm(tmp_path):
+    target, workload = ms.Target("cpu/neoverse-v2", threads=2), dense_relu(167, 53, 129)
+    a, w = small_integers(workload)
+    (kernel := ms.compile(workload, target).bind(W=w)).export(tmp_path / "kernel.o", "kernel")
+    assert not from_c(tmp_path, [a], [workload.reference(a, w)], tools=ARM, more=["-static"])
+    if platform.machine() == "x86_64":
+        kernel.export(tmp_path / "kernel.so")
+        with pytest.raises(ms.ExportError, match="no shared library for this machine"):
+            ms.load(tmp_path / "kernel.so")
+
+    model = ms.load_onnx(small_resnet())
+    ms.compile_model(model, target).export(tmp_path / "kernel.o", "kernel")
+    expected = ms.compile_model(model).run(feeds := inputs_for(model))
+    options = {"first": 'kernel_load("kernel.weights")', "tools": ARM, "more": ["-static"]}
+    assert not from_c(tmp_path, list(feeds.values()), expected, **options)
+
+
+def test_a_model_with_its_weights_beside_it(tmp_path):
+    compiled = ms.compile_model(ms.load_onnx(small_decoder(), TOKENS))
+    compiled.export(tmp_path / "kernel.so", "kernel")
+    expected = compiled.run(feeds := inputs_for(compiled))
+    (ids,), loading = (
+        feeds.values(),
+        {"file": "kernel.so", "first": 'kernel_load("kernel.weights")'},
+    )
+    assert not from_c(tmp_path, [ids], expected, **loading)
+    assert "in layer 'Gather" in from_c(tmp_path, [ids + 50], expected, **loading)
+    assert from_c(tmp_path, [ids], expected, file="kernel.so").startswith("-4 ")
+    np.testing.assert_array_equal(ms.load(tmp_path / "kernel.so").run(feeds)[0], expected[0])
+    weights = (tmp_path / "kernel.weights").read_bytes()
+    for damaged in (weights[:-1], b"x" + weights[1:]):
+        (tmp_path / "kernel.weights").write_bytes(damaged)
+        assert from_c(tmp_path, [ids], expected, **loading).startswith("-4 ")
+
+
+def test_a_loaded_kernel_behaves_as_a_kernel(tmp_path):
+    workload, path = dense_relu(67, 53, 129), tmp_path / "layer.so"
+    a, w = small_integers(workload)
+    for weights in (w, -w):  # The second replaces a file that is loaded.
+        ms.compile(workload).bind(W=weights).export(path)
+        loaded = pickle.loads(pickle.dumps(ms.load(path)))
+        with ThreadPoolExecutor(3) as pool:
+            for result in pool.map(loaded, [np.asfortranarray(a)] * 30):
+                np.testing.assert_array_equal(result, workload.reference(a, weights))
+    with pytest.raises(ms.ArgumentError, match="must have shape"):
+        loaded(a[1:])
+    ms.compile(ragged_rows()).export(path)
+    with pytest.raises(ms.BoundsError, match="'A'"):
+        ms.load(path).bind(A=np.ones((1, 3), "float32"))(np.array([4], "int32"))
+
+
+def test_names_stay_text_and_bad_requests_are_named(tmp_path, monkeypatch):
+    x = ms.placeholder((ms.dim(HOSTILE),), name=HOSTILE)
+    workload = ms.Workload(
+        [x], [ms.compute(x.shape, lambda i: x[i] + 1, name="int")], "3 " + HOSTILE
+    )
+    (kernel := ms.compile(workload)).export(tmp_path / "kernel.o", "kernel")
+    assert not from_c(tmp_path, [np.ones(3, "float32")], [np.full(3, 2, "float32")], [3])
+    kernel.export(tmp_path / "own.so")
+    assert ms.load(tmp_path / "own.so")(np.ones(1, "float32")) == 2
+    for path, name, cause in [
+        ("a.cu", None, ".so or .o"),
+        ("a.o", "my kernel", "C identifier"),
+        ("a.o", "tanh", "its own use"),
+        ("absent/a.o", None, "cannot write"),
+    ]:
+        with pytest.raises(ms.Error, match=cause):
+            kernel.export(tmp_path / path, name)
+    monkeypatch.setenv("CC", "false")
+    with pytest.raises(ms.ExportError, match="could not link"):
+        kernel.export(tmp_path / "a.so")
+    assert not list(tmp_path.glob("a.[hs]*")) + list(tmp_path.glob(".meta*"))
+
+
+@needs("nvcc")
+def test_cuda_exports_compile_and_link_together(tmp_path):
+    layer = dense_relu(67, 53, 129)
+    ms.compile(layer, "cuda/sm_90").bind(W=small_integers(layer)[1]).export(tmp_path / "layer.cu")
+    ms.compile(ragged_rows(), "cuda/sm_90").export(tmp_path / "rows.cu", "rows")
+    half = ms.Workload.from_op("softmax", dtype="float16", cols=ms.dim("n") // 3)
+    ms.compile(half, "cuda/sm_90").export(tmp_path / "half.cu", "sigmoid")
+    (tmp_path / "main.cpp").write_text("""#include "layer.h"
+        #include "rows.h"
+        int main() { return rows(0, 0, 0, -1, 1, 0) != METASCHED_BAD_SIZE; }""")
+    files = ["main.cpp", "layer.cu", "rows.cu", "half.cu"]
+    subprocess.run(["nvcc", "-arch=sm_90", "--threads=2", *files], cwd=tmp_path, check=True)
+    subprocess.run(tmp_path / "a.out", check=True)
+
+
+def test_the_command_exports_and_python_needs_no_linker_to_load(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "metasched",
+        "export",
+        "relu",
+        "rows=2",
+        "cols=3",
+        "-o",
+        "f.so",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout.split(), "not fully tuned" in done.stderr) == (["f.so", "f.h"], True)
+    program = (
+        "import metasched, numpy; print(metasched.load('f.so')(numpy.eye(2, 3, dtype='f')).sum())"
+    )
+    environment = os.environ | {"PATH": ""}
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment)
+    assert float(output) == 2
