@@ -10,6 +10,7 @@ from typing import NamedTuple
 from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import TuningWarning
 from metasched.ir.workload import Workload
+from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.model import Model, checked_model
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.rules.space import design_space, seeded
@@ -23,6 +24,7 @@ from metasched.target.target import Target
 _SLICE_SECONDS = 12.0
 _SLICE_TRIALS = 32
 _FIRST_ROUND_SHARE = 0.5
+_FINALS_SHARE = 0.07
 _NEGLIGIBLE_SHARE = 0.002
 _TRIALS_IF_NEGLIGIBLE = 6
 
@@ -48,7 +50,7 @@ class ModelProgress:
 
     @property
     def latency(self) -> float | None:
-        """The sum of the layers' best times, each measured alone. None until all have one."""
+        """The sum of the layers' best times. None until all have one."""
         times = [each.best and each.best * each.layers for each in self.workloads]
         return None if None in times else sum(filter(None, times))
 
@@ -74,8 +76,17 @@ def tune_model(
     with ExitStack() as stack:
         hardware = stack.enter_context(hardware_for(target, cluster, budget.deadline))
         store = stack.enter_context(open_database(database, write=True))
+        has_finals = cluster is None and finalist_count(model, hardware.target) > 1
+        finals_seconds = _FINALS_SHARE * (seconds or 0) * has_finals
+        budget.deadline -= finals_seconds
         tuner = _Tuner(model, hardware, store, budget, seed, show)
         tuner.run()
+        if has_finals and tuner.progress().trials:
+            left = budget.seconds_left + finals_seconds
+            hold_finals(
+                model, hardware.target, store, min(left, 2 * _FINALS_SHARE * budget.elapsed)
+            )
+            tuner.refresh()
     result = tuner.progress()
     if untuned := sum(each.best is None for each in result.workloads):
         message = (
@@ -115,6 +126,10 @@ class _Tuner:
             # The last slice takes what would be too little for another.
             is_last = self._budget.seconds_left < _SLICE_SECONDS + LEAST_SECONDS
             self._slice(standing, math.inf if is_last else _SLICE_SECONDS, _SLICE_TRIALS)
+
+    def refresh(self) -> None:
+        for standing in self._standings:
+            standing.best = self._stored_best(standing.workload)
 
     def progress(self) -> ModelProgress:
         rows = [

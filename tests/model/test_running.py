@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import onnx
 import pytest
 
 import metasched as ms
+from metasched.database.open import open_database
+from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.memory import plan_memory
 from metasched.model.model import layers_of
 from metasched.model.shares import Standing, most_promising
@@ -67,6 +70,23 @@ def test_tuning_covers_every_workload_and_resumes():
     assert result.latency == sum(each.best * each.layers for each in result.workloads)
     assert (seen[0].trials, seen[-1].trials) == (0, 5)
     assert_agrees(proto, ms.compile_model(model, require_tuned=True))
+
+
+def test_finalists_are_timed_inside_a_model_that_outgrows_the_caches():
+    target, proto = ms.Target(threads=1), perceptron((1024, 1024, 40))
+    model = ms.load_onnx(proto, {"batch": 8})
+    assert finalist_count(model, target) > 1
+    assert not finalist_count(ms.load_onnx(perceptron(), {"batch": 8}), target)
+    with open_database(write=True) as store:
+        for workload, seed in itertools.product(model.workloads, range(2)):
+            trace = ms.design_space(workload, target).sample(seed).trace
+            store.add(ms.Record(trace, 100 + seed, None, target.key, "0"))
+        hold_finals(model, target, store, seconds=60)
+        for workload in model.workloads:
+            assert [each.latency < 1 for each in store.ranked(workload, target.key, 9)] == [
+                True
+            ] * 2
+    assert_agrees(proto, ms.compile_model(model, target, require_tuned=True))
 
 
 def test_the_budget_goes_where_the_models_time_can_fall():

@@ -1,0 +1,105 @@
+"""The last round of a model's tuning, in which the finalists are timed inside the model.
+
+Alone, a layer finds its weights and inputs in the cache. In a large model it does not, and another
+schedule may win.
+"""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from metasched.database.open import Database
+from metasched.errors import BoundsError, ScheduleError
+from metasched.ir.dtypes import DType
+from metasched.ir.workload import Workload
+from metasched.model.compiled import CompiledModel
+from metasched.model.model import Model, layers_of
+from metasched.runner.host_lock import HostLock
+from metasched.runtime.build import build
+from metasched.runtime.kernel import Kernel
+from metasched.runtime.memory import machine_memory
+from metasched.schedule.record import Record
+from metasched.schedule.trace import Trace
+from metasched.target.target import Target
+from metasched.version import VERSION
+
+# Places in the ranking. Neighbours there are near twins, so later ones are far apart.
+_PLACES = (0, 1, 3, 7, 15, 31)
+_SLOWEST = 1.2
+_MOST_RUNS = 40
+_SECONDS_TO_COMPILE_TWO = 0.5
+_COMPILING_SHARE = 0.6
+
+
+def finalist_count(model: Model, target: Target) -> int:
+    """Each finalist takes a packed copy of the weights. Below 2, there is no round."""
+    arrays = [x for layer in layers_of(model) for x in layer.inputs if not isinstance(x, int)]
+    size = sum(each.nbytes for each in arrays)
+    if target.kind != "cpu" or not target.runs_here or size <= target.l2_bytes * target.threads:
+        return 0
+    return min(len(_PLACES) + 1, machine_memory() // (4 * size))
+
+
+def hold_finals(model: Model, target: Target, store: Database, seconds: float) -> None:
+    """Every finalist has been checked before, so they can run in this process."""
+    started = time.monotonic()
+    finalists = {each: _finalists(store, each, target) for each in model.workloads}
+    if not all(finalists.values()) or seconds < _SECONDS_TO_COMPILE_TWO * len(finalists):
+        return
+    rivals: list[CompiledModel] = []
+    kernels: dict[Workload, Kernel] = {}
+    with suppress(ScheduleError, BoundsError):
+        for place in range(finalist_count(model, target)):
+            spent = time.monotonic() - started
+            if place and spent * (place + 1) / place > _COMPILING_SHARE * seconds:
+                break
+            fresh = {x: traces[place] for x, traces in finalists.items() if place < len(traces)}
+            if fresh:
+                kernels = kernels | {x: build(trace.replay(), target) for x, trace in fresh.items()}
+                rivals.append(CompiledModel(model, target, kernels))
+        if len(rivals) > 1:
+            for records in _timed(rivals, target, started + seconds).values():
+                store.add_round(records)
+
+
+def _finalists(store: Database, workload: Workload, target: Target) -> list[Trace]:
+    ranked = store.ranked(workload, target.key, _PLACES[-1] + 1)
+    limit = _SLOWEST * min((each.latency or 0 for each in ranked), default=0)
+    chosen = [
+        x for n, x in enumerate(ranked) if n in _PLACES and (not n or (x.latency or 0) < limit)
+    ]
+    traces = [each.trace for each in chosen]
+    # The rules' own choice was not fitted to warm caches.
+    first = [each.trace for each in store.records(workload, target.key)[:1] if each.latency]
+    return list(dict.fromkeys(traces[:1] + first + traces[1:]))
+
+
+def _timed(
+    rivals: list[CompiledModel], target: Target, deadline: float
+) -> Mapping[Workload, list[Record]]:
+    """The rivals take turns, so that the machine's drift meets all alike."""
+    rng = np.random.default_rng(0)
+    inputs = {  # As an index or a length, 0 is the likeliest to be valid.
+        name: (rng.normal(size=shape) * DType(dtype).is_float).astype(DType(dtype).numpy)
+        for name, (shape, dtype) in rivals[0].inputs.items()
+    }
+    samples: defaultdict[tuple[Workload, Kernel], list[float]] = defaultdict(list)
+    alone, lock, turn_seconds = True, HostLock(), 0.0
+    for turn in range(_MOST_RUNS):
+        started = time.monotonic()
+        if turn and started + turn_seconds > deadline:
+            break
+        with lock.turn(deadline) as is_alone:
+            for rival in rivals:
+                for layer in rival.profile(inputs, runs=1):
+                    samples[layer.workload, rival.kernels[layer.workload]].append(layer.seconds)
+        alone, turn_seconds = alone and is_alone, time.monotonic() - started
+    rounds: defaultdict[Workload, list[Record]] = defaultdict(list)
+    for (workload, kernel), times in samples.items():
+        trace, latency = kernel.schedule.trace, statistics.median(times)
+        rounds[workload].append(Record(trace, latency, None, target.key, VERSION, noisy=not alone))
+    return rounds
