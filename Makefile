@@ -2,16 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-large lint fuzz bench bench-search bench-models gpu-check gpu-python
+.PHONY: demo test test-large test-wheel soak lint fuzz bench bench-search bench-models gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -m "not large" -rfEs $(ARGS)
+	$(BIN)/python -m pytest -m "not large and not soak" -rfEs $(ARGS)
 
 test-large: $(INSTALLED)
 	$(BIN)/python -m pytest -m large $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m pytest -m soak $(ARGS)
+
+# On any supported Python: make test-wheel PYTHON=python3.13
+test-wheel: $(INSTALLED)
+	PYTHON=$(PYTHON) $(BIN)/python tests/check_wheel.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

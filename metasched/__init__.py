@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 if sys.platform == "win32":
     raise ImportError("metasched does not run on Windows itself; install it under WSL")
 
-from metasched import ops, rules
 from metasched.errors import (
     ArgumentError,
     BoundsError,
@@ -52,24 +51,25 @@ from metasched.ir.reducer import reducer
 from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
 from metasched.ir.tensor import Tensor, dim, placeholder
 from metasched.ir.workload import Workload
-from metasched.rules.space import design_space
-from metasched.runtime.build import build
-from metasched.runtime.kernel import Kernel
-from metasched.schedule.handles import Loop, Stage
-from metasched.schedule.record import Record
-from metasched.schedule.schedule import Schedule
-from metasched.schedule.trace import Trace
-from metasched.search.compile import compile
-from metasched.search.tune import TuneResult, tune
-from metasched.target.target import Target
 from metasched.version import VERSION
 
 if TYPE_CHECKING:
+    from metasched import ops, rules, testing
     from metasched.client import Client, Job
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
     from metasched.model.model import Model
     from metasched.model.tuning import tune_model
+    from metasched.rules.space import design_space
+    from metasched.runtime.build import build
+    from metasched.runtime.kernel import Kernel
+    from metasched.schedule.handles import Loop, Stage
+    from metasched.schedule.record import Record
+    from metasched.schedule.schedule import Schedule
+    from metasched.schedule.trace import Trace
+    from metasched.search.compile import compile
+    from metasched.search.tune import TuneResult, tune
+    from metasched.target.target import Target
 
 __version__ = VERSION
 __all__ = [
@@ -80,26 +80,39 @@ __all__ = [
     "WorkloadError", "abs", "argmax", "argmin", "build", "ceil", "clip", "compile", "compile_model",
     "compute", "cos", "design_space", "dim", "erf", "exp", "floor", "isnan", "load", "load_onnx",
     "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod", "reduce_axis",
-    "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh", "tune",
-    "tune_model", "where",
+    "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing",
+    "tune", "tune_model", "where",
 ]  # fmt: skip
 
+# Only the language loads at once, so that a program pays for no part that it does not use.
 _LOADED_LATE = {
-    "Client": "client",
-    "Job": "client",
-    "CompiledModel": "model.compiled",
-    "compile_model": "model.compiled",
-    "load": "model.load",
-    "load_onnx": "model.load",
-    "Model": "model.model",
-    "tune_model": "model.tuning",
+    "client": ("Client", "Job"),
+    "model.compiled": ("CompiledModel", "compile_model"),
+    "model.load": ("load", "load_onnx"),
+    "model.model": ("Model",),
+    "model.tuning": ("tune_model",),
+    "rules.space": ("design_space",),
+    "runtime.build": ("build",),
+    "runtime.kernel": ("Kernel",),
+    "schedule.handles": ("Loop", "Stage"),
+    "schedule.record": ("Record",),
+    "schedule.schedule": ("Schedule",),
+    "schedule.trace": ("Trace",),
+    "search.compile": ("compile",),
+    "search.tune": ("TuneResult", "tune"),
+    "target.target": ("Target",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    """These load on first use: they bring in HTTP, models, and the whole GPU back end."""
-    if name in _LOADED_LATE:
-        return getattr(importlib.import_module(f"metasched.{_LOADED_LATE[name]}"), name)
-    if name != "testing":
-        raise AttributeError(f"module 'metasched' has no attribute {name!r}")
-    return importlib.import_module("metasched.testing")
+    if name in ("ops", "rules", "testing"):
+        return importlib.import_module(f"metasched.{name}")
+    for module, names in _LOADED_LATE.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"metasched.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'metasched' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,7 +1,6 @@
-"""The built wheel works on its own, and the docs' examples run."""
+"""The built wheel works on its own."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,10 +8,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_wheel_is_complete_and_tunes_outside_the_checkout(tmp_path):
@@ -59,28 +55,3 @@ def test_a_clone_that_is_imported_in_place_finds_its_migrations():
     environment = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
     subprocess.run([sys.executable, "-S", "-c", program], cwd=ROOT, env=environment, check=True)
     assert Path(os.environ["METASCHED_DB"]).stat().st_size
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        pytest.param(path, marks=[pytest.mark.large] * (path.name == "demo.py"), id=path.name)
-        for path in sorted(ROOT.glob("examples/*.py"))
-    ],
-)
-def test_an_example_runs(script, tmp_path):
-    subprocess.run([sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, check=True)
-
-
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
-)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path):
-    program = re.sub(r"seconds=\d+", "trials=2", "\n".join(examples(page)))
-    subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "-c", program], cwd=tmp_path, check=True
-    )

@@ -12,7 +12,6 @@ from metasched.cli.workloads import find_workload
 from metasched.database.open import open_database
 from metasched.errors import TuningError
 from metasched.figures import duration
-from metasched.search.compile import best_stored
 from metasched.target.target import Target
 
 
@@ -53,6 +52,8 @@ def show(
     code: Annotated[bool, Option("--source", help="Print only the generated code.")] = False,
 ) -> None:
     """Show a workload's best stored schedule: its time, its loops and its trace."""
+    from metasched.search.compile import best_stored
+
     hardware = Target(target)
     with open_database(database, write=False) as store:
         workload = find_workload(store, source, parameters)

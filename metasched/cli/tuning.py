@@ -6,6 +6,7 @@ from typing import Any
 
 from typer import Exit
 
+import metasched
 from metasched.cli.display import INTERRUPTED, plain, showing_progress
 from metasched.cli.models import model_in, tune_model
 from metasched.cli.options import (
@@ -22,7 +23,6 @@ from metasched.cli.options import (
 )
 from metasched.cli.workloads import load_workload
 from metasched.figures import speed
-from metasched.search import tune as tuner
 from metasched.search.progress import Progress
 
 
@@ -52,7 +52,7 @@ def tune(
                 nonlocal latest
                 show(latest := progress)
 
-            result = tuner.tune(workload, target, progress=report, **options)
+            result = metasched.tune(workload, target, progress=report, **options)
         latency, elapsed = result.best.latency if result.best else None, result.seconds
     except KeyboardInterrupt:
         print("interrupted; everything measured so far is stored", file=sys.stderr)

@@ -37,8 +37,7 @@ _COMPILING_SHARE = 0.6
 
 def finalist_count(model: Model, target: Target) -> int:
     """Each finalist takes a packed copy of the weights. Below 2, there is no round."""
-    arrays = [x for layer in layers_of(model) for x in layer.inputs if not isinstance(x, int)]
-    size = sum(each.nbytes for each in arrays)
+    size = sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
     if target.kind != "cpu" or not target.runs_here or size <= target.l2_bytes * target.threads:
         return 0
     return min(len(_PLACES) + 1, machine_memory() // (4 * size))

@@ -1,4 +1,4 @@
-"""`load_onnx` and `load`. Importing this does not load `onnx`."""
+"""`load_onnx` and `load`. Importing this loads neither `onnx` nor LLVM."""
 
 import importlib.util
 import os
@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metasched.errors import ModelError
-from metasched.model.export import LoadedModel
 from metasched.model.model import Model
-from metasched.runtime.export.loaded import LoadedKernel, OpenLibrary
 
 
 def load_onnx(
@@ -28,5 +26,8 @@ def load_onnx(
 
 def load(path: str | os.PathLike[str]) -> Any:
     """An exported `.so`: a kernel, or a model with `run`. It runs the file's code, so trust it."""
+    from metasched.model.export import LoadedModel
+    from metasched.runtime.export.loaded import LoadedKernel, OpenLibrary
+
     library = OpenLibrary(path)
     return LoadedKernel(library) if "workload" in library.description else LoadedModel(library)

@@ -13,6 +13,7 @@ from metasched.model.fusion import fuse
 from metasched.model.graph import Buffer, Kind, Shape, Value
 from metasched.model.layers import Fused, workload_of
 from metasched.model.operations import copy
+from metasched.model.weights import moved_to_disk
 from metasched.runtime.arrays import Array
 
 
@@ -25,13 +26,17 @@ class TensorType(NamedTuple):
 class Layer:
     """Numbers name the model's buffers: its inputs, its outputs, then those between layers.
 
-    An array among `inputs` is a constant, not yet dense.
+    An array among `inputs` is a constant, which may not be dense.
     """
 
     name: str
     workload: Workload
     inputs: Sequence[int | Array]
     output: int
+
+    @property
+    def weights(self) -> list[Array]:
+        return [each for each in self.inputs if not isinstance(each, int)]
 
     def without_weights(self) -> Layer:
         return replace(self, inputs=[each for each in self.inputs if isinstance(each, int)])
@@ -60,6 +65,11 @@ class Model:
             output = numbers.setdefault(fused.members[-1], len(numbers))
             workload = distinct.setdefault(workload.key, workload)
             self._layers.append(Layer(_name_of(fused), workload, given, output))
+        moved = moved_to_disk([each for layer in self._layers for each in layer.weights])
+        self._layers = [
+            replace(layer, inputs=[moved.get(id(each), each) for each in layer.inputs])
+            for layer in self._layers
+        ]
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
 
     def __repr__(self) -> str:

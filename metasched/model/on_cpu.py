@@ -13,7 +13,8 @@ import numpy as np
 from metasched.errors import BoundsError
 from metasched.model.memory import plan_memory
 from metasched.model.model import Layer
-from metasched.runtime.arrays import Array, address_of, aligned_copy
+from metasched.model.weights import release_pages
+from metasched.runtime.arrays import Array, address_of, aligned_copy, is_dense
 from metasched.runtime.cpu_kernel import executable_of
 from metasched.runtime.executable import Executable, addresses
 from metasched.runtime.jit import LoadedCode
@@ -25,6 +26,7 @@ Argument = int | Array | None
 """A layer's buffer: its number in the model, a constant, or one that `run` does not use."""
 
 _WORD = 8
+_LARGEST_COPIED_BYTES = 16 << 20
 _RUN_STEPS = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )
@@ -103,6 +105,8 @@ def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
     prepared, program = executable.new_prepared(), executable.program
     scratch = executable.new_scratch(program.scratch_at({}))
     executable.prepare(addresses([*constants, None, *prepared]), address_of(scratch))
+    for each in layer.weights:
+        release_pages(each)
     inputs = [
         each if isinstance(each, int) else constants[slot] if slot in program.slots_run else None
         for slot, each in enumerate(layer.inputs)
@@ -111,8 +115,9 @@ def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
 
 
 def _dense(array: Array) -> Array:
+    """On a cache line, as in tuning, unless that would double a large table."""
     return (
-        array if array.flags.c_contiguous and address_of(array) % 64 == 0 else aligned_copy(array)
+        array if is_dense(array) and array.nbytes > _LARGEST_COPIED_BYTES else aligned_copy(array)
     )
 
 

@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.from_onnx.node import dtype_of
 from metasched.model.graph import Value, constant
-from metasched.runtime.arrays import aligned_copy
 
 _LARGEST_FILE_BYTES = 2 << 30
 _OTHER_FORMATS = {
@@ -62,4 +61,4 @@ def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> Value:
         array = onnx.numpy_helper.to_array(tensor, str(path.parent) if path else "")
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"its data is missing or truncated: {error}") from None
-    return constant(aligned_copy(array))
+    return constant(array)

@@ -1,0 +1,95 @@
+"""The manual's code runs, with short budgets and on loopback."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+from support.cluster import LOOPBACK, Cluster
+from support.models import small_decoder
+from support.postgres import free_port
+from support.processes import wait_until
+from support.service import WORKLOAD, Service
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+DAEMONS = {
+    "metasched serve": ("serving", []),
+    "metasched node": ("node started", ["--host", "127.0.0.1"]),
+    "dask scheduler": ("Scheduler at", LOOPBACK[2:]),
+    "dask worker": ("Registered to", LOOPBACK),
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
+
+
+def run_python(program, folder):
+    program = re.sub(r"seconds=\d+|trials=\d\d+", "trials=2", program)
+    command = [sys.executable, "-W", "error::UserWarning", "-c", program]
+    subprocess.run(command, cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+def test_the_programs_of_a_page_run_in_order(page, tmp_path):
+    run_python("\n".join(blocks(page, "python")), tmp_path)
+
+
+def test_the_clients_program(tmp_path):
+    with Service(tmp_path / "service.db", tmp_path, "--with-worker").start() as service:
+        start = f"import metasched as ms\ntoken = {service.token('submit')!r}\n"
+        start += f"workload = ms.Workload.from_json({WORKLOAD.to_json()!r})\n"
+        (program,) = blocks("service.md", "py")
+        run_python(start + program.replace("http://127.0.0.1:8000", service.url), tmp_path)
+
+
+def test_the_pytorch_program(tmp_path):
+    pytest.importorskip("torch")
+    parts = [*blocks("export.md", "python"), "import torch", *blocks("export.md", "py")]
+    run_python("\n".join([*parts, "assert forward(torch.ones(8, 64))[0, 0] == 64"]), tmp_path)
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "sh")))
+def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    """CI itself runs the `make` commands, and `test_tls.py` the settings for TLS."""
+    port, text = free_port(), "".join(blocks(page, "sh"))
+    for old, new in {
+        r"--seconds \d+": "--trials 2",
+        r"1024|128": "16",
+        r"/var/lib/metasched": str(tmp_path),
+        r"--host 10\.0\.0\.1": f"--host 127.0.0.1 --port {port}",
+        r"10\.0\.0\.1:8786": f"127.0.0.1:{port}",
+        r"metasched serve": f"metasched serve --port {port}",
+    }.items():
+        text = re.sub(old, new, text)
+    onnx.save(small_decoder(), tmp_path / "model.onnx")
+    monkeypatch.chdir(tmp_path)
+    with Cluster(tmp_path) as processes:
+        for number, line in enumerate(text.splitlines()):
+            words = [word for word in shlex.split(line, comments=True) if word != "&"]
+            if line.startswith("export METASCHED_URL"):
+                monkeypatch.setenv("METASCHED_URL", f"http://127.0.0.1:{port}")
+                token = Service(os.environ["METASCHED_DB"], tmp_path).token("submit")
+                monkeypatch.setenv("METASCHED_TOKEN", token)
+            elif daemon := DAEMONS.get(" ".join(words[:2])):
+                processes.spawn(name := str(number), "-m", *words, *daemon[1])
+                wait_until(lambda name=name, sign=daemon[0]: sign in processes.log(name))
+            elif words[0] == "metasched":
+                subprocess.run([sys.executable, "-m", *words], check=True)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(path, marks=[pytest.mark.large] * (path.name == "demo.py"), id=path.name)
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
+def test_an_example_runs(script, tmp_path):
+    subprocess.run([sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, check=True)
