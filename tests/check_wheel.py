@@ -1,4 +1,4 @@
-"""Install the built wheel alone into a fresh environment of `$PYTHON`, and use it as a user does."""
+"""Install the built wheel alone into a fresh environment of `$PYTHON`, and use it."""
 
 import os
 import re

@@ -27,6 +27,8 @@ def load_workload(source: str, parameters: Sequence[str]) -> Workload:
         return build_workload(source, _read_parameters(parameters))
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")
+    if source.lower().endswith(".onnx"):
+        raise WorkloadError(f"{source} is a whole model; `metasched report` lists its workloads")
     script = _SCRIPT.fullmatch(source)
     path = Path(script["path"] if script else source)
     try:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from metasched.database.open import Database, DatabaseLocation, open_database
-from metasched.errors import TuningWarning
-from metasched.ir.workload import Workload
+from metasched.errors import ClusterError, TuningError, TuningWarning
+from metasched.ir.workload import Workload, title_of
 from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.model import Model, checked_model
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
@@ -192,16 +192,26 @@ class _Tuner:
             self._trials = earlier + progress.trials
             self._show(self.progress())
 
-        space = design_space(standing.workload, self._hardware.target)
-        runner = self._hardware.make_runner(
-            space.workload, space.target, seed=self._rng.getrandbits(32)
-        )
-        with closing(runner):
-            search = Search(space, runner, self._store, budget, self._rng)
-            search.run(report)
+        try:
+            search = self._search(standing.workload, budget, report)
+        except ClusterError:
+            raise
+        except TuningError as error:  # One workload must not cost the others their tuning.
+            standing.is_exhausted = True
+            message = f"{title_of(standing.workload)} is passed over: {error}"
+            return warnings.warn(message, TuningWarning, stacklevel=4)
         standing.best = self._stored_best(standing.workload)
         standing.fruitless_slices += not search.records
         standing.is_exhausted = search.is_exhausted or bool(search.records and not standing.best)
         first = before or next((each.latency for each in search.records if each.latency), None)
         standing.gain = max(1 - standing.best / first, 0) if first and standing.best else None
         self._show(self.progress())
+
+    def _search(
+        self, workload: Workload, budget: Budget, report: Callable[[Progress], None]
+    ) -> Search:
+        target, make_runner = self._hardware
+        with closing(make_runner(workload, target, seed=self._rng.getrandbits(32))) as runner:
+            search = Search(design_space(workload, target), runner, self._store, budget, self._rng)
+            search.run(report)
+        return search

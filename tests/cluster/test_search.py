@@ -15,6 +15,7 @@ import metasched as ms
 from metasched.database.open import open_database
 from support import planted
 from support.cluster import LOOPBACK
+from support.models import assert_agrees, perceptron
 from support.processes import children_of, wait_until
 from support.service import Service
 from support.workloads import dense_relu, over_rows
@@ -155,3 +156,11 @@ def test_a_services_worker_offers_the_nodes_hardware_as_it_comes(cluster, tmp_pa
     assert (job.trials_done, job.target_key.split("/")[1]) == (4, "other-model")
     node.terminate()
     assert node.wait(10) == 0
+
+
+def test_a_model_is_tuned_on_the_nodes(cluster):
+    cluster.odd_node("node", "none")
+    model = ms.load_onnx(proto := perceptron(), {"batch": 6})
+    assert ms.tune_model(model, trials=4, cluster=cluster.address).latency
+    assert len(events(cluster, "node", "measured")) == 4
+    assert_agrees(proto, ms.compile_model(model, require_tuned=True))
