@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Callable
+from numbers import Real
 from typing import Self
 
 from metasched.database.session import Session
-from metasched.errors import JobError, JobTimeoutError, ServiceError
+from metasched.errors import ArgumentError, JobError, JobTimeoutError, ServiceError
 from metasched.messages.jobs import JobInfo, State
 
 _POLL_SECONDS = 0.25
@@ -36,6 +37,8 @@ class Job(JobInfo):
 
         It outlasts the service's absence. `progress` is called each time the job has been seen.
         """
+        if timeout is not None and not isinstance(timeout, Real):
+            raise ArgumentError(f"timeout must be a number of seconds, not {timeout!r}")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             absence = self._look(deadline)

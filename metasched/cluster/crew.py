@@ -70,6 +70,10 @@ class Crew:
         if self._members:
             self._alone_since = time.monotonic()
         elif time.monotonic() > self._alone_since + self._cluster.patience:
+            self.require_somebody()
+
+    def require_somebody(self) -> None:
+        if not self._members:
             raise self._cluster.lacks(self._key, self._aside.values())
 
     def replies(self, deadline: float) -> list[tuple[Member, Request, Reply]]:

@@ -120,6 +120,8 @@ class ClusterRunner:
                 controls += [(member, each) for each in reply.measurements]
         for member, measurement in controls:
             self._note_control(member, measurement)
+        if time.monotonic() >= deadline:  # A budget that ran out unused is no success.
+            self._crew.require_somebody()
 
     def _send(self) -> None:
         ready = self._crew.ready

@@ -33,7 +33,9 @@ def rows_of(records: Sequence[RecordBody]) -> list[Row]:
     try:
         return [to_row(each, each.trace_text()) for each in records]
     except ValueError:
-        raise MismatchError("a trace holds a number that is not finite") from None
+        raise MismatchError(
+            "a trace holds a number that is not finite, or invalid Unicode"
+        ) from None
 
 
 def stored_record(row: RowMapping) -> StoredRecord:

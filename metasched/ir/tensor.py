@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ Size: TypeAlias = int | Expr
 Shape: TypeAlias = Size | Iterable[Size]
 
 DEFAULT_TYPICAL = 256
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SIZE_OPS = {Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.NEG}
 
 
@@ -181,9 +183,13 @@ def same_size(a: Size, b: Size) -> bool:
 
 
 def check_name(name: object) -> str | None:
-    if name is None or (isinstance(name, str) and 0 < len(name) <= limits.MAX_NAME_LENGTH):
-        return name
-    raise WorkloadError(f"a name must be text of 1 to {limits.MAX_NAME_LENGTH} characters")
+    if name is None:
+        return None
+    if not isinstance(name, str) or not 0 < len(name) <= limits.MAX_NAME_LENGTH:
+        raise WorkloadError(f"a name must be text of 1 to {limits.MAX_NAME_LENGTH} characters")
+    if _SURROGATE.search(name):
+        raise WorkloadError(f"the name {name!a} is not valid Unicode")
+    return name
 
 
 def as_size(value: object, what: str) -> Node:

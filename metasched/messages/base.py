@@ -2,6 +2,7 @@
 
 from typing import Annotated, Generic, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -13,6 +14,7 @@ _Request = TypeVar("_Request", bound="Request")
 MAX_ID = (1 << 63) - 1
 MAX_PAGE = 1000
 _PROBLEMS_SHOWN = 3
+_TARGET_SPEC = "^(cpu|cuda)(/[!-.0-~]+)*$"
 
 
 def _folded(value: object) -> object:
@@ -25,7 +27,7 @@ TargetKey = Annotated[str, Field(pattern="^(cpu|cuda)(/[!-.0-~]+)+$", max_length
 TargetSpec = Annotated[
     str,
     Field(
-        pattern="^(cpu|cuda)(/[!-.0-~]+)*$",
+        pattern=_TARGET_SPEC,
         max_length=200,
         description="`cpu` or `cuda` for any hardware of that kind, or a `Target.key`.",
     ),
@@ -61,7 +63,7 @@ class Problem(Reply):
 def checked(request: type[_Request], **fields: object) -> _Request:
     """For a caller's own arguments."""
     try:
-        return request.model_validate(fields)
+        return request.model_validate({name: _plain(value) for name, value in fields.items()})
     except ValidationError as error:
         raise ArgumentError(explain(error)) from None
 
@@ -75,7 +77,17 @@ def explain(errors: list[ErrorDetails] | ValidationError) -> str:
     """Each fault's place and cause. The input is left out: it may be huge, or a secret."""
     listed = errors.errors(include_input=False) if isinstance(errors, ValidationError) else errors
     shown = [
-        f"{'.'.join(str(part)[:40] for part in each['loc'][:7]) or 'input'}: {each['msg'][:300]}"
+        f"{'.'.join(str(part)[:40] for part in each['loc'][:7]) or 'input'}: {_cause(each)}"
         for each in listed[:_PROBLEMS_SHOWN]
     ]
     return "; ".join(shown) + ("; and more" if listed[_PROBLEMS_SHOWN:] else "")
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _cause(error: ErrorDetails) -> str:
+    if error.get("ctx", {}).get("pattern") == _TARGET_SPEC:
+        return "it must be cpu, cuda, or a key that a worker offers, such as cuda/sm_90"
+    return error["msg"][:300]

@@ -89,8 +89,11 @@ class RecordBody(Request):
         return self
 
     def trace_text(self) -> str:
-        """As `Trace.to_json` writes it. Raises `ValueError` if a number is not finite."""
-        return _canonical({"format": self.trace.format, "steps": self.trace.steps})
+        """As `Trace.to_json` writes it. Raises `ValueError` if no reply could hold it."""
+        text = _canonical({"format": self.trace.format, "steps": self.trace.steps})
+        if "\\ud" in text:  # Half of a surrogate pair has no UTF-8.
+            json.dumps(self.trace.steps, ensure_ascii=False).encode()
+        return text
 
     @classmethod
     def of(cls, record: Record) -> Self:

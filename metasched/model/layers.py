@@ -71,7 +71,8 @@ class _Scope:
 
     def _read(self, value: Value, at: Sequence[Node]) -> Expr:
         buffer, dtype = value.buffer, value.dtype
-        if buffer.array is not None and buffer.size <= 1:
+        must_be_checked = buffer.size == 1 and any(each.reads for each in at)
+        if buffer.array is not None and buffer.size <= 1 and not must_be_checked:
             literal = dtype.convert(buffer.array.item() if buffer.size else 0)
             return Expr(Const(literal, dtype.computed_as), dtype)
         if buffer in self._inlined:

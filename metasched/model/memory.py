@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from metasched.model.model import Layer
 from metasched.runtime.memory import bytes_of
 
@@ -39,18 +41,16 @@ def plan_memory(layers: Sequence[Layer], ends: int, scratch_bytes: Sequence[int]
 
 def _place(needs: list[_Need]) -> tuple[list[int], int]:
     """The largest first, each in the lowest gap that is free for all its life."""
-    taken: dict[int, list[tuple[int, int]]] = {}
-    offsets, total = [0] * len(needs), 0
-    for number in sorted(range(len(needs)), key=lambda n: -needs[n].size):
+    offsets = [0] * len(needs)
+    placed = np.zeros((len(needs), 4), np.int64)  # Start, stop, first step, last step.
+    for count, number in enumerate(sorted(range(len(needs)), key=lambda n: -needs[n].size)):
         size, first, last = needs[number]
-        steps = [taken.setdefault(step, []) for step in range(first, last + 1)]
-        offset = 0
-        for start, stop in sorted({each for step in steps for each in step}):
-            if offset + size <= start:
-                break
-            offset = max(offset, stop)
-        stop = offset + -(-size // _ALIGNMENT) * _ALIGNMENT
-        for step in steps:
-            step.append((offset, stop))
-        offsets[number], total = offset, max(total, stop)
-    return offsets, total
+        earlier = placed[:count]
+        alive = earlier[(earlier[:, 2] <= last) & (earlier[:, 3] >= first)]
+        starts, stops = alive[np.argsort(alive[:, 0]), :2].T
+        free_from = np.maximum.accumulate(np.append(0, stops))
+        offsets[number] = offset = int(
+            free_from[np.append(free_from[:-1] + size <= starts, True)][0]
+        )
+        placed[count] = offset, offset + size + -size % _ALIGNMENT, first, last
+    return offsets, int(placed[:, 1].max(initial=0))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from metasched.errors import ArgumentError, ModelError, WorkloadError
+from metasched.errors import ArgumentError, ModelError
 from metasched.ir.workload import Workload
 from metasched.model.fusion import fuse
 from metasched.model.graph import Buffer, Kind, Shape, Value
@@ -59,7 +59,7 @@ class Model:
         for fused in fuse([each for each in results if each.size]):
             try:
                 workload, read = workload_of(fused)
-            except WorkloadError as error:
+            except (IndexError, ValueError) as error:  # Its operands' shapes do not fit.
                 raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
             given = [numbers[each] if each.array is None else each.array for each in read]
             output = numbers.setdefault(fused.members[-1], len(numbers))

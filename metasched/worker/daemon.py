@@ -1,5 +1,6 @@
 """Asking for jobs until told to stop."""
 
+import logging
 import os
 import socket
 import time
@@ -10,7 +11,7 @@ from functools import partial
 from metasched.errors import ServiceError, TargetError
 from metasched.logs import log
 from metasched.messages.base import checked
-from metasched.messages.jobs import Announcement, Identity, Offer
+from metasched.messages.jobs import Announcement, Identity, Lease, Offer
 from metasched.version import VERSION
 from metasched.worker.attempt import Attempt
 from metasched.worker.link import Link
@@ -31,7 +32,7 @@ def work(url: str, specs: Sequence[str], name: str | None, cluster: str | None, 
         while True:
             with stop.welcome():
                 announcement = announce(targets=list(targets := own.targets()))
-                if not (lease := link.session.post(Offer, "/v1/leases", announcement).lease):
+                if not (lease := _offered(link, announcement)):
                     time.sleep(_POLL_SECONDS)
                     continue
             if (key := lease.job.target_key or "") not in targets:
@@ -40,3 +41,14 @@ def work(url: str, specs: Sequence[str], name: str | None, cluster: str | None, 
     with suppress(ServiceError), closing(link.impatient_session(_FAREWELL_SECONDS)) as session:
         session.send("POST", "/v1/workers/leave", Identity(worker=link.secret))
     log("worker stopped")
+
+
+def _offered(link: Link, announcement: Announcement) -> Lease | None:
+    """A fault in the server over one job must not end every worker that meets it."""
+    try:
+        return link.session.post(Offer, "/v1/leases", announcement).lease
+    except ServiceError as error:
+        if error.status != 500:
+            raise
+        log("no job could be fetched", logging.WARNING, cause=str(error))
+        return None

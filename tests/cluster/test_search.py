@@ -111,6 +111,12 @@ def test_unfit_data_is_the_users_error(cluster):
         ms.tune(workload, trials=1, cluster=cluster.address)
 
 
+def test_a_budget_that_ends_with_every_node_lost_is_an_error(cluster):
+    node = cluster.node("node")
+    with pytest.raises(ms.ClusterError, match="has no node"):
+        ms.tune(WORKLOAD, seconds=5, cluster=cluster.address, progress=lambda _: node.kill())
+
+
 @pytest.mark.parametrize("lost", ["scheduler", "node"])
 def test_a_lost_cluster_gives_an_error_in_time_and_keeps_the_records(cluster, monkeypatch, lost):
     node, lost_at = cluster.node("node"), []

@@ -156,3 +156,22 @@ def test_an_index_beyond_a_sliced_table_is_an_error_that_names_the_node(size):
             compiled.run({"table": table, "ids": np.array([0, bad])})
     (rows,) = compiled.run({"table": table, "ids": np.array([0, -1])})
     np.testing.assert_array_equal(rows, table[[1, size]])
+
+
+def test_an_index_into_a_table_of_one_value_is_checked_too():
+    net = Builder()
+    rows = net.Gather(net.ConstantOfShape([3, 2]), net.input("ids", (1,), "int64"))
+    compiled = ms.compile_model(ms.load_onnx(net.model("zeros", rows)))
+    assert compiled.run({"ids": np.array([2])})[0].tolist() == [[0, 0]]
+    with pytest.raises(ms.BoundsError):
+        compiled.run({"ids": np.array([3])})
+
+
+def test_the_nearest_pixel_is_not_lost_to_rounding():
+    net, old = Builder(), Builder(opset=10)
+    floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    x, scales = net.input("x", (224, 10)), [[1, each] for each in (0.6, 0.8, 1.2)]
+    resized = [net.Resize(x, "", each, **floor) for each in scales]
+    checked(net.model("new", net.Resize(x, "", "", [288, 10], **floor), *resized))
+    x = old.input("x", (3, 10))
+    checked(old.model("old", *(old.Resize(x, each) for each in scales)))

@@ -30,6 +30,15 @@ def test_one_message_lists_all_that_stands_in_the_way():
     assert "Add 'Add_5'" in message
 
 
+def test_malformed_nodes_are_listed():
+    net = Builder()
+    x, ids = net.input("x", (1, 2, 4)), net.input("ids", (2,), "int64")
+    nodes = [net.Add(x), net.Relu(x, slope=1), net.Einsum(x), net.GatherElements(x, ids)]
+    nodes.append(net.MaxPool(x, kernel_shape=[2], auto_pad=1))
+    message = refusal(net.model("bad", *nodes))
+    assert all(f"'{name.removesuffix('.0')}': " in message for name in nodes)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

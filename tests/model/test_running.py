@@ -58,6 +58,20 @@ def test_a_chain_of_layers_takes_the_memory_of_two():
     assert plan_memory(layers, 2, [0] * len(layers)).size == 2 * 4 * 64 * 4
 
 
+def test_no_two_buffers_that_are_alive_together_overlap():
+    layers = layers_of(ms.load_onnx(small_decoder(), TOKENS))
+    plan = plan_memory(layers, 2, scratch := [100 * (n % 3) for n in range(len(layers))])
+    sizes = {x.output: 4 * np.prod(x.workload.outputs[0].shape) for x in layers}
+    for step in range(len(layers)):
+        later = {
+            n for x in layers[step:] for n in (*x.inputs, layers[step].output) if type(n) is int
+        }
+        alive = later & plan.buffers.keys() & {x.output for x in layers[: step + 1]}
+        spans = [(plan.buffers[n], sizes[n]) for n in alive] + [(plan.scratch[step], scratch[step])]
+        spans = [*sorted(each for each in spans if each[1]), (plan.size, 0)]
+        assert all(start + size <= after for (start, size), (after, _) in itertools.pairwise(spans))
+
+
 def test_tuning_covers_every_workload_and_resumes():
     proto, seen = perceptron(), []
     model = ms.load_onnx(proto, {"batch": 6})

@@ -178,6 +178,9 @@ def test_a_loaded_kernel_behaves_as_a_kernel(tmp_path):
                 np.testing.assert_array_equal(result, workload.reference(a, weights))
     with pytest.raises(ms.ArgumentError, match="must have shape"):
         loaded(a[1:])
+    (tmp_path / "short.so").write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(ms.ExportError, match="cut short"):
+        ms.load(tmp_path / "short.so")
     ms.compile(ragged_rows()).export(path)
     with pytest.raises(ms.BoundsError, match="'A'"):
         ms.load(path).bind(A=np.ones((1, 3), "float32"))(np.array([4], "int32"))
@@ -196,6 +199,8 @@ def test_names_stay_text_and_bad_requests_are_named(tmp_path, monkeypatch):
         ("a.cu", None, ".so or .o"),
         ("a.o", "my kernel", "C identifier"),
         ("a.o", "tanh", "its own use"),
+        ("a.o", "linux", "its own use"),
+        ("a.o", "metasched_description", "its own use"),
         ("absent/a.o", None, "cannot write"),
     ]:
         with pytest.raises(ms.Error, match=cause):

@@ -102,7 +102,7 @@ def test_bad_input_is_named(serve, any_database):
         ("/v1/jobs", {"workload": SMALL, "trails": 5}, "trails"),
         ("/v1/jobs", {"workload": SMALL, "\ud800": 5}, ""),
         ("/v1/jobs", {"workload": SMALL, "seconds": float("nan")}, "seconds"),
-        ("/v1/jobs", {"workload": SMALL, "target": "llvm"}, "target"),
+        ("/v1/jobs", {"workload": SMALL, "target": "llvm"}, "must be cpu, cuda, or a key"),
         (records, {"records": [good | {"latency": float("inf")}]}, "latency"),
         (records, {"records": [good | {"latency": None}]}, "either a latency or an error"),
         (records, {"records": [good | {"taken_at": "0001-01-01T00:00:00+09:00"}]}, "taken_at"),
@@ -110,6 +110,12 @@ def test_bad_input_is_named(serve, any_database):
         (records, with_steps(["unroll", [[[[1]]]]]), "shallow"),
         (records, with_steps(["unroll", [{"a": 1}]]), "shallow"),
         (records, with_steps(["unroll", float("nan")]), "not finite"),
+        (records, with_steps(["unroll", "\ud800"]), "invalid Unicode"),
+        (
+            "/v1/workloads",
+            {"workload": json.loads(WORKLOAD.to_json()) | {"name": "a\ud800"}},
+            "valid Unicode",
+        ),
     ]:
         reply = http.post(
             path, content=json.dumps(body), headers={"Content-Type": "application/json"}

@@ -56,6 +56,8 @@ def _gather(node: Node) -> Value:
 @converts("GatherElements")
 def _gather_elements(node: Node) -> Value:
     x, indices = node[0], node[1]
+    if x.rank != indices.rank:
+        raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
     size = x.shape[axis := axis_of(node("axis", 0), x.rank)]
 
     def element(at: list[Expr], source: Reader, chosen: Reader) -> Expr:

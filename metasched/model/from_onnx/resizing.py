@@ -42,13 +42,12 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 def _resize(node: Node) -> Value:
     x, axes = node[0], _axes(node)
     if node.opset < 11:
-        old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        old = {"coordinate_transformation_mode": "asymmetric"}
         node = replace(node, attributes=node.attributes | old)
     places = {axis: _places(node, axis) for axis in axes}
     moved = {a: at for a, at in places.items() if not np.array_equal(at, np.arange(a.old))}
     if node("mode", "nearest") == "nearest":
-        rounded = _ROUNDINGS[node("nearest_mode", "round_prefer_floor")]
-        x = _nearest(x, {a.number: np.clip(rounded(at), 0, a.old - 1) for a, at in moved.items()})
+        x = _nearest(x, {axis.number: _closest(node, axis, at) for axis, at in moved.items()})
     else:
         for axis, at in moved.items():
             x = _mixed(x, axis.number, *_taps(node, axis, at))
@@ -103,6 +102,15 @@ def _places(node: Node, axis: _Axis) -> Array:
             shares = i / (new - 1) if new > 1 else np.full(new, 0.5)
             return (first + shares * (last - first)) * (old - 1)
     raise ModelError(f"the coordinate transformation {mode!r} is unknown")
+
+
+def _closest(node: Node, axis: _Axis, places: Array) -> Array:
+    """In float32, as scales are: 4 / 0.8 must be 5, and not just below it."""
+    mode = node("nearest_mode", "round_prefer_floor")
+    if node.opset < 11:
+        mode = "ceil" if axis.scale < 1 else "floor"
+    closest: Array = np.clip(_ROUNDINGS[mode](places.astype(np.float32)), 0, axis.old - 1)
+    return closest
 
 
 def _taps(node: Node, axis: _Axis, places: Array) -> tuple[Array, Array]:

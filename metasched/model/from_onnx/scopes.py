@@ -19,7 +19,7 @@ from metasched.model.graph import Value
 _DEEPEST_NESTING = 32
 _MOST_NODES = 1_000_000
 # What a converter meets when a node's attributes or shapes make no sense.
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, onnx.checker.ValidationError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass
@@ -108,6 +108,7 @@ class Scope:
             return self._call(
                 self._definition(proto, inputs, attributes), proto, inputs, attributes
             )
+        self._check_form(proto)
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
         values = {name: self._value_of(each) for name, each in attributes.items()}
         feeder = feeders.pop(proto.input[0], None) if proto.input else None
@@ -119,6 +120,20 @@ class Scope:
         if len(results) < count:
             raise ModelError(f"it has {len(results)} outputs, not {count}")
         return list(map(node.labelled, results))
+
+    def _check_form(self, proto: onnx.NodeProto) -> None:
+        """A tensor among the attributes may be in a file that the checker would not find."""
+        if any(each.ref_attr_name or each.HasField("t") for each in proto.attribute):
+            return
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version = onnx.IR_VERSION
+        context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, self.opset)
+        try:
+            onnx.checker.check_node(proto, context)
+        except onnx.checker.ValidationError as error:
+            # Upsample, and GroupNormalization of opset 18, are still found in files.
+            if "deprecated" not in str(error):
+                raise ModelError(str(error)) from None
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:

@@ -85,7 +85,7 @@ def _flatten(node: Node) -> Value:
 def _squeeze(node: Node) -> Value:
     x = node[0]
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return without(x, axes_of(node.listed(1, "axes", ones), x.rank))
+    return without(x, axes_of(node.listed(1, "axes") or ones, x.rank))
 
 
 @converts("Unsqueeze")

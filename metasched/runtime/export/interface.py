@@ -42,7 +42,9 @@ concept const constexpr continue decltype default delete do double else enum exp
 false float for friend goto if inline int long main mutable namespace new noexcept not nullptr
 operator or private protected public register requires restrict return short signed sizeof static
 struct switch template this throw true try typedef typeid typename typeof union unsigned using
-virtual void volatile while xor""".split()  # noqa: SIM905
+virtual void volatile while xor
+linux unix std static_assert thread_local const_cast dynamic_cast reinterpret_cast static_cast
+consteval constinit co_await co_return co_yield and_eq not_eq or_eq xor_eq NULL""".split()  # noqa: SIM905
 
 
 class Parameter(NamedTuple):
@@ -112,8 +114,11 @@ def function_name(given: str | None, own: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,299}", name, re.ASCII):
         raise ArgumentError(f"the function's name must be a C identifier, not {name!r}")
     # This process has the C library and its mathematics loaded, as the user's program will.
-    if name in _KEYWORDS or name.endswith("_t") or hasattr(ctypes.CDLL(None), name):
-        raise ArgumentError(f"C has its own use for the name {name!r}; give the export another")
+    is_reserved = name.endswith("_t") or name.lower().startswith("metasched_")
+    if is_reserved or name in _KEYWORDS or hasattr(ctypes.CDLL(None), name):
+        raise ArgumentError(
+            f"the name {name!r} has its own use in C programs; give the export another"
+        )
     return name
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import struct
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from metasched.runtime.kernel import Sizes
 from metasched.schedule.trace import Trace
 from metasched.target.target import Target
 
+# Where the table of sections lies, which ends the file.
+_ELF_HEADER = struct.Struct("<40xQ10xHH")
 _ERRORS = {Status.UNSUPPORTED_CPU: TargetError, Status.BAD_SIZE: ArgumentError}
 
 
@@ -30,6 +33,7 @@ class OpenLibrary:
             raise ArgumentError(f"load takes the path of an exported .so, not {given!r}")
         self.path = path = Path(given).absolute()
         try:
+            _require_whole(path)
             self._library = _opened(path, path.stat().st_ino)
             text = ctypes.c_char.in_dll(self._library, DESCRIPTION_SYMBOL)
         except OSError as error:
@@ -53,6 +57,16 @@ class OpenLibrary:
             (message := self.function("_message")).restype = ctypes.c_char_p
             kind = BoundsError if status > 0 else _ERRORS.get(Status(status), ExportError)
             raise kind(f"{self.path.name}: {message(status).decode()}")
+
+
+def _require_whole(path: Path) -> None:
+    """The loader would map the missing pages, and the process would die of reading them."""
+    with path.open("rb") as file:
+        header = file.read(_ELF_HEADER.size)
+    if header.startswith(b"\x7fELF") and len(header) == _ELF_HEADER.size:
+        table, entry_size, count = _ELF_HEADER.unpack(header)
+        if path.stat().st_size < table + entry_size * count:
+            raise ExportError(f"{path} is cut short")
 
 
 @cache
