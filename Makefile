@@ -2,18 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-large test-wheel soak lint fuzz bench bench-search bench-models gpu-check gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz bench bench-search bench-models gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
-test: $(INSTALLED)
+# The tests start hundreds of processes, which should not each compile the package.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q metasched migrations server
+
+test: bytecode
 	$(BIN)/python -m pytest -m "not large and not soak" -rfEs $(ARGS)
 
-test-large: $(INSTALLED)
+test-large: bytecode
 	$(BIN)/python -m pytest -m large $(ARGS)
 
-soak: $(INSTALLED)
+soak: bytecode
 	$(BIN)/python -m pytest -m soak $(ARGS)
 
 # On any supported Python: make test-wheel PYTHON=python3.13

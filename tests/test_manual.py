@@ -56,6 +56,7 @@ def test_the_pytorch_program(tmp_path):
 
 
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "sh")))
+@pytest.mark.large
 def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     """CI itself runs the `make` commands, and `test_tls.py` the settings for TLS."""
     port, text = free_port(), "".join(blocks(page, "sh"))

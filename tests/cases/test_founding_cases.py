@@ -187,6 +187,7 @@ def test_case_3_every_other_location():
         assert first_problem(placed, [judge]) is None, loop
 
 
+@pytest.mark.large
 def test_case_3_every_location_on_a_gpu():
     schedule, pad, _ = tiled_transposed_convolution(40, 16)
     judge = Judge(schedule.workload, small_integers(schedule.workload))

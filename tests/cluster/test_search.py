@@ -68,6 +68,7 @@ def test_every_trial_is_measured_once_through_a_killed_a_frozen_and_a_late_node(
     assert_right(result.kernel)
 
 
+@pytest.mark.large
 def test_a_node_that_is_off_is_set_aside_and_judges_no_finalist(cluster):
     cluster.odd_node("sound", "none")
     cluster.odd_node("slow", "slow")
@@ -77,6 +78,7 @@ def test_a_node_that_is_off_is_set_aside_and_judges_no_finalist(cluster):
     assert max(each["seconds"] for each in events(cluster, "slow", "retimed")) < 0.1
 
 
+@pytest.mark.large
 def test_a_crash_costs_one_candidate_and_no_node(cluster):
     node, marks = cluster.odd_node("node", "planted"), ["sound", "crash", "timeout", "memory"]
     workload = over_rows(ms.sum, (4, 9))
@@ -88,6 +90,7 @@ def test_a_crash_costs_one_candidate_and_no_node(cluster):
     wait_until(lambda: not children_of(node.pid))
 
 
+@pytest.mark.large
 def test_a_laptop_tunes_for_other_hardware_and_another_version_is_refused(cluster, monkeypatch):
     cluster.odd_node("server", "foreign")
     cluster.odd_node("stale", "old")
@@ -111,6 +114,7 @@ def test_unfit_data_is_the_users_error(cluster):
         ms.tune(workload, trials=1, cluster=cluster.address)
 
 
+@pytest.mark.large
 def test_a_budget_that_ends_with_every_node_lost_is_an_error(cluster):
     node = cluster.node("node")
     with pytest.raises(ms.ClusterError, match="has no node"):
@@ -118,6 +122,7 @@ def test_a_budget_that_ends_with_every_node_lost_is_an_error(cluster):
 
 
 @pytest.mark.parametrize("lost", ["scheduler", "node"])
+@pytest.mark.large
 def test_a_lost_cluster_gives_an_error_in_time_and_keeps_the_records(cluster, monkeypatch, lost):
     node, lost_at = cluster.node("node"), []
     monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "3")
@@ -152,6 +157,7 @@ def test_the_command_tunes_on_a_plain_dask_worker(cluster):
     assert (summary["trials"], summary["target"]) == (5, ms.Target().key)
 
 
+@pytest.mark.large
 def test_a_services_worker_offers_the_nodes_hardware_as_it_comes(cluster, tmp_path):
     with Service(tmp_path / "service.db", tmp_path) as service:
         job = service.start().client().submit(WORKLOAD, trials=4)
@@ -164,6 +170,7 @@ def test_a_services_worker_offers_the_nodes_hardware_as_it_comes(cluster, tmp_pa
     assert node.wait(10) == 0
 
 
+@pytest.mark.large
 def test_a_model_is_tuned_on_the_nodes(cluster):
     cluster.odd_node("node", "none")
     model = ms.load_onnx(proto := perceptron(), {"batch": 6})

@@ -20,7 +20,14 @@ def environment(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "skipped"), [("test_calls.py", 1), ("test_tuning.py", 0), ("test_models.py", 0)]
+    ("name", "skipped"),
+    [
+        ("test_calls.py", 1),
+        *(
+            pytest.param(x, 0, marks=pytest.mark.large)
+            for x in ("test_tuning.py", "test_models.py")
+        ),
+    ],
 )
 def test_it_passes(name, skipped, environment):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/gpu/{name}"]

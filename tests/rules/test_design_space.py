@@ -54,6 +54,7 @@ def test_a_long_reduction_with_one_result_is_factored_among_threads():
     assert_samples_right(workload)
 
 
+@pytest.mark.large
 def test_one_schedule_serves_every_size_with_vectors_and_threads():
     sizes = {name: ms.dim(name, 200) for name in "mnk"}
     workload = ms.Workload.from_op("matmul", **sizes)

@@ -212,6 +212,7 @@ def test_names_stay_text_and_bad_requests_are_named(tmp_path, monkeypatch):
 
 
 @needs("nvcc")
+@pytest.mark.large
 def test_cuda_exports_compile_and_link_together(tmp_path):
     layer = dense_relu(67, 53, 129)
     ms.compile(layer, "cuda/sm_90").bind(W=small_integers(layer)[1]).export(tmp_path / "layer.cu")
