@@ -38,6 +38,7 @@ def assert_right(kernel):
     np.testing.assert_array_equal(kernel(*arrays), WORKLOAD.reference(*arrays))
 
 
+@pytest.mark.large
 def test_every_trial_is_measured_once_through_a_killed_a_frozen_and_a_late_node(cluster):
     nodes = {name: cluster.odd_node(name, "none") for name in ("killed", "frozen")}
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.cluster import Cluster
 
 TUNE = [sys.executable, "-m", "metasched", "tune", "matmul", "m=32", "n=32", "k=32", "--trials=3"]
@@ -15,6 +17,7 @@ def certificate(folder, name):
     return key, signed
 
 
+@pytest.mark.large
 def test_only_a_holder_of_a_certificate_gets_in(tmp_path, monkeypatch):
     def present(role, key, signed):
         monkeypatch.setenv(f"DASK_DISTRIBUTED__COMM__TLS__{role}__KEY", str(key))

@@ -119,6 +119,7 @@ def metasched(*words, status=0):
     return done
 
 
+@pytest.mark.large
 def test_the_command_tunes_a_file(tmp_path):
     onnx.save(perceptron(), path := tmp_path / "Model.ONNX", "protobuf")
     assert "--shape x=" in metasched("tune", path, status=2).stderr
@@ -132,6 +133,7 @@ def test_the_command_tunes_a_file(tmp_path):
     assert all(each["key"][:8] in table for each in summary["workloads"])
 
 
+@pytest.mark.large
 def test_a_service_tunes_a_model_and_never_sees_its_weights(tmp_path, monkeypatch):
     onnx.save(proto := perceptron((512, 512, 40)), path := tmp_path / "model.onnx")
     with Service(tmp_path / "service.db", tmp_path, "--max-body-mb=1").start() as service:

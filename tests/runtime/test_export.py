@@ -132,6 +132,7 @@ def test_a_processor_without_the_instructions_gets_an_error(target, cpu, works, 
 
 
 @needs(*ARM)
+@pytest.mark.large
 def test_a_kernel_and_a_model_for_arm(tmp_path):
     target, workload = ms.Target("cpu/neoverse-v2", threads=2), dense_relu(167, 53, 129)
     a, w = small_integers(workload)

@@ -15,7 +15,9 @@ from support.workloads import dense_relu
 TRIALS = 3
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    "count", [pytest.param(8, marks=pytest.mark.large), pytest.param(200, marks=pytest.mark.soak)]
+)
 def test_jobs_finish_through_killed_and_frozen_workers_and_a_killed_server(
     serve, any_database, count
 ):

@@ -43,6 +43,7 @@ def test_submit_tune_fetch_and_run(serve, any_database):
     assert [each.id for each in client.jobs()] == [2, 1]
 
 
+@pytest.mark.large
 def test_one_command_is_a_whole_service_and_says_how_to_get_in(serve):
     service = serve("--with-worker")
     advice = service.process.stdout.readline() + service.process.stdout.readline()
@@ -95,6 +96,7 @@ def test_a_clients_mistakes_are_named(monkeypatch):
             client.submit(WORKLOAD)
 
 
+@pytest.mark.large
 def test_a_worker_outlasts_its_server_obeys_a_cancel_and_hands_back_on_sigterm(serve):
     service = serve()
     client, worker = service.client(), service.worker()
