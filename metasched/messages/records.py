@@ -58,7 +58,7 @@ class TraceBody(Request):
         level = steps
         for _ in range(_DEEPEST_ARGUMENT + 1):
             level = [x for listed in level for x in listed if type(x) in _CONTAINERS]
-            if not level or dict in map(type, level):
+            if dict in map(type, level):
                 break
         if level:
             raise ValueError("an argument must be a number, a string, null or a shallow list")

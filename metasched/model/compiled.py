@@ -101,7 +101,8 @@ class CompiledModel(Runnable):
         return f"<CompiledModel {self.name}({', '.join(self.inputs)}), {state}, for {self.target}>"
 
     def _run(self, ends: list[Array], seconds: list[float] | None = None) -> None:
-        self.target.require_runs_here()
+        if self._engine is None:
+            self.target.require_runs_here()
         assert self._engine
         self._engine.run(ends, seconds)
 

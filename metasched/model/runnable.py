@@ -8,7 +8,7 @@ from metasched.errors import ArgumentError, unknown_choice
 from metasched.ir.dtypes import DType
 from metasched.model.model import TensorType
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array, is_dense
+from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
 from metasched.runtime.kernel import wrong_shape
 
 
@@ -45,5 +45,5 @@ class Runnable(ABC):
             array = as_array(inputs[name], DType(dtype), name)
             if array.shape != shape:
                 raise wrong_shape(name, array.shape, shape)
-            arrays.append(array if is_dense(array) else aligned_copy(array))
+            arrays.append(as_dense(array))
         return arrays

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
 from metasched.search.budget import Budget
 from metasched.search.candidate import as_candidate
+from metasched.search.untuned import likeliest_schedule
 from metasched.target.target import Target
 
 LEAST_SECONDS = 3.0
@@ -59,11 +59,7 @@ def most_promising(candidates: Sequence[Standing], everyone: Sequence[Standing])
 
 
 def estimated_seconds(workload: Workload, target: Target) -> float:
-    space = design_space(workload, target)
-    try:
-        likely = space.derive({})
-    except ScheduleError:
-        likely = space.sample(0)
+    likely = likeliest_schedule(design_space(workload, target))
     return as_candidate(likely, target).features.estimate
 
 

@@ -132,8 +132,9 @@ class _Tuner:
             standing.best = self._stored_best(standing.workload)
 
     def progress(self) -> ModelProgress:
+        total = self._total_seconds
         rows = [
-            WorkloadProgress(x.workload, x.layers, self._share(x), x.trials, x.best)
+            WorkloadProgress(x.workload, x.layers, x.seconds / total, x.trials, x.best)
             for x in sorted(self._standings, key=lambda each: -each.seconds)
         ]
         return ModelProgress(rows, self._trials, self._budget.elapsed, self._hardware.target.key)
@@ -148,11 +149,15 @@ class _Tuner:
         ranked = self._store.ranked(workload, self._hardware.target.key, 1)
         return ranked[0].latency if ranked else None
 
-    def _share(self, standing: Standing) -> float:
-        return standing.seconds / sum(each.seconds for each in self._standings)
+    @property
+    def _total_seconds(self) -> float:
+        return sum(each.seconds for each in self._standings)
+
+    def _is_negligible(self, standing: Standing) -> bool:
+        return standing.seconds / self._total_seconds < _NEGLIGIBLE_SHARE
 
     def _is_done(self, standing: Standing) -> bool:
-        return standing.is_settled or self._share(standing) < _NEGLIGIBLE_SHARE
+        return standing.is_settled or self._is_negligible(standing)
 
     @property
     def _trials_left(self) -> float:
@@ -168,10 +173,8 @@ class _Tuner:
         part = _FIRST_ROUND_SHARE * weights[0] / sum(weights)
         seconds = min(max(part * self._budget.seconds_left, LEAST_SECONDS), 2 * _SLICE_SECONDS)
         trials = min(max(part * self._trials_left, 1), _SLICE_TRIALS)
-        is_negligible = self._share(waiting[0]) < _NEGLIGIBLE_SHARE
-        self._slice(
-            waiting[0], seconds, trials, _TRIALS_IF_NEGLIGIBLE if is_negligible else math.inf
-        )
+        most_trials = _TRIALS_IF_NEGLIGIBLE if self._is_negligible(waiting[0]) else math.inf
+        self._slice(waiting[0], seconds, trials, most_trials)
 
     def _slice(
         self, standing: Standing, seconds: float, trials: float, most_trials: float = math.inf

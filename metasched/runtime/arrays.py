@@ -40,6 +40,10 @@ def is_dense(array: Array) -> bool:
     return flags.c_contiguous and flags.aligned and array.dtype.isnative
 
 
+def as_dense(array: Array) -> Array:
+    return array if is_dense(array) else aligned_copy(array)
+
+
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -12,7 +12,7 @@ from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.ir.workload import Workload
-from metasched.runtime.arrays import Array, address_of, aligned_empty
+from metasched.runtime.arrays import Array, address_of, aligned_empty, as_dense
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
@@ -147,7 +147,7 @@ class CpuKernel(HostKernel):
 
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
         executable = self._executable
-        dense = self._dense(inputs)
+        dense = list(map(as_dense, inputs))
         prepared = executable.new_prepared() if self._prepared is None else self._prepared
         buffers = addresses(dense + outputs + prepared)
         scratch = self._take_scratch(sizes.plan.scratch_bytes)

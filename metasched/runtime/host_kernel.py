@@ -8,7 +8,7 @@ import numpy as np
 
 from metasched.ir.workload import Workload
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, is_dense
+from metasched.runtime.arrays import Array, aligned_empty, is_dense
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -45,10 +45,6 @@ class HostKernel(Kernel):
 
     def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
         """For a subclass that speeds up repeated calls. `inputs` is None for PyTorch's."""
-
-    @staticmethod
-    def _dense(arrays: list[Array]) -> list[Array]:
-        return [array if is_dense(array) else aligned_copy(array) for array in arrays]
 
     def _run_into(self, inputs: list[Array], destinations: list[Array], sizes: Sizes) -> None:
         """A destination that is not dense, or that may overlap another array, gets a copy."""

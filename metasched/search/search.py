@@ -55,6 +55,7 @@ class Search:
         self._expected: dict[Trace, Candidate] = {}
         self.is_exhausted = False
         self._flops = flop_count(space.workload)
+        self._failures = 0
         self._seconds_to_derive = 0.0
 
     def run(self, report: Callable[[Progress], object]) -> None:
@@ -72,9 +73,8 @@ class Search:
         self._final_round()
 
     def _progress(self) -> Progress:
-        failures = sum(record.error is not None for record in self.records)
         elapsed, key = self._budget.elapsed, self._space.target.key
-        return Progress(len(self.records), failures, self.best, elapsed, self._flops, key)
+        return Progress(len(self.records), self._failures, self.best, elapsed, self._flops, key)
 
     def _begin(self) -> None:
         """Stored records teach and breed. Without any, the first trial is `compile`'s choice."""
@@ -166,6 +166,7 @@ class Search:
             return False
         self._store.add(record)
         self.records.append(record)
+        self._failures += record.error is not None
         self.evolution.observe(self._expected.pop(record.trace), record.latency)
         if record.latency is not None:
             self.best = min(self.best or math.inf, record.latency)

@@ -18,15 +18,19 @@ _STEPS = 6000
 _CLEAR_GAIN = 0.97
 
 
+def likeliest_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedule:
+    try:
+        return space.derive({}, None, deadline)
+    except ScheduleError:
+        return space.sample(0)
+
+
 def untuned_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedule:
     """One pass over the decisions, each taking the nearby value that the estimate likes best.
 
     Raises `TimeoutError` if the deadline leaves no time even for the likeliest.
     """
-    try:
-        chosen = space.derive({}, None, deadline)
-    except ScheduleError:
-        chosen = space.sample(0)
+    chosen = likeliest_schedule(space, deadline)
     tries = _STEPS // (len(chosen.trace) + 1)
     if tries < 4:
         return chosen

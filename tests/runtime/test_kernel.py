@@ -193,7 +193,7 @@ def test_a_repeated_call_still_notices_every_difference():
 def test_an_unpickled_array_takes_the_quick_path_too(monkeypatch):
     a, b = small_integers(workload := ms.Workload.from_op("matmul", m=6, n=6, k=6))
     kernel = repeated(ms.compile(workload), a, b)
-    monkeypatch.delattr(type(kernel), "_run")
+    monkeypatch.setattr("metasched.runtime.host_kernel.HostKernel.__call__", None)
     np.testing.assert_equal(kernel(pickle.loads(pickle.dumps(a)), b), a @ b)
 
 

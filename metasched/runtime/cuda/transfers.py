@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metasched.ir.dtypes import DType
-from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, is_dense
+from metasched.runtime.arrays import Array, aligned_empty, as_dense, is_dense
 from metasched.runtime.cuda.arrays import DeviceView
 from metasched.runtime.cuda.device import Device, Temporaries, download, upload
 from metasched.runtime.cuda.strided import copy_strided
@@ -17,7 +17,7 @@ class Transfers:
 
     def readable(self, array: Array | DeviceView, dtype: DType) -> DeviceView:
         if isinstance(array, np.ndarray):
-            dense = array if is_dense(array) else aligned_copy(array)
+            dense = as_dense(array)
             view = DeviceView.dense(self._memory.take(dense.nbytes), dense.shape, dtype, dense)
             upload(view.address, dense, self._stream)
         elif not (view := array).suits_kernels:

@@ -13,7 +13,7 @@ import numpy as np
 
 from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
 from metasched.ir.workload import Workload
-from metasched.runtime.arrays import Array, address_of
+from metasched.runtime.arrays import Array, address_of, as_dense
 from metasched.runtime.export.interface import Status
 from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import DESCRIPTION_SYMBOL
@@ -110,7 +110,7 @@ class LoadedKernel(HostKernel):
 
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
         given = [each for slot, each in enumerate(inputs) if slot not in self._embedded]
-        self._library.call([*self._dense(given), *outputs], list(sizes.dims.values()))
+        self._library.call([*map(as_dense, given), *outputs], list(sizes.dims.values()))
 
 
 def _reopen(path: Path, bound: Mapping[str, Array]) -> LoadedKernel:
