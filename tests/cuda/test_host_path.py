@@ -1,7 +1,6 @@
 """The tests of `tests/gpu`, through the real bindings, against the stand-in driver."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,22 +19,19 @@ def environment(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "skipped"),
+    "name",
     [
-        ("test_calls.py", 1),
-        *(
-            pytest.param(x, 0, marks=pytest.mark.large)
-            for x in ("test_tuning.py", "test_models.py")
-        ),
+        "test_calls.py",
+        *(pytest.param(x, marks=pytest.mark.large) for x in ("test_tuning.py", "test_models.py")),
     ],
 )
-def test_it_passes(name, skipped, environment):
+def test_it_passes(name, environment):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/gpu/{name}"]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-20000:] + done.stderr[-2000:]
-    assert sum(map(int, re.findall(r"(\d+) skipped", done.stdout))) == skipped
+    assert "skipped" not in done.stdout
 
 
 def complaint(variables, prelude="pass"):

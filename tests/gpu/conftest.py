@@ -2,9 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import metasched as ms
+from support.checking import small_integers
+from support.workloads import dense_relu
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +32,10 @@ def stand_in():
 def hardware():
     if "STAND_IN" in os.environ:
         pytest.skip("this needs a real GPU")
+
+
+@pytest.fixture
+def layer():
+    workload = dense_relu(12, 36, 20)
+    a, w = small_integers(workload)
+    return ms.compile(workload, "cuda"), a, w, np.maximum(a @ w, 0)

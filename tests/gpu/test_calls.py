@@ -15,13 +15,6 @@ from support.device_arrays import Foreign
 from support.workloads import dense_relu, elementwise, gather, opened, over_rows, ragged_rows
 
 
-@pytest.fixture
-def layer():
-    workload = dense_relu(12, 36, 20)
-    a, w = small_integers(workload)
-    return ms.compile(workload, "cuda"), a, w, np.maximum(a @ w, 0)
-
-
 def test_the_target_is_detected_and_named_again(gpu):
     assert gpu.runs_here and (gpu.max_threads_per_block, gpu.warp_size) == (1024, 32)
     assert gpu.key.endswith(f"-sm_{gpu.gpu.sm}")
@@ -190,18 +183,3 @@ def test_no_memory_is_left_behind_and_too_much_is_refused(layer, stand_in):
     with pytest.raises(ms.DeviceError, match="ran out of memory"):
         huge(dims={"n": 1 << 30})
     assert list(huge(dims={"n": 3})) == [0, 1, 2]
-
-
-def test_pytorch_tensors_stay_on_their_device_and_stream(layer, hardware):
-    torch = pytest.importorskip("torch")
-    kernel, a, w, expected = layer
-    with torch.cuda.stream(torch.cuda.Stream()):
-        given, strided = torch.from_numpy(a).cuda(), torch.from_numpy(w).cuda().T.contiguous().T
-        ours = torch.zeros_like(given)
-        kernel(ours, strided)  # Uploading and compiling would outlast the sleep.
-        torch.cuda._sleep(100_000_000)  # A kernel on another stream would now run too early.
-        ours += given
-        result = kernel(ours, strided)
-        assert result.is_cuda
-        np.testing.assert_equal(result.cpu().numpy(), expected)
-    np.testing.assert_equal(torch.from_dlpack(kernel(Foreign(a), w)).cpu().numpy(), expected)

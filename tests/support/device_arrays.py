@@ -21,12 +21,13 @@ class Foreign:
         self.streams = []
         with device_at(0).current():
             self._memory = Allocation(device_at(0), self._base.nbytes)
-            upload(self._memory.address, self._base, 0)
+            self.address = self._memory.address
+            upload(self.address, self._base, 0)
             wait(0)
 
     def numpy(self, stream=0):
         with device_at(0).current():
-            download(self._base, self._memory.address, stream)
+            download(self._base, self.address, stream)
         return self._view(self._base).copy()
 
     def __dlpack_device__(self):
@@ -35,7 +36,7 @@ class Foreign:
     def __dlpack__(self, stream):
         self.streams.append(stream)
         seen = self._view(self._base)
-        address = self._memory.address + address_of(seen) - address_of(self._base)
+        address = self.address + address_of(seen) - address_of(self._base)
         described = seen.__array_interface__ | {"data": (address, False)}
         capsule = np.asarray(SimpleNamespace(__array_interface__=described)).__dlpack__()
         ctypes.c_int32.from_address(_pointer_in(capsule, b"dltensor") + 8).value = 2

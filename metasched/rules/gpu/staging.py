@@ -19,7 +19,7 @@ _MOST_VALUES_FETCHED_AHEAD = 32
 
 def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
     """An operand is copied at each step if the block's threads share it, or read it scattered."""
-    schedule, threads = view.schedule, math.prod(tile.threads.values())
+    schedule = view.schedule
     reduced = {view.variable(axis) for axis in view.reduce}
     streams = {x.source: x for x in view.operands if not reduced.isdisjoint(x.variables)}
     copies: dict[Stage, int] = {}
@@ -34,7 +34,7 @@ def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
             cache = schedule.cache_read(view.stage, reads.index(buffer), "shared")
             schedule.compute_at(cache, step)
             _lay_out(view, number, cache, load, tile, widths)
-            copies[cache] = _fetch_together(view, number, cache, buffer, widths, threads)
+            copies[cache] = _fetch_together(view, number, cache, buffer, widths, tile)
     fits = sum(copies.values()) <= _MOST_VALUES_FETCHED_AHEAD
     if copies and fits and schedule.typical_extent(step) > 2:
         for cache in copies if view.choose("double_buffer", {True: 1, False: 0.5}) else ():
@@ -73,17 +73,21 @@ def _lay_out(
 
 
 def _fetch_together(
-    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], threads: int
+    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], tile: ThreadTile
 ) -> int:
     """Neighbouring threads copy neighbouring vectors. Gives how many values each one takes."""
     schedule, volume = view.schedule, math.prod(widths)
-    row = buffer.extents[-1]
+    across, row = math.prod(tile.threads.values()), buffer.extents[-1]
+    threads = across * tile.slices
     widest = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, widths[-1])
     widest = math.gcd(widest, row.hi) if isinstance(row, Const) else 1
     weights = {n: n if volume >= n * threads else 0.3 for n in (1, 2, 4, 8, 16) if n <= widest}
     width = view.choose(f"fetch{number}", weights)
     flat = schedule.fuse(*schedule.get_loops(cache))
     turns, members, lanes = schedule.split(flat, [None, threads, width])
+    if tile.slices > 1:
+        slices, members = view.split(members, across)
+        schedule.bind(slices, "threadIdx.y")
     schedule.bind(members, "threadIdx.x")
     schedule.vectorize(lanes)
     if (count := schedule.typical_extent(turns)) > _MOST_UNROLLED_FETCHES:

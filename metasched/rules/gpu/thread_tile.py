@@ -3,24 +3,28 @@
 import math
 from dataclasses import dataclass
 
-from metasched.rules.gpu.traits import near, points_of, powers_of_two
+from metasched.rules.gpu.traits import length_of, near, points_of, powers_of_two
 from metasched.rules.view import View
 from metasched.target.gpus import SM_REGISTERS, WARP
 
-_MOST_TOTAL_BYTES = 256
+_MOST_TOTAL_BYTES, _USUAL_TOTAL_BYTES = 512, 256
 _USUAL_THREADS = 256
-_POINTS = (1, 2, 3, 4, 7, 8)
+_POINTS = (1, 2, 3, 4, 7, 8, 16)
+_MOST_SLICES = 16
+_LEAST_TERMS_IN_A_SLICE = 16
 
 
 @dataclass(frozen=True, slots=True)
 class ThreadTile:
     """By axis: the `points` of one thread, and the `threads` of a block. Results lie side by side
-    along `column`, and one vector holds `lanes` of them."""
+    along `column`, and one vector holds `lanes` of them. The block holds `slices` such sets of
+    threads, which share out the terms."""
 
     column: int
     points: dict[int, int]
     threads: dict[int, int]
     lanes: int
+    slices: int
 
     @property
     def size(self) -> int:
@@ -45,6 +49,7 @@ def sample_thread_tile(view: View) -> ThreadTile:
     most = max(_MOST_TOTAL_BYTES // total_bytes, 1)
     multiprocessors = view.target.gpu.multiprocessors
     likely = min(max(points_of(view) / multiprocessors / _USUAL_THREADS, 1), most)
+    likely = min(likely, max(_USUAL_TOTAL_BYTES // total_bytes, 1))
     wide = max(math.sqrt(likely), min(likely, view.lanes)) if sharing else likely
     points = {column: _sample_points(view, "columns", column, wide, most)}
     if sharing:
@@ -52,7 +57,7 @@ def sample_thread_tile(view: View) -> ThreadTile:
         points[rows[0]] = _sample_points(view, "rows", rows[0], tall, room)
     left = {axis: -(-view.sizes[axis] // points.get(axis, 1)) for axis in (column, *rows)}
     size = math.prod(points.values())
-    limit = min(view.target.block_limit, SM_REGISTERS // (64 if size <= 16 else 128))
+    limit = min(view.target.block_limit, SM_REGISTERS // max(64, min(4 * size, 128), 2 * size))
     usual = min(max(points_of(view) / size / multiprocessors, 2 * WARP), _USUAL_THREADS)
     count = view.choose("threads", near(usual, powers_of_two(WARP, limit)))
     across = math.sqrt(count * size) / points[column] if sharing else count
@@ -71,7 +76,15 @@ def sample_thread_tile(view: View) -> ThreadTile:
             }
             threads[axis] = view.choose("row_threads", dict(sorted(weights.items())))
         count //= threads[axis]
-    return ThreadTile(column, points, threads, min(view.lanes, 4))
+    slices = _sample_slices(view, size, limit // math.prod(threads.values()))
+    return ThreadTile(column, points, threads, min(view.lanes, 4), slices)
+
+
+def _sample_slices(view: View, size: int, room: int) -> int:
+    """Where the points are too few to give every multiprocessor its threads."""
+    wanted = view.target.gpu.multiprocessors * _USUAL_THREADS * size / points_of(view)
+    most = min(room, length_of(view) // _LEAST_TERMS_IN_A_SLICE, _MOST_SLICES, int(4 * wanted))
+    return view.choose("slices", near(wanted, powers_of_two(1, max(most, 1))))
 
 
 def _sample_points(view: View, what: str, axis: int, likely: float, most: int) -> int:

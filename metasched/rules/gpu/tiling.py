@@ -10,6 +10,7 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 """
 
 import math
+from dataclasses import replace
 
 from metasched.rules.gpu.staging import stage_operands
 from metasched.rules.gpu.thread_tile import ThreadTile, sample_thread_tile
@@ -36,14 +37,19 @@ class GpuTiling(TargetRule):
         blocks, threads, virtual, runs = _split_points(view, tile)
         steps, terms = _split_reduction(view, tile)
         variant = view.schedule
-        variant.reorder(*blocks, *threads, *steps, *terms, *virtual, *runs)
+        threads = _in_pairs(view, threads)
+        slices = _slice_terms(view, terms, tile.slices)
+        variant.reorder(*blocks, *threads, *steps, *slices, *terms, *virtual, *runs)
         variant.bind(variant.fuse(*blocks), "blockIdx.x")
         variant.bind(variant.fuse(*threads), "threadIdx.x")
+        for loop in slices:
+            variant.bind(loop, "threadIdx.y")
         for loop, axis in zip(virtual, "yx"[-len(virtual) :], strict=False):
             variant.bind(loop, f"vthread.{axis}")
         for loop in runs:
             variant.unroll(loop)
         _unroll_terms(view, terms, tile)
+        tile = replace(tile, slices=math.prod(map(variant.typical_extent, slices)))
         stage_operands(view, tile, variant.fuse(*steps))
         return [schedule, variant] if length_of(view) < _SHORTEST_WORTH_TILING else [variant]
 
@@ -67,10 +73,31 @@ def _split_points(view: View, tile: ThreadTile) -> tuple[list[Loop], ...]:
     return blocks, threads, virtual, runs
 
 
+def _in_pairs(view: View, threads: list[Loop]) -> list[Loop]:
+    """Two rows take turns along a warp. Shared memory serves such pairs' vectors in one pass."""
+    if len(threads) < 2 or view.schedule.typical_extent(threads[-2]) % 2:
+        return threads
+    if not view.choose("pairs", {True: 1, False: 0.3}):
+        return threads
+    rows, pair = view.split(threads[-2], 2)
+    return [*threads[:-2], rows, threads[-1], pair]
+
+
+def _slice_terms(view: View, terms: list[Loop], count: int) -> list[Loop]:
+    """Takes a loop over at most `count` slices out of the terms, if one divides them evenly."""
+    extents = list(map(view.schedule.typical_extent, terms))
+    shares = [max(n for n in divisors(extent) if n <= count) for extent in extents]
+    if max(shares) == 1:
+        return []
+    place = shares.index(max(shares))
+    slices, terms[place] = view.split(terms[place], extents[place] // shares[place])
+    return [slices]
+
+
 def _split_reduction(view: View, tile: ThreadTile) -> tuple[list[Loop], list[Loop]]:
     """One step takes about `depth` terms, from the innermost axes."""
     likely = 8 if tile.size >= 64 else 16 if tile.size >= 8 else 32
-    left = view.choose(
+    left = tile.slices * view.choose(
         "depth", near(likely, [n for n in _DEPTHS if n < 2 * length_of(view)] or [2])
     )
     windows = [axis for axis in view.reduce[:-1] if 1 < view.sizes[axis] <= _LONGEST_WINDOW]

@@ -1,0 +1,78 @@
+"""The arrays of PyTorch and CuPy, which the stand-in driver cannot serve."""
+
+import numpy as np
+import pytest
+
+import metasched as ms
+from support.device_arrays import Foreign
+from support.workloads import elementwise, ragged_rows
+
+pytestmark = pytest.mark.usefixtures("hardware")
+
+
+def test_pytorch_tensors_stay_on_their_device_and_stream(layer):
+    torch = pytest.importorskip("torch")
+    kernel, a, w, expected = layer
+    with torch.cuda.stream(torch.cuda.Stream()):
+        given, strided = torch.from_numpy(a).cuda(), torch.from_numpy(w).cuda().T.contiguous().T
+        ours = torch.zeros_like(given)
+        kernel(ours, strided)  # Uploading and compiling would outlast the sleep.
+        torch.cuda._sleep(100_000_000)  # A kernel on another stream would now run too early.
+        ours += given
+        result = kernel(ours, strided)
+        assert result.is_cuda
+        np.testing.assert_equal(result.cpu().numpy(), expected)
+    np.testing.assert_equal(torch.from_dlpack(kernel(Foreign(a), w)).cpu().numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "float64"])
+def test_pytorch_tensors_of_every_kind_of_type(dtype):
+    torch = pytest.importorskip("torch")
+    kernel = ms.compile(elementwise(lambda x: x, (4, 8), dtype), "cuda")
+    whole = torch.arange(33, device="cuda").remainder(3).to(getattr(torch, dtype))
+    for given in (whole[:32].view(4, 8), whole[1:].view(4, 8), whole[:8].expand(4, 8)) * 2:
+        out = torch.empty_like(whole)[1:].view(4, 8)
+        assert torch.equal(kernel(given), given)
+        assert torch.equal(kernel(given, out=out), given)
+
+
+def test_pytorch_tensors_of_new_sizes_and_a_broken_bound():
+    torch = pytest.importorskip("torch")
+    kernel = ms.compile(ragged_rows(), "cuda")
+    for rows, columns in ((4, 100), (37, 5), (0, 3), (4, 100)):
+        lengths = torch.arange(rows, dtype=torch.int32, device="cuda") % (columns + 1)
+        ones = torch.ones(rows, columns, device="cuda")
+        assert kernel(ones, lengths).tolist() == lengths.tolist()
+    with pytest.raises(ms.BoundsError):
+        kernel(ones, lengths + 100)
+
+
+def test_a_pytorch_graph_captures_a_call_with_scratch():
+    torch = pytest.importorskip("torch")
+    workload = ms.Workload.from_op("attention", heads=2, tokens=12, head_dim=8)
+    kernel = ms.compile(workload, "cuda")
+    tensors = [torch.randn(each.shape, device="cuda") for each in workload.inputs]
+    kernel(*tensors)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = kernel(*tensors)
+    tensors[2].normal_()
+    graph.replay()
+    torch.testing.assert_close(result, torch.nn.functional.scaled_dot_product_attention(*tensors))
+
+
+def test_a_pytorch_operator_compiles(layer):
+    torch = pytest.importorskip("torch")
+    kernel, a, w, expected = layer
+    operator = kernel.bind(W=w).as_torch_op("on_a_gpu::dense")
+    compiled = torch.compile(lambda x: operator(x * 2) + 1, fullgraph=True)
+    np.testing.assert_equal(compiled(torch.from_numpy(a).cuda()).cpu().numpy(), expected * 2 + 1)
+
+
+def test_cupy_arrays_stay_on_their_stream(layer):
+    cupy = pytest.importorskip("cupy")
+    kernel, a, w, expected = layer
+    with cupy.cuda.Stream(non_blocking=True):
+        given, strided = cupy.asarray(a), cupy.asfortranarray(cupy.asarray(w))
+        np.testing.assert_equal(cupy.from_dlpack(kernel(given * 2, strided)).get(), expected * 2)
+        out = cupy.zeros((12, 72), "float32")[:, ::2]
+        np.testing.assert_equal(kernel(given, strided, out=out).get(), expected)
