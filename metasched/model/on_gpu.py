@@ -1,7 +1,11 @@
 """A model's kernels on a GPU. The weights stay there; a run copies its inputs and outputs."""
 
+import itertools
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +13,28 @@ from metasched.errors import BoundsError
 from metasched.model.memory import plan_memory
 from metasched.model.model import Layer
 from metasched.runtime.arrays import Array
-from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, download, upload, wait
+from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable
+from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
 from metasched.runtime.kernel import Kernel
 
 
+class _Workspace(NamedTuple):
+    """`places` are by buffer, `scratch` by layer, and `graphs` by their last layer."""
+
+    memory: list[Allocation]
+    places: dict[int, int]
+    scratch: list[int]
+    stream: Stream
+    graphs: dict[int, Graph]
+
+
 class OnGpu:
-    """The first `inputs` of the `ends` are the model's inputs, and the rest its outputs."""
+    """The first `inputs` of the `ends` are the model's inputs, and the rest its outputs.
+
+    Runs take turns, since each has the whole GPU to work for it.
+    """
 
     def __init__(
         self, layers: Sequence[Layer], kernels: Sequence[Kernel], inputs: int, ends: int
@@ -26,33 +44,60 @@ class OnGpu:
         self._plans = [each.plan({}) for each in self._executables]
         self._memory = plan_memory(layers, ends, [each.scratch_bytes for each in self._plans])
         self._arguments = list(map(_arguments, layers, self._executables))
+        self._lock = threading.Lock()
+        self._workspace: _Workspace | None = None
 
     def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
         """The arrays are dense. Each layer's time is added to the list `seconds`, if given."""
         if not self._executables:
             return
         device = self._executables[0].device
-        with device.current(), device.temporaries(DEFAULT_STREAM) as memory:
-            base = memory.take(self._memory.size)
-            places = {number: memory.take(array.nbytes) for number, array in enumerate(ends)}
-            places |= {number: base + offset for number, offset in self._memory.buffers.items()}
+        with self._lock, device.current():
+            self._workspace = space = self._workspace or self._new_workspace(device, ends)
+            stream = space.stream.handle
             for number, array in enumerate(ends[: self._inputs]):
-                upload(places[number], array, DEFAULT_STREAM)
-            for step, arguments in enumerate(self._arguments):
-                buffers = [places[x] if isinstance(x, int) else x.address for x in arguments]
-                started = time.perf_counter()
-                self._run(step, buffers, base + self._memory.scratch[step])
-                if seconds is not None:
-                    wait(DEFAULT_STREAM)
-                    seconds.append(time.perf_counter() - started)
+                upload(space.places[number], array, stream)
+            if seconds is None:
+                for last, graph in space.graphs.items():
+                    graph.launch()
+                    self._raise_failure(space, last)
+            else:
+                seconds += [self._timed(space, step) for step in range(len(self._names))]
             for number in range(self._inputs, len(ends)):
-                download(ends[number], places[number], DEFAULT_STREAM)
+                download(ends[number], space.places[number], stream)
 
-    def _run(self, step: int, buffers: list[int], scratch: int) -> None:
+    def _new_workspace(self, device: Device, ends: Sequence[Array]) -> _Workspace:
+        *own, shared = held = [
+            Allocation(device, size) for size in (*(x.nbytes for x in ends), self._memory.size)
+        ]
+        places = {number: each.address for number, each in enumerate(own)}
+        places |= {number: shared.address + at for number, at in self._memory.buffers.items()}
+        scratch = [shared.address + offset for offset in self._memory.scratch]
+        space = _Workspace(held, places, scratch, Stream(device), {})
+        # A graph ends at each layer that checks bounds, since later ones may reuse its status.
+        checked = [step for step, each in enumerate(self._executables) if each.program.failures]
+        for before, last in itertools.pairwise(sorted({-1, *checked, len(self._names) - 1})):
+            work = partial(self._queue, space, range(before + 1, last + 1))
+            space.graphs[last] = Graph(device, space.stream.handle, work)
+        return space
+
+    def _queue(self, space: _Workspace, steps: Iterable[int]) -> None:
+        for step in steps:
+            arguments, stream = self._arguments[step], space.stream.handle
+            buffers = [space.places[x] if isinstance(x, int) else x.address for x in arguments]
+            self._executables[step].run(buffers, space.scratch[step], self._plans[step], stream)
+
+    def _timed(self, space: _Workspace, step: int) -> float:
+        started = time.perf_counter()
+        self._queue(space, [step])
+        self._raise_failure(space, step)
+        wait(space.stream.handle)
+        return time.perf_counter() - started
+
+    def _raise_failure(self, space: _Workspace, step: int) -> None:
         executable, plan = self._executables[step], self._plans[step]
-        executable.run(buffers, scratch, plan, DEFAULT_STREAM)
         try:
-            executable.raise_failure(scratch, plan, DEFAULT_STREAM)
+            executable.raise_failure(space.scratch[step], plan, space.stream.handle)
         except BoundsError as error:
             raise BoundsError(f"in layer {self._names[step]!r}, {error}") from None
 
@@ -73,4 +118,5 @@ def _arguments(layer: Layer, executable: CudaExecutable) -> list[int | Allocatio
         executable.prepare(
             [0 if isinstance(x, int) else x.address for x in arguments], DEFAULT_STREAM
         )
+        wait(DEFAULT_STREAM)  # The model runs on a stream of its own.
     return arguments

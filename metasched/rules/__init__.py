@@ -9,6 +9,7 @@ from metasched.rules.gpu.inline import GpuInline
 from metasched.rules.gpu.spread_reduction import SpreadReduction
 from metasched.rules.gpu.streaming_reduction import StreamingReduction
 from metasched.rules.gpu.tiling import GpuTiling
+from metasched.rules.gpu.transposing import GpuTransposing
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
 from metasched.rules.prefetching import Prefetching
@@ -23,6 +24,7 @@ __all__ = [
     "CrossThreadReduction",
     "GpuInline",
     "GpuTiling",
+    "GpuTransposing",
     "MultiLevelTiling",
     "ParallelVectorizeUnroll",
     "Prefetching",

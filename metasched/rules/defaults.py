@@ -8,6 +8,7 @@ from metasched.rules.gpu.inline import GpuInline
 from metasched.rules.gpu.spread_reduction import SpreadReduction
 from metasched.rules.gpu.streaming_reduction import StreamingReduction
 from metasched.rules.gpu.tiling import GpuTiling
+from metasched.rules.gpu.transposing import GpuTransposing
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
 from metasched.rules.prefetching import Prefetching
@@ -22,7 +23,8 @@ def default_rules(target: str | Target = "cpu") -> list[Rule]:
     if (target := as_target(target)).kind == "cuda":
         threaded = (SpreadReduction, CrossThreadReduction, StreamingReduction, GpuTiling)
         middle = [rule(target) for rule in threaded]
-        return [GpuInline(before_tiling=True), *middle, GpuInline(), AutoBind(target)]
+        last: list[Rule] = [GpuTransposing(target), AutoBind(target)]
+        return [GpuInline(before_tiling=True), *middle, GpuInline(), *last]
     looping = (MultiLevelTiling, Transposing, ParallelVectorizeUnroll)
     fitted = (Rfactor, ComputeLocation, *looping, Prefetching)
     return [AutoInline(), *(rule(target) for rule in fitted)]

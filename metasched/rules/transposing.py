@@ -15,14 +15,10 @@ _MOST_UNROLLED_NODES = 1024
 class Transposing(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = View.of(schedule, stage, self.target)
-        if not view or view.reduce or len(view.spatial) < 2:
+        if not view or (read := transposed_axis(view)) is None:
             return [schedule]
         written = view.spatial[-1]
-        across = [x for x in view.operands if view.is_scattered(x, written)]
-        read = next((a for a in view.spatial if any(view.stride(x, a) == 1 for x in across)), None)
-        if read is None:
-            return [schedule]
-        piece = max(view.piece_length(load) for load in across)
+        piece = max(view.piece_length(x) for x in view.operands if view.is_scattered(x, written))
         if view.sizes[read] < piece or 2 * view.sizes[written] < view.lanes:
             return [schedule]
         threaded = view.wants_threads()
@@ -41,3 +37,11 @@ class Transposing(TargetRule):
         if threaded:
             view.share([*outer, blocks, strips])
         return [schedule]
+
+
+def transposed_axis(view: View) -> int | None:
+    """Of an elementwise stage: the axis of a read that is scattered along the written one."""
+    if view.reduce or len(view.spatial) < 2:
+        return None
+    across = [x for x in view.operands if view.is_scattered(x, view.spatial[-1])]
+    return next((a for a in view.spatial if any(view.stride(x, a) == 1 for x in across)), None)

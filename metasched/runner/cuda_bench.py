@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.ir.workload import Workload
@@ -11,8 +11,9 @@ from metasched.runner.bench import Bench
 from metasched.runner.data import Example
 from metasched.runtime.cuda.device import Allocation, device_at, download, fill, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.target.devices import ordinal_for
-from metasched.target.driver import call, driver
+from metasched.target.driver import call
 from metasched.target.target import Target
 
 # What events can tell apart. It also keeps a workload with nothing to do from taking no time.
@@ -29,7 +30,7 @@ class _Loaded:
     plan: Plan
     scratch: Allocation
     prepared: list[Allocation]
-    graphs: dict[int, Any] = field(default_factory=dict)
+    graphs: dict[int, Graph] = field(default_factory=dict)
     seconds: float = 0
 
 
@@ -49,7 +50,8 @@ class CudaBench(Bench):
         self._device = device = device_at(ordinal_for(target.gpu))
         self._for_life = ExitStack()
         self._for_life.enter_context(device.current())
-        self._stream = int(call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._own_stream = Stream(device)
+        self._stream = self._own_stream.handle
         self._events = call("cuEventCreate", 0), call("cuEventCreate", 0)
         example.expectation.poison(self._outputs)
         self._inputs, self._poison, self._results = (
@@ -90,29 +92,19 @@ class CudaBench(Bench):
         super().check()
 
     def _seconds_each(self, slot: int, repeats: int) -> float:
-        """As a graph, since Python launches kernels more slowly than short ones run."""
         loaded = self._loaded[slot]
         repeats = max(min(repeats, _MOST_LAUNCHES_IN_A_GRAPH // (len(loaded.plan.grids) + 1)), 1)
+
+        def runs() -> None:
+            for _ in range(repeats):
+                self._run(loaded)
+
         if repeats not in loaded.graphs:
-            loaded.graphs[repeats] = self._graph(loaded, repeats)
-
-        def launch() -> None:
-            call("cuGraphLaunch", loaded.graphs[repeats], self._stream)
-
+            loaded.graphs[repeats] = Graph(self._device, self._stream, runs)
+        graph = loaded.graphs[repeats]
         if loaded.seconds < _SHORT_SECONDS:
-            launch()  # The GPU is then still busy while the timed launch reaches it.
-        return max(self._timed(launch) / repeats, _RESOLUTION_SECONDS)
-
-    def _graph(self, loaded: _Loaded, repeats: int) -> Any:
-        mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        call("cuStreamBeginCapture", self._stream, mode)
-        for _ in range(repeats):
-            self._run(loaded)
-        graph = call("cuStreamEndCapture", self._stream)
-        ready = call("cuGraphInstantiate", graph, 0)
-        call("cuGraphDestroy", graph)
-        self._device.release_with(loaded, "cuGraphExecDestroy", ready)
-        return ready
+            graph.launch()  # The GPU is then still busy while the timed launch reaches it.
+        return max(self._timed(graph.launch) / repeats, _RESOLUTION_SECONDS)
 
     def _timed(self, work: Callable[[], None]) -> float:
         start, end = self._events

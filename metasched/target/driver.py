@@ -57,11 +57,11 @@ def driver() -> Any:
 def call(function: str, *arguments: Any) -> Any:
     """The function's result, if it has one."""
     status, *results = getattr(driver(), function)(*arguments)
+    if not status:
+        return results[0] if results else None
     if status == driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise DeviceMemoryError(f"the GPU ran out of memory in {function}")
-    if status:
-        raise DeviceError(f"{function} failed with {status.name}")
-    return results[0] if results else None
+    raise DeviceError(f"{function} failed with {status.name}")
 
 
 def device_count() -> int:

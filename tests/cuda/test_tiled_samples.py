@@ -22,6 +22,7 @@ WORKLOADS = {
     "strided": ("conv2d", IMAGE | {"stride": 2, "dilation": 2, "groups": 2}),
     "transposed": ("conv_transpose2d", IMAGE | {"height": 4, "width": 5, "stride": 2}),
     "attention": ("attention", {"heads": 2, "tokens": 36, "head_dim": 20}),
+    "grouped": ("conv2d", IMAGE | {"in_channels": 16, "out_channels": 32, "groups": 4}),
     "norm": ("layer_norm", {"rows": 19, "cols": 1100}),
 }
 
@@ -34,4 +35,15 @@ def test_they_are_right(name, count):
     judge = Judge(workload, make_example(workload, None, typical_dims(workload), 0).inputs)
     for _ in range(count):
         schedule = any_sample(workload, rng)
+        assert first_problem(schedule, [judge], GPU) is None, schedule.trace
+
+
+@pytest.mark.parametrize("shape", [(3, 36, 20), (1, 37, ms.dim("n", 45))])
+def test_transposes_are_right(shape):
+    x, rng = ms.placeholder(shape), random.Random(0)
+    workload = ms.Workload([x], [ms.ops.transpose(x, (0, 2, 1))])
+    judge = Judge(workload, make_example(workload, None, typical_dims(workload), 0).inputs)
+    schedules = [any_sample(workload, rng) for _ in range(3)]
+    assert any("threadIdx.y" in str(each) for each in schedules)
+    for schedule in schedules:
         assert first_problem(schedule, [judge], GPU) is None, schedule.trace

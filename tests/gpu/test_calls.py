@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.runtime.cuda.device import device_at, wait
+from metasched.runtime.cuda.device import device_at, fill, wait
+from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.target.driver import call
 from support.checking import small_integers
 from support.device_arrays import Foreign
@@ -163,6 +164,20 @@ def test_more_shared_memory_than_a_kernel_gets_without_asking():
     schedule, stage, (i, _) = opened(over_rows(ms.sum, (1, 15000)), "B")
     schedule.compute_at(schedule.cache_read(stage, 0, "shared"), i)
     assert ms.build(schedule, "cuda")(np.ones((1, 15000), "float32")) == [15000]
+
+
+def test_memory_that_is_freed_meanwhile_does_not_ruin_a_recording():
+    device, held = device_at(0), [Foreign(np.zeros(4, "uint8")) for _ in range(2)]
+    with device.current():
+        stream = Stream(device)
+
+        def work():
+            held.pop()
+            fill(held[0].address, 7, 4, stream.handle)
+
+        graph = Graph(device, stream.handle, work)
+        graph.launch()
+    assert list(held[0].numpy(stream.handle)) == [7] * 4
 
 
 def test_no_memory_is_left_behind_and_too_much_is_refused(layer, stand_in):

@@ -36,10 +36,28 @@ def test_pytorch_tensors_of_every_kind_of_type(dtype):
         assert torch.equal(kernel(given, out=out), given)
 
 
+def test_a_repeated_call_keeps_to_its_constants_and_to_overlaps(layer):
+    torch = pytest.importorskip("torch")
+    kernel, a, w, expected = layer
+    given, weights = torch.from_numpy(a).cuda(), torch.from_numpy(w).cuda()
+    bound, negated = kernel.bind(W=w), kernel.bind(W=-w)
+    x = ms.placeholder((2048, 2048))
+    flip = ms.compile(ms.Workload([x], [ms.ops.transpose(x)]), "cuda")
+    for _ in range(3):
+        np.testing.assert_equal(kernel(given, weights).cpu().numpy(), expected)
+        np.testing.assert_equal(bound(given).cpu().numpy(), expected)
+        np.testing.assert_equal(negated(-given).cpu().numpy(), expected)
+        square = torch.randn(2048, 2048, device="cuda")
+        flipped = flip(square, out=torch.empty_like(square))
+        assert torch.equal(flipped, square.T) and torch.equal(flip(square, out=square), flipped)
+        with pytest.raises(ms.ArgumentError, match="dtype float64"):
+            bound(given.double())
+
+
 def test_pytorch_tensors_of_new_sizes_and_a_broken_bound():
     torch = pytest.importorskip("torch")
     kernel = ms.compile(ragged_rows(), "cuda")
-    for rows, columns in ((4, 100), (37, 5), (0, 3), (4, 100)):
+    for rows, columns in ((4, 100), (37, 5), (0, 3), (0, 3), (4, 100)):
         lengths = torch.arange(rows, dtype=torch.int32, device="cuda") % (columns + 1)
         ones = torch.ones(rows, columns, device="cuda")
         assert kernel(ones, lengths).tolist() == lengths.tolist()

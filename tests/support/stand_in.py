@@ -36,7 +36,7 @@ launches = []
 copied_bytes = defaultdict(int)
 
 _entries, _handles, _numbers = {}, {}, itertools.count(1 << 12, 8)
-_queues, _captures = defaultdict(list), {}
+_queues, _captures, _timed_streams = defaultdict(list), {}, set()
 _lock, _local = threading.RLock(), threading.local()
 _state = {"ruined": 0, "clock": 0.0}
 
@@ -313,7 +313,7 @@ def cuLaunchKernel(function, *rest):
     def tick():
         _state["clock"] += 0.1
 
-    if stream_of(stream) not in _captures:  # In a graph, which is for timing, it only ticks.
+    if stream not in _timed_streams & _captures.keys():  # A graph that is for timing only ticks.
         queue(stream, run)
     queue(stream, tick)
 
@@ -359,6 +359,7 @@ def cuEventDestroy(event):
 
 @entry(c_size_t, c_size_t)
 def cuEventRecord(event, stream):
+    _timed_streams.add(stream)
     state = held(event)
     state.update(stream=stream, time=None)
     queue(stream, lambda: state.update(time=_state["clock"]))

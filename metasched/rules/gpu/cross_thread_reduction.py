@@ -13,6 +13,7 @@ from metasched.rules.gpu.traits import (
     length_of,
     near,
     points_of,
+    reuse_of,
 )
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
@@ -97,5 +98,5 @@ def _is_likely(view: View) -> bool:
     """Threads along the reduction read side by side only if its operand lies that way."""
     if points_of(view) < 8:
         return length_of(view) > 8
-    shared = all(view.reuse(load) > 4 for load in view.operands)
+    shared = all(reuse_of(view, load) > 4 for load in view.operands)
     return is_contiguous_along(view, view.reduce) and length_of(view) >= 16 and not shared

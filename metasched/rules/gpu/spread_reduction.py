@@ -8,6 +8,7 @@ from metasched.rules.gpu.traits import (
     near,
     points_of,
     powers_of_two,
+    reuse_of,
 )
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
@@ -30,7 +31,9 @@ class SpreadReduction(TargetRule):
         if not view or not view.reduce or view.is_attached or len(view.spatial) >= MAX_RANK:
             return [schedule]
         results, terms = _ROW if is_contiguous_along(view, view.reduce) else _COLUMNS
-        if has_data_reuse(view.body, workload) and all(view.reuse(x) > 4 for x in view.operands):
+        if has_data_reuse(view.body, workload) and all(
+            reuse_of(view, x) > 4 for x in view.operands
+        ):
             results, terms = _TILE
         blocks, multiprocessors = -(-points_of(view) // results), self.target.gpu.multiprocessors
         most = min(length_of(view) // terms, _MOST_PARTS)

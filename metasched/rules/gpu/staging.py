@@ -4,6 +4,7 @@ import math
 
 from metasched.ir.nodes import Const, Load
 from metasched.rules.gpu.thread_tile import ThreadTile
+from metasched.rules.gpu.traits import sharers
 from metasched.rules.view import View
 from metasched.schedule.body import Buffer
 from metasched.schedule.core import state_of
@@ -27,8 +28,8 @@ def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
         widths = _block_region(view, buffer, step)
         if not widths or math.prod(widths) * buffer.dtype.itemsize > _LARGEST_COPY_BYTES:
             continue
-        sharers = math.prod(n for axis, n in tile.threads.items() if not view.uses(load, axis))
-        pays = sharers >= 4 or view.stride(load, tile.column) > 1
+        readers = math.prod(min(n, sharers(view, load, axis)) for axis, n in tile.threads.items())
+        pays = readers >= 4 or view.stride(load, tile.column) > 1
         if view.choose(f"share{number}", {True: 1, False: 0.1 if pays else 2}):
             reads = state_of(schedule).stages[view.stage.id].body.reads
             cache = schedule.cache_read(view.stage, reads.index(buffer), "shared")

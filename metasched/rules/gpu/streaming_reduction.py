@@ -9,6 +9,7 @@ from metasched.rules.gpu.traits import (
     near,
     points_of,
     powers_of_two,
+    reuse_of,
     vector_width,
 )
 from metasched.rules.rule import TargetRule
@@ -30,7 +31,7 @@ class StreamingReduction(TargetRule):
         if not view or view.is_attached or length_of(view) < _SHORTEST_REDUCTION:
             return [schedule]
         load = largest_operand(view)
-        if load is None or view.reuse(load) > _MOST_REUSE or points_of(view) == 1:
+        if load is None or reuse_of(view, load) > _MOST_REUSE or points_of(view) == 1:
             return [schedule]
         if is_contiguous_along(view, view.spatial) and not is_contiguous_along(view, view.reduce):
             _down_columns(view)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from metasched.rules.gpu.traits import length_of, near, points_of, powers_of_two
+from metasched.rules.gpu.traits import length_of, near, points_of, powers_of_two, reuse_of, sharers
 from metasched.rules.view import View
 from metasched.target.gpus import SM_REGISTERS, WARP
 
@@ -11,6 +11,7 @@ _MOST_TOTAL_BYTES, _USUAL_TOTAL_BYTES = 512, 256
 _USUAL_THREADS = 256
 _POINTS = (1, 2, 3, 4, 7, 8, 16)
 _MOST_SLICES = 16
+_LEAST_GROUP = 4
 _LEAST_TERMS_IN_A_SLICE = 16
 
 
@@ -42,7 +43,11 @@ class ThreadTile:
 def sample_thread_tile(view: View) -> ThreadTile:
     """As many points for a thread as still leave threads for the whole GPU."""
     *others, column = [axis for axis in view.spatial if view.sizes[axis] > 1]
-    streamed = [load for load in view.operands if view.uses(load, column) and view.reuse(load) > 1]
+    shared = [load for load in view.operands if reuse_of(view, load) > 1]
+    streamed = [load for load in shared if sharers(view, load, column) == 1]
+    # A block keeps within one group of columns, which all read the same elements.
+    groups = [n for load in view.operands if (n := sharers(view, load, column)) >= _LEAST_GROUP]
+    group = min(groups, default=view.sizes[column])
     sharing = [axis for axis in others if not all(view.uses(load, axis) for load in streamed)]
     rows = sorted(others, key=lambda axis: (axis not in sharing, -axis))
     total_bytes = sum(max(term.dtype.itemsize, 4) for term in view.body.terms)
@@ -51,7 +56,7 @@ def sample_thread_tile(view: View) -> ThreadTile:
     likely = min(max(points_of(view) / multiprocessors / _USUAL_THREADS, 1), most)
     likely = min(likely, max(_USUAL_TOTAL_BYTES // total_bytes, 1))
     wide = max(math.sqrt(likely), min(likely, view.lanes)) if sharing else likely
-    points = {column: _sample_points(view, "columns", column, wide, most)}
+    points = {column: _sample_points(view, "columns", column, wide, min(most, group))}
     if sharing:
         tall, room = likely / points[column], most // points[column]
         points[rows[0]] = _sample_points(view, "rows", rows[0], tall, room)
@@ -61,7 +66,7 @@ def sample_thread_tile(view: View) -> ThreadTile:
     usual = min(max(points_of(view) / size / multiprocessors, 2 * WARP), _USUAL_THREADS)
     count = view.choose("threads", near(usual, powers_of_two(WARP, limit)))
     across = math.sqrt(count * size) / points[column] if sharing else count
-    options = {min(n, left[column]) for n in powers_of_two(4, count)}
+    options = {min(n, -(-group // points[column])) for n in powers_of_two(4, count)}
     threads = {column: view.choose("column_threads", near(across, sorted(options)))}
     count //= threads[column]
     for position, axis in enumerate(rows):

@@ -20,10 +20,11 @@ from metasched.rules.view import View
 from metasched.schedule.choices import divisors
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.work import step_cost
 
 _DEPTHS = (4, 8, 16, 32, 64)
 _LONGEST_WINDOW = 7
-_MOST_UNROLLED_NODES = 8192
+_MOST_UNROLLED_INSTRUCTIONS, _MOST_UNROLLED_NODES = 2048, 1 << 15
 _SHORTEST_WORTH_TILING = 16
 
 
@@ -119,7 +120,14 @@ def _split_reduction(view: View, tile: ThreadTile) -> tuple[list[Loop], list[Loo
 
 
 def _unroll_terms(view: View, terms: list[Loop], tile: ThreadTile) -> None:
-    budget = _MOST_UNROLLED_NODES // (tile.size * view.body.size)
-    for depth in reversed(range(len(terms))):
-        if math.prod(map(view.schedule.typical_extent, terms[depth:])) <= budget:
-            view.schedule.unroll(terms[depth])
+    """From the innermost, as far as the code stays short."""
+    instructions = int(_MOST_UNROLLED_INSTRUCTIONS / max(step_cost(view.body), 1))
+    budget = min(instructions, _MOST_UNROLLED_NODES // view.body.size) // tile.size
+    for loop in reversed(terms):
+        extent = view.schedule.typical_extent(loop)
+        if extent > budget:
+            if (part := max((n for n in divisors(extent) if n <= budget), default=1)) > 1:
+                view.schedule.unroll(view.split(loop, part)[1])
+            return
+        view.schedule.unroll(loop)
+        budget //= extent

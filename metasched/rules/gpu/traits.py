@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
-from metasched.ir.nodes import Load, loads_in
+from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
+from metasched.ir.operations import Op
 from metasched.ir.workload import Workload
 from metasched.rules.view import View
 from metasched.schedule.body import Body
@@ -30,9 +32,31 @@ def length_of(view: View) -> int:
     return math.prod(view.sizes[axis] for axis in view.reduce)
 
 
+def sharers(view: View, load: Load, axis: int) -> int:
+    """How many neighbours along the axis read the same elements, as a group's channels do."""
+    return min(_periods(load).get(view.variable(axis), view.sizes[axis]), view.sizes[axis])
+
+
+@lru_cache(maxsize=4096)
+def _periods(load: Load) -> dict[Var, int]:
+    """For each variable of the load, a divisor that it meets wherever it is used."""
+    periods: dict[Var, int] = {}
+    for node in postorder([load]):
+        match node:
+            case Call(Op.FLOORDIV, (Var() as variable, Const(divisor))):
+                periods[variable] = math.gcd(periods.get(variable, 0), int(divisor)) or 1
+            case _:
+                periods |= {each: 1 for each in node.args if isinstance(each, Var)}
+    return periods
+
+
+def reuse_of(view: View, load: Load) -> int:
+    return math.prod(sharers(view, load, axis) for axis in view.spatial)
+
+
 def largest_operand(view: View) -> Load | None:
     def size(load: Load) -> int:
-        used = [view.sizes[axis] for axis in range(len(view.sizes)) if view.uses(load, axis)]
+        used = [n // sharers(view, load, axis) for axis, n in enumerate(view.sizes) if n]
         return math.prod(used) * load.dtype.itemsize
 
     return max(view.operands, key=size, default=None)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -20,6 +22,17 @@ _SHARED_WITHOUT_ASKING = 48 << 10
 _BYTES_KEPT_IN_POOL = 1 << 30
 
 
+class _Context:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self._handle)
+
+    def __exit__(self, *_: object) -> None:
+        driver().cuCtxPopCurrent()
+
+
 class Device:
     """It uses the primary context, as PyTorch and CuPy do, so that their pointers serve here.
 
@@ -28,24 +41,45 @@ class Device:
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
-        self._context = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal))
+        self._context = _Context(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
+        self._due: deque[tuple[str, Any, bool]] = deque()
+        self._releasing = threading.Lock()
+
+    def current(self) -> AbstractContextManager[None]:
+        return self._context
+
+    def release_with(self, owner: object, function: str, handle: Any, *, waits: bool) -> None:
+        """Call the driver's function on the handle once the owner has been collected.
+
+        It `waits` for the whole GPU first, if work that is still queued may need the handle.
+        """
+        weakref.finalize(owner, self._release, function, handle, waits).atexit = False
 
     @contextmanager
-    def current(self) -> Iterator[None]:
-        call("cuCtxPushCurrent", self._context)
+    def undisturbed(self) -> Iterator[None]:
+        """Releases are put off, since waiting for the GPU would ruin a stream's recording."""
         try:
-            yield
+            with self._releasing:
+                yield
         finally:
-            driver().cuCtxPopCurrent()
+            self._release_due()
 
-    def release_with(self, owner: object, function: str, handle: Any) -> None:
-        """Call the driver's function on the handle once the owner has been collected."""
-        weakref.finalize(owner, self._release, function, handle).atexit = False
+    def _release(self, function: str, handle: Any, waits: bool) -> None:
+        self._due.append((function, handle, waits))
+        self._release_due()
 
-    def _release(self, function: str, handle: Any) -> None:
-        with suppress(Error), self.current():  # A ruined context has nothing left to release.
-            call("cuCtxSynchronize")
-            call(function, handle)
+    def _release_due(self) -> None:
+        while self._due and self._releasing.acquire(blocking=False):
+            try:
+                # A ruined context has nothing left to release.
+                with suppress(Error, IndexError):
+                    function, handle, waits = self._due.popleft()
+                    with self.current():
+                        if waits:
+                            call("cuCtxSynchronize")
+                        call(function, handle)
+            finally:
+                self._releasing.release()
 
     @cached_property
     def _pool(self) -> Any:
@@ -93,7 +127,7 @@ class Allocation:
 
     def __init__(self, device: Device, size: int) -> None:
         self.address = int(call("cuMemAlloc", max(size, 1)))
-        device.release_with(self, "cuMemFree", self.address)
+        device.release_with(self, "cuMemFree", self.address, waits=True)
 
 
 class Milestone:
@@ -101,7 +135,7 @@ class Milestone:
 
     def __init__(self, device: Device, stream: int) -> None:
         self._event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        device.release_with(self, "cuEventDestroy", self._event)
+        device.release_with(self, "cuEventDestroy", self._event, waits=False)
         call("cuEventRecord", self._event, stream)
 
     def hold_back(self, stream: int) -> None:
@@ -136,7 +170,7 @@ class Module:
 
     def __init__(self, device: Device, code: bytes, shared_bytes: dict[str, int]) -> None:
         handle = call("cuModuleLoadData", code)
-        device.release_with(self, "cuModuleUnload", handle)
+        device.release_with(self, "cuModuleUnload", handle, waits=True)
         self._kernels = {}
         for name, size in shared_bytes.items():
             function = call("cuModuleGetFunction", handle, name.encode())

@@ -33,6 +33,7 @@ from metasched.runtime.cuda.device import (
     wait,
 )
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
 from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel, Sizes
@@ -64,8 +65,11 @@ class CudaKernel(Kernel):
 
         `stream` is a CUDA stream's handle. It defaults to PyTorch's or CuPy's current one.
         """
-        device = self._executable.device
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        plain = dims is None and stream is None and (out is None or given)
+        if plain and (known := self._quick.attempt(arrays, given)):
+            return known[0] if len(known) == 1 else tuple(known)
+        device = self._executable.device
         on_gpu = list(filter(is_on_gpu, arrays))
         if stream is None:
             stream = callers_stream([*on_gpu, *filter(is_on_gpu, given)], device.ordinal)
@@ -89,6 +93,8 @@ class CudaKernel(Kernel):
             for result in results:
                 if isinstance(result, DeviceArray):
                     result.written = Milestone(device, queue)
+        if plain:
+            self._quick.learn(arrays, given, sizes)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
             results = list(map(host.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
@@ -106,6 +112,12 @@ class CudaKernel(Kernel):
         code = compile_cubin(self.source, self.target.gpu.sm).code
         with device.current():
             return CudaExecutable(self._program, code, device)
+
+    @cached_property
+    def _quick(self) -> QuickCall:
+        resident = {slot: view.address for slot, view in self._resident.items()}
+        prepared = None if self._prepared is None else [each.address for each in self._prepared]
+        return QuickCall(self._executable, resident, prepared)
 
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
@@ -127,6 +139,7 @@ class CudaKernel(Kernel):
         return array
 
     def _take_bound(self, *, complete: bool) -> None:
+        self.__dict__.pop("_quick", None)
         if not self.target.runs_here:
             return
         executable, workload = self._executable, self.workload
