@@ -78,10 +78,13 @@ class Const(Node):
         node: Const | None = _interned.get(key)
         if node is None:
             converted = dtype.convert(value)
-            span = dtype.limits if dtype.is_float else (int(converted), int(converted))
-            node = cls._create(dtype, (), span, span[0])
-            node.value = converted
-            _interned[key] = node
+            # 0 and 0.0, or two numbers that round alike, are one constant.
+            exact = (repr(converted) if dtype.is_float else converted, dtype)
+            if (node := _interned.get(exact)) is None:
+                span = dtype.limits if dtype.is_float else (int(converted), int(converted))
+                node = cls._create(dtype, (), span, span[0])
+                node.value = converted
+            _interned[key] = _interned[exact] = node
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -81,3 +81,9 @@ def test_the_faults_that_tests_plant_survive_compiling():
         schedule = ms.design_space(SUITE["GMM"](), target, rules).derive({})
         codes.add(compile_cubin(planted.generate_cuda(schedule, target).source, 90).code)
     assert len(codes) == len(marks)
+
+
+def test_fetching_a_padded_tile_does_not_wait_for_its_loads(tmp_path):
+    source = ms.compile(SUITE["C2D"](), "cuda/sm_90").source
+    opcodes = Counter(x for _, x, _ in instructions(compile_cubin(source, 90).code, tmp_path))
+    assert opcodes["FFMA"] and not opcodes["FSEL"]
