@@ -61,13 +61,25 @@ def request_of(
         if np.all(_value(order, lanes | {loop.variable: np.ones(1, int)}, workload) - starts == 1):
             width = int(np.gcd.reduce([VECTOR_BYTES // itemsize, loop.extent.hi, step, *starts]))
     first = (starts * itemsize).tolist()
-    words = {byte // _WORD + n for byte in first for n in range(max(width * itemsize // _WORD, 1))}
     return Request(
         width,
         sectors=len({byte // _SECTOR for byte in first}),
         lines=len({byte // _LINE for byte in first}),
-        passes=max(Counter(word % _BANKS for word in words).values()),
+        passes=_passes([byte // _WORD for byte in first], max(width * itemsize // _WORD, 1)),
     )
+
+
+def _passes(starts: list[int], words: int) -> int:
+    """A pass brings 32 words, and twice the lanes are served if they read alike in pairs."""
+    paired = any(
+        all(start == starts[n ^ bit] for n, start in enumerate(starts) if n ^ bit < len(starts))
+        for bit in (1, 2)
+    )
+    served, passes = min(_BANKS // words * (1 + paired), WARP), 0
+    for lane in range(0, len(starts), served):
+        wanted = {start + n for start in starts[lane : lane + served] for n in range(words)}
+        passes += max(Counter(word % _BANKS for word in wanted).values())
+    return passes
 
 
 def _value(order: Sequence[Node], lanes: Mapping[Var, Any], workload: Workload) -> Any:
