@@ -18,6 +18,10 @@ def speed(latency: float | None, flops: int) -> str:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def preformatted(heading: str, *blocks: object) -> str:
     """For a notebook."""
     texts = (

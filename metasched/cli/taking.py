@@ -39,7 +39,9 @@ def export(
         )
     compiled.export(output, name)
     if not compiled.tuned:
-        print("warning: it is not fully tuned; run `metasched tune` first", file=sys.stderr)
+        command = "metasched tune" + f" --target {target}" * (target != "cpu")
+        where = "" if compiled.target.runs_here else " on such hardware"
+        print(f"warning: it is not fully tuned; run `{command}`{where} first", file=sys.stderr)
     print(
         output, output.with_suffix(".h"), *[output.with_suffix(".weights")] * bool(model), sep="\n"
     )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from metasched.codegen.program import Program
+from metasched.errors import ExportError
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const
 from metasched.model.memory import MemoryPlan
@@ -15,7 +16,7 @@ from metasched.model.on_cpu import Argument
 from metasched.model.runnable import Runnable
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import Packing, staging, write_library
-from metasched.runtime.export.interface import Interface, Parameter
+from metasched.runtime.export.interface import Interface, Parameter, Status
 from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
 from metasched.runtime.export.loaded import OpenLibrary
@@ -84,8 +85,22 @@ class LoadedModel(Runnable):
             for x in ("inputs", "outputs")
         )
         super().__init__(library.description["function"], dict(inputs), outputs)
-        library.check(library.function("_load")(os.fsencode(library.path.with_suffix(_SUFFIX))))
+        weights = library.path.with_suffix(_SUFFIX)
+        if (status := library.function("_load")(os.fsencode(weights))) == Status.NO_WEIGHTS:
+            fault = "is unreadable, cut short or another export's"
+            raise ExportError(f"{weights} {fault if weights.exists() else 'is missing'}")
+        library.check(status)
         self._library = library
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}({', '.join(self.inputs)}), from {self._library.path}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen, (self._library.path,)
 
     def _run(self, ends: list[Array]) -> None:
         self._library.call(ends)
+
+
+def _reopen(path: Path) -> LoadedModel:
+    return LoadedModel(OpenLibrary(path))

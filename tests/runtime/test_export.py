@@ -161,7 +161,11 @@ def test_a_model_with_its_weights_beside_it(tmp_path):
     assert not from_c(tmp_path, [ids], expected, **loading)
     assert "in layer 'Gather" in from_c(tmp_path, [ids + 50], expected, **loading)
     assert from_c(tmp_path, [ids], expected, file="kernel.so").startswith("-4 ")
-    np.testing.assert_array_equal(ms.load(tmp_path / "kernel.so").run(feeds)[0], expected[0])
+    loaded = pickle.loads(pickle.dumps(ms.load(tmp_path / "kernel.so")))
+    np.testing.assert_array_equal(loaded.run(feeds)[0], expected[0])
+    assert "kernel.so" in repr(loaded)
+    with pytest.raises(ms.ExportError, match="alone.weights is missing"):
+        ms.load(shutil.copy(tmp_path / "kernel.so", tmp_path / "alone.so"))
     weights = (tmp_path / "kernel.weights").read_bytes()
     for damaged in (weights[:-1], b"x" + weights[1:]):
         (tmp_path / "kernel.weights").write_bytes(damaged)
@@ -197,19 +201,35 @@ def test_names_stay_text_and_bad_requests_are_named(tmp_path, monkeypatch):
     kernel.export(tmp_path / "own.so")
     assert ms.load(tmp_path / "own.so")(np.ones(1, "float32")) == 2
     for path, name, cause in [
-        ("a.cu", None, ".so or .o"),
+        ("a.cu", None, ".so or .o file.* cuda/sm_90"),
+        ("a\0.o", None, ".so or .o"),
         ("a.o", "my kernel", "C identifier"),
         ("a.o", "tanh", "its own use"),
-        ("a.o", "linux", "its own use"),
+        *(("a.o", x, "its own use") for x in ("linux", "pthread_atfork", "isfinite", "INT8_C")),
         ("a.o", "metasched_description", "its own use"),
         ("absent/a.o", None, "cannot write"),
     ]:
         with pytest.raises(ms.Error, match=cause):
             kernel.export(tmp_path / path, name)
-    monkeypatch.setenv("CC", "false")
-    with pytest.raises(ms.ExportError, match="could not link"):
-        kernel.export(tmp_path / "a.so")
+    for compiler, cause in [("false", "could not link"), ("'cc", "CC is no command")]:
+        monkeypatch.setenv("CC", compiler)
+        with pytest.raises(ms.ExportError, match=cause):
+            kernel.export(tmp_path / "a.so")
     assert not list(tmp_path.glob("a.[hs]*")) + list(tmp_path.glob(".meta*"))
+
+
+@pytest.mark.parametrize(("file", "target"), [("mine.o", "cpu"), ("mine.cu", "cuda/sm_90")])
+def test_a_header_of_the_users_own_is_kept(file, target, tmp_path):
+    (header := tmp_path / "mine.h").write_text("int mine;")
+    with pytest.raises(ms.ExportError, match="would replace .*mine.h"):
+        ms.compile(ms.Workload.from_op("relu", rows=2, cols=3), target).export(tmp_path / file)
+    assert (header.read_text(), list(tmp_path.iterdir())) == ("int mine;", [header])
+
+
+def test_a_loaded_kernel_names_the_target_that_it_was_exported_for(tmp_path):
+    target = ms.Target(threads=7)
+    ms.compile(ms.Workload.from_op("relu", rows=2, cols=3), target).export(tmp_path / "relu.so")
+    assert ms.load(tmp_path / "relu.so").target.key == target.key
 
 
 @needs("nvcc")

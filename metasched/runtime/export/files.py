@@ -11,7 +11,9 @@ from pathlib import Path
 
 from metasched.codegen.llvm.machine import compile_for_family
 from metasched.errors import ArgumentError, ExportError
+from metasched.figures import counted
 from metasched.runtime.arrays import Array
+from metasched.runtime.export.interface import HEADER_START
 from metasched.runtime.export.library import Library, library_source
 from metasched.runtime.export.processors import needed_features
 from metasched.target.host import host_architecture
@@ -40,15 +42,19 @@ class Packing:
 
 
 def checked_path(path: object, suffixes: Sequence[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in suffixes:
-        raise ArgumentError(f"this exports to a {' or '.join(suffixes)} file, not to {str(path)!r}")
-    return Path(path)
+    file = Path(path) if isinstance(path, str | os.PathLike) else Path()
+    if file.suffix.lower() not in suffixes or "\0" in str(file):
+        hint = "; a .cu is for a target such as cuda/sm_90" * (file.suffix.lower() == ".cu")
+        wanted = " or ".join(suffixes)
+        raise ArgumentError(f"this exports to a {wanted} file, not to {str(path)!r}{hint}")
+    return file
 
 
 @contextmanager
 def staging(path: Path) -> Iterator[Path]:
     """A path of the same name in a folder of its own. All that is written there moves beside it."""
     try:
+        _require_replaceable(path)
         with tempfile.TemporaryDirectory(prefix=".metasched-", dir=path.parent) as folder:
             yield Path(folder, path.name)
             for written in Path(folder).iterdir():
@@ -57,13 +63,24 @@ def staging(path: Path) -> Iterator[Path]:
         raise ExportError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _require_replaceable(path: Path) -> None:
+    """The user never named the header, so it may be one of their own."""
+    if path.is_dir():
+        raise ExportError(f"cannot write {path}: it is a folder")
+    header = path.with_suffix(".h")
+    if header.exists() and (text := header.read_bytes()) and HEADER_START.encode() not in text:
+        raise ExportError(
+            f"the export's header would replace {header}, which metasched did not write; "
+            "move that, or export to another path"
+        )
+
+
 def write_library(library: Library, path: Path, more_declarations: Iterable[str] = ()) -> None:
     """With its header."""
     interface, target = library.interface, library.target
     needs = " ".join(needed_features(target)) or "a 64-bit Arm processor"
-    summary = (
-        f"It uses {target.threads} threads, and needs:\n   {needs}.\n   Link with -pthread -lm."
-    )
+    threads = counted(target.threads, "thread")
+    summary = f"It uses {threads}, and needs:\n   {needs}.\n   Link with -pthread -lm."
     header = interface.header(summary, [interface.prototype(), *more_declarations])
     path.with_suffix(".h").write_text(header, "ascii")
     code = compile_for_family(library_source(library), target)
@@ -76,7 +93,10 @@ def write_library(library: Library, path: Path, more_declarations: Iterable[str]
 def _link(code: bytes, path: Path, target: Target) -> None:
     architecture = target.triple.partition("-")[0]
     usual = "cc" if architecture == host_architecture() else f"{architecture}-linux-gnu-gcc"
-    command = shlex.split(os.environ.get("CC") or usual)
+    try:
+        command = shlex.split(os.environ.get("CC", "")) or [usual]
+    except ValueError as error:
+        raise ExportError(f"CC is no command: {error}") from None
     if not shutil.which(command[0]):
         raise ExportError(f"a .so is linked by {command[0]}; install it, set CC, or export a .o")
     with tempfile.NamedTemporaryFile(suffix=".o") as file:

@@ -69,6 +69,7 @@ def export_for_cpu(
         "function": interface.name,
         "workload": workload.to_json(),
         "trace": kernel.schedule.trace.to_json(),
+        "target": kernel.target.portable_spec,
         "tuned": kernel.tuned,
         "embedded": {slot: array.shape for slot, array in bound.items()},
     }

@@ -37,7 +37,8 @@ class OpenLibrary:
             self._library = _opened(path, path.stat().st_ino)
             text = ctypes.c_char.in_dll(self._library, DESCRIPTION_SYMBOL)
         except OSError as error:
-            cause = error.strerror or f"it is no shared library for this machine ({error})"
+            reason = str(error).rpartition(f"{path.name}: ")[2]
+            cause = error.strerror or f"it is no shared library for this machine ({reason})"
             raise ExportError(f"cannot open {given}: {cause}") from None
         except ValueError:
             raise ExportError(f"{given} is a library that metasched did not export") from None
@@ -80,7 +81,8 @@ class LoadedKernel(HostKernel):
         description, self._library = library.description, library
         workload = Workload.from_json(description["workload"])
         trace = partial(Trace.from_json, description["trace"], workload)
-        super().__init__(workload, Target(), lambda: trace().replay(), description["tuned"])
+        target = Target(description.get("target", "cpu"))
+        super().__init__(workload, target, lambda: trace().replay(), description["tuned"])
         # Only their shapes are ever looked at.
         self._embedded = {
             int(slot): np.broadcast_to(np.zeros((), self._dtypes[int(slot)]), shape)
