@@ -1,8 +1,31 @@
+import subprocess
+import sys
+
 import pytest
 
 import metasched as ms
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.large
+
+N, M = ms.dim("n"), ms.dim("m")
+CASTS = """
+import sys, torch, metasched as ms
+x = ms.placeholder((4,))
+forward = torch.compile(lambda given: torch.ops.tests.cast(given) + 1, fullgraph=True)
+for dtype in sys.argv[1:]:
+    y = ms.compute((4,), lambda i: x[i].astype(dtype))
+    ms.compile(ms.Workload([x], [y])).as_torch_op("tests::cast")
+    assert forward(torch.ones(4)).tolist() == [2] * 4
+"""
+
+
+def ramp(given, size):
+    x = ms.placeholder(given, name="x")
+    y = ms.compute((size,), lambda i: i)
+    workload = ms.Workload([x], [y])
+    # `opcheck` remembers each name's parameters.
+    return ms.compile(workload).as_torch_op(f"tests::ramp_{workload.key[:8]}")
 
 
 def test_it_works_inside_torch_compile_at_any_size():
@@ -30,6 +53,52 @@ def test_it_works_inside_torch_compile_at_any_size():
     torch.library.opcheck(operator, (given,), test_utils=["test_schema", "test_faketensor"])
 
 
-def test_a_bad_name_is_refused():
-    with pytest.raises(ms.ArgumentError, match="my_library::dense"):
-        ms.compile(ms.Workload.from_op("relu")).as_torch_op("dense")
+@pytest.mark.parametrize(
+    ("given", "shape_at", "passes_n"),
+    [
+        ((N + 1,), lambda n: (n + 1,), False),
+        ((2 * N + 1,), lambda n: (2 * n + 1,), False),
+        ((N * M, M), lambda n: (n * 2, 2), False),
+        ((N // 2,), lambda n: (n // 2,), True),
+        ((3,), lambda n: (3,), True),
+    ],
+)
+def test_every_kind_of_dim_stays_symbolic(given, shape_at, passes_n):
+    operator, graphs = ramp(given, N), []
+    compiled = torch.compile(
+        lambda *arguments: operator(*arguments) + 1,
+        fullgraph=True,
+        dynamic=True,
+        backend=lambda graph, _: graphs.append(graph) or graph,
+    )
+    for n in (9, 10, 13):
+        arguments = (torch.ones(shape_at(n)), *[n] * passes_n)
+        assert torch.equal(compiled(*arguments), torch.arange(n) + 1)
+    assert len(graphs) == 1
+    torch.library.opcheck(operator, arguments, test_utils=["test_schema", "test_faketensor"])
+
+
+def test_a_wrong_rank_is_named_before_any_call():
+    with pytest.raises(ms.ArgumentError, match="'x' has shape"):
+        ramp((2, N), N)(torch.ones(2, device="meta"))
+
+
+def test_code_compiled_for_an_earlier_operator_of_the_name_is_not_reused(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    for dtypes in (["float32"], ["int32", "float32"]):
+        subprocess.run([sys.executable, "-c", CASTS, *dtypes], check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("dense", "my_library::dense"),
+        ("tests::lambda", "keyword"),
+        ("aten::relu", "refuses"),
+        ("prim::dense", "refuses"),
+        ("tests::name", "refuses"),
+    ],
+)
+def test_a_bad_name_is_refused(name, cause):
+    with pytest.raises(ms.ArgumentError, match=cause):
+        ms.compile(ms.Workload.from_op("relu")).as_torch_op(name)
