@@ -1,7 +1,7 @@
 """The report's page. It needs no other file, and users' text is escaped."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ import jinja2
 
 from metasched.database.open import Database
 from metasched.errors import TuningError
-from metasched.figures import duration
+from metasched.figures import counted, duration
 from metasched.ir.workload import Workload, title_of
 from metasched.report.limits import copying, multiply_adds
-from metasched.report.study import Study
+from metasched.report.study import Study, with_micro_sign
 from metasched.target.target import Target
 from metasched.version import VERSION
 
+_ROUNDS = 10
 _MOST_PREDICTED = 2000
 _MOST_PREDICTED_FOR_EACH = 500
 
@@ -35,22 +36,21 @@ def report_page(
         others = sorted({key for each in studies for key in each.other_targets})
         remedy = f", only for {', '.join(others)}" if others else "; run `metasched tune` first"
         raise TuningError(f"no record of {name!r} is stored for {target}{remedy}")
-    total, tuned = sum(each.total for each in studies), sum(bool(each.best) for each in studies)
-    whole = f"{tuned} of {len(studies)} workloads tuned, whose layers sum to {duration(total)}"
-    timed_on = studies[0].target_key
+    total, timed_on = sum(each.total for each in studies), studies[0].target_key
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return (
         environment.from_string(_static("report.html"))
         .render(
             name=name,
-            summary=whole if is_model else f"Best {studies[0].speed}",
+            summary=_summary(studies, total, is_model=is_model),
             target=timed_on,
             version=VERSION,
             is_model=is_model,
             studies=studies,
             total=total,
             title_of=title_of,
-            roof=_roof(target) if timed_on == target.key else None,
+            counted=counted,
+            roof=_roof(target, timed_on) if total else None,
             style=_static("look.css"),
             script=_static("plot.js") + _static("report.js"),
         )
@@ -58,19 +58,29 @@ def report_page(
     )
 
 
+def _summary(studies: Sequence[Study], total: float, *, is_model: bool) -> str:
+    if not is_model:
+        return f"Best {studies[0].speed}" if total else studies[0].speed.capitalize()
+    tuned = sum(bool(each.best) for each in studies)
+    layers = f", whose layers sum to {with_micro_sign(duration(total))}" * bool(total)
+    return f"{tuned} of {counted(len(studies), 'workload')} tuned{layers}"
+
+
 def _static(name: str) -> str:
     return resources.files(__package__).joinpath("static", name).read_text("utf-8")
 
 
-def _roof(target: Target) -> _Roof | None:
+def _roof(target: Target, timed_on: str) -> _Roof | None:
+    """With the threads that the records had, which need not be the target's."""
     if target.kind != "cpu" or not target.runs_here:
         return None
+    target = Target(target.portable_spec, threads=int(timed_on.rpartition("=")[2]))
     return _Roof(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
 
 
 def _best_rate(work: Callable[[], object], amount: float) -> float:
     rates = []
-    for _ in range(5):
+    for _ in range(_ROUNDS):
         started = time.perf_counter()
         work()
         rates.append(amount / (time.perf_counter() - started))

@@ -39,12 +39,27 @@ class Study:
         self.predictions = _predictions(records, target, most_predicted)
         self.failures = _failures(records)
         latency, flops = self.best.latency if self.best else None, flop_count(workload)
-        self.speed, self.total = speed(latency, flops), layers * (latency or 0)
-        size = bytes_of(workload, workload.inputs + workload.outputs, typical_dims(workload))
+        self.total, dims = layers * (latency or 0), typical_dims(workload)
+        self.speed = _outcome(latency, flops, dims, self.trials)
+        self.was_timed_again = bool(latency) and latency not in [x.latency for x in records]
+        size = bytes_of(workload, workload.inputs + workload.outputs, dims)
+        self.bytes_a_second = size / latency if latency else 0
         has_point = latency and flops and size
         self.point = (
             (flops / size, flops / latency, title_of(workload)) if latency and has_point else None
         )
+
+
+def with_micro_sign(text: str) -> str:
+    """As the plots write times."""
+    return text.replace(" us", " µs", 1)
+
+
+def _outcome(latency: float | None, flops: int, dims: dict[str, int], trials: int) -> str:
+    if not latency:
+        return "no trial succeeded" if trials else "not tuned"
+    sizes = ", ".join(f"{name} = {size}" for name, size in dims.items())
+    return with_micro_sign(speed(latency, flops)) + f" at {sizes}" * bool(dims)
 
 
 def _seconds_of_tuning(records: list[Record]) -> list[float]:

@@ -1,7 +1,7 @@
 // The plots of the dashboard and of reports.
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 62, 22, 20, 34];
-const SHARES = [0, 0.25, 0.5, 0.75, 1];
+const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 62, 22, 20, 36];
+const MOST_TICKS = 6;
 
 const rounded = (number) => Number(number.toPrecision(3));
 
@@ -18,16 +18,37 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
+const range = (first, last) => Array.from({ length: last - first + 1 }, (_, n) => first + n);
+
+// The multiples of the finest round step that leaves few enough.
+function evenTicks(low, high, leastStep = 0) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / MOST_TICKS));
+  const fine = [1, 2, 5, 10].map((digit) => digit * power).find((step) => (high - low) / step < MOST_TICKS);
+  const step = Math.max(fine ?? 20 * power, leastStep);
+  return range(Math.ceil(low / step), Math.floor(high / step)).map((n) => n * step);
+}
+
+// Round values that lie about evenly on a logarithmic axis.
+function spreadTicks(low, high) {
+  if (high < 8 * low) return evenTicks(low, high);
+  const powers = range(Math.floor(Math.log10(low)), Math.floor(Math.log10(high))).map((n) => 10 ** n);
+  const [fine, coarse, whole] = [[1, 2, 5], [1, 3], [1]].map((digits) =>
+    powers.flatMap((power) => digits.map((digit) => digit * power)).filter((x) => low <= x && x <= high),
+  );
+  const thinned = whole.filter((_, n) => n % Math.ceil(whole.length / MOST_TICKS) === 0);
+  return [fine, coarse, thinned].find((ticks) => ticks.length <= MOST_TICKS);
+}
+
 // An axis has a title, its ticks, their text, and each value's share of its length.
 function linear(title, low, high, text) {
-  const ticks = [...new Set(SHARES.map((share) => Math.round(low + share * (high - low))))];
+  const ticks = evenTicks(low, high, 1);
   return { title, ticks, text, share: (value) => (value - low) / (high - low) };
 }
 
 function logarithmic(title, values, text, margin = 1.05) {
   const low = Math.log(Math.min(...values) / margin);
   const span = Math.log(Math.max(...values) * margin) - low;
-  const ticks = SHARES.map((share) => Math.exp(low + share * span));
+  const ticks = spreadTicks(Math.exp(low), Math.exp(low + span));
   return { title, ticks, text, share: (value) => (Math.log(value) - low) / span };
 }
 
@@ -44,7 +65,11 @@ function plot(across, up, lines, dots) {
       shape("path", { class: "grid", d: `M${LEFT} ${y(level)} H${WIDTH - RIGHT}` }),
       label(up.text(level), LEFT - 6, y(level) + 4, "end"),
     ]),
-    ...across.ticks.map((tick) => label(across.text(tick), x(tick), HEIGHT - BOTTOM + 15, "middle")),
+    shape("path", { class: "grid", d: `M${LEFT} ${TOP} V${HEIGHT - BOTTOM} H${WIDTH - RIGHT}`, fill: "none" }),
+    ...across.ticks.flatMap((tick) => [
+      shape("path", { class: "grid", d: `M${x(tick)} ${HEIGHT - BOTTOM} v4` }),
+      label(across.text(tick), x(tick), HEIGHT - BOTTOM + 17, "middle"),
+    ]),
     label(across.title, (LEFT + WIDTH - RIGHT) / 2, HEIGHT - 3, "middle"),
     label(up.title, LEFT, 11, "start"),
     ...lines.map((points) => shape("path", { class: "curve", d: path(points) })),
