@@ -36,9 +36,20 @@ def run_python(program, folder):
     subprocess.run(command, cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+def run_c(program, folder):
+    """Its first line is a comment with the commands that compile and run it."""
+    commands = re.match(r"/\* cc (.*) \*/\n", program)
+    assert commands, "a block of C starts with its commands, as in /* cc main.c && ./a.out */"
+    (folder / "main.c").write_text(program)
+    strict = "cc -Wall -Wextra -Werror -pedantic"
+    subprocess.run(f"{strict} {commands[1]}", shell=True, cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "(?:python|c)")))
 def test_the_programs_of_a_page_run_in_order(page, tmp_path):
     run_python("\n".join(blocks(page, "python")), tmp_path)
+    for program in blocks(page, "c"):
+        run_c(program, tmp_path)
 
 
 def test_the_clients_program(tmp_path):
@@ -49,6 +60,7 @@ def test_the_clients_program(tmp_path):
         run_python(start + program.replace("http://127.0.0.1:8000", service.url), tmp_path)
 
 
+@pytest.mark.large
 def test_the_pytorch_program(tmp_path):
     pytest.importorskip("torch")
     parts = [*blocks("export.md", "python"), "import torch", *blocks("export.md", "py")]
