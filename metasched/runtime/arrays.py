@@ -3,6 +3,7 @@
 import ctypes
 import math
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -85,3 +86,21 @@ def as_torch(array: Array) -> Any:
     if array.dtype.name == DType.BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def note_written(tensor: Any, name: str) -> None:
+    """Autograd must learn of the change, or it would compute gradients from the new values."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ArgumentError(f"argument {name!r} requires a gradient, which a kernel cannot give")
+    torch.autograd.graph.increment_version(tensor)
+
+
+def are_being_traced(values: Iterable[object]) -> bool:
+    """By `torch.compile`, whose tensors have no contents."""
+    torch = sys.modules.get("torch")
+    return bool(torch and any(map(is_torch, values)) and torch.compiler.is_dynamo_compiling())
+
+
+def untraced(function: Callable[..., Any]) -> Any:
+    return sys.modules["torch"].compiler.disable(function)

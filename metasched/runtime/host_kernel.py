@@ -22,6 +22,8 @@ class HostKernel(Kernel):
         self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
 
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+        if exchange.are_being_traced(arrays):
+            return exchange.untraced(self.__call__)(*arrays, out=out, dims=dims)
         inputs, from_torch = self._with_bound(arrays, self._bound), False
         for slot, array in enumerate(inputs):
             if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:

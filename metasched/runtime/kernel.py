@@ -15,7 +15,7 @@ from metasched.errors import ArgumentError, unknown_choice
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.workload import Workload
-from metasched.runtime.arrays import Array, aligned_copy, as_array
+from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -186,6 +186,8 @@ class Kernel(ABC):
             writable = array.flags.writeable if isinstance(array, np.ndarray) else array.writable
             if isinstance(value, int | float | np.generic) or not writable:
                 raise ArgumentError(f"argument {name!r} is read-only")
+            if is_torch(value):
+                note_written(value, name)
             destinations.append(array)
         return destinations
 

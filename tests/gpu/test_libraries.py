@@ -86,6 +86,15 @@ def test_a_pytorch_operator_compiles(layer):
     np.testing.assert_equal(compiled(torch.from_numpy(a).cuda()).cpu().numpy(), expected * 2 + 1)
 
 
+def test_a_direct_call_inside_torch_compile_works(layer):
+    torch = pytest.importorskip("torch")
+    kernel, a, w, expected = layer
+    bound = kernel.bind(W=w)
+    compiled = torch.compile(lambda x: bound(x * 2), backend="eager")
+    for _ in range(2):
+        np.testing.assert_equal(compiled(torch.from_numpy(a).cuda()).cpu().numpy(), expected * 2)
+
+
 def test_cupy_arrays_stay_on_their_stream(layer):
     cupy = pytest.importorskip("cupy")
     kernel, a, w, expected = layer

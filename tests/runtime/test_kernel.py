@@ -129,6 +129,29 @@ def test_pytorch_tensors_in_give_pytorch_tensors_out(dtype):
     assert torch.equal(ms.compile(elementwise(lambda x: x * 2, (2, 3), dtype))(x), x * 2)
 
 
+def test_autograd_learns_that_out_was_written():
+    torch = pytest.importorskip("torch")
+    kernel, out = ms.compile(elementwise(abs, (3,))), torch.ones(3)
+    weights = torch.ones(3, requires_grad=True)
+    total = (weights * out).sum()
+    kernel(torch.zeros(3), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+    with pytest.raises(ms.ArgumentError, match="'out' requires a gradient"):
+        kernel(out, out=weights)
+    with torch.inference_mode():
+        assert kernel(-torch.ones(3), out=torch.empty(3)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.large
+def test_a_direct_call_inside_torch_compile_breaks_the_graph_and_works():
+    torch = pytest.importorskip("torch")
+    kernel = ms.compile(elementwise(abs, (3,)))
+    compiled = torch.compile(lambda x: kernel(x * 2) + 1, backend="eager")
+    for value in (-1.0, -2.0, -3.0):
+        assert compiled(torch.full((3,), value)).tolist() == [1 - 2 * value] * 3
+
+
 def test_a_kernel_for_other_hardware_has_source_and_cannot_be_called():
     spec = "cpu/neoverse-v2" if os.uname().machine == "x86_64" else "cpu/x86-64-v3"
     kernel = ms.compile(elementwise(abs, (4,)), spec)

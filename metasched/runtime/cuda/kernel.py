@@ -65,6 +65,8 @@ class CudaKernel(Kernel):
 
         `stream` is a CUDA stream's handle. It defaults to PyTorch's or CuPy's current one.
         """
+        if host.are_being_traced(arrays):
+            return host.untraced(self.__call__)(*arrays, out=out, dims=dims, stream=stream)
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         plain = dims is None and stream is None and (out is None or given)
         if plain and (known := self._quick.attempt(arrays, given)):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from metasched.runtime.arrays import note_written
 from metasched.runtime.cuda.executable import CudaExecutable
 from metasched.runtime.kernel import Sizes
 from metasched.schedule.gpu.launch import VECTOR_BYTES
@@ -38,8 +39,10 @@ class QuickCall:
         forms = self._known and _forms_of([*inputs, *out], executable.device.ordinal)
         if not forms or not (known := self._known.get((len(inputs), forms))):
             return None
-        if out and _any_overlaps(out, inputs):
+        if out and (any(each.requires_grad for each in out) or _any_overlaps(out, inputs)):
             return None
+        for each in out:
+            note_written(each, "out")
         (_, outputs, plan), dtypes = known
         torch, place = sys.modules["torch"], inputs[0].device
         results = out or [
