@@ -133,7 +133,8 @@ def loops_over(shape: Shape, order: Order | None = None) -> Shape:
 
 def constant(contents: Any, dtype: DType | None = None, order: Order | None = None) -> Value:
     """It copies nothing, and stores a broadcast axis once. `order` is how kernels will get it."""
-    array = np.asarray(contents, dtype and dtype.numpy)
+    with np.errstate(over="ignore"):  # A limit that is beyond a 16-bit float is infinite there.
+        array = np.asarray(contents, dtype and dtype.numpy)
     repeats = [step == 0 and array.size > 0 for step in array.strides]
     compact = array[(*(slice(0, 1) if each else slice(None) for each in repeats), ...)]
     stored = compact.transpose(order or range(array.ndim)).squeeze()

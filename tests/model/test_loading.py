@@ -40,6 +40,45 @@ def test_malformed_nodes_are_listed():
 
 
 @pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda net, x: net.MaxPool(x, kernel_shape=[2, 2], auto_pad="same"), "none of NOTSET"),
+        (lambda net, x: net.Resize(x, "", [1.0, 1, 2, 2], mode="Nearest"), "none of nearest"),
+        (lambda net, x: net.DepthToSpace(x, blocksize=2, mode="dcr"), "none of DCR, CRD"),
+        (lambda net, x: net.Gelu(x, approximate="Tanh"), "none of none, tanh"),
+        (lambda net, x: net.LpNormalization(x, p=3), "none of 2, 1"),
+        (lambda net, x: net.Resize(x, "", [1.0, 1, -1, 2]), "must not be negative"),
+        (lambda net, x: net.Pad(x, [0, -5], "", [1]), "take away more"),
+        (lambda net, x: net.Flatten(x, axis=5), "no axis 5"),
+        (lambda net, x: net.Unsqueeze(x, [0, -6]), "name one twice"),
+        (lambda net, x: net.Einsum(x, equation="abcd->bb"), "an axis twice"),
+        (lambda net, x: net.GatherND(x, [[0] * 5]), "do not suit"),
+        (lambda net, x: net.QuantizeLinear(x, [1.0, 2.0], axis=0), "do not suit"),
+        (lambda net, x: net.OneHot(x, 2**50, [0.0, 1.0]), "does not fit into memory"),
+    ],
+)
+def test_a_senseless_node_is_not_given_some_meaning(make, cause):
+    net = Builder(opset=20)
+    assert cause in refusal(net.model("bad", make(net, net.input("x", (1, 4, 2, 2)))))
+
+
+def test_the_standard_may_be_called_by_its_name():
+    proto = perceptron()
+    for each in (*proto.graph.node, *proto.opset_import):
+        each.domain = "ai.onnx"
+    named, plain = (ms.load_onnx(each, {"batch": 2}) for each in (proto, perceptron()))
+    assert [each.key for each in named.workloads] == [each.key for each in plain.workloads]
+    assert proto.graph.node[0].domain == "ai.onnx"
+
+
+def test_a_layer_norms_statistics_have_the_stashed_type():
+    net = Builder()
+    x, weight = net.input("x", (3, 4), "float64"), net.input("weight", (4,), "float64")
+    model = ms.load_onnx(net.model("norm", *net.LayerNormalization(x, weight, outputs=3)))
+    assert [each.dtype for _, each in model.outputs] == ["float64", "float32", "float32"]
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "is empty"),
@@ -74,6 +113,8 @@ def test_a_named_dimension_that_one_input_fixes_serves_the_others():
     proto = net.model("sum", net.Add(net.input("a", ("n", "m")), net.input("b", ("m",))))
     assert ms.load_onnx(proto, {"a": (2, 5)}).inputs["b"].shape == (5,)
     assert ms.load_onnx(proto, {"n": 2, "m": 3}).outputs[0][1].shape == (2, 3)
+    for shapes in ({"a": (2, 5), "m": 1}, {"m": 1, "a": (2, 5)}):
+        assert ms.load_onnx(proto, shapes).inputs["b"].shape == (1,)
 
 
 @pytest.mark.parametrize(

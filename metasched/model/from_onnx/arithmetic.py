@@ -87,7 +87,6 @@ _TESTS: dict[str, Callable[..., Expr]] = {
 _WITH_ATTRIBUTES: dict[str, Any] = {
     "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x / alpha) - 1)),
     "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x) - 1)),
-    "Gelu": lambda x, approximate="none": gelu_of(x, approximate == "tanh"),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: ew.clip(x * alpha + beta, 0, 1),
     "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, x * alpha),
     "Selu": lambda x, alpha=1.67326319, gamma=1.05070102: (
@@ -120,6 +119,12 @@ def _variadic(node: Node) -> Value:
 def _mean(node: Node) -> Value:
     count = len(node.operands)
     return pointwise(lambda total: total / count, combined(operator.add, node.operands))
+
+
+@converts("Gelu")
+def _gelu(node: Node) -> Value:
+    approximate = node.choice("approximate", "none", "tanh") == "tanh"
+    return pointwise(lambda x: gelu_of(x, approximate), node[0])
 
 
 @converts("Pow")

@@ -10,7 +10,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.from_onnx.products import matmul, minus_zero_point
-from metasched.model.from_onnx.sliding import Sliding, as_tensor, channels_last
+from metasched.model.from_onnx.sliding import Sliding, as_tensor, channels_last, padding_mode
 from metasched.model.graph import Kind, Reader, Value
 from metasched.model.operations import cast, laid_out, operation, pointwise
 from metasched.model.views import along, reshape, reshapes_freely, transpose
@@ -101,7 +101,7 @@ def _cropping(
     node: Node, kernel: list[int], strides: list[int], dilations: list[int]
 ) -> tuple[list[tuple[int, int]], list[int], list[int]]:
     """For each axis: what is cut from the two ends, what is added at the far one, and the size."""
-    sizes, rank, mode = node[0].shape[2:], len(kernel), node("auto_pad", "NOTSET")
+    sizes, rank, mode = node[0].shape[2:], len(kernel), padding_mode(node)
     widths, extras = node("pads", [0] * 2 * rank), node("output_padding", [0] * rank)
     same = [n * s for n, s in zip(sizes, strides, strict=True)] if mode.startswith("SAME") else None
     wanted = node("output_shape", same)

@@ -70,6 +70,8 @@ def _gather_elements(node: Node) -> Value:
 def _gather_points(node: Node) -> Value:
     x, indices, batch = node[0], node[1], node("batch_dims", 0)
     *outer, depth = indices.shape
+    if not 0 < depth <= x.rank - batch:
+        raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
     sizes = x.shape[batch : batch + depth]
 
     def element(at: list[Expr], source: Reader, chosen: Reader) -> Expr:

@@ -75,7 +75,9 @@ def _given_sizes(
             raise ArgumentError(f"{name!r} has the shape {wanted}, and cannot be {list(shape)}")
         given[name] = shape
         for dimension, size in zip(wanted or (), shape, strict=False):
-            if dimension in names:
+            if dimension == name and name not in declared:  # It overrides any input's shape.
+                named[name] = size
+            elif dimension in names:
                 named.setdefault(str(dimension), size)
     return given, named
 

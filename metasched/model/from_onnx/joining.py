@@ -11,7 +11,7 @@ from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
-from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts
+from metasched.model.from_onnx.node import Node, axis_of, converts, distinct_axes_of
 from metasched.model.graph import Kind, Reader, Value, constant
 from metasched.model.operations import operation, pointwise
 from metasched.model.views import along, reshape, sliced
@@ -67,9 +67,11 @@ _BORDERS: dict[str, Callable[[Expr, int], Expr]] = {
 
 @converts("Pad")
 def _pad(node: Node) -> Value:
-    x, mode, widths = node[0], node("mode", "constant"), node.listed(1, "pads")
-    axes = axes_of(node.listed(3, "", range(x.rank)), x.rank)
+    x, mode, widths = node[0], node.choice("mode", *_BORDERS), node.listed(1, "pads")
+    axes = distinct_axes_of(node.listed(3, "", range(x.rank)), x.rank)
     pairs = dict(zip(axes, zip(widths[: len(axes)], widths[len(axes) :], strict=True), strict=True))
+    if any(x.shape[n] + a + b < 0 for n, (a, b) in pairs.items()):
+        raise ModelError(f"its pads {widths} take away more than the shape {x.shape} has")
     if mode != "constant" or max(widths, default=0) <= 0:
         x = sliced(x, {n: slice(max(-a, 0), x.shape[n] + min(b, 0)) for n, (a, b) in pairs.items()})
         pairs = {n: (max(a, 0), max(b, 0)) for n, (a, b) in pairs.items()}

@@ -47,6 +47,16 @@ class Node:
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
+    def choice(self, attribute: str, *choices: Any) -> Any:
+        """An attribute that has one of these values, by default the first."""
+        value = self(attribute, "")
+        if value == "":  # Some exporters write that for the default.
+            return choices[0]
+        if value not in choices:
+            listed = ", ".join(map(str, choices))
+            raise ModelError(f"its {attribute} is {value!r}, which is none of {listed}")
+        return value
+
     def labelled(self, result: Value) -> Value:
         """The operations behind it that belong to no node yet become this one's."""
         waiting = [result]
@@ -89,6 +99,12 @@ def axis_of(axis: int, rank: int) -> int:
 
 def axes_of(axes: Iterable[int], rank: int) -> list[int]:
     return [axis_of(each, rank) for each in axes]
+
+
+def distinct_axes_of(axes: Iterable[int], rank: int) -> list[int]:
+    if len(set(listed := axes_of(axes, rank))) < len(listed):
+        raise ModelError(f"its axes {listed} name one twice")
+    return listed
 
 
 def dtype_of(code: int) -> DType:

@@ -5,12 +5,14 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
+import onnx
+
 from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir import reductions
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.convolution import convolve
-from metasched.model.from_onnx.node import Node, axis_of, converts
+from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
 from metasched.model.from_onnx.reducing import mean
 from metasched.model.graph import Kind, Reader, Value, constant
 from metasched.model.operations import cast, operation, pointwise, reduction, widened
@@ -40,7 +42,9 @@ def _layer_norm(node: Node) -> list[Value]:
     x = node[0]
     axes = range(axis_of(node("axis", -1), x.rank), x.rank)
     standard, *statistics = _standardized(x, axes, node("epsilon", 1e-5))
-    return [_scaled(standard, node[1], node.optional(2), x), *statistics]
+    stashed = dtype_of(node("stash_type") or onnx.TensorProto.FLOAT)
+    result = _scaled(standard, node[1], node.optional(2), x)
+    return [result, *(cast(each, stashed) for each in statistics[: node.output_count - 1])]
 
 
 @converts("RMSNormalization")
@@ -91,7 +95,7 @@ def _lp_norm(node: Node) -> Value:
     def length(v: Expr, k: list[Expr]) -> Expr:
         return reductions.sum(abs(v), k) if is_l1 else ew.sqrt(reductions.sum(v * v, k))
 
-    x, is_l1 = node[0], node("p", 2) == 1
+    x, is_l1 = node[0], node.choice("p", 2, 1) == 1
     norm = reduction(length, widened(x), [axis_of(node("axis", -1), x.rank)])
     return pointwise(lambda v, n: ew.where(n == 0, 0, v / n), x, norm)
 

@@ -91,6 +91,8 @@ def _einsum(node: Node) -> Value:
     once = sorted(letter for letter, n in Counter(left).items() if n == 1 and letter.isalpha())
     unnamed = sum(isinstance(label, int) for label in sizes)
     kept = _labels(right if arrow else "..." + "".join(once), unnamed)
+    if len(set(kept)) < len(kept):
+        raise ModelError(f"its result {right!r} names an axis twice")
 
     def element(at: list[Expr], *readers: Reader) -> Expr:
         summed = [label for label in sizes if label not in kept]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir import reductions
 from metasched.ir.dtypes import DType
@@ -19,6 +20,8 @@ def _spread(node: Node, parameter: Value) -> Value:
         return reshape(parameter, ())
     axis = axis_of(node("axis", 1), x.rank)
     if not block:
+        if parameter.shape != (x.shape[axis],):
+            raise ModelError(f"parameters of {parameter.shape} do not suit the shape {x.shape}")
         return along(parameter, axis, x.rank)
 
     def element(at: list[Expr], source: Reader) -> Expr:

@@ -13,7 +13,7 @@ from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
-from metasched.model.from_onnx.node import Node, axes_of, converts
+from metasched.model.from_onnx.node import Node, converts, distinct_axes_of
 from metasched.model.graph import Kind, Reader, Value, constant
 from metasched.model.operations import cast, operation, pointwise
 from metasched.model.views import along
@@ -46,7 +46,7 @@ def _resize(node: Node) -> Value:
         node = replace(node, attributes=node.attributes | old)
     places = {axis: _places(node, axis) for axis in axes}
     moved = {a: at for a, at in places.items() if not np.array_equal(at, np.arange(a.old))}
-    if node("mode", "nearest") == "nearest":
+    if node.choice("mode", "nearest", "linear", "bilinear", "cubic") == "nearest":
         x = _nearest(x, {axis.number: _closest(node, axis, at) for axis, at in moved.items()})
     else:
         for axis, at in moved.items():
@@ -64,11 +64,12 @@ def _resize(node: Node) -> Value:
 
 def _axes(node: Node) -> list[_Axis]:
     x, is_old = node[0], node.opset < 11
-    numbers = axes_of(node("axes", range(x.rank)), x.rank)
+    numbers = distinct_axes_of(node("axes", range(x.rank)), x.rank)
     old = [x.shape[each] for each in numbers]
     if new := node.listed(3, ""):
         scales = [b / a for a, b in zip(old, new, strict=True)]
-        if (policy := node("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+        if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(old)
             new = [math.floor(size * scales[0] + 0.5) for size in old]
     elif scales := node.listed(1 if is_old else 2, "scales"):
@@ -76,6 +77,8 @@ def _axes(node: Node) -> list[_Axis]:
         new = [int(np.float32(s) * np.float32(n)) for s, n in zip(scales, old, strict=True)]
     else:
         raise ModelError("it needs scales or sizes")
+    if min(scales) < 0:
+        raise ModelError("its scales or sizes must not be negative")
     crops = node("coordinate_transformation_mode") == "tf_crop_and_resize"
     region = node.listed(1, "") if crops else [0] * len(old) + [1] * len(old)
     regions = zip(region[: len(old)], region[len(old) :], strict=True)
@@ -106,7 +109,7 @@ def _places(node: Node, axis: _Axis) -> Array:
 
 def _closest(node: Node, axis: _Axis, places: Array) -> Array:
     """In float32, as scales are: 4 / 0.8 must be 5, and not just below it."""
-    mode = node("nearest_mode", "round_prefer_floor")
+    mode = node.choice("nearest_mode", *_ROUNDINGS)
     if node.opset < 11:
         mode = "ceil" if axis.scale < 1 else "floor"
     closest: Array = np.clip(_ROUNDINGS[mode](places.astype(np.float32)), 0, axis.old - 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -68,9 +69,8 @@ class Scope:
             results: Sequence[Value | None] = [None] * len(proto.output)
             try:
                 results = self._results(proto, feeders, readers) or results
-            except (Error, *_MALFORMED) as error:
-                cause = str(error).partition("\n")[0] if isinstance(error, Error) else _told(error)
-                self.context.problems.append(f"{proto.op_type} {_name_of(proto)!r}: {cause}")
+            except (Error, MemoryError, *_MALFORMED) as error:
+                self.context.problems.append(f"{proto.op_type} {_name_of(proto)!r}: {_told(error)}")
             self.values.update(zip(proto.output, results, strict=False))
             # Folding leaves copies of weights behind, which go as soon as nothing reads them.
             left.subtract(read := list(_names_read(proto)))
@@ -125,9 +125,12 @@ class Scope:
         """A tensor among the attributes may be in a file that the checker would not find."""
         if any(each.ref_attr_name or each.HasField("t") for each in proto.attribute):
             return
+        if proto.domain:  # The checker knows the standard only by its empty name.
+            proto = copy.copy(proto)
+            proto.domain = ""
         context = onnx.checker.C.CheckerContext()
         context.ir_version = onnx.IR_VERSION
-        context.opset_imports = dict.fromkeys(STANDARD_DOMAINS, self.opset)
+        context.opset_imports = {"": self.opset}
         try:
             onnx.checker.check_node(proto, context)
         except onnx.checker.ValidationError as error:
@@ -225,6 +228,10 @@ def _name_of(proto: onnx.NodeProto) -> str:
 
 
 def _told(error: Exception) -> str:
+    if isinstance(error, Error):
+        return str(error).partition("\n")[0]
+    if isinstance(error, MemoryError):
+        return f"it does not fit into memory ({error})"
     return f"its attributes or shapes are malformed ({type(error).__name__}: {error})"
 
 

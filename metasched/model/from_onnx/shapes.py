@@ -6,7 +6,14 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts, dtype_of
+from metasched.model.from_onnx.node import (
+    Node,
+    axes_of,
+    axis_of,
+    converts,
+    distinct_axes_of,
+    dtype_of,
+)
 from metasched.model.graph import Value, constant
 from metasched.model.operations import broadcast
 from metasched.model.views import reshape, sliced, transpose, without
@@ -78,6 +85,8 @@ def _reshape(node: Node) -> Value:
 @converts("Flatten")
 def _flatten(node: Node) -> Value:
     shape, axis = node[0].shape, node("axis", 1)
+    # A scalar is flattened with the default axis too.
+    axis = axis if axis in (len(shape), 1) else axis_of(axis, len(shape))
     return reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
@@ -91,7 +100,7 @@ def _squeeze(node: Node) -> Value:
 @converts("Unsqueeze")
 def _unsqueeze(node: Node) -> Value:
     shape, axes = list(node[0].shape), node.listed(1, "axes")
-    for axis in sorted(axes_of(axes, len(shape) + len(axes))):
+    for axis in sorted(distinct_axes_of(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
     return reshape(node[0], shape)
 
@@ -117,7 +126,7 @@ def _tile(node: Node) -> Value:
 @converts("Slice")
 def _slice(node: Node) -> Value:
     x, starts, ends = node[0], node.listed(1, "starts"), node.listed(2, "ends")
-    axes = axes_of(node.listed(3, "axes", range(len(starts))), x.rank)
+    axes = distinct_axes_of(node.listed(3, "axes", range(len(starts))), x.rank)
     # Going backwards, ONNX clamps a start before the axis to its first element.
     starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
     cuts = map(slice, starts, ends, node.listed(4, "", [1] * len(starts)))
@@ -140,7 +149,7 @@ def _split(node: Node) -> list[Value]:
 def _depth_to_space(node: Node) -> Value:
     (n, c, h, w), block = node[0].shape, node("blocksize")
     depth = c // block**2
-    if node("mode", "DCR") == "DCR":
+    if node.choice("mode", "DCR", "CRD") == "DCR":
         x = transpose(reshape(node[0], (n, block, block, depth, h, w)), (0, 3, 4, 1, 5, 2))
     else:
         x = transpose(reshape(node[0], (n, depth, block, block, h, w)), (0, 1, 4, 2, 5, 3))
@@ -151,5 +160,5 @@ def _depth_to_space(node: Node) -> Value:
 def _space_to_depth(node: Node) -> Value:
     (n, c, h, w), block = node[0].shape, node("blocksize")
     x = reshape(node[0], (n, c, h // block, block, w // block, block))
-    axes = (0, 3, 5, 1, 2, 4) if node("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    axes = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
     return reshape(transpose(x, axes), (n, c * block**2, h // block, w // block))

@@ -18,6 +18,10 @@ def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
+def padding_mode(node: Node) -> str:
+    return str(node.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"))
+
+
 def as_tensor(source: Reader, shape: Shape, order: Order) -> Tensor:
     """With its axes in this order. The stage only renames, so every schedule inlines it."""
 
@@ -40,7 +44,7 @@ class Sliding:
         def window(padding: object) -> Window:
             return Window(node.operator, sizes, kernel, self.strides, padding, self.dilations)
 
-        widths, mode = node("pads", [0] * 2 * rank), node("auto_pad", "NOTSET")
+        widths, mode = node("pads", [0] * 2 * rank), padding_mode(node)
         self.padding = list(zip(widths[:rank], widths[rank:], strict=True))
         if mode.startswith("SAME"):
             step = 1 if mode == "SAME_UPPER" else -1
