@@ -98,7 +98,7 @@ class Library:
 
     def ranked(self, key: str, target: str | None, limit: int) -> list[StoredRecord]:
         """Best first. The target must single out one kind of machine."""
-        with self._store.glance() as connection:
+        with self._store.transaction() as connection:
             number, leaders = _id_of(connection, key), {}
             for each in _matching(connection, number, target):
                 rows = self._store.ranking.best_first(connection, number, each)

@@ -43,6 +43,12 @@ class Database(Protocol):
     ) -> list[Record]:
         """Every trial or the `latest` few, failures included, oldest first."""
 
+    def first_record(self, workload: Workload, target_key: str) -> Record | None:
+        """The oldest trial, even if it failed."""
+
+    def trial_count(self, workload: Workload, target_key: str) -> int:
+        """Failures included."""
+
     def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
         """Those of these traces, all of one workload, that have a record."""
 

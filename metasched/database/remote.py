@@ -72,6 +72,15 @@ class RemoteDatabase(Database):
         newest = self._stored(workload, "records", latest, target=target_key)
         return self._read(reversed(newest), workload)
 
+    def first_record(self, workload: Workload, target_key: str) -> Record | None:
+        """The service lists the newest first, so all pages pass by."""
+        oldest = self._stored(workload, "records", None, target=target_key)[-1:]
+        return next(iter(self._read(oldest, workload)), None)
+
+    def trial_count(self, workload: Workload, target_key: str) -> int:
+        found = self._starting_with(workload.key)
+        return sum(x.trials for one in found for x in one.targets if x.target_key == target_key)
+
     def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
         hashes, found = {trace_hash(trace): trace for trace in traces}, set[Trace]()
         for start in range(0, len(hashes), _HASHES_AT_ONCE):

@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from sqlalchemy import Connection, Engine, Exists, exists, func, select
+from sqlalchemy import Connection, Engine, Exists, Select, exists, func, select
 
 from metasched.database import schema
 from metasched.database.location import Location
@@ -31,9 +32,7 @@ class SqlDatabase(Database):
         self.record_query = schema.record_query(revision)
         self.ranking = Ranking(self.record_query)
         self.is_in_process = engine.dialect.name == "sqlite"
-        self._engine = self._glancing = engine
-        if not self.is_in_process:
-            self._glancing = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._engine = engine
         self._may_write = write
         self._closed = False
 
@@ -57,18 +56,17 @@ class SqlDatabase(Database):
         self, workload: Workload, target_key: str, latest: int | None = None
     ) -> list[Record]:
         # Sorting the ids alone keeps the traces of all other rows on disk.
-        ids = (
-            select(_record.id)
-            .join(schema.workloads)
-            .where(_workload.key == workload.key, _record.target_key == storable(target_key))
-            .where(_record.round_id.is_(None))
-            .order_by(_record.id.desc())
-            .limit(latest)
-            .correlate(None)
-        )
-        query = self.record_query.where(_record.id.in_(ids)).order_by(_record.id)
+        ids = _trial_ids(workload, target_key).order_by(_record.id.desc()).limit(latest)
+        return self._read(ids, workload)
+
+    def first_record(self, workload: Workload, target_key: str) -> Record | None:
+        ids = _trial_ids(workload, target_key).order_by(_record.id).limit(1)
+        return next(iter(self._read(ids, workload)), None)
+
+    def trial_count(self, workload: Workload, target_key: str) -> int:
+        query = select(func.count()).select_from(_trial_ids(workload, target_key).subquery())
         with self.transaction() as connection:
-            return list(readable(connection.execute(query).mappings(), workload, self.location))
+            return connection.scalars(query).one()
 
     def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
         hashes = {trace_hash(trace): trace for trace in traces}
@@ -147,22 +145,27 @@ class SqlDatabase(Database):
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Connection]:
-        self._require_open()
+        if self._closed:
+            raise DatabaseError(f"the database {self.location} is closed")
         if write and not self._may_write:
             raise DatabaseError(f"the database {self.location} was opened only for reading")
         with transaction(self._engine, self.location, write=write) as connection:
             yield connection
 
-    @contextmanager
-    def glance(self) -> Iterator[Connection]:
-        """For a few short reads. A transaction would cost Postgres two more round trips."""
-        self._require_open()
-        with transaction(self._glancing, self.location, write=False) as connection:
-            yield connection
+    def _read(self, ids: Select[Any], workload: Workload) -> list[Record]:
+        query = self.record_query.where(_record.id.in_(ids)).order_by(_record.id)
+        with self.transaction() as connection:
+            return list(readable(connection.execute(query).mappings(), workload, self.location))
 
-    def _require_open(self) -> None:
-        if self._closed:
-            raise DatabaseError(f"the database {self.location} is closed")
+
+def _trial_ids(workload: Workload, target_key: str) -> Select[Any]:
+    return (
+        select(_record.id)
+        .join(schema.workloads)
+        .where(_workload.key == workload.key, _record.target_key == storable(target_key))
+        .where(_record.round_id.is_(None))
+        .correlate(None)
+    )
 
 
 def is_timed_on(target_key: str) -> Exists:

@@ -35,7 +35,7 @@ class Tokens:
         return CreatedToken.model_validate({**row, "token": secret})
 
     def holder_of(self, secret: str) -> TokenInfo | None:
-        with self._store.glance() as connection:
+        with self._store.transaction() as connection:
             row = connection.execute(_VALID, {"digest": _digest(secret)}).mappings().first()
         return TokenInfo.model_validate(dict(row)) if row else None
 

@@ -73,8 +73,9 @@ def _finalists(store: Database, workload: Workload, target: Target) -> list[Trac
     ]
     traces = [each.trace for each in chosen]
     # The rules' own choice was not fitted to warm caches.
-    first = [each.trace for each in store.records(workload, target.key)[:1] if each.latency]
-    return list(dict.fromkeys(traces[:1] + first + traces[1:]))
+    if (first := store.first_record(workload, target.key)) and first.latency:
+        traces.insert(1, first.trace)
+    return list(dict.fromkeys(traces))
 
 
 def _timed(

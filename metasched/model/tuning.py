@@ -141,7 +141,7 @@ class _Tuner:
 
     def _standing(self, workload: Workload, layers: int) -> Standing:
         target = self._hardware.target
-        trials, best = len(self._store.records(workload, target.key)), self._stored_best(workload)
+        trials, best = self._store.trial_count(workload, target.key), self._stored_best(workload)
         estimate = best or estimated_seconds(workload, target)
         return Standing(workload, layers, flop_count(workload), estimate, trials, best)
 

@@ -42,6 +42,12 @@ def leaders(database):
         return [store.ranked(each, KEY, 9) for each in workloads]
 
 
+def beginnings(database):
+    with open_database(database, write=False) as store:
+        workloads = [store.workload(each.key) for each in store.workloads()]
+        return [(store.first_record(x, KEY), store.trial_count(x, KEY)) for x in workloads]
+
+
 def assert_best_schedules_build(database):
     best = [ranked[0] for ranked in leaders(database)]
     assert len(best) == 6
@@ -120,6 +126,7 @@ def test_all_of_it_works_through_a_service(first_format, tmp_path, monkeypatch):
         monkeypatch.setenv("METASCHED_TOKEN", service.token("admin"))
         assert [load(url, export(first_format)) for _ in "ab"] == [20, 0]
         assert leaders(url) == leaders(first_format)
+        assert beginnings(url) == beginnings(first_format)
         assert administered(url).prune(1) > 0
         assert load(first_format, export(url)) == 0
         assert [each.role for each in administered(url).tokens()] == ["admin"]

@@ -52,6 +52,17 @@ def test_the_latest_round_decides_and_a_wrong_answer_disqualifies():
         assert order(store) == [1, 0]
 
 
+def test_trials_are_counted_and_the_first_is_found(any_database):
+    trials = [record(1, FailureKind.CRASH), record(0, 0.5), record(2, 0.25)]
+    with open_database(any_database, write=True) as store:
+        store.add_round([record(0, 4.0)])
+        for each in trials:
+            store.add(each)
+        for key, first, count in [("cpu/any/threads=1", trials[0], 3), ("cpu/other", None, 0)]:
+            assert store.first_record(WORKLOAD, key) == first
+            assert store.trial_count(WORKLOAD, key) == count
+
+
 def test_the_migrations_make_the_schema(tmp_path):
     open_database(tmp_path / "new.db", write=True).close()
     engine = create_engine(f"sqlite:///{tmp_path}/new.db")
