@@ -1,13 +1,15 @@
 """Looking after a database, alike whether it is opened directly or through its service."""
 
 import itertools
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
 from metasched.database.archive import Run, exported, import_into, read_archive
 from metasched.database.connect import connect, connect_lasting
-from metasched.database.location import locate
+from metasched.database.location import Location, locate
 from metasched.database.open import service_url
 from metasched.database.paging import Window
 from metasched.database.pruning import prune
@@ -15,7 +17,7 @@ from metasched.database.remote import RemoteDatabase
 from metasched.database.session import Session
 from metasched.database.sql import SqlDatabase
 from metasched.database.tokens import Tokens
-from metasched.errors import DatabaseError, ServiceError
+from metasched.errors import DatabaseError, ServiceError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.messages.base import MAX_ID
 from metasched.messages.records import Batch, Pruned, Pruning, RecordBody
@@ -38,7 +40,7 @@ class Direct:
             yield from exported(store)
 
     def import_from(self, file: TextIO) -> int:
-        with connect_lasting(self._database) as store:
+        with self._writer() as store:
             return import_into(store, read_archive(file))
 
     def prune(self, keep: int) -> int:
@@ -53,7 +55,7 @@ class Direct:
             return f"upgraded {new.location} from revision {old.revision} to {new.revision}"
 
     def create_token(self, wanted: NewToken) -> CreatedToken:
-        with connect_lasting(self._database) as store:
+        with self._writer() as store:
             return Tokens(store).create(wanted)
 
     def tokens(self) -> list[TokenInfo]:
@@ -72,9 +74,18 @@ class Direct:
     def _reader(self) -> SqlDatabase:
         """A mistyped path must not pass for an empty database."""
         location = locate(self._database)
-        if isinstance(location.address, Path) and not location.address.exists():
+        if _is_absent(location):
             raise DatabaseError(f"there is no database {location}")
         return connect(location, write=False)
+
+    def _writer(self) -> SqlDatabase:
+        """Setting up a service starts with a new database, but so does a mistyped path."""
+        was_absent = _is_absent(locate(self._database))
+        store = connect_lasting(self._database)
+        if was_absent:
+            message = f"there was no database {store.location}, so a new one was made"
+            warnings.warn(message, TuningWarning, stacklevel=3)
+        return store
 
 
 class ThroughService:
@@ -115,6 +126,13 @@ class ThroughService:
 
     def revoke_token(self, id: int) -> TokenInfo:
         return self._session.post(TokenInfo, f"/v1/tokens/{id}/revoke")
+
+
+def _is_absent(location: Location) -> bool:
+    """If the file system will not tell, opening the file says why."""
+    with suppress(OSError):
+        return isinstance(location.address, Path) and not location.address.exists()
+    return False
 
 
 def _batches(run: Run) -> Iterator[Batch]:

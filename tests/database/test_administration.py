@@ -16,7 +16,10 @@ from metasched.database import revisions
 from metasched.database.administration import administered
 from metasched.database.location import locate
 from metasched.database.open import open_database
+from metasched.messages.tokens import NewToken
 from support.service import KEY, Service
+
+pytestmark = pytest.mark.filterwarnings("ignore:there was no database")
 
 
 @pytest.fixture
@@ -111,6 +114,21 @@ def test_a_faulty_file_imports_nothing(first_format, any_database):
         with pytest.raises(ms.DatabaseError, match=cause):
             load(any_database, "\n".join(faulty))
         assert leaders(any_database) == []
+
+
+def test_a_mistyped_path_is_refused_or_pointed_out(first_format, tmp_path, recwarn):
+    admin = administered(str(tmp_path / "mistyped.db"))
+    for action in (admin.tokens, admin.upgrade, lambda: admin.prune(1)):
+        with pytest.raises(ms.DatabaseError, match="there is no database"):
+            action()
+    for _ in "ab":
+        admin.create_token(NewToken(role="read"))
+        load(str(tmp_path / "other.db"), export(first_format))
+    told = [str(each.message) for each in recwarn if each.category is ms.TuningWarning]
+    assert told == [
+        f"there was no database '{tmp_path / name}', so a new one was made"
+        for name in ("mistyped.db", "other.db")
+    ]
 
 
 def test_pruning_keeps_the_best(first_format, any_database):
