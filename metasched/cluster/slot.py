@@ -16,6 +16,7 @@ from metasched.cluster.requests import (
     Request,
     UnknownSessionError,
 )
+from metasched.errors import ClusterError
 from metasched.ir.workload import Workload
 from metasched.runner.choice import local_runner
 from metasched.runner.local import LocalRunner
@@ -75,6 +76,8 @@ class Slot:
                 ahead = [each for each, _ in self._waiting]
             try:
                 reply.set_result(self._answer(request, ahead))
+            except OSError as error:  # It would pass for a broken connection, and be tried again.
+                reply.set_exception(ClusterError(str(error) or type(error).__name__))
             except Exception as error:  # The search decides what it means.
                 reply.set_exception(error)
             self._after(request.session)

@@ -115,6 +115,14 @@ def test_unfit_data_is_the_users_error(cluster):
         ms.tune(workload, trials=1, cluster=cluster.address)
 
 
+def test_a_node_whose_machine_fails_it_is_set_aside(cluster, monkeypatch):
+    cluster.odd_node("full", "full")
+    monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "1")
+    with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match="No space left"):
+        ms.tune(WORKLOAD, trials=1, seconds=20, cluster=cluster.address)
+    assert len(events(cluster, "full", "prepared")) == 1
+
+
 @pytest.mark.large
 def test_a_budget_that_ends_with_every_node_lost_is_an_error(cluster):
     node = cluster.node("node")

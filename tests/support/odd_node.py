@@ -1,5 +1,7 @@
 """A node that logs each trial, and has one oddity. Arguments: address, name, oddity."""
 
+import errno
+import os
 import sys
 from dataclasses import replace
 from functools import partial
@@ -19,6 +21,8 @@ address, name, oddity = sys.argv[1:]
 class Logging(CpuRunner):
     def __init__(self, *arguments, **options):
         log("prepared")
+        if oddity == "full":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         super().__init__(*arguments, **options)
 
     def measure(self, trace, *arguments):
