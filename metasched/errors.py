@@ -59,11 +59,6 @@ class ServiceError(DatabaseError):
         super().__init__(message)
         self.status = status
 
-    @property
-    def is_passing(self) -> bool:
-        """Whether the same request may succeed later."""
-        return self.status in (None, 429, 502, 503, 504)
-
 
 class TuningError(Error):
     """Tuning gave no kernel, or a tuned one was required and none is stored."""

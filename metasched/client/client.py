@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Self
 
-from metasched.client.job import Job
+from metasched.client.job import Job, job_of
 from metasched.database.remote import RemoteDatabase
 from metasched.database.session import Session
 from metasched.errors import ArgumentError
@@ -65,15 +65,15 @@ class Client:
         reply = self._session.send(
             "POST", "/v1/jobs", body, headers={"Idempotency-Key": key.strip()}
         )
-        return Job.of(self._session.parsed(JobInfo, reply.content), self._session)
+        return job_of(self._session.parsed(JobInfo, reply.content), self._session)
 
     def job(self, id: int) -> Job:
-        return Job.of(self._session.get(JobInfo, f"/v1/jobs/{_checked_id(id)}"), self._session)
+        return job_of(self._session.get(JobInfo, f"/v1/jobs/{_checked_id(id)}"), self._session)
 
     def jobs(self, state: str | None = None) -> Iterator[Job]:
         """Newest first. Pages are fetched as they are needed."""
         listed = self._session.items(JobInfo, "/v1/jobs", state=state)
-        return (Job.of(each, self._session) for each in listed)
+        return (job_of(each, self._session) for each in listed)
 
     def cancel(self, id: int) -> Job:
         return self.job(id).cancel()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Self
 
-from metasched.database.session import Session
+from metasched.database.session import Session, is_passing
 from metasched.errors import ArgumentError, JobError, JobTimeoutError, ServiceError
 from metasched.messages.jobs import JobInfo, State
 
@@ -17,12 +17,6 @@ class Job(JobInfo):
     """Its fields change only through `refresh`, `wait` and `cancel`."""
 
     _session: Session
-
-    @classmethod
-    def of(cls, info: JobInfo, session: Session) -> Self:
-        job = cls(**dict(info))
-        job._session = session
-        return job
 
     def refresh(self) -> Self:
         return self._become(self._session.get(JobInfo, f"/v1/jobs/{self.id}"))
@@ -58,7 +52,7 @@ class Job(JobInfo):
         try:
             reply = self._session.send("GET", f"/v1/jobs/{self.id}", deadline=deadline)
         except ServiceError as error:
-            if error.is_passing:
+            if is_passing(error):
                 return error
             raise
         self._become(self._session.parsed(JobInfo, reply.content))
@@ -68,3 +62,9 @@ class Job(JobInfo):
         for name, value in info:
             setattr(self, name, value)
         return self
+
+
+def job_of(info: JobInfo, session: Session) -> Job:
+    job = Job(**dict(info))
+    job._session = session
+    return job

@@ -8,7 +8,7 @@ from distributed import Worker, WorkerPlugin, get_worker, secede
 
 from metasched.cluster.requests import NODE, Reply, Request
 from metasched.cluster.slot import Slot
-from metasched.target.target import targets_here
+from metasched.target.target import seen_elsewhere, targets_here
 from metasched.version import VERSION
 
 
@@ -18,7 +18,7 @@ class Node(WorkerPlugin):
 
     def install(self, worker: Worker) -> None:
         """Before the worker registers. The version is plain text, so that any release reads it."""
-        targets = pickle.dumps([slot.target.elsewhere() for slot in self.slots])
+        targets = pickle.dumps([seen_elsewhere(slot.target) for slot in self.slots])
         worker.plugins[NODE] = self
         worker.startup_information[NODE] = lambda _: {"version": VERSION, "targets": targets}
 

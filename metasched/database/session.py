@@ -118,7 +118,7 @@ class Session:
                     raise error from None
             else:
                 error = self._refusal(response)
-                if not error.is_passing:
+                if not is_passing(error):
                     raise error
                 asked = response.headers.get("Retry-After", "")
                 wait = max(wait, int(asked) if asked.isdecimal() else 0)
@@ -150,6 +150,11 @@ class Session:
         return ServiceError(
             f"{self.url} answered {response.status_code}: {detail}", response.status_code
         )
+
+
+def is_passing(error: ServiceError) -> bool:
+    """Whether the same request may succeed later."""
+    return error.status in (None, 429, 502, 503, 504)
 
 
 def _is_untrusted(error: BaseException | None) -> bool:

@@ -172,13 +172,6 @@ class Target:
             name = "cpu"
         return self.key.replace(self.hardware_key, name)
 
-    def elsewhere(self) -> "Target":
-        """As another machine must see it: a GPU's number means nothing there."""
-        seen = copy.copy(self)
-        if isinstance(self._hardware, Gpu):
-            object.__setattr__(seen, "_hardware", replace(self._hardware, ordinal=None))
-        return seen
-
     def __str__(self) -> str:
         return self.key
 
@@ -188,6 +181,14 @@ class Target:
 
 def as_target(target: str | Target) -> Target:
     return target if isinstance(target, Target) else Target(target)
+
+
+def seen_elsewhere(target: Target) -> Target:
+    """As another machine must see it: a GPU's number means nothing there."""
+    seen = copy.copy(target)
+    if isinstance(target._hardware, Gpu):
+        object.__setattr__(seen, "_hardware", replace(target._hardware, ordinal=None))
+    return seen
 
 
 def known_targets() -> dict[str, Target]:

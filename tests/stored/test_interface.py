@@ -1,4 +1,4 @@
-"""The public names, signatures, flags and routes. To renew the pinned list, run this file."""
+"""What docs/api.md makes public, and the flags and routes. To renew the list, run this file."""
 
 import inspect
 import re
@@ -13,9 +13,29 @@ import metasched as ms
 from metasched.cli.main import app
 from metasched.database.connect import connect_lasting
 from metasched.database.jobs import Policy
+from metasched.model.compiled import LayerTime
+from metasched.model.model import TensorType
+from metasched.model.tuning import ModelProgress, WorkloadProgress
+from metasched.rules.space import DesignSpace
+from metasched.runtime.cuda.arrays import DeviceArray
+from metasched.schedule.record import Failure
+from metasched.search.progress import Progress
 
 PINNED = Path(__file__).with_name("interface.txt")
-ROOT = Path(__file__).parents[2]
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "api.md").read_text()
+SCHEDULING = [name for name in dir(ms.Schedule) if not name.startswith("_")]
+# What functions give, though `ms` has no name for it.
+UNNAMED = {
+    "A kernel's result on a GPU": DeviceArray,
+    "A record's error": Failure,
+    "The progress of tune": Progress,
+    "A design space": DesignSpace,
+    "The type of a model's input or output": TensorType,
+    "A layer of a profile": LayerTime,
+    "The result and the progress of tune_model": ModelProgress,
+    "A row of its workloads": WorkloadProgress,
+}
 
 
 def signature_of(function):
@@ -25,15 +45,48 @@ def signature_of(function):
     return re.sub(r"<factory>|<[^<>]* at 0x\w+>", "...", text)
 
 
-def members_of(name, kind):
-    """Those that we define, not those of a base class from elsewhere."""
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("metasched")]
-    listed = {x for base in ours for x in (*vars(base), *vars(base).get("__annotations__", ()))}
-    for member in sorted(listed):
+def documented():
+    """From the table of attributes: each row's title, and the attributes that it names."""
+    table = PAGE.partition("## Attributes")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.+?) \| (.+) \|$", table, re.MULTILINE)[1:]
+    return {title.replace("`", ""): re.findall(r"`(\w+)`", listed) for title, listed in rows}
+
+
+def has(kind, member):
+    """On the class, as a field, or as set by a constructor."""
+    return hasattr(kind, member) or any(
+        member in inspect.get_annotations(base)
+        or (inspect.isfunction(base.__init__) and member in base.__init__.__code__.co_names)
+        for base in kind.__mro__
+    )
+
+
+def members_of(name, kind, members):
+    for member in members:
+        assert has(kind, member), f"{name} lacks {member}"
         value = getattr(kind, member, None)
         is_method = inspect.isfunction(value) or inspect.ismethod(value)
-        if member in ("__init__", "__call__") or not member.startswith(("_", "model_")):
-            yield f"{name}.{member}{signature_of(value) if is_method else ''}"
+        yield f"{name}.{member}{signature_of(value) if is_method else ''}"
+
+
+def attributes():
+    rows = documented()
+    rows["Kernel"].append("__call__")
+    rows["Job"] += ms.Job.model_fields
+    rows["Schedule()"] = list({*rows["Schedule()"], *SCHEDULING})
+    of_rules = rows.pop("A rule in ms.rules")
+    for title, members in rows.items():
+        if kind := UNNAMED.get(title):
+            yield from members_of(f"result {kind.__name__}", kind, members)
+        else:
+            name = title.removesuffix("()")
+            constructor = ["__init__"] * (name != title)
+            yield from members_of(f"ms.{name}", getattr(ms, name), constructor + members)
+    for name in ms.rules.__all__:
+        if inspect.isclass(kind := getattr(ms.rules, name)):
+            constructor = ["__init__"] * (kind.__init__ is not object.__init__ and name != "Rule")
+            members = constructor + [each for each in of_rules if hasattr(kind, each)]
+            yield from members_of(f"ms.rules.{name}", kind, members)
 
 
 def python_names(module, prefix):
@@ -41,18 +94,16 @@ def python_names(module, prefix):
         value, dotted = getattr(module, name), f"{prefix}.{name}"
         if inspect.ismodule(value):
             yield from python_names(value, dotted)
-        elif inspect.isclass(value):
-            yield dotted
-            yield from members_of(dotted, value)
         else:
-            yield dotted + signature_of(value)
+            yield dotted if inspect.isclass(value) else dotted + signature_of(value)
 
 
 def commands(command, words):
     for name, each in getattr(command, "commands", {}).items():
         yield from commands(each, f"{words} {name}")
     for parameter in command.params:
-        yield from (f"{words} {spelling}" for spelling in parameter.opts)
+        if not getattr(parameter, "hidden", False):
+            yield from (f"{words} {spelling}" for spelling in parameter.opts)
 
 
 def routes():
@@ -67,7 +118,8 @@ def routes():
 
 
 def interface():
-    return [*python_names(ms, "ms"), *commands(typer.main.get_command(app), "metasched"), *routes()]
+    flags = commands(typer.main.get_command(app), "metasched")
+    return [*python_names(ms, "ms"), *attributes(), *flags, *routes()]
 
 
 def test_it_is_as_pinned():
@@ -75,8 +127,9 @@ def test_it_is_as_pinned():
 
 
 def test_the_manual_names_all_of_it():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in ms.__all__ if not re.search(rf"`(ms\.)?{name}[`.]", page)] == []
+    assert [name for name in ms.__all__ if not re.search(rf"`(ms\.)?{name}[`.]", PAGE)] == []
+    pages = PAGE + (DOCS / "schedules.md").read_text()
+    assert [name for name in SCHEDULING if f"`{name}" not in pages] == []
 
 
 if __name__ == "__main__":
