@@ -11,11 +11,10 @@ from support.checking import (
     assert_gives,
     assert_right,
     assert_right_on_gpu,
-    callable_kernel,
     sampled,
     small_integers,
 )
-from support.guarded import GPU, Judge, first_problem
+from support.guarded import GPU, Judge, distinct_kernels, first_problem
 from support.workloads import elementwise, opened, over_rows, ragged_rows, two_stages
 
 LENGTHS = np.array([0, 1, 33, 100], "int32")
@@ -74,9 +73,9 @@ def test_case_1_a_replaced_loop_names_the_step():
 
 
 def test_case_1_a_length_above_the_row_raises():
-    for schedule, target in sampled(ragged_rows(), 9):
+    for kernel in distinct_kernels(sampled(ragged_rows(), 9)):
         with pytest.raises(ms.BoundsError, match="'A'"):
-            callable_kernel(schedule, target)(ONES, LENGTHS + 1)
+            kernel(ONES, LENGTHS + 1)
 
 
 @pytest.mark.parametrize(
@@ -237,12 +236,13 @@ def test_case_4_exp_inlined_into_a_tuple_reduction(kind):
     across.compute_at(partial, lanes)
     by_hand = [(each, ms.Target()) for each in (inlined, factored, vectorized)]
     by_hand += [(each, GPU) for each in (inlined, factored, across)]
-    for schedule, target in (*by_hand, *sampled(workload, 9)):
-        index, value = callable_kernel(schedule, target)(a)
+    arrays = small_integers(workload, n=5, m=37)
+    for kernel in distinct_kernels([*by_hand, *sampled(workload, 9)]):
+        index, value = kernel(a)
         assert set(index) <= ({5} if kind == "argmax" else {5, 256, 999})
         np.testing.assert_allclose(value, math.e, 3e-7)
-        check = assert_right_on_gpu if target.kind == "cuda" else assert_right
-        check(schedule, *small_integers(workload, n=5, m=37))
+        check = assert_right_on_gpu if kernel.target.kind == "cuda" else assert_right
+        check(kernel.schedule, *arrays)
 
 
 def test_case_4_equal_values_give_index_0():

@@ -2,6 +2,7 @@ import json
 import pickle
 import random
 from contextlib import suppress
+from functools import cache
 
 import pytest
 
@@ -59,13 +60,17 @@ def corrupted(document, rng):
 
 
 def test_a_corrupted_workload_is_refused_or_builds():
+    @cache  # Some corruptions change nothing, or the same as another.
+    def builds(text):
+        with suppress(ms.WorkloadError):
+            return bool(ms.build(ms.Schedule(ms.Workload.from_json(text))).source)
+        return False
+
     rng, accepted = random.Random(0), 0
     for _ in range(60):
         text = load(random_workload(rng)).to_json()
         for _ in range(25):
-            with suppress(ms.WorkloadError):
-                workload = ms.Workload.from_json(json.dumps(corrupted(json.loads(text), rng)))
-                accepted += bool(ms.build(ms.Schedule(workload)).source)
+            accepted += builds(json.dumps(corrupted(json.loads(text), rng)))
     assert 0 < accepted < 750
 
 

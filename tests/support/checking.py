@@ -5,7 +5,14 @@ import numpy as np
 import metasched as ms
 from metasched.ir.sizes import tensor_shape
 from metasched.runner.data import typical_dims
-from support.guarded import GPU, Judge, first_problem, runnable_targets
+from support.guarded import (
+    GPU,
+    Judge,
+    distinct_kernels,
+    first_problem,
+    kernels_problem,
+    runnable_targets,
+)
 
 
 def small_integers(workload, seed=0, **dims):
@@ -57,19 +64,19 @@ def sampled(workload, count, on_gpu=None):
 
 def assert_samples_right(workload, *argument_sets, count=12, on_gpu=None):
     judges = [Judge(workload, arrays) for arrays in argument_sets or [small_integers(workload)]]
-    for schedule, target in sampled(workload, count, on_gpu):
-        assert first_problem(schedule, judges, target) is None, f"{target}\n{schedule.trace}"
+    for kernel in distinct_kernels(sampled(workload, count, on_gpu)):
+        assert kernels_problem(kernel, judges) is None, f"{kernel.target}\n{kernel.schedule.trace}"
 
 
 def assert_gives(workload, arrays, expected, count=12):
     """Exactly this result under sampled schedules, which are also tried on random data."""
-    for schedule, target in sampled(workload, count):
-        np.testing.assert_equal(
-            callable_kernel(schedule, target)(*arrays), expected, str(schedule.trace)
-        )
     rng = np.random.default_rng(0)
     varied = [
         rng.integers(-3, 4, array.shape).astype(array.dtype) if array.dtype.kind == "f" else array
         for array in map(np.asarray, arrays)
     ]
-    assert_samples_right(workload, varied, count=count)
+    judges = [Judge(workload, varied)]
+    for kernel in distinct_kernels(sampled(workload, count)):
+        which = f"{kernel.target}\n{kernel.schedule.trace}"
+        np.testing.assert_equal(kernel(*arrays), expected, which)
+        assert kernels_problem(kernel, judges) is None, which

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.runner.checker import Expectation
 from metasched.runtime.arrays import address_of, aligned_empty
+from metasched.runtime.cpu_kernel import CpuKernel
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.testing.emulator import EmulatedModule
-from metasched.testing.kernel import run_emulated
+from metasched.testing.kernel import EmulatedKernel, run_emulated
 
 GPU = ms.Target("cuda/sm_90")
 
@@ -112,10 +114,52 @@ def first_problem(schedule, judges, target="cpu"):
     target = ms.Target(target) if isinstance(target, str) else target
     if target.kind == "cuda":
         program = cuda_pipeline.generate(schedule, target)
-        compile_cubin(program.source, target.gpu.sm)
-        module = EmulatedModule(program.source)
-        return next(filter(None, (each.emulated_problem(program, module) for each in judges)), None)
-    executable = Executable.of(pipeline.generate(schedule, target), target)
+        with ThreadPoolExecutor(1) as meanwhile:
+            cubin = meanwhile.submit(compile_cubin, program.source, target.gpu.sm)
+            problem = _emulated_problem(program, EmulatedModule(program.source), judges)
+            cubin.result()
+        return problem
+    return _native_problem(Executable.of(pipeline.generate(schedule, target), target), judges)
+
+
+def distinct_kernels(samples):
+    """Of schedules with their targets, one for each code. A GPU's is emulated, and NVRTC takes it.
+
+    Those come last, since they are compiled in the background while the others are checked.
+    """
+    kernels, jobs = {}, {}
+    with ThreadPoolExecutor(1) as background:
+        for schedule, target in sorted(samples, key=lambda sample: sample[1].kind != "cuda"):
+            kind = EmulatedKernel if target.kind == "cuda" else CpuKernel
+            kernel = kind(schedule.workload, target, schedule.copy, tuned=False)
+            if kernels.setdefault((kernel.source, target), kernel) is not kernel:
+                continue
+            if target.kind == "cuda":
+                jobs[kernel] = background.submit(_compile_twice, kernel)
+            else:
+                yield kernel
+        for kernel, job in jobs.items():
+            job.result()
+            yield kernel
+
+
+def kernels_problem(kernel, judges):
+    """As `first_problem`, for one of `distinct_kernels`."""
+    if kernel.target.kind == "cuda":
+        return _emulated_problem(kernel._program, kernel._module, judges)
+    return _native_problem(kernel._executable, judges)
+
+
+def _compile_twice(kernel):
+    compile_cubin(kernel.source, kernel.target.gpu.sm)
+    kernel._compile()
+
+
+def _emulated_problem(program, module, judges):
+    return next(filter(None, (each.emulated_problem(program, module) for each in judges)), None)
+
+
+def _native_problem(executable, judges):
     problems = (judge.problem(executable, at_end) for judge in judges for at_end in (True, False))
     return next(filter(None, problems), None)
 
