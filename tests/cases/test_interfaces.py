@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,12 +90,13 @@ def test_case_21_cuda_source_is_the_same_in_every_process():
         for name in ("conv2d", "layer_norm", "ragged_sum"):
             print(ms.compile(ms.Workload.from_op(name), "cuda/sm_90").source)
     """
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
-        )
-        for seed in "12"
-    )
+
+    def output(seed):
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        return subprocess.check_output([sys.executable, "-c", program], env=environment)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(output, "12")
     assert first == second
 
 

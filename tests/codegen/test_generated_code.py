@@ -151,6 +151,7 @@ ARM_TOOLS = ["aarch64-linux-gnu-gcc", "qemu-aarch64"]
 def test_neon_kernels_and_their_threads_are_right_under_emulation(tmp_path):
     target = ms.Target("cpu/neoverse-n1", threads=2)
     (tmp_path / "main.c").write_text(ARM_DRIVER)
+    subprocess.run([ARM_TOOLS[0], "-c", "main.c"], cwd=tmp_path, check=True)
     (tmp_path / "pool.o").write_bytes(compile_object(pool_source(target), target))
     workloads = [dense_relu(67, 53, 129), *(make()[0] for make in IRREGULAR)]
     workloads += [
@@ -159,7 +160,7 @@ def test_neon_kernels_and_their_threads_are_right_under_emulation(tmp_path):
     for workload, seed in itertools.product(workloads, range(2)):
         program = generate(ms.design_space(workload, target).sample(seed), target)
         (tmp_path / "kernel.o").write_bytes(compile_object(program.source, target))
-        link = [ARM_TOOLS[0], "-static", "main.c", "kernel.o", "pool.o", "-lm", "-pthread"]
+        link = [ARM_TOOLS[0], "-static", "main.o", "kernel.o", "pool.o", "-lm", "-pthread"]
         subprocess.run(link, cwd=tmp_path, check=True)
         example = make_example(workload, None, {}, seed)
         outputs = [np.empty(tensor.shape, tensor.dtype.numpy) for tensor in workload.outputs]

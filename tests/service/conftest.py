@@ -10,7 +10,7 @@ def serve(tmp_path):
     """Starts a server with these options, by default on SQLite."""
     with ExitStack() as stack:
 
-        def start(*options, database=tmp_path / "service.db"):
-            return stack.enter_context(Service(database, tmp_path, *options)).start()
+        def start(*options, database=tmp_path / "service.db", afresh=False):
+            return stack.enter_context(Service(database, tmp_path, *options)).start(afresh=afresh)
 
         yield start

@@ -24,7 +24,7 @@ def metasched(*words, token, status=0):
 
 
 def test_submit_tune_fetch_and_run(serve, any_database):
-    service = serve(database=any_database)
+    service = serve(database=any_database, afresh="://" not in any_database)
     client, workload = service.client(), dense_relu(48, 80, 64)
     job = client.submit(workload, target="cpu", trials=6)
     with pytest.raises(TimeoutError, match=r"queued after 0\.1 s: no live worker"):

@@ -7,9 +7,9 @@ from pathlib import Path
 def children_of(pid):
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for each in lists for child in each.read_text().split()]
-    return [
-        child for child in children if b"metasched" in Path(f"/proc/{child}/cmdline").read_bytes()
-    ]
+    commands = {child: Path(f"/proc/{child}/cmdline").read_bytes() for child in children}
+    # The helpers of `multiprocessing` are those of `support.forking`, and last for the whole run.
+    return [x for x, text in commands.items() if b"metasched" in text and b"multiproc" not in text]
 
 
 def is_alive(pid):

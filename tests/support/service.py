@@ -15,6 +15,7 @@ from metasched.database.connect import connect_lasting
 from metasched.database.tokens import Tokens
 from metasched.messages.records import RecordBody
 from metasched.messages.tokens import NewToken
+from support.forking import Forked
 
 COMMAND = [sys.executable, "-m", "metasched"]
 KEY = "cpu/x86-64-v3/threads=2"
@@ -49,9 +50,19 @@ class Service(ExitStack):
         self.callback(process.kill)
         return process
 
-    def start(self):
+    def _fork(self, name, *words):
+        environment = os.environ | {"METASCHED_TOKEN": ""}
+        process = self.enter_context(Forked(words, self.folder / f"{name}.log", environment))
+        self.callback(process.kill)
+        return process
+
+    def start(self, *, afresh=False):
+        """`afresh` is from a new interpreter, as a user does it, which takes a second longer."""
         words = ["serve", "--database", self.database, "--port", str(self.port), *self.options]
-        self.process = self._spawn("server", *words, stdout=subprocess.PIPE)
+        if afresh or "--with-worker" in words:
+            self.process = self._spawn("server", *words, stdout=subprocess.PIPE)
+        else:
+            self.process = self._fork("server", *words)
         greeting = self.process.stdout.readline()
         assert "serving at" in greeting, self.log("server")
         self.url = greeting.split()[-1]
