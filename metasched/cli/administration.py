@@ -1,8 +1,7 @@
-"""`metasched db` and `metasched token`."""
+"""`metasched db`."""
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import tempfile
@@ -13,23 +12,23 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from metasched.cli import stored
-from metasched.cli.display import plain, print_table
-from metasched.cli.options import AsJson, Location
+from metasched.cli.display import plain
+from metasched.cli.options import Location
 from metasched.errors import DatabaseError
 
 if TYPE_CHECKING:
     from metasched.database.administration import Direct, ThroughService
 
 db = Typer(help="List, export, import, prune or upgrade a database.", no_args_is_help=True)
-token = Typer(help="Create, list or revoke a service's tokens.", no_args_is_help=True)
 
 db.command("list")(stored.best)
 
 
-def _administered(database: str | None) -> Direct | ThroughService:
-    from metasched.database.administration import administered
+def administered(database: str | None) -> Direct | ThroughService:
+    """The import is late, since it loads SQLAlchemy."""
+    from metasched.database import administration
 
-    return administered(database)
+    return administration.administered(database)
 
 
 @db.command()
@@ -38,7 +37,7 @@ def export(
     database: Location = None,
 ) -> None:
     """Write every workload and record as JSON Lines."""
-    lines = _administered(database).export()
+    lines = administered(database).export()
     if file is None or str(file) == "-":
         sys.stdout.writelines(lines)
         return
@@ -71,7 +70,7 @@ def import_(
     try:
         source = sys.stdin.fileno() if str(file) == "-" else file
         with open(source, encoding="utf-8-sig") as lines:
-            added = _administered(database).import_from(lines)
+            added = administered(database).import_from(lines)
     except OSError as error:
         raise DatabaseError(f"cannot read {file}: {error.strerror}") from None
     print(f"imported {added} new records")
@@ -83,52 +82,10 @@ def prune(
     database: Location = None,
 ) -> None:
     """Remove the records of all but the best schedules."""
-    print(f"removed {_administered(database).prune(keep)} records")
+    print(f"removed {administered(database).prune(keep)} records")
 
 
 @db.command()
 def upgrade(database: Location = None) -> None:
     """Bring an older release's database up to this one. A SQLite file is backed up first."""
-    print(plain(_administered(database).upgrade()))
-
-
-@token.command()
-def create(
-    role: Annotated[str, Option(help="read, submit, worker or admin.")],
-    name: Annotated[str | None, Option(help="Whose it is. Records note it.")] = None,
-    database: Location = None,
-) -> None:
-    """Print a new token. Only its hash is stored."""
-    from metasched.messages.base import checked
-    from metasched.messages.tokens import NewToken
-
-    wanted = checked(NewToken, role=role.strip().lower(), name=name)
-    print(_administered(database).create_token(wanted).token)
-
-
-@token.command("list")
-def list_tokens(database: Location = None, as_json: AsJson = False) -> None:
-    """List the tokens, without their secrets."""
-    tokens = _administered(database).tokens()
-    if as_json:
-        print(json.dumps([each.model_dump(mode="json") for each in tokens]))
-        return
-    rows = [
-        (
-            x.id,
-            x.name,
-            x.role,
-            *(f"{t:%Y-%m-%d %H:%M}" if t else "" for t in (x.created_at, x.revoked_at)),
-        )
-        for x in tokens
-    ]
-    print_table([("ID", "NAME", "ROLE", "CREATED (UTC)", "REVOKED"), *rows])
-
-
-@token.command()
-def revoke(
-    id: Annotated[int, Argument(min=1, max=1 << 62, help="From `metasched token list`.")],
-    database: Location = None,
-) -> None:
-    """Revoke a token. It fails from the next request on."""
-    print(f"revoked {plain(_administered(database).revoke_token(id).label)}")
+    print(plain(administered(database).upgrade()))

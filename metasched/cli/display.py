@@ -33,7 +33,7 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     print(*aligned(rows), sep="\n")
 
 
-def progress_line(progress: Progress, trials: int | None, seconds: float | None) -> str:
+def _progress_line(progress: Progress, trials: int | None, seconds: float | None) -> str:
     parts = [f"{progress.trials}{f'/{trials}' if trials else ''} trials"]
     parts += [f"{progress.failures} failed"] * bool(progress.failures)
     parts.append(f"best {speed(progress.best, progress.flops)}")
@@ -75,7 +75,7 @@ def showing_progress(
 
         def report(progress: Progress) -> None:
             nonlocal shown_best
-            line = progress_line(progress, trials, seconds)
+            line = _progress_line(progress, trials, seconds)
             show(line, line, progress.best != shown_best)
             shown_best = progress.best
 

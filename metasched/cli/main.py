@@ -7,7 +7,7 @@ import warnings
 
 from typer import Typer
 
-from metasched.cli import administration, listings, queue, serving, stored, taking, tuning
+from metasched.cli import administration, listings, queue, serving, stored, taking, tokens, tuning
 from metasched.cli.display import plain
 from metasched.errors import ArgumentError, Error, TargetError, WorkloadError
 
@@ -27,7 +27,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(administration.db, name="db")
-app.add_typer(administration.token, name="token")
+app.add_typer(tokens.token, name="token")
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from metasched.ir.workload import title_of
 
 if TYPE_CHECKING:
     from metasched.model.model import Model
-    from metasched.model.tuning import ModelProgress
+    from metasched.model.progress import ModelProgress
 
 _SHAPE = re.compile(r"\s*(?P<name>.*\S)\s*=\s*(?P<sizes>(\d{1,13}\s*[x×,]\s*)*\d{1,13})?\s*", re.I)
 _ROWS_WHILE_TUNING = 16

@@ -17,13 +17,13 @@ from metasched.ops.catalogue import build_workload
 _SCRIPT = re.compile(r"(?P<path>.*\.py)(?::(?P<name>.*))?", re.IGNORECASE | re.DOTALL)
 
 
-def names_a_file(source: str) -> bool:
+def _names_a_file(source: str) -> bool:
     return "." in source or "/" in source
 
 
 def load_workload(source: str, parameters: Sequence[str]) -> Workload:
     """An operator with `NAME=VALUE` parameters, `file.py:name`, or a JSON file."""
-    if not names_a_file(source):
+    if not _names_a_file(source):
         return build_workload(source, _read_parameters(parameters))
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")

@@ -10,6 +10,9 @@ from metasched.ir.workload import Workload
 from metasched.schedule.record import Record
 from metasched.schedule.trace import Trace
 
+KEYS_SHOWN = 5
+"""Of the keys that start alike, an error names this many."""
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from metasched.database.protocol import Database, Summary, checked_prefix, only_key
+from metasched.database.protocol import KEYS_SHOWN, Database, Summary, checked_prefix, only_key
 from metasched.database.rows import Row, readable, trace_hash
 from metasched.database.session import Session
 from metasched.errors import DatabaseError, ServiceError, WorkloadError
@@ -24,7 +24,6 @@ from metasched.messages.tokens import Role, TokenInfo
 from metasched.schedule.record import Record
 from metasched.schedule.trace import Trace
 
-_KEYS_SHOWN = 5
 _HASHES_AT_ONCE = 100
 
 
@@ -112,7 +111,7 @@ class RemoteDatabase(Database):
 
     def workload(self, key: str) -> Workload:
         prefix = checked_prefix(key)
-        keys = [each.key for each in self._starting_with(prefix)][:_KEYS_SHOWN]
+        keys = [each.key for each in self._starting_with(prefix)][:KEYS_SHOWN]
         whole = only_key(keys, prefix, self.session.url)
         try:
             return self._fetch(whole)

@@ -55,12 +55,12 @@ def migrate(connection: Connection, location: Location) -> None:
         command.upgrade(config, REVISION)
 
 
-def backup_path(path: Path, revision: str) -> Path:
+def _backup_path(path: Path, revision: str) -> Path:
     return path.with_name(f"{path.name}.{revision}.backup")
 
 
 def _back_up(path: Path, revision: str) -> None:
-    backup = backup_path(path, revision)
+    backup = _backup_path(path, revision)
     try:
         with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(backup)) as copy:
             old.backup(copy)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Engine, Exists, Select, exists, func, select
 
 from metasched.database import schema
 from metasched.database.location import Location
-from metasched.database.protocol import Database, Summary, checked_prefix, only_key
+from metasched.database.protocol import KEYS_SHOWN, Database, Summary, checked_prefix, only_key
 from metasched.database.ranking import Ranking, target_keys
 from metasched.database.rows import readable, storable, to_row, trace_hash
 from metasched.database.transactions import transaction
@@ -19,7 +19,6 @@ from metasched.ir.workload import Workload
 from metasched.schedule.record import Record
 from metasched.schedule.trace import Trace
 
-_KEYS_SHOWN = 5
 _record = schema.records.c
 _workload = schema.workloads.c
 
@@ -129,7 +128,7 @@ class SqlDatabase(Database):
 
     def workload(self, key: str) -> Workload:
         prefix = checked_prefix(key)
-        query = select(_workload.key).where(_workload.key.startswith(prefix)).limit(_KEYS_SHOWN)
+        query = select(_workload.key).where(_workload.key.startswith(prefix)).limit(KEYS_SHOWN)
         with self.transaction() as connection:
             whole = only_key(connection.scalars(query).all(), prefix, self.location)
             stored = select(_workload.document).where(_workload.key == whole)

@@ -192,7 +192,7 @@ def check_name(name: object) -> str | None:
     return name
 
 
-def as_size(value: object, what: str) -> Node:
+def _as_size(value: object, what: str) -> Node:
     """An integer, or arithmetic on dims."""
     node = as_index(value, what)
     for part in postorder((node,)):
@@ -205,7 +205,7 @@ def as_extents(shape: Shape, name: str) -> tuple[Node, ...]:
     sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if len(sizes) > limits.MAX_RANK:
         raise WorkloadError(f"{name!r} has rank {len(sizes)}; the limit is {limits.MAX_RANK}")
-    extents = tuple(as_size(size, f"a size of {name!r}") for size in sizes)
+    extents = tuple(_as_size(size, f"a size of {name!r}") for size in sizes)
     if any(extent.hi < 0 or extent.lo > MAX_EXTENT for extent in extents):
         raise WorkloadError(f"the sizes of {name!r} must lie in 0..{MAX_EXTENT}, not {sizes}")
     return extents
@@ -255,7 +255,7 @@ def _data_range(values: object, dtype: DType, name: str) -> tuple[Node, Node]:
             if not math.isfinite(value):
                 raise WorkloadError(f"the values of {name!r} must be finite")
             return Const(float(value), DType.FLOAT64)
-        return as_size(value, f"a bound on the values of {name!r}")
+        return _as_size(value, f"a bound on the values of {name!r}")
 
     low, high = map(bound, values)
     if isinstance(low, Const) and isinstance(high, Const):

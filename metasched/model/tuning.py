@@ -2,16 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import ClusterError, TuningError, TuningWarning
 from metasched.ir.workload import Workload, title_of
 from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.model import Model, checked_model
+from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.rules.space import design_space, seeded
 from metasched.schedule.work import flop_count
@@ -27,32 +26,6 @@ _FIRST_ROUND_SHARE = 0.5
 _FINALS_SHARE = 0.07
 _NEGLIGIBLE_SHARE = 0.002
 _TRIALS_IF_NEGLIGIBLE = 6
-
-
-class WorkloadProgress(NamedTuple):
-    """`share` is of the model's time. `trials` and `best` include what was stored."""
-
-    workload: Workload
-    layers: int
-    share: float
-    trials: int
-    best: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class ModelProgress:
-    """`trials` and `seconds` are this call's. `workloads` has the largest share first."""
-
-    workloads: Sequence[WorkloadProgress]
-    trials: int
-    seconds: float
-    target: str
-
-    @property
-    def latency(self) -> float | None:
-        """The sum of the layers' best times. None until all have one."""
-        times = [each.best and each.best * each.layers for each in self.workloads]
-        return None if None in times else sum(filter(None, times))
 
 
 def tune_model(

@@ -112,7 +112,7 @@ def _whole_region(body: Body) -> Region:
     return tuple(Window(ZERO, axis.extent) for axis in body.spatial)
 
 
-def running_order(stage: StageState) -> list[int]:
+def _running_order(stage: StageState) -> list[int]:
     """Virtual threads run interleaved, so they come last but for a vectorized loop."""
     infos = stage.loops
     return sorted(
@@ -122,7 +122,7 @@ def running_order(stage: StageState) -> list[int]:
 
 @lru_cache(maxsize=4096)
 def build_nest(stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -> Nest:
-    body, order = stage.body, running_order(stage)
+    body, order = stage.body, _running_order(stage)
     spatial_roots, reduce_roots = stage.roots[: len(region)], stage.roots[len(region) :]
     spatial = Derivation(stage, {n: w.width for n, w in zip(spatial_roots, region, strict=True)})
     split_limits = tuple(spatial.guards)

@@ -33,10 +33,10 @@ def host_processor() -> Processor:
     known = binding.get_host_cpu_features()
     features = frozenset(name for name, present in known.items() if present)
     cpu_name = binding.get_host_cpu_name()
-    caches = cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(_allowed_cores())}/cache"))
+    caches = _cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(_allowed_cores())}/cache"))
     l2_bytes = caches.get(2, 512 * KIB)
     return Processor(
-        name=processor_name(_read(Path("/proc/cpuinfo")), cpu_name, features),
+        name=_processor_name(_read(Path("/proc/cpuinfo")), cpu_name, features),
         architecture=host_architecture(),
         cpu_name=cpu_name,
         features=features,
@@ -47,7 +47,7 @@ def host_processor() -> Processor:
     )
 
 
-def processor_name(cpuinfo: str, cpu_name: str, features: Set[str]) -> str:
+def _processor_name(cpuinfo: str, cpu_name: str, features: Set[str]) -> str:
     """Name the core by the numbers that it reports.
 
     LLVM's name for a chip changes once LLVM learns of it, and hypervisors rewrite the brand text.
@@ -66,7 +66,7 @@ def processor_name(cpuinfo: str, cpu_name: str, features: Set[str]) -> str:
     return re.sub(r"[^a-z0-9]+", "-", "-".join([model, vectors, *extensions]).lower())
 
 
-def cache_sizes(folder: Path) -> dict[int, int]:
+def _cache_sizes(folder: Path) -> dict[int, int]:
     """Bytes of data cache by level, from one core's folder in sysfs."""
     return {
         int(_read(entry / "level")): int(size.removesuffix("K")) * KIB

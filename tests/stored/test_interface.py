@@ -15,7 +15,7 @@ from metasched.database.connect import connect_lasting
 from metasched.database.jobs import Policy
 from metasched.model.compiled import LayerTime
 from metasched.model.model import TensorType
-from metasched.model.tuning import ModelProgress, WorkloadProgress
+from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.rules.space import DesignSpace
 from metasched.runtime.cuda.arrays import DeviceArray
 from metasched.schedule.record import Failure

@@ -7,7 +7,8 @@ import onnx
 from metasched.errors import ModelError
 from metasched.model.from_onnx.files import read_model
 from metasched.model.from_onnx.inputs import fixed_inputs
-from metasched.model.from_onnx.scopes import Context, Scope, opset_of
+from metasched.model.from_onnx.scopes import Context, Scope
+from metasched.model.from_onnx.standard import opset_of
 from metasched.model.graph import Value
 from metasched.model.model import Model
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from metasched.errors import Error, ModelError
 from metasched.model.from_onnx.files import read_tensor
 from metasched.model.from_onnx.node import Node
 from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
+from metasched.model.from_onnx.standard import check_form, definition_of, opset_of
 from metasched.model.graph import Value
 
 _DEEPEST_NESTING = 32
@@ -105,10 +105,9 @@ class Scope:
                 branch
             )
         if proto.op_type in EXPANDED:
-            return self._call(
-                self._definition(proto, inputs, attributes), proto, inputs, attributes
-            )
-        self._check_form(proto)
+            definition = definition_of(proto, self.opset, inputs, attributes)
+            return self._call(definition, proto, inputs, attributes)
+        check_form(proto, self.opset)
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
         values = {name: self._value_of(each) for name, each in attributes.items()}
         feeder = feeders.pop(proto.input[0], None) if proto.input else None
@@ -120,23 +119,6 @@ class Scope:
         if len(results) < count:
             raise ModelError(f"it has {len(results)} outputs, not {count}")
         return list(map(node.labelled, results))
-
-    def _check_form(self, proto: onnx.NodeProto) -> None:
-        """A tensor among the attributes may be in a file that the checker would not find."""
-        if any(each.ref_attr_name or each.HasField("t") for each in proto.attribute):
-            return
-        if proto.domain:  # The checker knows the standard only by its empty name.
-            proto = copy.copy(proto)
-            proto.domain = ""
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version = onnx.IR_VERSION
-        context.opset_imports = {"": self.opset}
-        try:
-            onnx.checker.check_node(proto, context)
-        except onnx.checker.ValidationError as error:
-            # Upsample, and GroupNormalization of opset 18, are still found in files.
-            if "deprecated" not in str(error):
-                raise ModelError(str(error)) from None
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:
@@ -150,29 +132,6 @@ class Scope:
         if isinstance(value, onnx.TensorProto):
             return read_tensor(value, self.context.path)
         return value.decode() if isinstance(value, bytes) else value
-
-    def _definition(
-        self,
-        proto: onnx.NodeProto,
-        inputs: Sequence[Value | None],
-        attributes: Mapping[str, onnx.AttributeProto],
-    ) -> onnx.FunctionProto:
-        """The body by which the standard itself defines the operator."""
-        schema: Any = onnx.defs.get_schema(proto.op_type, self.opset)
-        call = onnx.helper.make_node(proto.op_type, proto.input, proto.output)
-        for name, each in attributes.items():
-            call.attribute.add().CopyFrom(each)
-            call.attribute[-1].name = name
-        types = [_type_of(each).SerializeToString() for each in inputs]
-        if schema.has_context_dependent_function:
-            body = schema.get_context_dependent_function(call.SerializeToString(), types)
-        else:
-            body = schema.function_body.SerializeToString()
-        if not body:
-            raise ModelError("its attributes do not fit together")
-        function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
-        function.attribute_proto.extend(x.default_value for x in schema.attributes.values())
-        return function
 
     def _call(
         self,
@@ -190,10 +149,6 @@ class Scope:
         scope = Scope(self.context, opset, dict(given), arguments, self.depth + 1)
         results = dict(zip(wanted, scope.convert(nodes, wanted), strict=True))
         return [results.get(name) for name in function.output]
-
-
-def opset_of(imports: Iterable[onnx.OperatorSetIdProto]) -> int | None:
-    return next((each.version for each in imports if each.domain in STANDARD_DOMAINS), None)
 
 
 def _names_read(proto: onnx.NodeProto) -> Iterator[str]:
@@ -233,10 +188,3 @@ def _told(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"it does not fit into memory ({error})"
     return f"its attributes or shapes are malformed ({type(error).__name__}: {error})"
-
-
-def _type_of(value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
-    return onnx.helper.make_tensor_type_proto(code, value.shape)
