@@ -128,18 +128,20 @@ def distinct_kernels(samples):
     Those come last, since they are compiled in the background while the others are checked.
     """
     kernels, jobs = {}, {}
-    with ThreadPoolExecutor(1) as background:
+    with ThreadPoolExecutor(2) as background:
         for schedule, target in sorted(samples, key=lambda sample: sample[1].kind != "cuda"):
             kind = EmulatedKernel if target.kind == "cuda" else CpuKernel
             kernel = kind(schedule.workload, target, schedule.copy, tuned=False)
             if kernels.setdefault((kernel.source, target), kernel) is not kernel:
                 continue
             if target.kind == "cuda":
-                jobs[kernel] = background.submit(_compile_twice, kernel)
+                cubin = background.submit(compile_cubin, kernel.source, target.gpu.sm)
+                jobs[kernel] = cubin, background.submit(kernel._compile)
             else:
                 yield kernel
-        for kernel, job in jobs.items():
-            job.result()
+        for kernel, both in jobs.items():
+            for job in both:
+                job.result()
             yield kernel
 
 
@@ -148,11 +150,6 @@ def kernels_problem(kernel, judges):
     if kernel.target.kind == "cuda":
         return _emulated_problem(kernel._program, kernel._module, judges)
     return _native_problem(kernel._executable, judges)
-
-
-def _compile_twice(kernel):
-    compile_cubin(kernel.source, kernel.target.gpu.sm)
-    kernel._compile()
 
 
 def _emulated_problem(program, module, judges):
