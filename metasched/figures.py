@@ -1,5 +1,6 @@
 """Times, speeds and objects, as people read them."""
 
+from collections.abc import Sequence
 from html import escape
 
 
@@ -20,6 +21,18 @@ def speed(latency: float | None, flops: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def plain(text: str) -> str:
+    """Names are users' text, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Lines are never wrapped or cut, so that they can be searched."""
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def preformatted(heading: str, *blocks: object) -> str:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from metasched.cli import stored
-from metasched.cli.display import plain
 from metasched.cli.options import Location
 from metasched.errors import DatabaseError
+from metasched.figures import plain
 
 if TYPE_CHECKING:
     from metasched.database.administration import Direct, ThroughService

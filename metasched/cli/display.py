@@ -1,4 +1,4 @@
-"""Figures, tables and progress, for people."""
+"""Tables and progress, on a terminal or in a log."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from metasched.figures import speed
+from metasched.figures import aligned, counted, speed
 from metasched.search.progress import Progress
 
 INTERRUPTED = 130
@@ -17,24 +17,12 @@ INTERRUPTED = 130
 _SECONDS_BETWEEN_LINES = 5
 
 
-def plain(text: str) -> str:
-    """Names are users' text, and must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
-    """Lines are never wrapped or cut, so that they can be searched."""
-    cells = [[plain(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
 def print_table(rows: Sequence[Sequence[object]]) -> None:
     print(*aligned(rows), sep="\n")
 
 
 def _progress_line(progress: Progress, trials: int | None, seconds: float | None) -> str:
-    parts = [f"{progress.trials}{f'/{trials}' if trials else ''} trials"]
+    parts = [f"{progress.trials}/{trials} trials" if trials else counted(progress.trials, "trial")]
     parts += [f"{progress.failures} failed"] * bool(progress.failures)
     parts.append(f"best {speed(progress.best, progress.flops)}")
     left = [seconds - progress.elapsed] if seconds else []

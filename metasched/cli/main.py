@@ -8,8 +8,8 @@ import warnings
 from typer import Typer
 
 from metasched.cli import administration, listings, queue, serving, stored, taking, tokens, tuning
-from metasched.cli.display import plain
 from metasched.errors import ArgumentError, Error, TargetError, WorkloadError
+from metasched.figures import plain
 
 FAILED, WRONG_USE = 1, 2
 

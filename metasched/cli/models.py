@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 from typer import Exit
 
 import metasched
-from metasched.cli.display import INTERRUPTED, aligned, plain, showing
+from metasched.cli.display import INTERRUPTED, showing
 from metasched.errors import ArgumentError
-from metasched.figures import duration
-from metasched.ir.workload import title_of
+from metasched.figures import plain
 
 if TYPE_CHECKING:
     from metasched.model.model import Model
@@ -54,8 +53,8 @@ def tune_model(model: Model, target: str, options: dict[str, Any], *, as_json: b
             def report(progress: ModelProgress) -> None:
                 nonlocal latest
                 latest = progress
-                summary = _summary(model, progress)
-                table = _table(progress)[: _ROWS_WHILE_TUNING + 1]
+                summary = f"{plain(model.name)}: {progress.summary()}"
+                table = progress.table()[: _ROWS_WHILE_TUNING + 1]
                 show(summary, "\n".join([*table, summary]), False)
 
             latest = metasched.tune_model(model, target, progress=report, **options)
@@ -65,34 +64,9 @@ def tune_model(model: Model, target: str, options: dict[str, Any], *, as_json: b
     if latest and as_json:
         print(json.dumps(_as_data(model, latest) | {"interrupted": interrupted}))
     elif latest:
-        print(*_table(latest), _summary(model, latest), sep="\n")
+        print(*latest.table(), f"{plain(model.name)}: {latest.summary()}", sep="\n")
     if interrupted:
         raise Exit(INTERRUPTED)
-
-
-def _table(progress: ModelProgress) -> list[str]:
-    rows = [
-        (
-            x.workload.key[:8],
-            title_of(x.workload),
-            x.layers,
-            f"{x.share:.1%}",
-            x.trials,
-            duration(x.best),
-        )
-        for x in progress.workloads
-    ]
-    return aligned([("KEY", "WORKLOAD", "LAYERS", "SHARE", "TRIALS", "BEST"), *rows])
-
-
-def _summary(model: Model, progress: ModelProgress) -> str:
-    tuned, count = sum(x.best is not None for x in progress.workloads), len(progress.workloads)
-    state = f"{tuned} of {count} workloads tuned"
-    if progress.latency:
-        state = f"its layers sum to {duration(progress.latency)}"
-    return (
-        f"{plain(model.name)}: {state} after {progress.trials} trials in {progress.seconds:.1f} s"
-    )
 
 
 def _as_data(model: Model, progress: ModelProgress) -> dict[str, object]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import metasched
-from metasched.cli.display import plain, print_table, showing_progress
+from metasched.cli.display import print_table, showing_progress
 from metasched.cli.models import model_in
 from metasched.cli.options import (
     AsJson,
@@ -24,7 +24,7 @@ from metasched.cli.options import (
     chosen_url,
 )
 from metasched.cli.workloads import load_workload
-from metasched.figures import duration
+from metasched.figures import duration, plain
 from metasched.search.progress import Progress
 
 if TYPE_CHECKING:

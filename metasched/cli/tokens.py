@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from metasched.cli.administration import administered
-from metasched.cli.display import plain, print_table
+from metasched.cli.display import print_table
 from metasched.cli.options import AsJson, Location
+from metasched.figures import plain
 
 token = Typer(help="Create, list or revoke a service's tokens.", no_args_is_help=True)
 

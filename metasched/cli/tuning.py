@@ -7,7 +7,7 @@ from typing import Any
 from typer import Exit
 
 import metasched
-from metasched.cli.display import INTERRUPTED, plain, showing_progress
+from metasched.cli.display import INTERRUPTED, showing_progress
 from metasched.cli.models import model_in, tune_model
 from metasched.cli.options import (
     AsJson,
@@ -22,7 +22,7 @@ from metasched.cli.options import (
     Trials,
 )
 from metasched.cli.workloads import load_workload
-from metasched.figures import speed
+from metasched.figures import counted, plain, speed
 from metasched.search.progress import Progress
 
 
@@ -66,7 +66,7 @@ def tune(
         failed = f", {latest.failures} failed," if latest.failures else ""
         print(
             f"{plain(workload.name)} {workload.key[:12]}: best {speed(latency, latest.flops)} "
-            f"after {latest.trials} trials{failed} in {elapsed:.1f} s"
+            f"after {counted(latest.trials, 'trial')}{failed} in {elapsed:.1f} s"
         )
     if interrupted:
         raise Exit(INTERRUPTED)

@@ -27,6 +27,11 @@ def terms_of(index: Node) -> tuple[int, Terms]:
     return (index.value, {}) if isinstance(index, Const) else (0, {index: 1})
 
 
+@lru_cache(maxsize=4096)
+def variable_part(index: Node) -> Node:
+    return shift(index, -terms_of(index)[0])
+
+
 def linear(offset: int, terms: Terms) -> Node:
     """The normal form of `offset + sum(coefficient * atom)`."""
     atoms = sorted([atom for atom, coefficient in terms.items() if coefficient], key=_by_order)

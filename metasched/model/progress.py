@@ -1,10 +1,11 @@
 """What the tuning of a model reports as it goes, and at its end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from metasched.ir.workload import Workload
+from metasched.figures import aligned, counted, duration, preformatted
+from metasched.ir.workload import Workload, title_of
 
 
 class WorkloadProgress(NamedTuple):
@@ -21,7 +22,7 @@ class WorkloadProgress(NamedTuple):
 class ModelProgress:
     """`trials` and `seconds` are this call's. `workloads` has the largest share first."""
 
-    workloads: Sequence[WorkloadProgress]
+    workloads: Sequence[WorkloadProgress] = field(repr=False)
     trials: int
     seconds: float
     target: str
@@ -31,3 +32,20 @@ class ModelProgress:
         """The sum of the layers' best times. None until all have one."""
         times = [each.best and each.best * each.layers for each in self.workloads]
         return None if None in times else sum(filter(None, times))
+
+    def summary(self) -> str:
+        tuned = sum(each.best is not None for each in self.workloads)
+        state = f"{tuned} of {len(self.workloads)} workloads tuned"
+        if self.latency:
+            state = f"its layers sum to {duration(self.latency)}"
+        return f"{state} after {counted(self.trials, 'trial')} in {self.seconds:.1f} s"
+
+    def table(self) -> list[str]:
+        rows = [
+            (workload.key[:8], title_of(workload), layers, f"{share:.1%}", trials, duration(best))
+            for workload, layers, share, trials, best in self.workloads
+        ]
+        return aligned([("KEY", "WORKLOAD", "LAYERS", "SHARE", "TRIALS", "BEST"), *rows])
+
+    def _repr_html_(self) -> str:
+        return preformatted(f"A model: {self.summary()}", "\n".join(self.table()))

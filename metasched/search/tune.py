@@ -10,7 +10,7 @@ from typing import Any
 
 from metasched.database.open import DatabaseLocation, open_database
 from metasched.errors import TuningError, TuningWarning
-from metasched.figures import preformatted, speed
+from metasched.figures import counted, preformatted, speed
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
@@ -43,7 +43,7 @@ class TuneResult:
     def _repr_html_(self) -> str:
         workload = self.kernel.workload
         best = speed(self.best.latency if self.best else None, flop_count(workload))
-        effort = f"{len(self.records)} trials in {self.seconds:.1f} s"
+        effort = f"{counted(len(self.records), 'trial')} in {self.seconds:.1f} s"
         return preformatted(f"{workload.name}: best {best} after {effort}", self.kernel.schedule)
 
 

@@ -2,20 +2,18 @@
 
 import ctypes
 import math
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.errors import ArgumentError, BoundsError, TargetError
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.cuda.device import argument_table
-from metasched.runtime.export.cuda import export_for_gpu
+from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.schedule.schedule import Schedule
@@ -42,11 +40,7 @@ def emulate(schedule: Schedule, target: str | Target = "cuda/sm_90") -> Kernel:
     return EmulatedKernel.of(schedule, target)
 
 
-class EmulatedKernel(Kernel):
-    @property
-    def source(self) -> str:
-        return self._program.source
-
+class EmulatedKernel(GeneratedKernel):
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
         given = self._with_bound(arrays, self._bound)
         inputs = list(map(self._on_host, given, range(len(given))))
@@ -62,13 +56,6 @@ class EmulatedKernel(Kernel):
         if out is None and any(map(exchange.is_torch, arrays)):
             results = list(map(exchange.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
-
-    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        export_for_gpu(self, self._program, self._bound, path, name)
-
-    @cached_property
-    def _program(self) -> CudaProgram:
-        return generate(self._schedule, self.target)
 
     @cached_property
     def _module(self) -> EmulatedModule:

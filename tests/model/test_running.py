@@ -82,6 +82,7 @@ def test_tuning_covers_every_workload_and_resumes():
     result = ms.tune_model(model, trials=5, seed=0, progress=seen.append)
     assert (result.trials, sum(each.trials for each in result.workloads)) == (5, 6)
     assert result.latency == sum(each.best * each.layers for each in result.workloads)
+    assert "after 5 trials" in result._repr_html_() and len(repr(result)) < 200
     assert (seen[0].trials, seen[-1].trials) == (0, 5)
     assert_agrees(proto, ms.compile_model(model, require_tuned=True))
 

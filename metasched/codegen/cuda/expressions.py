@@ -77,7 +77,7 @@ class Expressions:
         return self._values([root], wary=True)[0]
 
     def element(self, memory: Memory, offset: Node) -> str:
-        self._values([_variable_part(offset)], wary=True)
+        self._values([index.variable_part(offset)], wary=True)
         return self._element(memory, offset)
 
     def _values(self, roots: Sequence[Node], *, wary: bool) -> list[str]:
@@ -121,7 +121,7 @@ class Expressions:
         if not isinstance(node, Load):
             return node.args
         tests = [condition for condition, _ in self._needs.get(node, ALWAYS).tests]
-        return [*tests, _variable_part(node.args[0]), self._inside(node)]
+        return [*tests, index.variable_part(node.args[0]), self._inside(node)]
 
     def _inside(self, load: Load) -> Node:
         """An index from data has been checked, but a schedule's rounding could have changed it."""
@@ -182,13 +182,9 @@ class Expressions:
         return name
 
     def _element(self, memory: Memory, offset: Node) -> str:
-        base, fixed = _variable_part(offset), index.terms_of(offset)[0]
+        base, fixed = index.variable_part(offset), index.terms_of(offset)[0]
         if base is ZERO or not fixed:
             return f"{self._name_of(memory)}[{fixed or self._text(base)}]"
         kind = "unsigned long long" if index.wraps(offset) or index.wraps(base) else "long long"
         start = self._text(base) if is_narrow(offset) else f"({kind}){self._text(base)}"
         return f"{self._name_of(memory)}[{start} + {arithmetic.literal(Const(fixed))}]"
-
-
-def _variable_part(offset: Node) -> Node:
-    return index.shift(offset, -index.terms_of(offset)[0])

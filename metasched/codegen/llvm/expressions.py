@@ -80,7 +80,7 @@ class Expressions:
                 continue
             masked = self.mask is not TRUE and memory.space is not Space.TILE
             mask = self.values([self.mask])[0] if masked else None
-            address = self._address(memory, start, *self.values([_variable_part(start)]))
+            address = self._address(memory, start, *self.values([index.variable_part(start)]))
             if mask and memory.in_registers:
                 old = access.load(function, memory.dtype, lanes, address, None)
                 value, mask = emit_call(function, Op.SELECT, (mask, value, old), value.dtype), None
@@ -101,7 +101,7 @@ class Expressions:
             memory, (offset,) = load.source, load.args
             offset = substitute(offset, {self.lane: ZERO}) if self.lane else offset
             line = index.terms_of(offset)[0] * memory.dtype.itemsize // _LINE_BYTES
-            if (key := (memory, _variable_part(offset), line)) not in self._prefetched:
+            if (key := (memory, index.variable_part(offset), line)) not in self._prefetched:
                 self._prefetched.add(key)
                 access.prefetch(
                     self._function, self._address(memory, offset, *self.values(key[1:2]))
@@ -115,7 +115,7 @@ class Expressions:
         if all(place in self._unstored for place in bundle):
             assert self.lane
             offsets = transposes.piece_offsets(bundle, self.lane)
-            parts = self.values(list(map(_variable_part, offsets)))
+            parts = self.values(list(map(index.variable_part, offsets)))
             addresses = list(map(partial(self._address, bundle[0][0]), offsets, parts))
             transposes.store(self._function, list(map(self._unstored.pop, bundle)), addresses)
 
@@ -130,7 +130,7 @@ class Expressions:
                 self._loaded[self._key(load)] = vector, self._stores
             return vectors[loads.index(node)]
 
-        return list(map(_variable_part, offsets)), emit
+        return list(map(index.variable_part, offsets)), emit
 
     def _leading_lanes(self) -> int | None:
         """How many lanes are live, if that is fixed and plain stores suit the target better."""
@@ -194,7 +194,7 @@ class Expressions:
         weight = terms.pop(atom)
         parts: tuple[Node, Node]
         if offset and self.lane not in atom.variables:
-            op, parts = Op.ADD, (_variable_part(node), Const(offset))
+            op, parts = Op.ADD, (index.variable_part(node), Const(offset))
         elif terms or offset:
             op, parts = Op.ADD, (index.linear(offset, terms), index.scale(atom, weight))
         else:
@@ -237,7 +237,7 @@ class Expressions:
 
     def _address(self, memory: Memory, start: Node, variable_part: Value) -> str:
         function, address = self._function, self._base_of(memory)
-        if (varying := _variable_part(start)) is not ZERO:
+        if (varying := index.variable_part(start)) is not ZERO:
             level = self._level(varying)
             known = function.scopes[level].known
             if (key := (address, variable_part.ref)) not in known:
@@ -281,18 +281,18 @@ class Expressions:
             unwritten = risk and memory.space is Space.LOCAL
             return function.emit(value.dtype, lanes, f"freeze {value}") if unwritten else value
 
-        return [_variable_part(start), valid, mask, _narrowed(spread) if gathered else ZERO], emit
+        return [
+            index.variable_part(start),
+            valid,
+            mask,
+            _narrowed(spread) if gathered else ZERO,
+        ], emit
 
 
 @lru_cache(maxsize=4096)
 def _apart_from(lane: Var, offset: Node) -> tuple[Node, Node]:
     spread, start = index.partition(offset, lambda atom: lane in atom.variables)
     return start, spread
-
-
-@lru_cache(maxsize=4096)
-def _variable_part(offset: Node) -> Node:
-    return index.shift(offset, -index.terms_of(offset)[0])
 
 
 def _narrowed(value: Node) -> Node:

@@ -1,6 +1,5 @@
 """A kernel that runs on a GPU. Arrays that are there already are used in place."""
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -10,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from metasched.codegen.cuda.nvrtc import compile_cubin
-from metasched.codegen.cuda.pipeline import generate
-from metasched.codegen.cuda.program import CudaProgram
 from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
@@ -33,26 +30,22 @@ from metasched.runtime.cuda.device import (
     wait,
 )
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
-from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.schedule.schedule import Schedule
 from metasched.target.devices import ordinal_for
 from metasched.target.target import Target
 
 
-class CudaKernel(Kernel):
+class CudaKernel(GeneratedKernel):
     def __init__(
         self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
     ) -> None:
         super().__init__(workload, target, choose, tuned)
         self._resident: dict[int, DeviceView] = {}
         self._prepared: list[Allocation] | None = None
-
-    @property
-    def source(self) -> str:
-        return self._program.source
 
     def __call__(
         self,
@@ -100,13 +93,6 @@ class CudaKernel(Kernel):
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
             results = list(map(host.as_torch, results))
         return results[0] if len(results) == 1 else tuple(results)
-
-    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        export_for_gpu(self, self._program, self._bound, path, name)
-
-    @cached_property
-    def _program(self) -> CudaProgram:
-        return generate(self._schedule, self.target)
 
     @cached_property
     def _executable(self) -> CudaExecutable:

@@ -1,0 +1,22 @@
+"""What a kernel for a GPU can do without one."""
+
+import os
+from functools import cached_property
+
+from metasched.codegen.cuda.pipeline import generate
+from metasched.codegen.cuda.program import CudaProgram
+from metasched.runtime.export.cuda import export_for_gpu
+from metasched.runtime.kernel import Kernel
+
+
+class GeneratedKernel(Kernel):
+    @property
+    def source(self) -> str:
+        return self._program.source
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        export_for_gpu(self, self._program, self._bound, path, name)
+
+    @cached_property
+    def _program(self) -> CudaProgram:
+        return generate(self._schedule, self.target)
