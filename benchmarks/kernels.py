@@ -75,6 +75,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
 
 def _require_agreement(contenders: dict[str, Formulation]) -> None:
     def outputs(formulation: Formulation) -> list[Any]:
+        formulation.call()  # Through a race in MKL, PyTorch's first `sqrt` may keep only 12 bits.
         result = formulation.in_our_layout(formulation.call())
         return list(map(np.asarray, result if isinstance(result, tuple | list) else [result]))
 
