@@ -22,10 +22,15 @@ def environment(tmp_path_factory):
     "name",
     [
         "test_calls.py",
-        *(pytest.param(x, marks=pytest.mark.large) for x in ("test_tuning.py", "test_models.py")),
+        *(
+            pytest.param(x, marks=pytest.mark.large)
+            for x in ("test_tuning.py", "test_models.py", "test_quick_call.py")
+        ),
     ],
 )
 def test_it_passes(name, environment):
+    if name == "test_quick_call.py":
+        pytest.importorskip("torch")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/gpu/{name}"]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
