@@ -9,7 +9,7 @@ from metasched.target.gpus import SM_REGISTERS, WARP
 
 _MOST_TOTAL_BYTES, _USUAL_TOTAL_BYTES = 512, 256
 _USUAL_THREADS = 256
-_POINTS = (1, 2, 3, 4, 7, 8, 16)
+_POINTS, _USUAL_POINTS = (1, 2, 3, 4, 7, 8, 16), 8
 _MOST_SLICES = 16
 _LEAST_GROUP = 4
 _LEAST_TERMS_IN_A_SLICE = 16
@@ -58,7 +58,7 @@ def sample_thread_tile(view: View) -> ThreadTile:
     wide = max(math.sqrt(likely), min(likely, view.lanes)) if sharing else likely
     points = {column: _sample_points(view, "columns", column, wide, min(most, group))}
     if sharing:
-        tall, room = likely / points[column], most // points[column]
+        tall, room = likely / points[column], min(most // points[column], _USUAL_POINTS)
         points[rows[0]] = _sample_points(view, "rows", rows[0], tall, room)
     left = {axis: -(-view.sizes[axis] // points.get(axis, 1)) for axis in (column, *rows)}
     size = math.prod(points.values())
@@ -93,9 +93,10 @@ def _sample_slices(view: View, size: int, room: int) -> int:
 
 
 def _sample_points(view: View, what: str, axis: int, likely: float, most: int) -> int:
-    """Odd counts only where they divide the axis."""
+    """Odd counts only where they divide the axis, and long ones, slow to build, only if likely."""
     size = view.sizes[axis]
-    counts = [n for n in _POINTS if n <= min(size, most) and (n.bit_count() == 1 or size % n == 0)]
+    longest = min(size, most, max(2 * likely, _USUAL_POINTS))
+    counts = [n for n in _POINTS if n <= longest and (n.bit_count() == 1 or size % n == 0)]
     weights = near(likely, counts)
     return view.choose(
         what, {n: w * (1 if n.bit_count() == 1 else 0.4) for n, w in weights.items()}
