@@ -15,13 +15,16 @@ SECONDS_OF_SILENCE = 120
 WORKLOADS = {"cpu": 2000, "cuda": 400}
 
 
-def work(connection, seeds, count, fault, target):
+def work(connection, seeds, count, fault, target, skip_slow):
     """Each trial is announced before it runs, so that a crash can be pinned on it."""
     with planted(fault):
         for seed in seeds:
             try:
                 connection.send(("workload", seed))
                 for trial in trials_of(seed, count, target):
+                    if skip_slow and trial.is_too_slow():
+                        connection.send(("skipped", None))
+                        continue
                     accepted = [
                         s for s in trial.trace.steps if not s.primitive.startswith("sample")
                     ]
@@ -35,14 +38,14 @@ def work(connection, seeds, count, fault, target):
     connection.send(("done", None))
 
 
-def fuzz(seeds, count, fault=None, most_failures=1, target="cpu"):
+def fuzz(seeds, count, fault=None, most_failures=1, target="cpu", skip_slow=False):
     """The tally, and a report for each failure."""
     context, workers, latest = multiprocessing.get_context("spawn"), {}, {}
     cores = len(os.sched_getaffinity(0))
     for core in range(cores):
         ours, theirs = context.Pipe()
         workers[ours] = context.Process(
-            target=work, args=(theirs, seeds[core::cores], count, fault, target)
+            target=work, args=(theirs, seeds[core::cores], count, fault, target, skip_slow)
         )
         workers[ours].start()
         theirs.close()
@@ -89,12 +92,14 @@ def main():
             print(f"{fault}: after {tally['trial']} schedules: {verdict}")
             missed += not failures
         return missed
-    tally, failures = fuzz(seeds, options.schedules, None, options.failures, options.target)
+    tally, failures = fuzz(
+        seeds, options.schedules, None, options.failures, options.target, skip_slow=True
+    )
     print(*(f"{failure}\n{'-' * 80}" for failure in failures), sep="\n")
     print(
         f"{tally['trial']} schedules of {tally['workload']} workloads, "
         f"{tally['primitives'] / max(tally['trial'], 1):.1f} accepted primitives each, "
-        f"{len(failures)} failures"
+        f"{len(failures)} failures, and {tally['skipped']} more skipped as too slow to emulate"
     )
     return bool(failures)
 

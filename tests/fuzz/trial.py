@@ -11,7 +11,11 @@ from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.schedules import random_schedule
 from fuzz.workloads import load, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
+from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
+
+# Barriers take the emulator thousands of times as long as a GPU.
+_MOST_GPU_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Trial:
             return problem_with(self.trace.replay(), self.target, self.seed)
         except Exception:
             return traceback.format_exc()
+
+    def is_too_slow(self):
+        """A random placement can repeat so much work that emulating it would pass for a hang."""
+        with suppress(Exception):  # `problem` reports what is wrong with the schedule.
+            if self.target.kind == "cuda":
+                estimate = as_candidate(self.trace.replay(), self.target).features.estimate
+                return estimate > _MOST_GPU_SECONDS
+        return False
 
     def shrunk(self):
         """Without the steps that the failure does not need."""
