@@ -11,11 +11,13 @@ demo: $(INSTALLED)
 bytecode: $(INSTALLED)
 	$(BIN)/python -m compileall -q metasched migrations server
 
+# For one process, as a debugger needs: make test ARGS=-n0
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 test: bytecode
-	$(BIN)/python -m pytest -m "not large and not soak" -rfEs $(ARGS)
+	$(PYTEST) -m "not large and not soak" -rfEs $(ARGS)
 
 test-large: bytecode
-	$(BIN)/python -m pytest -m large $(ARGS)
+	$(PYTEST) -m large $(ARGS)
 
 soak: bytecode
 	$(BIN)/python -m pytest -m soak $(ARGS)
