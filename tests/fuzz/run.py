@@ -11,7 +11,9 @@ from multiprocessing.connection import wait
 from fuzz.faults import FAULTS, planted
 from fuzz.trial import trials_of
 
-SECONDS_OF_SILENCE = 120
+# The emulator takes minutes over many barriers in a wide block. It reports a deadlock at once,
+# so only an endless loop is left to be found by waiting.
+SECONDS_OF_SILENCE = {"cpu": 120, "cuda": 600}
 WORKLOADS = {"cpu": 2000, "cuda": 400}
 
 
@@ -51,9 +53,9 @@ def fuzz(seeds, count, fault=None, most_failures=1, target="cpu", skip_slow=Fals
         theirs.close()
     tally, failures, running = Counter(), [], list(workers)
     while running and len(failures) < most_failures:
-        ready = wait(running, SECONDS_OF_SILENCE)
+        ready = wait(running, SECONDS_OF_SILENCE[target])
         if not ready:
-            failures.append(f"{latest.get(running[0])}\nhung")
+            failures.append(f"{latest.get(running[0])}\nsilent for {SECONDS_OF_SILENCE[target]} s")
             break
         for connection in ready:
             try:
