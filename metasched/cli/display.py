@@ -5,10 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
-
 from metasched.figures import aligned, counted, speed
 from metasched.search.progress import Progress
 
@@ -39,6 +35,11 @@ def showing() -> Iterator[Callable[[str, str, bool], None]]:
     A terminal shows the view live. A log gets the line if it is news, and every few seconds.
     """
     if sys.stderr.isatty():
+        # Loaded late, because rich would add a tenth to the start of every command.
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
         # No refreshing thread: it would run while kernels are timed.
         with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
             yield lambda line, view, is_news: live.update(Text(view), refresh=True)

@@ -118,3 +118,11 @@ def test_a_terminal_gets_a_live_line_and_ctrl_c_keeps_everything():
     assert all(part in screen for part in (b"\x1b[", b"GFLOP/s", b"s left"))
     assert "GFLOP/s" in summary
     assert json.loads(metasched("best", "--json").stdout)[0]["trials"] >= 3
+
+
+def test_help_loads_no_library_that_only_some_commands_need():
+    command = [sys.executable, "-X", "importtime", "-m", "metasched", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"rich", "xgboost", "sqlalchemy", "fastapi", "onnx", "llvmlite"}
