@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -79,6 +80,29 @@ def test_fixed_sizes(file, binds, tmp_path):
     kernel = ms.compile(workload)
     (kernel.bind(W=w) if binds else kernel).export(tmp_path / file, "kernel")
     assert not from_c(tmp_path, [a] if binds else [a, w], [workload.reference(a, w)], file=file)
+
+
+@pytest.mark.parametrize("size", [1, 3, 16, 17])
+def test_a_handful_of_weights(size, tmp_path):
+    x, w = ms.placeholder((size,), name="X"), ms.placeholder((size,), name="W", constant=True)
+    workload = ms.Workload([x, w], ms.compute((size,), lambda i: x[i] * w[i]))
+    values = np.arange(1, size + 1, dtype="float32")
+    ms.compile(workload).bind(W=-values).export(tmp_path / "kernel.o", "kernel")
+    assert not from_c(tmp_path, [values], [-values * values])
+
+
+def test_large_weights_are_copied_only_a_few_times(tmp_path):
+    workload = ms.Workload.from_op("dense", batch=4, in_features=2048, out_features=2048)
+    a, w = small_integers(workload)
+    kernel = ms.compile(workload).bind(W=w)
+    tracemalloc.start()
+    try:
+        kernel.export(tmp_path / "layer.so")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * w.nbytes
+    np.testing.assert_array_equal(ms.load(tmp_path / "layer.so")(a), a @ w.T)
 
 
 def test_call_time_sizes_and_their_errors(tmp_path):

@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from metasched.codegen.llvm.machine import compile_for_family
 from metasched.errors import ArgumentError, ExportError
 from metasched.figures import counted
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.interface import HEADER_START
-from metasched.runtime.export.library import Library, library_source
+from metasched.runtime.export.library import Library, object_code
 from metasched.runtime.export.processors import needed_features
 from metasched.target.host import host_architecture
 from metasched.target.target import Target
@@ -83,14 +82,14 @@ def write_library(library: Library, path: Path, more_declarations: Iterable[str]
     summary = f"It uses {threads}, and needs:\n   {needs}.\n   Link with -pthread -lm."
     header = interface.header(summary, [interface.prototype(), *more_declarations])
     path.with_suffix(".h").write_text(header, "ascii")
-    code = compile_for_family(library_source(library), target)
+    code = object_code(library)
     if path.suffix.lower() == ".o":
         path.write_bytes(code)
     else:
         _link(code, path, target)
 
 
-def _link(code: bytes, path: Path, target: Target) -> None:
+def _link(code: bytearray, path: Path, target: Target) -> None:
     architecture = target.triple.partition("-")[0]
     usual = "cc" if architecture == host_architecture() else f"{architecture}-linux-gnu-gcc"
     try:

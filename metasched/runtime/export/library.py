@@ -1,6 +1,7 @@
 """One LLVM module with an export's kernels, its threads and its C functions."""
 
 import re
+import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from metasched.codegen.llvm.builder import Function, Module, Value
 from metasched.codegen.llvm.expressions import Expressions
+from metasched.codegen.llvm.machine import compile_for_family
 from metasched.codegen.llvm.scopes import ScopedFunction
 from metasched.codegen.program import Program
 from metasched.ir.dtypes import DType
@@ -19,6 +21,7 @@ from metasched.target.target import Target
 
 DESCRIPTION_SYMBOL = "metasched_description"
 MEMORY, WEIGHTS = "%memory", "%weights"
+_MARKER_BYTES = 32
 _DEFINED = re.compile(r"^(?:define [^@]*)?@([\w.]+)", re.MULTILINE)
 _DEFINITION = re.compile(r"^define (?:internal )?(.*) \{$", re.MULTILINE)
 
@@ -58,7 +61,29 @@ class Library:
     sizes: Sequence[Node] = ()
 
 
-def library_source(library: Library) -> str:
+def object_code(library: Library) -> bytearray:
+    """As LLVM's text, weights would take ten times their memory, so they are written in last."""
+    marker = secrets.token_bytes(_MARKER_BYTES)
+    weights = library.weights.ljust(len(marker), b"\0")
+    source = f"{_source(library)}\n{_room_for_weights(marker, len(weights))}"
+    code = bytearray(compile_for_family(source, library.target))
+    start = code.index(marker)
+    memoryview(code)[start : start + len(weights)] = weights
+    return code
+
+
+def _room_for_weights(marker: bytes, size: int) -> str:
+    """LLVM must neither fold loads from it, nor split it, nor drop it."""
+    head, rest = f"[{len(marker)} x i8]", f"[{size - len(marker)} x i8]"
+    return (
+        f"@given.weights = internal externally_initialized constant {{ {head}, {rest} }} "
+        f"{{ {head} {_literal(marker)}, {rest} zeroinitializer }}, align 64\n"
+        "@llvm.compiler.used = appending global [1 x ptr] [ptr @given.weights], "
+        'section "llvm.metadata"'
+    )
+
+
+def _source(library: Library) -> str:
     target, module = library.target, Module()
     support = resources.files(__package__).joinpath("support.ll").read_text()
     for status in Status:
@@ -68,7 +93,6 @@ def library_source(library: Library) -> str:
     prefixes = {key: f"kernel.{number}" for number, key in enumerate(programs)}
     for key, program in programs.items():
         parts.append(_private(program.source, prefixes[key], kernel_attributes(target)))
-    parts.append(_text("@given.weights = internal", library.weights, ", align 64"))
     parts.append(_text(f"@{DESCRIPTION_SYMBOL} = weak", library.description.encode()))
     _add_size_check(module, library)
     _add_entry(module, library, [prefixes[id(step.program)] for step in library.steps])
@@ -91,9 +115,13 @@ def _private(source: str, prefix: str, attributes: str = "") -> str:
     )
 
 
-def _text(start: str, content: bytes, end: str = "") -> str:
-    escaped = (content + b"\0").hex("\\")
-    return f'{start} constant [{len(content) + 1} x i8] c"\\{escaped}"{end}'
+def _text(start: str, content: bytes) -> str:
+    terminated = content + b"\0"
+    return f"{start} constant [{len(terminated)} x i8] {_literal(terminated)}"
+
+
+def _literal(content: bytes) -> str:
+    return 'c"\\' + content.hex("\\") + '"'
 
 
 def _fail_if(function: Function, test: str, status: object, before: Iterable[str] = ()) -> None:
