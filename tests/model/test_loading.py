@@ -54,12 +54,23 @@ def test_malformed_nodes_are_listed():
         (lambda net, x: net.Einsum(x, equation="abcd->bb"), "an axis twice"),
         (lambda net, x: net.GatherND(x, [[0] * 5]), "do not suit"),
         (lambda net, x: net.QuantizeLinear(x, [1.0, 2.0], axis=0), "do not suit"),
+        (lambda net, x: net.Add(x, [1]), "mix float32 and int64"),
+        (lambda net, x: net.Concat(x, x, net.Cast(x, to=10), axis=0), "mix float32 and float16"),
+        (lambda net, x: net.Conv(x, x, kernel_shape=[1, 1]), "weights is [2, 2]"),
+        (lambda net, x: net.ConvTranspose(x, x, kernel_shape=[1, 1]), "weights is [2, 2]"),
         (lambda net, x: net.OneHot(x, 2**50, [0.0, 1.0]), "does not fit into memory"),
     ],
 )
 def test_a_senseless_node_is_not_given_some_meaning(make, cause):
     net = Builder(opset=20)
     assert cause in refusal(net.model("bad", make(net, net.input("x", (1, 4, 2, 2)))))
+
+
+@pytest.mark.parametrize("operator", ["Gelu", "Attention"])
+def test_an_operator_newer_than_the_opset_is_named(operator):
+    net = Builder(opset=17)
+    message = refusal(net.model("bad", getattr(net, operator)(net.input("x", (1, 2, 4, 4)))))
+    assert "opset 17 has no such operator" in message
 
 
 def test_the_standard_may_be_called_by_its_name():

@@ -41,9 +41,16 @@ def _with_bias(node: Node, sums: Value) -> Value:
     return cast(sums, node[0].dtype)
 
 
+def _kernel(node: Node) -> list[int]:
+    kernel = list(node[1].shape[2:])
+    if (stated := node("kernel_shape", kernel)) != kernel:
+        raise ModelError(f"its kernel_shape is {stated}, but that of its weights is {kernel}")
+    return kernel
+
+
 def _sums(node: Node, dtype: DType) -> Value:
     x, weight = node[0], node[1]
-    outputs, inputs, *kernel = weight.shape
+    (outputs, inputs), kernel = weight.shape[:2], _kernel(node)
     sliding, order = Sliding(node, kernel), channels_last(x.rank)
     groups = Groups.of(node.operator, node("group", 1), x.shape[1], outputs)
     if groups.inputs != inputs:
@@ -70,7 +77,7 @@ def _sums(node: Node, dtype: DType) -> Value:
 @converts("ConvTranspose")
 def _convolve_transposed(node: Node) -> Value:
     x, weight, groups = node[0], node[1], node("group", 1)
-    (inputs, each, *kernel), rank = weight.shape, x.rank - 2
+    (inputs, each), kernel, rank = weight.shape[:2], _kernel(node), x.rank - 2
     if x.rank not in _TRANSPOSED:
         raise ModelError("it must have one to three spatial axes")
     strides, dilations = node("strides", [1] * rank), node("dilations", [1] * rank)

@@ -14,7 +14,7 @@ from metasched.errors import Error, ModelError
 from metasched.model.from_onnx.files import read_tensor
 from metasched.model.from_onnx.node import Node
 from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
-from metasched.model.from_onnx.standard import check_form, definition_of, opset_of
+from metasched.model.from_onnx.standard import check_form, check_types, definition_of, opset_of
 from metasched.model.graph import Value
 
 _DEEPEST_NESTING = 32
@@ -104,10 +104,13 @@ class Scope:
             return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
                 branch
             )
+        if not onnx.defs.has(proto.op_type, self.opset):
+            raise ModelError(f"opset {self.opset} has no such operator")
         if proto.op_type in EXPANDED:
             definition = definition_of(proto, self.opset, inputs, attributes)
             return self._call(definition, proto, inputs, attributes)
         check_form(proto, self.opset)
+        check_types(proto, self.opset, inputs)
         count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
         values = {name: self._value_of(each) for name, each in attributes.items()}
         feeder = feeders.pop(proto.input[0], None) if proto.input else None

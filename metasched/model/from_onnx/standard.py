@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from metasched.errors import ModelError
+from metasched.ir.dtypes import DType
 from metasched.model.from_onnx.operators import STANDARD_DOMAINS
 from metasched.model.graph import Value
 
@@ -31,6 +32,16 @@ def check_form(proto: onnx.NodeProto, opset: int) -> None:
         # Upsample, and GroupNormalization of opset 18, are still found in files.
         if "deprecated" not in str(error):
             raise ModelError(str(error)) from None
+
+
+def check_types(proto: onnx.NodeProto, opset: int, inputs: Sequence[Value | None]) -> None:
+    """The standard promotes no types, so a result for mixed ones would be a guess."""
+    formals = onnx.defs.get_schema(proto.op_type, opset).inputs
+    chosen: dict[str, DType] = {}
+    for position, value in enumerate(inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if value and (first := chosen.setdefault(formal.type_str, value.dtype)) != value.dtype:
+            raise ModelError(f"its inputs mix {first} and {value.dtype}; add a Cast")
 
 
 def definition_of(
