@@ -20,7 +20,7 @@ test-large: bytecode
 	$(PYTEST) -m large $(ARGS)
 
 soak: bytecode
-	$(BIN)/python -m pytest -m soak $(ARGS)
+	$(BIN)/python -m pytest -m soak -o faulthandler_timeout=0 $(ARGS)
 
 # On any supported Python: make test-wheel PYTHON=python3.13
 test-wheel: $(INSTALLED)

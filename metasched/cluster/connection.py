@@ -109,7 +109,8 @@ class Cluster:
                     node.serve, offer.slot, request, workers=[offer.address], pure=False
                 )
             try:
-                reply: Reply = await task
+                # Dask shares one fetch among tasks. Cancelled, it can fail all later ones too.
+                reply: Reply = await asyncio.shield(task)
             finally:
                 task.release()
             return reply

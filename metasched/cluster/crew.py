@@ -3,6 +3,7 @@
 import secrets
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from metasched.errors import ArgumentError, BoundsError, TuningWarning
 
 # One search cannot propose enough for more. The rest are left to other searches.
 _MOST_MEMBERS = 64
+_MOST_DROPOUTS = 5
 _POLL_SECONDS = 0.25
 _PARTING_SECONDS = 1
 
@@ -44,6 +46,7 @@ class Crew:
         self._cluster, self._key, self._prepare, self._on_leave = cluster, key, prepare, on_leave
         self._members: dict[Offer, Member] = {}
         self._aside: dict[Offer, str] = {}
+        self._dropouts: Counter[Offer] = Counter()
         self._alone_since = time.monotonic()
 
     @property
@@ -109,14 +112,24 @@ class Crew:
         error = UnknownSessionError() if future.cancelled() else future.exception()
         match error:
             case None:
+                if not isinstance(member.asked[future], Prepare):
+                    del self._dropouts[member.offer]
                 return future.result()
             case UnknownSessionError() | KilledWorker() | FutureCancelledError() | OSError():
-                self._dismiss(member)  # If it is still there, it joins again.
+                self._drop_out(member, error)
             case ArgumentError() | BoundsError():  # The data is unfit, on any node.
                 raise error from None
             case _:
                 self.set_aside(member, str(error) or type(error).__name__)
         return None
+
+    def _drop_out(self, member: Member, error: BaseException) -> None:
+        """If it is still there, it joins again, but not for ever."""
+        self._dropouts[member.offer] += 1
+        if self._dropouts[member.offer] < _MOST_DROPOUTS:
+            self._dismiss(member)
+        else:
+            self.set_aside(member, f"it dropped out {_MOST_DROPOUTS} times running: {error!r}")
 
     def _dismiss(self, member: Member) -> Future[None]:
         del self._members[member.offer]

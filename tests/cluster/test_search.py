@@ -124,6 +124,15 @@ def test_a_node_whose_machine_fails_it_is_set_aside(cluster, monkeypatch):
 
 
 @pytest.mark.large
+def test_a_node_that_keeps_dropping_out_is_not_asked_for_ever(cluster, monkeypatch):
+    cluster.odd_node("forgetful", "forgetful")
+    monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "3")
+    with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match="5 times running"):
+        ms.tune(WORKLOAD, trials=1, seconds=20, cluster=cluster.address)
+    assert len(events(cluster, "forgetful", "prepared")) == 5
+
+
+@pytest.mark.large
 def test_a_budget_that_ends_with_every_node_lost_is_an_error(cluster):
     node = cluster.node("node")
     with pytest.raises(ms.ClusterError, match="has no node"):

@@ -8,6 +8,7 @@ from functools import partial
 
 from metasched.cluster import node
 from metasched.cluster.daemon import run_node
+from metasched.cluster.requests import UnknownSessionError
 from metasched.cluster.slot import Slot
 from metasched.logs import log, start_logging
 from metasched.runner.cpu import CpuRunner
@@ -23,6 +24,8 @@ class Logging(CpuRunner):
         log("prepared")
         if oddity == "full":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if oddity == "forgetful":
+            raise UnknownSessionError
         super().__init__(*arguments, **options)
 
     def measure(self, trace, *arguments):
