@@ -108,11 +108,15 @@ class Cluster:
                 task = self._client.submit(
                     node.serve, offer.slot, request, workers=[offer.address], pure=False
                 )
+            # As a value, an error that nobody waits for any more is not logged.
+            fetch = asyncio.gather(task, return_exceptions=True)
             try:
                 # Dask shares one fetch among tasks. Cancelled, it can fail all later ones too.
-                reply: Reply = await asyncio.shield(task)
+                reply: Reply | BaseException = (await asyncio.shield(fetch))[0]
             finally:
                 task.release()
+            if isinstance(reply, BaseException):
+                raise reply
             return reply
 
         return self._start(exchange())

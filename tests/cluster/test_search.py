@@ -39,7 +39,7 @@ def assert_right(kernel):
 
 
 @pytest.mark.large
-def test_every_trial_is_measured_once_through_a_killed_a_frozen_and_a_late_node(cluster):
+def test_every_trial_is_measured_once_through_a_killed_a_frozen_and_a_late_node(cluster, caplog):
     nodes = {name: cluster.odd_node(name, "none") for name in ("killed", "frozen")}
 
     def kill():
@@ -66,6 +66,7 @@ def test_every_trial_is_measured_once_through_a_killed_a_frozen_and_a_late_node(
     assert measured.keys() == traces.keys() and measured.total() <= 60 + 2 * 4
     assert [len(events(cluster, name, "prepared")) for name in names] == [1, 1, 1]
     assert events(cluster, "late", "retimed")[-1]["seconds"] > 0.1
+    assert not [each.message for each in caplog.records if each.name == "asyncio"]
     assert_right(result.kernel)
 
 
