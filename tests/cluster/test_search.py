@@ -103,7 +103,7 @@ def test_a_laptop_tunes_for_other_hardware_and_another_version_is_refused(cluste
     assert stored(key=key) == result.records and len(result.records) == 3
     assert not stored() and not events(cluster, "stale", "prepared")
 
-    monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "1")
+    monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "3")
     with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match=f"{key}.*'stale'"):
         ms.tune(WORKLOAD, "cpu/x86-64-v2", cluster=cluster.address)
 
@@ -116,21 +116,19 @@ def test_unfit_data_is_the_users_error(cluster):
         ms.tune(workload, trials=1, cluster=cluster.address)
 
 
-def test_a_node_whose_machine_fails_it_is_set_aside(cluster, monkeypatch):
-    cluster.odd_node("full", "full")
-    monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "1")
-    with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match="No space left"):
-        ms.tune(WORKLOAD, trials=1, seconds=20, cluster=cluster.address)
-    assert len(events(cluster, "full", "prepared")) == 1
-
-
-@pytest.mark.large
-def test_a_node_that_keeps_dropping_out_is_not_asked_for_ever(cluster, monkeypatch):
-    cluster.odd_node("forgetful", "forgetful")
+@pytest.mark.parametrize(
+    ("oddity", "cause", "tries"),
+    [
+        ("full", "No space left", 1),
+        pytest.param("forgetful", "5 times running", 5, marks=pytest.mark.large),
+    ],
+)
+def test_a_node_that_cannot_work_is_set_aside(cluster, monkeypatch, oddity, cause, tries):
+    cluster.odd_node("node", oddity)
     monkeypatch.setenv("METASCHED_CLUSTER_PATIENCE", "3")
-    with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match="5 times running"):
+    with pytest.warns(ms.TuningWarning), pytest.raises(ms.ClusterError, match=cause):
         ms.tune(WORKLOAD, trials=1, seconds=20, cluster=cluster.address)
-    assert len(events(cluster, "forgetful", "prepared")) == 5
+    assert len(events(cluster, "node", "prepared")) == tries
 
 
 @pytest.mark.large
