@@ -1,12 +1,12 @@
 """Data types and the rules by which they promote."""
 
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from metasched.errors import WorkloadError, unknown_choice
+from metasched.lazy import cached_property
 
 Number = bool | int | float
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from metasched.errors import WorkloadError
@@ -22,6 +21,7 @@ from metasched.ir.tensor import (
     check_name,
     dim_variable,
 )
+from metasched.lazy import cached_property
 
 
 class Workload:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TypeVar
 
 from metasched.ir.nodes import Load, Var
 from metasched.ir.workload import Workload
+from metasched.lazy import cached_property
 from metasched.schedule.arguments import Scalar
 from metasched.schedule.body import Body
 from metasched.schedule.core import state_of

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.ir.workload import Workload
+from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array, address_of, aligned_empty, as_dense
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel

@@ -6,7 +6,6 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from metasched.errors import ArgumentError, unknown_choice
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.workload import Workload
+from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule

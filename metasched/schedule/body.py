@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
 
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in, postorder
 from metasched.ir.operations import Range
 from metasched.ir.simplify import rewrite
 from metasched.ir.tensor import Combiner
+from metasched.lazy import cached_property
 
 # No loop can run longer, and the bound keeps sums of indices from seeming to wrap.
 _LONGEST_LOOP = 1 << 46

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from metasched.errors import ScheduleError
@@ -12,6 +12,7 @@ from metasched.ir import index
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.proofs import extreme, proves_nonnegative
 from metasched.ir.simplify import substitute, substitute_all
+from metasched.lazy import cached_property
 from metasched.schedule.body import Body, loop_variable
 from metasched.schedule.extents import check_unrolling, derived_extents
 from metasched.schedule.state import LoopInfo, LoopKind, Site, Split, StageState

@@ -3,13 +3,13 @@
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.errors import ArgumentError, BoundsError, TargetError
+from metasched.lazy import cached_property
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.cuda.device import argument_table

@@ -9,10 +9,11 @@ import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from metasched.errors import Error
+from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array, address_of
 from metasched.schedule.gpu.teams import Block
 from metasched.target.driver import call, driver

@@ -1,10 +1,10 @@
 """What a kernel for a GPU can do without one."""
 
 import os
-from functools import cached_property
 
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.cuda.program import CudaProgram
+from metasched.lazy import cached_property
 from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel
 

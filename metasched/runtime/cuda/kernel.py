@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +11,7 @@ from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
+from metasched.lazy import cached_property
 from metasched.runtime import arrays as host
 from metasched.runtime.arrays import Array, aligned_empty
 from metasched.runtime.cuda.arrays import (

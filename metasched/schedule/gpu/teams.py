@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
+from metasched.lazy import cached_property
 from metasched.schedule.nest import Nest, NestLoop
 from metasched.target.gpus import WARP
 
