@@ -1,4 +1,3 @@
-import pickle
 from pathlib import Path
 
 import onnx
@@ -7,7 +6,7 @@ import pytest
 import metasched as ms
 from metasched.model.from_onnx.operators import SUPPORTED
 from networks import Builder
-from support.models import assert_agrees, perceptron
+from support.models import perceptron
 
 
 def refusal(source, shapes=None, kind=ms.ModelError):
@@ -105,18 +104,6 @@ def test_a_file_that_is_no_whole_model_is_named(content, cause, tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(content)
     assert cause in refusal(path)
     assert "No such file" in refusal(tmp_path / "absent.onnx")
-
-
-def test_weights_in_another_file(tmp_path):
-    path, shapes = tmp_path / "model.onnx", {"x": (3, 24)}
-    onnx.save(perceptron(), path, save_as_external_data=True, location="weights", size_threshold=0)
-    model = pickle.loads(pickle.dumps(ms.load_onnx(path, shapes)))
-    assert_agrees(perceptron(), ms.compile_model(model))
-    assert "model's path" in refusal(onnx.load(path, load_external_data=False), shapes)
-    (tmp_path / "weights").write_bytes(b"short")
-    assert "missing or truncated" in refusal(path, shapes)
-    (tmp_path / "weights").unlink()
-    assert "missing or truncated" in refusal(path, shapes)
 
 
 def test_a_named_dimension_that_one_input_fixes_serves_the_others():

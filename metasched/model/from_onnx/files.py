@@ -7,13 +7,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from metasched.errors import ArgumentError, ModelError
+from metasched.model.from_onnx.external_data import LFS_POINTER, LFS_POINTER_START, read_external
 from metasched.model.from_onnx.node import dtype_of
 from metasched.model.graph import Value, constant
 
 _LARGEST_FILE_BYTES = 2 << 30
 _OTHER_FORMATS = {
     b"PK\3\4": "a zip archive, such as a PyTorch checkpoint",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+    LFS_POINTER_START: LFS_POINTER,
     b"\x89HDF": "an HDF5 file",
     b"GGUF": "a GGUF file",
 }
@@ -54,11 +55,8 @@ def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> Value:
     if onnx.external_data_helper.uses_external_data(tensor):
         if path is None:
             raise ModelError("its data is in another file; pass load_onnx the model's path")
-        # The data is loaded into the message, whose memory is freed only as a whole.
-        original, tensor = tensor, onnx.TensorProto()
-        tensor.CopyFrom(original)
+        return constant(read_external(tensor, path))
     try:
-        array = onnx.numpy_helper.to_array(tensor, str(path.parent) if path else "")
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"its data is missing or truncated: {error}") from None
-    return constant(array)
+        return constant(onnx.numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise ModelError(f"its data does not fit its shape: {error}") from None
