@@ -55,10 +55,8 @@ class CompiledModel(Runnable):
     def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
         super().__init__(model.name, model.inputs, model.outputs)
         self.target, self.kernels = target, kernels
-        self._layers = layers_of(model)
+        self._model, self._layers = model, layers_of(model)
         self._engine = self._engine_for(target, kernels) if target.runs_here else None
-        if self._engine:  # It has the weights, packed.
-            self._layers = [layer.without_weights() for layer in self._layers]
 
     @property
     def tuned(self) -> bool:
@@ -95,6 +93,10 @@ class CompiledModel(Runnable):
         ends = list(self.inputs.items()), self.outputs
         export_model(function, ends, layers, plan, self.target, file)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As with a kernel, schedules and plain weights travel, and not code or packed ones."""
+        return _restore, (self._model, self.target.portable_spec, self.kernels)
+
     def __repr__(self) -> str:
         tuned = sum(kernel.tuned for kernel in self.kernels.values())
         state = f"{tuned} of {len(self.kernels)} workloads tuned"
@@ -113,3 +115,7 @@ class CompiledModel(Runnable):
         from metasched.model.on_gpu import OnGpu
 
         return OnGpu(self._layers, each, len(self.inputs), len(self.inputs) + len(self.outputs))
+
+
+def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:
+    return CompiledModel(model, Target(target), kernels)

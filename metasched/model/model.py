@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.ir.workload import Workload
@@ -38,9 +38,6 @@ class Layer:
     def weights(self) -> list[Array]:
         return [each for each in self.inputs if not isinstance(each, int)]
 
-    def without_weights(self) -> Layer:
-        return replace(self, inputs=[each for each in self.inputs if isinstance(each, int)])
-
 
 class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
@@ -65,12 +62,13 @@ class Model:
             output = numbers.setdefault(fused.members[-1], len(numbers))
             workload = distinct.setdefault(workload.key, workload)
             self._layers.append(Layer(_name_of(fused), workload, given, output))
-        moved = moved_to_disk([each for layer in self._layers for each in layer.weights])
-        self._layers = [
-            replace(layer, inputs=[moved.get(id(each), each) for each in layer.inputs])
-            for layer in self._layers
-        ]
+        self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle brings all the weights into memory."""
+        self.__dict__.update(state)
+        self._layers = _with_weights_on_disk(self._layers)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in self.inputs.items())
@@ -86,6 +84,14 @@ def checked_model(model: object, function: str) -> Model:
     if not isinstance(model, Model):
         raise ArgumentError(f"{function} takes what load_onnx gives, not {type(model).__name__}")
     return model
+
+
+def _with_weights_on_disk(layers: Sequence[Layer]) -> list[Layer]:
+    moved = moved_to_disk([each for layer in layers for each in layer.weights])
+    return [
+        replace(layer, inputs=[moved.get(id(each), each) for each in layer.inputs])
+        for layer in layers
+    ]
 
 
 def _own_buffers(outputs: Sequence[Value]) -> list[Buffer]:
