@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,8 +10,10 @@ from typer import Argument, Option, Typer
 
 from metasched.cli import stored
 from metasched.cli.options import Location
+from metasched.cli.overwriting import spare_databases
 from metasched.errors import DatabaseError
 from metasched.figures import plain
+from metasched.files import descriptor_named, replacing
 
 if TYPE_CHECKING:
     from metasched.database.administration import Direct, ThroughService
@@ -37,28 +36,24 @@ def export(
     database: Location = None,
 ) -> None:
     """Write every workload and record as JSON Lines."""
-    lines = administered(database).export()
     if file is None or str(file) == "-":
-        sys.stdout.writelines(lines)
+        sys.stdout.buffer.writelines(line.encode() for line in administered(database).export())
         return
     try:
-        _replace_export(file, lines)
+        _require_export_or_new(file)
+        spare_databases([file], database)
+        lines = administered(database).export()
+        with replacing(file) as [draft], draft.open("w", encoding="utf-8") as new:
+            new.writelines(lines)
     except OSError as error:
         raise DatabaseError(f"cannot write {file}: {error.strerror}") from None
 
 
-def _replace_export(file: Path, lines: Iterable[str]) -> None:
-    """An earlier export stays whole until the new one is. No other file is overwritten."""
-    if file.exists() and not file.is_file():
-        raise DatabaseError(f"{file} is not a file; leave it out to write to standard output")
-    if file.exists() and file.stat().st_size:
+def _require_export_or_new(file: Path) -> None:
+    if file.is_file() and file.stat().st_size and descriptor_named(file) is None:
         with file.open("rb") as old:
             if b'"start"' not in old.read(64):
                 raise DatabaseError(f"{file} exists and is not an export; it was left untouched")
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        with (draft := Path(folder, "export")).open("w", encoding="utf-8") as new:
-            new.writelines(lines)
-        os.replace(draft, file)
 
 
 @db.command("import")

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typer import Exit
@@ -42,6 +43,12 @@ def model_in(
         sizes[match["name"]] = list(map(int, re.findall(r"\d+", match["sizes"] or "")))
     model: Model = metasched.load_onnx(source, sizes)
     return model
+
+
+def model_files(source: str) -> list[Path]:
+    from metasched.model.from_onnx.sources import files_of_model  # Late, since it loads `onnx`.
+
+    return files_of_model(Path(source))
 
 
 def tune_model(model: Model, target: str, options: dict[str, Any], *, as_json: bool) -> None:

@@ -7,12 +7,16 @@ from typing import Annotated
 from typer import Option
 
 import metasched
-from metasched.cli.models import model_in
+from metasched.cli.models import model_files, model_in
 from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec
-from metasched.cli.workloads import find_workload
+from metasched.cli.overwriting import spare_databases, spare_inputs
+from metasched.cli.workloads import find_with_files
 from metasched.database.open import open_database
 from metasched.errors import ExportError
+from metasched.files import descriptor_named, replacing
 from metasched.target.target import Target
+
+_STANDARD_OUTPUT = 1
 
 
 def export(
@@ -26,14 +30,21 @@ def export(
     require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
 ) -> None:
     """Write the best stored kernel, or a whole model, for C programs. A header lands beside it."""
+    from metasched.runtime.export.files import files_of_export
+
     compiled: metasched.Kernel | metasched.CompiledModel
-    if model := model_in(source, parameters, shapes):
+    model = model_in(source, parameters, shapes)
+    outputs = files_of_export(output, has_weights=bool(model))
+    spare_databases(outputs, database)
+    if model:
+        spare_inputs(outputs, model_files(source))
         compiled = metasched.compile_model(
             model, target, database=database, require_tuned=require_tuned
         )
     else:
         with open_database(database, write=False) as store:
-            workload = find_workload(store, source, parameters)
+            workload, inputs = find_with_files(store, source, parameters)
+        spare_inputs(outputs, inputs)
         compiled = metasched.compile(
             workload, target, database=database, require_tuned=require_tuned
         )
@@ -42,9 +53,7 @@ def export(
         command = "metasched tune" + f" --target {target}" * (target != "cpu")
         where = "" if compiled.target.runs_here else " on such hardware"
         print(f"warning: it is not fully tuned; run `{command}`{where} first", file=sys.stderr)
-    print(
-        output, output.with_suffix(".h"), *[output.with_suffix(".weights")] * bool(model), sep="\n"
-    )
+    print(*outputs, sep="\n")
 
 
 def report(
@@ -59,12 +68,20 @@ def report(
     from metasched.report.page import report_page
 
     hardware, model = Target(target), model_in(source, parameters, shapes)
+    spare_databases([output], database)
     with open_database(database, write=False) as store:
-        workloads = model.workloads if model else {find_workload(store, source, parameters): 1}
-        name = (model or next(iter(workloads))).name
+        if model:
+            spare_inputs([output], model_files(source))
+            name, workloads = model.name, model.workloads
+        else:
+            workload, inputs = find_with_files(store, source, parameters)
+            spare_inputs([output], inputs)
+            name, workloads = workload.name, {workload: 1}
         page = report_page(store, name, workloads, hardware, is_model=bool(model))
     try:
-        output.write_text(page, "utf-8", "backslashreplace")
+        with replacing(output) as [draft]:
+            draft.write_text(page, "utf-8", "backslashreplace")
     except OSError as error:
         raise ExportError(f"cannot write {output}: {error.strerror}") from None
-    print(output)
+    if descriptor_named(output) != _STANDARD_OUTPUT:  # There the name would join the page.
+        print(output)

@@ -1,20 +1,31 @@
 """The workload that a command's words name."""
 
+import os
+import pickle
 import re
-import runpy
+import signal
+import subprocess
 import sys
-import traceback
+import tempfile
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 from metasched.database.open import Database
-from metasched.errors import Error, WorkloadError
+from metasched.errors import WorkloadError
 from metasched.ir.limits import MAX_JSON_BYTES
 from metasched.ir.workload import Workload
 from metasched.ops.catalogue import build_workload
 
 _SCRIPT = re.compile(r"(?P<path>.*\.py)(?::(?P<name>.*))?", re.IGNORECASE | re.DOTALL)
+_STANDARD_ERROR = 2
+
+
+class Loaded(NamedTuple):
+    """With the files that it was read from."""
+
+    workload: Workload
+    files: Sequence[Path] = ()
 
 
 def _names_a_file(source: str) -> bool:
@@ -23,8 +34,12 @@ def _names_a_file(source: str) -> bool:
 
 def load_workload(source: str, parameters: Sequence[str]) -> Workload:
     """An operator with `NAME=VALUE` parameters, `file.py:name`, or a JSON file."""
+    return _load(source, parameters).workload
+
+
+def _load(source: str, parameters: Sequence[str]) -> Loaded:
     if not _names_a_file(source):
-        return build_workload(source, _read_parameters(parameters))
+        return Loaded(build_workload(source, _read_parameters(parameters)))
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")
     if source.lower().endswith(".onnx"):
@@ -39,7 +54,7 @@ def load_workload(source: str, parameters: Sequence[str]) -> Workload:
     if script:
         return _from_script(path, script["name"])
     try:
-        return Workload.from_json(content)
+        return Loaded(Workload.from_json(content), [path])
     except WorkloadError as error:
         raise WorkloadError(f"{path}: {error}") from None
 
@@ -58,30 +73,34 @@ def _read_parameters(words: Sequence[str]) -> dict[str, str]:
     return parameters
 
 
-def _from_script(path: Path, name: str | None) -> Workload:
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        # Standard output is for results.
-        with redirect_stdout(sys.stderr):
-            found = runpy.run_path(str(path), run_name="metasched_script")
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        raise WorkloadError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from None
-    workloads = {key: value for key, value in found.items() if isinstance(value, Workload)}
-    if name in workloads:
-        return workloads[name]
-    if not name and len(workloads) == 1:
-        return workloads.popitem()[1]
-    if not workloads:
-        raise WorkloadError(f"{path} defines no ms.Workload at its top level")
-    problem = f"has no workload {name!r}" if name else "needs a name, as in file.py:name"
-    raise WorkloadError(f"{path} {problem}; its workloads are: {', '.join(workloads)}")
+def _from_script(path: Path, name: str | None) -> Loaded:
+    """In a process of its own, so that nothing which the script does changes the command."""
+    with tempfile.NamedTemporaryFile() as reply:
+        command = [sys.executable, "-P", "-m", "metasched.cli.script_process"]
+        done = subprocess.run(
+            [*command, reply.name, path, name or ""],
+            stdout=_STANDARD_ERROR,  # Standard output is for results.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            # Ctrl-C waits until the process is past its imports, where it would print a traceback.
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]),
+        )
+        content = reply.read()
+    if not content:
+        status = done.returncode
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        raise WorkloadError(f"{path} ended its process before it gave a workload ({cause})")
+    outcome = pickle.loads(content)
+    if isinstance(outcome, WorkloadError):
+        raise outcome
+    return Loaded(*outcome)
 
 
 def find_workload(store: Database, source: str, parameters: list[str] | None) -> Workload:
+    return find_with_files(store, source, parameters).workload
+
+
+def find_with_files(store: Database, source: str, parameters: list[str] | None) -> Loaded:
     """A stored key serves too, or its start."""
     if re.fullmatch(r"[0-9a-fA-F]{4,64}", source) and not parameters:
-        return store.workload(source)
-    return load_workload(source, parameters or ())
+        return Loaded(store.workload(source))
+    return _load(source, parameters or ())

@@ -1,5 +1,6 @@
 """Telling whose a database is, and bringing it to this release's tables."""
 
+import shutil
 import sqlite3
 import threading
 from contextlib import closing
@@ -12,6 +13,7 @@ from sqlalchemy import Connection, column, func, inspect, select, table
 from metasched.database.location import Location
 from metasched.database.schema import REVISION, REVISIONS, VERSION_TABLE
 from metasched.errors import DatabaseError
+from metasched.files import replacing
 
 _POSTGRES_LOCK = int.from_bytes(b"metasche")
 _alembic_lock = threading.Lock()  # Alembic keeps the running migration in a global.
@@ -62,9 +64,11 @@ def _backup_path(path: Path, revision: str) -> Path:
 def _back_up(path: Path, revision: str) -> None:
     backup = _backup_path(path, revision)
     try:
-        with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(backup)) as copy:
-            old.backup(copy)
-    except sqlite3.Error as error:
+        with replacing(backup) as [draft]:
+            with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(draft)) as copy:
+                old.backup(copy)
+            shutil.copymode(path, draft)  # It is as private as what it copies.
+    except (sqlite3.Error, OSError) as error:
         raise DatabaseError(f"cannot back up {path} to {backup}: {error}") from None
 
 

@@ -15,15 +15,18 @@ from metasched.model.model import TensorType
 from metasched.model.on_cpu import Argument
 from metasched.model.runnable import Runnable
 from metasched.runtime.arrays import Array
-from metasched.runtime.export.files import Packing, staging, write_library
+from metasched.runtime.export.files import (
+    STAMP_BYTES,
+    WEIGHTS_SUFFIX,
+    Packing,
+    staging,
+    write_library,
+)
 from metasched.runtime.export.interface import Interface, Parameter, Status
 from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
 from metasched.runtime.export.loaded import OpenLibrary
 from metasched.target.target import Target
-
-_STAMP_BYTES = 64
-_SUFFIX = ".weights"
 
 Ends = Sequence[tuple[str, TensorType]]
 
@@ -41,19 +44,20 @@ def export_model(
     callers = [f"%in{n}" for n in range(len(inputs))] + [f"%out{n}" for n in range(len(outputs))]
     places = {number: Address(base) for number, base in enumerate(callers)}
     places |= {number: Address(MEMORY, offset) for number, offset in plan.buffers.items()}
-    weights, steps, failures = Packing(_STAMP_BYTES), [], list[str]()
+    weights, steps, failures = Packing(STAMP_BYTES), [], list[str]()
     for (name, program, arguments), scratch in zip(layers, plan.scratch, strict=True):
         buffers = [_address(each, places, weights) for each in arguments]
         steps.append(Step(program, "run", buffers, Address(MEMORY, scratch), len(failures)))
         failures += [f"in layer {name!r}, {reason}" for reason in program.failures]
     interface = Interface(function, inputs, outputs, (), failures)
     description = {"format": FORMAT, "function": function, "inputs": ends[0], "outputs": ends[1]}
-    loader = f"/* Call it first, with the {_SUFFIX} file. */\nint {function}_load(const char *path)"
-    with staging(path) as staged:
-        stamp = _write_weights(weights, staged.with_suffix(_SUFFIX))
+    remark = f"/* Call it first, with the {WEIGHTS_SUFFIX} file. */"
+    loader = f"{remark}\nint {function}_load(const char *path)"
+    with staging(path, has_weights=True) as [code_draft, header_draft, weights_draft]:
+        stamp = _write_weights(weights, weights_draft)
         text, memory = json.dumps(description), Const(plan.size)
         library = Library(interface, target, steps, memory, text, stamp, weights.size)
-        write_library(library, staged, [loader])
+        write_library(library, code_draft, header_draft, [loader])
 
 
 def _address(argument: Argument, places: Mapping[int, Address], weights: Packing) -> Address:
@@ -66,7 +70,7 @@ def _write_weights(weights: Packing, path: Path) -> bytes:
     """The file starts with its hash, by which the library knows it."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
-        file.seek(_STAMP_BYTES)
+        file.seek(STAMP_BYTES)
         for piece in weights.pieces():
             digest.update(piece)
             file.write(piece)
@@ -85,7 +89,7 @@ class LoadedModel(Runnable):
             for x in ("inputs", "outputs")
         )
         super().__init__(library.description["function"], dict(inputs), outputs)
-        weights = library.path.with_suffix(_SUFFIX)
+        weights = library.path.with_suffix(WEIGHTS_SUFFIX)
         if (status := library.function("_load")(os.fsencode(weights))) == Status.NO_WEIGHTS:
             fault = "is unreadable, cut short or another export's"
             raise ExportError(f"{weights} {fault if weights.exists() else 'is missing'}")

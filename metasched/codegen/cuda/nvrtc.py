@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metasched.errors import TargetError
+from metasched.files import replacing
 from metasched.target.driver import bindings
 
 _USAGE = re.compile(
@@ -44,8 +45,9 @@ def compile_cubin(source: str, sm: int) -> Cubin:
     if folder := os.environ.get("METASCHED_DUMP"):
         stem = Path(folder, hashlib.sha256(code).hexdigest()[:16])
         stem.parent.mkdir(parents=True, exist_ok=True)
-        stem.with_suffix(".cu").write_text(source)
-        stem.with_suffix(".cubin").write_bytes(code)
+        with replacing(stem.with_suffix(".cu"), stem.with_suffix(".cubin")) as [text, binary]:
+            text.write_text(source)
+            binary.write_bytes(code)
     return Cubin(code, {name: Usage(*map(int, rest)) for name, *rest in _USAGE.findall(log)})
 
 

@@ -41,9 +41,9 @@ def export_for_gpu(
         f"{prototype} {{\n  " + "\n  ".join(host.body(space)) + "\n}\n",
         _messages(interface),
     ]
-    with staging(path) as staged:
-        staged.write_text("\n".join(source), "ascii")
-        staged.with_suffix(".h").write_text(header, "ascii")
+    with staging(path) as [code_draft, header_draft]:
+        code_draft.write_text("\n".join(source), "ascii")
+        header_draft.write_text(header, "ascii")
 
 
 class _HostCode:

@@ -1,6 +1,7 @@
 """Writing an export. Its files appear whole or not at all."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from metasched.errors import ArgumentError, ExportError
 from metasched.figures import counted
+from metasched.files import replacing
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.interface import HEADER_START
 from metasched.runtime.export.library import Library, object_code
@@ -18,7 +20,11 @@ from metasched.runtime.export.processors import needed_features
 from metasched.target.host import host_architecture
 from metasched.target.target import Target
 
+WEIGHTS_SUFFIX = ".weights"
+STAMP_BYTES = 64
+
 _ALIGNMENT = 64
+_STAMP = re.compile(b"[0-9a-f]+")
 
 
 class Packing:
@@ -49,39 +55,50 @@ def checked_path(path: object, suffixes: Sequence[str]) -> Path:
     return file
 
 
+def files_of_export(path: Path, *, has_weights: bool) -> list[Path]:
+    """The code, its header, and a model's weights."""
+    suffixes = [".h", WEIGHTS_SUFFIX] if has_weights else [".h"]
+    return [path, *(path.parent / f"{path.stem}{suffix}" for suffix in suffixes)]
+
+
 @contextmanager
-def staging(path: Path) -> Iterator[Path]:
-    """A path of the same name in a folder of its own. All that is written there moves beside it."""
+def staging(path: Path, *, has_weights: bool = False) -> Iterator[list[Path]]:
+    """A draft for each of `files_of_export`."""
+    files = files_of_export(path, has_weights=has_weights)
     try:
-        _require_replaceable(path)
-        with tempfile.TemporaryDirectory(prefix=".metasched-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            for written in Path(folder).iterdir():
-                written.replace(path.with_name(written.name))
+        for companion in files[1:]:
+            _require_replaceable(companion)
+        with replacing(*files) as drafts:
+            yield drafts
     except OSError as error:
         raise ExportError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _require_replaceable(path: Path) -> None:
-    """The user never named the header, so it may be one of their own."""
-    if path.is_dir():
-        raise ExportError(f"cannot write {path}: it is a folder")
-    header = path.with_suffix(".h")
-    if header.exists() and (text := header.read_bytes()) and HEADER_START.encode() not in text:
+def _require_replaceable(companion: Path) -> None:
+    """The user never named the header or the weights, so the file may be one of their own."""
+    if not (companion.is_file() and companion.stat().st_size):
+        return
+    with companion.open("rb") as file:
+        if companion.suffix == WEIGHTS_SUFFIX:
+            role, is_ours = "weights", bool(_STAMP.fullmatch(file.read(STAMP_BYTES)))
+        else:
+            role, is_ours = "header", HEADER_START.encode() in file.read()
+    if not is_ours:
         raise ExportError(
-            f"the export's header would replace {header}, which metasched did not write; "
+            f"the export's {role} would replace {companion}, which metasched did not write; "
             "move that, or export to another path"
         )
 
 
-def write_library(library: Library, path: Path, more_declarations: Iterable[str] = ()) -> None:
-    """With its header."""
+def write_library(
+    library: Library, path: Path, header_path: Path, more_declarations: Iterable[str] = ()
+) -> None:
     interface, target = library.interface, library.target
     needs = " ".join(needed_features(target)) or "a 64-bit Arm processor"
     threads = counted(target.threads, "thread")
     summary = f"It uses {threads}, and needs:\n   {needs}.\n   Link with -pthread -lm."
     header = interface.header(summary, [interface.prototype(), *more_declarations])
-    path.with_suffix(".h").write_text(header, "ascii")
+    header_path.write_text(header, "ascii")
     code = object_code(library)
     if path.suffix.lower() == ".o":
         path.write_bytes(code)

@@ -83,5 +83,5 @@ def export_for_cpu(
         dims=list(workload.typical),
         sizes=sizes_to_check(workload, bound),
     )
-    with staging(path) as staged:
-        write_library(library, staged)
+    with staging(path) as [code_draft, header_draft]:
+        write_library(library, code_draft, header_draft)
