@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz bench bench-search bench-models gpu-check gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models gpu-check gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -35,6 +35,10 @@ lint: $(INSTALLED)
 # For the fuzzer's options: make fuzz ARGS=--help
 fuzz: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/run.py $(ARGS)
+
+# What the working tree changes in generated code. For other commits: make code-diff ARGS=--help
+code-diff: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python tests/code_diff/run.py $(ARGS)
 
 # For the options and the workloads' names: make bench ARGS=--help
 # The peers take gigabytes, so they have an environment of their own.
