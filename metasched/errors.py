@@ -36,7 +36,11 @@ class DeviceError(Error, RuntimeError):
     """The GPU or its driver failed."""
 
 
-class DeviceMemoryError(DeviceError, MemoryError):
+class OutOfMemoryError(Error, MemoryError):
+    """There is too little free memory for the work."""
+
+
+class DeviceMemoryError(DeviceError, OutOfMemoryError):
     """The GPU has too little free memory."""
 
 
@@ -78,6 +82,16 @@ class JobTimeoutError(JobError, TimeoutError):
 
 class TuningWarning(UserWarning):
     """The work went on, but not quite as asked."""
+
+
+def out_of_memory(error: MemoryError, doing: str, name: str) -> OutOfMemoryError:
+    """Our error for a `MemoryError` that arose while, for instance, "running" a workload."""
+    if isinstance(error, OutOfMemoryError):
+        return error
+    cause = f" ({error})" if str(error) else ""
+    return OutOfMemoryError(
+        f"{doing} {name!r} ran out of memory{cause}; free some, or use smaller sizes"
+    )
 
 
 def unknown_choice(what: str, given: str, choices: Iterable[str]) -> str:

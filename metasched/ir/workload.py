@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from metasched.errors import WorkloadError
+from metasched.errors import WorkloadError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir import limits
 from metasched.ir.deserialize import read_workload
@@ -79,7 +79,10 @@ class Workload:
         """The outputs as NumPy computes them: one array, or a tuple for several."""
         from metasched.ir.reference import evaluate_workload
 
-        outputs = evaluate_workload(self, arrays, dims)
+        try:
+            outputs = evaluate_workload(self, arrays, dims)
+        except MemoryError as error:
+            raise out_of_memory(error, "the reference of", self.name) from None
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __reduce__(self) -> tuple[Any, ...]:

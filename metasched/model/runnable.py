@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metasched.errors import ArgumentError, unknown_choice
+from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.model.model import TensorType
 from metasched.runtime import arrays as exchange
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
 from metasched.runtime.kernel import wrong_shape
 
@@ -20,8 +21,13 @@ class Runnable(ABC):
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out."""
-        given, outputs = self._checked(inputs), self._new_outputs()
-        self._run(given + outputs)
+        try:
+            given, outputs = self._checked(inputs), self._new_outputs()
+            self._run(given + outputs)
+        except MemoryError as error:
+            raise out_of_memory(error, "running", self.name) from None
+        for name, value in inputs.items():
+            warn_of_lost_gradient(name, value)
         if any(map(exchange.is_torch, inputs.values())):
             return list(map(exchange.as_torch, outputs))
         return outputs
@@ -36,13 +42,11 @@ class Runnable(ABC):
     def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict with the keys: {', '.join(self.inputs)}")
-        for name in inputs.keys() - self.inputs.keys():
-            raise ArgumentError(unknown_choice("input", str(name), self.inputs))
-        if missing := [name for name in self.inputs if name not in inputs]:
-            raise ArgumentError(f"{self.name!r} also needs the inputs: {', '.join(missing)}")
+        require_known(inputs, self.inputs)
+        values = in_order(self.name, list(self.inputs), (), inputs)
         arrays = []
-        for name, (shape, dtype) in self.inputs.items():
-            array = as_array(inputs[name], DType(dtype), name)
+        for value, (name, (shape, dtype)) in zip(values, self.inputs.items(), strict=True):
+            array = as_array(value, DType(dtype), name)
             if array.shape != shape:
                 raise wrong_shape(name, array.shape, shape)
             arrays.append(as_dense(array))

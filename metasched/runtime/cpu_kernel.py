@@ -9,7 +9,7 @@ import numpy as np
 
 from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
-from metasched.errors import BoundsError
+from metasched.errors import BoundsError, out_of_memory
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array, address_of, aligned_empty, as_dense
@@ -52,24 +52,31 @@ class CpuKernel(HostKernel):
     def source(self) -> str:
         return self._program.source
 
-    def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+    def __call__(
+        self, /, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None, **named: Any
+    ) -> Any:
+        if named:
+            arrays = self._by_position(arrays, named)
         if (sizes := self._repeated) is None or dims is not None:
             return super().__call__(*arrays, out=out, dims=dims)
         _, shapes, plan = sizes
-        if out is not None:
-            outputs = out if type(out) is tuple else (out,)
-        elif len(shapes) == 1:
-            outputs = (plan.new_output(*shapes[0]),)
-        else:
-            outputs = tuple([plan.new_output(*each) for each in shapes])
-        if len(outputs) != len(shapes):
-            status = REFUSED
-        elif plan.scratch_bytes:
-            scratch = self._take_scratch(plan.scratch_bytes)
-            status = plan.quick.call(arrays + outputs, plan.quick.plan, scratch[0])
-            self._spare_scratch.append(scratch)
-        else:
-            status = plan.quick.call(arrays + outputs, plan.quick.plan, 0)
+        try:
+            if out is not None:
+                outputs = out if type(out) is tuple else (out,)
+            elif len(shapes) == 1:
+                outputs = (plan.new_output(*shapes[0]),)
+            else:
+                outputs = tuple([plan.new_output(*each) for each in shapes])
+            if len(outputs) != len(shapes):
+                status = REFUSED
+            elif plan.scratch_bytes:
+                scratch = self._take_scratch(plan.scratch_bytes)
+                status = plan.quick.call(arrays + outputs, plan.quick.plan, scratch[0])
+                self._spare_scratch.append(scratch)
+            else:
+                status = plan.quick.call(arrays + outputs, plan.quick.plan, 0)
+        except MemoryError as error:
+            raise out_of_memory(error, "running", self.workload.name) from None
         if status == REFUSED:
             return super().__call__(*arrays, out=out, dims=dims)
         if status:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from metasched.errors import out_of_memory
 from metasched.ir.workload import Workload
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, aligned_empty, is_dense
@@ -21,9 +22,19 @@ class HostKernel(Kernel):
         super().__init__(workload, target, choose, tuned)
         self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
 
-    def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+    def __call__(
+        self, /, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None, **named: Any
+    ) -> Any:
+        if named:
+            arrays = self._by_position(arrays, named)
         if exchange.are_being_traced(arrays):
             return exchange.untraced(self.__call__)(*arrays, out=out, dims=dims)
+        try:
+            return self._call(arrays, out, dims)
+        except MemoryError as error:
+            raise out_of_memory(error, "running", self.workload.name) from None
+
+    def _call(self, arrays: tuple[Any, ...], out: Any, dims: Mapping[str, int] | None) -> Any:
         inputs, from_torch = self._with_bound(arrays, self._bound), False
         for slot, array in enumerate(inputs):
             if type(array) is not np.ndarray or array.dtype is not self._dtypes[slot]:

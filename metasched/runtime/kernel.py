@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from metasched.errors import ArgumentError, unknown_choice
+from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
@@ -66,28 +67,26 @@ class Kernel(ABC):
 
     @abstractmethod
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
-        """One array, or a tuple for several outputs. `out` takes the same form."""
+        """One array, or a tuple for several outputs. `out` takes the same form.
+
+        Every kind of kernel also takes its inputs by name, as `bind` does.
+        """
 
     def bind(self, /, **constants: Any) -> Self:
         """A kernel of the remaining inputs. The arrays are copied, and packed once."""
+        self._require_free(constants)
         bound, tensors = dict(self._bound), self.workload.inputs
-        free = {name: slot for slot, name in enumerate(self._names) if slot not in bound}
-        for name, value in constants.items():
-            if name not in self._names:
-                raise ArgumentError(unknown_choice("input", name, self._names))
-            if name not in free:
-                raise ArgumentError(f"input {name!r} is bound already")
-            array, wanted = self._on_host(value, free[name]), tensors[free[name]].shape
-            if len(wanted) != array.ndim or any(
-                isinstance(a, int) and a != b for a, b in zip(wanted, array.shape, strict=True)
-            ):
-                raise wrong_shape(name, array.shape, wanted)
-            bound[free[name]] = aligned_copy(array)
-        self._compile()
-        kernel = copy.copy(self)
-        kernel._bound = dict(sorted(bound.items()))
-        complete = all(slot in bound for slot, tensor in enumerate(tensors) if tensor.constant)
-        kernel._take_bound(complete=complete)
+        try:
+            for name, value in constants.items():
+                slot = self._names.index(name)
+                bound[slot] = self._checked_copy(value, slot)
+            self._compile()
+            kernel = copy.copy(self)
+            kernel._bound = dict(sorted(bound.items()))
+            complete = all(slot in bound for slot, tensor in enumerate(tensors) if tensor.constant)
+            kernel._take_bound(complete=complete)
+        except MemoryError as error:
+            raise out_of_memory(error, "binding inputs of", self.workload.name) from None
         return kernel
 
     @abstractmethod
@@ -137,7 +136,27 @@ class Kernel(ABC):
         """What calls with these dims share. It raises if they cannot fit."""
 
     def _on_host(self, value: Any, slot: int) -> Array:
+        warn_of_lost_gradient(self._names[slot], value)
         return as_array(value, self.workload.inputs[slot].dtype, self._names[slot])
+
+    def _checked_copy(self, value: Any, slot: int) -> Array:
+        array, wanted = self._on_host(value, slot), self.workload.inputs[slot].shape
+        if len(wanted) != array.ndim or any(
+            isinstance(a, int) and a != b for a, b in zip(wanted, array.shape, strict=True)
+        ):
+            raise wrong_shape(self._names[slot], array.shape, wanted)
+        return aligned_copy(array)
+
+    def _require_free(self, names: Mapping[str, Any]) -> None:
+        require_known(names, self._names)
+        for slot in self._bound:
+            if self._names[slot] in names:
+                raise ArgumentError(f"input {self._names[slot]!r} is bound already")
+
+    def _by_position(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The inputs of a call that has given some of them by name."""
+        self._require_free(named)
+        return in_order(self.workload.name, self._free_names(), arrays, named)
 
     def _free_names(self) -> list[str]:
         return [name for slot, name in enumerate(self._names) if slot not in self._bound]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram
-from metasched.errors import ArgumentError, BoundsError, TargetError
+from metasched.errors import ArgumentError, BoundsError, TargetError, out_of_memory
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
@@ -41,7 +41,17 @@ def emulate(schedule: Schedule, target: str | Target = "cuda/sm_90") -> Kernel:
 
 
 class EmulatedKernel(GeneratedKernel):
-    def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
+    def __call__(
+        self, /, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None, **named: Any
+    ) -> Any:
+        if named:
+            arrays = self._by_position(arrays, named)
+        try:
+            return self._call(arrays, out, dims)
+        except MemoryError as error:
+            raise out_of_memory(error, "emulating", self.workload.name) from None
+
+    def _call(self, arrays: tuple[Any, ...], out: Any, dims: Mapping[str, int] | None) -> Any:
         given = self._with_bound(arrays, self._bound)
         inputs = list(map(self._on_host, given, range(len(given))))
         sizes = self._sizes_for(inputs, dims)

@@ -126,7 +126,8 @@ def test_dlpack_in_and_several_aligned_outputs_out():
 def test_pytorch_tensors_in_give_pytorch_tensors_out(dtype):
     torch = pytest.importorskip("torch")
     x = torch.arange(6, dtype=getattr(torch, dtype), requires_grad=True).reshape(3, 2).T
-    assert torch.equal(ms.compile(elementwise(lambda x: x * 2, (2, 3), dtype))(x), x * 2)
+    with pytest.warns(ms.TuningWarning, match="requires a gradient"):
+        assert torch.equal(ms.compile(elementwise(lambda x: x * 2, (2, 3), dtype))(x), x * 2)
 
 
 def test_autograd_learns_that_out_was_written():

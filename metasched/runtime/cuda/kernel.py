@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from metasched.codegen.cuda.nvrtc import compile_cubin
-from metasched.errors import ArgumentError
+from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as host
+from metasched.runtime.arguments import warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_empty
 from metasched.runtime.cuda.arrays import (
     DeviceArray,
@@ -49,21 +50,35 @@ class CudaKernel(GeneratedKernel):
 
     def __call__(
         self,
+        /,
         *arrays: Any,
         out: Any = None,
         dims: Mapping[str, int] | None = None,
         stream: int | None = None,
+        **named: Any,
     ) -> Any:
         """Results are on the GPU if an input is, and the call then only queues the work.
 
         `stream` is a CUDA stream's handle. It defaults to PyTorch's or CuPy's current one.
         """
+        if named:
+            arrays = self._by_position(arrays, named)
         if host.are_being_traced(arrays):
             return host.untraced(self.__call__)(*arrays, out=out, dims=dims, stream=stream)
+        try:
+            return self._call(arrays, out, dims, stream)
+        except MemoryError as error:
+            raise out_of_memory(error, "running", self.workload.name) from None
+
+    def _call(
+        self, arrays: tuple[Any, ...], out: Any, dims: Mapping[str, int] | None, stream: int | None
+    ) -> Any:
         given = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         plain = dims is None and stream is None and (out is None or given)
         if plain and (known := self._quick.attempt(arrays, given)):
             return known[0] if len(known) == 1 else tuple(known)
+        for name, array in zip(self._free_names(), arrays, strict=False):
+            warn_of_lost_gradient(name, array)
         device = self._executable.device
         on_gpu = list(filter(is_on_gpu, arrays))
         if stream is None:
@@ -117,6 +132,7 @@ class CudaKernel(GeneratedKernel):
         """The host keeps a copy of what is bound, so that the kernel pickles."""
         if not is_on_gpu(value):
             return super()._on_host(value, slot)
+        warn_of_lost_gradient(self._names[slot], value)
         device, dtype = self._executable.device, self.workload.inputs[slot].dtype
         stream = callers_stream([value], device.ordinal)
         view = as_device_view(value, dtype, self._names[slot], device.ordinal, stream)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from metasched.runtime.arguments import lose_gradients
 from metasched.runtime.arrays import note_written
 from metasched.runtime.cuda.executable import CudaExecutable
 from metasched.runtime.kernel import Sizes
@@ -38,6 +39,8 @@ class QuickCall:
         executable = self._executable
         forms = self._known and _forms_of([*inputs, *out], executable.device.ordinal)
         if not forms or not (known := self._known.get((len(inputs), forms))):
+            return None
+        if lose_gradients(inputs):
             return None
         if out and (any(each.requires_grad for each in out) or _any_overlaps(out, inputs)):
             return None
