@@ -74,7 +74,7 @@ def _roof(target: Target, timed_on: str) -> _Roof | None:
     """With the threads that the records had, which need not be the target's."""
     if target.kind != "cpu" or not target.runs_here:
         return None
-    target = Target(target.portable_spec, threads=int(timed_on.rpartition("=")[2]))
+    target = Target(timed_on)
     return _Roof(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from types import EllipsisType
 
-from metasched.errors import TargetError, unknown_choice
+from metasched.errors import TargetError
 from metasched.target import devices, host
 from metasched.target.gpus import DESCRIBED_GPUS, MAX_BLOCK_THREADS, WARP, Gpu
 from metasched.target.processors import DESCRIBED, Processor
+from metasched.target.suggestions import advice_for
 
 MAX_THREADS = 1024
 
@@ -231,10 +232,7 @@ def _find_hardware(spec: str) -> Processor | Gpu:
             return gpu
     if spec in ("cpu", f"cpu/{host.host_processor().name}"):
         return host.host_processor()
-    if spec.startswith(("llvm", "gpu", "nvidia")):
-        meant = "cpu" if spec.startswith("llvm") else "cuda"
-        raise TargetError(f"unknown target {spec!r}; did you mean {meant!r}?")
-    raise TargetError(unknown_choice("target", spec, ["cpu", "cuda", *_DESCRIBED_SPECS]))
+    raise TargetError(f"unknown target {spec[:80]!r}; {advice_for(spec)}")
 
 
 def _settings(kind: str, given: dict[str, object]) -> dict[str, int | None]:

@@ -1,10 +1,15 @@
 import os
 import pickle
+import re
+import subprocess
+import sys
 
 import pytest
+from llvmlite import binding
 
 import metasched as ms
 from metasched.target.host import usable_cores
+from metasched.target.processors import DESCRIBED
 from metasched.target.target import known_targets
 
 
@@ -38,6 +43,87 @@ def test_keys_tell_targets_apart_and_name_them_again():
 def test_a_bad_target_is_explained(spec, threads, message):
     with pytest.raises(ms.TargetError, match=message):
         ms.Target(spec, threads=threads)
+
+
+def advice(spec):
+    with pytest.raises(ms.TargetError) as refusal:
+        ms.Target(spec)
+    return str(refusal.value).partition("; ")[2]
+
+
+def suggested(spec):
+    match = re.match("did you mean '(.*?)'", advice(spec))
+    return match and match[1]
+
+
+@pytest.mark.parametrize(
+    ("spec", "meant"),
+    [
+        ("sapphirerapids", "cpu/x86-64-v4"),
+        ("cpu/Saphire Rapids", "cpu/x86-64-v4"),
+        ("llvm -mcpu=skylake-avx512 -num-cores 4", "cpu/x86-64-v4"),
+        ("zen3", "cpu/x86-64-v3"),
+        ("graviton3", "cpu/neoverse-v1"),
+        ("-march=native", "cpu"),
+        ("gpu", "cuda"),
+        ("nvidia/nvidia-a100", "cuda/sm_80"),
+        ("cuda -arch=sm_90a", "cuda/sm_90"),
+        ("cuda/nvidia-a-model-that-is-absent-sm_86", "cuda/sm_86"),
+        *((spec, None) for spec in ("cuda/sm_70", "cuda/sm_121", "cpu/x86-64-v1", "tpu", "rocm")),
+        *((spec, None) for spec in ("cuda/znver4", "cpu/sm_90", "cpu/h100", "cuda/host")),
+    ],
+)
+def test_a_suggestion_suits_the_hardware_or_there_is_none(spec, meant):
+    assert suggested(spec) == meant
+
+
+@pytest.mark.parametrize(
+    "threads", ["-1", "", "two", "1.5", "²", "9" * 5000, "2/threads=3"], ids=len
+)
+def test_a_malformed_setting_is_explained(threads):
+    assert "'cpu/threads=4'" in advice(f"cpu/x86-64-v3/threads={threads}")
+
+
+def llvm_processors(triple):
+    """LLVM prints them, once in a process."""
+    program = (
+        "from llvmlite import binding; binding.initialize_all_targets(); "
+        f"binding.Target.from_triple({triple!r}).create_target_machine(cpu='help')"
+    )
+    listing = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    return set(re.findall(r"^  (\S+) +- Select", listing, re.MULTILINE)) - {"generic"}
+
+
+def llvm_has(triple, processor, features):
+    """LLVM inlines a function only into one that has all its features."""
+    added = ",".join(f"+{each}" for each in features)
+    module = binding.parse_assembly(f"""target triple = "{triple}"
+        declare void @work()
+        define void @callee() "target-cpu"="{processor}" "target-features"="{added}" {{
+          call void @work()
+          ret void
+        }}
+        define void @caller() "target-cpu"="{processor}" {{
+          call void @callee()
+          ret void
+        }}""")
+    machine = binding.Target.from_triple(triple).create_target_machine()
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
+    builder.getModulePassManager().run(module, builder)
+    return "@callee" not in str(module.get_function("caller"))
+
+
+# With a 64-bit triple, LLVM would abort at the first 32-bit processor.
+@pytest.mark.parametrize(("architecture", "triple"), [("x86_64", "i686"), ("aarch64", "aarch64")])
+def test_each_of_llvms_processors_is_offered_the_best_target_that_it_runs(architecture, triple):
+    binding.initialize_all_targets()
+    family = [each for each in DESCRIBED.values() if each.architecture == architecture]
+    family.sort(key=lambda each: -len(each.features))
+    names = llvm_processors(triple)
+    assert len(names) > 90
+    for name in names:
+        suiting = (f"cpu/{each.name}" for each in family if llvm_has(triple, name, each.features))
+        assert suggested(name) == next(suiting, None), name
 
 
 def test_a_cgroup_quota_limits_the_threads(tmp_path):
