@@ -6,17 +6,20 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Typer
 
 from metasched.cli import stored
 from metasched.cli.options import Location
 from metasched.cli.overwriting import spare_databases
+from metasched.cli.quantities import count, quantity
 from metasched.errors import DatabaseError
 from metasched.figures import plain
 from metasched.files import descriptor_named, replacing
 
 if TYPE_CHECKING:
     from metasched.database.administration import Direct, ThroughService
+
+_STANDARD_INPUT = 0
 
 db = Typer(help="List, export, import, prune or upgrade a database.", no_args_is_help=True)
 
@@ -63,7 +66,7 @@ def import_(
 ) -> None:
     """Add a file's workloads and records: all or none, and none twice."""
     try:
-        source = sys.stdin.fileno() if str(file) == "-" else file
+        source = _STANDARD_INPUT if str(file) == "-" else file
         with open(source, encoding="utf-8-sig") as lines:
             added = administered(database).import_from(lines)
     except OSError as error:
@@ -73,7 +76,9 @@ def import_(
 
 @db.command()
 def prune(
-    keep: Annotated[int, Option(min=1, max=1000, help="Schedules for each workload and target.")],
+    keep: Annotated[
+        int, quantity(count, "Schedules for each workload and target.", least=1, most=1000)
+    ],
     database: Location = None,
 ) -> None:
     """Remove the records of all but the best schedules."""

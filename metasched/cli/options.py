@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from metasched.cli.quantities import count, duration, quantity
 from metasched.database.open import service_url
 from metasched.errors import ArgumentError
 
@@ -32,8 +33,12 @@ Url = Annotated[
     str | None,
     Option("--url", "--database", envvar="METASCHED_URL", help="The service, as http://host:8000."),
 ]
-Trials = Annotated[int | None, Option(help="Stop after this many new candidates.")]
-Seconds = Annotated[float | None, Option(help="Stop after this much wall time.")]
+Trials = Annotated[
+    int | None, quantity(count, "Stop after this many new candidates, as 500 or 2k.")
+]
+Seconds = Annotated[
+    float | None, quantity(duration, "Stop after this much wall time, as 90 or 2m.")
+]
 Seed = Annotated[int | None, Option(help="Seed the search and its data.")]
 Scheduler = Annotated[
     str | None, Option("--cluster", metavar="ADDRESS", help="Measure on this Dask cluster's nodes.")

@@ -23,6 +23,7 @@ from metasched.cli.options import (
     Url,
     chosen_url,
 )
+from metasched.cli.quantities import count, quantity
 from metasched.cli.workloads import load_workload
 from metasched.figures import duration, plain
 from metasched.search.progress import Progress
@@ -53,9 +54,14 @@ def submit(
         budgets = {load_workload(source, parameters or ()): (trials, seconds)}
     queued = []
     with metasched.Client(chosen_url(url)) as client:
-        for workload, (count, time) in budgets.items():
+        for workload, (own_trials, own_seconds) in budgets.items():
             job = client.submit(
-                workload, target, trials=count, seconds=time, seed=seed, priority=priority
+                workload,
+                target,
+                trials=own_trials,
+                seconds=own_seconds,
+                seed=seed,
+                priority=priority,
             )
             queued.append(job)
             if not as_json:
@@ -83,7 +89,7 @@ def jobs(
     id: Annotated[int | None, Argument(help="Show only this job.")] = None,
     url: Url = None,
     state: Annotated[str | None, Option(help="Only queued, running, and so on.")] = None,
-    limit: Annotated[int, Option(min=1, max=1 << 30, help="The newest so many.")] = 50,
+    limit: Annotated[int, quantity(count, "The newest so many.", least=1, most=1 << 30)] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List a service's jobs, newest first."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from metasched.cli.options import Location, Scheduler, Url, chosen_url
+from metasched.cli.quantities import count, duration, megabytes, quantity, rate
 from metasched.logs import start_logging
 from metasched.worker.stopping import Stop
 
@@ -19,12 +20,19 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     with_worker: Annotated[bool, Option("--with-worker", help="Tune on this machine too.")] = False,
     lease_seconds: Annotated[
-        float, Option(min=1, max=3600, help="A worker that is silent this long loses its job.")
+        float,
+        quantity(duration, "A worker that is silent this long loses its job.", least=1, most=3600),
     ] = 20,
-    max_attempts: Annotated[int, Option(min=1, help="A job fails after losing this many.")] = 5,
-    max_queued: Annotated[int, Option(min=1, help="Jobs that may wait.")] = 1000,
-    max_body_mb: Annotated[float, Option(min=0.01, max=1024, help="For one request.")] = 8,
-    rate_limit: Annotated[float, Option(min=0.1, help="Requests a second, for a token.")] = 1000,
+    max_attempts: Annotated[
+        int, quantity(count, "A job fails after losing this many.", least=1)
+    ] = 5,
+    max_queued: Annotated[int, quantity(count, "Jobs that may wait.", least=1)] = 1000,
+    max_body_mb: Annotated[
+        float, quantity(megabytes, "For one request.", least=0.01, most=1024)
+    ] = 8,
+    rate_limit: Annotated[
+        float, quantity(rate, "Requests a second, for a token.", least=0.1)
+    ] = 1000,
     verbose: Verbose = False,
 ) -> None:
     """Run the tuning service: its REST API and its dashboard."""
