@@ -24,38 +24,38 @@ from metasched.errors import (
     TuningWarning,
     WorkloadError,
 )
-from metasched.ir.compute import compute
-from metasched.ir.elementwise import (
-    abs,
-    ceil,
-    clip,
-    cos,
-    erf,
-    exp,
-    floor,
-    isnan,
-    log,
-    maximum,
-    minimum,
-    pow,
-    round,
-    rsqrt,
-    sigmoid,
-    sin,
-    sqrt,
-    tanh,
-    where,
-)
-from metasched.ir.expr import Expr
-from metasched.ir.reducer import reducer
-from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
-from metasched.ir.tensor import Tensor, dim, placeholder
-from metasched.ir.workload import Workload
 from metasched.version import VERSION
 
 if TYPE_CHECKING:
     from metasched import ops, rules, testing
     from metasched.client import Client, Job
+    from metasched.ir.compute import compute
+    from metasched.ir.elementwise import (
+        abs,
+        ceil,
+        clip,
+        cos,
+        erf,
+        exp,
+        floor,
+        isnan,
+        log,
+        maximum,
+        minimum,
+        pow,
+        round,
+        rsqrt,
+        sigmoid,
+        sin,
+        sqrt,
+        tanh,
+        where,
+    )
+    from metasched.ir.expr import Expr
+    from metasched.ir.reducer import reducer
+    from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
+    from metasched.ir.tensor import Tensor, dim, placeholder
+    from metasched.ir.workload import Workload
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
     from metasched.model.model import Model
@@ -84,9 +84,20 @@ __all__ = [
     "tune", "tune_model", "where",
 ]  # fmt: skip
 
-# Only the language loads at once, so that a program pays for no part that it does not use.
+# Only the errors load at once. A program pays for no part that it does not use, and the command
+# can take charge of Ctrl-C before NumPy loads.
 _LOADED_LATE = {
     "client": ("Client", "Job"),
+    "ir.compute": ("compute",),
+    "ir.elementwise": (
+        "abs", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log", "maximum",
+        "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
+    ),
+    "ir.expr": ("Expr",),
+    "ir.reducer": ("reducer",),
+    "ir.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
+    "ir.tensor": ("Tensor", "dim", "placeholder"),
+    "ir.workload": ("Workload",),
     "model.compiled": ("CompiledModel", "compile_model"),
     "model.load": ("load", "load_onnx"),
     "model.model": ("Model",),
@@ -101,7 +112,7 @@ _LOADED_LATE = {
     "search.compile": ("compile",),
     "search.tune": ("TuneResult", "tune"),
     "target.target": ("Target",),
-}
+}  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

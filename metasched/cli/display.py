@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from metasched.figures import aligned, counted, speed
 from metasched.search.progress import Progress
 
-INTERRUPTED = 130
-
 _SECONDS_BETWEEN_LINES = 5
 
 

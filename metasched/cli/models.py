@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from typer import Exit
 
 import metasched
-from metasched.cli.display import INTERRUPTED, showing
+from metasched.cli.display import showing
+from metasched.cli.statuses import INTERRUPTED
 from metasched.errors import ArgumentError
 from metasched.figures import plain
 

@@ -7,7 +7,7 @@ from typing import Any
 from typer import Exit
 
 import metasched
-from metasched.cli.display import INTERRUPTED, showing_progress
+from metasched.cli.display import showing_progress
 from metasched.cli.models import model_in, tune_model
 from metasched.cli.options import (
     AsJson,
@@ -21,6 +21,7 @@ from metasched.cli.options import (
     TargetSpec,
     Trials,
 )
+from metasched.cli.statuses import INTERRUPTED
 from metasched.cli.workloads import load_workload
 from metasched.figures import counted, plain, speed
 from metasched.search.progress import Progress
