@@ -101,6 +101,9 @@ def test_a_model_and_its_weights_are_spared():
     assert_refused("export", *model, "-o", "net.o")
     for output in ("net.onnx", "net.weights"):
         assert_refused("report", *model, "-o", output)
+    os.mkdir("linked")
+    os.symlink("../net.onnx", "linked/net.onnx")
+    assert_refused("report", "linked/net.onnx", *model[1:], "-o", "net.weights")
     before = contents()
     with pytest.raises(ms.ExportError, match="would replace net.weights"):
         ms.compile_model(ms.load_onnx("net.onnx", {"batch": 2})).export("net.o")

@@ -1,5 +1,6 @@
 """The files that a model is made of."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ def files_of_model(path: Path) -> list[Path]:
         for entry in tensor.external_data
         if entry.key == "location" and "\0" not in entry.value
     }
-    return [path, *(path.parent / location for location in sorted(locations))]
+    # If the model alone was linked, its data is still beside the original.
+    folders = path.parent, path.resolve().parent
+    return [path, *(folder / os.path.normpath(x) for folder in folders for x in sorted(locations))]
 
 
 def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
