@@ -101,8 +101,11 @@ def widened(x: Value) -> Value:
     return cast(x, x.dtype.computed_as)
 
 
-def combined(fn: Callable[[Expr, Expr], Expr], operands: Iterable[Value]) -> Value:
-    return reduce(lambda a, b: pointwise(fn, a, b), operands)
+def combined(
+    fn: Callable[[Expr, Expr], Expr], operands: Iterable[Value], dtype: DType | None = None
+) -> Value:
+    """`dtype` is that of each step's result."""
+    return reduce(lambda a, b: pointwise(fn, a, b, dtype=dtype), operands)
 
 
 def reduction(

@@ -11,7 +11,10 @@ from onnx.backend.test.case.node import collect_testcases
 
 import metasched as ms
 from metasched.ir.dtypes import DType
-from metasched.model.from_onnx.operators import SUPPORTED
+from metasched.model.from_onnx.attributes import HEEDED, WITHOUT_EFFECT
+from metasched.model.from_onnx.operators import EXPANDED, SUPPORTED
+from metasched.model.model import layers_of
+from support.single_nodes import UNUSUAL_NODES
 
 # The inputs that decide a shape or an order.
 FROZEN = {
@@ -26,6 +29,13 @@ REFUSED = ("training mode", "a reduction is not supported")
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
 QUICK_CASES = 3
+# The standard itself says where these round, or their result is not of their inputs' type.
+ROUND_BY_THE_STANDARD = {*EXPANDED, "Cast", "CastLike", "DynamicQuantizeLinear", "QuantizeLinear"}
+# test_attributes.py has tests for these alone.
+TRIED_APART = {
+    "Constant": {"sparse_value", "value_string", "value_strings"},
+    **{f"{kind}Normalization": {"stash_type"} for kind in ("Group", "Layer", "RMS")},
+}
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +57,9 @@ def as_array(data):
     )
 
 
-def check(case):
-    model, (inputs, expected) = onnx.ModelProto(), case.data_sets[0]
+def prepared(case):
+    """A model that we can take, and its inputs."""
+    model, (inputs, _) = onnx.ModelProto(), case.data_sets[0]
     model.CopyFrom(case.model)
     graph, (node,) = model.graph, model.graph.node
     feeds = {each.name: as_array(data) for each, data in zip(graph.input, inputs, strict=True)}
@@ -57,6 +68,11 @@ def check(case):
             graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
     if model.opset_import[0].version < 9:  # The operator has not changed since.
         model.opset_import[0].version = 9
+    return model, feeds
+
+
+def check(case):
+    (model, feeds), (_, expected) = prepared(case), case.data_sets[0]
     if case.name == DISPUTED:
         expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     try:
@@ -75,7 +91,7 @@ def check(case):
             np.testing.assert_array_equal(ours, theirs)
 
 
-def check_all(listed):
+def check_all(listed, check=check):
     failures = []
     for case in listed:
         try:
@@ -99,3 +115,60 @@ def test_a_few_cases_pass(operator, cases):
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
 def test_all_cases_pass(operator, cases):
     check_all(cases[operator])
+
+
+def interpreted(model, feeds):
+    """By NumPy, layer by layer, which is quicker than to compile."""
+    buffers = dict(enumerate(feeds[name] for name in model.inputs))
+    for layer in layers_of(model):
+        given = [buffers[each] if isinstance(each, int) else each for each in layer.inputs]
+        shapes = [each.shape for each in layer.workload.inputs]
+        buffers[layer.output] = layer.workload.reference(*map(np.reshape, given, shapes))
+    return [buffers.get(len(feeds) + n, np.empty(0)) for n in range(len(model.outputs))]
+
+
+def check_rounds_once(case):
+    proto, feeds = prepared(case)
+    rng, results = np.random.default_rng(0), []
+    # The cases' own numbers are often small and whole, which would hide any rounding.
+    halves = {
+        name: (x * rng.uniform(1, 1.1, x.shape)).astype("float16")
+        for name, x in feeds.items()
+        if x.dtype == np.float32
+    }
+    for dtype in map(np.dtype, ["float16", "float32"]):
+        for each in proto.graph.input:
+            if each.name in halves:
+                each.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        given = feeds | {name: x.astype(dtype) for name, x in halves.items()}
+        results.append(interpreted(ms.load_onnx(proto), given))
+    for narrow, wide in zip(*results, strict=True):
+        np.testing.assert_array_equal(narrow, wide.astype(narrow.dtype))
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize("pick", [lambda x: x[:1], pytest.param(list, marks=pytest.mark.large)])
+def test_a_float16_result_is_the_float32_one_rounded(pick, cases):
+    def applies(case):
+        has_floats = any(as_array(x).dtype == np.float32 for x in case.data_sets[0][0])
+        return has_floats and "training" not in case.name
+
+    operators = sorted(SUPPORTED - ROUND_BY_THE_STANDARD - {"ScatterND"})
+    chosen = [case for name in operators for case in pick(list(filter(applies, cases[name])))]
+    check_all(chosen, check_rounds_once)
+
+
+@pytest.mark.parametrize("operator", sorted(SUPPORTED - EXPANDED))
+def test_each_attribute_of_each_opset_is_heeded_and_tried_or_has_no_effect(operator, cases):
+    opsets = range(9, onnx.defs.onnx_opset_version() + 1)
+    schemas = [onnx.defs.get_schema(operator, n) for n in opsets if onnx.defs.has(operator, n)]
+    defaults = {name: x.default_value for each in schemas for name, x in each.attributes.items()}
+    heeded, idle = (set(table.get(operator, "").split()) for table in (HEEDED, WITHOUT_EFFECT))
+    assert heeded ^ idle == defaults.keys()
+
+    models = [case.model for case in cases[operator]]
+    models += [each.proto for each in UNUSUAL_NODES if each.operator == operator]
+    given = [each for model in models for each in model.graph.node[-1].attribute]
+    value_of = onnx.helper.get_attribute_value
+    tried = {each.name for each in given if value_of(each) != value_of(defaults[each.name])}
+    assert heeded <= tried | TRIED_APART.get(operator, set())

@@ -83,58 +83,51 @@ _TESTS: dict[str, Callable[..., Expr]] = {
     "Less": operator.lt,
     "LessOrEqual": operator.le,
 }
-# The defaults here are the attributes' own.
 _WITH_ATTRIBUTES: dict[str, Any] = {
-    "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x / alpha) - 1)),
-    "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * (ew.exp(x) - 1)),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: ew.clip(x * alpha + beta, 0, 1),
-    "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, x * alpha),
-    "Selu": lambda x, alpha=1.67326319, gamma=1.05070102: (
-        gamma * _below_zero(x, alpha * (ew.exp(x) - 1))
-    ),
-    "Swish": lambda x, alpha=1.0: x * ew.sigmoid(x * alpha),
-    "ThresholdedRelu": lambda x, alpha=1.0: ew.where(x > alpha, x, 0),
-}
-_VARIADIC: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "Max": ew.maximum,
-    "Min": ew.minimum,
-    "Sum": operator.add,
+    "Celu": lambda x, alpha: _below_zero(x, alpha * (ew.exp(x / alpha) - 1)),
+    "Elu": lambda x, alpha: _below_zero(x, alpha * (ew.exp(x) - 1)),
+    "HardSigmoid": lambda x, alpha, beta: ew.clip(x * alpha + beta, 0, 1),
+    "LeakyRelu": lambda x, alpha: _below_zero(x, x * alpha),
+    "Selu": lambda x, alpha, gamma: gamma * _below_zero(x, alpha * (ew.exp(x) - 1)),
+    "Swish": lambda x, alpha: x * ew.sigmoid(x * alpha),
+    "ThresholdedRelu": lambda x, alpha: ew.where(x > alpha, x, 0),
 }
 
 
 def _apply(fn: Callable[..., Any], dtype: DType | None, node: Node) -> Value:
-    return pointwise(partial(fn, **node.attributes), *node.operands, dtype=dtype)
+    return pointwise(partial(fn, **(node.defaults | node.attributes)), *node.operands, dtype=dtype)
 
 
 CONVERTERS.update({x: partial(_apply, fn, None) for x, fn in (_PLAIN | _WITH_ATTRIBUTES).items()})
 CONVERTERS.update({name: partial(_apply, fn, DType.BOOL) for name, fn in _TESTS.items()})
 
 
-@converts(*_VARIADIC)
-def _variadic(node: Node) -> Value:
-    return combined(_VARIADIC[node.operator], node.operands)
+@converts("Max", "Min")
+def _extreme(node: Node) -> Value:
+    return combined(ew.maximum if node.operator == "Max" else ew.minimum, node.operands)
+
+
+@converts("Sum")
+def _sum(node: Node) -> Value:
+    *others, last = node.operands
+    return pointwise(operator.add, _wide_total(others), last, dtype=last.dtype) if others else last
 
 
 @converts("Mean")
 def _mean(node: Node) -> Value:
     count = len(node.operands)
-    return pointwise(lambda total: total / count, combined(operator.add, node.operands))
+    return pointwise(lambda total: total / count, _wide_total(node.operands), dtype=node[0].dtype)
+
+
+def _wide_total(terms: list[Value]) -> Value:
+    """In 16 bits, a partial sum could overflow where the result does not."""
+    return combined(operator.add, terms, terms[0].dtype.computed_as)
 
 
 @converts("Gelu")
 def _gelu(node: Node) -> Value:
     approximate = node.choice("approximate", "none", "tanh") == "tanh"
     return pointwise(lambda x: gelu_of(x, approximate), node[0])
-
-
-@converts("Pow")
-def _power(node: Node) -> Value:
-    base, exponent = node[0], node[1]
-    if base.dtype.is_integer and exponent.dtype.is_float:
-        return pointwise(lambda x, y: x.astype(DType.FLOAT64) ** y, base, exponent)
-    if base.dtype.is_float:
-        exponent = cast(exponent, base.dtype.computed_as)
-    return pointwise(ew.pow, base, exponent)
 
 
 @converts("Mod")
@@ -147,12 +140,12 @@ def _modulo(node: Node) -> Value:
             return ew.where(a == 0, a * (magnitude + 1), ew.where(a < 0, -magnitude, magnitude))
         return a - _divide(a, b) * b
 
-    return pointwise(truncated if node("fmod") else operator.mod, node[0], node[1])
+    return pointwise(truncated if node.choice("fmod", 0, 1) else operator.mod, node[0], node[1])
 
 
 @converts("IsInf")
 def _is_infinite(node: Node) -> Value:
-    below, above = bool(node("detect_negative", 1)), bool(node("detect_positive", 1))
+    below, above = bool(node("detect_negative")), bool(node("detect_positive"))
 
     def test(x: Expr) -> Expr:
         return (x == -math.inf) & below | (x == math.inf) & above
@@ -167,13 +160,19 @@ def _where(node: Node) -> Value:
 
 @converts("Clip")
 def _clip(node: Node) -> Value:
+    """Before opset 11, the bounds are attributes, and default to the limits of float32."""
     x = node[0]
     for position, (name, limit) in enumerate([("min", ew.maximum), ("max", ew.minimum)], 1):
         if bound := node.optional(position):
             x = pointwise(limit, x, reshape(bound, ()))
-        elif name in node.attributes:
+        elif name in node.attributes or _has_finite_default(node, name):
             x = pointwise(limit, x, constant(node(name), x.dtype))
     return x
+
+
+def _has_finite_default(node: Node, name: str) -> bool:
+    """As a 16-bit float, the default is infinite, and so limits nothing."""
+    return name in node.defaults and math.isfinite(node[0].dtype.convert(node.defaults[name]))
 
 
 @converts("Cast")

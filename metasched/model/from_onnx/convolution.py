@@ -10,7 +10,13 @@ from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.from_onnx.products import matmul, minus_zero_point
-from metasched.model.from_onnx.sliding import Sliding, as_tensor, channels_last, padding_mode
+from metasched.model.from_onnx.sliding import (
+    Sliding,
+    as_tensor,
+    channels_last,
+    padding_mode,
+    stated_pads,
+)
 from metasched.model.graph import Kind, Reader, Value
 from metasched.model.operations import cast, laid_out, operation, pointwise
 from metasched.model.views import along, reshape, reshapes_freely, transpose
@@ -52,7 +58,7 @@ def _sums(node: Node, dtype: DType) -> Value:
     x, weight = node[0], node[1]
     (outputs, inputs), kernel = weight.shape[:2], _kernel(node)
     sliding, order = Sliding(node, kernel), channels_last(x.rank)
-    groups = Groups.of(node.operator, node("group", 1), x.shape[1], outputs)
+    groups = Groups.of(node.operator, node("group"), x.shape[1], outputs)
     if groups.inputs != inputs:
         raise ModelError(f"weights of {weight.shape} do not suit the shape {x.shape}")
     pixels = transpose(x, order)
@@ -76,7 +82,7 @@ def _sums(node: Node, dtype: DType) -> Value:
 
 @converts("ConvTranspose")
 def _convolve_transposed(node: Node) -> Value:
-    x, weight, groups = node[0], node[1], node("group", 1)
+    x, weight, groups = node[0], node[1], node("group")
     (inputs, each), kernel, rank = weight.shape[:2], _kernel(node), x.rank - 2
     if x.rank not in _TRANSPOSED:
         raise ModelError("it must have one to three spatial axes")
@@ -109,7 +115,7 @@ def _cropping(
 ) -> tuple[list[tuple[int, int]], list[int], list[int]]:
     """For each axis: what is cut from the two ends, what is added at the far one, and the size."""
     sizes, rank, mode = node[0].shape[2:], len(kernel), padding_mode(node)
-    widths, extras = node("pads", [0] * 2 * rank), node("output_padding", [0] * rank)
+    widths, extras = stated_pads(node, rank), node("output_padding", [0] * rank)
     same = [n * s for n, s in zip(sizes, strides, strict=True)] if mode.startswith("SAME") else None
     wanted = node("output_shape", same)
     crops, added, outputs = [], [], []

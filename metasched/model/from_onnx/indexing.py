@@ -35,7 +35,7 @@ def _known_indices(node: Node, size: int) -> np.ndarray:
 @converts("Gather")
 def _gather(node: Node) -> Value:
     x, indices = node[0], node[1]
-    size = x.shape[axis := axis_of(node("axis", 0), x.rank)]
+    size = x.shape[axis := axis_of(node("axis"), x.rank)]
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if indices.array is not None and indices.size:
         flat = _known_indices(node, size).reshape(-1)
@@ -58,7 +58,7 @@ def _gather_elements(node: Node) -> Value:
     x, indices = node[0], node[1]
     if x.rank != indices.rank:
         raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
-    size = x.shape[axis := axis_of(node("axis", 0), x.rank)]
+    size = x.shape[axis := axis_of(node("axis"), x.rank)]
 
     def element(at: list[Expr], source: Reader, chosen: Reader) -> Expr:
         return source[[*at[:axis], _from_the_start(chosen[at], size), *at[axis + 1 :]]]

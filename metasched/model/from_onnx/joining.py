@@ -95,7 +95,7 @@ def _pad(node: Node) -> Value:
 
 @converts("Trilu")
 def _triangle(node: Node) -> Value:
-    x, keeps = node[0], operator.ge if node("upper", 1) else operator.le
+    x, keeps = node[0], operator.ge if node("upper") else operator.le
     rows, columns = x.shape[-2:]
     diagonals = constant(np.arange(columns) - np.arange(rows)[:, None], DType.INT64)
     k = reshape(node.optional(1) or constant(0, DType.INT64), ())
@@ -106,7 +106,7 @@ def _triangle(node: Node) -> Value:
 @converts("OneHot")
 def _one_hot(node: Node) -> Value:
     indices, depth = node[0], int(node.known(1).item())
-    axis = axis_of(node("axis", -1), indices.rank + 1)
+    axis = axis_of(node("axis"), indices.rank + 1)
 
     def value(off: Expr, on: Expr, index: Expr, position: Expr) -> Expr:
         whole = index.astype(DType.INT64)

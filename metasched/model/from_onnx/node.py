@@ -22,14 +22,19 @@ _TYPES: dict[int, DType] = {
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`feeder` is the node that made the first input, if nothing else reads that."""
+    """`attributes` are those that the node sets, and `defaults` the standard's in its opset.
+
+    `outputs` are names, empty for one that is left out. `feeder` is the node that made the first
+    input, if nothing else reads that.
+    """
 
     operator: str
     name: str
     opset: int
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]
-    output_count: int
+    defaults: dict[str, Any]
+    outputs: Sequence[str]
     feeder: Node | None = None
 
     def __getitem__(self, position: int) -> Value:
@@ -38,7 +43,13 @@ class Node:
         return value
 
     def __call__(self, attribute: str, default: Any = None) -> Any:
-        return self.attributes.get(attribute, default)
+        """`default` serves where the standard states none, or the opset lacks the attribute."""
+        return self.attributes.get(attribute, self.defaults.get(attribute, default))
+
+    @property
+    def output_count(self) -> int:
+        """Up to the last that is not left out."""
+        return max((n + 1 for n, name in enumerate(self.outputs) if name), default=1)
 
     @property
     def operands(self) -> list[Value]:
@@ -48,7 +59,7 @@ class Node:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def choice(self, attribute: str, *choices: Any) -> Any:
-        """An attribute that has one of these values, by default the first."""
+        """An attribute that has one of these values. The first serves as the default."""
         value = self(attribute, "")
         if value == "":  # Some exporters write that for the default.
             return choices[0]

@@ -10,6 +10,7 @@ import onnx
 from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir import reductions
+from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.convolution import convolve
 from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
@@ -24,34 +25,48 @@ def _inverse_root(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     return reduction(lambda v, k: ew.rsqrt(reductions.sum(v * v, k) / count + epsilon), x, axes)
 
 
-def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
+def _stash_type(node: Node) -> DType:
+    dtype = dtype_of(node("stash_type") or onnx.TensorProto.FLOAT)
+    if not dtype.is_float:
+        raise ModelError(f"its stash_type is {dtype}, which is no float")
+    return dtype
+
+
+def _stashed(node: Node, x: Value) -> Value:
+    """At least as precise as the node asks for, and never in 16 bits."""
+    return cast(x, promote(x.dtype, _stash_type(node)).computed_as)
+
+
+def _standardized(wide: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
     """With the mean, and the inverse of the deviation."""
-    centre = mean(wide := widened(x), axes)
+    centre = mean(wide, axes)
     # Two subtractions, so that neither is worth storing.
     scale = _inverse_root(pointwise(operator.sub, wide, centre), axes, epsilon)
     return [pointwise(lambda v, m, s: (v - m) * s, wide, centre, scale), centre, scale]
 
 
 def _scaled(x: Value, weight: Value, bias: Value | None, like: Value) -> Value:
-    x = pointwise(operator.mul, x, weight)
+    x = pointwise(operator.mul, x, weight, dtype=promote(x.dtype, like.dtype))
     return cast(pointwise(operator.add, x, bias) if bias else x, like.dtype)
 
 
 @converts("LayerNormalization")
 def _layer_norm(node: Node) -> list[Value]:
     x = node[0]
-    axes = range(axis_of(node("axis", -1), x.rank), x.rank)
-    standard, *statistics = _standardized(x, axes, node("epsilon", 1e-5))
-    stashed = dtype_of(node("stash_type") or onnx.TensorProto.FLOAT)
+    axes = range(axis_of(node("axis"), x.rank), x.rank)
+    standard, *statistics = _standardized(_stashed(node, x), axes, node("epsilon"))
     result = _scaled(standard, node[1], node.optional(2), x)
-    return [result, *(cast(each, stashed) for each in statistics[: node.output_count - 1])]
+    return [
+        result,
+        *(cast(each, _stash_type(node)) for each in statistics[: node.output_count - 1]),
+    ]
 
 
 @converts("RMSNormalization")
 def _rms_norm(node: Node) -> Value:
-    x = widened(node[0])
-    axes = range(axis_of(node("axis", -1), x.rank), x.rank)
-    scale = _inverse_root(x, axes, node("epsilon", 1e-5))
+    x = _stashed(node, node[0])
+    axes = range(axis_of(node("axis"), x.rank), x.rank)
+    scale = _inverse_root(x, axes, node("epsilon"))
     return _scaled(pointwise(operator.mul, x, scale), node[1], None, node[1])
 
 
@@ -61,7 +76,7 @@ def _group_norm(node: Node) -> Value:
     x = node[0]
     groups = node("num_groups", x.shape[1])
     grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    standard = _standardized(grouped, range(2, grouped.rank), node("epsilon", 1e-5))[0]
+    standard = _standardized(_stashed(node, grouped), range(2, grouped.rank), node("epsilon"))[0]
     weight, bias = (
         along(reshape(node[n], (groups, node[n].size // groups)), 1, grouped.rank) for n in (1, 2)
     )
@@ -72,7 +87,7 @@ def _group_norm(node: Node) -> Value:
 def _batch_norm(node: Node) -> Value:
     if node("training_mode") or node.output_count > 1:
         raise ModelError("training mode is not supported")
-    x, epsilon, feeder = node[0], node("epsilon", 1e-5), node.feeder
+    x, epsilon, feeder = node[0], node("epsilon"), node.feeder
     weight, bias, centre, variance = map(widened, node.operands[1:])
     scale = pointwise(lambda w, v: w / ew.sqrt(v + epsilon), weight, variance)
 
@@ -96,14 +111,14 @@ def _lp_norm(node: Node) -> Value:
         return reductions.sum(abs(v), k) if is_l1 else ew.sqrt(reductions.sum(v * v, k))
 
     x, is_l1 = node[0], node.choice("p", 2, 1) == 1
-    norm = reduction(length, widened(x), [axis_of(node("axis", -1), x.rank)])
+    norm = reduction(length, widened(x), [axis_of(node("axis"), x.rank)])
     return pointwise(lambda v, n: ew.where(n == 0, 0, v / n), x, norm)
 
 
 @converts("LRN")
 def _local_response_norm(node: Node) -> Value:
     x, size = widened(node[0]), node("size")
-    bias, alpha, beta = node("bias", 1.0), node("alpha", 1e-4), node("beta", 0.75)
+    bias, alpha, beta = node("bias"), node("alpha"), node("beta")
 
     def element(at: list[Expr], source: Reader) -> Expr:
         k = reductions.reduce_axis(size)

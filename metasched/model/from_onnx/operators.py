@@ -7,6 +7,7 @@ from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
     joining,
     normalization,
     pooling,
+    power,
     products,
     quantization,
     reducing,

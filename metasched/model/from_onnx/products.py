@@ -9,7 +9,7 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir import reductions
-from metasched.ir.dtypes import DType
+from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.graph import Kind, Reader, Value
@@ -50,12 +50,19 @@ def _matmul(node: Node) -> Value:
 @converts("Gemm")
 def _gemm(node: Node) -> Value:
     a, b = (_swapped(node[n]) if node(f"trans{x}") else node[n] for n, x in enumerate("AB"))
-    result, alpha, beta = matmul(a, b, a.dtype.computed_as), node("alpha", 1), node("beta", 1)
-    if alpha != 1:
-        result = pointwise(lambda v: v * alpha, result)
+    result, alpha, beta = matmul(a, b, a.dtype.computed_as), node("alpha"), node("beta")
+    # The factors are floats even where the matrices are integers. Only the result is rounded.
+    scaled_as = a.dtype.computed_as if a.dtype.is_float else DType.FLOAT64
+
+    def scaled(x: Value, factor: float) -> Value:
+        if factor == 1:
+            return x
+        return pointwise(lambda v: v.astype(scaled_as) * factor, x, dtype=scaled_as)
+
+    result = scaled(result, alpha)
     if (addend := node.optional(2)) and beta:
-        addend = addend if beta == 1 else pointwise(lambda v: v * beta, addend)
-        result = pointwise(operator.add, result, broadcast(addend, result.shape))
+        addend = broadcast(scaled(addend, beta), result.shape)
+        result = pointwise(operator.add, result, addend, dtype=promote(result.dtype, addend.dtype))
     return cast(result, a.dtype)
 
 

@@ -1,11 +1,13 @@
 """Between floats and 8-bit integers."""
 
+import math
+
 import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir import elementwise as ew
 from metasched.ir import reductions
-from metasched.ir.dtypes import DType
+from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
 from metasched.model.graph import Kind, Reader, Value, constant
@@ -19,9 +21,10 @@ def _spread(node: Node, parameter: Value) -> Value:
     if parameter.size == 1:
         return reshape(parameter, ())
     axis = axis_of(node("axis", 1), x.rank)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if parameter.shape != ((*before, math.ceil(size / block), *after) if block else (size,)):
+        raise ModelError(f"parameters of {parameter.shape} do not suit the shape {x.shape}")
     if not block:
-        if parameter.shape != (x.shape[axis],):
-            raise ModelError(f"parameters of {parameter.shape} do not suit the shape {x.shape}")
         return along(parameter, axis, x.rank)
 
     def element(at: list[Expr], source: Reader) -> Expr:
@@ -30,16 +33,31 @@ def _spread(node: Node, parameter: Value) -> Value:
     return operation(Kind.MOVE, [parameter], element, x.shape)
 
 
-def _quantized(x: Value, scale: Value, zero: Value) -> Value:
-    """The cast to the zero point's type saturates."""
-    return pointwise(lambda v, s, z: ew.round(v / s) + z, x, scale, zero, dtype=zero.dtype)
+def _quantized(x: Value, scale: Value, zero: Value, precision: DType) -> Value:
+    """The division is done in `precision`. The cast to the zero point's type saturates."""
+
+    def code(v: Expr, s: Expr, z: Expr) -> Expr:
+        quotient = (v.astype(precision) / s.astype(precision)).astype(precision)
+        return ew.round(quotient) + z
+
+    return pointwise(code, x, scale, zero, dtype=zero.dtype)
+
+
+def _precision(node: Node) -> DType:
+    """Before opset 23 the standard names none, and ONNX Runtime divides in float32."""
+    dtype = dtype_of(node("precision")) if node("precision") else node[1].dtype
+    if not dtype.is_float:  # The quotient is still rounded to the nearest, and not cut off.
+        return DType.FLOAT64
+    return dtype if node.opset >= 23 else dtype.computed_as
 
 
 @converts("QuantizeLinear")
 def _quantize(node: Node) -> Value:
-    dtype = dtype_of(node("output_dtype")) if node("output_dtype") else DType.UINT8
-    zero = node.optional(2) or constant(0, dtype)
-    return _quantized(node[0], _spread(node, node[1]), _spread(node, zero))
+    stated = dtype_of(node("output_dtype")) if node("output_dtype") else None
+    zero = node.optional(2) or constant(0, stated or DType.UINT8)
+    if stated and stated is not zero.dtype:
+        raise ModelError(f"its output_dtype is {stated}, but its zero point is {zero.dtype}")
+    return _quantized(node[0], _spread(node, node[1]), _spread(node, zero), _precision(node))
 
 
 @converts("DequantizeLinear")
@@ -64,4 +82,4 @@ def _quantize_dynamically(node: Node) -> list[Value]:
     )
     scale = pointwise(step, least, greatest)
     zero = pointwise(lambda v, s: ew.round(-ew.minimum(v, 0) / s), least, scale, dtype=DType.UINT8)
-    return [_quantized(x, scale, zero), scale, zero]
+    return [_quantized(x, scale, zero, promote(x.dtype, DType.FLOAT32)), scale, zero]

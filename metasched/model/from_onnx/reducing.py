@@ -61,7 +61,7 @@ def _reduce(node: Node) -> Value:
         result = _COMPOUND[node.operator](x, axes)
     else:
         result = reduction(_REDUCTIONS[node.operator], x, axes)
-    return result if node("keepdims", 1) else without(result, axes)
+    return result if node("keepdims") else without(result, axes)
 
 
 @converts("GlobalAveragePool")
@@ -77,18 +77,18 @@ def _global_maximum(node: Node) -> Value:
 @converts("ArgMax", "ArgMin")
 def _position_of_extreme(node: Node) -> Value:
     x, find = node[0], reductions.argmax if node.operator == "ArgMax" else reductions.argmin
-    last = x.shape[axis := axis_of(node("axis", 0), x.rank)] - 1
+    last = x.shape[axis := axis_of(node("axis"), x.rank)] - 1
     if node("select_last_index"):
         backwards = sliced(x, {axis: slice(None, None, -1)})
         result = reduction(lambda v, k: last - find(v, k)[0], backwards, [axis], DType.INT64)
     else:
         result = reduction(lambda v, k: find(v, k)[0], x, [axis], DType.INT64)
-    return result if node("keepdims", 1) else without(result, [axis])
+    return result if node("keepdims") else without(result, [axis])
 
 
 @converts("CumSum")
 def _running_sum(node: Node) -> Value:
-    x, skipped, is_reversed = node[0], node("exclusive", 0), node("reverse")
+    x, skipped, is_reversed = node[0], node.choice("exclusive", 0, 1), node("reverse")
     axis = axis_of(node.known(1).item(), x.rank)
 
     def element(at: list[Expr], source: Reader) -> Expr:
@@ -103,7 +103,7 @@ def _running_sum(node: Node) -> Value:
 def _softmax(node: Node) -> Value:
     """Before opset 13, it spans all axes from the given one on."""
     x, dtype = widened(node[0]), node[0].dtype
-    axis = axis_of(node("axis", -1 if node.opset >= 13 else 1), x.rank)
+    axis = axis_of(node("axis"), x.rank)
     axes = [axis] if node.opset >= 13 else range(axis, x.rank)
     shifted = pointwise(operator.sub, x, reduction(reductions.max, x, axes))
     if node.operator == "LogSoftmax":

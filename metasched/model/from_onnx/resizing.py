@@ -55,7 +55,7 @@ def _resize(node: Node) -> Value:
             x = pointwise(ew.round, x)
         x = cast(x, node[0].dtype)
     if node("coordinate_transformation_mode") == "tf_crop_and_resize":
-        beyond = constant(node("extrapolation_value", 0.0), x.dtype)
+        beyond = constant(node("extrapolation_value"), x.dtype)
         for axis, at in moved.items():
             inside = along(constant((at >= 0) & (at <= axis.old - 1)), axis.number, x.rank)
             x = pointwise(ew.where, inside, x, beyond, dtype=x.dtype)
@@ -154,9 +154,13 @@ def _nearest(x: Value, sources: dict[int, Array]) -> Value:
     return operation(Kind.MOVE, [x, *tables], element, shape, order=x.order) if sources else x
 
 
+def _float_holding(integer: DType) -> DType:
+    return DType.FLOAT32 if integer.itemsize <= 2 else DType.FLOAT64
+
+
 def _mixed(x: Value, axis: int, sources: Array, weights: Array) -> Value:
     (size, taps), last = sources.shape, x.shape[axis] - 1
-    dtype = x.dtype.computed_as if x.dtype.is_float else DType.FLOAT32
+    dtype = x.dtype.computed_as if x.dtype.is_float else _float_holding(x.dtype)
 
     def element(at: Sequence[Expr], source: Reader, table: Reader, shares: Reader) -> Expr:
         i, before, after = at[axis], at[:axis], at[axis + 1 :]

@@ -11,10 +11,17 @@ from typing import Any
 import onnx
 
 from metasched.errors import Error, ModelError
+from metasched.model.from_onnx.attributes import check_known
 from metasched.model.from_onnx.files import read_tensor
 from metasched.model.from_onnx.node import Node
 from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
-from metasched.model.from_onnx.standard import check_form, check_types, definition_of, opset_of
+from metasched.model.from_onnx.standard import (
+    check_form,
+    check_types,
+    defaults_of,
+    definition_of,
+    opset_of,
+)
 from metasched.model.graph import Value
 
 _DEEPEST_NESTING = 32
@@ -99,28 +106,33 @@ class Scope:
         if function:
             return self._call(function, proto, inputs, attributes)
         if proto.op_type == "If":
-            (holds,) = Node("If", "", self.opset, inputs, {}, 0).listed(0, "")
+            (holds,) = Node("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
             branch = attributes["then_branch" if holds else "else_branch"].g
             return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
                 branch
             )
-        if not onnx.defs.has(proto.op_type, self.opset):
-            raise ModelError(f"opset {self.opset} has no such operator")
+        schema = check_form(proto, self.opset, attributes)
         if proto.op_type in EXPANDED:
-            definition = definition_of(proto, self.opset, inputs, attributes)
+            definition = definition_of(proto, schema, inputs, attributes)
             return self._call(definition, proto, inputs, attributes)
-        check_form(proto, self.opset)
-        check_types(proto, self.opset, inputs)
-        count = max((n + 1 for n, name in enumerate(proto.output) if name), default=1)
-        values = {name: self._value_of(each) for name, each in attributes.items()}
-        feeder = feeders.pop(proto.input[0], None) if proto.input else None
-        node = Node(proto.op_type, _name_of(proto), self.opset, inputs, values, count, feeder)
+        check_known(schema, attributes)
+        check_types(schema, inputs)
+        node = Node(
+            proto.op_type,
+            _name_of(proto),
+            self.opset,
+            inputs,
+            attributes=self._values_of(attributes),
+            defaults=self._values_of(defaults_of(schema)),
+            outputs=proto.output,
+            feeder=feeders.pop(proto.input[0], None) if proto.input else None,
+        )
         if readers[proto.output[0]] == 1:
             feeders[proto.output[0]] = replace(node, feeder=None)
         made = CONVERTERS[proto.op_type](node)
         results = [made] if isinstance(made, Value) else made
-        if len(results) < count:
-            raise ModelError(f"it has {len(results)} outputs, not {count}")
+        if len(results) < node.output_count:
+            raise ModelError(f"it has {len(results)} outputs, not {node.output_count}")
         return list(map(node.labelled, results))
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
@@ -129,6 +141,9 @@ class Scope:
                 yield each.name, each
             elif each.ref_attr_name in self.arguments:
                 yield each.name, self.arguments[each.ref_attr_name]
+
+    def _values_of(self, attributes: Mapping[str, onnx.AttributeProto]) -> dict[str, Any]:
+        return {name: self._value_of(each) for name, each in attributes.items()}
 
     def _value_of(self, attribute: onnx.AttributeProto) -> Any:
         value = onnx.helper.get_attribute_value(attribute)

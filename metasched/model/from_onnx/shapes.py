@@ -1,6 +1,7 @@
 """Operators that make constants, or that only change how a tensor is indexed."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -54,7 +55,9 @@ def _size(node: Node) -> Value:
 @converts("Range")
 def _range(node: Node) -> Value:
     start, limit, step = (node.known(n).item() for n in range(3))
-    count = max(math.ceil((limit - start) / step), 0)
+    # A float could not hold the quotient of large integers exactly.
+    steps = (limit - start) / step if node[0].dtype.is_float else Fraction(limit - start, step)
+    count = max(math.ceil(steps), 0)
     if 8 * count > machine_memory():
         raise ModelError(f"its {count} elements would not fit into memory")
     return constant(start + np.arange(count) * step, node[0].dtype)
@@ -64,7 +67,7 @@ def _range(node: Node) -> Value:
 def _eye_like(node: Node) -> Value:
     dtype = dtype_of(node("dtype")) if node("dtype") else node[0].dtype
     rows, columns = node[0].shape
-    return constant(np.eye(rows, columns, node("k", 0), dtype.numpy))
+    return constant(np.eye(rows, columns, node("k"), dtype.numpy))
 
 
 @converts("NonZero")
@@ -84,7 +87,7 @@ def _reshape(node: Node) -> Value:
 
 @converts("Flatten")
 def _flatten(node: Node) -> Value:
-    shape, axis = node[0].shape, node("axis", 1)
+    shape, axis = node[0].shape, node("axis")
     # A scalar is flattened with the default axis too.
     axis = axis if axis in (len(shape), 1) else axis_of(axis, len(shape))
     return reshape(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
@@ -135,8 +138,10 @@ def _slice(node: Node) -> Value:
 
 @converts("Split")
 def _split(node: Node) -> list[Value]:
-    x, count = node[0], node.output_count
-    size = x.shape[axis := axis_of(node("axis", 0), x.rank)]
+    x, count = node[0], len(node.outputs)
+    if node("num_outputs", count) != count:
+        raise ModelError(f"its num_outputs is {node('num_outputs')}, but it has {count} outputs")
+    size = x.shape[axis := axis_of(node("axis"), x.rank)]
     even = -(-size // count)
     lengths = node.listed(1, "split", [even] * (count - 1) + [size - even * (count - 1)])
     if sum(lengths) != size or min(lengths) < 0:

@@ -22,6 +22,14 @@ def padding_mode(node: Node) -> str:
     return str(node.choice("auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"))
 
 
+def stated_pads(node: Node, rank: int) -> list[int]:
+    """Those before each axis, then those after."""
+    widths: list[int] = node("pads", [0] * 2 * rank)
+    if any(widths) and padding_mode(node) == "VALID":
+        raise ModelError(f"its auto_pad is VALID, which contradicts its pads {widths}")
+    return widths
+
+
 def as_tensor(source: Reader, shape: Shape, order: Order) -> Tensor:
     """With its axes in this order. The stage only renames, so every schedule inlines it."""
 
@@ -44,11 +52,11 @@ class Sliding:
         def window(padding: object) -> Window:
             return Window(node.operator, sizes, kernel, self.strides, padding, self.dilations)
 
-        widths, mode = node("pads", [0] * 2 * rank), padding_mode(node)
+        widths, mode = stated_pads(node, rank), padding_mode(node)
         self.padding = list(zip(widths[:rank], widths[rank:], strict=True))
         if mode.startswith("SAME"):
-            step = 1 if mode == "SAME_UPPER" else -1
-            self.padding = [tuple(pair[::step]) for pair in window("same").padding]
+            is_upper = mode == "SAME_UPPER"
+            self.padding = [(a, b) if is_upper else (b, a) for a, b in window("same").padding]
         rounds_up = node("ceil_mode") and not mode.startswith("SAME")
         extras = map(self._overhang, range(rank), kernel) if rounds_up else [0] * rank
         self.window = window([(a, b + x) for (a, b), x in zip(self.padding, extras, strict=True)])
