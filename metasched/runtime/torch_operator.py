@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from metasched.errors import ArgumentError
 from metasched.ir.nodes import Call, Node
 from metasched.ir.operations import Op
+from metasched.ir.safety import obligations
 from metasched.ir.sizes import size_value, solve_dims
 from metasched.ir.workload import Workload
 
@@ -57,13 +58,21 @@ def register(kernel: Any, name: str, bound_shapes: dict[int, tuple[int, ...]]) -
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     schema = _schema(count, len(passed), len(workload.outputs))
+    options = {}
+    # A call waits for its bounds checks, so a CUDA graph cannot hold it. Old PyTorch has no tag.
+    if _checks_bounds(workload) and hasattr(torch.Tag, "cudagraph_unsafe"):
+        options["tags"] = (torch.Tag.cudagraph_unsafe,)
     try:
-        operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
+        operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema, **options)
     except (AttributeError, RuntimeError, ValueError) as error:
         raise ArgumentError(f"PyTorch refuses the name {name!r}; choose another") from error
     operator.register_fake(shaped)
-    _outdate_compiled_code(torch.compiler, name, (workload.key, dict(bound_shapes)))
+    _outdate_compiled_code(torch.compiler, name, (workload.key, dict(bound_shapes), options))
     return operator
+
+
+def _checks_bounds(workload: Workload) -> bool:
+    return any(obligations(each, workload.dims) for each in workload.definitions)
 
 
 def _check_name(name: object) -> None:

@@ -86,6 +86,18 @@ def test_a_pytorch_operator_compiles(layer):
     np.testing.assert_equal(compiled(torch.from_numpy(a).cuda()).cpu().numpy(), expected * 2 + 1)
 
 
+def test_torch_compile_keeps_bounds_checks_out_of_its_cuda_graphs():
+    torch = pytest.importorskip("torch")
+    operator = ms.compile(ragged_rows(), "cuda").as_torch_op("on_a_gpu::ragged")
+    compiled = torch.compile(lambda x, n: operator(x * 2, n) + 1, mode="reduce-overhead")
+    ones = torch.ones(2, 5, device="cuda")
+    lengths = torch.tensor([5, 1], dtype=torch.int32, device="cuda")
+    for _ in range(4):  # It warms up, captures, and then replays.
+        assert compiled(ones, lengths).tolist() == [11, 3]
+    with pytest.raises(ms.BoundsError):
+        compiled(ones, lengths + 1)
+
+
 def test_a_direct_call_inside_torch_compile_works(layer):
     torch = pytest.importorskip("torch")
     kernel, a, w, expected = layer
@@ -101,5 +113,6 @@ def test_cupy_arrays_stay_on_their_stream(layer):
     with cupy.cuda.Stream(non_blocking=True):
         given, strided = cupy.asarray(a), cupy.asfortranarray(cupy.asarray(w))
         np.testing.assert_equal(cupy.from_dlpack(kernel(given * 2, strided)).get(), expected * 2)
+        np.testing.assert_equal(cupy.asarray(kernel(given, strided)).get(), expected)
         out = cupy.zeros((12, 72), "float32")[:, ::2]
         np.testing.assert_equal(kernel(given, strided, out=out).get(), expected)

@@ -11,7 +11,8 @@ import metasched as ms
 from metasched.runtime.cuda.device import Allocation, device_at, wait
 from metasched.runtime.cuda.kernel import CudaKernel
 from support.checking import small_integers
-from support.workloads import ragged_rows
+from support.device_arrays import capturing, new_stream
+from support.workloads import elementwise, ragged_rows
 
 torch = pytest.importorskip("torch")
 
@@ -101,3 +102,24 @@ def test_each_size_has_its_own_plan_and_bounds_are_checked(general_calls):
     with pytest.raises(ms.BoundsError):
         kernel(on_gpu(ones), on_gpu(lengths + 1))
     assert len(general_calls) == 2
+
+
+def test_a_repeated_call_with_bounds_checks_leaves_a_capture_whole(general_calls, monkeypatch):
+    kernel, stream = ms.compile(ragged_rows(), "cuda"), new_stream()
+    arrays = on_gpu(np.ones((2, 5), "float32")), on_gpu(np.int32([5, 1]))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=stream))
+    kernel(*arrays)
+    with capturing(stream), pytest.raises(ms.DeviceError, match="waits for its bounds checks"):
+        kernel(*arrays)
+
+
+def test_a_repeated_call_takes_names_and_warns_of_a_lost_gradient(general_calls):
+    kernel = ms.compile(elementwise(lambda x: -x, (4,)), "cuda")
+    given = on_gpu(np.ones(4, "float32")).requires_grad_()
+    with torch.no_grad():
+        for _ in range(2):
+            assert list(finished(kernel(input0=given))) == [-1] * 4
+    assert len(general_calls) == 1
+    for call in (kernel, lambda x: kernel.bind(input0=x)):
+        with pytest.warns(ms.TuningWarning, match="'input0' requires a gradient"):
+            call(given)

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import metasched as ms
+from support.workloads import dense_relu, gather, ragged_rows
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.large
@@ -76,6 +77,16 @@ def test_every_kind_of_dim_stays_symbolic(given, shape_at, passes_n):
         assert torch.equal(compiled(*arguments), torch.arange(n) + 1)
     assert len(graphs) == 1
     torch.library.opcheck(operator, arguments, test_utils=["test_schema", "test_faketensor"])
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda/sm_90"])
+@pytest.mark.parametrize(
+    ("make", "unsafe"), [(gather, True), (ragged_rows, True), (dense_relu, False)]
+)
+def test_only_bounds_checks_keep_an_operator_out_of_cuda_graphs(make, unsafe, target):
+    ms.compile(make(), target).as_torch_op(f"tests::{make.__name__}")
+    tags = getattr(torch.ops.tests, make.__name__).default.tags
+    assert (torch.Tag.cudagraph_unsafe in tags) == unsafe
 
 
 def test_a_wrong_rank_is_named_before_any_call():

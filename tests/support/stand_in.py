@@ -3,6 +3,8 @@
 Kernels run on the emulator, from the source that `METASCHED_DUMP` keeps beside each cubin. Work
 waits on its stream until something waits for it. The clock only counts launches: it times nothing.
 `STAND_IN` may say "no device" or "old".
+
+Captures follow the driver's manual: a call that is forbidden during one fails, and ruins it.
 """
 
 import ctypes
@@ -15,6 +17,7 @@ import threading
 import traceback
 from collections import defaultdict
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,8 @@ from metasched.testing.emulator import EmulatedModule, Region
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NO_CONTEXT = 1, 2, 100, 201
 BAD_HANDLE, NOT_FOUND, ILLEGAL_ADDRESS, CAPTURING, UNKNOWN = 400, 500, 700, 900, 999
+NOT_READY, CAPTURE_RUINED, CAPTURE_ISOLATED, CAPTURED_EVENT = 600, 901, 905, 907
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 MEMORY_BYTES = 4 << 30
 # By the numbers of CUdevice_attribute.
 ATTRIBUTES = {13: 1_000_000, 16: 8, 36: 1_000_000, 37: 256, 38: 4 << 20, 39: 2048}
@@ -45,6 +50,14 @@ class Refusal(Exception):
     pass
 
 
+@dataclass
+class Capture:
+    mode: int
+    thread: int = field(default_factory=threading.get_ident)
+    work: list = field(default_factory=list)
+    ruined: bool = False
+
+
 def environment(folder):
     """The variables under which a new process finds this driver."""
     source, library = Path(__file__).with_suffix(".c"), folder / "libcuda.so.1"
@@ -62,8 +75,8 @@ def entry_point(name):
     return ctypes.cast(_entries[name], c_void_p).value if name in _entries else 0
 
 
-def entry(*types, result=None, context=True):
-    """A `result` is written through the first argument."""
+def entry(*types, result=None, context=True, unsafe=False):
+    """A `result` is written through the first argument. Captures may forbid an `unsafe` call."""
 
     def register(function):
         def wrapper(*arguments):
@@ -71,6 +84,7 @@ def entry(*types, result=None, context=True):
                 with _lock:
                     require(not context or getattr(_local, "depth", 0), NO_CONTEXT)
                     require(not (context and _state["ruined"]), _state["ruined"])
+                    forbid(captures_that_bind_this_thread() if unsafe else [])
                     value = function(*arguments[bool(result) :])
             except Refusal as refusal:
                 return refusal.args[0]
@@ -93,6 +107,19 @@ def require(condition, code=INVALID_VALUE):
         raise Refusal(code)
 
 
+def forbid(captures, code=CAPTURING):
+    for capture in captures:
+        capture.ruined = True
+    require(not captures, code)
+
+
+def captures_that_bind_this_thread():
+    mode, me = getattr(_local, "mode", GLOBAL), threading.get_ident()
+    own = [x for x in _captures.values() if x.thread == me and x.mode != RELAXED]
+    others = [x for x in _captures.values() if x.thread != me and x.mode == GLOBAL]
+    return {GLOBAL: own + others, THREAD_LOCAL: own, RELAXED: []}[mode]
+
+
 def new_handle(value):
     _handles[handle := next(_numbers)] = value
     return handle
@@ -109,22 +136,26 @@ def stream_of(handle):
 
 
 def queue(stream, work):
-    _captures.get(stream_of(stream), _queues[stream_of(stream)]).append(work)
+    if capture := _captures.get(stream):
+        require(not capture.ruined, CAPTURE_RUINED)
+        capture.work.append(work)
+    else:
+        _queues[stream_of(stream)].append(work)
 
 
-def finish(stream):
-    drain(stream_of(stream))
-
-
-def drain(stream):
-    require(stream not in _captures, CAPTURING)
+def drain(stream, until=lambda: False):
     waiting = _queues[stream]
     try:
-        while waiting:
+        while waiting and not until():
             waiting.pop(0)()
     except (EmulationError, Refusal):
         _state["ruined"] = ILLEGAL_ADDRESS
         raise Refusal(ILLEGAL_ADDRESS) from None
+
+
+def drain_all():
+    for stream in list(_queues):
+        drain(stream)
 
 
 def memory_at(address, size):
@@ -190,11 +221,11 @@ def cuCtxPopCurrent():
 
 @entry()
 def cuCtxSynchronize():
-    for stream in [*_queues, *_captures]:
-        drain(stream)
+    forbid(list(_captures.values()))
+    drain_all()
 
 
-@entry(c_size_t, result=c_size_t)
+@entry(c_size_t, result=c_size_t, unsafe=True)
 def cuMemAlloc(size):
     require(size)
     require(size + sum(each.size for each in allocations.values()) <= MEMORY_BYTES, OUT_OF_MEMORY)
@@ -204,12 +235,25 @@ def cuMemAlloc(size):
     return address_of(array)
 
 
-@entry(c_size_t)
+@entry(c_size_t, unsafe=True)
 def cuMemFree(address):
+    """The programming guide says that it waits for every stream that is running."""
+    drain_all()
+    free(address)
+
+
+def free(address):
     require(allocations.pop(address, None) is not None)
 
 
-@entry(c_void_p, result=c_size_t)
+@entry(c_int, c_size_t, result=c_int)
+def cuPointerGetAttribute(attribute, address):
+    require(attribute == 9)  # The device's ordinal.
+    memory_at(address, 1)
+    return 0
+
+
+@entry(c_void_p, result=c_size_t, unsafe=True)
 def cuMemPoolCreate(properties):
     # Pinned memory, with no handles to share, on device 0.
     require(list((c_int * 4).from_address(properties)) == [1, 0, 1, 0])
@@ -229,7 +273,7 @@ def cuMemAllocFromPoolAsync(size, pool, stream):
 
 @entry(c_size_t, c_size_t)
 def cuMemFreeAsync(address, stream):
-    queue(stream, lambda: cuMemFree(address))
+    queue(stream, lambda: free(address))
 
 
 @entry(c_size_t, c_void_p, c_size_t, c_size_t)
@@ -257,7 +301,7 @@ def cuMemsetD8Async(address, byte, size, stream):
     queue(stream, lambda: memory_at(address, size).fill(byte))
 
 
-@entry(c_void_p, result=c_size_t)
+@entry(c_void_p, result=c_size_t, unsafe=True)
 def cuModuleLoadData(image):
     """A cubin is an ELF file, whose tables of headers come last."""
     header = np.frombuffer(ctypes.string_at(image, 64), "uint8")
@@ -270,7 +314,7 @@ def cuModuleLoadData(image):
     return new_handle((source, EmulatedModule(source)))
 
 
-@entry(c_size_t)
+@entry(c_size_t, unsafe=True)
 def cuModuleUnload(module):
     held(module)
     del _handles[module]
@@ -333,22 +377,24 @@ def cuStreamDestroy(stream):
 @entry(c_size_t, c_size_t, c_uint)
 def cuStreamWaitEvent(stream, event, flags):
     state = held(event)
-
-    def wait():
-        while state["time"] is None:
-            _queues[max(state["stream"], 1)].pop(0)()
-
-    queue(stream, wait)
+    if stream in _captures and not state["capture"]:
+        forbid([_captures[stream]], CAPTURE_ISOLATED)
+    queue(stream, lambda: reach(state))
 
 
-@entry(c_size_t)
+def reach(state):
+    drain(max(state["stream"], 1), until=lambda: state["time"] is not None)
+
+
+@entry(c_size_t, unsafe=True)
 def cuStreamSynchronize(stream):
-    finish(stream)
+    forbid([_captures[stream]] if stream in _captures else [])
+    drain(stream_of(stream))
 
 
 @entry(c_uint, result=c_size_t)
 def cuEventCreate(flags):
-    return new_handle({})
+    return new_handle({"times": not flags & 2})
 
 
 @entry(c_size_t)
@@ -359,15 +405,27 @@ def cuEventDestroy(event):
 
 @entry(c_size_t, c_size_t)
 def cuEventRecord(event, stream):
-    _timed_streams.add(stream)
     state = held(event)
-    state.update(stream=stream, time=None)
+    if state["times"]:
+        _timed_streams.add(stream)
+    state.update(stream=stream, time=None, capture=_captures.get(stream))
     queue(stream, lambda: state.update(time=_state["clock"]))
 
 
-@entry(c_size_t)
+def uncaptured(event):
+    state = held(event)
+    forbid([state["capture"]] if state["capture"] else [], CAPTURED_EVENT)
+    return state
+
+
+@entry(c_size_t, unsafe=True)
 def cuEventSynchronize(event):
-    finish(held(event)["stream"])
+    reach(uncaptured(event))
+
+
+@entry(c_size_t, unsafe=True)
+def cuEventQuery(event):
+    require(uncaptured(event)["time"] is not None, NOT_READY)
 
 
 @entry(c_size_t, c_size_t, result=c_float)
@@ -378,12 +436,25 @@ def cuEventElapsedTime(start, end):
 @entry(c_size_t, c_int)
 def cuStreamBeginCapture(stream, mode):
     require(stream_of(stream) > 1, CAPTURING)
-    _captures[stream] = []
+    _captures[stream] = Capture(mode)
 
 
 @entry(c_size_t, ctypes.POINTER(c_size_t))
 def cuStreamEndCapture(stream, graph):
-    graph[0] = new_handle(_captures.pop(stream))
+    capture = _captures.pop(stream)
+    require(not capture.ruined, CAPTURE_RUINED)
+    graph[0] = new_handle(capture.work)
+
+
+@entry(c_size_t, ctypes.POINTER(c_int))
+def cuStreamIsCapturing(stream, status):
+    capture = _captures.get(stream_of(stream))
+    status[0] = 1 + capture.ruined if capture else 0
+
+
+@entry(ctypes.POINTER(c_int), context=False)
+def cuThreadExchangeStreamCaptureMode(mode):
+    mode[0], _local.mode = getattr(_local, "mode", GLOBAL), mode[0]
 
 
 @entry(c_size_t, ctypes.c_uint64, result=c_size_t)

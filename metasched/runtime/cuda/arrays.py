@@ -1,33 +1,35 @@
-"""Arrays on a GPU: other libraries', and our own."""
+"""Arrays on a GPU: a view of anyone's, and our own."""
 
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
-from metasched.runtime.arrays import Array, aligned_empty, is_torch
+from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.cuda import dlpack
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, Milestone, download
 from metasched.schedule.gpu.launch import VECTOR_BYTES
+from metasched.target.driver import call
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceView:
-    """`strides` are in elements. `owner` keeps the memory alive."""
+    """`strides` are in elements. `owner` keeps the memory alive.
+
+    The owner of a `borrowed` view must be kept until the work on it has run. `lenders_stream` is
+    where the array's library goes on using it, if it has said so.
+    """
 
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: DType
     owner: object = None
+    borrowed: bool = False
+    read_only: bool = False
+    lenders_stream: int | None = None
 
     @classmethod
     def dense(
@@ -42,6 +44,8 @@ class DeviceView:
     @property
     def writable(self) -> bool:
         """A broadcast array is not."""
+        if self.read_only:
+            return False
         return not self.nbytes or all(
             stride or size < 2 for size, stride in zip(self.shape, self.strides, strict=True)
         )
@@ -64,7 +68,7 @@ class DeviceView:
 
 
 class DeviceArray:
-    """A result on the GPU, for inputs that are not PyTorch's. Any library takes it by DLPack."""
+    """A result on the GPU, for inputs that are not PyTorch's. Other libraries share it."""
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
         self.shape, self.dtype = shape, dtype.numpy
@@ -84,21 +88,56 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self._device.ordinal
 
-    def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
-        if copy:
-            raise BufferError("a DeviceArray is only lent, never copied")
-        if stream != -1:
-            with self._device.current():
-                self._hold_back(stream or DEFAULT_STREAM)
-        # NumPy never touches the elements here, and its capsule keeps the memory alive.
-        view = self._view
-        described = {"shape": view.shape, "typestr": f"<u{view.dtype.itemsize}", "version": 3}
-        stand = SimpleNamespace(
-            __array_interface__=described | {"data": (view.address, False)}, memory=view.owner
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """As the array API standard describes. `dl_device` may be this GPU, or the CPU."""
+        home = self.__dlpack_device__()
+        device = home if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        owner: object
+        if device == home:
+            view = self._ready_on(stream, copy=bool(copy))
+            address, owner = view.address, view.owner
+        elif device != (dlpack.CPU, 0):
+            raise BufferError(f"{self} goes only to its GPU or to the CPU, not to device {device}")
+        elif copy is False:
+            raise BufferError(f"{self} reaches the CPU only as a copy, which copy=False forbids")
+        else:
+            owner = array = self.numpy()
+            address = address_of(array)
+        copied, dtype = bool(copy) or device != home, self._view.dtype
+        return dlpack.capsule_of(
+            address, self.shape, dtype, owner, device, max_version=max_version, copied=copied
         )
-        capsule = np.asarray(stand).__dlpack__()
-        dlpack.relabel(capsule, view.dtype, self._device.ordinal)
-        return capsule
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """It waits for the elements, since a consumer of version 2 would ignore a stream."""
+        if self.written:
+            with self._device.current():
+                self.written.wait()
+        address = self._view.address if self._view.nbytes else 0
+        layout = {"shape": self.shape, "strides": None, "typestr": self.dtype.str}
+        return layout | {"data": (address, False), "stream": None, "version": 3}
+
+    def _ready_on(self, stream: int | None, *, copy: bool) -> DeviceView:
+        """The elements or a copy of them, which later work on a consumer's stream can read."""
+        view, unordered = self._view, stream == dlpack.NO_STREAM
+        queue = DEFAULT_STREAM if stream is None or unordered else stream
+        with self._device.current():
+            if copy or not unordered:
+                self._hold_back(queue)
+            if copy:
+                view = DeviceArray(self._device, view.shape, view.dtype)._view
+                call("cuMemcpyDtoDAsync", view.address, self._view.address, view.nbytes, queue)
+                if unordered:  # The consumer cannot know on which stream the copy is made.
+                    call("cuStreamSynchronize", queue)
+        return view
 
     def _hold_back(self, stream: int) -> None:
         if self.written:
@@ -106,46 +145,3 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on cuda:{self._device.ordinal}>"
-
-
-def is_on_gpu(value: Any) -> bool:
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
-        return False
-    return value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-
-
-def as_device_view(value: Any, dtype: DType, name: str, ordinal: int, stream: int) -> DeviceView:
-    """The array's library makes the stream wait for whatever is still writing it."""
-    if (home := value.__dlpack_device__()[1]) != ordinal:
-        raise ArgumentError(
-            f"argument {name!r} is on cuda:{home}, and the kernel on cuda:{ordinal}"
-        )
-    try:
-        owner, (address, shape, strides, found) = _borrowed(value, ordinal, stream)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(
-            f"argument {name!r} cannot be read as an array of {dtype}: {error}"
-        ) from None
-    if found != dtype:
-        raise ArgumentError(f"argument {name!r} has dtype {found}, but must have {dtype}")
-    return DeviceView(address, shape, strides, dtype, owner)
-
-
-def _borrowed(value: Any, ordinal: int, stream: int) -> tuple[object, dlpack.Layout]:
-    if is_torch(value):
-        value = value.detach().resolve_neg()
-        if callers_stream([value], ordinal) == stream:  # This takes a fraction of DLPack's time.
-            dtype = str(value.dtype).removeprefix("torch.")
-            return value, dlpack.Layout(value.data_ptr(), tuple(value.shape), value.stride(), dtype)
-    capsule = value.__dlpack__(stream=stream or dlpack.LEGACY_STREAM)
-    return capsule, dlpack.layout_of(capsule)
-
-
-def callers_stream(arrays: Sequence[Any], ordinal: int) -> int:
-    """The current stream of PyTorch or CuPy, if one of these arrays on the GPU is theirs."""
-    for array in arrays:
-        if is_torch(array):
-            return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
-        if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
-            return int(cupy.cuda.get_current_stream(ordinal).ptr)
-    return DEFAULT_STREAM

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 from metasched.errors import Error
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array, address_of
+from metasched.runtime.cuda.loans import Loans
 from metasched.schedule.gpu.teams import Block
 from metasched.target.driver import call, driver
 
@@ -34,53 +34,87 @@ class _Context:
         driver().cuCtxPopCurrent()
 
 
+class _RelaxedContext:
+    """While a graph is captured, calls such as `cuMemFree` ruin it, even from another thread.
+
+    In the relaxed mode this thread is exempt. The exception is `cuCtxSynchronize`, which ruins
+    every capture in any mode, and so is never called.
+    """
+
+    def __init__(self, context: _Context) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._callers_mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
+        self._context.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._context.__exit__()
+        driver().cuThreadExchangeStreamCaptureMode(self._callers_mode)
+
+
+class _Use(_RelaxedContext):
+    """Each use of a device begins and ends by returning what its streams are done with."""
+
+    def __init__(self, context: _Context, loans: Loans) -> None:
+        super().__init__(context)
+        self._loans = loans
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._loans.return_finished()
+
+    def __exit__(self, *_: object) -> None:
+        self._loans.return_finished()
+        super().__exit__()
+
+
 class Device:
     """It uses the primary context, as PyTorch and CuPy do, so that their pointers serve here.
 
-    All but `current` must be called inside `current`.
+    Its other methods must be called inside `current`. The cheaper `context` is for launches alone.
     """
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
-        self._context = _Context(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
-        self._due: deque[tuple[str, Any, bool]] = deque()
-        self._releasing = threading.Lock()
+        self.context = _Context(call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", ordinal)))
+        self.loans = Loans()
+        self.results_of_graphs: list[object] = []
+        self._unused_modules: deque[Any] = deque()
 
     def current(self) -> AbstractContextManager[None]:
-        return self._context
+        return _Use(self.context, self.loans)
 
-    def release_with(self, owner: object, function: str, handle: Any, *, waits: bool) -> None:
+    def release_with(self, owner: object, function: str, handle: Any) -> None:
         """Call the driver's function on the handle once the owner has been collected.
 
-        It `waits` for the whole GPU first, if work that is still queued may need the handle.
+        That may happen on any thread and at any time, even while another library captures a graph.
         """
-        weakref.finalize(owner, self._release, function, handle, waits).atexit = False
+        weakref.finalize(owner, self._release, function, handle).atexit = False
 
-    @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """Releases are put off, since waiting for the GPU would ruin a stream's recording."""
-        try:
-            with self._releasing:
-                yield
-        finally:
-            self._release_due()
+    def load_module(self, owner: object, code: bytes) -> Any:
+        """It is unloaded by the first load after its owner has been collected."""
+        self._unload_unused_modules()
+        handle = call("cuModuleLoadData", code)
+        weakref.finalize(owner, self._unused_modules.append, handle).atexit = False
+        return handle
 
-    def _release(self, function: str, handle: Any, waits: bool) -> None:
-        self._due.append((function, handle, waits))
-        self._release_due()
+    def _unload_unused_modules(self) -> None:
+        unused = []
+        with suppress(IndexError):  # Another thread may be emptying it too.
+            while True:
+                unused.append(self._unused_modules.popleft())
+        if unused:
+            # Their launches may still be queued. Freeing memory waits for every running stream.
+            call("cuMemFree", call("cuMemAlloc", 1))
+        for handle in unused:
+            call("cuModuleUnload", handle)
 
-    def _release_due(self) -> None:
-        while self._due and self._releasing.acquire(blocking=False):
-            try:
-                # A ruined context has nothing left to release.
-                with suppress(Error, IndexError):
-                    function, handle, waits = self._due.popleft()
-                    with self.current():
-                        if waits:
-                            call("cuCtxSynchronize")
-                        call(function, handle)
-            finally:
-                self._releasing.release()
+    def _release(self, function: str, handle: Any) -> None:
+        # A ruined context has nothing left to release.
+        with suppress(Error), _RelaxedContext(self.context):
+            call(function, handle)
 
     @cached_property
     def _pool(self) -> Any:
@@ -124,11 +158,11 @@ class Temporaries:
 
 
 class Allocation:
-    """Memory that lasts until this is collected."""
+    """Memory that lasts until this is collected. The driver then waits for all running streams."""
 
     def __init__(self, device: Device, size: int) -> None:
         self.address = int(call("cuMemAlloc", max(size, 1)))
-        device.release_with(self, "cuMemFree", self.address, waits=True)
+        device.release_with(self, "cuMemFree", self.address)
 
 
 class Milestone:
@@ -136,12 +170,28 @@ class Milestone:
 
     def __init__(self, device: Device, stream: int) -> None:
         self._event = call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        device.release_with(self, "cuEventDestroy", self._event, waits=False)
+        device.release_with(self, "cuEventDestroy", self._event)
         call("cuEventRecord", self._event, stream)
 
     def hold_back(self, stream: int) -> None:
-        """Later work on the stream waits for it. The host does not."""
-        call("cuStreamWaitEvent", stream, self._event, 0)
+        """Later work on the stream waits for it."""
+        if is_capturing(stream):  # A graph cannot depend on work outside it, so the host waits.
+            self.wait()
+        else:
+            call("cuStreamWaitEvent", stream, self._event, 0)
+
+    def wait(self) -> None:
+        call("cuEventSynchronize", self._event)
+
+    def is_reached(self) -> bool:
+        """After a fault nothing more will run, so that counts too."""
+        (status,) = driver().cuEventQuery(self._event)
+        return bool(status != driver().CUresult.CUDA_ERROR_NOT_READY)
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether its work goes into a graph, and does not run. Such a stream cannot be waited for."""
+    return bool(call("cuStreamIsCapturing", stream))
 
 
 def upload(address: int, array: Array, stream: int) -> None:
@@ -170,8 +220,7 @@ class Module:
     """Machine code on a device. `shared_bytes` names its kernels, and what each one takes."""
 
     def __init__(self, device: Device, code: bytes, shared_bytes: dict[str, int]) -> None:
-        handle = call("cuModuleLoadData", code)
-        device.release_with(self, "cuModuleUnload", handle, waits=True)
+        handle = device.load_module(self, code)
         self._kernels = {}
         for name, size in shared_bytes.items():
             function = call("cuModuleGetFunction", handle, name.encode())

@@ -11,7 +11,7 @@ class Stream:
 
     def __init__(self, device: Device) -> None:
         self.handle = int(call("cuStreamCreate", driver().CUstream_flags.CU_STREAM_NON_BLOCKING))
-        device.release_with(self, "cuStreamDestroy", self.handle, waits=False)
+        device.release_with(self, "cuStreamDestroy", self.handle)
 
 
 class Graph:
@@ -19,15 +19,14 @@ class Graph:
 
     def __init__(self, device: Device, stream: int, work: Callable[[], object]) -> None:
         mode = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        with device.undisturbed():
-            call("cuStreamBeginCapture", stream, mode)
-            try:
-                work()
-            finally:
-                recorded = call("cuStreamEndCapture", stream)
+        call("cuStreamBeginCapture", stream, mode)
+        try:
+            work()
+        finally:
+            recorded = call("cuStreamEndCapture", stream)
         self._ready, self._stream = call("cuGraphInstantiate", recorded, 0), stream
         call("cuGraphDestroy", recorded)
-        device.release_with(self, "cuGraphExecDestroy", self._ready, waits=False)
+        device.release_with(self, "cuGraphExecDestroy", self._ready)
 
     def launch(self) -> None:
         call("cuGraphLaunch", self._ready, self._stream)

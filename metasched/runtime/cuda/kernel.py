@@ -8,30 +8,27 @@ from typing import Any
 import numpy as np
 
 from metasched.codegen.cuda.nvrtc import compile_cubin
-from metasched.errors import ArgumentError, out_of_memory
+from metasched.errors import ArgumentError, DeviceError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as host
 from metasched.runtime.arguments import warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_empty
-from metasched.runtime.cuda.arrays import (
-    DeviceArray,
-    DeviceView,
-    as_device_view,
-    callers_stream,
-    is_on_gpu,
-)
+from metasched.runtime.cuda.arrays import DeviceArray, DeviceView
+from metasched.runtime.cuda.borrowing import as_device_view, callers_stream, is_on_gpu
 from metasched.runtime.cuda.device import (
     DEFAULT_STREAM,
     Allocation,
     Milestone,
     device_at,
+    is_capturing,
     upload,
     wait,
 )
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
 from metasched.runtime.cuda.generated import GeneratedKernel
+from metasched.runtime.cuda.loans import Loan
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
 from metasched.runtime.kernel import Kernel, Sizes
@@ -59,7 +56,7 @@ class CudaKernel(GeneratedKernel):
     ) -> Any:
         """Results are on the GPU if an input is, and the call then only queues the work.
 
-        `stream` is a CUDA stream's handle. It defaults to PyTorch's or CuPy's current one.
+        `stream` is a CUDA stream's handle. It defaults to that of the arrays' library.
         """
         if named:
             arrays = self._by_position(arrays, named)
@@ -91,7 +88,7 @@ class CudaKernel(GeneratedKernel):
             if isinstance(value, DeviceView):
                 return value
             if is_on_gpu(value):
-                return as_device_view(value, dtype, name, device.ordinal, queue)
+                return as_device_view(value, dtype, name, device, queue)
             return host.as_array(value, dtype, name)
 
         dtypes = [tensor.dtype for tensor in self.workload.inputs]
@@ -99,10 +96,17 @@ class CudaKernel(GeneratedKernel):
             inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
             sizes = self._sizes_for(inputs, dims)
             results = self._new_results(sizes, on_gpu) if out is None else given
-            self._run(inputs, self._destinations(results, sizes, view), sizes.plan, queue)
-            for result in results:
-                if isinstance(result, DeviceArray):
-                    result.written = Milestone(device, queue)
+            destinations = self._destinations(results, sizes, view)
+            if captured := is_capturing(queue):
+                self._require_capturable([*inputs, *destinations])
+            if captured and out is None:
+                # A graph writes to its results whenever it is replayed. PyTorch keeps its own.
+                device.results_of_graphs += [x for x in results if isinstance(x, DeviceArray)]
+            try:
+                self._run(inputs, destinations, sizes.plan, queue)
+            finally:
+                if not captured:
+                    self._mark_end([*inputs, *destinations], results, queue)
         if plain:
             self._quick.learn(arrays, given, sizes)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
@@ -135,9 +139,11 @@ class CudaKernel(GeneratedKernel):
         warn_of_lost_gradient(self._names[slot], value)
         device, dtype = self._executable.device, self.workload.inputs[slot].dtype
         stream = callers_stream([value], device.ordinal)
-        view = as_device_view(value, dtype, self._names[slot], device.ordinal, stream)
-        array = aligned_empty(view.shape, dtype.numpy)
         with device.current(), device.temporaries(stream) as memory:
+            if is_capturing(stream):
+                raise _not_capturable("bind", "copies its arrays to the host; bind them beforehand")
+            view = as_device_view(value, dtype, self._names[slot], device, stream)
+            array = aligned_empty(view.shape, dtype.numpy)
             transfers = Transfers(device, memory, stream)
             transfers.deliver(array, transfers.readable(view, dtype))
         return array
@@ -174,6 +180,32 @@ class CudaKernel(GeneratedKernel):
         torch, place = sys.modules["torch"], f"cuda:{device.ordinal}"
         return [torch.empty(s, dtype=getattr(torch, dtype), device=place) for s, dtype in wanted]
 
+    def _require_capturable(self, arrays: list[Array | DeviceView]) -> None:
+        """Nothing has been queued yet, so a refusal leaves the capture intact."""
+        if self._program.failures:
+            reason = "waits for its bounds checks; call it outside the graph, as torch.compile does"
+        elif any(isinstance(array, np.ndarray) for array in arrays):
+            reason = "waits for arrays on the host; put every argument on the GPU, or bind it"
+        else:
+            return
+        raise _not_capturable(f"this call of {self.workload.name!r}", reason)
+
+    def _mark_end(self, arrays: list[Array | DeviceView], results: list[Any], stream: int) -> None:
+        """Whoever reads or frees the call's arrays next must wait for the work just queued."""
+        borrowed = [each for each in arrays if isinstance(each, DeviceView) and each.borrowed]
+        if not borrowed:
+            return
+        device = self._executable.device
+        end = Milestone(device, stream)
+        for result in results:
+            if isinstance(result, DeviceArray):
+                result.written = end
+        for view in borrowed:
+            if view.lenders_stream:
+                end.hold_back(view.lenders_stream)
+        nbytes = sum(view.nbytes for view in borrowed)
+        device.loans.add(Loan([view.owner for view in borrowed], nbytes, end), stream)
+
     def _run(
         self,
         inputs: Sequence[Array | DeviceView],
@@ -200,6 +232,10 @@ class CudaKernel(GeneratedKernel):
                 transfers.deliver(destination, view)
             if any(isinstance(array, np.ndarray) for array in inputs):
                 wait(stream)  # The caller is free to change those arrays afterwards.
+
+
+def _not_capturable(what: str, reason: str) -> DeviceError:
+    return DeviceError(f"{what} cannot be captured in a CUDA graph, since it {reason}")
 
 
 def executable_of(kernel: Kernel) -> CudaExecutable:

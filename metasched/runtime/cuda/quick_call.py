@@ -6,6 +6,7 @@ from typing import Any
 
 from metasched.runtime.arguments import lose_gradients
 from metasched.runtime.arrays import note_written
+from metasched.runtime.cuda.device import is_capturing
 from metasched.runtime.cuda.executable import CudaExecutable
 from metasched.runtime.kernel import Sizes
 from metasched.schedule.gpu.launch import VECTOR_BYTES
@@ -62,7 +63,9 @@ class QuickCall:
         buffers += [*(self._prepared or ()), *(each.data_ptr() for each in held)]
         scratch = buffers.pop() if plan.scratch_offsets else 0
         stream = torch.cuda.current_stream(place.index).cuda_stream
-        with executable.device.current():
+        with executable.device.context:
+            if executable.program.failures and is_capturing(stream):
+                return None  # The general path says why this cannot be captured.
             if self._prepared is None:
                 executable.prepare(buffers, stream)
             executable.run(buffers, scratch, plan, stream)
