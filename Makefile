@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models gpu-check gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -59,17 +59,16 @@ $(PEERS)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 # Each part takes under 8 minutes: make gpu-check PARTS="tests large"
-# GPU_PYTHON names an interpreter that has PyTorch, pytest and our dependencies already.
-PARTS ?= tests hardware suite-1 suite-2 large
+# GPU_PYTHON names an interpreter that has PyTorch, pytest, and what `gpu-pack` did not bring.
 GPU_PYTHON ?= $(BIN)/python
-ON_GPU = PYTHONPATH=.:$$PYTHONPATH $(GPU_PYTHON)
-gpu-check: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),gpu-python)
-	@$(ON_GPU) -c 'import sys, metasched; sys.tracebacklimit = 0; print(metasched.Target("cuda"))'
-	@failed=0; for part in $(PARTS); do case $$part in \
-	    tests) $(ON_GPU) -m pytest -q tests/gpu --ignore tests/gpu/test_hardware.py;; \
-	    hardware) $(ON_GPU) -m pytest -q tests/gpu/test_hardware.py;; \
-	    *) $(ON_GPU) benchmarks/on_gpu.py $$part $(ARGS);; \
-	esac || failed=1; done; exit $$failed
+IN_OUR_VENV := $(filter $(BIN)/python,$(GPU_PYTHON))
+CARRIED := $(if $(IN_OUR_VENV),,$(if $(wildcard .gpu-wheels),--wheels))
+gpu-check: $(if $(IN_OUR_VENV),gpu-python)
+	$(GPU_PYTHON) tests/check_gpu.py $(CARRIED) $(PARTS) $(ARGS)
+
+# For a GPU machine that has no network. For the options: make gpu-pack ARGS=--help
+gpu-pack:
+	$(PYTHON) tests/pack_for_gpu.py $(ARGS)
 
 # PyTorch's build for CUDA takes gigabytes, so it is fetched only where there is a GPU.
 gpu-python: $(INSTALLED)

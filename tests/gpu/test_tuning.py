@@ -23,7 +23,14 @@ def patient(monkeypatch):
     monkeypatch.setattr(local, "_SHORTEST_RUN_LIMIT", 60)
 
 
-def test_a_tuned_kernel_is_stored_for_this_gpu_alone(gpu, patient):
+@pytest.fixture
+def new_children():
+    """Earlier tests leave children too: PyTorch keeps its pool of compilers until the end."""
+    earlier = set(children_of(os.getpid()))
+    return lambda: set(children_of(os.getpid())) - earlier
+
+
+def test_a_tuned_kernel_is_stored_for_this_gpu_alone(gpu, patient, new_children):
     workload = dense_relu()
     result = ms.tune(workload, "cuda", trials=10, seed=0)
     assert [(record.error, record.target_key) for record in result.records] == [
@@ -32,10 +39,12 @@ def test_a_tuned_kernel_is_stored_for_this_gpu_alone(gpu, patient):
     a, w = small_integers(workload)
     np.testing.assert_equal(result.kernel(a, w), np.maximum(a @ w, 0))
     assert ms.compile(workload, "cuda", require_tuned=True).source == result.kernel.source
-    for other in ("cpu", "cuda/sm_87", ms.Target("cuda", max_threads_per_block=64)):
+    # A CPU of another kind gets only source, for which a GPU machine's older llvmlite will do.
+    cpu = "cpu/neoverse-v2" if os.uname().machine == "x86_64" else "cpu/x86-64-v3"
+    for other in (cpu, "cuda/sm_87", ms.Target("cuda", max_threads_per_block=64)):
         with pytest.warns(ms.TuningWarning, match=gpu.key):
             assert not ms.compile(workload, other).tuned
-    assert children_of(os.getpid()) == []
+    assert not new_children()
 
 
 def test_a_length_from_data_tunes(patient):
@@ -59,7 +68,7 @@ def test_case_16_float16_layers_tune(name, params, patient):
     np.testing.assert_equal(result.kernel(*arrays), workload.reference(*arrays))
 
 
-def test_each_fault_costs_one_candidate(monkeypatch):
+def test_each_fault_costs_one_candidate(monkeypatch, new_children):
     runner = partial(cuda.CudaRunner, generate=planted.generate_cuda)
     monkeypatch.setattr(cuda, "CudaRunner", runner)
     marks = ["sound", *planted.FAULTS, "also sound"]
@@ -74,7 +83,7 @@ def test_each_fault_costs_one_candidate(monkeypatch):
     assert "4 of 4 elements wrong" in outcomes["wrong"].error.reason
     assert outcomes["sound"].latency > 0 < outcomes["also sound"].latency
     assert list(result.kernel(np.ones((4, 9), "float32"))) == [9] * 4
-    assert children_of(os.getpid()) == []
+    assert not new_children()
 
 
 def test_later_candidates_compile_while_one_is_measured(monkeypatch, patient):
