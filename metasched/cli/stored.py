@@ -63,5 +63,9 @@ def show(
         raise TuningError(f"no schedule of {workload.name!r} is stored for {hardware}{others}")
     record, kernel = found
     heading = f"{duration(record.latency)} on {record.target_key}"
+    if record.dims:
+        heading += " at " + ", ".join(f"{name} = {size}" for name, size in record.dims.items())
+    if record.in_model:
+        heading += ", inside a model"
     parts = (workload, heading, kernel.schedule, record.trace)
     print(kernel.source if code else plain("\n\n".join(map(str, parts))))

@@ -2,12 +2,14 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from metasched.database.archive import Run, exported, import_into, read_archive
+from pydantic import ValidationError
+
+from metasched.database.archive import Run, checked_archive, exported, import_into
 from metasched.database.connect import connect, connect_lasting
 from metasched.database.location import Location, locate
 from metasched.database.open import service_url
@@ -18,7 +20,9 @@ from metasched.database.session import Session
 from metasched.database.sql import SqlDatabase
 from metasched.database.tokens import Tokens
 from metasched.errors import DatabaseError, ServiceError, TuningWarning
+from metasched.figures import counted
 from metasched.ir.workload import Workload
+from metasched.messages.archive import End
 from metasched.messages.base import MAX_ID
 from metasched.messages.records import Batch, Pruned, Pruning, RecordBody
 from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
@@ -37,11 +41,11 @@ class Direct:
 
     def export(self) -> Iterator[str]:
         with self._reader() as store:
-            yield from exported(store)
+            yield from _noting_losses(exported(store))
 
     def import_from(self, file: TextIO) -> int:
-        with self._writer() as store:
-            return import_into(store, read_archive(file))
+        with self._writer() as store, checked_archive(file) as entries:
+            return import_into(store, entries)
 
     def prune(self, keep: int) -> int:
         self._reader().close()
@@ -74,6 +78,8 @@ class Direct:
     def _reader(self) -> SqlDatabase:
         """A mistyped path must not pass for an empty database."""
         location = locate(self._database)
+        if location.address is None:
+            raise DatabaseError("this needs a database that lasts, not one in memory")
         if _is_absent(location):
             raise DatabaseError(f"there is no database {location}")
         return connect(location, write=False)
@@ -93,23 +99,17 @@ class ThroughService:
         self._session = Session(url, timeout=600)
 
     def export(self) -> Iterator[str]:
-        return (f"{line}\n" for line in self._session.lines("/v1/export"))
+        return _noting_losses(f"{line}\n" for line in self._session.lines("/v1/export"))
 
     def import_from(self, file: TextIO) -> int:
         """The whole file is checked first. If the service then goes away, run it again."""
-        if not file.seekable():
-            raise DatabaseError(
-                "an import into a service reads its input twice, so it needs a file"
-            )
-        for _ in read_archive(file):
-            pass
-        file.seek(0)
         store, added = RemoteDatabase(self._session), 0
-        for entry in read_archive(file):
-            if isinstance(entry, Workload):
-                store.add_workload(entry)
-            else:
-                added += sum(store.add_batch(entry.workload_key, each) for each in _batches(entry))
+        with checked_archive(file) as entries:
+            for entry in entries:
+                if isinstance(entry, Workload):
+                    store.add_workload(entry)
+                else:
+                    added += sum(store.add_batch(entry.workload_key, x) for x in _batches(entry))
         return added
 
     def prune(self, keep: int) -> int:
@@ -126,6 +126,19 @@ class ThroughService:
 
     def revoke_token(self, id: int) -> TokenInfo:
         return self._session.post(TokenInfo, f"/v1/tokens/{id}/revoke")
+
+
+def _noting_losses(export: Iterable[str]) -> Iterator[str]:
+    last = ""
+    for last in export:
+        yield last
+    try:
+        left_out = End.model_validate_json(last).left_out
+    except ValidationError:
+        raise DatabaseError("the export broke off before its end; run it again") from None
+    if left_out:
+        message = f"the export leaves out {counted(left_out, 'damaged record')}"
+        warnings.warn(message, TuningWarning, stacklevel=2)
 
 
 def _is_absent(location: Location) -> bool:

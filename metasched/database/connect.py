@@ -1,11 +1,13 @@
 """From a location to an open database: what is checked, what is created, and in which order."""
 
 import os
+import sqlite3
 import stat
 import warnings
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import URL, Engine
+from sqlalchemy import URL, Engine, event
 
 from metasched.database import engines, revisions, schema
 from metasched.database.location import Location, locate
@@ -14,14 +16,17 @@ from metasched.database.transactions import InaccessibleError, not_a_database, t
 from metasched.errors import DatabaseError, TuningWarning
 
 _SMALLEST_SQLITE_FILE = 512
+# Later revisions only add columns with defaults, which servers that are running do not notice.
+_UPGRADED_UNASKED_FROM = "0002"
 
 
-def connect(location: Location, *, write: bool) -> SqlDatabase:
+def connect(location: Location, *, write: bool, or_memory: bool = False) -> SqlDatabase:
+    """With `or_memory`, a default database that is out of reach is replaced by an empty one."""
     try:
         engine = _engine(location, write=write)
         engine, revision = _checked(engine, location, write=write, upgrade=False)
     except InaccessibleError as error:
-        if not location.is_default:
+        if not (or_memory and location.is_default):
             raise
         _warn(f"{error}. " + ("This run's records will be lost" if write else "Going on without"))
         engine, revision = _in_memory()
@@ -44,11 +49,19 @@ def _engine(location: Location, *, write: bool) -> Engine | None:
             return engines.postgres(url)
         case Path() as path:
             try:
-                return _writer(path, location) if write else _reader(path, location)
+                engine = _writer(path, location) if write else _reader(path, location)
             except OSError as error:
                 message = f"cannot open the database {location}: {error.strerror}"
                 raise InaccessibleError(message) from None
+            if engine:
+                event.listen(engine, "connect", _tolerate_damaged_text)
+            return engine
     return None
+
+
+def _tolerate_damaged_text(connection: sqlite3.Connection, _: object) -> None:
+    """One cell that is not UTF-8 would otherwise fail every query that meets it."""
+    connection.text_factory = partial(str, encoding="utf-8", errors="replace")
 
 
 def _reader(path: Path, location: Location) -> Engine | None:
@@ -90,14 +103,15 @@ def _exists(path: Path, location: Location) -> bool:
 def _checked(
     engine: Engine | None, location: Location, *, write: bool, upgrade: bool
 ) -> tuple[Engine, str]:
-    """A writer upgrades a file. Others may be using a Postgres, so that needs `upgrade`."""
+    """A writer upgrades. Others may be using a Postgres, so a large change needs `upgrade`."""
     if engine is None:
         return _in_memory()
     try:
         revision = _revision(engine, location)
         if revision == schema.REVISION or (revision and not write):
             return engine, revision
-        if revision and isinstance(location.address, URL) and not upgrade:
+        is_large_change = revision and revision < _UPGRADED_UNASKED_FROM
+        if is_large_change and isinstance(location.address, URL) and not upgrade:
             raise DatabaseError(
                 f"{location} is at revision {revision}, and this release writes {schema.REVISION}; "
                 "back it up, then run `metasched db upgrade`"

@@ -2,18 +2,28 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, RowMapping, select
 
 from metasched.database import schema
 from metasched.database.paging import Window, page_of
-from metasched.database.ranking import target_keys
+from metasched.database.protocol import unreadable_workload
 from metasched.database.refusals import ConflictError, MismatchError, NotFoundError
-from metasched.database.rows import Row, in_utc, storable, to_row
+from metasched.database.rows import (
+    Row,
+    StoredRow,
+    conditions_of,
+    damaged_cell,
+    storable,
+    to_row,
+    workload_in,
+)
 from metasched.database.sql import SqlDatabase, is_timed_on
-from metasched.database.writing import add_rows, add_workload, find, round_key
-from metasched.errors import WorkloadError
+from metasched.database.timings import target_keys
+from metasched.database.writing import add_rows, add_workload, find, round_key, stored_workload
 from metasched.ir.workload import Workload
 from metasched.messages.base import Page, specs_matching
 from metasched.messages.records import (
@@ -23,6 +33,7 @@ from metasched.messages.records import (
     TargetSummary,
     WorkloadSummary,
 )
+from metasched.schedule.record import Conditions
 
 _INPUTS_SHOWN = 4
 _record, _workload = schema.records.c, schema.workloads.c
@@ -38,10 +49,22 @@ def rows_of(records: Sequence[RecordBody]) -> list[Row]:
         ) from None
 
 
-def stored_record(row: RowMapping) -> StoredRecord:
+def stored_records(rows: Iterable[StoredRow]) -> Iterator[StoredRecord]:
+    return filter(None, map(stored_record, rows))
+
+
+def stored_record(row: StoredRow) -> StoredRecord | None:
+    """None if it is damaged."""
+    if damaged_cell(row):
+        return None
     error = row["error_kind"] and {"kind": row["error_kind"], "reason": row["error_reason"]}
-    parsed = {"trace": json.loads(row["trace"]), "taken_at": in_utc(row["taken_at"])}
-    return StoredRecord.model_validate({**row, **parsed, "error": error})
+    with suppress(ValueError):
+        # This parser refuses what no reply could hold: deep nesting, and invalid Unicode.
+        trace = from_json(row["trace"], allow_inf_nan=False)
+        parsed = {"trace": trace, "error": error, "dims": conditions_of(row).dims}
+        record = StoredRecord.model_validate({**row, **parsed})
+        return record if isinstance(record.trace.get("steps"), list) else None
+    return None
 
 
 class Library:
@@ -65,6 +88,8 @@ class Library:
             query = select(schema.workloads).where(_workload.id == _id_of(connection, key))
             row = connection.execute(query).mappings().one()
             summary = self._summary(connection, row)
+        if not workload_in(row["document"], key):
+            raise ConflictError(str(unreadable_workload(key, "this service")))
         return StoredWorkload(**dict(summary), workload=json.loads(row["document"]))
 
     def workloads(self, text: str, target_key: str | None, window: Window) -> Page[WorkloadSummary]:
@@ -79,9 +104,16 @@ class Library:
             )
 
     def records(
-        self, key: str, target: str | None, hashes: Sequence[str], window: Window, *, rounds: bool
+        self,
+        key: str,
+        target: str | None,
+        hashes: Sequence[str],
+        window: Window,
+        *,
+        rounds: bool,
+        conditions: Conditions | None,
     ) -> Page[StoredRecord]:
-        """Of the given traces, or with none of all."""
+        """Of the given traces, or with none of all. The same goes for the conditions."""
         with self._store.transaction() as connection:
             number = _id_of(connection, key)
             keys = _matching(connection, number, target)
@@ -91,33 +123,37 @@ class Library:
             )
             ids = ids.where(_record.trace_hash.in_(hashes)) if hashes else ids
             ids = ids if rounds else ids.where(_record.round_id.is_(None))
+            ids = ids.where(self._store.is_under(conditions)) if conditions else ids
             page = page_of(connection, ids, _record.id, window, lambda row: row["id"])
             query = self._store.record_query.where(_record.id.in_(page.items))
             rows = connection.execute(query.order_by(_record.id.desc())).mappings()
-            return Page(items=list(map(stored_record, rows)), next=page.next)
+            return Page(items=list(stored_records(rows)), next=page.next)
 
-    def ranked(self, key: str, target: str | None, limit: int) -> list[StoredRecord]:
+    def ranked(
+        self, key: str, target: str | None, limit: int, conditions: Conditions
+    ) -> list[StoredRecord]:
         """Best first. The target must single out one kind of machine."""
         with self._store.transaction() as connection:
             number, leaders = _id_of(connection, key), {}
             for each in _matching(connection, number, target):
-                rows = self._store.ranking.best_first(connection, number, each)
-                if first := next(rows, None):
-                    leaders[each] = itertools.chain([first], rows)
+                ranking = self._store.ranking(connection, number, each)
+                records = stored_records(ranking.best_first(conditions))
+                if first := next(records, None):
+                    leaders[each] = itertools.chain([first], records)
             if len(leaders) > 1:
                 listed = ", ".join(sorted(leaders))
                 raise ConflictError(f"several kinds of machine have records; choose from: {listed}")
-            return list(
-                map(stored_record, itertools.islice(itertools.chain(*leaders.values()), limit))
-            )
+            return list(itertools.islice(itertools.chain(*leaders.values()), limit))
 
     def _summary(self, connection: Connection, row: RowMapping) -> WorkloadSummary:
         summaries = self._store.summaries(connection, row["id"], row["key"], row["name"])
         targets = [TargetSummary.model_validate(each, from_attributes=True) for each in summaries]
-        if (key := row["key"]) not in self._inputs:
-            document = connection.scalars(select(_workload.document).where(_workload.key == key))
-            self._inputs[key] = _inputs_of(document.one())
-        return WorkloadSummary(key=key, name=row["name"], inputs=self._inputs[key], targets=targets)
+        key, name = str(row["key"]), str(row["name"])
+        if key not in self._inputs and (workload := stored_workload(connection, row["id"])):
+            self._inputs[key] = _inputs_of(workload)
+        return WorkloadSummary(
+            key=key, name=name, inputs=self._inputs.get(key, ""), targets=targets
+        )
 
 
 def _id_of(connection: Connection, key: str) -> int:
@@ -133,11 +169,8 @@ def _matching(connection: Connection, workload_id: int, target: str | None) -> l
     return [key for key in keys if not target or target in specs_matching(key)]
 
 
-def _inputs_of(document: str) -> str:
-    try:
-        inputs = Workload.from_json(document).inputs
-    except WorkloadError:
-        return ""
+def _inputs_of(workload: Workload) -> str:
+    inputs = workload.inputs
     shown = [
         f"{tensor.dtype}[{', '.join(map(str, tensor.shape))}]" for tensor in inputs[:_INPUTS_SHOWN]
     ]

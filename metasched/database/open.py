@@ -10,10 +10,14 @@ __all__ = ["Database", "DatabaseLocation", "open_database", "service_url"]
 DatabaseLocation: TypeAlias = str | os.PathLike[str] | Database | None
 
 
-def open_database(location: DatabaseLocation = None, *, write: bool) -> Database:
+def open_database(
+    location: DatabaseLocation = None, *, write: bool, or_memory: bool = False
+) -> Database:
     """A file, a SQLAlchemy URL or a service's; by default `METASCHED_DB`, then the user's file.
 
-    Without `write`, nothing is created or changed, and a missing file reads as empty.
+    Without `write`, nothing is created or changed, and a missing file reads as empty. Tuning and
+    compiling are of use without stored records, so they alone pass `or_memory`: if the default file
+    is out of reach, they are warned and given an empty database.
     """
     if isinstance(location, Database):
         return location
@@ -24,7 +28,7 @@ def open_database(location: DatabaseLocation = None, *, write: bool) -> Database
     from metasched.database.connect import connect
     from metasched.database.location import locate
 
-    return connect(locate(location), write=write)
+    return connect(locate(location), write=write, or_memory=or_memory)
 
 
 def service_url(location: object) -> str | None:

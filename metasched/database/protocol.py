@@ -7,7 +7,7 @@ from typing import Protocol, Self, runtime_checkable
 
 from metasched.errors import DatabaseError
 from metasched.ir.workload import Workload
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, IN_MODEL, Conditions, Record
 from metasched.schedule.trace import Trace
 
 KEYS_SHOWN = 5
@@ -42,9 +42,13 @@ class Database(Protocol):
         """Commit finalists that were re-timed side by side. They do not count as trials."""
 
     def records(
-        self, workload: Workload, target_key: str, latest: int | None = None
+        self,
+        workload: Workload,
+        target_key: str,
+        latest: int | None = None,
+        conditions: Conditions | None = None,
     ) -> list[Record]:
-        """Every trial or the `latest` few, failures included, oldest first."""
+        """Every trial or the `latest` few, failures included, in the order of their arrival."""
 
     def first_record(self, workload: Workload, target_key: str) -> Record | None:
         """The oldest trial, even if it failed."""
@@ -52,16 +56,21 @@ class Database(Protocol):
     def trial_count(self, workload: Workload, target_key: str) -> int:
         """Failures included."""
 
-    def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
-        """Those of these traces, all of one workload, that have a record."""
+    def tried(
+        self, traces: Sequence[Trace], target_key: str, conditions: Conditions = ALONE
+    ) -> set[Trace]:
+        """Those of these traces, all of one workload, that have a record under the conditions."""
 
     def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
         """Those with a successful record for the target. Any that cannot be read is left out."""
 
-    def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
+    def ranked(
+        self, workload: Workload, target_key: str, limit: int, conditions: Conditions = IN_MODEL
+    ) -> list[Record]:
         """One successful record for each of the best traces, best first. None is replayed.
 
-        The winner of the latest round leads, unless a trial since then was clearly faster.
+        Those under the `conditions` lead, and those under the nearest others follow. So by
+        default, timings inside a model lead if there are any, and else those taken alone.
         """
 
     def targets(self, workload: Workload) -> list[str]:
@@ -87,6 +96,13 @@ def checked_prefix(key: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{1,64}", prefix):
         raise DatabaseError(f"{key[:80]!r} is no workload key, which has up to 64 hex digits")
     return prefix
+
+
+def unreadable_workload(key: str, source: object) -> DatabaseError:
+    return DatabaseError(
+        f"cannot read {key} from {source}: its JSON is damaged, or from a newer metasched. "
+        "Name the workload by its operator or its file; tuning it again restores the JSON"
+    )
 
 
 def only_key(keys: Sequence[str], prefix: str, source: object) -> str:

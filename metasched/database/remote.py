@@ -2,15 +2,23 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
-from metasched.database.protocol import KEYS_SHOWN, Database, Summary, checked_prefix, only_key
-from metasched.database.rows import Row, readable, trace_hash
+from pydantic import ValidationError
+
+from metasched.database.protocol import (
+    KEYS_SHOWN,
+    Database,
+    Summary,
+    checked_prefix,
+    only_key,
+    unreadable_workload,
+)
+from metasched.database.rows import Row, checked, dims_cell, readable, trace_hash, workload_in
 from metasched.database.session import Session
-from metasched.errors import DatabaseError, ServiceError, WorkloadError
+from metasched.errors import DatabaseError, ServiceError
 from metasched.ir.workload import Workload
-from metasched.messages.base import MAX_PAGE
+from metasched.messages.base import MAX_PAGE, explain
 from metasched.messages.records import (
     Added,
     Batch,
@@ -19,12 +27,15 @@ from metasched.messages.records import (
     StoredRecord,
     StoredWorkload,
     WorkloadSummary,
+    dims_parameter,
 )
 from metasched.messages.tokens import Role, TokenInfo
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, IN_MODEL, Conditions, Record
 from metasched.schedule.trace import Trace
 
 _HASHES_AT_ONCE = 100
+# For a workload whose JSON is damaged, and for one whose key is.
+_UNREADABLE = (409, 422)
 
 
 def open_remote(url: str, *, write: bool) -> "RemoteDatabase":
@@ -45,11 +56,11 @@ class RemoteDatabase(Database):
         self._sent_workloads: set[str] = set()
 
     def add(self, record: Record) -> None:
-        self._send(record.trace.workload, Batch(records=[RecordBody.of(record)]))
+        self._send(record.trace.workload, Batch(records=[_body_of(record)]))
 
     def add_round(self, records: Sequence[Record]) -> None:
         if records:
-            batch = Batch(records=list(map(RecordBody.of, records)), round=True)
+            batch = Batch(records=list(map(_body_of, records)), round=True)
             self._send(records[0].trace.workload, batch)
 
     def add_workload(self, workload: Workload) -> None:
@@ -66,9 +77,13 @@ class RemoteDatabase(Database):
         self.add_batch(workload.key, batch)
 
     def records(
-        self, workload: Workload, target_key: str, latest: int | None = None
+        self,
+        workload: Workload,
+        target_key: str,
+        latest: int | None = None,
+        conditions: Conditions | None = None,
     ) -> list[Record]:
-        newest = self._stored(workload, "records", latest, target=target_key)
+        newest = self._stored(workload, "records", latest, target=target_key, **_query(conditions))
         return self._read(reversed(newest), workload)
 
     def first_record(self, workload: Workload, target_key: str) -> Record | None:
@@ -80,22 +95,27 @@ class RemoteDatabase(Database):
         found = self._starting_with(workload.key)
         return sum(x.trials for one in found for x in one.targets if x.target_key == target_key)
 
-    def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
+    def tried(
+        self, traces: Sequence[Trace], target_key: str, conditions: Conditions = ALONE
+    ) -> set[Trace]:
         hashes, found = {trace_hash(trace): trace for trace in traces}, set[Trace]()
         for start in range(0, len(hashes), _HASHES_AT_ONCE):
             some = list(hashes)[start : start + _HASHES_AT_ONCE]
-            query = {"target": target_key, "trace_hash": some, "rounds": True}
+            query = {"target": target_key, "trace_hash": some, "rounds": True, **_query(conditions)}
             stored = self._stored(traces[0].workload, "records", None, **query)
             found.update(hashes[each.trace_hash] for each in stored)
         return found
 
     def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
         for each in self.session.items(WorkloadSummary, "/v1/workloads", limit, target=target_key):
-            with suppress(WorkloadError):
-                yield self._fetch(each.key)
+            if workload := self._fetch(each.key):
+                yield workload
 
-    def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
-        best = self._stored(workload, "ranking", min(limit, MAX_PAGE), target=target_key)
+    def ranked(
+        self, workload: Workload, target_key: str, limit: int, conditions: Conditions = IN_MODEL
+    ) -> list[Record]:
+        query = {"target": target_key, **_query(conditions)}
+        best = self._stored(workload, "ranking", min(limit, MAX_PAGE), **query)
         return self._read(best, workload)
 
     def targets(self, workload: Workload) -> list[str]:
@@ -113,10 +133,9 @@ class RemoteDatabase(Database):
         prefix = checked_prefix(key)
         keys = [each.key for each in self._starting_with(prefix)][:KEYS_SHOWN]
         whole = only_key(keys, prefix, self.session.url)
-        try:
-            return self._fetch(whole)
-        except WorkloadError as error:
-            raise DatabaseError(f"cannot read {whole} from {self.session.url}: {error}") from None
+        if workload := self._fetch(whole):
+            return workload
+        raise unreadable_workload(whole, self.session.url)
 
     def close(self) -> None:
         self.session.close()
@@ -125,9 +144,15 @@ class RemoteDatabase(Database):
         found = self.session.items(WorkloadSummary, "/v1/workloads", search=prefix)
         return [each for each in found if each.key.startswith(prefix)]
 
-    def _fetch(self, key: str) -> Workload:
-        stored = self.session.get(StoredWorkload, f"/v1/workloads/{key}")
-        return Workload.from_json(json.dumps(stored.workload))
+    def _fetch(self, key: str) -> Workload | None:
+        """None if it cannot be read, there or here."""
+        try:
+            stored = self.session.get(StoredWorkload, f"/v1/workloads/{key}")
+        except ServiceError as error:
+            if error.status not in _UNREADABLE:
+                raise
+            return None
+        return workload_in(json.dumps(stored.workload), key)
 
     def _stored(
         self, workload: Workload, route: str, most: int | None, **query: Any
@@ -145,7 +170,22 @@ class RemoteDatabase(Database):
         return list(readable(map(_as_row, stored), workload, self.session.url))
 
 
+def _body_of(record: Record) -> RecordBody:
+    try:
+        return RecordBody.of(checked(record))
+    except ValidationError as error:
+        raise DatabaseError(f"cannot store the record: {explain(error)}") from None
+
+
+def _query(conditions: Conditions | None) -> dict[str, object]:
+    if conditions is None:
+        return {}
+    return {"dims": dims_parameter(conditions.dims), "in_model": conditions.in_model}
+
+
 def _as_row(record: StoredRecord) -> Row:
     error = record.error
     failure = {"error_kind": error and error.kind, "error_reason": error and error.reason}
-    return dict(record) | failure | {"trace": json.dumps(record.trace)}
+    return (
+        dict(record) | failure | {"trace": json.dumps(record.trace), "dims": dims_cell(record.dims)}
+    )

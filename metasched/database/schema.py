@@ -1,7 +1,7 @@
 """The tables as they are at `REVISION`. Only the migrations create them in a user's database.
 
-`records` is a log: rows are added and never changed, and their ids give their order, since the
-clocks of different machines do not.
+`records` is a log: rows are added and never changed. Their ids give the order in which they
+arrived, which serves to list them but never to rank them.
 """
 
 from functools import cache
@@ -13,7 +13,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
-    DateTime,
+    ColumnElement,
     Double,
     ForeignKey,
     Index,
@@ -24,12 +24,16 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    cast,
+    false,
     null,
     select,
     text,
 )
 
-REVISIONS = ("0001", "0002")
+from metasched.database.columns import Latency, Moment
+
+REVISIONS = ("0001", "0002", "0003")
 REVISION = REVISIONS[-1]
 VERSION_TABLE = "metasched_version"
 
@@ -73,16 +77,18 @@ records = Table(
     Column("trace_hash", String(32), nullable=False),
     Column("digest", String(32), nullable=False),
     Column("round_id", _ID, ForeignKey("rounds.id")),
-    Column("latency", Double),
+    Column("latency", Latency),
     Column("spread", Double, nullable=False),
     Column("noisy", Boolean, nullable=False),
     Column("error_kind", Text),
     Column("error_reason", Text),
     Column("compiler", Text, nullable=False),
-    Column("taken_at", DateTime(timezone=True), nullable=False),
+    Column("taken_at", Moment, nullable=False),
     Column("trace", Text, nullable=False),
     Column("sender", Text),
     Column("job_id", _ID),
+    Column("dims", Text),  # A JSON list of sizes, or null for the workload's typical ones.
+    Column("in_model", Boolean, nullable=False, server_default=false()),
     CheckConstraint("(latency IS NULL) <> (error_kind IS NULL)", name="ck_records_outcome"),
     UniqueConstraint("workload_id", "target_key", "trace_hash", "digest"),
     Index(
@@ -153,8 +159,28 @@ jobs = Table(
 )
 
 
+# The revision that added a column to `records`, and what earlier rows hold there.
+_LATER_COLUMNS: dict[str, tuple[str, ColumnElement[Any]]] = {
+    "sender": ("0002", null()),
+    "job_id": ("0002", null()),
+    "dims": ("0003", cast(null(), Text)),
+    "in_model": ("0003", false()),
+}
+
+
 @cache
 def record_query(revision: str) -> Select[Any]:
-    """Every column of `records`. A reader never migrates, so those that it lacks read as null."""
-    lacking = ("sender", "job_id") if revision == "0001" else ()
-    return select(*(null().label(c.name) if c.name in lacking else c for c in records.c))
+    """Every column of `records`. A reader never migrates, so it is given those that it lacks."""
+    lacking = {
+        name: default.label(name)
+        for name, (added_in, default) in _LATER_COLUMNS.items()
+        if revision < added_in
+    }
+    return select(*(lacking.get(column.name, column) for column in records.c))
+
+
+def measured_under(revision: str, dims: object, in_model: bool) -> ColumnElement[bool]:
+    """For a query of records. `dims` is the cell's value, or a parameter that stands for it."""
+    columns = record_query(revision).selected_columns
+    has_dims = columns.dims.is_(None) if dims is None else columns.dims == dims
+    return has_dims & (columns.in_model == in_model)

@@ -2,21 +2,40 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Exists, Select, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Exists, Select, exists, func, select
 
 from metasched.database import schema
 from metasched.database.location import Location
-from metasched.database.protocol import KEYS_SHOWN, Database, Summary, checked_prefix, only_key
-from metasched.database.ranking import Ranking, target_keys
-from metasched.database.rows import readable, storable, to_row, trace_hash
+from metasched.database.protocol import (
+    KEYS_SHOWN,
+    Database,
+    Summary,
+    checked_prefix,
+    only_key,
+    unreadable_workload,
+)
+from metasched.database.ranking import Ranking
+from metasched.database.rows import (
+    Row,
+    checked,
+    damaged_cell,
+    dims_cell,
+    has_trace,
+    readable,
+    storable,
+    to_row,
+    trace_hash,
+    workload_in,
+)
+from metasched.database.timings import target_keys
 from metasched.database.transactions import transaction
 from metasched.database.writing import add_rows, add_workload, find, round_key
-from metasched.errors import DatabaseError, WorkloadError
+from metasched.errors import DatabaseError
 from metasched.ir.workload import Workload
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, IN_MODEL, Conditions, Record
 from metasched.schedule.trace import Trace
 
 _record = schema.records.c
@@ -29,16 +48,14 @@ class SqlDatabase(Database):
     def __init__(self, engine: Engine, location: Location, revision: str, *, write: bool) -> None:
         self.location, self.revision = location, revision
         self.record_query = schema.record_query(revision)
-        self.ranking = Ranking(self.record_query)
         self.is_in_process = engine.dialect.name == "sqlite"
         self._engine = engine
         self._may_write = write
         self._closed = False
+        self._workload_ids: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
-        row = to_row(record, record.trace.to_json())
-        with self.transaction(write=True) as connection:
-            add_rows(connection, add_workload(connection, record.trace.workload), [row])
+        self._add(record.trace.workload, [_row_of(record)], None)
 
     def add_round(self, records: Sequence[Record]) -> None:
         if not records:
@@ -46,17 +63,19 @@ class SqlDatabase(Database):
         if len({record.trace.workload.key for record in records}) > 1:
             raise DatabaseError("the records of a round must share one workload")
         workload = records[0].trace.workload
-        rows = [to_row(record, record.trace.to_json()) for record in records]
-        key = round_key(workload.key, rows)
-        with self.transaction(write=True) as connection:
-            add_rows(connection, add_workload(connection, workload), rows, key)
+        rows = list(map(_row_of, records))
+        self._add(workload, rows, round_key(workload.key, rows))
 
     def records(
-        self, workload: Workload, target_key: str, latest: int | None = None
+        self,
+        workload: Workload,
+        target_key: str,
+        latest: int | None = None,
+        conditions: Conditions | None = None,
     ) -> list[Record]:
         # Sorting the ids alone keeps the traces of all other rows on disk.
         ids = _trial_ids(workload, target_key).order_by(_record.id.desc()).limit(latest)
-        return self._read(ids, workload)
+        return self._read(ids.where(self.is_under(conditions)) if conditions else ids, workload)
 
     def first_record(self, workload: Workload, target_key: str) -> Record | None:
         ids = _trial_ids(workload, target_key).order_by(_record.id).limit(1)
@@ -67,33 +86,36 @@ class SqlDatabase(Database):
         with self.transaction() as connection:
             return connection.scalars(query).one()
 
-    def tried(self, traces: Sequence[Trace], target_key: str) -> set[Trace]:
+    def tried(
+        self, traces: Sequence[Trace], target_key: str, conditions: Conditions = ALONE
+    ) -> set[Trace]:
         hashes = {trace_hash(trace): trace for trace in traces}
         if not hashes:
             return set()
         query = (
-            select(_record.trace_hash)
-            .join(schema.workloads)
-            .where(_workload.key == traces[0].workload.key)
+            self.record_query.join_from(schema.records, schema.workloads)
+            .where(_workload.key == traces[0].workload.key, self.is_under(conditions))
             .where(_record.target_key == storable(target_key), _record.trace_hash.in_(hashes))
         )
         with self.transaction() as connection:
-            return {hashes[each] for each in connection.scalars(query)}
+            rows = connection.execute(query).mappings().all()
+        whole = (row for row in rows if not damaged_cell(row) and has_trace(row))
+        return {hashes[row["trace_hash"]] for row in whole}
 
     def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
-        query = select(_workload.document).where(is_timed_on(target_key))
+        query = select(_workload.document, _workload.key).where(is_timed_on(target_key))
         with self.transaction() as connection:
-            documents = connection.scalars(query.order_by(_workload.id.desc()).limit(limit)).all()
-        for document in documents:
-            with suppress(WorkloadError):
-                yield Workload.from_json(document)
+            rows = connection.execute(query.order_by(_workload.id.desc()).limit(limit)).all()
+        return filter(None, (workload_in(row.document, row.key) for row in rows))
 
-    def ranked(self, workload: Workload, target_key: str, limit: int) -> list[Record]:
+    def ranked(
+        self, workload: Workload, target_key: str, limit: int, conditions: Conditions = IN_MODEL
+    ) -> list[Record]:
         with self.transaction() as connection:
             number = find(connection, schema.workloads, workload.key)
             if number is None:
                 return []
-            rows = self.ranking.best_first(connection, number, storable(target_key))
+            rows = self.ranking(connection, number, storable(target_key)).best_first(conditions)
             return list(itertools.islice(readable(rows, workload, self.location), limit))
 
     def targets(self, workload: Workload) -> list[str]:
@@ -101,8 +123,10 @@ class SqlDatabase(Database):
             number = find(connection, schema.workloads, workload.key)
             if number is None:
                 return []
-            keys = target_keys(connection, number)
-            return sorted(key for key in keys if self.ranking.best(connection, number, key))
+            rankings = {
+                x: self.ranking(connection, number, x) for x in target_keys(connection, number)
+            }
+            return sorted(key for key, ranking in rankings.items() if any(ranking.best_first()))
 
     def workloads(self) -> list[Summary]:
         with self.transaction() as connection:
@@ -119,12 +143,19 @@ class SqlDatabase(Database):
         )
         summaries = []
         for target_key, total in totals.items():
-            best = self.ranking.best(connection, number, target_key)
+            rows = self.ranking(connection, number, target_key).best_first()
+            latency = next((row["latency"] for row in rows if has_trace(row)), None)
             trials = total - retimed.get(target_key, 0)
-            summaries.append(
-                Summary(key, name, target_key, trials, best["latency"] if best else None)
-            )
+            # In SQLite, a damaged cell may be of any type.
+            summaries.append(Summary(str(key), str(name), str(target_key), trials, latency))
         return summaries
+
+    def ranking(self, connection: Connection, workload_id: int, target_key: str) -> Ranking:
+        return Ranking(connection, self.revision, workload_id, target_key)
+
+    def is_under(self, conditions: Conditions) -> ColumnElement[bool]:
+        """For a query of records."""
+        return schema.measured_under(self.revision, dims_cell(conditions.dims), conditions.in_model)
 
     def workload(self, key: str) -> Workload:
         prefix = checked_prefix(key)
@@ -133,10 +164,9 @@ class SqlDatabase(Database):
             whole = only_key(connection.scalars(query).all(), prefix, self.location)
             stored = select(_workload.document).where(_workload.key == whole)
             document = connection.scalars(stored).one()
-        try:
-            return Workload.from_json(document)
-        except WorkloadError as error:
-            raise DatabaseError(f"cannot read {whole} from {self.location}: {error}") from None
+        if workload := workload_in(document, whole):
+            return workload
+        raise unreadable_workload(whole, self.location)
 
     def close(self) -> None:
         self._closed = True
@@ -151,10 +181,20 @@ class SqlDatabase(Database):
         with transaction(self._engine, self.location, write=write) as connection:
             yield connection
 
+    def _add(self, workload: Workload, rows: Sequence[Row], round: str | None) -> None:
+        with self.transaction(write=True) as connection:
+            number = self._workload_ids.get(workload.key) or add_workload(connection, workload)
+            add_rows(connection, number, rows, round)
+        self._workload_ids[workload.key] = number
+
     def _read(self, ids: Select[Any], workload: Workload) -> list[Record]:
         query = self.record_query.where(_record.id.in_(ids)).order_by(_record.id)
         with self.transaction() as connection:
             return list(readable(connection.execute(query).mappings(), workload, self.location))
+
+
+def _row_of(record: Record) -> Row:
+    return to_row(checked(record), record.trace.to_json())
 
 
 def _trial_ids(workload: Workload, target_key: str) -> Select[Any]:

@@ -1,25 +1,62 @@
 """Workloads and their records."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey
 from metasched.ops.catalogue import build_workload
-from metasched.schedule.record import FailureKind, Record
+from metasched.schedule.record import (
+    EARLIEST,
+    LATEST,
+    LEAST_LATENCY,
+    MOST_LATENCY,
+    MOST_SPREAD,
+    Conditions,
+    FailureKind,
+    Record,
+)
 from metasched.schedule.replay import checked_signature
 from metasched.schedule.trace import MAX_STEPS
 
-Latency = Annotated[float, Field(gt=0, le=1e6, description="In seconds.")]
+
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number, not true or false")
+    return value
+
+
+Latency = Annotated[
+    float,
+    Field(ge=LEAST_LATENCY, le=MOST_LATENCY, description="In seconds."),
+    BeforeValidator(_no_truth_value),
+]
+Dims = Annotated[
+    list[Annotated[StrictInt, Field(ge=0, le=1 << 62)]],
+    Field(
+        max_length=1000,
+        description="The sizes at which it ran, in the workload's order, if not the typical ones.",
+    ),
+]
+DIMS_PARAMETER = "^(typical|[0-9]{1,19}(,[0-9]{1,19})*)$"
 RoundKey = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 _DEEPEST_ARGUMENT = 3
 _CONTAINERS = {list, dict}
-_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC) for year in (1970, 9000))
 _canonical = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 WorkloadBody = Annotated[
@@ -29,6 +66,15 @@ WorkloadBody = Annotated[
         examples=[{"op": "matmul", "params": {"m": 128, "n": 128, "k": 128}}],
     ),
 ]
+
+
+def dims_parameter(dims: tuple[int, ...] | None) -> str:
+    """For a URL's query."""
+    return "typical" if dims is None else ",".join(map(str, dims))
+
+
+def read_dims_parameter(text: str) -> tuple[int, ...] | None:
+    return None if text == "typical" else tuple(map(int, text.split(",")))
 
 
 def read_workload(body: dict[str, Any]) -> Workload:
@@ -77,16 +123,26 @@ class RecordBody(Request):
     trace: TraceBody
     latency: Annotated[Latency | None, Field(examples=[2.1e-5])] = None
     error: FailureBody | None = None
-    spread: Annotated[float, Field(ge=0, le=1e6)] = 0
+    spread: Annotated[float, Field(ge=0, le=MOST_SPREAD), BeforeValidator(_no_truth_value)] = 0
     noisy: bool = False
     compiler: Annotated[str, Field(max_length=100, examples=["0.1.0"])]
-    taken_at: Annotated[AwareDatetime, Field(gt=_EARLIEST, lt=_LATEST)]
+    taken_at: Annotated[AwareDatetime, Field(gt=EARLIEST, lt=LATEST)]
+    dims: Dims | None = None
+    in_model: Annotated[StrictBool, Field(description="Timed as a layer of a model.")] = False
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if (self.latency is None) == (self.error is None):
             raise ValueError("a record must have either a latency or an error")
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_sent(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return without_usual_conditions(serialize(self))
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(tuple(self.dims) if self.dims else None, self.in_model)
 
     def trace_text(self) -> str:
         """As `Trace.to_json` writes it. Raises `ValueError` if no reply could hold it."""
@@ -97,7 +153,7 @@ class RecordBody(Request):
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        error = record.error
+        error, (dims, in_model) = record.error, record.conditions
         # No JSON library takes half of a surrogate pair.
         reason = error and error.reason[:4096].encode(errors="backslashreplace").decode()
         return cls(
@@ -109,7 +165,16 @@ class RecordBody(Request):
             noisy=record.noisy,
             compiler=record.compiler,
             taken_at=record.taken_at,
+            dims=list(dims) if dims else None,
+            in_model=in_model,
         )
+
+
+def without_usual_conditions(fields: dict[str, Any]) -> dict[str, Any]:
+    """An ordinary record is then written as earlier releases wrote it, and they can read it."""
+    return {
+        name: value for name, value in fields.items() if value or name not in Conditions._fields
+    }
 
 
 class Batch(Request):
@@ -134,7 +199,10 @@ class StoredFailure(Reply):
 
 
 class StoredRecord(Reply):
-    """`sender` names the token, and the worker, that it came from."""
+    """`sender` names the token, and the worker, that it came from.
+
+    `dims` are the sizes at which it ran, in the workload's order, or null for the typical ones.
+    """
 
     id: int
     target_key: str
@@ -149,6 +217,8 @@ class StoredRecord(Reply):
     sender: str | None
     job_id: int | None
     round_id: int | None
+    dims: list[int] | None = None
+    in_model: bool = False
 
 
 class Explained(StoredRecord):

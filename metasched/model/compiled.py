@@ -21,6 +21,7 @@ from metasched.runtime.cpu_kernel import program_of
 from metasched.runtime.export.files import checked_path
 from metasched.runtime.export.interface import function_name
 from metasched.runtime.kernel import Kernel
+from metasched.schedule.record import IN_MODEL
 from metasched.search.compile import compile_all
 from metasched.target.target import Target, as_target
 
@@ -42,10 +43,12 @@ def compile_model(
     database: DatabaseLocation = None,
     require_tuned: bool = False,
 ) -> CompiledModel:
-    """Each workload gets what `compile` would give it, and the weights are packed."""
+    """As `compile` for each workload, but timings inside a model lead. The weights are packed."""
     model, target = checked_model(model, "compile_model"), as_target(target)
-    with open_database(database, write=False) as store:
-        kernels = compile_all(list(model.workloads), target, store, require_tuned=require_tuned)
+    with open_database(database, write=False, or_memory=True) as store:
+        kernels = compile_all(
+            list(model.workloads), target, store, require_tuned=require_tuned, conditions=IN_MODEL
+        )
     return CompiledModel(model, target, dict(zip(model.workloads, kernels, strict=True)))
 
 

@@ -22,8 +22,9 @@ from metasched.runner.host_lock import HostLock
 from metasched.runtime.build import build
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.schedule.trace import Trace
+from metasched.search.rounds import dated_after
 from metasched.target.target import Target
 from metasched.version import VERSION
 
@@ -61,13 +62,16 @@ def hold_finals(model: Model, target: Target, store: Database, seconds: float) -
                 kernels = kernels | {x: build(trace.replay(), target) for x, trace in fresh.items()}
                 rivals.append(CompiledModel(model, target, kernels))
         if len(rivals) > 1:
-            for records in _timed(rivals, target, started + seconds).values():
-                store.add_round(records)
+            for workload, records in _timed(rivals, target, started + seconds).items():
+                earlier = store.ranked(workload, target.key, len(_PLACES), IN_MODEL)
+                store.add_round(dated_after(filter(lambda x: x.in_model, earlier), records))
 
 
 def _finalists(store: Database, workload: Workload, target: Target) -> list[Trace]:
-    ranked = store.ranked(workload, target.key, _PLACES[-1] + 1)
-    limit = _SLOWEST * min((each.latency or 0 for each in ranked), default=0)
+    ranked = store.ranked(workload, target.key, _PLACES[-1] + 1, ALONE)
+    if not ranked:
+        return []
+    limit = _SLOWEST * (ranked[0].latency or 0)
     chosen = [
         x for n, x in enumerate(ranked) if n in _PLACES and (not n or (x.latency or 0) < limit)
     ]
@@ -75,7 +79,16 @@ def _finalists(store: Database, workload: Workload, target: Target) -> list[Trac
     # The rules' own choice was not fitted to warm caches.
     if (first := store.first_record(workload, target.key)) and first.latency:
         traces.insert(1, first.trace)
-    return list(dict.fromkeys(traces))
+    # An earlier winner inside a model must get the chance to keep its place.
+    traces[1:1] = [each.trace for each in store.ranked(workload, target.key, 1, IN_MODEL)]
+    return list(filter(_replays, dict.fromkeys(traces)))
+
+
+def _replays(trace: Trace) -> bool:
+    with suppress(ScheduleError):
+        trace.replay()
+        return True
+    return False
 
 
 def _timed(
@@ -100,6 +113,8 @@ def _timed(
         alone, turn_seconds = alone and is_alone, time.monotonic() - started
     rounds: defaultdict[Workload, list[Record]] = defaultdict(list)
     for (workload, kernel), times in samples.items():
-        trace, latency = kernel.schedule.trace, statistics.median(times)
-        rounds[workload].append(Record(trace, latency, None, target.key, VERSION, noisy=not alone))
+        trace, latency = kernel.schedule.trace, max(statistics.median(times), LEAST_LATENCY)
+        rounds[workload].append(
+            Record(trace, latency, None, target.key, VERSION, noisy=not alone, in_model=True)
+        )
     return rounds

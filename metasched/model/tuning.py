@@ -13,8 +13,10 @@ from metasched.model.model import Model, checked_model
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.rules.space import design_space, seeded
+from metasched.schedule.record import ALONE, IN_MODEL, Conditions
 from metasched.schedule.work import flop_count
 from metasched.search.budget import Budget
+from metasched.search.experience import is_credible
 from metasched.search.hardware import Hardware, hardware_for
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
@@ -48,7 +50,7 @@ def tune_model(
     show = checked_callback(progress)
     with ExitStack() as stack:
         hardware = stack.enter_context(hardware_for(target, cluster, budget.deadline))
-        store = stack.enter_context(open_database(database, write=True))
+        store = stack.enter_context(open_database(database, write=True, or_memory=True))
         has_finals = cluster is None and finalist_count(model, hardware.target) > 1
         finals_seconds = _FINALS_SHARE * (seconds or 0) * has_finals
         budget.deadline -= finals_seconds
@@ -69,6 +71,11 @@ def tune_model(
     return result
 
 
+def _is_unproven(standing: Standing) -> bool:
+    """A false record would make its workload seem negligible, so that no slice ever came to it."""
+    return not (standing.best and is_credible(standing.best, standing.estimate))
+
+
 class _Tuner:
     def __init__(
         self,
@@ -85,7 +92,7 @@ class _Tuner:
 
     def run(self) -> None:
         self._show(self.progress())
-        waiting = sorted((x for x in self._standings if not x.best), key=lambda x: -x.seconds)
+        waiting = sorted(filter(_is_unproven, self._standings), key=lambda x: -x.seconds)
         while waiting and self._may_go_on():
             self._first_slice(waiting)
             del waiting[0]
@@ -102,7 +109,7 @@ class _Tuner:
 
     def refresh(self) -> None:
         for standing in self._standings:
-            standing.best = self._stored_best(standing.workload)
+            standing.best = self._stored_best(standing.workload, IN_MODEL)
 
     def progress(self) -> ModelProgress:
         total = self._total_seconds
@@ -115,11 +122,11 @@ class _Tuner:
     def _standing(self, workload: Workload, layers: int) -> Standing:
         target = self._hardware.target
         trials, best = self._store.trial_count(workload, target.key), self._stored_best(workload)
-        estimate = best or estimated_seconds(workload, target)
+        estimate = estimated_seconds(workload, target)
         return Standing(workload, layers, flop_count(workload), estimate, trials, best)
 
-    def _stored_best(self, workload: Workload) -> float | None:
-        ranked = self._store.ranked(workload, self._hardware.target.key, 1)
+    def _stored_best(self, workload: Workload, conditions: Conditions = ALONE) -> float | None:
+        ranked = self._store.ranked(workload, self._hardware.target.key, 1, conditions)
         return ranked[0].latency if ranked else None
 
     @property

@@ -1,6 +1,7 @@
 """`compile`: the best stored schedule, or a good one chosen without measuring."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +11,7 @@ from metasched.ir.workload import Workload
 from metasched.rules.space import design_space
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, Conditions, Record
 from metasched.search.untuned import untuned_schedule
 from metasched.target.target import Target, as_target
 
@@ -29,16 +30,21 @@ def compile(
     With none, a schedule is chosen without measuring, or under `require_tuned` an error is raised.
     """
     target = as_target(target)
-    with open_database(database, write=False) as store:
+    with open_database(database, write=False, or_memory=True) as store:
         return compile_all([workload], target, store, require_tuned=require_tuned)[0]
 
 
 def compile_all(
-    workloads: Sequence[Workload], target: Target, store: Database, *, require_tuned: bool
+    workloads: Sequence[Workload],
+    target: Target,
+    store: Database,
+    *,
+    require_tuned: bool,
+    conditions: Conditions = ALONE,
 ) -> list[Kernel]:
     """With one error or warning for all that are untuned."""
     spaces = [design_space(each, target) for each in workloads]
-    stored = [best_stored(store, each, target) for each in workloads]
+    stored = [best_stored(store, each, target, conditions) for each in workloads]
     if lacking := {
         x: keys for x, (found, keys) in zip(workloads, stored, strict=True) if not found
     }:
@@ -60,17 +66,21 @@ def compile_all(
 
 
 def best_stored(
-    store: Database, workload: Workload, target: Target
+    store: Database, workload: Workload, target: Target, conditions: Conditions = ALONE
 ) -> tuple[tuple[Record, Kernel] | None, list[str]]:
     """This hardware's best at the nearest thread count, and the keys of other hardware."""
     keys = store.targets(workload)
-    prefix = f"{target.hardware_key}/threads="
-    threads = {key: int(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
+    own_key = re.compile(re.escape(target.hardware_key) + "/threads=([1-9][0-9]{0,8})")
+    threads = {key: int(found[1]) for key in keys if (found := own_key.fullmatch(key))}
     threads |= {target.key: target.threads} if target.key in keys else {}
     own = sorted(
         threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
     )
-    records = (record for key in own for record in store.ranked(workload, key, MOST_TRACES_TRIED))
+    records = (
+        record
+        for key in own
+        for record in store.ranked(workload, key, MOST_TRACES_TRIED, conditions)
+    )
     return first_buildable(records, target), [key for key in keys if key not in threads]
 
 

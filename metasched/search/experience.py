@@ -10,7 +10,7 @@ from metasched.database.open import Database
 from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.schedule.choices import Key
-from metasched.schedule.record import Record
+from metasched.schedule.record import ALONE, Conditions, Record
 from metasched.schedule.state import initial_state
 from metasched.schedule.work import axis_sizes, step_count
 from metasched.search.candidate import Candidate, as_candidate
@@ -22,8 +22,23 @@ _MOST_WORKLOADS_USED = 6
 _RECORDS_EACH = 24
 _SEEDS_EACH = 2
 _MOST_STAGES_COMPARED = 200
+# No kernel beats the analytic estimate by this factor.
+_TOO_GOOD = 20
 
 Measured = tuple[Candidate, float | None]
+
+
+def is_credible(latency: float, estimate: float) -> bool:
+    """For a stored latency at the typical dims. One that is not must be timed again."""
+    return latency * _TOO_GOOD > estimate
+
+
+def credible(measured: Iterable[Measured]) -> list[Measured]:
+    return [
+        (candidate, latency)
+        for candidate, latency in measured
+        if latency is None or is_credible(latency, candidate.features.estimate)
+    ]
 
 
 class Experience:
@@ -32,13 +47,22 @@ class Experience:
     def __init__(self, store: Database, target: Target, deadline: float) -> None:
         self._store, self._target, self._deadline = store, target, deadline
 
-    def of(self, workload: Workload, most: int = _MOST_OWN) -> list[Measured]:
-        """The fastest first, then the latest."""
-        leaders = self._store.ranked(workload, self._target.key, most // 4)
+    def of(
+        self, workload: Workload, most: int = _MOST_OWN, conditions: Conditions = ALONE
+    ) -> list[Measured]:
+        """What was measured under these conditions: the fastest first, then the latest."""
+        ranked = self._store.ranked(workload, self._target.key, most // 4, conditions)
+        leaders = [record for record in ranked if record.conditions == conditions]
         leading = {record.trace for record in leaders}
-        latest = self._store.records(workload, self._target.key, most - len(leaders))
+        latest = self._store.records(workload, self._target.key, most - len(leaders), conditions)
         others = [record for record in reversed(latest) if record.trace not in leading]
         return list(self._replayed(leaders + others))
+
+    def best_elsewhere(self, workload: Workload, conditions: Conditions) -> list[Candidate]:
+        """The best under other conditions are worth a trial, though their latencies say nothing."""
+        ranked = self._store.ranked(workload, self._target.key, _SEEDS_EACH, conditions)
+        elsewhere = [record for record in ranked if record.conditions != conditions]
+        return [candidate for candidate, _ in self._replayed(elsewhere)]
 
     def of_others(
         self, workload: Workload
@@ -53,7 +77,7 @@ class Experience:
         for other in sorted(distances, key=distances.__getitem__)[:_MOST_WORKLOADS_USED]:
             if time.monotonic() > self._deadline:
                 return
-            measured = self.of(other, _RECORDS_EACH)
+            measured = credible(self.of(other, _RECORDS_EACH))
             stages = _matching_stages(workload, other) if distances[other] < math.inf else {}
             best = [each for each, latency in measured[:_SEEDS_EACH] if latency and stages]
             yield measured, [_renumbered(each, stages) for each in best]

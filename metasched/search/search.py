@@ -6,19 +6,21 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from metasched.database.open import Database
 from metasched.errors import TuningWarning
 from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
-from metasched.schedule.record import FailureKind, Record
+from metasched.schedule.record import ALONE, Conditions, FailureKind, Record
 from metasched.schedule.trace import Trace
 from metasched.schedule.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
-from metasched.search.experience import Experience
+from metasched.search.experience import Experience, Measured, credible
 from metasched.search.progress import Progress
+from metasched.search.rounds import dated_after, finalists_among
 from metasched.search.untuned import untuned_schedule
 
 _BATCH = 6
@@ -30,14 +32,16 @@ _THINKING_SHARE = 0.4
 _MOST_SEEDS = 5
 _DESCENT_SHARE = 0.25
 _FINALISTS = 5
-_FINALISTS_MARGIN = 1.15
 _ROUND_SECONDS = 0.15
 # Importing XGBoost takes a few trials' time, which a very short search had better keep.
 _SECONDS_WORTH_A_MODEL = 2
 
 
 class Search:
-    """`records` are this search's trials. `best` is the least latency, stored ones included."""
+    """`records` are this search's trials. `best` is the least latency, stored ones included.
+
+    `conditions` are those under which the runner measures.
+    """
 
     def __init__(
         self,
@@ -46,12 +50,16 @@ class Search:
         store: Database,
         budget: Budget,
         rng: random.Random,
+        conditions: Conditions = ALONE,
     ) -> None:
         self.records: list[Record] = []
         self.best: float | None = None
         self.had_reference = False
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
+        self._conditions = conditions
+        # A stored latency may be false, so only this one sets the runner's limits.
+        self._fastest: Record | None = None
         self._expected: dict[Trace, Candidate] = {}
         self.is_exhausted = False
         self._flops = flop_count(space.workload)
@@ -59,7 +67,7 @@ class Search:
         self._seconds_to_derive = 0.0
 
     def run(self, report: Callable[[Progress], object]) -> None:
-        if self._budget.trials_left:
+        if may_measure := self._budget.trials_left > 0:
             self._begin()
         report(self._progress())
         if self._may_go_on():
@@ -70,7 +78,8 @@ class Search:
         while self._may_go_on() and self._expected and self._take_record():
             report(self._progress())
             self._look_ahead()
-        self._final_round()
+        if may_measure:
+            self._settle_the_best()
 
     def _progress(self) -> Progress:
         elapsed, key = self._budget.elapsed, self._space.target.key
@@ -81,7 +90,7 @@ class Search:
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
         experience = Experience(self._store, space.target, deadline)
-        for candidate, latency in (own := experience.of(space.workload)):
+        for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
             self.best = self.best or latency
         with suppress(TimeoutError):
@@ -93,9 +102,21 @@ class Search:
             evolution.model.borrow([(each.features, taken) for each, taken in measured if taken])
             seeds += decisions
         if not own:
+            elsewhere = experience.best_elsewhere(space.workload, self._conditions)
+            self._expect(evolution.take(elsewhere[: self._room]))
             self._expect(
                 evolution.take(evolution.adopt(seeds, deadline)[: min(_MOST_SEEDS, self._room)])
             )
+
+    def _recall(self, experience: Experience) -> list[Measured]:
+        """A latency that is too good to be true teaches nothing. If it leads, it is timed again."""
+        stored = experience.of(self._space.workload, conditions=self._conditions)
+        if self._conditions.dims:  # There is no estimate to judge by at these dims.
+            return stored
+        if stored and not credible(stored[:1]):
+            self._settle_the_best()
+            stored = experience.of(self._space.workload, conditions=self._conditions)
+        return credible(stored)
 
     @property
     def _room(self) -> int:
@@ -153,7 +174,9 @@ class Search:
         return proposed
 
     def _expect(self, candidates: list[Candidate]) -> None:
-        tried = self._store.tried([each.trace for each in candidates], self._space.target.key)
+        tried = self._store.tried(
+            [each.trace for each in candidates], self._space.target.key, self._conditions
+        )
         new = {
             x.trace: x for x in candidates if not (x.trace in tried or x.trace in self._expected)
         }
@@ -161,31 +184,57 @@ class Search:
         self._expected |= new
 
     def _take_record(self) -> bool:
-        record = self._runner.next_record(self.best, self._budget.deadline)
+        record = self._runner.next_record(self._measured_best, self._budget.deadline)
         if record is None:
             return False
+        record = self._with_conditions(record)
         self._store.add(record)
         self.records.append(record)
         self._failures += record.error is not None
         self.evolution.observe(self._expected.pop(record.trace), record.latency)
         if record.latency is not None:
             self.best = min(self.best or math.inf, record.latency)
+            if record.latency < (self._measured_best or math.inf):
+                self._fastest = record
         self._budget.spend(self.best)
         _report_compiler_bug(record)
         return True
 
-    def _final_round(self) -> None:
-        if self.best is None or not self.records or self._budget.seconds_left <= 0:
-            return
-        ranked = self._store.ranked(self._space.workload, self._space.target.key, _FINALISTS)
-        close = [r.trace for r in ranked[1:] if (r.latency or 0) <= _FINALISTS_MARGIN * self.best]
-        finalists = [record.trace for record in ranked[:1]] + close
+    @property
+    def _measured_best(self) -> float | None:
+        return self._fastest.latency if self._fastest else None
+
+    def _with_conditions(self, record: Record) -> Record:
+        return replace(record, dims=self._conditions.named_dims(self._space.workload))
+
+    def _settle_the_best(self) -> None:
+        """Hold rounds until the best record is one that was timed in them. One usually does."""
+        met: list[Record] = []
+        while self._budget.seconds_left > 0:
+            ranked = self._leaders()
+            if not ranked or ranked[0] in met:
+                return
+            retimed = self._hold_round(ranked)
+            if not retimed:
+                return
+            met += [ranked[0], *retimed]
+
+    def _leaders(self) -> list[Record]:
+        workload, key = self._space.workload, self._space.target.key
+        ranked = self._store.ranked(workload, key, _FINALISTS, self._conditions)
+        return [record for record in ranked if record.conditions == self._conditions]
+
+    def _hold_round(self, ranked: list[Record]) -> list[Record]:
+        finalists = finalists_among(ranked, self._fastest)[:_FINALISTS]
+        expected = self._measured_best or max(record.latency or 0 for record in ranked)
         retimed = self._runner.retime(
-            finalists, self.best, self._round_seconds, self._budget.deadline
+            finalists, expected, self._round_seconds, self._budget.deadline
         )
+        retimed = dated_after(ranked, map(self._with_conditions, retimed))
         self._store.add_round(retimed)
         for record in retimed:
             _report_compiler_bug(record)
+        return retimed
 
 
 def _report_compiler_bug(record: Record) -> None:

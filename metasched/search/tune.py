@@ -14,9 +14,10 @@ from metasched.figures import counted, preformatted, speed
 from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
+from metasched.runner.data import example_arrays
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
-from metasched.schedule.record import Record
+from metasched.schedule.record import Conditions, Record
 from metasched.schedule.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
@@ -75,10 +76,12 @@ def tune(
         # The runner computes the reference while the database opens.
         runner = make_runner(workload, target, inputs=inputs, seed=rng.getrandbits(32))
         stack.enter_context(closing(runner))
-        store = stack.enter_context(open_database(database, write=True))
-        search = Search(space, runner, store, budget, rng)
+        store = stack.enter_context(open_database(database, write=True, or_memory=True))
+        _, dims = example_arrays(workload, inputs)
+        conditions = Conditions.at(workload, dims)
+        search = Search(space, runner, store, budget, rng, conditions)
         search.run(show)
-        ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED)
+        ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED, conditions)
     best, kernel = _outcome(space, search, ranked, budget.seconds_left < runner.trial_seconds)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
 

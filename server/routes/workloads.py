@@ -8,10 +8,11 @@ from pydantic import Field
 
 from metasched.database.library import rows_of
 from metasched.database.paging import Window
-from metasched.database.refusals import NotFoundError
-from metasched.errors import ScheduleError, WorkloadError
+from metasched.database.refusals import ConflictError, NotFoundError
+from metasched.errors import ScheduleError
 from metasched.messages.base import Page, TargetKey
 from metasched.messages.records import (
+    DIMS_PARAMETER,
     Added,
     Batch,
     Explained,
@@ -20,10 +21,12 @@ from metasched.messages.records import (
     StoredRecord,
     StoredWorkload,
     WorkloadSummary,
+    read_dims_parameter,
     read_workload,
 )
 from metasched.messages.tokens import Role
 from metasched.ops.catalogue import OPERATORS
+from metasched.schedule.record import ALONE, Conditions
 from metasched.schedule.trace import Trace
 
 from ..access import caller_of, router_for, service_of
@@ -32,6 +35,12 @@ from .parameters import Cursor, Key, Limit, Target
 
 _MOST_STEPS_EXPLAINED = 1000
 _TraceHash = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+_DIMS = Query(
+    pattern=DIMS_PARAMETER,
+    max_length=2000,
+    description="`typical`, or sizes in the order of the workload's dims, as in `8,512`.",
+)
+_InModel = Annotated[bool, Query(description="Timed as a layer of a model, at these dims.")]
 
 reading, submitting = router_for(Role.READ, "workloads"), router_for(Role.SUBMIT, "workloads")
 
@@ -77,20 +86,32 @@ def list_records(
     target: Target = None,
     trace_hash: Annotated[tuple[_TraceHash, ...], Query(max_length=100)] = (),
     rounds: Annotated[bool, Query(description="The re-timed finalists too.")] = False,
+    dims: Annotated[str | None, _DIMS] = None,
+    in_model: _InModel = False,
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> Page[StoredRecord]:
-    """Trials, failures included, newest first."""
-    library = service_of(request).library
-    return library.records(key, target, trace_hash, Window(cursor, limit), rounds=rounds)
+    """Trials, failures included, newest first. Without `dims`, however they were measured."""
+    library, window = service_of(request).library, Window(cursor, limit)
+    conditions = Conditions(read_dims_parameter(dims), in_model) if dims else None
+    return library.records(key, target, trace_hash, window, rounds=rounds, conditions=conditions)
 
 
 @reading.get("/workloads/{key}/ranking")
 def rank_records(
-    request: Request, key: Key, target: Target = None, limit: Limit = 10
+    request: Request,
+    key: Key,
+    target: Target = None,
+    limit: Limit = 10,
+    dims: Annotated[str, _DIMS] = "typical",
+    in_model: _InModel = False,
 ) -> Page[StoredRecord]:
-    """One record for each of the best schedules, best first, on one page."""
-    return Page(items=service_of(request).library.ranked(key, target, limit))
+    """One record for each of the best schedules, best first, on one page.
+
+    Those that were measured as asked lead, and those at the nearest other dims follow.
+    """
+    conditions = Conditions(read_dims_parameter(dims), in_model)
+    return Page(items=service_of(request).library.ranked(key, target, limit, conditions))
 
 
 @reading.get("/workloads/{key}/best")
@@ -101,7 +122,7 @@ async def get_best(request: Request, key: Key, target: Target = None) -> StoredR
 
 
 def _best(service: Service, key: str, target: str | None) -> StoredRecord:
-    for record in service.library.ranked(key, target, 1):
+    for record in service.library.ranked(key, target, 1, ALONE):
         return record
     raise NotFoundError(f"no schedule of {key[:12]} is stored for {target or 'any target'}")
 
@@ -110,13 +131,14 @@ def _best(service: Service, key: str, target: str | None) -> StoredRecord:
 def explain_best(request: Request, key: Key, target: Target = None) -> Explained:
     """The best record, with its loops and its trace as text."""
     service = service_of(request)
-    record, stored = _best(service, key, target), service.library.workload(key)
+    record = _best(service, key, target)
     try:
-        trace = Trace.from_json(json.dumps(record.trace), read_workload(stored.workload))
+        workload = read_workload(service.library.workload(key).workload)
+        trace = Trace.from_json(json.dumps(record.trace), workload)
         if len(trace) > _MOST_STEPS_EXPLAINED:
             raise ScheduleError("it is too long; use `metasched show`")
         texts = [str(trace.replay()), str(trace)]
-    except (ScheduleError, WorkloadError) as error:
+    except (ScheduleError, ConflictError) as error:
         texts = [f"This schedule cannot be shown: {error}"] * 2
     loops, steps = (text.encode(errors="backslashreplace").decode() for text in texts)
     return Explained(**dict(record), loops=loops, steps=steps)
