@@ -17,14 +17,14 @@ import psutil
 
 import metasched as ms
 from metasched.cost_model.learned import CostModel
-from metasched.database.open import open_database
+from metasched.record import Record
 from metasched.runner.cpu import CpuRunner
-from metasched.schedule.record import Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate, without_collection
 from metasched.search.mutators import mutate
 from metasched.search.search import Search
+from metasched.storage.open import open_database
 from metasched.version import VERSION
 from suite import WORKLOADS, arguments, bound
 from timing import race

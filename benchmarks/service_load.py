@@ -17,9 +17,9 @@ from typing import Any
 
 import metasched as ms
 from metasched.database.connect import connect_lasting
-from metasched.database.rows import digest, to_row
+from metasched.database.records.rows import digest, to_row
+from metasched.database.records.writing import add_rows, add_workload
 from metasched.database.tokens import Tokens
-from metasched.database.writing import add_rows, add_workload
 from metasched.messages.records import RecordBody
 from metasched.messages.tokens import NewToken, Role
 

@@ -29,8 +29,8 @@ from metasched.version import VERSION
 if TYPE_CHECKING:
     from metasched import ops, rules, testing
     from metasched.client import Client, Job
-    from metasched.ir.compute import compute
-    from metasched.ir.elementwise import (
+    from metasched.ir.language.compute import compute
+    from metasched.ir.language.elementwise import (
         abs,
         ceil,
         clip,
@@ -51,22 +51,22 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
-    from metasched.ir.expr import Expr
-    from metasched.ir.reducer import reducer
-    from metasched.ir.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
+    from metasched.ir.language.expr import Expr
+    from metasched.ir.language.reducer import reducer
+    from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
     from metasched.ir.tensor import Tensor, dim, placeholder
     from metasched.ir.workload import Workload
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
     from metasched.model.model import Model
     from metasched.model.tuning import tune_model
+    from metasched.record import Record
     from metasched.rules.space import design_space
     from metasched.runtime.build import build
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.handles import Loop, Stage
-    from metasched.schedule.record import Record
     from metasched.schedule.schedule import Schedule
-    from metasched.schedule.trace import Trace
+    from metasched.schedule.traces.trace import Trace
     from metasched.search.compile import compile
     from metasched.search.tune import TuneResult, tune
     from metasched.target.target import Target
@@ -88,14 +88,14 @@ __all__ = [
 # can take charge of Ctrl-C before NumPy loads.
 _LOADED_LATE = {
     "client": ("Client", "Job"),
-    "ir.compute": ("compute",),
-    "ir.elementwise": (
+    "ir.language.compute": ("compute",),
+    "ir.language.elementwise": (
         "abs", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log", "maximum",
         "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
     ),
-    "ir.expr": ("Expr",),
-    "ir.reducer": ("reducer",),
-    "ir.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
+    "ir.language.expr": ("Expr",),
+    "ir.language.reducer": ("reducer",),
+    "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.tensor": ("Tensor", "dim", "placeholder"),
     "ir.workload": ("Workload",),
     "model.compiled": ("CompiledModel", "compile_model"),
@@ -106,9 +106,9 @@ _LOADED_LATE = {
     "runtime.build": ("build",),
     "runtime.kernel": ("Kernel",),
     "schedule.handles": ("Loop", "Stage"),
-    "schedule.record": ("Record",),
+    "record": ("Record",),
     "schedule.schedule": ("Schedule",),
-    "schedule.trace": ("Trace",),
+    "schedule.traces.trace": ("Trace",),
     "search.compile": ("compile",),
     "search.tune": ("TuneResult", "tune"),
     "target.target": ("Target",),

@@ -14,7 +14,7 @@ from pathlib import Path
 import uvicorn
 
 from metasched.database.connect import connect_lasting
-from metasched.database.jobs import Policy
+from metasched.database.queue.jobs import Policy
 from metasched.errors import ServiceError
 from metasched.logs import log
 from metasched.messages.tokens import NewToken, Role

@@ -2,7 +2,7 @@
 
 import prometheus_client as prometheus
 
-from metasched.database.jobs import Jobs
+from metasched.database.queue.jobs import Jobs
 
 
 class Metrics:

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
-from metasched.database.jobs import Jobs, Policy
-from metasched.database.leases import Leases
-from metasched.database.library import Library
+from metasched.database.queue.jobs import Jobs, Policy
+from metasched.database.queue.leases import Leases
+from metasched.database.records.library import Library
 from metasched.database.sql import SqlDatabase
 from metasched.database.tokens import Tokens
 

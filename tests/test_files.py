@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from metasched.database.open import open_database
 from metasched.files import replacing
+from metasched.storage.open import open_database
 
 
 def test_no_file_changes_unless_all_drafts_are_complete(tmp_path):

@@ -51,7 +51,7 @@ def test_the_wheel_is_complete_and_tunes_outside_the_checkout(tmp_path):
 
 def test_a_clone_that_is_imported_in_place_finds_its_migrations():
     """Without `site`, the mapping of an editable install is not loaded."""
-    program = "from metasched.database.open import open_database as o; o(write=True).close()"
+    program = "from metasched.storage.open import open_database as o; o(write=True).close()"
     environment = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
     subprocess.run([sys.executable, "-S", "-c", program], cwd=ROOT, env=environment, check=True)
     assert Path(os.environ["METASCHED_DB"]).stat().st_size

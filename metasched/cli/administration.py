@@ -17,7 +17,7 @@ from metasched.figures import plain
 from metasched.files import descriptor_named, replacing
 
 if TYPE_CHECKING:
-    from metasched.database.administration import Direct, ThroughService
+    from metasched.storage.administration import Direct, ThroughService
 
 _STANDARD_INPUT = 0
 
@@ -28,7 +28,7 @@ db.command("list")(stored.best)
 
 def administered(database: str | None) -> Direct | ThroughService:
     """The import is late, since it loads SQLAlchemy."""
-    from metasched.database import administration
+    from metasched.storage import administration
 
     return administration.administered(database)
 

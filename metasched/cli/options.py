@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from metasched.cli.quantities import count, duration, quantity
-from metasched.database.open import service_url
 from metasched.errors import ArgumentError
+from metasched.storage.open import service_url
 
 Source = Annotated[
     str,

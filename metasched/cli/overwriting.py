@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from metasched.database.open import service_url
 from metasched.errors import ArgumentError, DatabaseError
 from metasched.files import is_same_file
+from metasched.storage.open import service_url
 
 _SQLITE_START = b"SQLite format 3\0"
 _SQLITE_ENDINGS = ("", "-wal", "-shm", "-journal")
@@ -31,7 +31,7 @@ def spare_databases(outputs: Sequence[Path], database: str | None) -> None:
 
 
 def _files_of(database: str | None) -> list[Path]:
-    from metasched.database.location import locate  # Late, since it loads SQLAlchemy.
+    from metasched.database.connection.location import locate  # Late, since it loads SQLAlchemy.
 
     with suppress(DatabaseError):  # Opening it will say what is wrong, if it is needed at all.
         if not service_url(database) and isinstance(path := locate(database).address, Path):

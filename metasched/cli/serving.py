@@ -36,7 +36,7 @@ def serve(
     verbose: Verbose = False,
 ) -> None:
     """Run the tuning service: its REST API and its dashboard."""
-    from metasched.database.jobs import Policy
+    from metasched.database.queue.jobs import Policy
 
     if TYPE_CHECKING:
         from server import main

@@ -9,9 +9,9 @@ from typer import Option
 from metasched.cli.display import print_table
 from metasched.cli.options import STORED, AsJson, Location, Parameters, Stored, TargetSpec
 from metasched.cli.workloads import find_workload
-from metasched.database.open import open_database
 from metasched.errors import TuningError
 from metasched.figures import duration, plain
+from metasched.storage.open import open_database
 from metasched.target.target import Target
 
 

@@ -11,9 +11,9 @@ from metasched.cli.models import model_files, model_in
 from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec
 from metasched.cli.overwriting import spare_databases, spare_inputs
 from metasched.cli.workloads import find_with_files
-from metasched.database.open import open_database
 from metasched.errors import ExportError
 from metasched.files import descriptor_named, replacing
+from metasched.storage.open import open_database
 from metasched.target.target import Target
 
 _STANDARD_OUTPUT = 1

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from metasched.database.open import Database
 from metasched.errors import WorkloadError
 from metasched.ir.limits import MAX_JSON_BYTES
 from metasched.ir.workload import Workload
 from metasched.ops.catalogue import build_workload
+from metasched.storage.open import Database
 
 _SCRIPT = re.compile(r"(?P<path>.*\.py)(?::(?P<name>.*))?", re.IGNORECASE | re.DOTALL)
 _STANDARD_ERROR = 2

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Self
 
 from metasched.client.job import Job, job_of
-from metasched.database.remote import RemoteDatabase
-from metasched.database.session import Session
 from metasched.errors import ArgumentError
 from metasched.ir.workload import Workload
 from metasched.messages.base import checked
 from metasched.messages.jobs import JobInfo, NewJob, WorkerInfo
 from metasched.messages.records import WorkloadSummary
+from metasched.remote.database import RemoteDatabase
+from metasched.remote.session import Session
 from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile
 from metasched.target.target import Target

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Self
 
-from metasched.database.session import Session, is_passing
 from metasched.errors import ArgumentError, JobError, JobTimeoutError, ServiceError
 from metasched.messages.jobs import JobInfo, State
+from metasched.remote.session import Session, is_passing
 
 _POLL_SECONDS = 0.25
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from metasched.ir.workload import Workload
+from metasched.record import Failure, Record
 from metasched.runtime.arrays import Array
-from metasched.schedule.record import Failure, Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.version import VERSION
 
 NODE = "metasched"

@@ -12,10 +12,10 @@ from metasched.cluster.connection import Cluster
 from metasched.cluster.crew import Crew, Member
 from metasched.cluster.requests import Measure, Measurement, Prepare, Reply, Retime
 from metasched.ir.workload import Workload
+from metasched.record import Failure, FailureKind, Record
 from metasched.runner.data import example_arrays
 from metasched.runner.host_lock import QUIET, HostLock
-from metasched.schedule.record import Failure, FailureKind, Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 
 _MOST_LOSSES = 3

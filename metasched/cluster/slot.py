@@ -18,10 +18,10 @@ from metasched.cluster.requests import (
 )
 from metasched.errors import ClusterError
 from metasched.ir.workload import Workload
+from metasched.record import Record
 from metasched.runner.choice import local_runner
 from metasched.runner.local import LocalRunner
-from metasched.schedule.record import Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 
 # A search that was killed cannot say that it has gone.

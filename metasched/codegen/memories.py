@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 
 from metasched.codegen.statements import Memory, Space
+from metasched.ir.algebra.simplify import rebuild
 from metasched.ir.nodes import Load, Node, postorder
-from metasched.ir.simplify import rebuild
+from metasched.schedule.analysis.constants import constant_groups
+from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.body import Buffer, Role
-from metasched.schedule.constants import constant_groups
-from metasched.schedule.summary import Group, Storage
 
 
 class Memories:

@@ -10,9 +10,9 @@ from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.passes.versions import version_tiles
 from metasched.codegen.program import Program
 from metasched.codegen.statements import Statement, allocate, block, memories_in
+from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.summary import Group, summarize
 from metasched.target.target import Target
 
 PASSES = (

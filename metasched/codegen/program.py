@@ -22,8 +22,8 @@ The module defines two functions of one signature:
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from metasched.ir.algebra.simplify import evaluate
 from metasched.ir.nodes import Node
-from metasched.ir.simplify import evaluate
 
 
 @dataclass(frozen=True, slots=True)

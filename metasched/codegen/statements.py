@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import FALSE, TRUE, Node, Var
 from metasched.ir.operations import Range

@@ -9,12 +9,10 @@ from typing import NamedTuple
 from metasched.cost_model.traffic import Access, access_of, fetched_bytes
 from metasched.ir.nodes import Load, Var
 from metasched.ir.workload import Workload
-from metasched.schedule.body import Body, Role
-from metasched.schedule.nest import Nest, NestLoop
-from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Storage
-from metasched.schedule.typical import typical_extents, typical_loops
-from metasched.schedule.work import (
+from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.typical import typical_extents, typical_loops
+from metasched.schedule.analysis.work import (
     MOST_UNROLLED_VECTORS,
     PIECE_BYTES,
     instructions,
@@ -22,6 +20,8 @@ from metasched.schedule.work import (
     step_cost,
     tested_axes,
 )
+from metasched.schedule.body import Body, Role
+from metasched.schedule.state import LoopKind
 from metasched.target.target import Target
 
 _LINE = 64

@@ -7,10 +7,10 @@ from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.estimate import cycles_of
 from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
 from metasched.ir.workload import Workload
+from metasched.schedule.analysis.constants import constant_groups
+from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Buffer
-from metasched.schedule.constants import constant_groups
-from metasched.schedule.summary import Group, Storage
-from metasched.schedule.typical import typical_value
 from metasched.target.target import Target
 
 _CYCLES_PER_SECOND = 3e9

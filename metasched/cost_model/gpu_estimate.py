@@ -13,14 +13,14 @@ from metasched.cost_model.traffic import access_of
 from metasched.cost_model.warps import request_of
 from metasched.ir.nodes import Node, loads_in
 from metasched.ir.workload import Workload
+from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.typical import typical_loops, typical_value
+from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Buffer
 from metasched.schedule.gpu.launch import Launch, launch_of, own_points
 from metasched.schedule.gpu.teams import Teams
-from metasched.schedule.nest import Nest, NestLoop
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Group, Storage
-from metasched.schedule.typical import typical_loops, typical_value
-from metasched.schedule.work import instructions, step_cost
 from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
 
 _LAUNCH_MICROSECONDS = 2.0

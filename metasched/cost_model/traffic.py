@@ -5,13 +5,13 @@ from collections.abc import Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Node, Var
 from metasched.ir.workload import Workload
+from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.typical import typical_value
+from metasched.schedule.analysis.work import slopes
 from metasched.schedule.body import Buffer
-from metasched.schedule.summary import Storage
-from metasched.schedule.typical import typical_value
-from metasched.schedule.work import slopes
 
 _LINE = 64
 # Addresses this far apart compete for one set of a cache.

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
 from metasched.ir.workload import Workload
+from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.gpu.teams import Block, axis_of
-from metasched.schedule.nest import NestLoop
 from metasched.target.gpus import WARP
 
 _BANKS, _WORD, _SECTOR, _LINE = 32, 4, 32, 128

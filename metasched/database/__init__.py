@@ -1,1 +1,1 @@
-"""The store of workloads and their records. `open.open_database` is the way in."""
+"""Workloads, records and the queue in SQLite or Postgres. `storage.open` is the way in."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, DateTime, Dialect, Double, TypeDecorator, case, type_coerce
 
-from metasched.schedule.record import EARLIEST, LATEST, is_latency
+from metasched.record import EARLIEST, LATEST, is_latency
 
 
 class Latency(TypeDecorator[float]):

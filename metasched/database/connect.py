@@ -9,10 +9,15 @@ from pathlib import Path
 
 from sqlalchemy import URL, Engine, event
 
-from metasched.database import engines, revisions, schema
-from metasched.database.location import Location, locate
+from metasched.database import schema
+from metasched.database.connection import engines, revisions
+from metasched.database.connection.location import Location, locate
+from metasched.database.connection.transactions import (
+    InaccessibleError,
+    not_a_database,
+    transaction,
+)
 from metasched.database.sql import SqlDatabase
-from metasched.database.transactions import InaccessibleError, not_a_database, transaction
 from metasched.errors import DatabaseError, TuningWarning
 
 _SMALLEST_SQLITE_FILE = 512

@@ -7,8 +7,8 @@ from typing import Protocol, Self, runtime_checkable
 
 from metasched.errors import DatabaseError
 from metasched.ir.workload import Workload
-from metasched.schedule.record import ALONE, IN_MODEL, Conditions, Record
-from metasched.schedule.trace import Trace
+from metasched.record import ALONE, IN_MODEL, Conditions, Record
+from metasched.schedule.traces.trace import Trace
 
 KEYS_SHOWN = 5
 """Of the keys that start alike, an error names this many."""

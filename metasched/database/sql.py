@@ -8,7 +8,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, Exists, Select, exists, func, select
 
 from metasched.database import schema
-from metasched.database.location import Location
+from metasched.database.connection.location import Location
+from metasched.database.connection.transactions import transaction
 from metasched.database.protocol import (
     KEYS_SHOWN,
     Database,
@@ -17,8 +18,8 @@ from metasched.database.protocol import (
     only_key,
     unreadable_workload,
 )
-from metasched.database.ranking import Ranking
-from metasched.database.rows import (
+from metasched.database.records.ranking import Ranking
+from metasched.database.records.rows import (
     Row,
     checked,
     damaged_cell,
@@ -30,13 +31,12 @@ from metasched.database.rows import (
     trace_hash,
     workload_in,
 )
-from metasched.database.timings import target_keys
-from metasched.database.transactions import transaction
-from metasched.database.writing import add_rows, add_workload, find, round_key
+from metasched.database.records.timings import target_keys
+from metasched.database.records.writing import add_rows, add_workload, find, round_key
 from metasched.errors import DatabaseError
 from metasched.ir.workload import Workload
-from metasched.schedule.record import ALONE, IN_MODEL, Conditions, Record
-from metasched.schedule.trace import Trace
+from metasched.record import ALONE, IN_MODEL, Conditions, Record
+from metasched.schedule.traces.trace import Trace
 
 _record = schema.records.c
 _workload = schema.workloads.c

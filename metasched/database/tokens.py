@@ -6,10 +6,10 @@ import secrets
 from sqlalchemy import bindparam, func, select
 
 from metasched.database import schema
-from metasched.database.clock import NOW
+from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
+from metasched.database.records.rows import storable
 from metasched.database.refusals import NotFoundError
-from metasched.database.rows import storable
 from metasched.database.sql import SqlDatabase
 from metasched.messages.base import Page
 from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, Var, postorder
 from metasched.ir.operations import Op

@@ -14,11 +14,11 @@ import numpy as np
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
+from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype
-from metasched.ir.expr import Expr, as_index
+from metasched.ir.language.expr import Expr, as_index
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op, Range
-from metasched.ir.simplify import rewrite
 
 Size: TypeAlias = int | Expr
 Shape: TypeAlias = Size | Iterable[Size]

@@ -9,10 +9,10 @@ from typing import Any
 from metasched.errors import WorkloadError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir import limits
-from metasched.ir.deserialize import read_workload
+from metasched.ir.encoding.deserialize import read_workload
+from metasched.ir.encoding.serialize import workload_json, workload_key
 from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
 from metasched.ir.printing import format_node
-from metasched.ir.serialize import workload_json, workload_key
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
     Definition,

@@ -20,7 +20,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey
 from metasched.ops.catalogue import build_workload
-from metasched.schedule.record import (
+from metasched.record import (
     EARLIEST,
     LATEST,
     LEAST_LATENCY,
@@ -30,8 +30,8 @@ from metasched.schedule.record import (
     FailureKind,
     Record,
 )
-from metasched.schedule.replay import checked_signature
-from metasched.schedule.trace import MAX_STEPS
+from metasched.schedule.traces.replay import checked_signature
+from metasched.schedule.traces.trace import MAX_STEPS
 
 
 def _no_truth_value(value: object) -> object:

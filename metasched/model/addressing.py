@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from metasched.ir import index
-from metasched.ir.expr import Expr
+from metasched.ir.algebra import index
+from metasched.ir.language.expr import Expr
 from metasched.ir.nodes import ZERO, Call, Const, Linear, Load, Node, Var, postorder
 from metasched.model.graph import Order, Shape, Value, dense_strides
 

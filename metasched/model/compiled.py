@@ -7,7 +7,6 @@ import statistics
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
-from metasched.database.open import DatabaseLocation, open_database
 from metasched.errors import ArgumentError, ExportError
 from metasched.ir.workload import Workload
 from metasched.model.export import export_model
@@ -15,14 +14,15 @@ from metasched.model.memory import plan_memory
 from metasched.model.model import Model, checked_model, layers_of
 from metasched.model.on_cpu import OnCpu
 from metasched.model.runnable import Runnable
+from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
 from metasched.runtime.build import build
 from metasched.runtime.cpu_kernel import program_of
 from metasched.runtime.export.files import checked_path
 from metasched.runtime.export.interface import function_name
 from metasched.runtime.kernel import Kernel
-from metasched.schedule.record import IN_MODEL
 from metasched.search.compile import compile_all
+from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
 
 

@@ -12,19 +12,19 @@ from contextlib import suppress
 
 import numpy as np
 
-from metasched.database.open import Database
 from metasched.errors import BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
 from metasched.model.compiled import CompiledModel
 from metasched.model.model import Model, layers_of
+from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.runner.host_lock import HostLock
 from metasched.runtime.build import build
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
-from metasched.schedule.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.search.rounds import dated_after
+from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from metasched.ir.compute import compute
-from metasched.ir.expr import Expr, as_index
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr, as_index
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.tensor import Tensor, normalize, placeholder
 from metasched.ir.workload import Workload

@@ -9,8 +9,8 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
-from metasched.ir.reductions import reduce_axis
+from metasched.ir.language.expr import Expr
+from metasched.ir.language.reductions import reduce_axis
 from metasched.model.graph import (
     Buffer,
     Kind,

@@ -5,21 +5,21 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import ClusterError, TuningError, TuningWarning
 from metasched.ir.workload import Workload, title_of
 from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.model import Model, checked_model
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
+from metasched.record import ALONE, IN_MODEL, Conditions
 from metasched.rules.space import design_space, seeded
-from metasched.schedule.record import ALONE, IN_MODEL, Conditions
-from metasched.schedule.work import flop_count
+from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.experience import is_credible
 from metasched.search.hardware import Hardware, hardware_for
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
+from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target
 
 _SLICE_SECONDS = 12.0

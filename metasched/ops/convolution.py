@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from metasched.errors import WorkloadError
-from metasched.ir import reductions
-from metasched.ir.compute import compute
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import require_rank, require_shape, whole_number
 from metasched.ops.linear import with_bias

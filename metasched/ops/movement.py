@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 from metasched.errors import WorkloadError
-from metasched.ir.compute import compute
 from metasched.ir.dtypes import Number
-from metasched.ir.elementwise import where
-from metasched.ir.expr import Expr
+from metasched.ir.language.compute import compute
+from metasched.ir.language.elementwise import where
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import chosen_axes, per_axis, require_tensors
 

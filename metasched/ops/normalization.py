@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from metasched.ir import elementwise, reductions
-from metasched.ir.compute import compute
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise, reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import AxisChoice, require_shape
 from metasched.ops.precision import as_float, float_type

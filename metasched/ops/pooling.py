@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from metasched.ir import reductions
-from metasched.ir.compute import compute
-from metasched.ir.elementwise import maximum, minimum
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.language.elementwise import maximum, minimum
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.precision import as_float, float_type
 from metasched.ops.reductions import element_count

@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 from metasched.errors import WorkloadError
-from metasched.ir import elementwise, reductions
-from metasched.ir.compute import compute
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise, reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import AxisChoice, chosen_axes
 from metasched.ops.precision import as_float, float_type

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from metasched.errors import WorkloadError
-from metasched.ir import reductions
-from metasched.ir.compute import compute
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis, require_rank, require_shape, whole_number
 from metasched.ops.convolution import Groups

@@ -7,8 +7,8 @@ from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from metasched.errors import WorkloadError, unknown_choice
 from metasched.ir.dtypes import Number
-from metasched.ir.expr import Expr
-from metasched.ir.reductions import reduce_axis
+from metasched.ir.language.expr import Expr
+from metasched.ir.language.reductions import reduce_axis
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis, require_rank
 from metasched.ops.movement import pad

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import jinja2
 
-from metasched.database.open import Database
 from metasched.errors import TuningError
 from metasched.figures import counted, duration
 from metasched.ir.workload import Workload, title_of
 from metasched.report.limits import copying, multiply_adds
 from metasched.report.study import Study, with_micro_sign
+from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
 

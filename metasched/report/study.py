@@ -5,16 +5,16 @@ from collections import Counter
 from contextlib import suppress
 from itertools import accumulate, pairwise
 
-from metasched.database.open import Database
 from metasched.errors import ScheduleError
 from metasched.figures import speed
 from metasched.ir.workload import Workload, title_of
+from metasched.record import Record
 from metasched.runner.data import typical_dims
 from metasched.runtime.memory import bytes_of
-from metasched.schedule.record import Record
-from metasched.schedule.work import flop_count
+from metasched.schedule.analysis.work import flop_count
 from metasched.search.candidate import as_candidate
 from metasched.search.compile import best_stored
+from metasched.storage.open import Database
 from metasched.target.target import Target
 
 # A gap so many times the usual one lay between two searches.

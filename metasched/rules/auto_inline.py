@@ -1,15 +1,15 @@
 """Inlining elementwise stages into their consumers, and into the reductions that feed them."""
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Load, Var
 from metasched.rules.view import choose, is_unscheduled
+from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.body import Body
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import sole_feeder
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import Site, StageState, State
-from metasched.schedule.work import point_count, step_cost, step_count
 
 # A bound on bodies keeps long chains linear in time and within the registers.
 _LARGEST_BODY = 160

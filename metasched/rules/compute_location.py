@@ -4,14 +4,14 @@ import math
 
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import fills_threads, is_unscheduled
+from metasched.schedule.analysis.summary import group_of, nest_of
+from metasched.schedule.analysis.typical import typical_extents, typical_value
+from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.placement import demand_sites
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, Site, StageState
-from metasched.schedule.summary import group_of, nest_of
-from metasched.schedule.typical import typical_extents, typical_value
-from metasched.schedule.work import point_count, step_cost, step_count
 
 # Each change to a group analyses all of it again.
 _LARGEST_GROUP = 12

@@ -15,9 +15,9 @@ from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
+from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.work import step_cost
 
 _TASKS_PER_THREAD = 4
 _SHORTEST_BLOCKED_REDUCTION = 128

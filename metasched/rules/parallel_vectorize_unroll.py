@@ -2,7 +2,7 @@
 
 import math
 
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.rules.register_tile import merit
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View

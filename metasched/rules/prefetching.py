@@ -5,13 +5,13 @@ import math
 from metasched.ir.nodes import Load, Var, loads_in
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import choose
+from metasched.schedule.analysis.summary import nest_of
+from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState, State
-from metasched.schedule.summary import nest_of
-from metasched.schedule.typical import typical_value
 
 _LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
 _OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}

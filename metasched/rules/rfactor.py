@@ -3,9 +3,9 @@
 from metasched.ir.limits import MAX_RANK
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose, fills_threads
+from metasched.schedule.analysis.work import point_count, step_count
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.work import point_count, step_count
 
 _SHORTEST_REDUCTION = 1024
 

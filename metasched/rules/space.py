@@ -13,12 +13,12 @@ from metasched.errors import ArgumentError, ScheduleError
 from metasched.ir.workload import Workload
 from metasched.rules.defaults import default_rules
 from metasched.rules.rule import Rule
-from metasched.schedule.choices import Key, Space, at_random
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, set_decider, state_of
 from metasched.schedule.gpu.launch import checked_launch
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.summary import summarize
+from metasched.schedule.traces.choices import Key, Space, at_random
 from metasched.target.target import Target, as_target
 
 _MOST_DRAWS = 100

@@ -10,16 +10,16 @@ from typing import TypeVar
 from metasched.ir.nodes import Load, Var
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
-from metasched.schedule.arguments import Scalar
+from metasched.schedule.analysis.summary import nest_of
+from metasched.schedule.analysis.typical import typical_extents, typical_value
+from metasched.schedule.analysis.work import PIECE_BYTES, slopes, step_cost
 from metasched.schedule.body import Body
 from metasched.schedule.core import state_of
 from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState
-from metasched.schedule.summary import nest_of
-from metasched.schedule.typical import typical_extents, typical_value
-from metasched.schedule.work import PIECE_BYTES, slopes, step_cost
 from metasched.target.target import Target
 
 _Option = TypeVar("_Option", bound=Scalar)

@@ -15,7 +15,7 @@ from metasched.runner.host_lock import QUIET, HostLock
 from metasched.runner.local import LocalRunner
 from metasched.runtime.jit import loadable_object
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.host import usable_cores
 from metasched.target.target import Target
 

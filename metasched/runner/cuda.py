@@ -14,7 +14,7 @@ from metasched.runner.cuda_bench import Built, CudaBench
 from metasched.runner.host_lock import HostLock
 from metasched.runner.local import LocalRunner
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.devices import bus_address, ordinal_for
 from metasched.target.host import usable_cores
 from metasched.target.target import Target

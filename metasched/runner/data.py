@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from metasched.errors import ArgumentError, BoundsError
+from metasched.ir.algebra.safety import obligations
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Node
 from metasched.ir.reference.evaluation import checked_arguments, tensors_read
-from metasched.ir.safety import obligations
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Tensor
 from metasched.ir.workload import Workload

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from metasched.errors import BoundsError, DeviceError
+from metasched.record import Failure, FailureKind
 from metasched.runner.bench import WrongAnswerError
 from metasched.runner.process import MeasuringProcess, ProcessDiedError
-from metasched.schedule.record import Failure, FailureKind
 
 
 class CandidateFailedError(Exception):

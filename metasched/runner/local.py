@@ -11,14 +11,14 @@ from typing import Any
 
 from metasched.errors import DeviceError, TuningError
 from metasched.ir.workload import Workload
+from metasched.record import Failure, Record
 from metasched.runner.bench import Bench, Timing
 from metasched.runner.builders import Builders
 from metasched.runner.data import example_arrays
 from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
 from metasched.runner.host_lock import HostLock
 from metasched.runner.process import MeasuringProcess, ProcessDiedError
-from metasched.schedule.record import Failure, Record
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 from metasched.version import VERSION
 

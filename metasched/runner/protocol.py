@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from metasched.schedule.record import Record
-from metasched.schedule.trace import Trace
+from metasched.record import Record
+from metasched.schedule.traces.trace import Trace
 
 
 class Runner(Protocol):

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError
+from metasched.ir.algebra.safety import obligations
 from metasched.ir.nodes import Call, Node
 from metasched.ir.operations import Op
-from metasched.ir.safety import obligations
 from metasched.ir.sizes import size_value, solve_dims
 from metasched.ir.workload import Workload
 

@@ -1,1 +1,1 @@
-"""Schedules: their state, primitives, traces and records, and the summary of their loop nests."""
+"""Schedules: their state, their primitives, their traces, and the analysis of their loop nests."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in, postorder
 from metasched.ir.operations import Range
-from metasched.ir.simplify import rewrite
 from metasched.ir.tensor import Combiner
 from metasched.lazy import cached_property
 

@@ -11,13 +11,13 @@ from metasched.errors import ArgumentError, ScheduleError, unknown_choice
 from metasched.figures import preformatted
 from metasched.ir.nodes import Const
 from metasched.ir.workload import Workload
-from metasched.schedule.choices import Choice, Decider, Key, at_random
+from metasched.schedule.analysis.summary import loop_extents, nest_of
+from metasched.schedule.analysis.typical import typical_extents
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.printing import format_schedule
 from metasched.schedule.state import Site, StageState, State, initial_state
-from metasched.schedule.summary import loop_extents, nest_of
-from metasched.schedule.trace import Step, Trace
-from metasched.schedule.typical import typical_extents
+from metasched.schedule.traces.choices import Choice, Decider, Key, at_random
+from metasched.schedule.traces.trace import Step, Trace
 
 
 class ScheduleCore:

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-from metasched.ir import index
-from metasched.ir.domain import Domain
+from metasched.ir.algebra import index
+from metasched.ir.algebra.domain import Domain
+from metasched.ir.algebra.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.nodes import ZERO, Const, Dim, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
-from metasched.ir.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.tensor import (
     Combiner,
     Definition,

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import Load, Node
 from metasched.ir.printing import format_node
-from metasched.ir.simplify import substitute
-from metasched.schedule.nest import Nest
+from metasched.schedule.analysis.nest import Nest
+from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.state import State
-from metasched.schedule.summary import Group, summarize
 
 _INDENT = "  "
 

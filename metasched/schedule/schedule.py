@@ -4,13 +4,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from metasched.errors import ScheduleError
-from metasched.schedule.arguments import Scalar, as_factors, as_int, as_items, as_scalar, as_text
+from metasched.schedule.analysis.validity import (
+    check_change,
+    check_loops,
+    check_unrolled,
+    needs_no_check,
+)
 from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives import caching, factoring, inlining, loops, placement
-from metasched.schedule.sampling import SamplingSchedule
+from metasched.schedule.primitives.arguments import (
+    Scalar,
+    as_factors,
+    as_int,
+    as_items,
+    as_scalar,
+    as_text,
+)
+from metasched.schedule.primitives.sampling import SamplingSchedule
 from metasched.schedule.state import LoopKind, Site, StageState, State
-from metasched.schedule.validity import check_change, check_loops, check_unrolled, needs_no_check
 
 
 class Schedule(SamplingSchedule):

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from metasched.cost_model.features import Features, features_of
-from metasched.schedule.choices import Choice, Key
+from metasched.schedule.analysis.fingerprint import fingerprint
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
-from metasched.schedule.fingerprint import fingerprint
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.summary import summarize
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.choices import Choice, Key
+from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 
 

@@ -5,14 +5,14 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 
-from metasched.database.open import Database, DatabaseLocation, open_database
 from metasched.errors import ScheduleError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
+from metasched.record import ALONE, Conditions, Record
 from metasched.rules.space import design_space
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
-from metasched.schedule.record import ALONE, Conditions, Record
 from metasched.search.untuned import untuned_schedule
+from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
 
 MOST_TRACES_TRIED = 64

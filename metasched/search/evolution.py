@@ -12,7 +12,7 @@ from typing import Any
 from metasched.cost_model.learned import CostModel
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
-from metasched.schedule.choices import Key
+from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate, without_collection
 from metasched.search.mutators import mutate, neighbours
 

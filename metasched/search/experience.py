@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from metasched.database.open import Database
 from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
-from metasched.schedule.choices import Key
-from metasched.schedule.record import ALONE, Conditions, Record
+from metasched.record import ALONE, Conditions, Record
+from metasched.schedule.analysis.work import axis_sizes, step_count
 from metasched.schedule.state import initial_state
-from metasched.schedule.work import axis_sizes, step_count
+from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate
+from metasched.storage.open import Database
 from metasched.target.target import Target
 
 _MOST_OWN = 256

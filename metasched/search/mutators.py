@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from metasched.schedule.choices import Choice, Key, Options, Sizes, Tiling, divisors
+from metasched.schedule.traces.choices import Choice, Key, Options, Sizes, Tiling, divisors
 
 _SECOND_CHANGE = 0.35
 _FRESH_START = 0.2

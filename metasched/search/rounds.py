@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from metasched.schedule.record import EARLIEST, LATEST, Record
-from metasched.schedule.trace import Trace
+from metasched.record import EARLIEST, LATEST, Record
+from metasched.schedule.traces.trace import Trace
 
 _MARGIN = 1.15
 _TICK = timedelta(microseconds=1)

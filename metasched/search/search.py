@@ -8,13 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from metasched.database.open import Database
 from metasched.errors import TuningWarning
+from metasched.record import ALONE, Conditions, FailureKind, Record
 from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
-from metasched.schedule.record import ALONE, Conditions, FailureKind, Record
-from metasched.schedule.trace import Trace
-from metasched.schedule.work import flop_count
+from metasched.schedule.analysis.work import flop_count
+from metasched.schedule.traces.trace import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
@@ -22,6 +21,7 @@ from metasched.search.experience import Experience, Measured, credible
 from metasched.search.progress import Progress
 from metasched.search.rounds import dated_after, finalists_among
 from metasched.search.untuned import untuned_schedule
+from metasched.storage.open import Database
 
 _BATCH = 6
 _DERIVED_FOR_EACH = 8

@@ -8,23 +8,23 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from metasched.database.open import DatabaseLocation, open_database
 from metasched.errors import TuningError, TuningWarning
 from metasched.figures import counted, preformatted, speed
 from metasched.ir.workload import Workload
+from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, design_space, seeded
 from metasched.runner.data import example_arrays
 from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
-from metasched.schedule.record import Conditions, Record
-from metasched.schedule.work import flop_count
+from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
 from metasched.search.hardware import hardware_for
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
+from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target
 
 

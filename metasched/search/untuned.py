@@ -7,8 +7,8 @@ from typing import Any
 
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
-from metasched.schedule.choices import Choice, Key
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.traces.choices import Choice, Key
 from metasched.search.candidate import as_candidate, without_collection
 from metasched.search.mutators import decisions_of, steps_from, without_dependents
 

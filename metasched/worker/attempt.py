@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from metasched.database.remote import RemoteDatabase
-from metasched.database.session import Session
 from metasched.errors import ClusterError, Error, ServiceError, TuningError
 from metasched.ir.workload import Workload
 from metasched.logs import log
 from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome
 from metasched.messages.records import Added, Batch
+from metasched.remote.database import RemoteDatabase
+from metasched.remote.session import Session
 from metasched.search.tune import tune
 from metasched.target.target import Target
 from metasched.worker.link import Link

@@ -5,9 +5,9 @@ import math
 import secrets
 import time
 
-from metasched.database.session import Session
 from metasched.errors import ServiceError
 from metasched.logs import log
+from metasched.remote.session import Session
 from metasched.worker.stopping import Stop, Stopped
 
 _TIMEOUT_SECONDS = 15

@@ -3,9 +3,9 @@
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 
-from metasched.database.archive import exported
 from metasched.database.paging import Window
-from metasched.database.pruning import prune
+from metasched.database.records.archive import exported
+from metasched.database.records.pruning import prune
 from metasched.messages.base import Page
 from metasched.messages.records import Pruned, Pruning
 from metasched.messages.tokens import CreatedToken, NewToken, Role, TokenInfo

@@ -2,7 +2,7 @@
 
 from fastapi import Request
 
-from metasched.database.library import rows_of
+from metasched.database.records.library import rows_of
 from metasched.logs import log
 from metasched.messages.jobs import Announcement, Ending, HeldBatch, Hold, Identity, JobInfo, Offer
 from metasched.messages.records import Added

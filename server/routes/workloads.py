@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Query, Request
 from pydantic import Field
 
-from metasched.database.library import rows_of
 from metasched.database.paging import Window
+from metasched.database.records.library import rows_of
 from metasched.database.refusals import ConflictError, NotFoundError
 from metasched.errors import ScheduleError
 from metasched.messages.base import Page, TargetKey
@@ -26,8 +26,8 @@ from metasched.messages.records import (
 )
 from metasched.messages.tokens import Role
 from metasched.ops.catalogue import OPERATORS
-from metasched.schedule.record import ALONE, Conditions
-from metasched.schedule.trace import Trace
+from metasched.record import ALONE, Conditions
+from metasched.schedule.traces.trace import Trace
 
 from ..access import caller_of, router_for, service_of
 from ..service import Service

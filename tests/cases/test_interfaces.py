@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
+from metasched.storage.open import open_database
 from support.checking import callable_kernel, small_integers
 from support.workloads import dense_relu, elementwise
 

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from metasched.database.open import open_database
+from metasched.storage.open import open_database
 
 COMMAND = [sys.executable, "-m", "metasched"]
 

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import metasched as ms
 from metasched.cli.main import app
-from metasched.database.open import open_database
-from metasched.schedule.record import Failure, FailureKind
+from metasched.record import Failure, FailureKind
+from metasched.storage.open import open_database
 from support.models import perceptron
 
 WORKLOAD = ms.Workload.from_op("relu", rows=2, cols=3)

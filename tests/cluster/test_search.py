@@ -12,7 +12,7 @@ import pytest
 from distributed import Client
 
 import metasched as ms
-from metasched.database.open import open_database
+from metasched.storage.open import open_database
 from support import planted
 from support.cluster import LOOPBACK
 from support.models import assert_agrees, perceptron

@@ -12,11 +12,11 @@ from alembic.config import Config
 from sqlalchemy import MetaData, create_engine
 
 import metasched as ms
-from metasched.database import revisions
-from metasched.database.administration import administered
-from metasched.database.location import locate
-from metasched.database.open import open_database
+from metasched.database.connection import revisions
+from metasched.database.connection.location import locate
 from metasched.messages.tokens import NewToken
+from metasched.storage.administration import administered
+from metasched.storage.open import open_database
 from support.service import KEY, Service
 
 pytestmark = pytest.mark.filterwarnings("ignore:there was no database")

@@ -13,9 +13,9 @@ import pytest
 
 import metasched as ms
 from metasched.cli import stored
-from metasched.database.administration import administered
-from metasched.database.open import open_database
 from metasched.report.page import report_page
+from metasched.storage.administration import administered
+from metasched.storage.open import open_database
 from support.records import KEY, doubling, execute, export, keep, load, order, record
 from support.service import Service
 
@@ -180,7 +180,7 @@ def test_only_tuning_and_compiling_go_on_without_an_unreadable_database():
     program = """if True:
         import os, sys, warnings, metasched as ms
         from metasched.cli import stored
-        from metasched.database.administration import administered
+        from metasched.storage.administration import administered
         relu = ms.Workload.from_op("relu")
         ms.compile(relu, database=":memory:")  # The other user may be unable to import.
         if os.geteuid() == 0:

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from sqlalchemy import event
 
 import metasched as ms
-from metasched.database.administration import administered
-from metasched.database.open import open_database
-from metasched.database.pruning import prune
-from metasched.schedule.record import FailureKind
-from metasched.schedule.trace import Step
+from metasched.database.records.pruning import prune
+from metasched.record import FailureKind
+from metasched.schedule.traces.trace import Step
+from metasched.storage.administration import administered
+from metasched.storage.open import open_database
 from support.records import KEY, NO_SUCH_LOOP, doubling, execute, export, keep, load, order, record
 
 pytestmark = pytest.mark.filterwarnings("ignore:there was no database")

@@ -10,8 +10,8 @@ from sqlalchemy import create_engine
 
 import metasched as ms
 from metasched.database import schema
-from metasched.database.open import open_database
-from metasched.schedule.record import Failure, FailureKind
+from metasched.record import Failure, FailureKind
+from metasched.storage.open import open_database
 from support.workloads import dense_relu
 
 WORKLOAD = dense_relu()
@@ -82,7 +82,7 @@ def test_the_migrations_make_the_schema(tmp_path):
 def test_processes_create_and_share_one_file():
     program = """if True:
         import sys, metasched as ms
-        from metasched.database.open import open_database
+        from metasched.storage.open import open_database
         trace = ms.Schedule(ms.Workload.from_op("relu")).trace
         with open_database(write=True) as store:
             for n in range(60):

@@ -12,9 +12,10 @@ from metasched.codegen.cuda.needs import ALWAYS
 from metasched.codegen.llvm import expressions
 from metasched.codegen.passes import bounds, checks, reductions
 from metasched.codegen.statements import Barrier, Together, block, children, walk
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
-from metasched.schedule import initial, nest, regions
+from metasched.schedule import initial
+from metasched.schedule.analysis import nest, regions
 
 
 def _dropped_guard(needed):

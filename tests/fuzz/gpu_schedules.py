@@ -6,9 +6,9 @@ import metasched as ms
 from fuzz.schedules import MOVES
 from metasched.codegen.cuda.pipeline import generate
 from metasched.rules.space import design_space
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
 from metasched.schedule.gpu.launch import checked_launch
-from metasched.schedule.summary import summarize
 from support.guarded import GPU
 
 _TEAMS = [2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 48, 64]

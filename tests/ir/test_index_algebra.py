@@ -6,12 +6,12 @@ import operator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import extreme, proves_nonnegative
+from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Linear, Var, counter
 from metasched.ir.operations import Op
-from metasched.ir.proofs import extreme, proves_nonnegative
-from metasched.ir.simplify import rewrite
 
 EXTENTS = {counter(name, Const(size)): Const(size) for name, size in (("x", 9), ("y", 4), ("z", 3))}
 X, Y, Z = EXTENTS

@@ -9,11 +9,11 @@ import onnx
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
 from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.memory import plan_memory
 from metasched.model.model import layers_of
 from metasched.model.shares import Standing, most_promising
+from metasched.storage.open import open_database
 from support.models import TOKENS, assert_agrees, inputs_for, perceptron, small_decoder
 from support.service import Service
 

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 import metasched as ms
-from metasched.database.open import open_database
+from metasched.record import Failure, FailureKind
 from metasched.report.page import report_page
-from metasched.schedule.record import Failure, FailureKind
+from metasched.storage.open import open_database
 from support.models import perceptron
 
 HOSTILE = "</pre></title><img src=x onerror=\"document.title='owned'\">'&lt;"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import set_decider, state_of
 from metasched.schedule.gpu.launch import launch_of
-from metasched.schedule.summary import summarize
 from support.checking import assert_right_on_gpu, small_integers
 from support.guarded import GPU
 from support.irregular import welford_variance

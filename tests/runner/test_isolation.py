@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
 from metasched.runner import choice, host_lock
 from metasched.runner.cpu import CpuRunner
+from metasched.storage.open import open_database
 from support import planted
 from support.processes import children_of, is_alive, wait_until
 from support.workloads import dense_relu, over_rows

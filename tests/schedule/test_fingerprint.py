@@ -13,10 +13,10 @@ from fuzz.workloads import load, random_workload
 from metasched.codegen import pipeline
 from metasched.codegen.cuda import pipeline as cuda_pipeline
 from metasched.ir.nodes import ONE
+from metasched.schedule.analysis.fingerprint import fingerprint
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
-from metasched.schedule.fingerprint import fingerprint
 from metasched.schedule.gpu.launch import checked_launch
-from metasched.schedule.summary import summarize
 from metasched.search.mutators import neighbours
 from support.guarded import GPU
 

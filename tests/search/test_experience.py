@@ -6,10 +6,10 @@ import random
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
 from metasched.search.candidate import as_candidate
 from metasched.search.evolution import Evolution
 from metasched.search.experience import Experience
+from metasched.storage.open import open_database
 from support.workloads import dense_relu, over_rows
 
 TARGET = ms.Target()

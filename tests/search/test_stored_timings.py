@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
 from metasched.model.finals import hold_finals
 from metasched.search.experience import Experience
+from metasched.storage.open import open_database
 from support.models import perceptron
 from support.records import NO_SUCH_LOOP, doubling, keep, record
 from support.service import Service

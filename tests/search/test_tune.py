@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
-from metasched.schedule.choices import Choice, Options, Tiling
-from metasched.schedule.trace import Step
+from metasched.schedule.traces.choices import Choice, Options, Tiling
+from metasched.schedule.traces.trace import Step
 from metasched.search import budget
 from metasched.search.candidate import as_candidate
 from metasched.search.evolution import Evolution
 from metasched.search.mutators import mutate
+from metasched.storage.open import open_database
 from support.checking import small_integers
 from support.workloads import dense_relu
 

@@ -12,13 +12,13 @@ from metasched.server.service import Service, Settings
 import metasched as ms
 from metasched.cli.main import app
 from metasched.database.connect import connect_lasting
-from metasched.database.jobs import Policy
+from metasched.database.queue.jobs import Policy
 from metasched.model.compiled import LayerTime
 from metasched.model.model import TensorType
 from metasched.model.progress import ModelProgress, WorkloadProgress
+from metasched.record import Failure
 from metasched.rules.space import DesignSpace
 from metasched.runtime.cuda.arrays import DeviceArray
-from metasched.schedule.record import Failure
 from metasched.search.progress import Progress
 
 PINNED = Path(__file__).with_name("interface.txt")

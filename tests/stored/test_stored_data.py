@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import metasched as ms
-from metasched.database.open import open_database
 from metasched.runner.data import make_example, typical_dims
+from metasched.storage.open import open_database
 from support.checking import assert_right
 from support.irregular import welford_variance
 from support.service import Service

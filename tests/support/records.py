@@ -8,11 +8,11 @@ from functools import cache
 from sqlalchemy import create_engine, text
 
 import metasched as ms
-from metasched.database.administration import administered
-from metasched.database.location import locate
-from metasched.database.open import open_database
-from metasched.schedule.record import Failure, FailureKind
-from metasched.schedule.trace import Step
+from metasched.database.connection.location import locate
+from metasched.record import Failure, FailureKind
+from metasched.schedule.traces.trace import Step
+from metasched.storage.administration import administered
+from metasched.storage.open import open_database
 
 KEY = "cpu/x86-64-v3/threads=2"
 START = datetime(2020, 1, 1, tzinfo=UTC)

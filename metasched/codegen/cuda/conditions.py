@@ -17,10 +17,10 @@ from metasched.codegen.statements import (
     map_nodes,
     walk,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import extreme
+from metasched.ir.algebra.simplify import all_of, assuming, rewrite
 from metasched.ir.nodes import FALSE, TRUE, Const, Node
-from metasched.ir.proofs import extreme
-from metasched.ir.simplify import all_of, assuming, rewrite
 from metasched.schedule.state import LoopKind
 
 

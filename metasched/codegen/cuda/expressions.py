@@ -10,10 +10,10 @@ from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow, type_of
 from metasched.codegen.cuda.needs import ALWAYS, Need, Test, needs_of
 from metasched.codegen.cuda.packs import Pack, packs_of
 from metasched.codegen.statements import Memory, Space, Store
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import all_of
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, SizeVar, Var
 from metasched.ir.operations import Op
-from metasched.ir.simplify import all_of
 
 
 class Expressions:

@@ -23,7 +23,7 @@ from metasched.codegen.statements import (
     Store,
     walk,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Const, Node, Var
 from metasched.schedule.gpu import teams

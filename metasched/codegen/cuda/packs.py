@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 
 from metasched.codegen.statements import Memory, Store
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
 from metasched.schedule.gpu.launch import VECTOR_BYTES
 

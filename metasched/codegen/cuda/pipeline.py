@@ -14,10 +14,10 @@ from metasched.codegen.passes.checks import bounds_checks
 from metasched.codegen.passes.loops import memories_at
 from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import NOTHING, Allocate, Memory, Statement, Store, walk
+from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.gpu.launch import Launch, checked_launch
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.summary import Group, summarize
 from metasched.target.target import Target
 
 

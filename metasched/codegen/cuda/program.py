@@ -14,8 +14,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from metasched.ir.algebra.simplify import evaluate
 from metasched.ir.nodes import Const, Node
-from metasched.ir.simplify import evaluate
 from metasched.schedule.gpu.teams import Block
 
 

@@ -25,14 +25,14 @@ from metasched.codegen.statements import (
     guarded,
     together,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import fold
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
 from metasched.ir.operations import Op
-from metasched.ir.simplify import fold
+from metasched.schedule.analysis.nest import join_digits
 from metasched.schedule.gpu.launch import first_reduction_loop
 from metasched.schedule.gpu.teams import Teams
-from metasched.schedule.nest import join_digits
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import WARP
 

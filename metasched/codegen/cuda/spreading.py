@@ -2,12 +2,12 @@
 
 from metasched.codegen.cuda.threads import Grid, thread_numbers
 from metasched.codegen.statements import NOTHING, For, If, Statement, branch, guarded, map_nodes
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
-from metasched.ir.simplify import substitute_all
+from metasched.schedule.analysis.nest import split_digits
 from metasched.schedule.body import is_size
 from metasched.schedule.gpu.teams import Block
-from metasched.schedule.nest import split_digits
 
 _THREADS = 128
 

@@ -22,14 +22,14 @@ from metasched.codegen.statements import (
     map_nodes,
     together,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
-from metasched.ir.simplify import all_of, select, substitute_all
+from metasched.schedule.analysis.nest import Nest, NestLoop, join_digits
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.gpu.launch import Launch
 from metasched.schedule.gpu.teams import Teams, axis_of
-from metasched.schedule.nest import Nest, NestLoop, join_digits
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Group
 
 _LONGEST_VECTOR = 16
 

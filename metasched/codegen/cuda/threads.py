@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from metasched.codegen.statements import For, Statement, loop, map_children, map_nodes
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var, counter
-from metasched.ir.simplify import substitute_all
+from metasched.schedule.analysis.nest import NestLoop
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.gpu.teams import Block, axis_of
-from metasched.schedule.nest import NestLoop
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Group
 from metasched.target.gpus import MAX_GRID
 
 

@@ -9,11 +9,11 @@ from metasched.codegen.llvm.builder import Value, constant
 from metasched.codegen.llvm.scopes import ScopedFunction
 from metasched.codegen.speculation import Risk, risky_loads
 from metasched.codegen.statements import Memory, Space, Store
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import all_of, substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, Var
 from metasched.ir.operations import Op
-from metasched.ir.simplify import all_of, substitute
 
 _Plan = tuple[Sequence[Node], Callable[..., Value]]
 """The values that a node needs, and what makes its own from them."""

@@ -23,10 +23,10 @@ from metasched.codegen.statements import (
     Store,
     memories_in,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import all_of
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Node, Var
-from metasched.ir.simplify import all_of
 from metasched.schedule.state import LoopKind
 from metasched.target.target import Target
 

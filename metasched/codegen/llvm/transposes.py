@@ -10,11 +10,11 @@ from metasched.codegen.llvm import access
 from metasched.codegen.llvm.builder import Function, Value
 from metasched.codegen.speculation import risky_loads
 from metasched.codegen.statements import For, Memory, Store, walk
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Load, Node, Var, loads_in
-from metasched.ir.simplify import substitute
-from metasched.schedule.work import PIECE_BYTES
+from metasched.schedule.analysis.work import PIECE_BYTES
 
 Place = tuple[Memory, Node]
 Bundles = dict[Place, tuple[Place, ...]]

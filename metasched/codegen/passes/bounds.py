@@ -1,9 +1,9 @@
 """Turning a test that fills a loop into the loop's bounds."""
 
 from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop, map_children
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Const, Node
-from metasched.ir.simplify import substitute
 from metasched.schedule.state import LoopKind
 
 

@@ -18,14 +18,14 @@ from metasched.codegen.statements import (
     guarded,
     loop,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import extreme
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Node, postorder
-from metasched.ir.proofs import extreme
-from metasched.ir.simplify import substitute_all
+from metasched.schedule.analysis.nest import Nest, NestLoop, extents_of
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Role
-from metasched.schedule.nest import Nest, NestLoop, extents_of
 from metasched.schedule.state import Site
-from metasched.schedule.summary import Group
 
 
 class StageLoops:

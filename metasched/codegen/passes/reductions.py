@@ -24,12 +24,12 @@ from metasched.codegen.statements import (
     guarded,
     loop,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import conjuncts, select, substitute, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
-from metasched.ir.simplify import conjuncts, select, substitute, substitute_all
 from metasched.ir.tensor import Combiner
+from metasched.schedule.analysis.nest import NestLoop, join_digits
 from metasched.schedule.body import loop_variable
-from metasched.schedule.nest import NestLoop, join_digits
 from metasched.schedule.state import LoopKind
 
 _MOST_REGISTER_VALUES = 256

@@ -6,8 +6,8 @@ from metasched.codegen.passes.reductions import Reduction
 from metasched.codegen.passes.strips import in_strips
 from metasched.codegen.statements import Statement, guarded
 from metasched.errors import ScheduleError
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Group
 
 
 def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statement:

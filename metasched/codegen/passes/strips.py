@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, Const, Node
-from metasched.ir.simplify import substitute_all
+from metasched.schedule.analysis.nest import Nest, NestLoop, join_digits
+from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS
 from metasched.schedule.body import loop_variable
-from metasched.schedule.nest import Nest, NestLoop, join_digits
 from metasched.schedule.state import LoopKind
-from metasched.schedule.work import MOST_UNROLLED_VECTORS
 
 _TOTALS_PER_REDUCTION = 4
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from metasched.codegen.statements import For, Statement, block, map_children, map_nodes
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import Const, Node, Var
-from metasched.ir.simplify import substitute_all
 from metasched.schedule.state import LoopKind
 
 

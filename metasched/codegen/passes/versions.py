@@ -18,11 +18,11 @@ from metasched.codegen.statements import (
     map_nodes,
     walk,
 )
-from metasched.ir import index
+from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import extreme
+from metasched.ir.algebra.simplify import all_of, assuming, conjuncts
 from metasched.ir.nodes import FALSE, TRUE, Call, Node, Var, postorder
 from metasched.ir.operations import Op
-from metasched.ir.proofs import extreme
-from metasched.ir.simplify import all_of, assuming, conjuncts
 from metasched.schedule.state import LoopKind
 
 _MOST_FIXED_TAILS = 3

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from metasched.errors import ModelError
-from metasched.ir import elementwise as ew
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import CONVERTERS, Node, converts, dtype_of
 from metasched.model.graph import Value, constant
 from metasched.model.operations import broadcast, cast, combined, pointwise

@@ -5,9 +5,9 @@ import operator
 from dataclasses import replace
 
 from metasched.errors import ModelError
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.from_onnx.products import matmul, minus_zero_point
 from metasched.model.from_onnx.sliding import (

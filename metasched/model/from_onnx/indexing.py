@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.ir import elementwise as ew
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, axis_of, converts
 from metasched.model.graph import Kind, Reader, Value, constant
 from metasched.model.operations import operation

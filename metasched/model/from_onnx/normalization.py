@@ -8,10 +8,10 @@ from dataclasses import replace
 import onnx
 
 from metasched.errors import ModelError
-from metasched.ir import elementwise as ew
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType, promote
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.convolution import convolve
 from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
 from metasched.model.from_onnx.reducing import mean

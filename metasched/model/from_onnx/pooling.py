@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.from_onnx.sliding import Sliding, channels_last
 from metasched.model.graph import Kind, Reader, Value, constant, dense_strides

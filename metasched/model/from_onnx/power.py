@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from metasched.ir import elementwise as ew
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.graph import Value
 from metasched.model.operations import cast, pointwise

@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType, promote
-from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, converts
 from metasched.model.graph import Kind, Reader, Value
 from metasched.model.operations import broadcast, cast, operation, pointwise

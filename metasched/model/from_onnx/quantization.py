@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.ir import elementwise as ew
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType, promote
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
 from metasched.model.graph import Kind, Reader, Value, constant
 from metasched.model.operations import operation, pointwise, reduction

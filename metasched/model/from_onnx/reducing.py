@@ -4,10 +4,10 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from metasched.ir import elementwise as ew
-from metasched.ir import reductions
 from metasched.ir.dtypes import DType
-from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language import reductions
+from metasched.ir.language.expr import Expr
 from metasched.model.from_onnx.arithmetic import log_of_one_plus
 from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts
 from metasched.model.graph import Kind, Reader, Value

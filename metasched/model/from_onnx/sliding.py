@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from metasched.errors import ModelError
-from metasched.ir.compute import compute
 from metasched.ir.dtypes import Number
-from metasched.ir.expr import Expr
+from metasched.ir.language.compute import compute
+from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.model.from_onnx.node import Node
 from metasched.model.graph import Order, Reader, Shape

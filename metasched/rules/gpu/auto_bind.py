@@ -6,11 +6,11 @@ import math
 from metasched.rules.gpu.traits import near, points_of, powers_of_two, vector_width
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
+from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import group_of
 from metasched.target.gpus import WARP
 
 _USUAL_THREADS = 256

@@ -5,15 +5,15 @@ import math
 from metasched.rules.gpu import teamwork
 from metasched.rules.gpu.traits import has_data_reuse, points_of, vector_width
 from metasched.rules.view import View
+from metasched.schedule.analysis.summary import Group, group_of, nest_of
+from metasched.schedule.analysis.typical import typical_extents, typical_value
+from metasched.schedule.analysis.work import step_count
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.gpu.launch import launch_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.placement import demand_sites
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, Site, StageState
-from metasched.schedule.summary import Group, group_of, nest_of
-from metasched.schedule.typical import typical_extents, typical_value
-from metasched.schedule.work import step_count
 
 # Results that wait in shared memory for the consumer.
 _MOST_RESULTS_IN_A_BLOCK = 1024

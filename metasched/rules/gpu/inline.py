@@ -3,10 +3,10 @@
 from metasched.rules.auto_inline import AutoInline, is_better_prepared
 from metasched.rules.gpu.traits import has_data_reuse
 from metasched.rules.view import is_unscheduled
+from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState
-from metasched.schedule.work import step_cost
 
 _MOST_REPEATED_INSTRUCTIONS = 160
 # Padding and the like: it costs little more than the read that it replaces.

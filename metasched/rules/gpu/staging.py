@@ -6,12 +6,12 @@ from metasched.ir.nodes import Const, Load
 from metasched.rules.gpu.thread_tile import ThreadTile
 from metasched.rules.gpu.traits import sharers
 from metasched.rules.view import View
+from metasched.schedule.analysis.regions import needed_region
+from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.body import Buffer
 from metasched.schedule.core import state_of
 from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.handles import Loop, Stage
-from metasched.schedule.regions import needed_region
-from metasched.schedule.summary import nest_of
 
 _LARGEST_COPY_BYTES = 24 << 10
 _MOST_UNROLLED_FETCHES = 16

@@ -17,10 +17,10 @@ from metasched.rules.gpu.thread_tile import ThreadTile, sample_thread_tile
 from metasched.rules.gpu.traits import has_data_reuse, length_of, near
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
-from metasched.schedule.choices import divisors
+from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.work import step_cost
+from metasched.schedule.traces.choices import divisors
 
 _DEPTHS = (4, 8, 16, 32, 64)
 _LONGEST_WINDOW = 7

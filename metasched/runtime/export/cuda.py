@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import resources
 
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Linear, Node, Var
 from metasched.ir.tensor import Tensor, normalize
 from metasched.ir.workload import Workload

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from metasched.codegen.program import Program
-from metasched.ir import index
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
 from metasched.ir.tensor import Tensor, normalize
 from metasched.ir.workload import Workload

@@ -19,7 +19,7 @@ from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import DESCRIPTION_SYMBOL
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
-from metasched.schedule.trace import Trace
+from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 
 # Where the table of sections lies, which ends the file.

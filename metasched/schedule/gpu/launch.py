@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import ONE, Const
+from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
-from metasched.schedule.nest import Nest, NestLoop
 from metasched.schedule.state import LoopKind
-from metasched.schedule.summary import Group
 from metasched.target.gpus import (
     MAX_BLOCK,
     MAX_GRID,

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from metasched.lazy import cached_property
-from metasched.schedule.nest import Nest, NestLoop
+from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.target.gpus import WARP
 
 Block = tuple[int, int, int]

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from metasched.errors import ScheduleError
-from metasched.ir import index, limits
+from metasched.ir import limits
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ZERO, Load, Node, Var
-from metasched.ir.simplify import substitute_all
+from metasched.schedule.analysis.nest import Derivation
 from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable
-from metasched.schedule.nest import Derivation
 from metasched.schedule.state import StageState, State
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from metasched.errors import ScheduleError
+from metasched.ir.algebra.simplify import substitute, substitute_all
 from metasched.ir.nodes import ONE, Load, Node, Var
-from metasched.ir.simplify import substitute, substitute_all
 from metasched.schedule.body import Body
 from metasched.schedule.state import StageState, State
 

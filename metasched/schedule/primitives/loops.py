@@ -4,8 +4,8 @@ import math
 
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT
+from metasched.schedule.analysis.summary import MAX_NESTING
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Site, Split, StageState, State
-from metasched.schedule.summary import MAX_NESTING
 
 THREAD_AXES = tuple(
     f"{level}.{axis}" for level in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from metasched.errors import ScheduleError
-from metasched.schedule.nest import Region
+from metasched.schedule.analysis.nest import Region
+from metasched.schedule.analysis.summary import demanded_region, enclosing_loops, nest_of
+from metasched.schedule.analysis.validity import check_change
 from metasched.schedule.state import Site, StageState, State
-from metasched.schedule.summary import demanded_region, enclosing_loops, nest_of
-from metasched.schedule.validity import check_change
 
 
 def compute_at(state: State, stage: StageState, site: Site | None) -> State:

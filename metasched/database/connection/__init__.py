@@ -1,0 +1,1 @@
+"""Reaching a SQL database: its location, engine, revision, transactions and clock."""

@@ -1,0 +1,56 @@
+"""The workers that have announced themselves."""
+
+from sqlalchemy import Connection, select
+
+from metasched.database import schema
+from metasched.database.connection.clock import NOW
+from metasched.database.paging import Window, page_of
+from metasched.database.records.rows import digest, storable
+from metasched.database.records.writing import insert_if_new
+from metasched.messages.base import Page
+from metasched.messages.jobs import Announcement, Identity, State, WorkerInfo
+from metasched.messages.tokens import TokenInfo
+
+_REMEMBERED_SECONDS = 3600
+_worker, _job = schema.workers.c, schema.jobs.c
+
+
+def worker_key(identity: Identity, token: TokenInfo) -> str:
+    """Neither another token nor another process with this one can pass for the worker."""
+    return digest([token.id, identity.worker])
+
+
+def announce(connection: Connection, key: str, worker: Announcement) -> None:
+    """The targets of a worker with a cluster change as its nodes come and go."""
+    if not note_sign_of_life(connection, key, targets=worker.targets):
+        described = {"name": storable(worker.name), "version": storable(worker.version)}
+        insert = insert_if_new(connection, schema.workers)
+        connection.execute(insert.values(key=key, targets=worker.targets, seen_at=NOW, **described))
+
+
+def note_sign_of_life(connection: Connection, key: str, **changes: object) -> bool:
+    update = schema.workers.update().where(_worker.key == key).values(seen_at=NOW, **changes)
+    return connection.execute(update).rowcount > 0
+
+
+def forget(connection: Connection, key: str) -> None:
+    connection.execute(schema.workers.delete().where(_worker.key == key))
+
+
+def forget_silent(connection: Connection) -> None:
+    connection.execute(schema.workers.delete().where(_worker.seen_at < NOW - _REMEMBERED_SECONDS))
+
+
+def live_targets(connection: Connection, patience: float) -> list[list[str]]:
+    """The keys that each live worker offers."""
+    return list(connection.scalars(select(_worker.targets).where(_worker.seen_at > NOW - patience)))
+
+
+def worker_page(connection: Connection, patience: float, window: Window) -> Page[WorkerInfo]:
+    held = select(_job.id).where(_job.state == State.RUNNING.value, _job.worker_key == _worker.key)
+    query = select(
+        schema.workers,
+        (_worker.seen_at > NOW - patience).label("live"),
+        held.limit(1).scalar_subquery().label("job_id"),
+    )
+    return page_of(connection, query, _worker.id, window, WorkerInfo.model_validate)

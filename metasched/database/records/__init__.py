@@ -1,0 +1,1 @@
+"""Records in SQL: writing, ranking, pruning, listing and exporting them."""

@@ -1,0 +1,108 @@
+"""Whether a stage's reads stay inside their tensors: proved, refuted, or left to run time."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from metasched.errors import WorkloadError
+from metasched.ir.algebra import index
+from metasched.ir.algebra.domain import Domain
+from metasched.ir.algebra.paths import Path, paths_to
+from metasched.ir.algebra.proofs import extreme, proves_nonnegative
+from metasched.ir.algebra.simplify import conjuncts, substitute_all
+from metasched.ir.nodes import TRUE, ZERO, Const, Load, Node, Var
+from metasched.ir.printing import format_node
+from metasched.ir.tensor import Definition, Reduction
+
+_MAX_CORNERS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Obligation:
+    """`0 <= subscript < limit` must hold wherever the path does, at every point of `extents`."""
+
+    definition: Definition
+    load: Load
+    axis: int
+    subscript: Node
+    limit: Node
+    path: Path
+    extents: dict[Var, Node]
+
+    def describe(self, names: Mapping[object, str]) -> str:
+        tensor = self.load.source
+        stage = names.get(self.definition, self.definition.name or "compute")
+        return (
+            f"stage {stage!r} reads {format_node(self.load, names)} outside axis {self.axis} of "
+            f"tensor {names.get(tensor, tensor.name)!r}, whose shape is {tensor.shape}"
+        )
+
+
+def obligations(definition: Definition, dims: Sequence[str] = ()) -> list[Obligation]:
+    """The reads that are not proved safe. One that another's index or path needs comes first."""
+    domain = Domain(definition, dims)
+    spatial = dict(itertools.islice(domain.extents.items(), len(definition.axes)))
+    value = definition.value
+    if not isinstance(value, Reduction):
+        return _unproved(definition, domain, spatial, [(value, ())])
+    steps = [(condition, value.conditions[:n]) for n, condition in enumerate(value.conditions)]
+    steps += [(item, value.conditions) for item in value.values]
+    in_bounds = _unproved(definition, domain, spatial, [(bound, ()) for bound in value.bounds])
+    return in_bounds + _unproved(definition, domain, domain.extents, steps)
+
+
+def _unproved(
+    definition: Definition, domain: Domain, extents: dict[Var, Node], roots: list[tuple[Node, Path]]
+) -> list[Obligation]:
+    found: list[Obligation] = []
+    if ZERO in extents.values():
+        return found
+    for load, written in paths_to(roots, lambda node: node.reads).items():
+        if not isinstance(load, Load):
+            continue
+        subscripts, limits = domain.normalize(load.args), domain.normalize(load.source.extents)
+        for axis, (subscript, limit) in enumerate(zip(subscripts, limits, strict=True)):
+            goals = [subscript, index.room_below(subscript, limit)]
+            if all(proves_nonnegative(goal, extents) for goal in goals):
+                continue
+            path = tuple(domain.normalize(written))
+            facts = [fact for condition in path for fact in conjuncts(condition)]
+            if not all(proves_nonnegative(goal, extents, facts) for goal in goals):
+                found.append(Obligation(definition, load, axis, subscript, limit, path, extents))
+    return found
+
+
+def refuse_certain_faults(definition: Definition) -> None:
+    """Raise if some read leaves its tensor whatever the data and the sizes are."""
+    for obligation in obligations(definition):
+        outside = _outside_at_a_corner(obligation)
+        if outside is not None:
+            low, high = (
+                format_node(extreme(obligation.subscript, obligation.extents, upper=upper))
+                for upper in (False, True)
+            )
+            raise WorkloadError(
+                f"{obligation.describe({})}: the index runs from {low} to {high}, and is "
+                f"{format_node(outside)} at one point. Negative indices do not wrap; "
+                "ms.where can exclude a read."
+            )
+
+
+def _outside_at_a_corner(obligation: Obligation) -> Node | None:
+    extents = obligation.extents
+    if any(extent.reads for extent in extents.values()):
+        return None
+    roots = [obligation.subscript, *obligation.path, *extents.values()]
+    free = [v for v in extents if any(v in root.variables for root in roots)]
+    for corner in itertools.islice(itertools.product((1, 0), repeat=len(free)), _MAX_CORNERS):
+        point = roots
+        for variable, at_end in zip(free, corner, strict=True):
+            extent = point[len(roots) - len(extents) + list(extents).index(variable)]
+            point = substitute_all(point, {variable: index.shift(extent, -1) if at_end else ZERO})
+        subscript, *rest = point
+        path, lengths = rest[: len(obligation.path)], rest[len(obligation.path) :]
+        runs = not any(isinstance(length, Const) and length.value <= 0 for length in lengths)
+        outside = subscript.hi < 0 or index.subtract(subscript, obligation.limit).lo >= 0
+        if runs and outside and all(condition is TRUE for condition in path):
+            return subscript
+    return None

@@ -1,0 +1,1 @@
+"""A workload as JSON: writing it, its key, and reading it with every node checked."""

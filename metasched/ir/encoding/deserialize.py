@@ -1,0 +1,243 @@
+"""Reading the JSON that `serialize` writes. It may come from anyone, so every node is checked."""
+
+import sys
+from collections.abc import Mapping
+
+from metasched.errors import WorkloadError, unknown_choice
+from metasched.ir import limits
+from metasched.ir.dtypes import DType
+from metasched.ir.encoding import typecheck
+from metasched.ir.encoding.json_values import Value, parse_json
+from metasched.ir.encoding.serialize import FORMAT
+from metasched.ir.language.expr import Expr
+from metasched.ir.language.stages import define_stage
+from metasched.ir.nodes import Const, Node, Var
+from metasched.ir.operations import Op
+from metasched.ir.tensor import (
+    Axis,
+    Combiner,
+    Reduction,
+    ReductionKind,
+    Tensor,
+    check_name,
+    dim,
+    placeholder,
+)
+
+_OPS = {op.value: op for op in Op if op is not Op.CAST}
+_FORMS = {
+    "const": '["const", dtype, value]',
+    "cast": '["cast", dtype, operand]',
+    "axis": '["axis", name, start, stop]',
+    "load": '["load", tensor, index, ...]',
+    "dim": '["dim", number]',
+    "left": '["left", component]',
+    "right": '["right", component]',
+}
+_FLOAT_WORDS = ("nan", "inf", "-inf", "-0.0")
+
+
+def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | None]:
+    """The inputs, the outputs and the name."""
+    document = parse_json(text)
+    _check_format(document)
+    fields = document.fields("format", "inputs", "stages", "outputs", name=None, dims=[])
+    inputs = fields["inputs"].items(limits.MAX_INPUTS, "inputs")
+    stages = fields["stages"].items(limits.MAX_STAGES, "stages")
+    outputs = fields["outputs"].items(limits.MAX_STAGES * limits.MAX_TUPLE, "outputs")
+    if sum(_node_count(part.raw) for part in inputs + stages) > limits.MAX_NODES:
+        document.refuse(f"a workload may have at most {limits.MAX_NODES} operations")
+    dims = _read_dims(fields["dims"])
+    tensors = [_read_input(value, dims) for value in inputs]
+    for stage in stages:
+        tensors += _read_stage(stage, dims, tensors)
+    chosen = [output.pick(tensors, "tensors") for output in outputs]
+    return tensors[: len(inputs)], chosen, _read_name(fields["name"])
+
+
+def _check_format(document: Value) -> None:
+    match document.raw:
+        case {"format": int(version)} if version > FORMAT:
+            raise WorkloadError(
+                f"the workload has format {version}, from a newer metasched; "
+                f"this one reads format {FORMAT}, so upgrade it"
+            )
+        case {"format": version} if type(version) is int and version == FORMAT:
+            return
+    document.refuse(f'expected an object with "format": {FORMAT}, as Workload.to_json() writes')
+
+
+def _node_count(part: object) -> int:
+    match part:
+        case {"nodes": list(own), "reduction": {"combiner": {"nodes": list(combining)}}}:
+            return len(own) + len(combining)
+        case {"nodes": list(own)}:
+            return len(own)
+    return 0
+
+
+def _read_name(value: Value) -> str | None:
+    with value:
+        return check_name(value.raw)
+
+
+def _read_dims(listed: Value) -> list[Node]:
+    dims: dict[str, Node] = {}
+    for value in listed.items(limits.MAX_DIMS, "dims"):
+        fields = value.fields("name", "typical")
+        name, typical = fields["name"].of_type(str), fields["typical"].of_type(int)
+        if name in dims:
+            value.refuse(f"there are two dims named {name!r}")
+        with value:
+            dims[name] = dim(name, typical).node
+    return list(dims.values())
+
+
+def _read_input(value: Value, dims: list[Node]) -> Tensor:
+    fields = value.fields(
+        "dtype", "nodes", "shape", name=None, constant=False, values=None, sorted=False
+    )
+    table = _Table(fields["nodes"], {"dim": dims}, [])
+    shape = table.nodes(fields["shape"], limits.MAX_RANK, "axes")
+    bounds = None
+    if fields["values"].raw is not None:
+        bounds = tuple(
+            node.value if isinstance(node, Const) and node.dtype.is_float else Expr(node)
+            for node in table.nodes(fields["values"], 2, "bounds")
+        )
+    with value:
+        return placeholder(
+            map(Expr, shape),
+            fields["dtype"].choice(DType, "data type"),
+            _read_name(fields["name"]),
+            fields["constant"].of_type(bool),
+            bounds,  # type: ignore[arg-type]  # It refuses anything but a pair.
+            fields["sorted"].of_type(bool),
+        )
+
+
+def _read_stage(value: Value, dims: list[Node], tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    fields = value.fields("nodes", "axes", name=None, value=None, reduction=None)
+    if (fields["value"].raw is None) == (fields["reduction"].raw is None):
+        value.refuse("a stage has either a 'value' or a 'reduction'")
+    table = _Table(fields["nodes"], {"dim": dims}, tensors)
+    axes = table.axes(fields["axes"], limits.MAX_RANK)
+    with value:
+        for axis in axes:
+            typecheck.check_spatial_axis(axis)
+        body: Node | Reduction
+        if fields["value"].raw is None:
+            body = _read_reduction(fields["reduction"], table, axes)
+        else:
+            body = table.node(fields["value"])
+        return define_stage(_read_name(fields["name"]), axes, body)
+
+
+def _read_reduction(value: Value, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
+    fields = value.fields("kind", "axes", "values", "dtypes", conditions=[], combiner=None)
+    values = table.nodes(fields["values"], limits.MAX_TUPLE, "values")
+    dtypes = fields["dtypes"].items(limits.MAX_TUPLE, "types")
+    reduction = Reduction(
+        fields["kind"].choice(ReductionKind, "kind of reduction"),
+        table.axes(fields["axes"], limits.MAX_REDUCE_AXES),
+        values,
+        table.nodes(fields["conditions"], limits.MAX_CONDITIONS, "conditions"),
+        tuple(dtype.choice(DType, "data type") for dtype in dtypes),
+        None if fields["combiner"].raw is None else _read_combiner(fields["combiner"], values),
+    )
+    with value:
+        typecheck.check_reduction(reduction, spatial)
+    return reduction
+
+
+def _read_combiner(value: Value, combined: tuple[Node, ...]) -> Combiner:
+    def operands(side: str) -> tuple[Var, ...]:
+        dtypes = (node.dtype for node in combined)
+        return tuple(Var.unique(f"{side}{n}", d.limits, d) for n, d in enumerate(dtypes))
+
+    fields = value.fields("nodes", "results", "identity")
+    left, right = operands("left"), operands("right")
+    table = _Table(fields["nodes"], {"left": list(left), "right": list(right)}, [])
+    results = table.nodes(fields["results"], limits.MAX_TUPLE, "results")
+    if not all(result.variables <= {*left, *right} for result in results):
+        value.refuse("a combiner cannot use an axis")
+    with fields["identity"]:
+        identity = table.nodes(fields["identity"], limits.MAX_TUPLE, "values")
+        return Combiner(left, right, results, typecheck.checked_identity(identity))
+
+
+class _Table:
+    """The nodes of one input, stage or combiner. Each refers only to those before it."""
+
+    def __init__(
+        self, entries: Value, variables: Mapping[str, list[Node]], tensors: list[Tensor]
+    ) -> None:
+        self._variables = variables
+        self._tensors = tensors
+        self._nodes: list[Node] = []
+        self._axes_left = limits.MAX_RANK + limits.MAX_REDUCE_AXES
+        for entry in entries.items(limits.MAX_NODES, "nodes"):
+            with entry:
+                self._nodes.append(self._read(entry))
+
+    def node(self, number: Value) -> Node:
+        return number.pick(self._nodes, "nodes")
+
+    def nodes(self, numbers: Value, limit: int, what: str) -> tuple[Node, ...]:
+        return tuple(map(self.node, numbers.items(limit, what)))
+
+    def axes(self, numbers: Value, limit: int) -> tuple[Axis, ...]:
+        nodes = self.nodes(numbers, limit, "axes")
+        axes = tuple(node for node in nodes if isinstance(node, Axis))
+        if len(set(axes)) != len(nodes):
+            numbers.expected("the numbers of different axis nodes")
+        return axes
+
+    def _read(self, entry: Value) -> Node:
+        parts = entry.items(limits.MAX_RANK + 2, "items")
+        if not parts:
+            entry.expected("a list that starts with an operation")
+        head = parts[0].of_type(str)
+        if head in _OPS:
+            return typecheck.checked_call(_OPS[head], tuple(map(self.node, parts[1:])))
+        match head, *parts[1:]:
+            case "const", Value() as dtype, Value() as literal:
+                return _read_const(dtype.choice(DType, "data type"), literal)
+            case "cast", Value() as dtype, Value() as operand:
+                return typecheck.checked_cast(self.node(operand), dtype.choice(DType, "data type"))
+            case "load", Value() as number, *_:
+                tensor = number.pick(self._tensors, "tensors")
+                return typecheck.checked_load(tensor, tuple(map(self.node, parts[2:])))
+            case "axis", Value() as name, Value() as start, Value() as stop:
+                return self._axis(_read_name(name) or "axis", self.node(start), self.node(stop))
+            case "dim" | "left" | "right", Value() as number:
+                if head not in self._variables:
+                    entry.refuse(f"{head!r} cannot be used here")
+                return number.pick(self._variables[head], "dims" if head == "dim" else "values")
+        if head in _FORMS:
+            entry.expected(_FORMS[head])
+        entry.refuse(unknown_choice("operation", head, [*_OPS, *_FORMS]))
+
+    def _axis(self, name: str, start: Node, stop: Node) -> Axis:
+        self._axes_left -= 1
+        if self._axes_left < 0:
+            raise WorkloadError(
+                f"the limit is rank {limits.MAX_RANK} and {limits.MAX_REDUCE_AXES} reduction axes"
+            )
+        typecheck.require_type((start, stop), DType.INT64, "a bound of an axis")
+        return Axis.between(name, start, stop)
+
+
+def _read_const(dtype: DType, literal: Value) -> Const:
+    if dtype is not dtype.computed_as:
+        literal.refuse(f"a constant cannot be {dtype}; cast one of {dtype.computed_as}")
+    if dtype is DType.BOOL:
+        return Const(literal.of_type(bool), dtype)
+    if dtype.is_integer:
+        if not dtype.limits[0] <= literal.of_type(int) <= dtype.limits[1]:
+            literal.expected(f"an integer in the range of {dtype}")
+        return Const(literal.raw, dtype)
+    is_number = type(literal.raw) in (int, float) and abs(literal.raw) <= sys.float_info.max
+    if not is_number and literal.raw not in _FLOAT_WORDS:
+        literal.expected(f"a finite number or one of {_FLOAT_WORDS}")
+    return Const(dtype.convert(float(literal.raw)), dtype)

@@ -1,0 +1,1 @@
+"""What users write a computation with, and how that becomes stages."""

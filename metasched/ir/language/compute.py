@@ -1,0 +1,68 @@
+"""`compute`, which turns a user's function into stages."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from metasched.errors import WorkloadError
+from metasched.ir.language.expr import Expr, Operand, as_expr, convert
+from metasched.ir.language.hoisting import hoist_from, hoist_inside
+from metasched.ir.language.reductions import Reduced
+from metasched.ir.language.stages import define_stage
+from metasched.ir.nodes import ZERO, Call, Node
+from metasched.ir.operations import Op
+from metasched.ir.tensor import Axis, Shape, Tensor, as_extents, check_name
+
+
+@overload
+def compute(shape: Shape, fn: Callable[..., Operand], name: str | None = None) -> Tensor: ...
+@overload
+def compute(
+    shape: Shape, fn: Callable[..., Sequence[Operand]], name: str | None = None
+) -> tuple[Tensor, ...]: ...
+def compute(shape: Shape, fn: Callable[..., Any], name: str | None = None) -> Any:
+    """A stage whose element at `i, j, ...` is `fn(i, j, ...)`.
+
+    Gives a tensor, or a tuple of tensors when `fn` gives the results of a tuple reduction.
+    """
+    label = check_name(name) or "compute"
+    extents = as_extents(shape, label)
+    names = _index_names(fn, len(extents), label)
+    axes = tuple(Axis.between(n, ZERO, extent) for n, extent in zip(names, extents, strict=True))
+    result = fn(*map(Expr, axes))
+    if not isinstance(result, tuple | list):
+        return _define(name, axes, [_stored(as_expr(result))])[0]
+    return _define(name, axes, [_stored(as_expr(item)) for item in result])
+
+
+def _index_names(fn: Callable[..., Any], rank: int, label: str) -> list[str]:
+    if not callable(fn):
+        raise WorkloadError(f"{label!r} needs a function of its indices, as in lambda i, j: ...")
+    signature = inspect.signature(fn)
+    try:
+        bound = signature.bind(*range(rank))
+    except TypeError:
+        raise WorkloadError(
+            f"{label!r} has rank {rank}, but its function takes {signature}"
+        ) from None
+    names = [name for name, value in bound.arguments.items() if isinstance(value, int)]
+    return names + [f"i{position}" for position in range(len(names), rank)]
+
+
+def _stored(expr: Expr) -> Node:
+    """The value in its storage type. Widening a 16-bit float and rounding it again does nothing."""
+    match expr.node:
+        case Call(Op.CAST, (narrow,)) if narrow.dtype is expr.dtype:
+            return narrow
+    return convert(expr.node, expr.dtype)
+
+
+def _define(name: str | None, axes: tuple[Axis, ...], values: Sequence[Node]) -> tuple[Tensor, ...]:
+    results = [value for value in values if isinstance(value, Reduced)]
+    if len(results) == len(values) and len({result.reduction for result in results}) == 1:
+        outputs = define_stage(name, axes, hoist_inside(name, axes, results[0].reduction))
+        return tuple(outputs[result.component] for result in results)
+    # Anything else in a tuple is one stage each. They share the reductions that they hold.
+    hoisted = hoist_from(name, axes, values)
+    names = [name] if len(values) == 1 else [name and f"{name}_{n}" for n in range(len(values))]
+    return tuple(define_stage(n, axes, value)[0] for n, value in zip(names, hoisted, strict=True))

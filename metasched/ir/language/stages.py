@@ -1,0 +1,61 @@
+"""The one way in which a stage comes to exist, from Python or from JSON."""
+
+from metasched.errors import WorkloadError
+from metasched.ir import limits
+from metasched.ir.algebra.safety import refuse_certain_faults
+from metasched.ir.nodes import Dim, Node
+from metasched.ir.operations import Range
+from metasched.ir.tensor import (
+    Axis,
+    Definition,
+    Reduction,
+    ReductionKind,
+    Tensor,
+    check_bytes,
+)
+
+
+def define_stage(
+    name: str | None, axes: tuple[Axis, ...], value: Node | Reduction
+) -> tuple[Tensor, ...]:
+    """Check a stage that holds no nested reduction, and give its tensors."""
+    label = name or "compute"
+    definition = Definition(name, axes, value)
+    _check_variables(definition, label)
+    refuse_certain_faults(definition)
+    extents = tuple(axis.stop for axis in axes)
+    dtypes = value.dtypes if isinstance(value, Reduction) else (value.dtype,)
+    outputs = []
+    for component, dtype in enumerate(dtypes):
+        check_bytes(extents, dtype, label)
+        own = label if len(dtypes) == 1 else f"{label[: limits.MAX_NAME_LENGTH - 4]}.{component}"
+        span = _value_range(value, component)
+        outputs.append(Tensor(own, extents, dtype, span, name is not None, definition))
+    definition.outputs = tuple(outputs)
+    return definition.outputs
+
+
+def _check_variables(definition: Definition, label: str) -> None:
+    own = set(definition.axes)
+    if isinstance(definition.value, Reduction):
+        own.update(definition.value.axes)
+    for root in definition.roots:
+        for variable in root.variables - own:
+            if not isinstance(variable, Dim):
+                raise WorkloadError(
+                    f"{label!r} uses the axis {variable.name!r}, which is neither one of its "
+                    "indices nor reduced over; pass it as axis= to a reduction such as ms.sum"
+                )
+
+
+def _value_range(value: Node | Reduction, component: int) -> Range:
+    """What is known of a stage's values spares run-time checks where they serve as indices."""
+    if not isinstance(value, Reduction):
+        return value.lo, value.hi
+    gives_index = value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN) and component == 0
+    if not gives_index or len(value.axes) != 1:
+        return value.dtypes[component].limits
+    (axis,) = value.axes
+    if axis.start.hi < axis.stop.lo and not value.conditions:
+        return axis.lo, axis.hi
+    return min(axis.lo, -1), max(axis.hi, -1)

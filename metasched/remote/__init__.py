@@ -1,0 +1,1 @@
+"""A tuning service as its clients and workers reach it, over HTTP."""

@@ -1,0 +1,198 @@
+"""The `Database` that a tuning service holds. Only traces travel, never machine code."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from metasched.database.protocol import (
+    KEYS_SHOWN,
+    Database,
+    Summary,
+    checked_prefix,
+    only_key,
+    unreadable_workload,
+)
+from metasched.database.records.rows import (
+    Row,
+    checked,
+    dims_cell,
+    readable,
+    trace_hash,
+    workload_in,
+)
+from metasched.errors import DatabaseError, ServiceError
+from metasched.ir.workload import Workload
+from metasched.messages.base import MAX_PAGE, explain
+from metasched.messages.records import (
+    Added,
+    Batch,
+    NewWorkload,
+    RecordBody,
+    StoredRecord,
+    StoredWorkload,
+    WorkloadSummary,
+    dims_parameter,
+)
+from metasched.messages.tokens import Role, TokenInfo
+from metasched.record import ALONE, IN_MODEL, Conditions, Record
+from metasched.remote.session import Session
+from metasched.schedule.traces.trace import Trace
+
+_HASHES_AT_ONCE = 100
+# For a workload whose JSON is damaged, and for one whose key is.
+_UNREADABLE = (409, 422)
+
+
+def open_remote(url: str, *, write: bool) -> "RemoteDatabase":
+    """A token that cannot write fails now, and not after the first trial."""
+    store = RemoteDatabase(session := Session(url))
+    try:
+        if write and not (role := session.get(TokenInfo, "/v1/me").role).includes(Role.SUBMIT):
+            raise ServiceError(f"storing records in {url} takes the role submit, not {role}", 403)
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+class RemoteDatabase(Database):
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._sent_workloads: set[str] = set()
+
+    def add(self, record: Record) -> None:
+        self._send(record.trace.workload, Batch(records=[_body_of(record)]))
+
+    def add_round(self, records: Sequence[Record]) -> None:
+        if records:
+            batch = Batch(records=list(map(_body_of, records)), round=True)
+            self._send(records[0].trace.workload, batch)
+
+    def add_workload(self, workload: Workload) -> None:
+        if workload.key not in self._sent_workloads:
+            body = NewWorkload(workload=json.loads(workload.to_json()))
+            self.session.post(WorkloadSummary, "/v1/workloads", body)
+            self._sent_workloads.add(workload.key)
+
+    def add_batch(self, workload_key: str, batch: Batch) -> int:
+        return self.session.post(Added, f"/v1/workloads/{workload_key}/records", batch).added
+
+    def _send(self, workload: Workload, batch: Batch) -> None:
+        self.add_workload(workload)
+        self.add_batch(workload.key, batch)
+
+    def records(
+        self,
+        workload: Workload,
+        target_key: str,
+        latest: int | None = None,
+        conditions: Conditions | None = None,
+    ) -> list[Record]:
+        newest = self._stored(workload, "records", latest, target=target_key, **_query(conditions))
+        return self._read(reversed(newest), workload)
+
+    def first_record(self, workload: Workload, target_key: str) -> Record | None:
+        """The service lists the newest first, so all pages pass by."""
+        oldest = self._stored(workload, "records", None, target=target_key)[-1:]
+        return next(iter(self._read(oldest, workload)), None)
+
+    def trial_count(self, workload: Workload, target_key: str) -> int:
+        found = self._starting_with(workload.key)
+        return sum(x.trials for one in found for x in one.targets if x.target_key == target_key)
+
+    def tried(
+        self, traces: Sequence[Trace], target_key: str, conditions: Conditions = ALONE
+    ) -> set[Trace]:
+        hashes, found = {trace_hash(trace): trace for trace in traces}, set[Trace]()
+        for start in range(0, len(hashes), _HASHES_AT_ONCE):
+            some = list(hashes)[start : start + _HASHES_AT_ONCE]
+            query = {"target": target_key, "trace_hash": some, "rounds": True, **_query(conditions)}
+            stored = self._stored(traces[0].workload, "records", None, **query)
+            found.update(hashes[each.trace_hash] for each in stored)
+        return found
+
+    def newest_workloads(self, target_key: str, limit: int) -> Iterator[Workload]:
+        for each in self.session.items(WorkloadSummary, "/v1/workloads", limit, target=target_key):
+            if workload := self._fetch(each.key):
+                yield workload
+
+    def ranked(
+        self, workload: Workload, target_key: str, limit: int, conditions: Conditions = IN_MODEL
+    ) -> list[Record]:
+        query = {"target": target_key, **_query(conditions)}
+        best = self._stored(workload, "ranking", min(limit, MAX_PAGE), **query)
+        return self._read(best, workload)
+
+    def targets(self, workload: Workload) -> list[str]:
+        found = self._starting_with(workload.key)
+        return sorted(each.target_key for one in found for each in one.targets if each.latency)
+
+    def workloads(self) -> list[Summary]:
+        return sorted(
+            Summary(each.key, each.name, target.target_key, target.trials, target.latency)
+            for each in self.session.items(WorkloadSummary, "/v1/workloads")
+            for target in each.targets
+        )
+
+    def workload(self, key: str) -> Workload:
+        prefix = checked_prefix(key)
+        keys = [each.key for each in self._starting_with(prefix)][:KEYS_SHOWN]
+        whole = only_key(keys, prefix, self.session.url)
+        if workload := self._fetch(whole):
+            return workload
+        raise unreadable_workload(whole, self.session.url)
+
+    def close(self) -> None:
+        self.session.close()
+
+    def _starting_with(self, prefix: str) -> list[WorkloadSummary]:
+        found = self.session.items(WorkloadSummary, "/v1/workloads", search=prefix)
+        return [each for each in found if each.key.startswith(prefix)]
+
+    def _fetch(self, key: str) -> Workload | None:
+        """None if it cannot be read, there or here."""
+        try:
+            stored = self.session.get(StoredWorkload, f"/v1/workloads/{key}")
+        except ServiceError as error:
+            if error.status not in _UNREADABLE:
+                raise
+            return None
+        return workload_in(json.dumps(stored.workload), key)
+
+    def _stored(
+        self, workload: Workload, route: str, most: int | None, **query: Any
+    ) -> list[StoredRecord]:
+        path = f"/v1/workloads/{workload.key}/{route}"
+        try:
+            return list(self.session.items(StoredRecord, path, most, **query))
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+        self.session.get(TokenInfo, "/v1/me")  # Or else it is the URL that was not found.
+        return []
+
+    def _read(self, stored: Iterable[StoredRecord], workload: Workload) -> list[Record]:
+        return list(readable(map(_as_row, stored), workload, self.session.url))
+
+
+def _body_of(record: Record) -> RecordBody:
+    try:
+        return RecordBody.of(checked(record))
+    except ValidationError as error:
+        raise DatabaseError(f"cannot store the record: {explain(error)}") from None
+
+
+def _query(conditions: Conditions | None) -> dict[str, object]:
+    if conditions is None:
+        return {}
+    return {"dims": dims_parameter(conditions.dims), "in_model": conditions.in_model}
+
+
+def _as_row(record: StoredRecord) -> Row:
+    error = record.error
+    failure = {"error_kind": error and error.kind, "error_reason": error and error.reason}
+    return (
+        dict(record) | failure | {"trace": json.dumps(record.trace), "dims": dims_cell(record.dims)}
+    )

@@ -1,0 +1,1 @@
+"""What follows from a schedule's state: its loop nests, regions, work and validity."""

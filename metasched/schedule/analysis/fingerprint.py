@@ -1,0 +1,97 @@
+"""Telling apart schedules by the loops that they run, not by the steps that made them.
+
+Whatever lowering reads of the nest summary must be described here, or the search takes two
+different kernels for one and never measures the second.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.body import Body, Buffer
+from metasched.schedule.state import LoopKind, Site
+
+
+def fingerprint(groups: list[Group]) -> int:
+    """Equal for schedules of one workload that differ only in plain loops of one iteration.
+
+    It holds within a process.
+    """
+    return _digest([_of_group(group) for group in groups])
+
+
+def _of_group(group: Group) -> list[int]:
+    hosts = frozenset({*group.before, *group.after})
+    return [_of_stage(nest, group.storage[id], hosts) for id, nest in group.nests.items()]
+
+
+@lru_cache(maxsize=1024)
+def _of_stage(nest: Nest, storage: Storage, hosts: frozenset[Site]) -> int:
+    """Loops are known by their depth, since their numbers depend on the steps that made them."""
+    stage = nest.stage
+    outer = [loop for loop in nest.outer if _shapes_code(loop, hosts)]
+    own = [loop for loop in nest.loops if _shapes_code(loop, hosts)]
+    depths = {loop.variable: depth for depth, loop in enumerate(outer + own)}
+    windows = [
+        (window.base, window.width, *window.limits) for window in nest.region + storage.region
+    ]
+    indices = [
+        [loop.extent for loop in own],
+        [nest.values[axis.variable] for axis in stage.body.axes],
+        nest.spatial_limits,
+        nest.reduce_limits,
+        *windows,
+    ]
+    loops = [(loop.kind.value, loop.thread, loop.reduces) for loop in own]
+    place = stage.site and stage.site.stage, len(outer), stage.follows, stage.is_cooperative
+    stored_at = [loop.site == storage.site for loop in outer + own]
+    stored_as = storage.layout, storage.alignment, storage.turn is not None
+    prefetches = [(_name(each.buffer), each.axis.name, each.distance) for each in stage.prefetches]
+    notes = [note[1:] for note in stage.annotations]
+    formulas = _of_body(stage.body), _of_expressions(indices, depths)
+    return _digest((formulas, loops, place, stored_at, stored_as, prefetches, notes))
+
+
+def _shapes_code(loop: NestLoop, hosts: frozenset[Site]) -> bool:
+    """A loop of one iteration leaves no trace, unless it has lanes, threads or stages inside."""
+    is_plain = loop.kind not in (LoopKind.VECTOR, LoopKind.THREAD) and loop.site not in hosts
+    return loop.extent is not ONE or not is_plain
+
+
+@lru_cache(maxsize=1024)
+def _of_body(body: Body) -> int:
+    positions = {axis.variable: position for position, axis in enumerate(body.axes)}
+    parts = body.terms, body.conditions, body.outside_reduction
+    return _digest(([_name(buffer) for buffer in body.outputs], _of_expressions(parts, positions)))
+
+
+def _of_expressions(
+    lists: Sequence[Sequence[Node]], positions: Mapping[Var, int]
+) -> list[list[int]]:
+    digests: dict[Node, int] = {}
+    for node in postorder(root for roots in lists for root in roots):
+        operands = [digests[arg] for arg in node.args]
+        match node:
+            case Const(value):
+                digests[node] = _digest((node.dtype.value, value))
+            case Var(name):
+                digests[node] = _digest(positions.get(node, name))
+            case Linear():  # Its terms are in an order that their variables' names decide.
+                terms = sorted(zip(operands, node.coefficients, strict=True))
+                digests[node] = _digest((node.offset, terms))
+            case Load(buffer):
+                digests[node] = _digest((_name(buffer), operands))
+            case Call(op):
+                digests[node] = _digest((op.value, node.dtype.value, operands))
+    return [[digests[root] for root in roots] for roots in lists]
+
+
+def _name(buffer: Buffer) -> tuple[str, int]:
+    return buffer.name, buffer.order
+
+
+def _digest(description: object) -> int:
+    """Of its text. Otherwise -1 would hash like -2, and a node by an address that is used again."""
+    return hash(repr(description))

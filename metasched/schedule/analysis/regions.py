@@ -1,0 +1,137 @@
+"""The region of a stage that its consumers read inside one loop."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+
+from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import extreme
+from metasched.ir.nodes import ZERO, Call, Const, Linear, Node, postorder
+from metasched.ir.operations import Op
+from metasched.schedule.analysis.nest import Nest, Region, Window, extents_of
+from metasched.schedule.body import Buffer, is_size
+
+_Span = tuple[Node, Node] | None
+"""A least value, and a size that bounds the distance to the greatest. None is unknown."""
+
+# A wider window is cut to an extent that is known only at call time.
+_WIDEST_FIXED_WINDOW = 4096
+# Beyond this, the sums that make a hull could wrap.
+_FURTHEST_APART = 1 << 60
+
+
+@lru_cache(maxsize=4096)
+def needed_region(
+    buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], depth: int, whole_block: bool
+) -> Region:
+    """The hull of the consumers' reads, over the loops inside their first `depth`.
+
+    For a `whole_block`, it also spans the outer loops that are bound to a block's threads.
+    """
+    spans: list[list[_Span]] = [[] for _ in buffers[0].extents]
+    extents, clamped = buffers[0].extents, set[int]()
+    for consumer in consumers:
+        loops = consumer.outer + consumer.loops
+        around = extents_of(loops)
+        known: dict[Node, _Span] = {}
+        threads = [loop for loop in loops[:depth] if whole_block and loop.on_threads]
+        for loop in (*threads, *loops[depth:]):
+            last = index.shift(extreme(loop.extent, around, upper=True), -1)
+            # Within the variable's range, a span cannot wrap unless its index is known to.
+            reach = index.minimum(last, Const(loop.variable.hi))
+            known[loop.variable] = (ZERO, reach) if is_size(reach) else None
+        # A reduction's total may serve as an index, and is as unknown as data.
+        combiner = consumer.stage.body.combiner
+        known.update(dict.fromkeys(combiner.left if combiner else ()))
+        inner = frozenset(known)
+        for load, indices in consumer.accesses.items():
+            if load.source in buffers:
+                for axis, subscript in enumerate(indices):
+                    bare = _unclamped(subscript, extents[axis])
+                    clamped |= set() if bare is subscript else {axis}
+                    spans[axis].append(_span_of(bare, inner, known))
+    windows = list(map(_window, spans, extents))
+    for axis in clamped:
+        base = index.minimum(windows[axis].base, index.shift(extents[axis], -1))
+        windows[axis] = windows[axis]._replace(base=index.maximum(base, ZERO))
+    return tuple(windows)
+
+
+def _unclamped(subscript: Node, extent: Node) -> Node:
+    """Clamping the hull of bare indices is far tighter than taking the hull of clamped ones."""
+    ends = {Op.MAX: ZERO, Op.MIN: index.shift(extent, -1)}
+    while isinstance(subscript, Call) and ends.get(subscript.op) in subscript.args:
+        subscript = subscript.args[subscript.args[0] is ends[subscript.op]]
+    return subscript
+
+
+def _window(spans: Sequence[_Span], extent: Node) -> Window:
+    hull = reduce(_hull, dict.fromkeys(spans))
+    if hull is None or index.wraps(hull[0]):
+        return Window(ZERO, extent)
+    base, width = hull[0], index.shift(hull[1], 1)
+    if index.wraps(width) or index.subtract(width, extent).lo >= 0:
+        return Window(ZERO, extent)
+    if width.hi <= max(extent.lo, _WIDEST_FIXED_WINDOW):
+        return Window(base, index.maximum(width, ZERO))
+    return Window(index.maximum(base, ZERO), index.maximum(index.minimum(width, extent), ZERO))
+
+
+def _hull(a: _Span, b: _Span) -> _Span:
+    if a is None or b is None or (gap := index.exact_difference(b[0], a[0])) is None:
+        return None
+    if max(-gap.lo, gap.hi) > _FURTHEST_APART:
+        return None
+    if is_size(gap):
+        low = index.minimum(gap, ZERO)
+        return index.add(a[0], low), index.subtract(index.maximum(a[1], index.add(gap, b[1])), low)
+    reach = index.maximum(index.shift(a[1], max(-gap.lo, 0)), index.shift(b[1], max(gap.hi, 0)))
+    return index.minimum(a[0], b[0]), reach
+
+
+def _span_of(subscript: Node, inner: frozenset[Node], known: dict[Node, _Span]) -> _Span:
+    for node in postorder((subscript,), lambda node: node not in known):
+        if not node.dtype.is_integer:
+            known[node] = None
+        elif not node.reads and inner.isdisjoint(node.variables):
+            known[node] = (node, ZERO)
+        else:
+            span = _combined(node, [known[arg] for arg in node.args])
+            bounded = node.hi - node.lo < _WIDEST_FIXED_WINDOW
+            known[node] = span or ((Const(node.lo), Const(node.hi - node.lo)) if bounded else None)
+    return known[subscript]
+
+
+def _combined(node: Node, operands: list[_Span]) -> _Span:
+    spans = [span for span in operands if span]
+    if len(spans) < len(operands) or node.dtype is not ZERO.dtype or index.wraps(node):
+        return None
+    if isinstance(node, Linear):
+        pairs = list(zip(spans, node.coefficients, strict=True))
+        lows = [(low if n > 0 else index.add(low, reach), n) for (low, reach), n in pairs]
+        reaches = [(reach, abs(n)) for (_, reach), n in pairs]
+        return index.weighted_sum(lows, node.offset), index.weighted_sum(reaches)
+    match node:
+        case Call(Op.FLOORDIV, (_, Const(divisor) as by)) if divisor > 0:
+            low, reach = spans[0]
+            furthest_in = _greatest_remainder(low, divisor)
+            return index.floordiv(low, by), index.floordiv(index.shift(reach, furthest_in), by)
+        case Call(Op.MOD, (_, Const(divisor) as by)) if divisor > 0:
+            low, reach = spans[0]
+            if _greatest_remainder(low, divisor) + reach.hi < divisor:
+                return index.mod(low, by), reach
+            return ZERO, Const(divisor - 1)
+        case Call(Op.MIN | Op.MAX as op):
+            pick = index.minimum if op is Op.MIN else index.maximum
+            return pick(spans[0][0], spans[1][0]), index.maximum(spans[0][1], spans[1][1])
+        case Call(Op.MUL, args):
+            for factor, (low, reach) in zip(args, reversed(spans), strict=True):
+                if is_size(factor) and factor.lo >= 0:
+                    return index.multiply(low, factor), index.multiply(reach, factor)
+    return None
+
+
+def _greatest_remainder(value: Node, divisor: int) -> int:
+    step, offset = index.alignment(value)
+    step = math.gcd(step, divisor)
+    return divisor - step + offset % step

@@ -1,0 +1,281 @@
+"""The nest summary: the one analysis that checks, features, printing and lowering all read."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from metasched.errors import ScheduleError
+from metasched.ir.algebra import index
+from metasched.ir.nodes import ZERO, Const, Node, Var
+from metasched.schedule.analysis.extents import derived_extents
+from metasched.schedule.analysis.nest import (
+    Nest,
+    NestLoop,
+    Region,
+    Window,
+    build_nest,
+    join_digits,
+    whole_region,
+)
+from metasched.schedule.analysis.regions import needed_region
+from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
+from metasched.schedule.body import Buffer
+from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
+
+MAX_NESTING = 128
+
+
+class Storage(NamedTuple):
+    """A stage's outputs live inside `site`, or throughout if it is None, and hold `region`.
+
+    If there is a `turn`, the iterations of that loop alternate between two copies.
+    """
+
+    site: Site | None
+    region: Region
+    layout: Layout | None
+    alignment: Alignment | None = None
+    turn: Var | None = None
+
+    @classmethod
+    @lru_cache(maxsize=1024)
+    def dense(cls, buffer: Buffer) -> Storage:
+        return cls(None, tuple(Window(ZERO, extent) for extent in buffer.extents), None)
+
+    @property
+    def shape(self) -> list[Node]:
+        return [size for _, _, size, _ in _digits(self.region, self.layout)]
+
+    def digits(self, indices: tuple[Node, ...]) -> list[Node]:
+        """An element's position along each axis of `shape`."""
+        digits = []
+        for axis, block, size, outermost in _digits(self.region, self.layout):
+            digit = index.floordiv(index.subtract(indices[axis], self.region[axis].base), block)
+            digits.append(digit if outermost else index.mod(digit, size))
+        return digits
+
+    def offset(self, indices: tuple[Node, ...]) -> Node:
+        offset = self._joined(self.digits(indices))
+        if self.turn:
+            copy = index.mod(self.turn, Const(2))
+            return index.add(offset, index.multiply(copy, self._copy_size))
+        return offset
+
+    @property
+    def size(self) -> Node:
+        """In elements, padding included."""
+        return index.scale(self._copy_size, 2 if self.turn else 1)
+
+    @property
+    def _copy_size(self) -> Node:
+        shape = [index.maximum(size, ZERO) for size in self.shape]
+        if self.alignment is None:
+            return index.product(shape)
+        return index.product([*shape[: self.alignment.digit + 1], self._padded_stride])
+
+    @property
+    def _padded_stride(self) -> Node:
+        assert self.alignment
+        digit, factor, offset = self.alignment
+        dense = index.product(index.maximum(size, ZERO) for size in self.shape[digit + 1 :])
+        steps = index.ceildiv(index.shift(dense, -offset), Const(factor))
+        return index.shift(index.scale(steps, factor), offset)
+
+    def _joined(self, digits: list[Node]) -> Node:
+        shape = self.shape
+        if self.alignment is None:
+            return join_digits(digits, shape)
+        cut = self.alignment.digit + 1
+        row, column = join_digits(digits[:cut], shape[:cut]), join_digits(digits[cut:], shape[cut:])
+        return index.add(index.multiply(row, self._padded_stride), column)
+
+
+@lru_cache(maxsize=4096)
+def _digits(region: Region, layout: Layout | None) -> list[tuple[int, Node, Node, bool]]:
+    """For each digit of an address: its axis, block and size, and if it is the axis's first."""
+    spans: dict[int, Node] = {}
+    digits: list[tuple[int, Node, Node, bool]] = []
+    for axis, block in layout or [(axis, 1) for axis in range(len(region))]:
+        size = index.ceildiv(spans.get(axis, region[axis].width), Const(block))
+        digits.append((axis, Const(block), size, axis not in spans))
+        spans[axis] = Const(block)
+    return digits
+
+
+@dataclass(eq=False)
+class Group:
+    """A root stage and all that is computed inside its loops.
+
+    At a site, the `before` stages run in order, then the inner loops, then the `after` stages.
+    """
+
+    root: int
+    nests: dict[int, Nest] = field(default_factory=dict)
+    storage: dict[int, Storage] = field(default_factory=dict)
+    before: dict[Site, list[int]] = field(default_factory=dict)
+    after: dict[Site, list[int]] = field(default_factory=dict)
+
+
+def summarize(state: State) -> list[Group]:
+    """The groups, in the order in which they run."""
+    return [group_of(state, root) for root in root_order(state)]
+
+
+def nest_of(state: State, stage: StageState) -> Nest:
+    if stage.site is None:
+        return build_nest(stage, whole_region(stage), ())
+    return group_of(state, state.root_of(stage)).nests[stage.id]
+
+
+def loop_extents(state: State, stage: StageState) -> Mapping[int, Node]:
+    """The `extents` of the stage's nest, if possible without building it."""
+    if stage.body.is_ragged or stage.follows:
+        return nest_of(state, stage).extents
+    region = whole_region(stage)
+    if stage.site:
+        consumers = [nest_of(state, state.stages[id]) for id in state.consumers(stage)]
+        region = demanded_region(stage, stage.site, consumers)
+    lengths = [window.width for window in region] + [axis.extent for axis in stage.body.reduce]
+    return derived_extents(stage, dict(zip(stage.roots, lengths, strict=True)))
+
+
+def root_order(state: State) -> list[int]:
+    stages = [state.stages[id] for id in state.order]
+    if not state.followers:
+        return [stage.id for stage in stages if stage.site is None]
+    roots = {stage.id: state.root_of(stage) for stage in stages}
+    sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+    for stage in stages:
+        root = roots[stage.id]
+        sorter.add(root, *(roots[id] for id in state.producers(stage) if roots[id] != root))
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError as error:
+        names = " and ".join(repr(state.stages[id].name) for id in error.args[1][1:])
+        raise ScheduleError(f"the loops of {names} would each have to finish first") from None
+
+
+@lru_cache(maxsize=256)
+def group_of(state: State, root: int) -> Group:
+    """Raises a `ScheduleError` if some stage cannot be computed where it is."""
+    return _Analysis(state, root).group
+
+
+def enclosing_loops(host: Nest, site: Site) -> tuple[NestLoop, ...]:
+    kinds = [host.stage.loops[number].kind for number in host.stage.leaves]
+    if LoopKind.VECTOR in kinds[: host.stage.leaves.index(site.loop) + 1]:
+        raise ScheduleError("no stage can be computed at or inside a vectorized loop")
+    return (host.outer + host.loops)[: host.depth_of(site)]
+
+
+def demanded_region(stage: StageState, site: Site, consumers: list[Nest]) -> Region:
+    """What a stage would compute at a site, given all its consumers."""
+    depth = 0
+    for consumer in consumers:
+        name, body = consumer.stage.name, consumer.stage.body
+        if (found := consumer.depth_of(site)) is None:
+            raise ScheduleError(f"{name!r} reads {stage.name!r} outside that loop")
+        depth = found
+        passed = consumer.loops[: max(depth - len(consumer.outer), 0)]
+        if any(loop.reduces for loop in passed) and any(
+            not node.reads.isdisjoint(stage.body.outputs) for node in body.outside_reduction
+        ):
+            raise ScheduleError(f"{name!r} reads {stage.name!r} outside its reduction's loops")
+    return needed_region(stage.body.outputs, tuple(consumers), depth, stage.is_cooperative)
+
+
+class _Analysis:
+    def __init__(self, state: State, root: int) -> None:
+        self._state = state
+        self.group = Group(root)
+        self._tiled: dict[int, Tiled] = {}
+        members = [root]
+        for id in members:
+            members += state.guests.get(id, ())
+        if len(members) > 1:
+            members.sort(key=state.order.index)
+        self._members = {id: state.stages[id] for id in members}
+        self._add(state.stages[root], whole_region(state.stages[root]), ())
+        for stage in self._members.values():
+            if stage.site and stage.follows:
+                self._add_follower(stage, stage.site)
+        for stage in reversed(self._members.values()):
+            if stage.site and not stage.follows:
+                self._add_on_demand(stage, stage.site)
+        for stage in self._members.values():
+            self.group.storage[stage.id] = self._storage(stage)
+
+    def _add(self, stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -> None:
+        if len(outer) + len(stage.leaves) > MAX_NESTING:
+            raise ScheduleError(f"loops may nest at most {MAX_NESTING} deep")
+        self.group.nests[stage.id] = build_nest(stage, region, outer)
+
+    def _unfinished_producers(self, stage: StageState) -> list[StageState]:
+        """The producers that are still being computed, tile by tile, when the stage runs."""
+        inside = [self._members[id] for id in self._state.producers(stage) if id in self._members]
+        return [producer for producer in inside if not producer.on_demand]
+
+    def _add_on_demand(self, stage: StageState, site: Site) -> None:
+        if early := self._unfinished_producers(stage):
+            raise ScheduleError(f"{stage.name!r} would read {early[0].name!r} before it is done")
+        consumers = self._state.consumers(stage)
+        if not consumers:
+            raise ScheduleError(f"no stage reads {stage.name!r}; reverse_compute_at may suit it")
+        if outside := [id for id in consumers if id not in self.group.nests]:
+            name = self._state.stages[outside[0]].name
+            raise ScheduleError(f"{name!r} reads {stage.name!r} outside that loop")
+        region = demanded_region(stage, site, [self.group.nests[id] for id in consumers])
+        self._add(stage, region, enclosing_loops(self.group.nests[site.stage], site))
+        self.group.before.setdefault(site, []).insert(0, stage.id)
+
+    def _add_follower(self, stage: StageState, site: Site) -> None:
+        host = self.group.nests.get(site.stage)
+        producers = self._unfinished_producers(stage)
+        if host is None or not producers:
+            name = self._members[site.stage].name
+            raise ScheduleError(f"{stage.name!r} reads nothing that {name!r} computes in full")
+        outer = enclosing_loops(host, site)
+        tile = finished_tile(host, site.loop)
+        sources = []
+        for producer in producers:
+            if producer.id == site.stage:
+                sources.append((producer, _own_axes(producer)))
+            elif (
+                producer.site
+                and producer.site.stage == site.stage
+                and len(self.group.nests[producer.id].outer) >= len(outer)
+            ):
+                sources.append((producer, self._tiled[producer.id]))
+            else:
+                raise ScheduleError(
+                    f"{stage.name!r} would read {producer.name!r} before it is done"
+                )
+        self._tiled[stage.id] = follow(stage, sources, tile)
+        self._add(stage, tile_region(stage, self._tiled[stage.id], tile), outer)
+        self.group.after.setdefault(site, []).append(stage.id)
+
+    def _storage(self, stage: StageState) -> Storage:
+        nests = self.group.nests
+        if stage.on_demand:
+            loop = nests[stage.id].outer[-1]
+            repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
+            turn = loop.variable if stage.double_buffered and repeats else None
+            return Storage(stage.site, nests[stage.id].region, stage.layout, stage.alignment, turn)
+        consumers = self._state.consumers(stage)
+        sites = [self._members[id].site for id in consumers if id in self._members]
+        hosts = {site.stage for site in sites if site}
+        if stage.is_output or len(sites) < len(consumers) or len(hosts) != 1:
+            return Storage(None, whole_region(stage), stage.layout, stage.alignment)
+        # Only followers read it, so one tile is all that has to exist at a time.
+        site = min((nests[id].outer for id in consumers), key=len)[-1].site
+        tiled = _own_axes(stage) if site.stage == stage.id else self._tiled[stage.id]
+        tile = finished_tile(nests[site.stage], site.loop)
+        return Storage(site, tile_region(stage, tiled, tile), stage.layout, stage.alignment)
+
+
+def _own_axes(stage: StageState) -> Tiled:
+    return {axis: axis for axis in range(len(stage.body.spatial))}

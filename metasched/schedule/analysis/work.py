@@ -1,0 +1,126 @@
+"""Rough measures of a body's work, shared by the rules and the cost model."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.operations import TRANSCENDENTAL, Op
+from metasched.ir.workload import Workload
+from metasched.schedule.analysis.typical import typical_value
+from metasched.schedule.body import Body
+from metasched.schedule.state import initial_state
+
+PIECE_BYTES = 16
+"""What lowering transposes at once. Shuffles within this width are cheap on every processor."""
+
+MOST_UNROLLED_VECTORS = 8
+"""Lowering keeps a longer vectorized loop as a loop."""
+
+_COSTS = dict.fromkeys(TRANSCENDENTAL, 16.0) | {
+    Op.DIV: 6,
+    Op.SQRT: 8,
+    Op.RSQRT: 14,
+    Op.FLOORDIV: 4,
+    Op.MOD: 4,
+    Op.MIN: 2,
+    Op.MAX: 2,
+}
+
+
+def instructions(roots: Iterable[Node]) -> float:
+    """About how many vector instructions the values take, loads and their indices aside."""
+    return sum(_COSTS.get(call.op, 1) for call in _calls(roots))
+
+
+def _calls(roots: Iterable[Node]) -> list[Call]:
+    nodes = postorder(roots, lambda node: not isinstance(node, Load))
+    return [x for x in nodes if isinstance(x, Call) and (x.reads or x.dtype is not DType.BOOL)]
+
+
+@lru_cache(maxsize=1024)
+def step_cost(body: Body) -> float:
+    """Of one term of a reduction, or else of one point."""
+    if body.combiner is None:
+        return instructions(body.results)
+    (term, *_), (total, *_) = body.terms, body.combiner.results
+    fused = getattr(term, "op", None) is Op.MUL and getattr(total, "op", None) is Op.ADD
+    cost = instructions((*body.terms, *body.conditions, *body.combiner.results))
+    return cost - (fused and term.dtype.is_float)
+
+
+@lru_cache(maxsize=1024)
+def shared_costs(body: Body) -> dict[frozenset[Var], float]:
+    """The parts of `step_cost` that only some axes change, and that a tile so pays less often."""
+    every = {axis.variable for axis in body.axes if axis.extent is not ONE}
+    costs: dict[frozenset[Var], float] = {}
+    for call in _calls((*body.terms, *body.conditions) or body.results):
+        # Lowering gives a tile's interior a copy that does not test its indices.
+        if call.op is Op.SELECT and not call.args[0].reads:
+            costs[frozenset()] = costs.get(frozenset(), 0) + 1
+        elif not call.variables >= every:
+            costs[call.variables] = costs.get(call.variables, 0) + _COSTS.get(call.op, 1)
+    return costs
+
+
+@lru_cache(maxsize=1024)
+def tested_axes(body: Body) -> frozenset[Var]:
+    """Those on which a reduction's terms choose what to read, as inlined padding does."""
+    tests = [call.args[0] for call in _calls(body.terms) if call.op is Op.SELECT]
+    return frozenset().union(*(test.variables for test in tests if not test.reads))
+
+
+@lru_cache(maxsize=1024)
+def axis_sizes(body: Body, workload: Workload) -> dict[Var, int]:
+    sizes: dict[Var, int] = {}
+    for axis in body.axes:
+        sizes[axis.variable] = max(typical_value(axis.extent, workload, sizes), 0)
+    return sizes
+
+
+def step_count(body: Body, workload: Workload) -> int:
+    return math.prod(axis_sizes(body, workload).values())
+
+
+def point_count(body: Body, workload: Workload) -> int:
+    sizes = axis_sizes(body, workload)
+    return math.prod(sizes[axis.variable] for axis in body.spatial)
+
+
+def flop_count(workload: Workload) -> int:
+    """Operations on loaded values, counted as libraries count them: a multiply-add is two."""
+    stages = initial_state(workload).stages.values()
+    return sum(_arithmetic_count(stage.body, workload) for stage in stages)
+
+
+def _arithmetic_count(body: Body, workload: Workload) -> int:
+    def count(roots: Iterable[Node]) -> int:
+        nodes = postorder(roots, lambda node: not isinstance(node, Load))
+        calls = [node for node in nodes if isinstance(node, Call) and node.reads]
+        return sum(call.op not in (Op.CAST, Op.SELECT) for call in calls)
+
+    terms = (count(body.terms) + 1) * step_count(body, workload) if body.combiner else 0
+    return terms + count(body.results) * point_count(body, workload)
+
+
+@lru_cache(maxsize=1 << 14)
+def slopes(subscript: Node, workload: Workload) -> dict[Var, float]:
+    """How far an index moves, on average, for one step of each variable. Data moves it anywhere."""
+    match subscript:
+        case Var():
+            return {subscript: 1.0}
+        case Linear():
+            found: dict[Var, float] = {}
+            for atom, weight in zip(subscript.args, subscript.coefficients, strict=True):
+                for variable, slope in slopes(atom, workload).items():
+                    found[variable] = found.get(variable, 0) + slope * abs(weight)
+            return found
+        case Call(Op.FLOORDIV, (a, b)) if not b.reads:
+            divisor = max(typical_value(b, workload), 1)
+            return {variable: slope / divisor for variable, slope in slopes(a, workload).items()}
+        case Call(Op.MOD, (a, _)) | Call(Op.MIN | Op.MAX, (a, Const()) | (Const(), a)):
+            return slopes(a, workload)
+        case Call(Op.MIN | Op.MAX, (a, b)):
+            return slopes(a, workload) | slopes(b, workload)
+    return dict.fromkeys(subscript.variables, 1e9)

@@ -1,0 +1,1 @@
+"""The steps that made a schedule, their decisions, and replaying them."""
