@@ -5,9 +5,6 @@ from collections.abc import Iterable, Sequence
 from metasched.codegen.llvm.builder import Function, Value, constant, mangled, type_name
 from metasched.ir.dtypes import DType
 
-SHUFFLED_STRIDES = (-1, 2, 3, 4)
-"""Strides for which one wide load and a shuffle beat a gather."""
-
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
 
 

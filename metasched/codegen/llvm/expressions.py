@@ -1,7 +1,7 @@
 """Expressions as LLVM IR. A value is a vector exactly if it depends on the current lane."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 from metasched.codegen.llvm import access, transposes
 from metasched.codegen.llvm.arithmetic import emit_call
@@ -14,6 +14,15 @@ from metasched.ir.algebra.simplify import all_of, substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, Var
 from metasched.ir.operations import Op
+from metasched.schedule.analysis.access import (
+    Broadcast,
+    Contiguous,
+    Gather,
+    Strided,
+    lane_parts,
+    read_kind,
+    write_kind,
+)
 
 _Plan = tuple[Sequence[Node], Callable[..., Value]]
 """The values that a node needs, and what makes its own from them."""
@@ -72,6 +81,7 @@ class Expressions:
         values = self.values(statement.values, wary=statement.wary)
         lanes = self.lane.hi + 1 if self.lane else 1
         start, spread = self._lane_parts(statement.offset)
+        kind = write_kind(statement.offset, self.lane, lanes) if self.lane else Contiguous()
         for memory, value in zip(statement.memories, values, strict=True):
             value = function.broadcast(value, lanes)
             if bundle := self._bundle_at(memory, statement.offset):
@@ -84,9 +94,9 @@ class Expressions:
             if mask and memory.in_registers:
                 old = access.load(function, memory.dtype, lanes, address, None)
                 value, mask = emit_call(function, Op.SELECT, (mask, value, old), value.dtype), None
-            if mask and spread is self.lane and (count := self._leading_lanes()):
+            if mask and isinstance(kind, Contiguous) and (count := self._leading_lanes()):
                 access.store_first(function, value, address, count)
-            elif spread is self.lane or self.lane is None:
+            elif isinstance(kind, Contiguous):
                 access.store(function, value, address, mask)
             else:
                 offsets = function.broadcast(self.values([_narrowed(spread)])[0], lanes)
@@ -233,7 +243,7 @@ class Expressions:
         """What all lanes share, and what each adds to it."""
         if self.lane not in offset.variables:
             return offset, ZERO
-        return _apart_from(self.lane, offset)
+        return lane_parts(offset, self.lane)
 
     def _address(self, memory: Memory, start: Node, variable_part: Value) -> str:
         function, address = self._function, self._base_of(memory)
@@ -253,15 +263,17 @@ class Expressions:
         function, memory, (offset,) = self._function, node.source, node.args
         start, spread = self._lane_parts(offset)
         lanes = self.lane.hi + 1 if self.lane and spread is not ZERO else 1
-        stride = index.stride_of(spread, self.lane) if self.lane else 0
+        kind = read_kind(offset, self.lane, self.lane.hi + 1) if self.lane else Broadcast()
         risk = self._risks.get(node)
         mask = self.mask if lanes > 1 and not memory.in_registers else TRUE
         valid: Node = TRUE
-        if risk and (lanes == 1 or (risk is Risk.DISTRUSTED and stride == 1 and mask is TRUE)):
+        if risk and (
+            lanes == 1 or (risk is Risk.DISTRUSTED and kind == Contiguous() and mask is TRUE)
+        ):
             valid = _inside(start, index.shift(memory.size, 1 - lanes))
         elif risk:
             mask = all_of((mask, _inside(offset, memory.size)))
-        gathered = lanes > 1 and stride not in (1, *access.SHUFFLED_STRIDES)
+        gathered = isinstance(kind, Gather)
 
         def emit(variable_part: Value, is_valid: Value, live: Value, offsets: Value) -> Value:
             address = self._address(memory, start, variable_part)
@@ -271,9 +283,9 @@ class Expressions:
             if gathered:
                 addresses = access.element_address(function, memory.dtype, address, offsets)
                 value = access.gather(function, memory.dtype, lanes, addresses, lane_mask)
-            elif stride in access.SHUFFLED_STRIDES:
+            elif isinstance(kind, Strided):
                 value = access.load_strided(
-                    function, memory.dtype, lanes, address, stride, lane_mask
+                    function, memory.dtype, lanes, address, kind.stride, lane_mask
                 )
             else:
                 value = access.load(function, memory.dtype, lanes, address, lane_mask)
@@ -287,12 +299,6 @@ class Expressions:
             mask,
             _narrowed(spread) if gathered else ZERO,
         ], emit
-
-
-@lru_cache(maxsize=4096)
-def _apart_from(lane: Var, offset: Node) -> tuple[Node, Node]:
-    spread, start = index.partition(offset, lambda atom: lane in atom.variables)
-    return start, spread
 
 
 def _narrowed(value: Node) -> Node:

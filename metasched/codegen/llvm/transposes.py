@@ -14,6 +14,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Load, Node, Var, loads_in
+from metasched.schedule.analysis.access import Gather, read_kind
 from metasched.schedule.analysis.work import PIECE_BYTES
 
 Place = tuple[Memory, Node]
@@ -54,7 +55,7 @@ def _is_spread(place: Place, lane: Var) -> bool:
     if memory.in_registers or memory.dtype is DType.BOOL or offset.reads:
         return False
     wide = (lane.hi + 1) * memory.dtype.itemsize >= PIECE_BYTES
-    return wide and index.stride_of(offset, lane) not in (0, 1, *access.SHUFFLED_STRIDES)
+    return wide and isinstance(read_kind(offset, lane, lane.hi + 1), Gather)
 
 
 def _runs(places: list[Place]) -> Iterable[tuple[Place, ...]]:
