@@ -37,6 +37,11 @@ def read_external(tensor: onnx.TensorProto, model_path: Path) -> Array:
     return np.frombuffer(content, dtype).reshape(shape)
 
 
+def places_of(location: str, model_path: Path) -> list[Path]:
+    """If the model alone was linked, its data is still beside the original."""
+    return [each.parent / os.path.normpath(location) for each in (model_path, model_path.resolve())]
+
+
 def _located(location: str, model_path: Path) -> Path:
     """The model's own text must stay in its folder. Links in that folder may lead anywhere."""
     if not location or "\0" in location:
@@ -46,8 +51,7 @@ def _located(location: str, model_path: Path) -> Path:
         fault = "is absolute" if relative.is_absolute() else "leaves the model's folder"
         remedy = "save the model again with its data beside it"
         raise ModelError(f"its data's location {location!r} {fault}; {remedy}")
-    # If the model alone was linked, its data is still beside the original.
-    places = [model_path.parent / relative, model_path.resolve().parent / relative]
+    places = places_of(location, model_path)
     return next(filter(os.path.lexists, places), places[0])
 
 

@@ -8,6 +8,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.language import elementwise as ew
 from metasched.ir.language import reductions
 from metasched.ir.language.expr import Expr
+from metasched.ir.tensor import ReductionKind
 from metasched.model.from_onnx.arithmetic import log_of_one_plus
 from metasched.model.from_onnx.node import Node, axes_of, axis_of, converts
 from metasched.model.graph import Kind, Reader, Value
@@ -21,13 +22,18 @@ def _wide(x: Expr) -> Expr:
     return x.astype(x.dtype.computed_as if x.dtype.is_float else DType.FLOAT64)
 
 
+def _wrapping_product(x: Expr, k: list[Expr]) -> Expr:
+    """ONNX's result has the type of its factors, so narrow integers need not be widened."""
+    return reductions.reduce(ReductionKind.PROD, [x.node], [x.dtype], k, None)[0]
+
+
 _REDUCTIONS: dict[str, _Reduce] = {
     "ReduceL1": lambda x, k: reductions.sum(abs(x), k),
     "ReduceL2": lambda x, k: ew.sqrt(reductions.sum(_wide(x) * x, k)),
     "ReduceLogSum": lambda x, k: ew.log(reductions.sum(_wide(x), k)),
     "ReduceMax": reductions.max,
     "ReduceMin": reductions.min,
-    "ReduceProd": reductions.prod,
+    "ReduceProd": _wrapping_product,
     "ReduceSum": reductions.sum,
     "ReduceSumSquare": lambda x, k: reductions.sum(x * x, k),
 }

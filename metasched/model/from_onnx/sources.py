@@ -1,6 +1,5 @@
 """The files that a model is made of."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
+from metasched.model.from_onnx.external_data import places_of
 from metasched.model.from_onnx.files import read_model
 
 
@@ -20,9 +20,7 @@ def files_of_model(path: Path) -> list[Path]:
         for entry in tensor.external_data
         if entry.key == "location" and "\0" not in entry.value
     }
-    # If the model alone was linked, its data is still beside the original.
-    folders = path.parent, path.resolve().parent
-    return [path, *(folder / os.path.normpath(x) for folder in folders for x in sorted(locations))]
+    return [path, *(place for each in sorted(locations) for place in places_of(each, path))]
 
 
 def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
