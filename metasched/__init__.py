@@ -28,6 +28,8 @@ from metasched.version import VERSION
 
 if TYPE_CHECKING:
     from metasched import ops, rules, testing
+    from metasched.backends.build import build
+    from metasched.backends.space import design_space
     from metasched.client import Client, Job
     from metasched.ir.language.compute import compute
     from metasched.ir.language.elementwise import (
@@ -61,8 +63,6 @@ if TYPE_CHECKING:
     from metasched.model.model import Model
     from metasched.model.tuning import tune_model
     from metasched.record import Record
-    from metasched.rules.space import design_space
-    from metasched.runtime.build import build
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.handles import Loop, Stage
     from metasched.schedule.schedule import Schedule
@@ -87,6 +87,8 @@ __all__ = [
 # Only the errors load at once. A program pays for no part that it does not use, and the command
 # can take charge of Ctrl-C before NumPy loads.
 _LOADED_LATE = {
+    "backends.build": ("build",),
+    "backends.space": ("design_space",),
     "client": ("Client", "Job"),
     "ir.language.compute": ("compute",),
     "ir.language.elementwise": (
@@ -102,8 +104,6 @@ _LOADED_LATE = {
     "model.load": ("load", "load_onnx"),
     "model.model": ("Model",),
     "model.tuning": ("tune_model",),
-    "rules.space": ("design_space",),
-    "runtime.build": ("build",),
     "runtime.kernel": ("Kernel",),
     "schedule.handles": ("Loop", "Stage"),
     "record": ("Record",),

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Argument
 
+from metasched.backends.table import backend_for
 from metasched.cli.display import print_table
 from metasched.ops.catalogue import OPERATORS, find_operator
-from metasched.target.target import Target, known_targets
+from metasched.target.target import known_targets
 
 
 def ops(name: Annotated[str | None, Argument(help="Show only this operator.")] = None) -> None:
@@ -19,13 +20,12 @@ def ops(name: Annotated[str | None, Argument(help="Show only this operator.")] =
 def targets() -> None:
     """List the targets: this machine, and described hardware."""
     rows = [
-        (spec, _width(target), "yes" if target.runs_here else "no", target.key)
+        (
+            spec,
+            backend_for(target).describe(target),
+            "yes" if target.runs_here else "no",
+            target.key,
+        )
         for spec, target in known_targets().items()
     ]
     print_table([("TARGET", "WIDTH", "RUNS HERE", "KEY"), *rows])
-
-
-def _width(target: Target) -> str:
-    if target.kind == "cuda":
-        return f"{target.gpu.multiprocessors} multiprocessors"
-    return f"{8 * target.vector_bytes}-bit vectors"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import dask
 from distributed import Client
 
+from metasched.backends.table import BACKEND_MODULES
 from metasched.cluster import node
 from metasched.cluster.requests import NODE, Reply, Request
 from metasched.cluster.settings import checked_address, patience
@@ -74,7 +75,7 @@ class Cluster:
             local = Target(spec).key
         while True:
             offered = {offer.target.key: offer.target for offer in self.offers()}
-            if isinstance(wanted, str) and spec in ("cpu", "cuda") and local in offered:
+            if isinstance(wanted, str) and spec in BACKEND_MODULES and local in offered:
                 return offered[local]
             matches = [
                 target

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from distributed import Worker, WorkerPlugin, get_worker, secede
 
+from metasched.backends.table import backend_for
 from metasched.cluster.requests import NODE, Reply, Request
 from metasched.cluster.slot import Slot
 from metasched.target.target import seen_elsewhere, targets_here
@@ -26,8 +27,8 @@ class Node(WorkerPlugin):
 def slots_for(specs: Sequence[str]) -> list[Slot]:
     """With no `specs`, one for each GPU, or without any, one for the processor."""
     targets = targets_here(specs)
-    gpus = [] if specs else [target for target in targets if target.kind == "cuda"]
-    return [Slot(target) for target in gpus or targets]
+    accelerators = [] if specs else [x for x in targets if backend_for(x).is_accelerator]
+    return [Slot(target) for target in accelerators or targets]
 
 
 def dask_setup(worker: Worker) -> None:

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from itertools import takewhile
 from typing import NamedTuple
 
+from metasched.backends.table import backend_for
 from metasched.cluster.requests import (
     Measure,
     Measurement,
@@ -19,7 +20,6 @@ from metasched.cluster.requests import (
 from metasched.errors import ClusterError
 from metasched.ir.workload import Workload
 from metasched.record import Record
-from metasched.runner.choice import local_runner
 from metasched.runner.local import LocalRunner
 from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
@@ -34,12 +34,12 @@ class _Session(NamedTuple):
 
 
 class Slot:
-    """`make_runner` takes what `local_runner` does. Its processes live as long as the thread."""
+    """`make_runner` stands in for `Backend.runner`. Its processes live as long as the thread."""
 
     def __init__(
-        self, target: Target, make_runner: Callable[..., LocalRunner] = local_runner
+        self, target: Target, make_runner: Callable[..., LocalRunner] | None = None
     ) -> None:
-        self.target, self._make_runner = target, make_runner
+        self.target, self._make_runner = target, make_runner or backend_for(target).runner
         self._waiting: deque[tuple[Request, Future[Reply]]] = deque()
         self._changed = threading.Condition()
         self._sessions: dict[str, _Session] = {}

@@ -1,24 +1,9 @@
 """A schedule as numbers, read from its nest summary. Nothing is lowered."""
 
-import math
 from typing import NamedTuple
 
-from metasched.cost_model.counts import Counts, counts_of
-from metasched.cost_model.estimate import cycles_of
-from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
-from metasched.ir.workload import Workload
-from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
-from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Buffer
-from metasched.target.target import Target
-
-_CYCLES_PER_SECOND = 3e9
-_CALL_SECONDS = 1e-6
-_DESCRIBED_STAGES = 3
-_DESCRIBED_KERNELS = 2
-_NO_KERNEL = (0.0,) * len(KernelCost._fields)
-_NO_STAGE = (0.0,) * (1 + len(Counts._fields))
 
 
 class Features(NamedTuple):
@@ -28,54 +13,11 @@ class Features(NamedTuple):
     values: tuple[float, ...]
 
 
-def features_of(groups: list[Group], workload: Workload, target: Target) -> Features:
-    homes = {
+def homes_of(groups: list[Group]) -> dict[Buffer, Storage]:
+    """Where each computed buffer is stored."""
+    return {
         buffer: storage
         for group in groups
         for id, storage in group.storage.items()
         for buffer in group.nests[id].stage.body.outputs
     }
-    prepared = constant_groups(groups)
-    if target.kind == "cuda":
-        return _on_a_gpu([g for g in groups if g not in prepared], homes, workload, target)
-    stages = stage_counts([g for g in groups if g not in prepared], homes, workload, target)
-    costs = sorted([(cycles_of(each), *each) for each in stages], reverse=True)
-    cycles = sum(cost[0] for cost in costs)
-    values = [cycles, len(costs), len(groups), len(prepared), sum(x.launches for x in stages)]
-    for cost in [*costs, *[_NO_STAGE] * _DESCRIBED_STAGES][:_DESCRIBED_STAGES]:
-        values += cost
-    return Features(cycles / _CYCLES_PER_SECOND + _CALL_SECONDS, tuple(values))
-
-
-def stage_counts(
-    groups: list[Group], homes: dict[Buffer, Storage], workload: Workload, target: Target
-) -> list[Counts]:
-    used = {
-        nest: {b: homes.get(b) or Storage.dense(b) for b in (*body.reads, body.outputs[0])}
-        for group in groups
-        for nest in group.nests.values()
-        if (body := nest.stage.body)
-    }
-    whole = {buffer for each in used.values() for buffer, home in each.items() if not home.site}
-    size = sum(_bytes(buffer, workload) for buffer in whole)
-    capacities = target.l1_bytes * target.threads, target.l2_bytes * target.threads, target.l3_bytes
-    warm_from = sum(size > capacity for capacity in capacities)
-    return [
-        counts_of(nest, tuple(each.values()), workload, target, warm_from)
-        for nest, each in used.items()
-    ]
-
-
-def _bytes(buffer: Buffer, workload: Workload) -> int:
-    return math.prod([typical_value(x, workload) for x in buffer.extents]) * buffer.dtype.itemsize
-
-
-def _on_a_gpu(
-    groups: list[Group], homes: dict[Buffer, Storage], workload: Workload, target: Target
-) -> Features:
-    costs = sorted((kernel_cost(g, homes, workload, target.gpu) for g in groups), reverse=True)
-    microseconds = sum(cost.microseconds for cost in costs)
-    values = [microseconds, len(costs)]
-    for cost in [*costs, *[_NO_KERNEL] * _DESCRIBED_KERNELS][:_DESCRIBED_KERNELS]:
-        values += cost
-    return Features(microseconds * 1e-6, tuple(values))

@@ -12,9 +12,8 @@ from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, po
 from metasched.ir.operations import Op
 from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import NestLoop
-from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.gpu.teams import Block, axis_of
-from metasched.target.gpus import WARP
+from metasched.target.gpus import VECTOR_BYTES, WARP
 
 _BANKS, _WORD, _SECTOR, _LINE = 32, 4, 32, 128
 _ON_INDICES: dict[Op, Any] = {

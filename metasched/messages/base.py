@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from metasched.backends.table import BACKEND_MODULES
 from metasched.errors import ArgumentError
 
 _Item = TypeVar("_Item")
@@ -14,7 +15,8 @@ _Request = TypeVar("_Request", bound="Request")
 MAX_ID = (1 << 63) - 1
 MAX_PAGE = 1000
 _PROBLEMS_SHOWN = 3
-_TARGET_SPEC = "^(cpu|cuda)(/[!-.0-~]+)*$"
+_KIND = f"({'|'.join(BACKEND_MODULES)})"
+_TARGET_SPEC = f"^{_KIND}(/[!-.0-~]+)*$"
 
 
 def _folded(value: object) -> object:
@@ -23,7 +25,7 @@ def _folded(value: object) -> object:
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 WorkloadKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$"), BeforeValidator(_folded)]
-TargetKey = Annotated[str, Field(pattern="^(cpu|cuda)(/[!-.0-~]+)+$", max_length=200)]
+TargetKey = Annotated[str, Field(pattern=f"^{_KIND}(/[!-.0-~]+)+$", max_length=200)]
 TargetSpec = Annotated[
     str,
     Field(
@@ -89,5 +91,6 @@ def _plain(value: object) -> object:
 
 def _cause(error: ErrorDetails) -> str:
     if error.get("ctx", {}).get("pattern") == _TARGET_SPEC:
-        return "it must be cpu, cuda, or a key that a worker offers, such as cuda/sm_90"
+        kinds = ", ".join(BACKEND_MODULES)
+        return f"it must be {kinds}, or a key that a worker offers, such as cuda/sm_90"
     return error["msg"][:300]

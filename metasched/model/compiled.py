@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from metasched.backends.build import build
 from metasched.errors import ArgumentError, ExportError
 from metasched.ir.workload import Workload
 from metasched.model.export import export_model
@@ -16,7 +17,6 @@ from metasched.model.on_cpu import OnCpu
 from metasched.model.runnable import Runnable
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
-from metasched.runtime.build import build
 from metasched.runtime.cpu_kernel import program_of
 from metasched.runtime.export.files import checked_path
 from metasched.runtime.export.interface import function_name

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from metasched.backends.build import build
 from metasched.errors import BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
@@ -19,7 +20,6 @@ from metasched.model.compiled import CompiledModel
 from metasched.model.model import Model, layers_of
 from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.runner.host_lock import HostLock
-from metasched.runtime.build import build
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
 from metasched.schedule.traces.trace import Trace

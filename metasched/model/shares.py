@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from metasched.backends.space import design_space
 from metasched.ir.workload import Workload
-from metasched.rules.space import design_space
 from metasched.search.budget import Budget
 from metasched.search.candidate import as_candidate
 from metasched.search.untuned import likeliest_schedule

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from metasched.backends.space import design_space
 from metasched.errors import ClusterError, TuningError, TuningWarning
 from metasched.ir.workload import Workload, title_of
 from metasched.model.finals import finalist_count, hold_finals
@@ -12,7 +13,7 @@ from metasched.model.model import Model, checked_model
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.record import ALONE, IN_MODEL, Conditions
-from metasched.rules.space import design_space, seeded
+from metasched.rules.space import seeded
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.experience import is_credible

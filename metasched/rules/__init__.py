@@ -1,21 +1,29 @@
-"""Schedule rules, and the design space that they span."""
+"""Schedule rules, and the design space that they span.
 
-from metasched.rules.auto_inline import AutoInline
-from metasched.rules.compute_location import ComputeLocation
-from metasched.rules.defaults import default_rules
-from metasched.rules.gpu.auto_bind import AutoBind
-from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
-from metasched.rules.gpu.inline import GpuInline
-from metasched.rules.gpu.spread_reduction import SpreadReduction
-from metasched.rules.gpu.streaming_reduction import StreamingReduction
-from metasched.rules.gpu.tiling import GpuTiling
-from metasched.rules.gpu.transposing import GpuTransposing
-from metasched.rules.multi_level_tiling import MultiLevelTiling
-from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
-from metasched.rules.prefetching import Prefetching
-from metasched.rules.rfactor import Rfactor
-from metasched.rules.rule import Rule
-from metasched.rules.transposing import Transposing
+This file only lists the public names of `ms.rules`, as the package's own does for `ms`. Each loads
+when it is first used, so that a program pays for no other hardware's rules.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metasched.backends.space import default_rules
+    from metasched.rules.auto_inline import AutoInline
+    from metasched.rules.compute_location import ComputeLocation
+    from metasched.rules.gpu.auto_bind import AutoBind
+    from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+    from metasched.rules.gpu.inline import GpuInline
+    from metasched.rules.gpu.spread_reduction import SpreadReduction
+    from metasched.rules.gpu.streaming_reduction import StreamingReduction
+    from metasched.rules.gpu.tiling import GpuTiling
+    from metasched.rules.gpu.transposing import GpuTransposing
+    from metasched.rules.multi_level_tiling import MultiLevelTiling
+    from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+    from metasched.rules.prefetching import Prefetching
+    from metasched.rules.rfactor import Rfactor
+    from metasched.rules.rule import Rule
+    from metasched.rules.transposing import Transposing
 
 __all__ = [
     "AutoBind",
@@ -35,3 +43,33 @@ __all__ = [
     "Transposing",
     "default_rules",
 ]
+
+_MODULES = {
+    "AutoBind": "rules.gpu.auto_bind",
+    "AutoInline": "rules.auto_inline",
+    "ComputeLocation": "rules.compute_location",
+    "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
+    "GpuInline": "rules.gpu.inline",
+    "GpuTiling": "rules.gpu.tiling",
+    "GpuTransposing": "rules.gpu.transposing",
+    "MultiLevelTiling": "rules.multi_level_tiling",
+    "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
+    "Prefetching": "rules.prefetching",
+    "Rfactor": "rules.rfactor",
+    "Rule": "rules.rule",
+    "SpreadReduction": "rules.gpu.spread_reduction",
+    "StreamingReduction": "rules.gpu.streaming_reduction",
+    "Transposing": "rules.transposing",
+    "default_rules": "backends.space",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'metasched.rules' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"metasched.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from itertools import filterfalse
 from numbers import Integral
@@ -11,15 +11,13 @@ from typing import Any
 
 from metasched.errors import ArgumentError, ScheduleError
 from metasched.ir.workload import Workload
-from metasched.rules.defaults import default_rules
 from metasched.rules.rule import Rule
-from metasched.schedule.analysis.summary import summarize
+from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import choices_of, set_decider, state_of
-from metasched.schedule.gpu.launch import checked_launch
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.traces.choices import Key, Space, at_random
-from metasched.target.target import Target, as_target
+from metasched.target.target import Target
 
 _MOST_DRAWS = 100
 _MOST_NEW_STAGES_EACH = 16
@@ -28,13 +26,21 @@ _MOST_BEGINNINGS = 2048
 
 
 class DesignSpace:
-    def __init__(self, workload: Workload, target: Target, rules: Iterable[Rule] | None) -> None:
+    """`check_limits` raises a `ScheduleError` for a group that the target cannot run."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: Target,
+        rules: Iterable[Rule],
+        check_limits: Callable[[Group, Target], None],
+    ) -> None:
         if not isinstance(workload, Workload):
             raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
         self.workload, self.target = workload, target
         self._beginnings: dict[Hashable, tuple[Schedule, tuple[int, ...]]] = {}
-        listed = default_rules(target) if rules is None else rules
-        self.rules = list(listed) if isinstance(listed, Iterable) else [listed]
+        self._check_limits = check_limits
+        self.rules = list(rules) if isinstance(rules, Iterable) else [rules]
         for rule in self.rules:
             if not isinstance(rule, Rule) or isinstance(rule, type):
                 raise ArgumentError(
@@ -85,8 +91,7 @@ class DesignSpace:
             if finish := getattr(rule, "finish", None):
                 finish(schedule)
         for group in summarize(state_of(schedule)):
-            if self.target.kind == "cuda":
-                checked_launch(group, self.target)
+            self._check_limits(group, self.target)
         set_decider(schedule, at_random(None))
         return schedule
 
@@ -105,13 +110,6 @@ class DesignSpace:
                 self._beginnings = {}
             made = tuple([(key, choice.value) for key, choice in choices.items()])
             self._beginnings[made] = schedule.copy(), tuple(visited)
-
-
-def design_space(
-    workload: Workload, target: str | Target = "cpu", rules: Iterable[Rule] | None = None
-) -> DesignSpace:
-    """The space that the search explores. `rules` replace those of `rules.default_rules`."""
-    return DesignSpace(workload, as_target(target), rules)
 
 
 def seeded(seed: int | None) -> random.Random:

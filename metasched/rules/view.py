@@ -15,7 +15,6 @@ from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, slopes, step_cost
 from metasched.schedule.body import Body
 from metasched.schedule.core import state_of
-from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
@@ -73,8 +72,7 @@ class View:
     @cached_property
     def lanes(self) -> int:
         """How many of the stage's numbers fill a vector."""
-        width = VECTOR_BYTES if self.target.kind == "cuda" else self.target.vector_bytes
-        return width // self.body.itemsize
+        return self.target.vector_bytes // self.body.itemsize
 
     def variable(self, axis: int) -> Var:
         return self._variables[axis]

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from metasched.cost_model.features import Features, features_of
+from metasched.backends.table import backend_for
+from metasched.cost_model.features import Features
 from metasched.schedule.analysis.fingerprint import fingerprint
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
@@ -25,7 +26,7 @@ class Candidate:
 
 def as_candidate(schedule: Schedule, target: Target) -> Candidate:
     groups = summarize(state_of(schedule))
-    features = features_of(groups, schedule.workload, target)
+    features = backend_for(target).features(groups, schedule.workload, target)
     return Candidate(schedule.trace, choices_of(schedule), fingerprint(groups), features)
 
 

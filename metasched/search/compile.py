@@ -5,11 +5,11 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 
+from metasched.backends.space import design_space
+from metasched.backends.table import backend_for
 from metasched.errors import ScheduleError, TuningError, TuningWarning
 from metasched.ir.workload import Workload
 from metasched.record import ALONE, Conditions, Record
-from metasched.rules.space import design_space
-from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database, DatabaseLocation, open_database
@@ -48,7 +48,7 @@ def compile_all(
     if lacking := {
         x: keys for x, (found, keys) in zip(workloads, stored, strict=True) if not found
     }:
-        hardware = target.hardware_key if target.kind == "cpu" else target.key
+        hardware = target.key.removesuffix(f"/threads={target.threads}")
         more = f" or of {len(lacking) - 1} more workloads" * (len(lacking) > 1)
         missing = (
             f"no tuned schedule of {next(iter(lacking)).name!r}{more} is stored for {hardware}"
@@ -59,8 +59,9 @@ def compile_all(
             raise TuningError(f"{missing}. Run ms.tune{'_model' * (len(workloads) > 1)} first")
         if foreign:
             warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=3)
+    kernel_class = backend_for(target).kernel_class()
     return [
-        found[1] if found else kernel_class(target).of(untuned_schedule(space), target)
+        found[1] if found else kernel_class.of(untuned_schedule(space), target)
         for space, (found, _) in zip(spaces, stored, strict=True)
     ]
 
@@ -85,9 +86,10 @@ def best_stored(
 
 
 def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
+    kernel_class = backend_for(target).kernel_class()
     for record in records:
         try:
-            return record, kernel_class(target).of(record.trace.replay(), target, tuned=True)
+            return record, kernel_class.of(record.trace.replay(), target, tuned=True)
         except ScheduleError as error:
             message = f"skipping a stored schedule that cannot be built: {error}"
             warnings.warn(message, TuningWarning, stacklevel=4)

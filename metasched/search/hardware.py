@@ -5,13 +5,13 @@ from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from metasched.runner.choice import local_runner
+from metasched.backends.table import backend_for
 from metasched.runner.protocol import Runner
 from metasched.target.target import Target, as_target
 
 
 class Hardware(NamedTuple):
-    """`make_runner` takes what `local_runner` does."""
+    """`make_runner` takes what `Backend.runner` does."""
 
     target: Target
     make_runner: Callable[..., Runner]
@@ -20,7 +20,8 @@ class Hardware(NamedTuple):
 @contextmanager
 def hardware_for(target: str | Target, cluster: object, deadline: float) -> Iterator[Hardware]:
     if cluster is None:
-        yield Hardware(as_target(target), local_runner)
+        target = as_target(target)
+        yield Hardware(target, backend_for(target).runner)
         return
     from metasched.cluster.connection import Cluster
     from metasched.cluster.runner import ClusterRunner

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from metasched.backends.space import design_space
+from metasched.backends.table import backend_for
 from metasched.errors import TuningError, TuningWarning
 from metasched.figures import counted, preformatted, speed
 from metasched.ir.workload import Workload
 from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
-from metasched.rules.space import DesignSpace, design_space, seeded
+from metasched.rules.space import DesignSpace, seeded
 from metasched.runner.data import example_arrays
-from metasched.runtime.build import kernel_class
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
@@ -91,9 +92,10 @@ def _outcome(
 ) -> tuple[Record | None, Kernel]:
     """Where no time is left to compile, the kernel's first use does it."""
     workload, target = space.workload, space.target
+    kernel_class = backend_for(target).kernel_class()
     proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
     if proven and is_late:
-        return ranked[0], kernel_class(target)(workload, target, ranked[0].trace.replay, tuned=True)
+        return ranked[0], kernel_class(workload, target, ranked[0].trace.replay, tuned=True)
     if found := first_buildable(ranked, target):
         return found
     if search.records:
@@ -102,9 +104,7 @@ def _outcome(
     if not search.had_reference:
         message += "; the time went into computing the reference outputs"
     warnings.warn(message, TuningWarning, stacklevel=3)
-    return None, kernel_class(target)(
-        workload, target, partial(untuned_schedule, space), tuned=False
-    )
+    return None, kernel_class(workload, target, partial(untuned_schedule, space), tuned=False)
 
 
 def _why_nothing_worked(workload: Workload, records: list[Record]) -> str:

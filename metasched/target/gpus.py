@@ -11,6 +11,8 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_THREAD_REGISTERS = 255
 SM_REGISTERS = 1 << 16
+VECTOR_BYTES = 16
+"""The widest load, and so the alignment of every buffer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,10 @@ class Gpu:
     hertz: float
     bandwidth: float
     ordinal: int | None = None
+
+    @property
+    def vector_bytes(self) -> int:
+        return VECTOR_BYTES
 
     @property
     def float_lanes(self) -> int:

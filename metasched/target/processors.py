@@ -22,6 +22,10 @@ class Processor:
     l3_bytes: int
     missing: frozenset[str] = frozenset()
 
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
+
 
 _V2 = frozenset({"cx16", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2"})
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}

@@ -121,7 +121,8 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
+        """The width of the widest load."""
+        return self._hardware.vector_bytes
 
     @property
     def vector_registers(self) -> int:
@@ -182,6 +183,14 @@ class Target:
 
 def as_target(target: str | Target) -> Target:
     return target if isinstance(target, Target) else Target(target)
+
+
+def target_like(key: str) -> Target:
+    """Another machine's hardware cannot be named here, so a described one stands in for it."""
+    try:
+        return Target(key)
+    except TargetError:
+        return Target("cuda/sm_90" if key.startswith("cuda") else "cpu/x86-64-v4")
 
 
 def seen_elsewhere(target: Target) -> Target:

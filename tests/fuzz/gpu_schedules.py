@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import metasched as ms
 from fuzz.schedules import MOVES
+from metasched.backends.space import design_space
 from metasched.codegen.cuda.pipeline import generate
-from metasched.rules.space import design_space
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
 from metasched.schedule.gpu.launch import checked_launch

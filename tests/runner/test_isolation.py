@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.runner import choice, host_lock
+from metasched.runner import cpu, host_lock
 from metasched.runner.cpu import CpuRunner
 from metasched.storage.open import open_database
 from support import planted
@@ -23,7 +23,7 @@ WORKLOAD = over_rows(ms.sum, (4, 9))
 
 @pytest.fixture
 def spoiled(monkeypatch):
-    monkeypatch.setattr(choice, "CpuRunner", partial(CpuRunner, generate=planted.generate))
+    monkeypatch.setattr(cpu, "CpuRunner", partial(CpuRunner, generate=planted.generate))
 
 
 def stored(workload):

@@ -27,9 +27,9 @@ from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Const, Node, Var
 from metasched.schedule.gpu import teams
-from metasched.schedule.gpu.launch import VECTOR_BYTES, aligned
+from metasched.schedule.gpu.launch import aligned
 from metasched.schedule.state import LoopKind
-from metasched.target.gpus import SM_REGISTERS, WARP
+from metasched.target.gpus import SM_REGISTERS, VECTOR_BYTES, WARP
 
 # NVRTC unrolls loops by itself, which pays only for short ones.
 _MOST_STORES_TO_UNROLL = 16

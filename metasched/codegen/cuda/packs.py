@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from metasched.codegen.statements import Memory, Store
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
-from metasched.schedule.gpu.launch import VECTOR_BYTES
+from metasched.target.gpus import VECTOR_BYTES
 
 Pack = tuple[Node, int]
 """The offset of the first element, and how many there are."""

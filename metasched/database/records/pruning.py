@@ -6,17 +6,17 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from metasched.backends.table import backend_for
 from metasched.database import schema
 from metasched.database.records.ranking import Ranking
 from metasched.database.records.rows import StoredRow, conditions_of, from_row
 from metasched.database.records.timings import target_keys
 from metasched.database.records.writing import stored_workload
 from metasched.database.sql import SqlDatabase
-from metasched.errors import ScheduleError, TargetError
+from metasched.errors import ScheduleError
 from metasched.ir.workload import Workload
 from metasched.record import FailureKind
-from metasched.runtime.build import kernel_class
-from metasched.target.target import Target
+from metasched.target.target import target_like
 
 _record = schema.records.c
 
@@ -45,7 +45,7 @@ class _Pruner:
         self._store, self._workload, self._keep = store, workload, keep
         self._scope = workload_id, target_key
         self._in_scope = (_record.workload_id == workload_id) & (_record.target_key == target_key)
-        self._target = _target_like(target_key)
+        self._target = target_like(target_key)
         self._verdicts: dict[tuple[str, bool], bool] = {}
 
     def run(self) -> int:
@@ -84,9 +84,9 @@ class _Pruner:
             self._verdicts[key] = False
             with suppress(ScheduleError, ValueError):
                 schedule = from_row(row, self._workload).trace.replay()
-                make_kernel = kernel_class(self._target)
-                kernel = make_kernel(self._workload, self._target, schedule.copy, tuned=True)
-                self._verdicts[key] = not generate or bool(kernel.source)
+                if generate:
+                    backend_for(self._target).generate(schedule, self._target)
+                self._verdicts[key] = True
         return self._verdicts[key]
 
     def _protect(
@@ -110,11 +110,3 @@ class _Pruner:
         is_no_evidence = _record.error_kind.is_distinct_from(FailureKind.WRONG.value)
         delete = schema.records.delete().where(self._in_scope, _record.id <= newest, is_no_evidence)
         return connection.execute(delete.where(which)).rowcount
-
-
-def _target_like(key: str) -> Target:
-    """Another machine's hardware cannot be named here, so a described one stands in for it."""
-    try:
-        return Target(key)
-    except TargetError:
-        return Target("cuda/sm_90" if key.startswith("cuda") else "cpu/x86-64-v4")

@@ -10,8 +10,8 @@ from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.body import Buffer
 from metasched.schedule.core import state_of
-from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.schedule.handles import Loop, Stage
+from metasched.target.gpus import VECTOR_BYTES
 
 _LARGEST_COPY_BYTES = 24 << 10
 _MOST_UNROLLED_FETCHES = 16

@@ -10,8 +10,8 @@ from metasched.ir.dtypes import DType
 from metasched.runtime.arrays import Array, address_of, aligned_empty
 from metasched.runtime.cuda import dlpack
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, Milestone, download
-from metasched.schedule.gpu.launch import VECTOR_BYTES
 from metasched.target.driver import call
+from metasched.target.gpus import VECTOR_BYTES
 
 
 @dataclass(frozen=True, slots=True)

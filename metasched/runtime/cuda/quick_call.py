@@ -9,7 +9,7 @@ from metasched.runtime.arrays import note_written
 from metasched.runtime.cuda.device import is_capturing
 from metasched.runtime.cuda.executable import CudaExecutable
 from metasched.runtime.kernel import Sizes
-from metasched.schedule.gpu.launch import VECTOR_BYTES
+from metasched.target.gpus import VECTOR_BYTES
 
 _MOST_FORMS = 1024
 

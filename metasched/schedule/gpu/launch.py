@@ -15,12 +15,11 @@ from metasched.target.gpus import (
     MAX_GRID,
     MAX_THREAD_REGISTERS,
     SM_REGISTERS,
+    VECTOR_BYTES,
     WARP,
 )
 from metasched.target.target import Target
 
-VECTOR_BYTES = 16
-"""The widest load, and so the alignment of every buffer."""
 MAX_PRIVATE_BYTES = 1 << 16
 # For addresses, counters and operands, beside the values that a schedule keeps.
 _WORKING_REGISTERS = 24

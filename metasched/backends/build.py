@@ -1,7 +1,7 @@
 """`build`: the right kind of kernel for a target."""
 
+from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
-from metasched.runtime.cpu_kernel import CpuKernel
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target, as_target
@@ -12,12 +12,4 @@ def build(schedule: Schedule, target: str | Target = "cpu") -> Kernel:
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"build takes a Schedule, not {type(schedule).__name__}")
     target = as_target(target)
-    return kernel_class(target).of(schedule, target)
-
-
-def kernel_class(target: Target) -> type[Kernel]:
-    if target.kind == "cpu":
-        return CpuKernel
-    from metasched.runtime.cuda.kernel import CudaKernel  # Most programs never need it.
-
-    return CudaKernel
+    return backend_for(target).kernel_class().of(schedule, target)

@@ -1,0 +1,64 @@
+"""`Backend`: everything that is done differently for each kind of hardware."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from metasched.cost_model.features import Features
+    from metasched.ir.workload import Workload
+    from metasched.rules.rule import Rule
+    from metasched.runner.local import LocalRunner
+    from metasched.runtime.kernel import Kernel
+    from metasched.schedule.analysis.summary import Group
+    from metasched.schedule.schedule import Schedule
+    from metasched.target.target import Target
+
+
+class GeneratedCode(Protocol):
+    @property
+    def source(self) -> str: ...
+
+
+class Backend(ABC):
+    """It joins parts of the layers below it, and the layers above reach those only through it.
+
+    A method imports its part when it is called, so that a program loads only what it uses:
+    building a schedule needs no rules, and compiling a workload needs no runner.
+    """
+
+    is_accelerator: bool
+    """Whether a machine that has this hardware is better used for it than for its processor."""
+
+    @abstractmethod
+    def describe(self, target: Target) -> str:
+        """How much the hardware does at once, in a few words for a listing."""
+
+    @abstractmethod
+    def rules(self, target: Target) -> list[Rule]:
+        """The rules that apply unless the user gives others, in order."""
+
+    @abstractmethod
+    def check_limits(self, group: Group, target: Target) -> None:
+        """Raise a `ScheduleError` if the group needs more than the hardware has."""
+
+    @abstractmethod
+    def features(self, groups: list[Group], workload: Workload, target: Target) -> Features:
+        """A schedule's estimated time, and the numbers that the learned model is trained on."""
+
+    @abstractmethod
+    def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
+        """Lower the schedule through the passes, and emit it. Nothing is compiled."""
+
+    @abstractmethod
+    def kernel_class(self) -> type[Kernel]:
+        """The kernel that compiles the generated code, calls it and exports it."""
+
+    @abstractmethod
+    def runner(
+        self, workload: Workload, target: Target, *, inputs: Sequence[Any] | None = None, seed: int
+    ) -> LocalRunner:
+        """What checks and times candidates on this machine. `inputs` replace drawn arrays."""

@@ -1,0 +1,74 @@
+"""The back end for processors, through LLVM."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from metasched.backends.backend import Backend, GeneratedCode
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from metasched.cost_model.features import Features
+    from metasched.ir.workload import Workload
+    from metasched.rules.rule import Rule
+    from metasched.runner.local import LocalRunner
+    from metasched.runtime.kernel import Kernel
+    from metasched.schedule.analysis.summary import Group
+    from metasched.schedule.schedule import Schedule
+    from metasched.target.target import Target
+
+
+class CpuBackend(Backend):
+    is_accelerator = False
+
+    def describe(self, target: Target) -> str:
+        return f"{8 * target.vector_bytes}-bit vectors"
+
+    def rules(self, target: Target) -> list[Rule]:
+        from metasched.rules.auto_inline import AutoInline
+        from metasched.rules.compute_location import ComputeLocation
+        from metasched.rules.multi_level_tiling import MultiLevelTiling
+        from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+        from metasched.rules.prefetching import Prefetching
+        from metasched.rules.rfactor import Rfactor
+        from metasched.rules.transposing import Transposing
+
+        return [
+            AutoInline(),
+            Rfactor(target),
+            # A stage is placed before it is tiled, so that its tiles fit the region it computes.
+            ComputeLocation(target),
+            MultiLevelTiling(target),
+            Transposing(target),
+            ParallelVectorizeUnroll(target),
+            Prefetching(target),
+        ]
+
+    def check_limits(self, group: Group, target: Target) -> None:
+        """A processor can run every legal schedule."""
+
+    def features(self, groups: list[Group], workload: Workload, target: Target) -> Features:
+        from metasched.cost_model.cpu_features import cpu_features
+
+        return cpu_features(groups, workload, target)
+
+    def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
+        from metasched.codegen.pipeline import generate
+
+        return generate(schedule, target)
+
+    def kernel_class(self) -> type[Kernel]:
+        from metasched.runtime.cpu_kernel import CpuKernel
+
+        return CpuKernel
+
+    def runner(
+        self, workload: Workload, target: Target, *, inputs: Sequence[Any] | None = None, seed: int
+    ) -> LocalRunner:
+        from metasched.runner.cpu import CpuRunner
+
+        return CpuRunner(workload, target, inputs=inputs, seed=seed)
+
+
+BACKEND = CpuBackend()

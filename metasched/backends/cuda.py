@@ -1,0 +1,77 @@
+"""The back end for NVIDIA's GPUs, through CUDA C++."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from metasched.backends.backend import Backend, GeneratedCode
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from metasched.cost_model.features import Features
+    from metasched.ir.workload import Workload
+    from metasched.rules.rule import Rule
+    from metasched.runner.local import LocalRunner
+    from metasched.runtime.kernel import Kernel
+    from metasched.schedule.analysis.summary import Group
+    from metasched.schedule.schedule import Schedule
+    from metasched.target.target import Target
+
+
+class CudaBackend(Backend):
+    is_accelerator = True
+
+    def describe(self, target: Target) -> str:
+        return f"{target.gpu.multiprocessors} multiprocessors"
+
+    def rules(self, target: Target) -> list[Rule]:
+        from metasched.rules.gpu.auto_bind import AutoBind
+        from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+        from metasched.rules.gpu.inline import GpuInline
+        from metasched.rules.gpu.spread_reduction import SpreadReduction
+        from metasched.rules.gpu.streaming_reduction import StreamingReduction
+        from metasched.rules.gpu.tiling import GpuTiling
+        from metasched.rules.gpu.transposing import GpuTransposing
+
+        return [
+            GpuInline(before_tiling=True),
+            SpreadReduction(target),
+            CrossThreadReduction(target),
+            StreamingReduction(target),
+            GpuTiling(target),
+            GpuInline(),
+            GpuTransposing(target),
+            # Last, since it gives threads to whatever the others have left.
+            AutoBind(target),
+        ]
+
+    def check_limits(self, group: Group, target: Target) -> None:
+        from metasched.schedule.gpu.launch import checked_launch
+
+        checked_launch(group, target)
+
+    def features(self, groups: list[Group], workload: Workload, target: Target) -> Features:
+        from metasched.cost_model.gpu_features import gpu_features
+
+        return gpu_features(groups, workload, target)
+
+    def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
+        from metasched.codegen.cuda.pipeline import generate
+
+        return generate(schedule, target)
+
+    def kernel_class(self) -> type[Kernel]:
+        from metasched.runtime.cuda.kernel import CudaKernel
+
+        return CudaKernel
+
+    def runner(
+        self, workload: Workload, target: Target, *, inputs: Sequence[Any] | None = None, seed: int
+    ) -> LocalRunner:
+        from metasched.runner.cuda import CudaRunner
+
+        return CudaRunner(workload, target, inputs=inputs, seed=seed)
+
+
+BACKEND = CudaBackend()

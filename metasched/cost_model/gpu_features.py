@@ -1,0 +1,22 @@
+"""A GPU's schedule as numbers: its estimate, and the costs of its slowest kernels."""
+
+from metasched.cost_model.features import Features, homes_of
+from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
+from metasched.ir.workload import Workload
+from metasched.schedule.analysis.constants import constant_groups
+from metasched.schedule.analysis.summary import Group
+from metasched.target.target import Target
+
+_DESCRIBED_KERNELS = 2
+_NO_KERNEL = (0.0,) * len(KernelCost._fields)
+
+
+def gpu_features(groups: list[Group], workload: Workload, target: Target) -> Features:
+    homes, prepared = homes_of(groups), constant_groups(groups)
+    launched = [group for group in groups if group not in prepared]
+    costs = sorted((kernel_cost(g, homes, workload, target.gpu) for g in launched), reverse=True)
+    microseconds = sum(cost.microseconds for cost in costs)
+    values = [microseconds, len(costs)]
+    for cost in [*costs, *[_NO_KERNEL] * _DESCRIBED_KERNELS][:_DESCRIBED_KERNELS]:
+        values += cost
+    return Features(microseconds * 1e-6, tuple(values))
