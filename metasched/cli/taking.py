@@ -42,7 +42,7 @@ def export(
             model, target, database=database, require_tuned=require_tuned
         )
     else:
-        with open_database(database, write=False) as store:
+        with open_database(database, write=False, or_memory=True) as store:
             workload, inputs = find_with_files(store, source, parameters)
         spare_inputs(outputs, inputs)
         compiled = metasched.compile(

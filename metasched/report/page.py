@@ -10,6 +10,7 @@ import jinja2
 from metasched.errors import TuningError
 from metasched.figures import counted, duration
 from metasched.ir.workload import Workload, title_of
+from metasched.record import ALONE, IN_MODEL
 from metasched.report.limits import copying, multiply_adds
 from metasched.report.study import Study, with_micro_sign
 from metasched.storage.open import Database
@@ -30,7 +31,10 @@ def report_page(
     store: Database, name: str, workloads: Mapping[Workload, int], target: Target, *, is_model: bool
 ) -> str:
     most = min(_MOST_PREDICTED // max(len(workloads), 1) + 1, _MOST_PREDICTED_FOR_EACH)
-    studies = [Study(store, each, target, layers, most) for each, layers in workloads.items()]
+    conditions = IN_MODEL if is_model else ALONE
+    studies = [
+        Study(store, each, target, conditions, layers, most) for each, layers in workloads.items()
+    ]
     studies.sort(key=lambda each: -each.total)
     if not any(each.trials or each.best for each in studies):
         others = sorted({key for each in studies for key in each.other_targets})

@@ -2,13 +2,14 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from metasched.errors import ScheduleError
 from metasched.figures import speed
 from metasched.ir.workload import Workload, title_of
-from metasched.record import Record
+from metasched.record import Conditions, Record
 from metasched.runner.data import typical_dims
 from metasched.runtime.memory import bytes_of
 from metasched.schedule.analysis.work import flop_count
@@ -22,24 +23,37 @@ _PAUSE = 30
 
 
 class Study:
-    """`layers` is how often a model runs the workload. At most `most_predicted` are replayed."""
+    """`layers` is how often a model runs the workload. At most `most_predicted` are replayed.
+
+    The best record is the one that compiling for `conditions` takes. Only trials at its dims count.
+    """
 
     def __init__(
-        self, store: Database, workload: Workload, target: Target, layers: int, most_predicted: int
+        self,
+        store: Database,
+        workload: Workload,
+        target: Target,
+        conditions: Conditions,
+        layers: int,
+        most_predicted: int,
     ) -> None:
         self.workload, self.layers = workload, layers
-        found, self.other_targets = best_stored(store, workload, target)
+        found, self.other_targets = best_stored(store, workload, target, conditions)
         self.best = found[0] if found else None
         self.kernel = found[1] if found else None
         self.target_key = self.best.target_key if self.best else target.key
-        records = store.records(workload, self.target_key)
+        dims = self.best.dims if self.best else typical_dims(workload)
+        at_its_dims = Conditions.at(workload, dims) if self.best else None
+        records = store.records(workload, self.target_key, conditions=at_its_dims)
         self.trials, moments = len(records), _seconds_of_tuning(records)
         self.seconds = max(moments, default=0)
         self.improvements = _improvements(records, moments)
-        self.predictions = _predictions(records, target, most_predicted)
+        # The estimate is for the typical dims.
+        is_typical = dims == typical_dims(workload)
+        self.predictions = _predictions(records, target, most_predicted) if is_typical else []
         self.failures = _failures(records)
-        latency, flops = self.best.latency if self.best else None, flop_count(workload)
-        self.total, dims = layers * (latency or 0), typical_dims(workload)
+        latency, flops = self.best.latency if self.best else None, flop_count(workload, dims)
+        self.total = layers * (latency or 0)
         self.speed = _outcome(latency, flops, dims, self.trials)
         self.was_timed_again = bool(latency) and latency not in [x.latency for x in records]
         size = bytes_of(workload, workload.inputs + workload.outputs, dims)
@@ -55,7 +69,7 @@ def with_micro_sign(text: str) -> str:
     return text.replace(" us", " µs", 1)
 
 
-def _outcome(latency: float | None, flops: int, dims: dict[str, int], trials: int) -> str:
+def _outcome(latency: float | None, flops: int, dims: Mapping[str, int], trials: int) -> str:
     if not latency:
         return "no trial succeeded" if trials else "not tuned"
     sizes = ", ".join(f"{name} = {size}" for name, size in dims.items())

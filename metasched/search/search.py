@@ -62,7 +62,7 @@ class Search:
         self._fastest: Record | None = None
         self._expected: dict[Trace, Candidate] = {}
         self.is_exhausted = False
-        self._flops = flop_count(space.workload)
+        self._flops = flop_count(space.workload, conditions.named_dims(space.workload))
         self._failures = 0
         self._seconds_to_derive = 0.0
 

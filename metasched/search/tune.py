@@ -44,7 +44,8 @@ class TuneResult:
 
     def _repr_html_(self) -> str:
         workload = self.kernel.workload
-        best = speed(self.best.latency if self.best else None, flop_count(workload))
+        latency, dims = (self.best.latency, self.best.dims) if self.best else (None, None)
+        best = speed(latency, flop_count(workload, dims))
         effort = f"{counted(len(self.records), 'trial')} in {self.seconds:.1f} s"
         return preformatted(f"{workload.name}: best {best} after {effort}", self.kernel.schedule)
 

@@ -70,8 +70,7 @@ def test_a_writer_upgrades_a_file_after_a_backup_and_a_reader_does_not(first_for
     assert_best_schedules_build(first_format)
 
 
-def test_postgres_is_upgraded_only_when_asked(first_format, new_postgres):
-    url = new_postgres()
+def postgres_copy(first_format, url, revision):
     old, new = create_engine(f"sqlite:///{first_format}"), create_engine(locate(url).address)
     with old.connect() as source, new.begin() as connection:
         config = Config(attributes={"connection": connection})
@@ -83,8 +82,22 @@ def test_postgres_is_upgraded_only_when_asked(first_format, new_postgres):
             connection.execute(
                 table.insert(), list(map(dict, source.execute(table.select()).mappings()))
             )
+        command.upgrade(config, revision)
     old.dispose()
     new.dispose()
+    return url
+
+
+def test_a_writer_adds_the_conditions_to_postgres_unasked(first_format, new_postgres):
+    url = postgres_copy(first_format, new_postgres(), "0002")
+    assert leaders(url) == leaders(first_format)
+    open_database(url, write=True).close()
+    assert "the newest" in administered(url).upgrade()
+    assert export(url) == export(first_format)
+
+
+def test_the_first_postgres_is_upgraded_only_when_asked(first_format, new_postgres):
+    url = postgres_copy(first_format, new_postgres(), "0001")
     assert export(url) == export(first_format)
     with pytest.raises(ms.DatabaseError, match="metasched db upgrade"):
         open_database(url, write=True)

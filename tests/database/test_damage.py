@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -12,10 +10,11 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.cli import stored
+from metasched.cli import stored, taking
 from metasched.report.page import report_page
 from metasched.storage.administration import administered
 from metasched.storage.open import open_database
+from support.processes import run_unprivileged
 from support.records import KEY, doubling, execute, export, keep, load, order, record
 from support.service import Service
 
@@ -82,17 +81,19 @@ def test_damaged_cells_block_nothing(served, capsys):
         execute(database, f"UPDATE records SET {damage} WHERE id >= {2 * number - 2}")
     for location in (database, served.url):
         assert_the_good_record_serves(location, capsys)
+    assert served.client("read").compile(doubling(), KEY).schedule.trace == record(1, 1).trace
     path = f"/v1/workloads/{doubling().key}/best/text?target={KEY}"
     assert served.http("read").get(path).json()["latency"] == 1e-3
     administered(served.url).prune(1)
     assert order(database) == [1]
 
 
-def test_a_target_key_with_no_threads_is_passed_over(capsys):
+def test_a_target_key_with_no_threads_is_passed_over(capsys, tmp_path):
     keep(None, record(0, 1e-4, key="cpu/x86-64-v3/threads=0"), record(1, 1e-3))
     assert_the_good_record_serves(None, capsys)
     stored.show(doubling().key, target=KEY)
     assert "1 ms on cpu/x86-64-v3/threads=2 at n = 4096" in capsys.readouterr().out
+    taking.export(doubling().key, output=tmp_path / "kernel.o", target=KEY, require_tuned=True)
     with open_database(write=False) as store:
         assert "1 ms" in report_page(store, "x", {doubling(): 1}, ms.Target(KEY), is_model=False)
 
@@ -177,18 +178,18 @@ def test_a_stalled_import_blocks_no_writer(served, tmp_path):
 
 
 def test_only_tuning_and_compiling_go_on_without_an_unreadable_database():
-    program = """if True:
-        import os, sys, warnings, metasched as ms
-        from metasched.cli import stored
-        from metasched.storage.administration import administered
+    program = """
+        import os, warnings
+        from pathlib import Path
+        from metasched.cli import administration, stored, taking
+        os.chdir(Path(os.environ["METASCHED_DB"]).parent)
         relu = ms.Workload.from_op("relu")
-        ms.compile(relu, database=":memory:")  # The other user may be unable to import.
-        if os.geteuid() == 0:
-            os.setuid(65534)
+        ms.compile(relu, database=":memory:").export("rehearsal.o")
+        give_up_privileges()
         admin = administered(None)
         for action in (
-            lambda: list(admin.export()), admin.tokens, admin.upgrade, lambda: admin.prune(1),
-            stored.best, lambda: stored.show("relu"),
+            lambda: administration.export(Path("backup.jsonl")), admin.tokens, admin.upgrade,
+            lambda: admin.prune(1), stored.best, lambda: stored.show("relu"),
         ):
             try:
                 action()
@@ -196,18 +197,19 @@ def test_only_tuning_and_compiling_go_on_without_an_unreadable_database():
                 print(error)
         with warnings.catch_warnings(record=True) as told:
             print(ms.compile(relu).tuned, told[0].message)
+            taking.export("relu", output=Path("kernel.o"))
     """
     with tempfile.TemporaryDirectory() as folder:
         keep(path := Path(folder, "records.db"), record(0, 1e-3))
-        Path(folder).chmod(0o755)
+        (backup := Path(folder, "backup.jsonl")).write_text(earlier := export(path))
+        Path(folder).chmod(0o777)
+        backup.chmod(0o666)
         path.chmod(0)
-        environment = os.environ | {"METASCHED_DB": str(path)}
-        output = subprocess.check_output(
-            [sys.executable, "-c", program], env=environment, text=True
-        )
-    *errors, compiled = output.splitlines()
+        *errors, compiled, code, _ = run_unprivileged(program, path).splitlines()
+        assert backup.read_text() == earlier
     assert errors == [f"cannot read the database '{path}': unable to open database file"] * 6
     assert compiled.startswith("False cannot read") and compiled.endswith("Going on without")
+    assert code == "kernel.o"
 
 
 def test_memory_is_no_database_to_export():

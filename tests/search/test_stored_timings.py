@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.figures import speed
 from metasched.model.finals import hold_finals
 from metasched.search.experience import Experience
 from metasched.storage.open import open_database
@@ -85,6 +86,13 @@ def test_tuning_at_a_tiny_size_serves_compile_until_the_typical_size_is_tuned():
     again = tune_tiny()
     assert ms.tune(WORKLOAD, TARGET, trials=0).best == ordinary.best
     assert [x.best.dims["n"] for x in (tiny, ordinary, again)] == [2, 1 << 14, 2]
+
+
+def test_a_rate_counts_the_work_at_the_dims_that_were_timed():
+    reports, inputs = [], [np.ones((2, 8), np.float32)]
+    result = ms.tune(WORKLOAD, TARGET, trials=1, inputs=inputs, progress=reports.append)
+    assert reports[-1].flops == 2 * 8
+    assert speed(result.best.latency, 2 * 8) in result._repr_html_()
 
 
 def test_the_cost_model_learns_only_from_credible_timings_under_its_conditions():

@@ -1,20 +1,28 @@
 """What a release has written opens in every later one. The files here never change."""
 
+import json
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import metasched as ms
+from metasched.database.schema import REVISIONS
+from metasched.record import ALONE, IN_MODEL, Conditions
 from metasched.runner.data import make_example, typical_dims
 from metasched.storage.open import open_database
 from support.checking import assert_right
 from support.irregular import welford_variance
-from support.service import Service
+from support.processes import run_unprivileged
+from support.records import doubling, export, load
+from support.service import SMALL, WORKLOAD, ScriptedWorker, Service
 from support.workloads import dense_relu, dividing_softmax, ragged_rows
 
+HERE = Path(__file__).parent
 TARGET = ms.Target("cpu/x86-64-v3", threads=2)
+OLD_EXPORT = (HERE / "export_0002.jsonl").read_text()
 CONVOLUTION = {"height": 9, "width": 9, "in_channels": 5, "out_channels": 40, "padding": 1}
 PROGRAMS = {
     "78911b1dbc6cbb51": lambda: dense_relu(48, 80, 64),
@@ -26,12 +34,17 @@ PROGRAMS = {
 }
 
 
+def restored(revision, folder):
+    with closing(sqlite3.connect(path := Path(folder, f"{revision}.db"))) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript((HERE / f"database_{revision}.sql").read_text())
+    return str(path)
+
+
 @pytest.mark.parametrize("key", PROGRAMS)
-@pytest.mark.parametrize("dump", sorted(Path(__file__).parent.glob("*.sql")), ids=lambda p: p.stem)
-def test_the_same_program_finds_its_records_and_they_replay(tmp_path, dump, key):
-    with closing(sqlite3.connect(path := tmp_path / "old.db")) as connection:
-        connection.executescript(dump.read_text())
-    workload = PROGRAMS[key]()
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_the_same_program_finds_its_records_and_they_replay(tmp_path, revision, key):
+    path, workload = restored(revision, tmp_path), PROGRAMS[key]()
     with open_database(path, write=False) as store:
         assert store.workload(key).key == workload.key
         records = store.records(workload, TARGET.key)
@@ -44,10 +57,61 @@ def test_the_same_program_finds_its_records_and_they_replay(tmp_path, dump, key)
 
 def test_a_services_jobs_and_tokens_open(tmp_path):
     """The timings of its matmul are made up."""
-    with closing(sqlite3.connect(path := tmp_path / "old.db")) as connection:
-        connection.executescript(Path(__file__).with_name("database_0002.sql").read_text())
-    with Service(path, tmp_path) as service:
+    with Service(restored("0002", tmp_path), tmp_path) as service:
         jobs = [(job.state, job.trials_done) for job in service.start().client().jobs()]
         tokens = service.http("admin").get("/v1/tokens").json()["items"]
     assert sorted(jobs) == [("cancelled", 0), ("queued", 0), ("succeeded", 2)]
     assert "worker" in {token["role"] for token in tokens}
+
+
+def test_an_old_database_is_read_where_it_cannot_be_upgraded():
+    program = """
+        workload = ms.Workload.from_op("matmul", m=24, n=48, k=32)
+        give_up_privileges()
+        print(ms.compile(workload, "cpu/x86-64-v3/threads=2").tuned)
+        print("".join(administered(None).export()), end="")
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(restored("0002", folder))
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        assert run_unprivileged(program, path) == f"True\n{OLD_EXPORT}"
+
+
+@pytest.mark.filterwarnings("ignore:there was no database")
+def test_an_old_export_is_written_alike_and_adds_nothing_twice(tmp_path, any_database):
+    old = restored("0002", tmp_path)
+    assert export(old) == OLD_EXPORT
+    assert load(old, OLD_EXPORT) == 0
+    assert [load(any_database, OLD_EXPORT) for _ in "ab"] == [22, 0]
+    assert export(old) == export(any_database) == OLD_EXPORT
+
+
+def test_an_old_workers_records_are_taken_as_measured_alone(tmp_path):
+    """A worker sends what an export's line holds, but for the fields that place it."""
+    *_, line, _ = map(json.loads, OLD_EXPORT.splitlines())
+    sent = {x: y for x, y in line.items() if x not in ("type", "workload_key", "round", "sender")}
+    with Service(tmp_path / "service.db", tmp_path) as service:
+        service.start().http("submit").post("/v1/jobs", json={"workload": SMALL, "trials": 1})
+        worker = ScriptedWorker(service)
+        worker.send(worker.claim(), "records", records=[sent]).raise_for_status()
+        best = service.http("read").get(f"/v1/workloads/{WORKLOAD.key}/best").json()
+    assert sent.items() <= best.items()
+    assert (best["dims"], best["in_model"]) == (None, False)
+
+
+@pytest.mark.filterwarnings("ignore:there was no database")
+def test_how_records_were_measured_is_kept_by_a_database_and_its_export(tmp_path, any_database):
+    """The timings inside a model are made up."""
+    path = restored("0003", tmp_path)
+    assert [load(any_database, export(path)), load(path, export(any_database))] == [31, 0]
+    for location in (path, any_database):
+        with open_database(location, write=False) as store:
+            for workload, conditions, microseconds in [
+                (doubling(), ALONE, 4.04),
+                (doubling(), Conditions(dims=(16,)), 0.60),
+                (WORKLOAD, ALONE, 2),
+                (WORKLOAD, IN_MODEL, 4),
+            ]:
+                (best,) = store.ranked(workload, TARGET.key, 1, conditions)
+                assert (best.conditions, round(best.latency * 1e6, 2)) == (conditions, microseconds)

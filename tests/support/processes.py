@@ -1,7 +1,28 @@
-"""Watching processes that a test started."""
+"""Starting processes, and watching those that a test started."""
 
+import os
+import subprocess
+import sys
+import textwrap
 import time
 from pathlib import Path
+
+_UNPRIVILEGED_START = """
+import os, metasched as ms
+from metasched.storage.administration import administered
+
+def give_up_privileges():
+    ms.compile(ms.Workload.from_op("relu"), database=":memory:")  # Later imports may be denied.
+    if os.geteuid() == 0:
+        os.setuid(65534)
+"""
+
+
+def run_unprivileged(program, database):
+    """Gives its output. Files' modes do not bind root, so it calls `give_up_privileges()`."""
+    command = [sys.executable, "-c", _UNPRIVILEGED_START + textwrap.dedent(program)]
+    environment = os.environ | {"METASCHED_DB": str(database)}
+    return subprocess.check_output(command, env=environment, text=True)
 
 
 def children_of(pid):

@@ -12,18 +12,23 @@ from metasched.schedule.analysis.nest import Nest
 _GUESSED_LENGTH = 64
 
 
-def typical_value(node: Node, workload: Workload, loops: Mapping[Var, int] | None = None) -> int:
-    """With dims at their typical sizes, and loops and data in the middle of their ranges."""
+def typical_value(
+    node: Node,
+    workload: Workload,
+    loops: Mapping[Var, int] | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> int:
+    """With loops and data in the middle of their ranges, and by default the typical dims."""
     if isinstance(node, Const):
         return int(node.value)
 
     def middle(part: Node) -> Node:
         if isinstance(part, SizeVar):
-            return Const(workload.typical[part])
+            return Const(dims[part.name] if dims else workload.typical[part])
         if isinstance(part, Var):
             return Const((loops or {}).get(part, 0) // 2, part.dtype)
         if isinstance(part, Load):
-            return Const(_typical_element(part, workload), part.dtype)
+            return Const(_typical_element(part, workload, dims), part.dtype)
         return part
 
     (value,) = rewrite((node,), middle)
@@ -32,12 +37,13 @@ def typical_value(node: Node, workload: Workload, loops: Mapping[Var, int] | Non
     return min(_GUESSED_LENGTH, node.hi)
 
 
-def _typical_element(load: Load, workload: Workload) -> int:
+def _typical_element(load: Load, workload: Workload, dims: Mapping[str, int] | None) -> int:
     slot = load.source.slot
     values = workload.inputs[slot].values if 0 <= slot < len(workload.inputs) else None
     if values is None:
         return _GUESSED_LENGTH
-    return sum(typical_value(normalize(bound, workload.dims), workload) for bound in values) // 2
+    bounds = (normalize(bound, workload.dims) for bound in values)
+    return sum(typical_value(bound, workload, dims=dims) for bound in bounds) // 2
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """Rough measures of a body's work, shared by the rules and the cost model."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from metasched.ir.dtypes import DType
@@ -73,9 +73,15 @@ def tested_axes(body: Body) -> frozenset[Var]:
 
 @lru_cache(maxsize=1024)
 def axis_sizes(body: Body, workload: Workload) -> dict[Var, int]:
+    return _axis_sizes_at(body, workload, None)
+
+
+def _axis_sizes_at(
+    body: Body, workload: Workload, dims: Mapping[str, int] | None
+) -> dict[Var, int]:
     sizes: dict[Var, int] = {}
     for axis in body.axes:
-        sizes[axis.variable] = max(typical_value(axis.extent, workload, sizes), 0)
+        sizes[axis.variable] = max(typical_value(axis.extent, workload, sizes, dims), 0)
     return sizes
 
 
@@ -88,20 +94,24 @@ def point_count(body: Body, workload: Workload) -> int:
     return math.prod(sizes[axis.variable] for axis in body.spatial)
 
 
-def flop_count(workload: Workload) -> int:
-    """Operations on loaded values, counted as libraries count them: a multiply-add is two."""
+def flop_count(workload: Workload, dims: Mapping[str, int] | None = None) -> int:
+    """Operations on loaded values, counted as libraries count them: a multiply-add is two.
+
+    The dims default to their typical sizes.
+    """
     stages = initial_state(workload).stages.values()
-    return sum(_arithmetic_count(stage.body, workload) for stage in stages)
+    return sum(_arithmetic_count(x.body, _axis_sizes_at(x.body, workload, dims)) for x in stages)
 
 
-def _arithmetic_count(body: Body, workload: Workload) -> int:
+def _arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
     def count(roots: Iterable[Node]) -> int:
         nodes = postorder(roots, lambda node: not isinstance(node, Load))
         calls = [node for node in nodes if isinstance(node, Call) and node.reads]
         return sum(call.op not in (Op.CAST, Op.SELECT) for call in calls)
 
-    terms = (count(body.terms) + 1) * step_count(body, workload) if body.combiner else 0
-    return terms + count(body.results) * point_count(body, workload)
+    points = math.prod(sizes[axis.variable] for axis in body.spatial)
+    terms = (count(body.terms) + 1) * math.prod(sizes.values()) if body.combiner else 0
+    return terms + count(body.results) * points
 
 
 @lru_cache(maxsize=1 << 14)
