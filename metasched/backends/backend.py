@@ -5,13 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Protocol
 
+from metasched.errors import ExportError
+
 if TYPE_CHECKING:
+    import os
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
     from metasched.ir.workload import Workload
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
+    from metasched.runtime.engine.network import Engine, Network
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
@@ -62,3 +66,21 @@ class Backend(ABC):
         self, workload: Workload, target: Target, *, inputs: Sequence[Any] | None = None, seed: int
     ) -> LocalRunner:
         """What checks and times candidates on this machine. `inputs` replace drawn arrays."""
+
+    @abstractmethod
+    def engine(self, network: Network) -> Engine:
+        """What runs a whole model on this machine."""
+
+    def export_network(
+        self,
+        network: Network,
+        engine: Engine | None,
+        path: str | os.PathLike[str],
+        name: str | None,
+    ) -> None:
+        """Write a whole model as one library. `engine` is its own, if it runs on this machine."""
+        raise ExportError("whole models export only for a CPU; its `kernels` export one by one")
+
+    def needs_finals(self, weight_bytes: int, target: Target) -> bool:
+        """Whether a model's best schedules should also be timed inside it, with colder caches."""
+        return False

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 from metasched.backends.backend import Backend, GeneratedCode
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
     from metasched.ir.workload import Workload
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
+    from metasched.runtime.engine.network import Engine, Network
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
@@ -69,6 +71,25 @@ class CpuBackend(Backend):
         from metasched.runner.cpu import CpuRunner
 
         return CpuRunner(workload, target, inputs=inputs, seed=seed)
+
+    def engine(self, network: Network) -> Engine:
+        from metasched.runtime.engine.on_cpu import OnCpu
+
+        return OnCpu(network)
+
+    def export_network(
+        self,
+        network: Network,
+        engine: Engine | None,
+        path: str | os.PathLike[str],
+        name: str | None,
+    ) -> None:
+        from metasched.runtime.engine.export import export_network
+
+        export_network(network, engine, path, name)
+
+    def needs_finals(self, weight_bytes: int, target: Target) -> bool:
+        return weight_bytes > target.l2_bytes * target.threads
 
 
 BACKEND = CpuBackend()

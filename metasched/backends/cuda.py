@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from metasched.ir.workload import Workload
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
+    from metasched.runtime.engine.network import Engine, Network
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
@@ -72,6 +73,11 @@ class CudaBackend(Backend):
         from metasched.runner.cuda import CudaRunner
 
         return CudaRunner(workload, target, inputs=inputs, seed=seed)
+
+    def engine(self, network: Network) -> Engine:
+        from metasched.runtime.engine.on_gpu import OnGpu
+
+        return OnGpu(network)
 
 
 BACKEND = CudaBackend()

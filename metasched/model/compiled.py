@@ -5,21 +5,16 @@ from __future__ import annotations
 import os
 import statistics
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from metasched.backends.build import build
-from metasched.errors import ArgumentError, ExportError
+from metasched.backends.table import backend_for
+from metasched.errors import ArgumentError
 from metasched.ir.workload import Workload
-from metasched.model.export import export_model
-from metasched.model.memory import plan_memory
 from metasched.model.model import Model, checked_model, layers_of
-from metasched.model.on_cpu import OnCpu
 from metasched.model.runnable import Runnable
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
-from metasched.runtime.cpu_kernel import program_of
-from metasched.runtime.export.files import checked_path
-from metasched.runtime.export.interface import function_name
+from metasched.runtime.engine.network import Network
 from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile_all
 from metasched.storage.open import DatabaseLocation, open_database
@@ -30,10 +25,6 @@ class LayerTime(NamedTuple):
     name: str
     workload: Workload
     seconds: float
-
-
-class _Engine(Protocol):
-    def run(self, ends: list[Array], seconds: list[float] | None = None) -> None: ...
 
 
 def compile_model(
@@ -58,8 +49,9 @@ class CompiledModel(Runnable):
     def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
         super().__init__(model.name, model.inputs, model.outputs)
         self.target, self.kernels = target, kernels
-        self._model, self._layers = model, layers_of(model)
-        self._engine = self._engine_for(target, kernels) if target.runs_here else None
+        self._model, layers = model, layers_of(model)
+        self._network = Network(model.name, model.inputs, model.outputs, layers, kernels, target)
+        self._engine = backend_for(target).engine(self._network) if target.runs_here else None
 
     @property
     def tuned(self) -> bool:
@@ -75,26 +67,12 @@ class CompiledModel(Runnable):
             rows.append([])
             self._run(ends, rows[-1])
         medians = map(statistics.median, zip(*rows[1:], strict=True))
-        return [
-            LayerTime(x.name, x.workload, t) for x, t in zip(self._layers, medians, strict=True)
-        ]
+        timed = zip(self._network.layers, medians, strict=True)
+        return [LayerTime(layer.name, layer.workload, seconds) for layer, seconds in timed]
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""
-        if self.target.kind != "cpu":
-            raise ExportError("whole models export only for a CPU; its `kernels` export one by one")
-        file, function = checked_path(path, (".so", ".o")), function_name(name, self.name)
-        # Packed weights depend on the schedules alone, so this machine can fill another's.
-        packer = self._engine or self._engine_for(
-            Target(), {workload: build(x.schedule) for workload, x in self.kernels.items()}
-        )
-        assert isinstance(packer, OnCpu)
-        programs = [program_of(self.kernels[layer.workload]) for layer in self._layers]
-        scratch = [each.scratch_at({}) for each in programs]
-        plan = plan_memory(self._layers, len(self.inputs) + len(self.outputs), scratch)
-        layers = list(zip((x.name for x in self._layers), programs, packer.arguments, strict=True))
-        ends = list(self.inputs.items()), self.outputs
-        export_model(function, ends, layers, plan, self.target, file)
+        backend_for(self.target).export_network(self._network, self._engine, path, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As with a kernel, schedules and plain weights travel, and not code or packed ones."""
@@ -110,14 +88,6 @@ class CompiledModel(Runnable):
             self.target.require_runs_here()
         assert self._engine
         self._engine.run(ends, seconds)
-
-    def _engine_for(self, target: Target, kernels: Mapping[Workload, Kernel]) -> _Engine:
-        each = [kernels[layer.workload] for layer in self._layers]
-        if target.kind == "cpu":
-            return OnCpu(self._layers, each, len(self.inputs) + len(self.outputs))
-        from metasched.model.on_gpu import OnGpu
-
-        return OnGpu(self._layers, each, len(self.inputs), len(self.inputs) + len(self.outputs))
 
 
 def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:

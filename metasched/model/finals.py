@@ -13,6 +13,7 @@ from contextlib import suppress
 import numpy as np
 
 from metasched.backends.build import build
+from metasched.backends.table import backend_for
 from metasched.errors import BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
@@ -39,7 +40,7 @@ _COMPILING_SHARE = 0.6
 def finalist_count(model: Model, target: Target) -> int:
     """Each finalist takes a packed copy of the weights. Below 2, there is no round."""
     size = sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
-    if target.kind != "cpu" or not target.runs_here or size <= target.l2_bytes * target.threads:
+    if not (target.runs_here and backend_for(target).needs_finals(size, target)):
         return 0
     return min(len(_PLACES) + 1, machine_memory() // (4 * size))
 

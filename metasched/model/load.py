@@ -26,7 +26,7 @@ def load_onnx(
 
 def load(path: str | os.PathLike[str]) -> Any:
     """An exported `.so`: a kernel, or a model with `run`. It runs the file's code, so trust it."""
-    from metasched.model.export import LoadedModel
+    from metasched.model.loaded import LoadedModel
     from metasched.runtime.export.loaded import LoadedKernel, OpenLibrary
 
     library = OpenLibrary(path)

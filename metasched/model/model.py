@@ -4,39 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.ir.workload import Workload
 from metasched.model.fusion import fuse
-from metasched.model.graph import Buffer, Kind, Shape, Value
+from metasched.model.graph import Buffer, Kind, Value
 from metasched.model.layers import Fused, workload_of
 from metasched.model.operations import copy
-from metasched.model.weights import moved_to_disk
-from metasched.runtime.arrays import Array
-
-
-class TensorType(NamedTuple):
-    shape: Shape
-    dtype: str
-
-
-@dataclass(frozen=True, slots=True)
-class Layer:
-    """Numbers name the model's buffers: its inputs, its outputs, then those between layers.
-
-    An array among `inputs` is a constant, which may not be dense.
-    """
-
-    name: str
-    workload: Workload
-    inputs: Sequence[int | Array]
-    output: int
-
-    @property
-    def weights(self) -> list[Array]:
-        return [each for each in self.inputs if not isinstance(each, int)]
+from metasched.runtime.engine.layer import Layer, TensorType
+from metasched.runtime.engine.weights import moved_to_disk
 
 
 class Model:

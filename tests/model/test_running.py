@@ -10,9 +10,9 @@ import pytest
 
 import metasched as ms
 from metasched.model.finals import finalist_count, hold_finals
-from metasched.model.memory import plan_memory
 from metasched.model.model import layers_of
 from metasched.model.shares import Standing, most_promising
+from metasched.runtime.engine.memory import plan_memory
 from metasched.storage.open import open_database
 from support.models import TOKENS, assert_agrees, inputs_for, perceptron, small_decoder
 from support.service import Service

@@ -14,11 +14,11 @@ from metasched.cli.main import app
 from metasched.database.connect import connect_lasting
 from metasched.database.queue.jobs import Policy
 from metasched.model.compiled import LayerTime
-from metasched.model.model import TensorType
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.record import Failure
 from metasched.rules.space import DesignSpace
 from metasched.runtime.cuda.arrays import DeviceArray
+from metasched.runtime.engine.layer import TensorType
 from metasched.search.progress import Progress
 
 PINNED = Path(__file__).with_name("interface.txt")

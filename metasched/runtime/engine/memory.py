@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metasched.model.model import Layer
+from metasched.runtime.engine.layer import Layer
 from metasched.runtime.memory import bytes_of
 
 _ALIGNMENT = 256

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.model.memory import plan_memory
-from metasched.model.model import Layer
-from metasched.model.weights import release_pages
 from metasched.runtime.arrays import Array, address_of, aligned_copy, is_dense
 from metasched.runtime.cpu_kernel import executable_of
+from metasched.runtime.engine.layer import Layer
+from metasched.runtime.engine.memory import plan_memory
+from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.weights import release_pages
 from metasched.runtime.executable import Executable, addresses
 from metasched.runtime.jit import LoadedCode
-from metasched.runtime.kernel import Kernel
 from metasched.runtime.pool import pool_address
 from metasched.target.target import Target
 
@@ -41,11 +41,12 @@ class _Workspace(NamedTuple):
 
 
 class OnCpu:
-    """`ends` counts the model's inputs and outputs."""
+    """`arguments` holds each layer's buffers, with its weights packed."""
 
-    def __init__(self, layers: Sequence[Layer], kernels: Sequence[Kernel], ends: int) -> None:
+    def __init__(self, network: Network) -> None:
+        layers, ends = network.layers, network.ends
         self._names = [layer.name for layer in layers]
-        self._executables = list(map(executable_of, kernels))
+        self._executables = list(map(executable_of, network.layer_kernels))
         scratch = [each.program.scratch_at({}) for each in self._executables]
         self._plan = plan_memory(layers, ends, scratch)
         self.arguments = list(map(_arguments, layers, self._executables))
@@ -56,7 +57,6 @@ class OnCpu:
         self._run_steps, self._pool = _driver()[0], pool_address()
 
     def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
-        """The arrays are dense. Each layer's time is added to the list `seconds`, if given."""
         try:
             workspace = self._spare.pop()
         except IndexError:

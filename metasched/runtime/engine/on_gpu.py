@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.model.memory import plan_memory
-from metasched.model.model import Layer
 from metasched.runtime.arrays import Array
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
-from metasched.runtime.kernel import Kernel
+from metasched.runtime.engine.layer import Layer
+from metasched.runtime.engine.memory import plan_memory
+from metasched.runtime.engine.network import Network
 
 
 class _Workspace(NamedTuple):
@@ -31,16 +31,12 @@ class _Workspace(NamedTuple):
 
 
 class OnGpu:
-    """The first `inputs` of the `ends` are the model's inputs, and the rest its outputs.
+    """Runs take turns, since each has the whole GPU to work for it."""
 
-    Runs take turns, since each has the whole GPU to work for it.
-    """
-
-    def __init__(
-        self, layers: Sequence[Layer], kernels: Sequence[Kernel], inputs: int, ends: int
-    ) -> None:
-        self._names, self._inputs = [layer.name for layer in layers], inputs
-        self._executables = list(map(executable_of, kernels))
+    def __init__(self, network: Network) -> None:
+        layers, ends = network.layers, network.ends
+        self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
+        self._executables = list(map(executable_of, network.layer_kernels))
         self._plans = [each.plan({}) for each in self._executables]
         self._memory = plan_memory(layers, ends, [each.scratch_bytes for each in self._plans])
         self._arguments = list(map(_arguments, layers, self._executables))
@@ -48,7 +44,6 @@ class OnGpu:
         self._workspace: _Workspace | None = None
 
     def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
-        """The arrays are dense. Each layer's time is added to the list `seconds`, if given."""
         if not self._executables:
             return
         device = self._executables[0].device

@@ -1,0 +1,39 @@
+"""A model whose kernels are chosen, and what runs it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from metasched.ir.workload import Workload
+from metasched.runtime.arrays import Array
+from metasched.runtime.engine.layer import Layer, TensorType
+from metasched.runtime.kernel import Kernel
+from metasched.target.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """The layers are in the order in which they run. Each kernel is for the `target`."""
+
+    name: str
+    inputs: Mapping[str, TensorType]
+    outputs: Sequence[tuple[str, TensorType]]
+    layers: Sequence[Layer]
+    kernels: Mapping[Workload, Kernel]
+    target: Target
+
+    @property
+    def ends(self) -> int:
+        """How many buffers are the caller's: the inputs, then the outputs."""
+        return len(self.inputs) + len(self.outputs)
+
+    @property
+    def layer_kernels(self) -> list[Kernel]:
+        return [self.kernels[layer.workload] for layer in self.layers]
+
+
+class Engine(Protocol):
+    """It holds a network's packed weights and its memory. Several threads may run it at once."""
+
+    def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
+        """The arrays are dense. Each layer's time is added to the list `seconds`, if given."""
