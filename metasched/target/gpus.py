@@ -1,6 +1,7 @@
 """What the compiler knows of an NVIDIA GPU, and those that can be named without being here."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from metasched.target.processors import KIB, MIB
 
@@ -22,6 +23,8 @@ class Gpu:
     `shared_bytes` is the most that one block may have. `bandwidth` is in bytes a second.
     `ordinal` is the device's number on this machine, if it was detected there.
     """
+
+    kind: ClassVar[str] = "cuda"
 
     name: str
     sm: int

@@ -1,6 +1,7 @@
 """What the compiler knows of a processor, and those that can be named without being here."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -12,6 +13,8 @@ class Processor:
     `missing` lists features to turn off, because LLVM would infer them from `cpu_name` although a
     hypervisor or the operating system hides them.
     """
+
+    kind: ClassVar[str] = "cpu"
 
     name: str
     architecture: str

@@ -21,6 +21,7 @@ _SPEC = re.compile(
     r"(?:/max_threads_per_block=(?P<max_threads_per_block>[0-9]{1,9}|none))?"
     r"(?:/warp_size=(?P<warp_size>[0-9]{1,9}|none))?"
 )
+_STAND_INS = {Processor.kind: "cpu/x86-64-v4", Gpu.kind: "cuda/sm_90"}
 _GPU_LIMITS = {"max_threads_per_block": MAX_BLOCK_THREADS, "warp_size": WARP}
 
 
@@ -53,7 +54,6 @@ class Target:
         parts = _SPEC.fullmatch("".join(spec[:200].lower().split()))
         assert parts
         hardware = _find_hardware(parts["hardware"])
-        kind = "cuda" if isinstance(hardware, Gpu) else "cpu"
         given: dict[str, object] = {
             name: None if text == "none" else int(text)
             for name in ("threads", *_GPU_LIMITS)
@@ -62,7 +62,8 @@ class Target:
         given |= {} if threads is None else {"threads": threads}
         limits = zip(_GPU_LIMITS, (max_threads_per_block, warp_size), strict=True)
         given |= {name: value for name, value in limits if value is not ...}
-        for name, value in {"kind": kind, "_hardware": hardware, **_settings(kind, given)}.items():
+        fields = {"kind": hardware.kind, "_hardware": hardware, **_settings(hardware, given)}
+        for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     @property
@@ -93,7 +94,7 @@ class Target:
         raise TargetError(f"{self.hardware_key} is not a CPU; use a target such as 'cpu'")
 
     def _stated_settings(self) -> list[str]:
-        if self.kind == "cpu":
+        if isinstance(self._hardware, Processor):
             return [f"threads={self.threads}"]
         changed = [name for name, usual in _GPU_LIMITS.items() if getattr(self, name) != usual]
         return [f"{name}={getattr(self, name)}" for name in changed]
@@ -150,8 +151,8 @@ class Target:
 
     def require_runs_here(self) -> None:
         """Raise a `TargetError` that says why, if this machine cannot run the target's code."""
-        if self.kind == "cuda":
-            devices.ordinal_for(self.gpu)
+        if isinstance(self._hardware, Gpu):
+            devices.ordinal_for(self._hardware)
             return
         here = host.host_processor()
         reason = f"is {here.architecture}, not {self._processor.architecture}"
@@ -170,7 +171,7 @@ class Target:
         name = self.hardware_key
         if isinstance(self._hardware, Gpu) and self._hardware.ordinal is not None:
             name = f"cuda:{self._hardware.ordinal}"
-        elif self.kind == "cpu" and self._hardware.name not in DESCRIBED:
+        elif isinstance(self._hardware, Processor) and name not in _DESCRIBED_SPECS:
             name = "cpu"
         return self.key.replace(self.hardware_key, name)
 
@@ -190,7 +191,8 @@ def target_like(key: str) -> Target:
     try:
         return Target(key)
     except TargetError:
-        return Target("cuda/sm_90" if key.startswith("cuda") else "cpu/x86-64-v4")
+        kind = key.partition("/")[0]
+        return Target(_STAND_INS.get(kind, _STAND_INS[Processor.kind]))
 
 
 def seen_elsewhere(target: Target) -> Target:
@@ -219,8 +221,9 @@ def targets_here(specs: Sequence[str]) -> list[Target]:
 
 
 _DESCRIBED_SPECS: dict[str, Processor | Gpu] = {
-    **{f"cpu/{name}": processor for name, processor in DESCRIBED.items()},
-    **{f"cuda/{name}": gpu for name, gpu in DESCRIBED_GPUS.items()},
+    f"{hardware.kind}/{name}": hardware
+    for described in (DESCRIBED, DESCRIBED_GPUS)
+    for name, hardware in described.items()
 }
 
 
@@ -244,11 +247,11 @@ def _find_hardware(spec: str) -> Processor | Gpu:
     raise TargetError(f"unknown target {spec[:80]!r}; {advice_for(spec)}")
 
 
-def _settings(kind: str, given: dict[str, object]) -> dict[str, int | None]:
+def _settings(hardware: Processor | Gpu, given: dict[str, object]) -> dict[str, int | None]:
     """Every setting's value, checked. Those of the other kind of hardware are placeholders."""
     ranges = {"threads": range(1, MAX_THREADS + 1)}
     settings: dict[str, int | None] = {"threads": 1, **_GPU_LIMITS}
-    if kind == "cuda":
+    if isinstance(hardware, Gpu):
         ranges = {
             "max_threads_per_block": range(1, MAX_BLOCK_THREADS + 1),
             "warp_size": range(WARP, WARP + 1),
@@ -257,7 +260,7 @@ def _settings(kind: str, given: dict[str, object]) -> dict[str, int | None]:
         settings = {"threads": min(host.usable_cores(), MAX_THREADS), **dict.fromkeys(_GPU_LIMITS)}
     for name, value in given.items():
         if name not in ranges:
-            raise TargetError(f"a {kind} target takes {' and '.join(ranges)}, not {name}")
+            raise TargetError(f"a {hardware.kind} target takes {' and '.join(ranges)}, not {name}")
         allowed = ranges[name]
         if isinstance(value, Integral) and not isinstance(value, bool) and int(value) in allowed:
             settings[name] = int(value)
