@@ -6,7 +6,7 @@ from pathlib import Path
 import metasched as ms
 import report
 from kernels import measure
-from metasched.report.limits import copying
+from metasched.runtime.roofline import copying
 from peers.libraries import library_versions
 from suite import OTHERS, PAPER, SUITE, WORKLOADS
 from timing import race

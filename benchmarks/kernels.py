@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
-from metasched.report.limits import multiply_adds
 from metasched.runtime.arrays import aligned_copy
+from metasched.runtime.roofline import multiply_adds
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries

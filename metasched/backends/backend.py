@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
     from metasched.runtime.kernel import Kernel
+    from metasched.runtime.roofline import Roofline
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
     from metasched.target.target import Target
@@ -84,3 +85,7 @@ class Backend(ABC):
     def needs_finals(self, weight_bytes: int, target: Target) -> bool:
         """Whether a model's best schedules should also be timed inside it, with colder caches."""
         return False
+
+    def roofline(self, target: Target) -> Roofline | None:
+        """The hardware's limits, measured now on this machine, if the back end can measure them."""
+        return None

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
     from metasched.runtime.kernel import Kernel
+    from metasched.runtime.roofline import Roofline
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
     from metasched.target.target import Target
@@ -90,6 +91,11 @@ class CpuBackend(Backend):
 
     def needs_finals(self, weight_bytes: int, target: Target) -> bool:
         return weight_bytes > target.l2_bytes * target.threads
+
+    def roofline(self, target: Target) -> Roofline:
+        from metasched.runtime.roofline import measure_roofline
+
+        return measure_roofline(target)
 
 
 BACKEND = CpuBackend()

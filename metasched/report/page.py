@@ -1,30 +1,23 @@
 """The report's page. It needs no other file, and users' text is escaped."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
 
 import jinja2
 
+from metasched.backends.table import backend_for
 from metasched.errors import TuningError
 from metasched.figures import counted, duration
 from metasched.ir.workload import Workload, title_of
 from metasched.record import ALONE, IN_MODEL
-from metasched.report.limits import copying, multiply_adds
 from metasched.report.study import Study, with_micro_sign
+from metasched.runtime.roofline import Roofline
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
 
-_ROUNDS = 10
 _MOST_PREDICTED = 2000
 _MOST_PREDICTED_FOR_EACH = 500
-
-
-class _Roof(NamedTuple):
-    peak: float
-    bandwidth: float
 
 
 def report_page(
@@ -74,18 +67,6 @@ def _static(name: str) -> str:
     return resources.files(__package__).joinpath("static", name).read_text("utf-8")
 
 
-def _roof(target: Target, timed_on: str) -> _Roof | None:
+def _roof(target: Target, timed_on: str) -> Roofline | None:
     """With the threads that the records had, which need not be the target's."""
-    if target.kind != "cpu" or not target.runs_here:
-        return None
-    target = Target(timed_on)
-    return _Roof(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
-
-
-def _best_rate(work: Callable[[], object], amount: float) -> float:
-    rates = []
-    for _ in range(_ROUNDS):
-        started = time.perf_counter()
-        work()
-        rates.append(amount / (time.perf_counter() - started))
-    return max(rates)
+    return backend_for(target).roofline(Target(timed_on)) if target.runs_here else None

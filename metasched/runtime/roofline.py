@@ -1,17 +1,31 @@
-"""Work whose time is set by the machine alone: multiply-adds in registers, and copying memory."""
+"""A processor's limits, measured with multiply-adds in registers and with copying memory."""
 
 import ctypes
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 
 from metasched.runtime.jit import LoadedCode
 from metasched.target.target import Target
 
+_ROUNDS = 10
 _TOTALS = 12
 _STEPS = 1 << 23
 _COPIED_BYTES = 256 << 20
+
+
+class Roofline(NamedTuple):
+    """The most float32 operations a second, and the most bytes a second outside the caches."""
+
+    peak: float
+    bandwidth: float
+
+
+def measure_roofline(target: Target) -> Roofline:
+    return Roofline(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
 
 
 def multiply_adds(target: Target) -> tuple[Callable[[], object], float]:
@@ -53,3 +67,12 @@ def copying(target: Target) -> tuple[Callable[[], object], float]:
 def _on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], object]:
     pool = ThreadPoolExecutor(target.threads)
     return lambda: list(pool.map(work, range(target.threads)))
+
+
+def _best_rate(work: Callable[[], object], amount: float) -> float:
+    rates = []
+    for _ in range(_ROUNDS):
+        started = time.perf_counter()
+        work()
+        rates.append(amount / (time.perf_counter() - started))
+    return max(rates)
