@@ -1,6 +1,6 @@
 """The statement tree that lowering builds and emitters read.
 
-    statement := Block | For | If | Store | Allocate | Fail | Barrier | Together
+    statement := Block | For | If | Store | Allocate | Fail | Timestamp | Barrier | Together
 
 Memory is flat: a load is `Load(memory, (offset,))`, with the offset in elements.
 """
@@ -108,6 +108,13 @@ class Fail:
 
 
 @dataclass(frozen=True, slots=True)
+class Timestamp:
+    """A CPU notes the time, for a profile. It stands outside every loop."""
+
+    slot: int
+
+
+@dataclass(frozen=True, slots=True)
 class Barrier:
     """The threads of a GPU block wait for each other."""
 
@@ -119,7 +126,7 @@ class Together:
     body: Statement
 
 
-Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | Barrier | Together
+Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | Timestamp | Barrier | Together
 NOTHING = Block(())
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from metasched.codegen.llvm.machine import assembly
 from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
@@ -51,6 +52,10 @@ class CpuKernel(HostKernel):
     @property
     def source(self) -> str:
         return self._program.source
+
+    @property
+    def assembly(self) -> str:
+        return assembly(self.source, self.target)
 
     def __call__(
         self, /, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None, **named: Any

@@ -65,6 +65,11 @@ class Kernel(ABC):
     def source(self) -> str:
         """LLVM IR, or CUDA C++."""
 
+    @property
+    @abstractmethod
+    def assembly(self) -> str:
+        """The machine code as text. For a GPU it is SASS, or without `nvdisasm` PTX."""
+
     @abstractmethod
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
         """One array, or a tuple for several outputs. `out` takes the same form.

@@ -31,17 +31,7 @@ class Cubin(NamedTuple):
 
 def compile_cubin(source: str, sm: int) -> Cubin:
     """If `METASCHED_DUMP` names a folder, the source and the code are also written there."""
-    # A cached result would come without the report on registers.
-    options = [f"--gpu-architecture=sm_{sm}".encode(), b"--ptxas-options=-v", b"--no-cache"]
-    program = _call("nvrtcCreateProgram", source.encode(), b"kernels.cu", 0, [], [])
-    try:
-        (status,) = bindings("nvrtc").nvrtcCompileProgram(program, len(options), options)
-        log = _fetched(program, "ProgramLog").decode(errors="replace").rstrip("\0")
-        if status:
-            raise RuntimeError(f"NVRTC refused generated code with {status.name}: {log[:2000]}")
-        code = _fetched(program, "CUBIN")
-    finally:
-        _call("nvrtcDestroyProgram", program)
+    code, log = _compiled(source, sm, "CUBIN")
     if folder := os.environ.get("METASCHED_DUMP"):
         stem = Path(folder, hashlib.sha256(code).hexdigest()[:16])
         stem.parent.mkdir(parents=True, exist_ok=True)
@@ -51,8 +41,28 @@ def compile_cubin(source: str, sm: int) -> Cubin:
     return Cubin(code, {name: Usage(*map(int, rest)) for name, *rest in _USAGE.findall(log)})
 
 
+def compile_ptx(source: str, sm: int) -> str:
+    ptx, _ = _compiled(source, sm, "PTX")
+    return ptx.decode().rstrip("\0")
+
+
 def require_nvrtc() -> None:
     _call("nvrtcVersion")
+
+
+def _compiled(source: str, sm: int, form: str) -> tuple[bytes, str]:
+    """The code in that form, and the compiler's log."""
+    # A cached result would come without the report on registers.
+    options = [f"--gpu-architecture=sm_{sm}".encode(), b"--ptxas-options=-v", b"--no-cache"]
+    program = _call("nvrtcCreateProgram", source.encode(), b"kernels.cu", 0, [], [])
+    try:
+        (status,) = bindings("nvrtc").nvrtcCompileProgram(program, len(options), options)
+        log = _fetched(program, "ProgramLog").decode(errors="replace").rstrip("\0")
+        if status:
+            raise RuntimeError(f"NVRTC refused generated code with {status.name}: {log[:2000]}")
+        return _fetched(program, form), log
+    finally:
+        _call("nvrtcDestroyProgram", program)
 
 
 def _fetched(program: Any, what: str) -> bytes:

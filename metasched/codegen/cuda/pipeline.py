@@ -1,5 +1,7 @@
 """From a schedule to CUDA: one kernel for each group, through one ordered list of passes."""
 
+from dataclasses import replace
+
 from metasched.codegen.cuda.barriers import place_barriers
 from metasched.codegen.cuda.conditions import share_conditions, version_interiors
 from metasched.codegen.cuda.divergence import converge
@@ -34,12 +36,14 @@ def generate(schedule: Schedule, target: Target) -> CudaProgram:
     source = Source(list(workload.typical), scratch, first_scratch, checked=bool(checks.failures))
 
     def kernels(chosen: list[Group], *, checked: bool) -> list[KernelCall]:
-        lowered = [(_lower(g, launches[g], memories), launches[g]) for g in chosen]
-        return [
-            source.add(body, Grid.of(launch.grid), launch.block, launch.registers, checked=checked)
-            for body, launch in lowered
-            if body is not NOTHING
-        ]
+        calls = []
+        for group in chosen:
+            launch = launches[group]
+            if (body := _lower(group, launch, memories)) is not NOTHING:
+                grid = Grid.of(launch.grid)
+                call = source.add(body, grid, launch.block, launch.registers, checked=checked)
+                calls.append(replace(call, stage=group.root))
+        return calls
 
     prepare = kernels(memories.prepared_groups, checked=False)
     run = [

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from metasched.codegen.timers import BOUNDS_CHECKS
 from metasched.ir.algebra.simplify import evaluate
 from metasched.ir.nodes import Const, Node
 from metasched.schedule.gpu.teams import Block
@@ -21,7 +22,10 @@ from metasched.schedule.gpu.teams import Block
 
 @dataclass(frozen=True, slots=True)
 class KernelCall:
-    """`grid` is in terms of the workload's dims. A kernel with an empty one is not launched."""
+    """`grid` is in terms of the workload's dims. A kernel with an empty one is not launched.
+
+    `stage` is the id of the root stage that it computes.
+    """
 
     name: str
     grid: tuple[Node, Node, Node]
@@ -29,6 +33,7 @@ class KernelCall:
     shared_bytes: int
     buffers: tuple[int, ...]
     dims: tuple[str, ...]
+    stage: int = BOUNDS_CHECKS
 
     def blocks(self, dims: Mapping[str, int]) -> Block:
         x, y, z = (max(size_at(size, dims), 0) for size in self.grid)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from metasched.codegen.llvm.access import stored_type, vector_of
 from metasched.codegen.llvm.builder import Module, Value, constant, type_name
+from metasched.codegen.llvm.clock import emit_timestamp
 from metasched.codegen.llvm.expressions import Expressions
 from metasched.codegen.llvm.scopes import ScopedFunction
 from metasched.codegen.llvm.transposes import bundles_in
@@ -21,6 +22,7 @@ from metasched.codegen.statements import (
     Space,
     Statement,
     Store,
+    Timestamp,
     memories_in,
 )
 from metasched.ir.algebra import index
@@ -108,6 +110,8 @@ class _Emitter:
                     self._allocate(memory)
                 self.emit(body)
                 del self._local[-len(memories) :]
+            case Timestamp(slot):
+                emit_timestamp(self._function, slot)
             case Fail(status):
                 self._function.line(f"ret i32 {status}")
                 self._function.start_block(self._function.fresh("unreached"))

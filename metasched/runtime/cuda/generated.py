@@ -2,6 +2,7 @@
 
 import os
 
+from metasched.codegen.cuda.assembly import assembly
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.lazy import cached_property
@@ -13,6 +14,10 @@ class GeneratedKernel(Kernel):
     @property
     def source(self) -> str:
         return self._program.source
+
+    @property
+    def assembly(self) -> str:
+        return assembly(self.source, self.target.gpu.sm)
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         export_for_gpu(self, self._program, self._bound, path, name)

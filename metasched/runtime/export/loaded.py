@@ -94,6 +94,10 @@ class LoadedKernel(HostKernel):
     def source(self) -> str:
         raise ExportError("a kernel that was loaded from a library has no source")
 
+    @property
+    def assembly(self) -> str:
+        raise ExportError(f"this kernel's code is in {self._library.path}; objdump -d prints it")
+
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         raise ExportError(f"this kernel is an export already: {self._library.path}")
 
