@@ -17,6 +17,7 @@ from metasched.storage.open import open_database
 from metasched.target.target import Target
 
 _STANDARD_OUTPUT = 1
+_DEFAULT_TARGET = "cpu"
 
 
 def export(
@@ -24,7 +25,7 @@ def export(
     output: Annotated[Path, Option("--output", "-o", help="A .so or .o, or for a GPU a .cu.")],
     parameters: Parameters = None,
     name: Annotated[str | None, Option(help="Of the C function. Default: the workload's.")] = None,
-    target: TargetSpec = "cpu",
+    target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
     require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
@@ -50,7 +51,7 @@ def export(
         )
     compiled.export(output, name)
     if not compiled.tuned:
-        command = "metasched tune" + f" --target {target}" * (target != "cpu")
+        command = "metasched tune" + f" --target {target}" * (target != _DEFAULT_TARGET)
         where = "" if compiled.target.runs_here else " on such hardware"
         print(f"warning: it is not fully tuned; run `{command}`{where} first", file=sys.stderr)
     print(*outputs, sep="\n")
@@ -60,7 +61,7 @@ def report(
     source: Stored,
     parameters: Parameters = None,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file.")] = Path("report.html"),
-    target: TargetSpec = "cpu",
+    target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
 ) -> None:
