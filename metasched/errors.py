@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+_LEAST_LIKENESS = 0.7
+_MOST_LISTED = 12
+
 
 class Error(Exception):
     """Base of every error meant for users."""
@@ -95,8 +98,22 @@ def out_of_memory(error: MemoryError, doing: str, name: str) -> OutOfMemoryError
 
 
 def unknown_choice(what: str, given: str, choices: Iterable[str]) -> str:
-    """One line that names a mistyped word and the nearest valid one."""
-    by_lowercase = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(given[:80].lower(), by_lowercase, n=1, cutoff=0)
-    hint = f"did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "there is none to choose"
-    return f"unknown {what} {given[:80]!r}; {hint}"
+    """One line that names a mistyped word, and a like one if there is any, or else the choices."""
+    given, listed = given[:80], list(choices)
+    if nearest := _nearest(given, listed):
+        hint = f"did you mean {nearest!r}?"
+    elif listed:
+        hint = f"choose from {', '.join(repr(each[:80]) for each in listed[:_MOST_LISTED])}"
+        if len(listed) > _MOST_LISTED:
+            hint += f" and {len(listed) - _MOST_LISTED} more"
+    else:
+        hint = "there is none to choose"
+    return f"unknown {what} {given!r}; {hint}"
+
+
+def _nearest(word: str, choices: list[str]) -> str | None:
+    """A choice that is spelled much like the word, or one of which the word is the start."""
+    word, by_lowercase = word.lower(), {choice.lower(): choice for choice in choices}
+    alike = difflib.get_close_matches(word, by_lowercase, n=1, cutoff=_LEAST_LIKENESS)
+    alike += [choice for choice in by_lowercase if len(word) > 2 and choice.startswith(word)]
+    return by_lowercase[alike[0]] if alike else None

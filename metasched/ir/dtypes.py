@@ -1,5 +1,6 @@
 """Data types and the rules by which they promote."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -72,13 +73,44 @@ class DType(StrEnum):
         return self.wrap(int(value)) if self.is_integer else bool(value)
 
 
+_OTHER_NAMES = {
+    **dict.fromkeys(["half", "fp16", "f16"], DType.FLOAT16),
+    **dict.fromkeys(["float", "single", "fp32", "f32"], DType.FLOAT32),
+    **dict.fromkeys(["double", "fp64", "f64"], DType.FLOAT64),
+    **dict.fromkeys(["int", "i32"], DType.INT32),
+    **dict.fromkeys(["long", "i64"], DType.INT64),
+    **{"short": DType.INT16, "i16": DType.INT16, "i8": DType.INT8, "u8": DType.UINT8},
+    "bf16": DType.BFLOAT16,
+}
+_MISSING_TYPES = {
+    r"(u?int|i|u)[1-7]": "keep each value in an int8, or pack them in a uint8 and use >> and &",
+    r"(uint|u)16": "int32 holds all its values",
+    r"(uint|u)32": "int64 holds all its values",
+    r"uint(64)?|u64|u?int(128|256)": "the widest integer is int64",
+    r"(float|fp|f|nf)[468](_?e\d\w*)?": "convert the data to bfloat16, or decode it from a uint8",
+    r"float(80|96|128)|longdouble": "the widest float is float64",
+    r"complex\d*": "keep the real and the imaginary parts in two tensors of floats",
+}
+
+
 def as_dtype(dtype: object) -> DType:
     """Read a type's name, or a NumPy type."""
     name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else str(dtype)
     try:
         return DType(name.strip().lower())
     except ValueError:
-        raise WorkloadError(unknown_choice("data type", name, map(str, DType))) from None
+        raise WorkloadError(unknown_dtype(name)) from None
+
+
+def unknown_dtype(name: str) -> str:
+    """A type that exists elsewhere gets advice, since the nearest spelling would mislead."""
+    word = name.strip().lower().rpartition(".")[2]
+    if word in _OTHER_NAMES:
+        return f"unknown data type {name!r}; did you mean '{_OTHER_NAMES[word]}'?"
+    for pattern, advice in _MISSING_TYPES.items():
+        if re.fullmatch(pattern, word):
+            return f"there is no data type {name[:80]!r}; {advice}"
+    return unknown_choice("data type", name, map(str, DType))
 
 
 def promote(a: DType, b: DType) -> DType:

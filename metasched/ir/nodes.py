@@ -41,14 +41,18 @@ _OP_ORDER = {op: position for position, op in enumerate(Op)}
 
 
 class Node:
-    """`lo` and `hi` bound an integer's value. `order` sorts terms alike in every process."""
+    """`lo` and `hi` bound an integer's value. `order` sorts terms alike in every process.
 
-    __slots__ = ("__weakref__", "args", "dtype", "hi", "lo", "order", "reads", "variables")
+    `depth` counts the nodes on the longest way down to a leaf.
+    """
+
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "hi", "lo", "order", "reads", "variables")
     args: tuple[Node, ...]
     dtype: DType
     lo: int
     hi: int
     order: int
+    depth: int
     variables: frozenset[Var]
     reads: frozenset[Any]
 
@@ -58,12 +62,15 @@ class Node:
         node.dtype, node.args, node.order = dtype, args, order
         node.lo, node.hi = span
         variables = reads = _NOTHING
+        below = 0
         for arg in args:
+            if arg.depth > below:
+                below = arg.depth
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
             if not arg.reads <= reads:
                 reads = reads | arg.reads if reads else arg.reads
-        node.variables, node.reads = variables, reads
+        node.variables, node.reads, node.depth = variables, reads, below + 1
         return node
 
 

@@ -63,6 +63,21 @@ def call_range(op: Op, dtype: DType, operands: Sequence[Range]) -> Range:
     return exact if exact and limits[0] <= exact[0] and exact[1] <= limits[1] else limits
 
 
+def may_wrap(op: Op, dtype: DType, operands: Sequence[Range]) -> bool:
+    """Whether integer arithmetic on operands of these ranges can leave its type."""
+    (low, high), exponent = operands[0], min(max(operands[-1][1], 0), 64)
+    if op is Op.SHL:
+        exact: Range | None = low << exponent, high << exponent
+    elif op is Op.POW:
+        greatest = max(-low, high) ** exponent
+        exact = -greatest if low < 0 else 0, greatest
+    elif op in (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS):
+        exact = _unwrapped_range(op, operands)
+    else:
+        return False
+    return exact is None or exact[0] < dtype.limits[0] or exact[1] > dtype.limits[1]
+
+
 def _unwrapped_range(op: Op, operands: Sequence[Range]) -> Range | None:
     (a, b), (c, d) = operands[0], operands[-1]
     match op:

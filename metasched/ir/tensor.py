@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from metasched.ir import limits
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype
 from metasched.ir.language.expr import Expr, as_index
+from metasched.ir.language.numpy_calls import refusal_of_tensor
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op, Range
 
@@ -133,13 +134,24 @@ class Tensor:
             )
         return Expr(Load(self, tuple(as_index(i, f"an index of {self.name!r}") for i in listed)))
 
-    def _refuse_arithmetic(self, other: object) -> NoReturn:
+    def _refuse_arithmetic(self, *others: object) -> NoReturn:
         raise WorkloadError(
             f"{self.name!r} is a whole tensor. Index it inside ms.compute, or use ms.ops"
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
-    __truediv__ = __rtruediv__ = __matmul__ = _refuse_arithmetic
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = _refuse_arithmetic
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = _refuse_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = _refuse_arithmetic
+    __neg__ = __invert__ = __abs__ = __round__ = __float__ = __int__ = _refuse_arithmetic
+
+    def __array_ufunc__(self, ufunc: np.ufunc, *inputs: Any, **options: Any) -> NoReturn:
+        raise refusal_of_tensor(self.name, ufunc.__name__)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim):
+            return getattr(self, function.__name__)
+        raise refusal_of_tensor(self.name, function.__name__)
 
     def __iter__(self) -> NoReturn:
         raise WorkloadError(f"{self.name!r} is one tensor, and cannot be unpacked or iterated")

@@ -43,10 +43,10 @@ class Workload:
         self.name = check_name(name) or "workload"
         self.inputs = _tensors(inputs, "inputs")
         self.outputs = _tensors(outputs, "outputs")
+        limits.check_count(len(self.inputs), limits.MAX_INPUTS, "inputs")
         self.definitions = _stages_behind(self.outputs)
-        self._check_ends()
         self.typical = _typical_sizes(self._nodes())
-        self._check_limits()
+        self._check_ends()
         self.names = self._unique_names()
 
     @cached_property
@@ -121,18 +121,8 @@ class Workload:
         for roots in tables:
             nodes = postorder(roots)
             count += len(nodes)
-            _check_count(count, limits.MAX_NODES, "operations")
+            limits.check_count(count, limits.MAX_NODES, "operations")
             yield from nodes
-
-    def _check_limits(self) -> None:
-        _check_count(len(self.inputs), limits.MAX_INPUTS, "inputs")
-        _check_count(len(self.typical), limits.MAX_DIMS, "dims")
-        for definition in self.definitions:
-            # The stage of a nested reduction takes axes and conditions from those around it.
-            _check_count(len(definition.axes), limits.MAX_RANK, "axes around a nested reduction")
-            if isinstance(definition.value, Reduction):
-                conditions = len(definition.value.conditions)
-                _check_count(conditions, limits.MAX_CONDITIONS, "conditions on a reduction")
 
     def _unique_names(self) -> dict[object, str]:
         wanted: dict[object, str] = {t: t.name for t in self.inputs if t.named}
@@ -189,11 +179,6 @@ class Workload:
         return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
 
 
-def _check_count(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise WorkloadError(f"a workload may have at most {limit} {what}")
-
-
 def _tensors(given: Any, role: str) -> tuple[Tensor, ...]:
     listed = isinstance(given, Iterable) and not isinstance(given, Tensor)
     tensors = tuple(given) if listed else (given,)
@@ -216,7 +201,7 @@ def _stages_behind(outputs: tuple[Tensor, ...]) -> tuple[Definition, ...]:
             ordered.append(definition)
         elif definition not in seen:
             seen.add(definition)
-            _check_count(len(seen), limits.MAX_STAGES, "stages")
+            limits.check_count(len(seen), limits.MAX_STAGES, "stages")
             stack.append((definition, True))
             producers = [load.source.definition for load in loads_in(definition.roots)]
             stack.extend((producer, False) for producer in reversed(producers) if producer)
@@ -233,6 +218,7 @@ def _typical_sizes(nodes: Iterable[Node]) -> dict[SizeVar, int]:
                     f"dim {node.name!r} has two typical sizes, {earlier} and {node.typical}"
                 )
             stated[node.name] = earlier or node.typical
+            limits.check_count(len(stated), limits.MAX_DIMS, "dims")
     return {
         dim_variable(name, list(stated)): size or DEFAULT_TYPICAL for name, size in stated.items()
     }

@@ -8,6 +8,7 @@ from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import require_tensors
+from metasched.ops.precision import as_float
 
 
 def _each(name: str, x: Tensor, fn: Callable[[Expr], Expr]) -> Tensor:
@@ -37,6 +38,7 @@ def gelu(x: Tensor, approximate: bool = False, *, name: str = "gelu") -> Tensor:
 
 def gelu_of(v: Expr, approximate: bool) -> Expr:
     if approximate:
+        v = v if v.dtype.is_float else as_float(v)  # The cube of an integer would wrap.
         curve = elementwise.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * (v * v * v)))
     else:
         curve = elementwise.erf(v * math.sqrt(0.5))

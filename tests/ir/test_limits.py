@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.ir import limits
+from metasched.ir.language import stages
+
+K = ms.reduce_axis(2)
 
 PRELUDE = """
 import resource, metasched as ms
@@ -71,3 +75,41 @@ def test_a_chain_inlined_by_hand_stays_a_graph():
         schedule.compute_inline(stage)
     assert ms.build(schedule).source.count("\n") < 1000
     assert len(str(schedule)) < 10_000
+
+
+def doubled(value, times):
+    for _ in range(times):
+        value = value + value
+    return value
+
+
+def under_conditions(a, i, count):
+    value = ms.sum(a[i + (k := ms.reduce_axis(2))], k)
+    for bound in range(count):
+        value = ms.where(a[i] > bound, value, 0)
+    return value
+
+
+@pytest.mark.parametrize(
+    ("limit", "element", "message"),
+    [
+        ("MAX_NODES", lambda a, i: sum(a[n] for n in range(30)), "operations"),
+        ("MAX_NODES", lambda a, i: ms.sum(sum(a[n] for n in range(30)), K) + 1, "operations"),
+        ("MAX_STAGES", lambda a, i: sum(ms.sum(a[K], K) for _ in range(51)), "stages"),
+        ("MAX_CONDITIONS", lambda a, i: under_conditions(a, i, 51), "conditions"),
+    ],
+)
+def test_a_stage_past_a_limit_is_refused_before_any_proof(monkeypatch, limit, element, message):
+    proofs = []
+    monkeypatch.setattr(limits, limit, 50)
+    monkeypatch.setattr(stages, "refuse_certain_faults", proofs.append)
+    a = ms.placeholder((64,))
+    with pytest.raises(ms.WorkloadError, match=f"at most 50 {message}"):
+        ms.compute((4,), lambda i: element(a, i))
+    assert not proofs
+
+
+def test_a_loop_that_builds_too_much_is_stopped(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 50)
+    with pytest.raises(ms.WorkloadError, match="at most 50 operations"):
+        doubled(ms.placeholder(())[()], 60)

@@ -108,7 +108,7 @@ def _read_input(value: Value, dims: list[Node]) -> Tensor:
     with value:
         return placeholder(
             map(Expr, shape),
-            fields["dtype"].choice(DType, "data type"),
+            fields["dtype"].dtype(),
             _read_name(fields["name"]),
             fields["constant"].of_type(bool),
             bounds,  # type: ignore[arg-type]  # It refuses anything but a pair.
@@ -142,7 +142,7 @@ def _read_reduction(value: Value, table: "_Table", spatial: tuple[Axis, ...]) ->
         table.axes(fields["axes"], limits.MAX_REDUCE_AXES),
         values,
         table.nodes(fields["conditions"], limits.MAX_CONDITIONS, "conditions"),
-        tuple(dtype.choice(DType, "data type") for dtype in dtypes),
+        tuple(dtype.dtype() for dtype in dtypes),
         None if fields["combiner"].raw is None else _read_combiner(fields["combiner"], values),
     )
     with value:
@@ -202,9 +202,9 @@ class _Table:
             return typecheck.checked_call(_OPS[head], tuple(map(self.node, parts[1:])))
         match head, *parts[1:]:
             case "const", Value() as dtype, Value() as literal:
-                return _read_const(dtype.choice(DType, "data type"), literal)
+                return _read_const(dtype.dtype(), literal)
             case "cast", Value() as dtype, Value() as operand:
-                return typecheck.checked_cast(self.node(operand), dtype.choice(DType, "data type"))
+                return typecheck.checked_cast(self.node(operand), dtype.dtype())
             case "load", Value() as number, *_:
                 tensor = number.pick(self._tensors, "tensors")
                 return typecheck.checked_load(tensor, tuple(map(self.node, parts[2:])))

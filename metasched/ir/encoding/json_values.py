@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from metasched.errors import WorkloadError, unknown_choice
 from metasched.ir import limits
+from metasched.ir.dtypes import DType, unknown_dtype
 
 _T = TypeVar("_T")
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -84,6 +85,12 @@ class Value:
         if word not in choices.__members__.values():
             self.refuse(unknown_choice(what, word, map(str, choices)))
         return choices(word)
+
+    def dtype(self) -> DType:
+        word = self.of_type(str)
+        if word not in list(DType):
+            self.refuse(unknown_dtype(word))
+        return DType(word)
 
     def items(self, limit: int, what: str) -> list[Value]:
         if len(self.of_type(list)) > limit:

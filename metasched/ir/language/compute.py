@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from metasched.errors import WorkloadError
+from metasched.ir import limits
 from metasched.ir.language.expr import Expr, Operand, as_expr, convert
 from metasched.ir.language.hoisting import hoist_from, hoist_inside
 from metasched.ir.language.reductions import Reduced
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import ZERO, Call, Node
 from metasched.ir.operations import Op
-from metasched.ir.tensor import Axis, Shape, Tensor, as_extents, check_name
+from metasched.ir.tensor import Axis, Reduction, Shape, Tensor, as_extents, check_name
 
 
 @overload
@@ -57,7 +58,27 @@ def _stored(expr: Expr) -> Node:
     return convert(expr.node, expr.dtype)
 
 
+def _check_size(values: Sequence[Node]) -> None:
+    """Counting is far quicker than making the stages, so it comes first."""
+    seen = set(values)
+    reductions: set[Reduction] = set()
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        operands = node.args
+        if isinstance(node, Reduced):
+            reductions.add(node.reduction)
+            limits.check_count(len(reductions), limits.MAX_STAGES, "stages")
+            operands = node.reduction.roots
+        for operand in operands:
+            if operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+    limits.check_count(len(seen), limits.MAX_NODES, "operations")
+
+
 def _define(name: str | None, axes: tuple[Axis, ...], values: Sequence[Node]) -> tuple[Tensor, ...]:
+    _check_size(values)
     results = [value for value in values if isinstance(value, Reduced)]
     if len(results) == len(values) and len({result.reduction for result in results}) == 1:
         outputs = define_stage(name, axes, hoist_inside(name, axes, results[0].reduction))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from metasched.errors import WorkloadError
+from metasched.ir import limits
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype, promote
+from metasched.ir.language import numpy_calls
 from metasched.ir.nodes import Call, Const, Dim, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.printing import format_node
@@ -31,12 +33,14 @@ def _binary(op: Op, *, swapped: bool = False) -> Callable[[Expr, Operand], Expr]
 class Expr:
     """A scalar in a computation. `node` has the type that `dtype` is computed as."""
 
-    __slots__ = ("dtype", "node")
-    __array_ufunc__ = None  # Makes NumPy scalars on the left defer to the methods below.
+    __slots__ = ("_was_refused_as_index", "dtype", "node")
 
     def __init__(self, node: Node, dtype: DType | None = None) -> None:
         self.dtype = dtype or node.dtype
         self.node = convert(node, self.dtype.computed_as)
+        self._was_refused_as_index = False
+        # A loop that builds far too much is stopped here, long before it has made a stage.
+        limits.check_count(node.depth, limits.MAX_NODES, "operations")
 
     def astype(self, dtype: object) -> Expr:
         """Convert. A float truncates and saturates to an integer, and rounds to a 16-bit float."""
@@ -73,8 +77,16 @@ class Expr:
     def __abs__(self) -> Expr:
         return apply(Op.ABS, self)
 
-    def __round__(self) -> Expr:
+    def __round__(self, digits: int | None = None) -> Expr:
+        if digits:
+            raise WorkloadError("ms.round gives whole numbers; write ms.round(x * 100) / 100")
         return apply(Op.ROUND, self)
+
+    def __floor__(self) -> Expr:
+        return apply(Op.FLOOR, self)
+
+    def __ceil__(self) -> Expr:
+        return apply(Op.CEIL, self)
 
     def __divmod__(self, other: Operand) -> tuple[Expr, Expr]:
         return self // other, self % other
@@ -98,7 +110,37 @@ class Expr:
             "ms.exp, ms.sqrt and the like in place of the math module."
         )
 
-    __int__ = __float__
+    __int__ = __trunc__ = __float__
+
+    def __index__(self) -> NoReturn:
+        self._was_refused_as_index = True
+        raise self._refusal_as_index()
+
+    @property
+    def __array_interface__(self) -> NoReturn:
+        """In `table[i]`, NumPy drops the error of `__index__`, and then asks for this.
+
+        At any other time it is absent, so that arrays of objects can hold expressions.
+        """
+        if self._was_refused_as_index:
+            self._was_refused_as_index = False
+            raise self._refusal_as_index()
+        raise AttributeError("__array_interface__")
+
+    def _refusal_as_index(self) -> WorkloadError:
+        return WorkloadError(
+            f"{self!r} has no value until the kernel runs, so it cannot index or size a NumPy "
+            "array, a list or a range. Make a table an input with ms.placeholder(shape, dtype, "
+            "constant=True), index that, and pass the array to the kernel or to its bind. "
+            "For a loop, use ms.reduce_axis."
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
+        op, operands = numpy_calls.as_operation(ufunc, method, inputs, options)
+        return apply(op, *operands)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return numpy_calls.call_on_expression(function, args, options)
 
     def __repr__(self) -> str:
         return format_node(self.node)
@@ -122,6 +164,8 @@ def _checked(value: object) -> Expr | Number:
     hint = ""
     if isinstance(value, tuple):
         hint = "; pick one component of the tuple"
+    elif isinstance(value, np.ndarray):
+        hint = "; make the array an input with ms.placeholder, and index that"
     elif hasattr(value, "shape"):
         hint = "; index a tensor, as in A[i, j], or A[()] for rank 0"
     raise WorkloadError(f"expected an expression or a number, got {type(value).__name__}{hint}")

@@ -30,8 +30,8 @@ class Reducer:
         self.identity = tuple(identity) if isinstance(identity, Sequence) else (identity,)
         if not callable(combine):
             raise WorkloadError("a reducer needs a function of two partial results")
-        numbers = all(isinstance(as_expr(each).node, Const) for each in self.identity)
-        if not numbers or not 0 < len(self.identity) <= limits.MAX_TUPLE:
+        numbers = (isinstance(as_expr(each).node, Const) for each in self.identity)
+        if not 0 < len(self.identity) <= limits.MAX_TUPLE or not all(numbers):
             raise WorkloadError(f"an identity is a number, or a tuple of 1 to {limits.MAX_TUPLE}")
 
     def __call__(

@@ -9,6 +9,7 @@ from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.dtypes import DType
 from metasched.ir.language.expr import Expr, Operand, as_condition, as_expr, as_index, convert
+from metasched.ir.language.wrapping import warn_of_wrapping
 from metasched.ir.nodes import ZERO, Node
 from metasched.ir.tensor import Axis, Combiner, Reduction, ReductionKind, check_name
 
@@ -58,8 +59,8 @@ def _as_axes(axis: Axes) -> tuple[Axis, ...]:
         if node in axes:
             raise WorkloadError(f"reduction axis {node.name!r} is listed twice")
         axes.append(node)
-    if len(axes) > limits.MAX_REDUCE_AXES:
-        raise WorkloadError(f"a reduction may have at most {limits.MAX_REDUCE_AXES} axes")
+        if len(axes) > limits.MAX_REDUCE_AXES:
+            raise WorkloadError(f"a reduction may have at most {limits.MAX_REDUCE_AXES} axes")
     for each in axes:
         if not (each.start.variables | each.stop.variables).isdisjoint(axes):
             raise WorkloadError(
@@ -82,10 +83,19 @@ def reduce(
     return tuple(Expr(Reduced(reduction, component)) for component in range(len(dtypes)))
 
 
+def _widens(kind: ReductionKind, dtype: DType) -> bool:
+    """A product of bools cannot overflow, so it stays a condition."""
+    if dtype is DType.BOOL:
+        return kind is ReductionKind.SUM
+    is_narrow = dtype.is_integer and dtype.itemsize < 4
+    return is_narrow and kind in (ReductionKind.SUM, ReductionKind.PROD)
+
+
 def _reduce_one(kind: ReductionKind, expr: Operand, axis: Axes, where: Operand | None) -> Expr:
     value = as_expr(expr)
     dtype = value.dtype
-    if kind is ReductionKind.SUM and not dtype.is_float and dtype.itemsize < 4:
+    if _widens(kind, dtype):
+        warn_of_wrapping(value.node, kind, stacklevel=3)
         dtype = DType.INT32
     return reduce(kind, [convert(value.node, dtype.computed_as)], [dtype], axis, where)[0]
 
@@ -104,7 +114,7 @@ def sum(expr: Operand, axis: Axes, where: Operand | None = None) -> Expr:
 
 
 def prod(expr: Operand, axis: Axes, where: Operand | None = None) -> Expr:
-    """The product over one axis or a list."""
+    """The product over one axis or a list. 8- or 16-bit integers multiply as int32."""
     return _reduce_one(ReductionKind.PROD, expr, axis, where)
 
 

@@ -21,6 +21,11 @@ def define_stage(
     """Check a stage that holds no nested reduction, and give its tensors."""
     label = name or "compute"
     definition = Definition(name, axes, value)
+    # The stage of a nested reduction takes axes and conditions from those around it.
+    limits.check_count(len(axes), limits.MAX_RANK, "axes around a nested reduction")
+    if isinstance(value, Reduction):
+        conditions = len(value.conditions)
+        limits.check_count(conditions, limits.MAX_CONDITIONS, "conditions on a reduction")
     _check_variables(definition, label)
     refuse_certain_faults(definition)
     extents = tuple(axis.stop for axis in axes)
