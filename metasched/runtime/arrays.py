@@ -10,18 +10,21 @@ import numpy as np
 
 from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
+from metasched.runtime.array_layout import OFFSETS, fit_numpy
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
 _ALIGNMENT = 64
-# NumPy's C interface fixes an array's data pointer as its first field. Reading it there takes a
-# tenth of the time of `.ctypes.data`.
-_DATA_FIELD = object.__basicsize__
+LAYOUT_IS_KNOWN = fit_numpy(OFFSETS)
+"""If not, arrays are read through NumPy's Python interface only, and a call takes longer."""
+_DATA_FIELD = OFFSETS.data
 _pointer_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
-    return _pointer_at(id(array) + _DATA_FIELD).value
+    if LAYOUT_IS_KNOWN:  # Reading the field takes a tenth of the time of `.ctypes.data`.
+        return _pointer_at(id(array) + _DATA_FIELD).value
+    return array.ctypes.data
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0) -> Array:

@@ -13,7 +13,7 @@ from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
-from metasched.runtime.arrays import Array, address_of, aligned_empty, as_dense
+from metasched.runtime.arrays import LAYOUT_IS_KNOWN, Array, address_of, aligned_empty, as_dense
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
@@ -105,7 +105,7 @@ class CpuKernel(HostKernel):
     def _made_quick(self, inputs: list[Array], sizes: Sizes) -> Sizes | None:
         plan, first_output = sizes.plan, len(inputs)
         packs_each_time = self._prepared is None and self._program.prepared_bytes
-        if plan.was_called and not plan.quick and not packs_each_time:
+        if LAYOUT_IS_KNOWN and plan.was_called and not plan.quick and not packs_each_time:
             free = [slot for slot in range(first_output) if slot not in self._bound]
             fixed = map(self._bound.get, range(first_output + len(sizes.outputs)))
             plan.quick = QuickCall(

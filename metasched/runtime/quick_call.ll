@@ -1,12 +1,11 @@
 ; Checks a tuple of NumPy arrays against what a kernel expects, and runs it without the GIL.
 ; It gives the kernel's status, or -1 without running it if anything is not exactly as expected.
+; The offsets of an array's fields are filled in from array_layout.py.
 
 ; run, pool, dims, ndarray's type, arguments, of them inputs, buffers, their addresses, %wanted each
 %plan = type { ptr, ptr, ptr, ptr, i64, i64, i64, ptr, ptr }
 ; slot, dtype, flags, bytes, rank, shape
 %wanted = type { i64, ptr, i64, i64, i64, ptr }
-; The start of NumPy's PyArrayObject: the header, type, data, rank, shape, strides, base, dtype, flags
-%array = type { [HEADER_BYTES x i8], ptr, i64, i32, ptr, ptr, ptr, ptr, i32 }
 
 declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
@@ -37,7 +36,7 @@ take:
   %suits = call i1 @suits(ptr %object, ptr %type, ptr %place)
   br i1 %suits, label %note, label %refuse
 note:
-  %data_field = getelementptr %array, ptr %object, i64 0, i32 2
+  %data_field = getelementptr i8, ptr %object, i64 OFFSET_OF_DATA
   %data = load i64, ptr %data_field
   %slot = load i64, ptr %place
   %entry_of_slot = getelementptr i64, ptr %buffers, i64 %slot
@@ -65,24 +64,26 @@ refuse:
 
 define internal i1 @suits(ptr %object, ptr %type, ptr %place) nounwind alwaysinline {
 entry:
-  %type_field = getelementptr %array, ptr %object, i64 0, i32 1
+  %type_field = getelementptr i8, ptr %object, i64 OFFSET_OF_TYPE
   %own_type = load ptr, ptr %type_field
   %is_array = icmp eq ptr %own_type, %type
   br i1 %is_array, label %fields, label %no
 fields:
-  %array = load %array, ptr %object
   %wanted = load %wanted, ptr %place
-  %dtype = extractvalue %array %array, 7
+  %dtype_field = getelementptr i8, ptr %object, i64 OFFSET_OF_DTYPE
+  %dtype = load ptr, ptr %dtype_field
   %wanted_dtype = extractvalue %wanted %wanted, 1
   ; 2 is Py_EQ. An unpickled array has a dtype object of its own.
   %equality = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %wanted_dtype, i32 2)
   %same_dtype = icmp eq i32 %equality, 1
-  %narrow_flags = extractvalue %array %array, 8
+  %flags_field = getelementptr i8, ptr %object, i64 OFFSET_OF_FLAGS
+  %narrow_flags = load i32, ptr %flags_field
   %flags = zext i32 %narrow_flags to i64
   %wanted_flags = extractvalue %wanted %wanted, 2
   %present = and i64 %flags, %wanted_flags
   %has_flags = icmp eq i64 %present, %wanted_flags
-  %narrow_rank = extractvalue %array %array, 3
+  %rank_field = getelementptr i8, ptr %object, i64 OFFSET_OF_RANK
+  %narrow_rank = load i32, ptr %rank_field
   %rank = zext i32 %narrow_rank to i64
   %wanted_rank = extractvalue %wanted %wanted, 4
   %same_rank = icmp eq i64 %rank, %wanted_rank
@@ -90,7 +91,8 @@ fields:
   %comparable = and i1 %plain, %same_rank
   br i1 %comparable, label %shape, label %no
 shape:
-  %sizes = extractvalue %array %array, 4
+  %shape_field = getelementptr i8, ptr %object, i64 OFFSET_OF_SHAPE
+  %sizes = load ptr, ptr %shape_field
   %wanted_sizes = extractvalue %wanted %wanted, 5
   %bytes = mul i64 %rank, 8
   %order = call i32 @memcmp(ptr %sizes, ptr %wanted_sizes, i64 %bytes)

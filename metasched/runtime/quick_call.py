@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from metasched.runtime.array_layout import ALIGNED, C_CONTIGUOUS, OFFSETS, WRITEABLE
 from metasched.runtime.arrays import Array, address_of
 from metasched.runtime.executable import Executable
 from metasched.runtime.jit import LoadedCode
@@ -17,8 +18,7 @@ from metasched.target.target import Target
 
 REFUSED = -1
 
-# NumPy's flags: C_CONTIGUOUS and ALIGNED, and WRITEABLE.
-_DENSE, _WRITABLE = 0x101, 0x400
+_DENSE = C_CONTIGUOUS | ALIGNED
 _CALL = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -32,6 +32,7 @@ class QuickCall:
     """`call(arrays, plan, scratch)` gives the kernel's status, or `REFUSED` and does nothing.
 
     The arrays are the `inputs` and then the `outputs`. `fixed` has every other slot's array.
+    It reads NumPy's structs, so it needs `LAYOUT_IS_KNOWN`.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class QuickCall:
         self.call = _entry()
         self._kept: list[object] = [executable, inputs, outputs, fixed]
         wanted: list[int] = []
-        for arguments, flags in ((inputs, _DENSE), (outputs, _DENSE | _WRITABLE)):
+        for arguments, flags in ((inputs, _DENSE), (outputs, _DENSE | WRITEABLE)):
             for slot, shape, dtype in arguments:
                 size = math.prod(shape) * dtype.itemsize
                 wanted += [slot, id(dtype), flags, size, len(shape), self._table(shape)]
@@ -62,8 +63,9 @@ class QuickCall:
 @cache
 def _entry() -> Callable[[tuple[Any, ...], int, int], int]:
     text = resources.files(__package__).joinpath("quick_call.ll").read_text()
-    # An object's header ends in its type.
-    code = LoadedCode.of(text.replace("HEADER_BYTES", str(object.__basicsize__ - 8)), Target("cpu"))
+    for field, offset in OFFSETS._asdict().items():
+        text = text.replace(f"OFFSET_OF_{field.upper()}", str(offset))
+    code = LoadedCode.of(text, Target("cpu"))
     # A daemon thread may still be inside it at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     return _CALL(code.address("call"))

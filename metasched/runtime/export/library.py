@@ -1,6 +1,5 @@
 """One LLVM module with an export's kernels, its threads and its C functions."""
 
-import re
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,15 +14,22 @@ from metasched.codegen.program import Program
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Node, Var
 from metasched.runtime.export.interface import Interface, Status
-from metasched.runtime.export.processors import kernel_attributes, support_test
+from metasched.runtime.export.linking import linked
+from metasched.runtime.export.processors import support_test, with_needed_features
 from metasched.runtime.pool import pool_source
 from metasched.target.target import Target
 
 DESCRIPTION_SYMBOL = "metasched_description"
 MEMORY, WEIGHTS = "%memory", "%weights"
 _MARKER_BYTES = 32
-_DEFINED = re.compile(r"^(?:define [^@]*)?@([\w.]+)", re.MULTILINE)
-_DEFINITION = re.compile(r"^define (?:internal )?(.*) \{$", re.MULTILINE)
+_SUPPORT_DECLARATIONS = """
+@support.weights = external global ptr
+declare i1 @support.is_supported()
+declare ptr @support.take_memory(i64)
+declare void @support.give_back(ptr)
+declare i32 @support.load_weights(ptr, ptr, i64)
+declare ptr @metasched_pool_1()
+"""
 
 
 class Address(NamedTuple):
@@ -65,7 +71,7 @@ def object_code(library: Library) -> bytearray:
     """As LLVM's text, weights would take ten times their memory, so they are written in last."""
     marker = secrets.token_bytes(_MARKER_BYTES)
     weights = library.weights.ljust(len(marker), b"\0")
-    source = f"{_source(library)}\n{_room_for_weights(marker, len(weights))}"
+    source = _source(library, _room_for_weights(marker, len(weights)))
     code = bytearray(compile_for_family(source, library.target))
     start = code.index(marker)
     memoryview(code)[start : start + len(weights)] = weights
@@ -83,36 +89,28 @@ def _room_for_weights(marker: bytes, size: int) -> str:
     )
 
 
-def _source(library: Library) -> str:
+def _source(library: Library, room_for_weights: str) -> str:
     target, module = library.target, Module()
-    support = resources.files(__package__).joinpath("support.ll").read_text()
-    for status in Status:
-        support = support.replace(status.name, str(status.value))
-    parts = [_private(f"{pool_source(target)}\n{support}\n{support_test(target)}", "support")]
+    parts = {"support": _support_source(target)}
     programs = {id(step.program): step.program for step in library.steps}
     prefixes = {key: f"kernel.{number}" for number, key in enumerate(programs)}
     for key, program in programs.items():
-        parts.append(_private(program.source, prefixes[key], kernel_attributes(target)))
-    parts.append(_text(f"@{DESCRIPTION_SYMBOL} = weak", library.description.encode()))
+        parts[prefixes[key]] = with_needed_features(program.source, target)
     _add_size_check(module, library)
     _add_entry(module, library, [prefixes[id(step.program)] for step in library.steps])
     _add_messages(module, library.interface)
     if library.weights_size:
         _add_loader(module, library)
-    lines = "\n".join([*parts, module.text()]).splitlines()
-    declarations = dict.fromkeys(line for line in lines if line.startswith("declare "))
-    return "\n".join([*declarations, *(line for line in lines if line not in declarations)])
+    description = _text(f"@{DESCRIPTION_SYMBOL} = weak", library.description.encode())
+    main = "\n".join([_SUPPORT_DECLARATIONS, description, room_for_weights, module.text()])
+    return linked(main, parts)
 
 
-def _private(source: str, prefix: str, attributes: str = "") -> str:
-    """With all that it defines renamed and hidden, but for what is weak."""
-    own = {name for name in _DEFINED.findall(source) if not name.startswith("metasched_")}
-    source = re.sub(r"@([\w.]+)", lambda x: f"@{prefix}.{x[1]}" if x[1] in own else x[0], source)
-    source = re.sub(r"^(@\S+ =) global", r"\1 internal global", source, flags=re.MULTILINE)
-    return _DEFINITION.sub(
-        lambda x: f"define {'' if x[1].startswith('weak') else 'internal '}{x[1]} {attributes} {{",
-        source,
-    )
+def _support_source(target: Target) -> str:
+    support = resources.files(__package__).joinpath("support.ll").read_text()
+    for status in Status:
+        support = support.replace(status.name, str(status.value))
+    return "\n".join([pool_source(target), support, support_test(target)])
 
 
 def _text(start: str, content: bytes) -> str:
@@ -192,8 +190,9 @@ def _call_steps(
     table = function.alloca(f"[{max((len(step.buffers) for step in steps), default=0)} x ptr]")
     for step, prefix in zip(steps, prefixes, strict=True):
         arguments = filled(table, map(pointer, step.buffers)), sizes, pointer(step.scratch)
-        call = f"call i32 @{prefix}.{step.function}({', '.join(arguments)}, ptr {pool})"
-        own = function.assign(call)
+        callee = f"@{prefix}.{step.function}"
+        function.module.definitions[callee] = f"declare i32 {callee}(ptr, ptr, ptr, ptr)"
+        own = function.assign(f"call i32 {callee}({', '.join(arguments)}, ptr {pool})")
         status = function.assign(f"add i32 {own}, {step.failures_before}")
         _fail_if(function, f"icmp ne i32 {own}, 0", status, [give_back])
     function.line(give_back)

@@ -39,16 +39,23 @@ def needed_features(target: Target) -> list[str]:
     return [name for name in _X86_BITS if name in target.features] if is_x86(target) else []
 
 
-def kernel_attributes(target: Target) -> str:
-    """The rest of a library is compiled for the oldest processor of the family."""
+def with_needed_features(source: str, target: Target) -> str:
+    """Lets a kernel's functions use them. The rest of a library runs on the oldest processor.
+
+    llvmlite cannot give a function an attribute with a value, so each header gains these as text.
+    """
     features = ",".join(f"+{name}" for name in needed_features(target) or ["neon"])
-    return f'"tune-cpu"="{target.cpu_name}" "target-features"="{features}"'
+    attributes = f'"tune-cpu"="{target.cpu_name}" "target-features"="{features}"'
+    return "\n".join(
+        f"{line.removesuffix('{')}{attributes} {{" if line.startswith("define ") else line
+        for line in source.splitlines()
+    )
 
 
 def support_test(target: Target) -> str:
     """Defines `i1 @is_supported()`. It asks once: a hypervisor takes microseconds to answer."""
     if not (features := needed_features(target)):
-        return "define internal i1 @is_supported() nounwind {\n  ret i1 true\n}"
+        return "define i1 @is_supported() nounwind {\n  ret i1 true\n}"
     if host_architecture() != "x86_64":
         raise TargetError("code for x86-64 can be exported only on an x86-64 machine")
     saved = max(_SAVED.get(name, 0) for name in features)
@@ -64,7 +71,7 @@ def support_test(target: Target) -> str:
         lines += _having("state", saved)
     body = "\n  ".join(lines)
     return f"""@known_good = internal global i8 0
-define internal i1 @is_supported() nounwind {{
+define i1 @is_supported() nounwind {{
   %known = load atomic i8, ptr @known_good monotonic, align 1
   %is_known = trunc i8 %known to i1
   br i1 %is_known, label %yes, label %ask

@@ -2,7 +2,7 @@
 
 @once = internal global i32 0
 @spare = internal global ptr null
-@weights = internal global ptr null
+@weights = global ptr null
 @binary = private constant [3 x i8] c"rb\00"
 
 declare i32 @pthread_once(ptr, ptr)
@@ -29,7 +29,7 @@ define internal void @start_pool() nounwind {
 
 ; A block has its size in the cache line before it. One is kept for the next call, since fresh pages
 ; would cost more than many kernels take. Gives null if there is no memory.
-define internal ptr @take_memory(i64 %size) nounwind {
+define ptr @take_memory(i64 %size) nounwind {
 entry:
   %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
   %none = icmp eq ptr %kept, null
@@ -56,7 +56,7 @@ failed:
   ret ptr null
 }
 
-define internal void @give_back(ptr %memory) nounwind {
+define void @give_back(ptr %memory) nounwind {
   %block = getelementptr i8, ptr %memory, i64 -64
   %other = atomicrmw xchg ptr @spare, ptr %block acq_rel
   call void @free(ptr %other)
@@ -65,7 +65,7 @@ define internal void @give_back(ptr %memory) nounwind {
 
 ; The file has `size` bytes, a multiple of 64, and starts with the 64 of `stamp`. Loading it again
 ; changes nothing, since a run may be reading the first copy.
-define internal i32 @load_weights(ptr %path, ptr %stamp, i64 %size) nounwind {
+define i32 @load_weights(ptr %path, ptr %stamp, i64 %size) nounwind {
 entry:
   %file = call ptr @fopen(ptr %path, ptr @binary)
   %absent = icmp eq ptr %file, null
