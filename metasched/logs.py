@@ -2,13 +2,32 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+
+from metasched.errors import Error
 
 _LOGGER = logging.getLogger("metasched")
 
 
 def log(event: str, level: int = logging.INFO, /, **fields: object) -> None:
     _LOGGER.log(level, event, extra={"fields": fields})
+
+
+def log_error(event: str, error: Exception) -> None:
+    """An error that is meant for users explains itself. Any other needs its traceback."""
+    unforeseen = None if isinstance(error, Error) else error
+    _LOGGER.error(event, exc_info=unforeseen, extra={"fields": {"cause": str(error)}})
+
+
+@contextmanager
+def surviving(event: str) -> Iterator[None]:
+    """Log an error as `event`, and go on. For one turn of a loop that nobody would start again."""
+    try:
+        yield
+    except Exception as error:
+        log_error(event, error)
 
 
 def start_logging(*, verbose: bool) -> None:

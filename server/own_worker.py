@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from metasched.database.tokens import Tokens
 from metasched.errors import DatabaseError
-from metasched.logs import log
+from metasched.logs import log, surviving
 from metasched.messages.tokens import NewToken, Role
 
 _RESTART_SECONDS = 5
@@ -33,23 +33,27 @@ class OwnWorker:
             self._tokens.revoke(self._token.id)
 
     def _supervise(self) -> None:
+        while not self._stopping.is_set():
+            with surviving("built-in worker failed"):
+                self._run_once()
+            self._stopping.wait(_RESTART_SECONDS)
+
+    def _run_once(self) -> None:
         environment = {
             "METASCHED_TOKEN": self._token.token,
             "PYTHONPATH": os.pathsep.join(sys.path),
         }
-        while not self._stopping.is_set():
-            # The pipe closes however the server ends. Ctrl-C is for the server alone.
-            with subprocess.Popen(
-                [*self._command, "--until-input-ends"],
-                env=os.environ | environment,
-                stdin=subprocess.PIPE,
-                start_new_session=True,
-            ) as process:
-                while process.poll() is None and not self._stopping.wait(0.2):
-                    pass
-                with suppress(subprocess.TimeoutExpired):
-                    process.communicate(timeout=_PARTING_SECONDS)
-                process.kill()
-            if not self._stopping.is_set():
-                log("built-in worker ended", logging.ERROR, status=process.returncode)
-                self._stopping.wait(_RESTART_SECONDS)
+        # The pipe closes however the server ends. Ctrl-C is for the server alone.
+        with subprocess.Popen(
+            [*self._command, "--until-input-ends"],
+            env=os.environ | environment,
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        ) as process:
+            while process.poll() is None and not self._stopping.wait(0.2):
+                pass
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=_PARTING_SECONDS)
+            process.kill()
+        if not self._stopping.is_set():
+            log("built-in worker ended", logging.ERROR, status=process.returncode)

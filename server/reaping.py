@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager
 
 from starlette.concurrency import run_in_threadpool
 
-from metasched.errors import DatabaseError
-from metasched.logs import log
+from metasched.logs import log, surviving
 
 from .service import Service
 
@@ -27,11 +26,9 @@ async def _reap_for_ever(service: Service) -> None:
     lease = service.settings.policy.lease_seconds
     while True:
         await asyncio.sleep(lease)
-        try:
+        with surviving("reaping failed"):
             while True:
                 for id in await run_in_threadpool(service.leases.reap):
                     service.metrics.lapses.inc()
                     log("lease lapsed", logging.WARNING, job=id)
                 await asyncio.sleep(lease / 10)
-        except DatabaseError as error:
-            log("database failed", logging.ERROR, cause=str(error))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import dask
 from distributed import Client
+from distributed.scheduler import heartbeat_interval
 
 from metasched.backends.table import BACKEND_MODULES
 from metasched.cluster import node
@@ -23,7 +24,8 @@ from metasched.version import VERSION
 
 _Result = TypeVar("_Result")
 
-_LONGEST_SILENCE_SECONDS = 10
+_SILENCE_SECONDS = 10
+_LEAST_SILENT_HEARTBEATS = 5
 _LOOK_SECONDS = 0.5
 _NAMES_SHOWN = 8
 
@@ -55,13 +57,10 @@ class Cluster:
     def offers(self) -> list[Offer]:
         """Those of the nodes that have been heard lately. Raises if the scheduler has gone."""
         if time.monotonic() > self._looked_at + _LOOK_SECONDS:
-            workers = {
-                address: worker for address, worker in self._workers().items() if NODE in worker
-            }
             self._offers = [
                 Offer(address, slot, str(worker["name"]), target)
-                for address, worker in self._awake(workers).items()
-                if self._accepts(worker)
+                for address, worker in self._awake(self._workers()).items()
+                if NODE in worker and self._accepts(worker)
                 for slot, target in enumerate(pickle.loads(worker[NODE]["targets"]))
             ]
             self._looked_at = time.monotonic()
@@ -158,12 +157,12 @@ class Cluster:
     def _awake(self, workers: dict[str, Any]) -> dict[str, Any]:
         """Dask itself waits five minutes for a frozen worker. Only our own clock is read."""
         now, before, heard = time.monotonic(), self._heard, {}
+        next_due = now + _silence_limit(self.patience, len(workers))
         for address, worker in workers.items():
-            beat, since = before.get(address, (None, now))
-            heard[address] = worker["last_seen"], since if beat == worker["last_seen"] else now
+            beat, due = before.get(address, (None, next_due))
+            heard[address] = worker["last_seen"], due if beat == worker["last_seen"] else next_due
         self._heard = heard
-        limit = min(_LONGEST_SILENCE_SECONDS, self.patience / 3)
-        return {each: workers[each] for each, (_, since) in heard.items() if now - since < limit}
+        return {each: workers[each] for each, (_, due) in heard.items() if now < due}
 
     def _accepts(self, worker: dict[str, Any]) -> bool:
         name, version = str(worker["name"]), worker[NODE]["version"]
@@ -171,6 +170,12 @@ class Cluster:
             self._refused[name] = f"node {name!r} has metasched {version}, not {VERSION}"
             warnings.warn(f"{self._refused[name]}, so it is refused", TuningWarning, stacklevel=2)
         return bool(version == VERSION)
+
+
+def _silence_limit(patience: float, worker_count: int) -> float:
+    """Never less than a few heartbeats. Dask slows those as it gains workers, nodes or not."""
+    wanted = min(_SILENCE_SECONDS, patience / 3)
+    return max(wanted, _LEAST_SILENT_HEARTBEATS * heartbeat_interval(worker_count))
 
 
 def _connect(where: Any, timeout: float) -> Any:

@@ -19,6 +19,7 @@ from metasched.cluster.requests import (
 )
 from metasched.errors import ClusterError
 from metasched.ir.workload import Workload
+from metasched.logs import surviving
 from metasched.record import Record
 from metasched.runner.local import LocalRunner
 from metasched.schedule.traces.trace import Trace
@@ -80,7 +81,8 @@ class Slot:
                 reply.set_exception(ClusterError(str(error) or type(error).__name__))
             except Exception as error:  # The search decides what it means.
                 reply.set_exception(error)
-            self._after(request.session)
+            with surviving("a runner could not rest"):
+                self._after(request.session)
 
     def _answer(self, request: Request, ahead: list[Request]) -> Reply:
         started = time.monotonic()
@@ -125,4 +127,5 @@ class Slot:
                 del self._expiry[session]
         for session in expired:
             if session in self._sessions:
-                self._sessions.pop(session).runner.close()
+                with surviving("a runner could not be closed"):
+                    self._sessions.pop(session).runner.close()
