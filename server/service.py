@@ -17,6 +17,10 @@ from .rates import RateLimit
 
 _Found = TypeVar("_Found")
 
+# A request that waits holds a thread and a connection, and its 503 should come before the caller
+# gives up. The database is migrated earlier, with the usual patience.
+_LOCK_SECONDS = 10
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -29,6 +33,7 @@ class Settings:
 
 class Service:
     def __init__(self, store: SqlDatabase, settings: Settings) -> None:
+        store.limit_lock_waits(_LOCK_SECONDS)
         self.store, self.settings = store, settings
         self.tokens, self.library = Tokens(store), Library(store)
         self.jobs, self.leases = Jobs(store, settings.policy), Leases(store, settings.policy)

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, Exists, Select, exists, func, select
 
 from metasched.database import schema
+from metasched.database.connection import engines
 from metasched.database.connection.location import Location
 from metasched.database.connection.transactions import transaction
 from metasched.database.protocol import (
@@ -167,6 +168,9 @@ class SqlDatabase(Database):
         if workload := workload_in(document, whole):
             return workload
         raise unreadable_workload(whole, self.location)
+
+    def limit_lock_waits(self, seconds: float) -> None:
+        engines.limit_lock_waits(self._engine, seconds)
 
     def close(self) -> None:
         self._closed = True

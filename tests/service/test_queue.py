@@ -5,17 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from support.processes import wait_until
-from support.service import KEY, SMALL, WORKLOAD, ScriptedWorker, record_json
-
-
-def submit(http, headers=None, **fields):
-    return http.post(
-        "/v1/jobs", json={"workload": SMALL, "target": "cpu"} | fields, headers=headers
-    )
-
-
-def job_of(http, id):
-    return http.get(f"/v1/jobs/{id}").json()
+from support.service import KEY, WORKLOAD, ScriptedWorker, job_of, record_json, submit
 
 
 def test_priority_then_age_decide_among_the_jobs_that_suit_a_worker(serve, any_database):

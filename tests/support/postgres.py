@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psycopg
 
+from support.processes import wait_until
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -21,6 +23,15 @@ def postgres_programs():
     """Their folder, or None. Debian keeps them off the path."""
     found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
     return next((Path(each).parent for each in reversed(found) if each), None)
+
+
+@contextmanager
+def locked(url, table, mode="EXCLUSIVE"):
+    """By default the table can still be read. Gives a function that waits until n others wait."""
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    with psycopg.connect(url) as holder:
+        holder.execute(f"LOCK TABLE {table} IN {mode} MODE")
+        yield lambda n: wait_until(lambda: holder.execute(waiting).fetchone()[0] >= n)
 
 
 @contextmanager

@@ -33,6 +33,15 @@ def record_json(seed, latency, key=KEY, workload=WORKLOAD):
     return RecordBody.of(record).model_dump(mode="json")
 
 
+def submit(http, headers=None, **fields):
+    body = {"workload": SMALL, "target": "cpu"} | fields
+    return http.post("/v1/jobs", json=body, headers=headers)
+
+
+def job_of(http, id):
+    return http.get(f"/v1/jobs/{id}").json()
+
+
 class Service(ExitStack):
     """It ends every process that it started."""
 
@@ -106,9 +115,12 @@ class ScriptedWorker:
         self.http, self.targets = service.http("worker"), list(targets or [KEY])
         self.name, self.secret = name, secrets.token_hex(16)
 
-    def claim(self):
+    def ask(self):
         body = {"worker": self.secret, "name": self.name, "targets": self.targets, "version": "0"}
-        lease = self.http.post("/v1/leases", json=body).raise_for_status().json()["lease"]
+        return self.http.post("/v1/leases", json=body)
+
+    def claim(self):
+        lease = self.ask().raise_for_status().json()["lease"]
         return lease and lease["job"]
 
     def send(self, job, route, **fields):

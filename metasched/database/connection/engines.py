@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from metasched.errors import DatabaseError
 
 BUSY_SECONDS = 60.0
 _CONNECT_SECONDS = 10
+_POOL_SECONDS = 10
+# A process that froze or lost its network inside a transaction keeps its locks for this long.
+_IDLE_TRANSACTION_SECONDS = 30
 
 
 def file_reader(path: Path) -> Engine:
@@ -35,7 +39,9 @@ def memory() -> Engine:
 def postgres(url: URL) -> Engine:
     options = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
     try:
-        return create_engine(url.set(query=options), pool_pre_ping=True)
+        engine = create_engine(
+            url.set(query=options), pool_pre_ping=True, pool_timeout=_POOL_SECONDS
+        )
     except ImportError as error:
         raise DatabaseError(
             f"PostgreSQL needs the module {error.name or 'psycopg'}; "
@@ -43,6 +49,41 @@ def postgres(url: URL) -> Engine:
         ) from None
     except ArgumentError as error:
         raise DatabaseError(f"cannot use the database's URL: {error}") from None
+    timeouts = _postgres_timeouts(
+        lock_timeout=BUSY_SECONDS, idle_in_transaction_session_timeout=_IDLE_TRANSACTION_SECONDS
+    )
+    _run_on_connect(engine, timeouts)
+    return engine
+
+
+def limit_lock_waits(engine: Engine, seconds: float) -> None:
+    """From now on, wait this long for a lock, in place of `BUSY_SECONDS`."""
+    if engine.dialect.name == "sqlite":
+        _run_on_connect(engine, f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+    else:
+        _run_on_connect(engine, _postgres_timeouts(lock_timeout=seconds))
+    engine.dispose()  # The connections in the pool have the old limit.
+
+
+def _postgres_timeouts(**seconds: float) -> str:
+    """A statement that sets those of the timeouts that the user has not chosen.
+
+    Postgres knows where each value came from: the URL, `PGOPTIONS`, the role, the database or its
+    own files. Only this statement gives one the source `session`.
+    """
+    rows = ", ".join(f"('{name}', '{limit:g}s')" for name, limit in seconds.items())
+    return (
+        f"SELECT set_config(name, wanted, false) FROM (VALUES {rows}) AS timeouts (name, wanted) "
+        "JOIN pg_settings USING (name) WHERE source IN ('default', 'session')"
+    )
+
+
+def _run_on_connect(engine: Engine, statement: str) -> None:
+    @event.listens_for(engine, "connect")
+    def run(connection: Any, _: object) -> None:
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(statement)
+        connection.commit()  # Postgres undoes a setting if its transaction is rolled back.
 
 
 def _sqlite_engine(connect: Callable[[], sqlite3.Connection], **pooling: Any) -> Engine:

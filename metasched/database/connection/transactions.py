@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from metasched.database.connection.location import Location
 from metasched.errors import DatabaseError
@@ -17,6 +18,7 @@ _CANNOT_WRITE = (
     sqlite3.SQLITE_PERM,
     sqlite3.SQLITE_READONLY,
 )
+_POSTGRES_LOCK_TIMEOUT = "55P03"
 
 
 class InaccessibleError(DatabaseError):
@@ -25,14 +27,31 @@ class InaccessibleError(DatabaseError):
 
 @contextmanager
 def transaction(engine: Engine, location: Location, *, write: bool) -> Iterator[Connection]:
+    action = "write" if write else "read"
     try:
-        with engine.begin() as connection:
-            if engine.dialect.name == "sqlite":
-                # A reader that turns writer fails at once if another has written; this one waits.
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        with engine.connect() as connection, _begun(connection, write):
             yield connection
     except DBAPIError as error:
-        raise _explained(error.orig, location, "write" if write else "read") from None
+        raise _explained(error.orig, location, action) from None
+    except PoolTimeoutError:
+        raise DatabaseError(
+            f"cannot {action} the database {location}: all of this process's connections to it "
+            "have been busy for too long; try again"
+        ) from None
+
+
+@contextmanager
+def _begun(connection: Connection, write: bool) -> Iterator[None]:
+    is_sqlite = connection.dialect.name == "sqlite"
+    if not is_sqlite and not write:
+        # Postgres gives each query its own snapshot anyway. Outside a transaction, a reader that
+        # is slow with its rows holds no lock, and is not cut off for idling.
+        connection.execution_options(isolation_level="AUTOCOMMIT")
+    with connection.begin():
+        if is_sqlite:
+            # A reader that turns writer fails at once if another has written; this one waits.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        yield
 
 
 def not_a_database(location: Location) -> DatabaseError:
@@ -46,7 +65,7 @@ def _explained(error: BaseException | None, location: Location, action: str) -> 
     cause = str(error).partition("\n")[0]
     if code == sqlite3.SQLITE_CORRUPT:
         cause = "it is damaged; restore a copy, or move it away to start afresh"
-    elif code == sqlite3.SQLITE_BUSY:
-        cause = "another process has kept it locked for too long"
+    elif code == sqlite3.SQLITE_BUSY or getattr(error, "sqlstate", None) == _POSTGRES_LOCK_TIMEOUT:
+        cause = "another process has kept it locked for too long; try again when that is done"
     kind = InaccessibleError if code in _CANNOT_WRITE else DatabaseError
     return kind(f"cannot {action} the database {location}: {cause}")
