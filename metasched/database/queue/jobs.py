@@ -11,7 +11,7 @@ from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.queue import workers
 from metasched.database.records.rows import digest
-from metasched.database.records.writing import add_workload, insert_if_new
+from metasched.database.records.writing import add_workload
 from metasched.database.refusals import ConflictError, MismatchError, NotFoundError, QueueFullError
 from metasched.database.sql import SqlDatabase
 from metasched.ir.workload import Workload
@@ -19,6 +19,7 @@ from metasched.messages.base import Page, specs_matching
 from metasched.messages.jobs import Improvement, JobInfo, NewJob, State, WorkerInfo
 from metasched.messages.tokens import TokenInfo
 
+_SUBMISSIONS_LOCK = int.from_bytes(b"ms-queue")
 _job, _record, _workload = schema.jobs.c, schema.records.c, schema.workloads.c
 _JOBS = select(
     schema.jobs, _workload.key.label("workload_key"), _workload.name.label("workload_name")
@@ -40,6 +41,12 @@ def job_row(connection: Connection, id: int) -> RowMapping:
     raise NotFoundError(f"there is no job {id}")
 
 
+def _wait_for_other_submissions(connection: Connection) -> None:
+    """Or two could take the queue's last place, and a resent one find its own job in the way."""
+    if connection.dialect.name == "postgresql":  # SQLite has one writer at a time anyway.
+        connection.execute(select(func.pg_advisory_xact_lock(_SUBMISSIONS_LOCK)))
+
+
 class Jobs:
     def __init__(self, store: SqlDatabase, policy: Policy) -> None:
         self._store, self._policy = store, policy
@@ -53,19 +60,21 @@ class Jobs:
         key = digest([token.id, idempotency_key]) if idempotency_key else None
         earlier = select(_job.id).where(_job.idempotency_key == key)
         with self._store.transaction(write=True) as connection:
+            workload_id = add_workload(connection, workload)
+            _wait_for_other_submissions(connection)
             id = connection.scalar(earlier) if key else None
             if id is None:
                 self._require_room(connection)
-                insert = insert_if_new(connection, schema.jobs).values(
+                insert = schema.jobs.insert().values(
                     **settings,
-                    workload_id=add_workload(connection, workload),
+                    workload_id=workload_id,
                     submitter=token.label,
                     idempotency_key=key,
                     request_digest=request,
                     state=State.QUEUED.value,
                     created_at=NOW,
                 )
-                id = connection.scalar(insert.returning(_job.id)) or connection.scalar(earlier)
+                id = connection.scalars(insert.returning(_job.id)).one()
             row = job_row(connection, id)
             if row["request_digest"] != request:
                 raise MismatchError(f"this Idempotency-Key made job {id}, from another request")

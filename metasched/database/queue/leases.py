@@ -1,4 +1,8 @@
-"""The queue as workers see it. Each claim raises a job's attempt, which fences all later writes."""
+"""The queue as workers see it. Each claim raises a job's attempt, which fences all later writes.
+
+Each request locks the worker's row first, and only then a job's. So a request that is sent again
+waits for the first and sees what it did, and no two requests of a worker can deadlock.
+"""
 
 import json
 from collections.abc import Sequence
@@ -42,9 +46,9 @@ class Leases:
         key = workers.worker_key(worker, token)
         renewal = schema.jobs.update().where(_RUNNING, _job.worker_key == key)
         with self._store.transaction(write=True) as connection:
+            workers.announce(connection, key, worker)
             id = connection.scalar(renewal.values(lease_until=self._renewed).returning(_job.id))
             id = id or self._take_next(connection, key, worker)
-            workers.announce(connection, key, worker)
             if id is None:
                 return None
             row = job_row(connection, id)
@@ -98,9 +102,9 @@ class Leases:
         key = workers.worker_key(worker, token)
         held = select(schema.jobs).where(_RUNNING, _job.worker_key == key).with_for_update()
         with self._store.transaction(write=True) as connection:
+            workers.forget(connection, key)
             for job in connection.execute(held).mappings().all():
                 self._requeue(connection, job, None)
-            workers.forget(connection, key)
 
     def reap(self) -> list[int]:
         """Take their jobs from workers that have gone silent."""
@@ -142,6 +146,7 @@ class Leases:
     def _held(self, connection: Connection, id: int, hold: Hold, token: TokenInfo) -> RowMapping:
         """The job, locked and with its lease renewed, if this attempt is the running one."""
         key = workers.worker_key(hold, token)
+        workers.note_sign_of_life(connection, key)
         fenced = schema.jobs.update().where(
             _job.id == id, _RUNNING, _job.worker_key == key, _job.attempt == hold.attempt
         )
@@ -153,7 +158,6 @@ class Leases:
                 f"this worker does not hold job {id}, which is {job['state']} "
                 f"at attempt {job['attempt']}"
             )
-        workers.note_sign_of_life(connection, key)
         return job
 
     def _requeue(self, connection: Connection, job: RowMapping, loss: str | None) -> None:

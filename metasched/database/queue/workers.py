@@ -1,4 +1,7 @@
-"""The workers that have announced themselves."""
+"""The workers that have announced themselves.
+
+Writing a worker's row locks it until the transaction ends, so that its requests take turns.
+"""
 
 from sqlalchemy import Connection, select
 
@@ -22,7 +25,8 @@ def worker_key(identity: Identity, token: TokenInfo) -> str:
 
 def announce(connection: Connection, key: str, worker: Announcement) -> None:
     """The targets of a worker with a cluster change as its nodes come and go."""
-    if not note_sign_of_life(connection, key, targets=worker.targets):
+    # An insert that finds another request's row locks nothing, so the update always comes last.
+    while not note_sign_of_life(connection, key, targets=worker.targets):
         described = {"name": storable(worker.name), "version": storable(worker.version)}
         insert = insert_if_new(connection, schema.workers)
         connection.execute(insert.values(key=key, targets=worker.targets, seen_at=NOW, **described))
@@ -38,7 +42,10 @@ def forget(connection: Connection, key: str) -> None:
 
 
 def forget_silent(connection: Connection) -> None:
-    connection.execute(schema.workers.delete().where(_worker.seen_at < NOW - _REMEMBERED_SECONDS))
+    """One whose row is locked is calling just now, and may be waiting for the caller's locks."""
+    silent = select(_worker.id).where(_worker.seen_at < NOW - _REMEMBERED_SECONDS)
+    unlocked = silent.with_for_update(skip_locked=True)
+    connection.execute(schema.workers.delete().where(_worker.id.in_(unlocked)))
 
 
 def live_targets(connection: Connection, patience: float) -> list[list[str]]:
