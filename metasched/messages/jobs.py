@@ -38,7 +38,10 @@ class NewJob(Request):
 
 
 class JobInfo(Reply):
-    """`reason` says why it failed, or why it waits. `target_key` is the hardware that tunes it."""
+    """`reason` says why it waits or failed, or is a note on its success.
+
+    `target_key` is the hardware that tunes it.
+    """
 
     id: int
     state: State
@@ -59,6 +62,29 @@ class JobInfo(Reply):
     submitter: str
     created_at: datetime
     finished_at: datetime | None
+
+
+def why_no_result(
+    trials_done: int, latency: float | None, seconds: float | None, seconds_used: float
+) -> str | None:
+    """None if a job that ends like this has succeeded. Its earlier attempts count too."""
+    if trials_done and latency:
+        return None
+    if trials_done:
+        return (
+            "its budget ended before any trial succeeded on this hardware; the records of its "
+            "trials say why. Submit it again with a larger budget"
+        )
+    # A search keeps up to half of its time back for measuring, so it may give up that early.
+    if seconds and seconds_used >= seconds / 2:
+        return (
+            f"no trial finished within its budget of {seconds:g} s, which also pays for starting "
+            "and for the reference outputs. Submit it again with more seconds"
+        )
+    return (
+        "it made no trial, as its search found no schedule that is not stored already. "
+        "`metasched show` gives the best of those, if any has worked"
+    )
 
 
 class Improvement(Reply):

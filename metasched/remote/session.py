@@ -28,7 +28,10 @@ _PAGE = 250
 
 
 class Session:
-    """`timeout` is for one request, and `patience` for all its retries, which `pause` spaces."""
+    """`timeout` is for one request, and `patience` for all its retries, which `pause` spaces.
+
+    `pause` is given the seconds to wait, the error, and the seconds that the failed request took.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Session:
         *,
         timeout: float = 30,
         patience: float = 30,
-        pause: Callable[[float, ServiceError], None] = lambda seconds, _: time.sleep(seconds),
+        pause: Callable[[float, ServiceError, float], None] = lambda wait, *_: time.sleep(wait),
     ) -> None:
         address, self._token = _checked_url(url), _checked_token(token)
         self.url, self._pause = str(address).rstrip("/"), pause
@@ -105,7 +108,7 @@ class Session:
             timeout=min(self.timeout, max(deadline - started, _SHORTEST_TIMEOUT)),
         )
         while True:
-            wait = delay * random.uniform(0.5, 1)
+            sent_at, wait = time.monotonic(), delay * random.uniform(0.5, 1)
             try:
                 response = self._http.send(request, stream=stream)
                 self._has_answered = True
@@ -125,7 +128,7 @@ class Session:
             patience = self.patience if self._has_answered else _PATIENCE_WITH_STRANGERS
             if time.monotonic() + wait > min(started + min(patience, self.patience), deadline):
                 raise error
-            self._pause(wait, error)
+            self._pause(wait, error, time.monotonic() - sent_at)
             delay = min(2 * delay, _LONGEST_DELAY)
 
     def parsed(self, reply: type[_Reply], content: bytes | str) -> _Reply:
@@ -155,6 +158,11 @@ class Session:
 def is_passing(error: ServiceError) -> bool:
     """Whether the same request may succeed later."""
     return error.status in (None, 429, 502, 503, 504)
+
+
+def is_denial(error: BaseException) -> bool:
+    """Whether the token is at fault, so that no other request would fare better."""
+    return isinstance(error, ServiceError) and error.status in (401, 403)
 
 
 def _is_untrusted(error: BaseException | None) -> bool:

@@ -29,7 +29,7 @@ class Link:
     def impatient_session(self, timeout: float) -> Session:
         return Session(self._url, timeout=timeout, patience=0)
 
-    def _pause(self, seconds: float, cause: ServiceError) -> None:
+    def _pause(self, seconds: float, cause: ServiceError, wasted_seconds: float) -> None:
         if self.stop.is_asked:
             self._parting_deadline = min(
                 self._parting_deadline, time.monotonic() + _PARTING_SECONDS
@@ -37,5 +37,5 @@ class Link:
             if time.monotonic() + seconds > self._parting_deadline:
                 raise Stopped
         log("retrying", logging.WARNING, seconds=round(seconds, 1), cause=str(cause))
-        self.waited_seconds += seconds
+        self.waited_seconds += wasted_seconds + seconds
         time.sleep(seconds)

@@ -29,6 +29,7 @@ from metasched.messages.jobs import (
     Lease,
     Outcome,
     State,
+    why_no_result,
 )
 from metasched.messages.tokens import TokenInfo
 
@@ -86,9 +87,7 @@ class Leases:
             job = self._held(connection, id, ending, token)
             match ending.outcome:
                 case Outcome.SUCCEEDED:
-                    _finish(
-                        connection, id, State.SUCCEEDED, latency=ending.latency or job["latency"]
-                    )
+                    _conclude(connection, job, ending.latency or job["latency"], reason)
                 case Outcome.FAILED:
                     _finish(connection, id, State.FAILED, reason or "the worker gave no reason")
                 case Outcome.CRASHED:
@@ -165,10 +164,7 @@ class Leases:
         id, lost = job["id"], job["lost_attempts"] + (loss is not None)
         budgets = (job["trials"], job["trials_done"]), (job["seconds"], job["seconds_used"])
         if any(budget and used >= budget for budget, used in budgets):
-            if job["latency"]:
-                _finish(connection, id, State.SUCCEEDED)
-            else:
-                _finish(connection, id, State.FAILED, "its budget ended before any trial succeeded")
+            _conclude(connection, job, job["latency"], loss)
         elif lost >= self._policy.max_attempts:
             _finish(connection, id, State.FAILED, f"{lost} attempts were lost; in the last, {loss}")
         else:
@@ -178,6 +174,17 @@ class Leases:
 
 def _update(connection: Connection, id: int, **values: Any) -> None:
     connection.execute(schema.jobs.update().where(_job.id == id).values(values))
+
+
+def _conclude(
+    connection: Connection, job: RowMapping, latency: float | None, note: str | None
+) -> None:
+    """The only way to succeed, whatever a worker says. `note` is how the last attempt ended."""
+    lack = why_no_result(job["trials_done"], latency, job["seconds"], job["seconds_used"])
+    if lack is None:
+        _finish(connection, job["id"], State.SUCCEEDED, note, latency=latency)
+    else:
+        _finish(connection, job["id"], State.FAILED, f"{note}; {lack}" if note else lack)
 
 
 def _finish(
