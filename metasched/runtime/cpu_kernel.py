@@ -1,9 +1,10 @@
 """A kernel that is compiled into this process. Repeated calls are checked by native code."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
+from metasched.runtime.profiling.on_cpu import TimedExecutable
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -128,6 +130,11 @@ class CpuKernel(HostKernel):
 
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
+
+    def _with_timers(self) -> tuple[Self, TimedExecutable]:
+        timed, executable = copy.copy(self), TimedExecutable(self._schedule, self.target)
+        timed._program, timed._executable, timed._repeated = executable.program, executable, None
+        return timed, executable
 
     def _take_bound(self, *, complete: bool) -> None:
         self._sizes, self._repeated = {}, None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,11 +19,15 @@ from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
+from metasched.runtime.profiling.profile import Profile, lower_quartile, stage_times
+from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
 
 _MOST_REMEMBERED_SHAPES = 1024
+# The first call fills the caches, and the second prepares the quick path for those after it.
+_WARM_UP_CALLS = 2
 
 Shape = tuple[int, ...]
 
@@ -94,6 +100,31 @@ class Kernel(ABC):
             raise out_of_memory(error, "binding inputs of", self.workload.name) from None
         return kernel
 
+    def profile(self, /, *arrays: Any, runs: int = 10, **keywords: Any) -> Profile:
+        """Each root stage's time, rates and share of the roofline, in `runs` calls.
+
+        It takes what a call takes. The timers are in a copy, so ordinary calls do not pay for them.
+        """
+        if isinstance(runs, bool) or not isinstance(runs, Integral) or runs < 1:
+            raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
+        timed, timers = self._with_timers()
+        timed._sizes = {}
+        by_stage, whole_calls = [], []
+        for _ in range(_WARM_UP_CALLS + runs):
+            timed(*arrays, **keywords)
+            by_stage.append(timers.take())
+            started = time.perf_counter()
+            self(*arrays, **keywords)
+            timers.wait()
+            whole_calls.append(time.perf_counter() - started)
+        [sizes] = timed._sizes.values()
+        try:
+            rows = stage_times(self._schedule, sizes.dims, by_stage[_WARM_UP_CALLS:], timers)
+        except MemoryError as error:
+            raise out_of_memory(error, "profiling", self.workload.name) from None
+        title = f"{self.workload.name} on {self.target}"
+        return Profile(title, rows, lower_quartile(whole_calls[_WARM_UP_CALLS:]))
+
     @abstractmethod
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o`, or for a GPU a `.cu`, with a C header beside it.
@@ -131,6 +162,10 @@ class Kernel(ABC):
     @abstractmethod
     def _compile(self) -> None:
         """As far as this machine can."""
+
+    @abstractmethod
+    def _with_timers(self) -> tuple[Self, Timers]:
+        """A copy that shares the bound arrays, and whose calls time their root stages."""
 
     @abstractmethod
     def _take_bound(self, *, complete: bool) -> None:

@@ -4,31 +4,49 @@ import ctypes
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from metasched.runtime.arrays import address_of, aligned_empty
 from metasched.runtime.jit import LoadedCode
+from metasched.target.host import usable_cores
 from metasched.target.target import Target
 
 _ROUNDS = 10
 _TOTALS = 12
 _STEPS = 1 << 23
 _COPIED_BYTES = 256 << 20
+_MOST_STREAMED_BYTES = 512 << 20
+# Each thread goes over its part until it has moved this much, which hides the time to wake it.
+_BYTES_IN_A_ROUND = 64 << 20
+# A processor fetches ahead along each stream of addresses, so several are faster than one.
+_STREAMS = 4
+_STREAM = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class Roofline(NamedTuple):
-    """The most float32 operations a second, and the most bytes a second outside the caches."""
+    """The most float32 operations a second, and the most bytes a second."""
 
     peak: float
     bandwidth: float
 
 
 def measure_roofline(target: Target) -> Roofline:
-    return Roofline(_best_rate(*multiply_adds(target)), _best_rate(*copying(target)))
+    """With the bandwidth outside the caches."""
+    return Roofline(_peak(target), _best_rate(*copying(target)))
 
 
-def multiply_adds(target: Target) -> tuple[Callable[[], object], float]:
+def roofline_at(target: Target, moved_bytes: int) -> Roofline:
+    """With the bandwidth of whichever cache, or of the memory, holds that many bytes."""
+    size = min(moved_bytes, _MOST_STREAMED_BYTES)
+    # Sizes that agree in their first four bits share one measurement.
+    dropped_bits = max(size.bit_length() - 4, 0)
+    return Roofline(_peak(target), _bandwidth(target, size >> dropped_bits << dropped_bits))
+
+
+def multiply_adds(target: Target) -> tuple[Callable[[], float], float]:
     """A call that keeps every core's pipelines full, and its operations."""
     lanes = target.vector_bytes // 4
     vector, totals = f"<{lanes} x float>", range(_TOTALS)
@@ -58,21 +76,76 @@ def multiply_adds(target: Target) -> tuple[Callable[[], object], float]:
     return _on_each_core(spin, target), 2 * lanes * _TOTALS * _STEPS * target.threads
 
 
-def copying(target: Target) -> tuple[Callable[[], object], float]:
+def copying(target: Target) -> tuple[Callable[[], float], float]:
     """A call that copies far more than the caches hold, and the bytes that it reads and writes."""
     source, destination = np.ones((2, target.threads, _COPIED_BYTES // target.threads), "uint8")
     return _on_each_core(lambda n: np.copyto(destination[n], source[n]), target), 2 * source.size
 
 
-def _on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], object]:
-    pool = ThreadPoolExecutor(target.threads)
-    return lambda: list(pool.map(work, range(target.threads)))
+@lru_cache(maxsize=16)
+def _peak(target: Target) -> float:
+    return _best_rate(*multiply_adds(target))
 
 
-def _best_rate(work: Callable[[], object], amount: float) -> float:
-    rates = []
-    for _ in range(_ROUNDS):
-        started = time.perf_counter()
-        work()
-        rates.append(amount / (time.perf_counter() - started))
-    return max(rates)
+@lru_cache(maxsize=256)
+def _bandwidth(target: Target, size: int) -> float:
+    """The faster of only reading the bytes, and copying one half of them to the other."""
+    step_bytes = _STREAMS * target.vector_bytes
+    steps = max(size // (target.threads * step_bytes), 1)
+    parts = [aligned_empty((steps * step_bytes,), np.dtype("uint8")) for _ in range(target.threads)]
+    for part in parts:
+        part.fill(1)  # Pages that were never written are all one page.
+    passes = max(_BYTES_IN_A_ROUND // parts[0].size, 1)
+    code = LoadedCode.of(_streaming("read", 0, target) + _streaming("copy", 2, target), target)
+
+    def stream(name: str, thread: int) -> None:
+        _STREAM(code.address(name))(address_of(parts[thread]), steps, passes)
+
+    moved = passes * sum(part.size for part in parts)
+    works = [_on_each_core(partial(stream, name), target) for name in ("read", "copy")]
+    return max(_best_rate(work, moved) for work in works)
+
+
+def _streaming(name: str, written: int, target: Target) -> str:
+    """A function that walks `_STREAMS` rows of `%steps` vectors, and writes the last few rows."""
+    vector, read = f"<{target.vector_bytes // 4} x float>", _STREAMS - written
+    lines = [
+        f"define void @{name}(ptr %data, i64 %steps, i64 %passes)",
+        '"min-legal-vector-width"="512" { entry:',
+        *(f"%skip{n} = mul i64 %steps, {n}" for n in range(_STREAMS)),
+        *(f"%row{n} = getelementptr {vector}, ptr %data, i64 %skip{n}" for n in range(_STREAMS)),
+        "br label %outer",
+        "outer: %pass = phi i64 [0, %entry], [%next_pass, %passed]",
+        "br label %inner",
+        "inner: %step = phi i64 [0, %outer], [%next, %inner]",
+        *(f"%at{n} = getelementptr {vector}, ptr %row{n}, i64 %step" for n in range(_STREAMS)),
+        *(f"%x{n} = load volatile {vector}, ptr %at{n}" for n in range(read)),
+        *(f"store volatile {vector} %x{n}, ptr %at{read + n}" for n in range(written)),
+        "%next = add i64 %step, 1 %more = icmp ult i64 %next, %steps",
+        "br i1 %more, label %inner, label %passed",
+        "passed: %next_pass = add i64 %pass, 1 %again = icmp ult i64 %next_pass, %passes",
+        "br i1 %again, label %outer, label %done",
+        "done: ret void }\n",
+    ]
+    return "\n".join(lines)
+
+
+def _on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], float]:
+    """A call that gives its seconds in processor time, to which other programs add nothing."""
+    pool, cores = ThreadPoolExecutor(target.threads), usable_cores()
+
+    def seconds_of(thread: int) -> float:
+        used, started = time.thread_time(), time.perf_counter()
+        work(thread)
+        # Some sandboxes count processor time in steps that are longer than the work.
+        return time.thread_time() - used or time.perf_counter() - started
+
+    def run() -> float:
+        seconds = list(pool.map(seconds_of, range(target.threads)))
+        return max(*seconds, sum(seconds) / cores)  # There may be more threads than cores.
+
+    return run
+
+
+def _best_rate(work: Callable[[], float], amount: float) -> float:
+    return amount / min(work() for _ in range(_ROUNDS))

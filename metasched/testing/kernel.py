@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -73,6 +73,9 @@ class EmulatedKernel(GeneratedKernel):
 
     def _compile(self) -> None:
         _ = self._module
+
+    def _with_timers(self) -> NoReturn:
+        raise TargetError("an emulated kernel's times say nothing; profile it on the target 'cuda'")
 
     def _take_bound(self, *, complete: bool) -> None:
         """Each call packs the constants again, so that this code is checked too."""

@@ -22,6 +22,7 @@ def environment(tmp_path_factory):
     "name",
     [
         "test_calls.py",
+        "test_profiling.py",
         *(
             pytest.param(x, marks=pytest.mark.large)
             for x in ("test_sharing.py", "test_tuning.py", "test_models.py", "test_quick_call.py")

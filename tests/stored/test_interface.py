@@ -19,6 +19,7 @@ from metasched.record import Failure
 from metasched.rules.space import DesignSpace
 from metasched.runtime.cuda.arrays import DeviceArray
 from metasched.runtime.engine.layer import TensorType
+from metasched.runtime.profiling.profile import Profile, StageTime
 from metasched.search.progress import Progress
 
 PINNED = Path(__file__).with_name("interface.txt")
@@ -32,6 +33,8 @@ UNNAMED = {
     "The progress of tune": Progress,
     "A design space": DesignSpace,
     "The type of a model's input or output": TensorType,
+    "A kernel's profile": Profile,
+    "A row of a kernel's profile": StageTime,
     "A layer of a profile": LayerTime,
     "The result and the progress of tune_model": ModelProgress,
     "A row of its workloads": WorkloadProgress,

@@ -412,6 +412,15 @@ def cuEventRecord(event, stream):
     queue(stream, lambda: state.update(time=_state["clock"]))
 
 
+@entry(c_size_t, c_size_t, c_uint)
+def cuEventRecordWithFlags(event, stream, flags):
+    """An external event is allowed only in a capture, and takes its time when the graph runs."""
+    state = held(event)
+    require(flags == 1 and stream in _captures and state["times"])
+    state.update(time=None, capture=None)
+    queue(stream, lambda: state.update(time=_state["clock"]))
+
+
 def uncaptured(event):
     state = held(event)
     forbid([state["capture"]] if state["capture"] else [], CAPTURED_EVENT)

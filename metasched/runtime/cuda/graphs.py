@@ -29,4 +29,7 @@ class Graph:
         device.release_with(self, "cuGraphExecDestroy", self._ready)
 
     def launch(self) -> None:
-        call("cuGraphLaunch", self._ready, self._stream)
+        self.launch_on(self._stream)
+
+    def launch_on(self, stream: int) -> None:
+        call("cuGraphLaunch", self._ready, stream)

@@ -1,9 +1,10 @@
 """A kernel that runs on a GPU. Arrays that are there already are used in place."""
 
+import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from metasched.runtime.cuda.loans import Loan
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
 from metasched.runtime.kernel import Kernel, Sizes
+from metasched.runtime.profiling.on_gpu import TimedCudaExecutable
 from metasched.schedule.schedule import Schedule
 from metasched.target.devices import ordinal_for
 from metasched.target.target import Target
@@ -128,6 +130,13 @@ class CudaKernel(GeneratedKernel):
 
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
+
+    def _with_timers(self) -> tuple[Self, TimedCudaExecutable]:
+        executable = TimedCudaExecutable(self._executable)
+        timed = copy.copy(self)
+        timed._executable = executable
+        timed.__dict__.pop("_quick", None)
+        return timed, executable
 
     def _plan(self, dims: dict[str, int]) -> Plan:
         return self._executable.plan(dims)

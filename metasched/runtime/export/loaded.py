@@ -7,7 +7,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -107,6 +107,9 @@ class LoadedKernel(HostKernel):
 
     def _compile(self) -> None:
         pass
+
+    def _with_timers(self) -> NoReturn:
+        raise ExportError("a library has no timers; profile ms.build(kernel.schedule) in its place")
 
     def _take_bound(self, *, complete: bool) -> None:
         """What is bound after the export is passed in every call."""

@@ -73,12 +73,10 @@ def tested_axes(body: Body) -> frozenset[Var]:
 
 @lru_cache(maxsize=1024)
 def axis_sizes(body: Body, workload: Workload) -> dict[Var, int]:
-    return _axis_sizes_at(body, workload, None)
+    return axis_sizes_at(body, workload, None)
 
 
-def _axis_sizes_at(
-    body: Body, workload: Workload, dims: Mapping[str, int] | None
-) -> dict[Var, int]:
+def axis_sizes_at(body: Body, workload: Workload, dims: Mapping[str, int] | None) -> dict[Var, int]:
     sizes: dict[Var, int] = {}
     for axis in body.axes:
         sizes[axis.variable] = max(typical_value(axis.extent, workload, sizes, dims), 0)
@@ -100,10 +98,10 @@ def flop_count(workload: Workload, dims: Mapping[str, int] | None = None) -> int
     The dims default to their typical sizes.
     """
     stages = initial_state(workload).stages.values()
-    return sum(_arithmetic_count(x.body, _axis_sizes_at(x.body, workload, dims)) for x in stages)
+    return sum(arithmetic_count(x.body, axis_sizes_at(x.body, workload, dims)) for x in stages)
 
 
-def _arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
+def arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
     def count(roots: Iterable[Node]) -> int:
         nodes = postorder(roots, lambda node: not isinstance(node, Load))
         calls = [node for node in nodes if isinstance(node, Call) and node.reads]
