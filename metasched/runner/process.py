@@ -10,6 +10,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
+from metasched.target.affinity import allowed_cores, openmp_may_pin
+
 
 class ProcessDiedError(Exception):
     pass
@@ -34,6 +36,9 @@ class MeasuringProcess:
                 # Ctrl-C is for the parent, which then ends this process.
                 start_new_session=True,
             )
+        if openmp_may_pin():
+            with suppress(OSError):  # If it has died already, `receive` says how.
+                os.sched_setaffinity(self._process.pid, allowed_cores())
 
     def send(self, method: str, *arguments: Any) -> None:
         self.has_been_asked = True

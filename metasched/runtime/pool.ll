@@ -10,6 +10,7 @@
 @pool = global ptr @launch
 @busy = internal global i32 0, align 64
 @started = internal global i64 0
+@attributes = internal global ptr null
 @epoch = internal global i64 0, align 64
 @job = internal global %job zeroinitializer
 @inside = internal global i32 0, align 64
@@ -38,6 +39,12 @@ define ptr @reset() nounwind {
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wakeup, ptr null)
   ret ptr @pool
+}
+
+; Workers start with this `pthread_attr_t`. Without one, they inherit the caller's affinity mask.
+define void @set_attributes(ptr %attributes) nounwind {
+  store ptr %attributes, ptr @attributes
+  ret void
 }
 
 define internal void @launch(ptr %pool, ptr %task, ptr %closure, i64 %count, i32 %wanted) nounwind {
@@ -94,7 +101,8 @@ test:
   br i1 %lacking, label %start, label %done
 start:
   %argument = inttoptr i64 %id to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  %attributes = load ptr, ptr @attributes
+  %error = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @serve, ptr %argument)
   %running = icmp eq i32 %error, 0
   br i1 %running, label %keep, label %done
 keep:

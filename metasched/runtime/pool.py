@@ -7,7 +7,10 @@ from importlib import resources
 
 from metasched.codegen.llvm.machine import LLVM_LOCK
 from metasched.runtime.jit import LoadedCode
+from metasched.target.affinity import allowed_cores, openmp_may_pin
 from metasched.target.target import MAX_THREADS, Target
+
+_ATTRIBUTE_WORDS = 16  # More than a `pthread_attr_t` takes on any processor.
 
 
 def pool_source(target: Target) -> str:
@@ -30,4 +33,20 @@ def _start() -> int:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     reset = ctypes.CFUNCTYPE(ctypes.c_void_p)(code.address("reset"))
     os.register_at_fork(after_in_child=reset)
+    if openmp_may_pin():
+        set_attributes = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("set_attributes"))
+        set_attributes(_attributes_for_all_cores())
     return int(reset())
+
+
+@cache
+def _attributes_for_all_cores() -> ctypes.Array[ctypes.c_uint64]:
+    """A `pthread_attr_t`, which the cache keeps alive."""
+    cores = allowed_cores()
+    mask = (ctypes.c_uint64 * (max(cores) // 64 + 1))()
+    for core in cores:
+        mask[core // 64] |= 1 << (core % 64)
+    libc, attributes = ctypes.CDLL(None), (ctypes.c_uint64 * _ATTRIBUTE_WORDS)()
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setaffinity_np(attributes, ctypes.c_size_t(ctypes.sizeof(mask)), mask)
+    return attributes

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Set
 from functools import cache
 from pathlib import Path
 
+from metasched.target.affinity import allowed_cores
 from metasched.target.processors import KIB, MIB, Processor
 
 # The next three tables spell stored keys. Changing or adding an entry orphans records.
@@ -33,7 +34,7 @@ def host_processor() -> Processor:
     known = binding.get_host_cpu_features()
     features = frozenset(name for name, present in known.items() if present)
     cpu_name = binding.get_host_cpu_name()
-    caches = _cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(_allowed_cores())}/cache"))
+    caches = _cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(allowed_cores())}/cache"))
     l2_bytes = caches.get(2, 512 * KIB)
     return Processor(
         name=_processor_name(_read(Path("/proc/cpuinfo")), cpu_name, features),
@@ -76,8 +77,8 @@ def _cache_sizes(folder: Path) -> dict[int, int]:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The cores in the affinity mask, or fewer if a cgroup allows less time than they give."""
-    cores = len(_allowed_cores())
+    """The allowed cores, or fewer if a cgroup allows less time than they give."""
+    cores = len(allowed_cores())
     for folder in _cgroups(root, "cpu"):
         version1 = [_read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
         quota, period = _read(folder / "cpu.max").split() or version1
@@ -96,12 +97,6 @@ def usable_memory(root: Path = Path("/")) -> int:
     ]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
-
-
-def _allowed_cores() -> Set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -31,6 +31,9 @@ _INSTRUMENT = [
 ]
 # The emulator's state is global.
 _LOCK = threading.RLock()
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 
 class Region(NamedTuple):
