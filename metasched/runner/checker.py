@@ -1,12 +1,16 @@
 """Whether a kernel's outputs are ones that the workload allows."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from metasched.errors import TuningWarning
+from metasched.ir.language.laws import order_dependence
 from metasched.ir.reference.evaluation import checked_arguments, run_stages
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.semantics import Value
+from metasched.ir.tensor import Reduction
 from metasched.ir.workload import Workload
 from metasched.runner.tolerance.intervals import is_float, is_unknown, magnitude
 from metasched.runner.tolerance.semantics import Tolerant
@@ -64,6 +68,28 @@ class Expectation:
     def sharpness(self) -> float:
         """The share of elements that a check pins to a number, in the output where it is least."""
         return min(map(_sharpness, self._allowed))
+
+
+def ordered_reducer(workload: Workload) -> str | None:
+    """Names a reducer that is not commutative, if the workload has one."""
+    for definition in workload.definitions:
+        combiner = definition.value.combiner if isinstance(definition.value, Reduction) else None
+        if combiner and (example := order_dependence(combiner)):
+            stage = workload.names[definition]
+            return f"the reducer of stage {stage!r} is not commutative: {example}"
+    return None
+
+
+def warn_of_ordered_reducer(workload: Workload, stacklevel: int) -> None:
+    """A check on one set of data can miss that such a reducer was reordered."""
+    if problem := ordered_reducer(workload):
+        warnings.warn(
+            f"{problem}. Schedules may combine terms in any order. Tuning drops those that go "
+            "wrong on its data, but the winner may still go wrong on yours. Make the reducer "
+            "commutative, as by carrying each term's position along",
+            TuningWarning,
+            stacklevel + 1,
+        )
 
 
 def _problem(output: Array, allowed: Value, ties: Ties | None) -> str | None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from metasched.errors import TuningWarning
 from metasched.record import ALONE, Conditions, FailureKind, Record
 from metasched.rules.space import DesignSpace
+from metasched.runner.checker import ordered_reducer
 from metasched.runner.protocol import Runner
 from metasched.schedule.analysis.work import flop_count
 from metasched.schedule.traces.trace import Trace
@@ -238,7 +239,10 @@ class Search:
 
 
 def _report_compiler_bug(record: Record) -> None:
-    if record.error and record.error.kind is FailureKind.WRONG:
+    if not record.error or record.error.kind is not FailureKind.WRONG:
+        return
+    # A reducer that depends on the order is the user's fault, of which `tune` has warned.
+    if not ordered_reducer(record.trace.workload):
         warnings.warn(
             f"a candidate gave a wrong answer and was discarded: {record.error.reason}. This is a "
             f"bug in metasched; please report it with the workload and this trace:\n{record.trace}",

@@ -16,6 +16,7 @@ from metasched.ir.workload import Workload
 from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, seeded
+from metasched.runner.checker import warn_of_ordered_reducer
 from metasched.runner.data import example_arrays
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.analysis.work import flop_count
@@ -75,6 +76,7 @@ def tune(
     with ExitStack() as stack:
         target, make_runner = stack.enter_context(hardware_for(target, cluster, budget.deadline))
         space, rng = design_space(workload, target, rules), seeded(seed)
+        warn_of_ordered_reducer(workload, stacklevel=2)
         # The runner computes the reference while the database opens.
         runner = make_runner(workload, target, inputs=inputs, seed=rng.getrandbits(32))
         stack.enter_context(closing(runner))

@@ -1,5 +1,7 @@
 """The checker passes what the language allows, and nothing else."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -66,3 +68,27 @@ def test_data_that_breaks_a_bound_is_an_error_before_any_trial():
         with pytest.raises(ms.BoundsError, match="tuning data for input 'picks'"):
             ms.tune(workload, trials=1, inputs=inputs, seed=0)
     assert ms.tune(gather(), trials=1, inputs=[table, np.full(6, 9)]).kernel.tuned
+
+
+def last_nonzero(length):
+    last = ms.reducer(lambda a, b: ms.where(b != 0, b, a), 0, check=False)
+    return over_rows(last, (1, length))
+
+
+def test_a_reducer_that_is_not_commutative_is_held_to_its_order():
+    expectation = Expectation(last_nonzero(5), [np.float32([[1, 3, 0, 2, 0]])])
+    assert expectation.mismatch(np.float32([2])) is None
+    assert expectation.mismatch(np.float32([3]))
+
+
+def test_tuning_warns_of_a_reducer_that_is_not_commutative():
+    warns = pytest.warns(ms.TuningWarning, match=r"not commutative: f\(.*position")
+    with warns as caught, suppress(ms.TuningError):  # The one candidate may well be wrong.
+        ms.tune(last_nonzero(5), trials=1, database=":memory:")
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_either_of_two_tied_terms_passes_without_the_test_of_the_laws():
+    largest = ms.reducer(lambda a, b: ms.where(abs(b) > abs(a), b, a), 0, check=False)
+    expectation = Expectation(over_rows(largest, (1, 3)), [np.float32([[-3, 1, 3]])])
+    assert not any(expectation.mismatch(np.float32([winner])) for winner in (-3, 3))

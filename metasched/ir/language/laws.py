@@ -1,6 +1,7 @@
 """Trying a reducer's laws on numbers, before the types that it will be used with are known."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -39,20 +40,42 @@ def keeps_identity(combiner: Combiner) -> bool:
         return combine(Exact(), combiner, neutral, neutral) == neutral
 
 
-def _broken_law(combiner: Combiner) -> str | None:
+def order_dependence(combiner: Combiner) -> str | None:
+    """An example in which swapping two partial results matters, though nothing in them ties.
+
+    This is for the types in use, so it allows for float32's rounding and for undefined results.
+    """
+    x, y, _ = _operands(combiner)
+    forth, back = _combined(combiner, x, y), _combined(combiner, y, x)
+    is_distinct = np.all([a != b for a, b in zip(x, y, strict=True)], axis=0)
+    agree = [np.isclose(a, b, 1e-3, 1e-3, equal_nan=True) for a, b in zip(forth, back, strict=True)]
+    differs = is_distinct & ~np.all(agree, axis=0)
+    if not differs.any():
+        return None
+    left, right, one, other = (_shown(each, int(differs.argmax())) for each in (x, y, forth, back))
+    return f"f({left}, {right}) is {one} but f({right}, {left}) is {other}"
+
+
+def _operands(combiner: Combiner) -> list[Sequence[Array]]:
+    """Three partial results: distinct, as ties may go either way, and whole, as some count."""
     rng = np.random.default_rng(0)
 
     def draw(dtype: DType) -> Array:
-        """Distinct, since ties may go either way, and whole, since some components count."""
         numbers = rng.permutation(3 * _TRIALS).reshape(3, _TRIALS) + 1
         return np.asarray(numbers % 2 if dtype is DType.BOOL else numbers, dtype.numpy)
 
-    def both(a: Sequence[Array], b: Sequence[Array]) -> list[Array]:
-        with np.errstate(all="ignore"):
-            results = combine(Exact(), combiner, [(v,) for v in a], [(v,) for v in b])
-        return [result[0] for result in results]
+    return list(zip(*(draw(variable.dtype) for variable in combiner.left), strict=True))
 
-    x, y, z = zip(*(draw(variable.dtype) for variable in combiner.left), strict=True)
+
+def _combined(combiner: Combiner, left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
+    with np.errstate(all="ignore"):
+        results = combine(Exact(), combiner, [(v,) for v in left], [(v,) for v in right])
+    return [result[0] for result in results]
+
+
+def _broken_law(combiner: Combiner) -> str | None:
+    both = partial(_combined, combiner)
+    x, y, z = _operands(combiner)
     neutral = [np.full(_TRIALS, each.value, each.dtype.numpy) for each in combiner.identity]
     laws = {
         "is not commutative: f(x, y) is {} but f(y, x) is {}": (both(x, y), both(y, x)),

@@ -97,7 +97,8 @@ def reducer(
 ) -> Reducer:
     """A commutative, associative reducer over a value or a tuple.
 
-    The laws are tried on numbers, within rounding, unless `check` is false.
+    The laws are tried on numbers, within rounding, unless `check` is false. A reducer that breaks
+    them gives results that depend on the schedule.
     """
     made = Reducer(combine, identity)
     if check:

@@ -1,14 +1,17 @@
 """A user's reducer over intervals.
 
 Nothing is known of it but its laws, so this is an estimate where the other bounds are proofs.
-Pairs combine in both orders, which lets any tied element win. A component that rounds may drift by
-one rounding for each operation and term, relative to its size with no cancellation.
+Pairs combine in both orders, which lets any tied element win. A reducer that is not commutative is
+held to the order of its axes, since both orders would let almost anything pass. A component that
+rounds may drift by one rounding for each operation and term, relative to its size with no
+cancellation.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from metasched.ir.language.laws import order_dependence
 from metasched.ir.nodes import Call, Node, postorder
 from metasched.ir.operations import Op
 from metasched.ir.reference.exact import Exact
@@ -36,6 +39,7 @@ class CustomTotal:
             0 if n in self._sums else _roundings(result)
             for n, result in enumerate(combiner.results)
         ]
+        self._commutes = order_dependence(combiner) is None
         self._partials: list[list[Value]] = []
         self._sizes: list[list[Array]] = []
 
@@ -87,7 +91,7 @@ class CustomTotal:
 
     def _either_way(self, left: list[Value], right: list[Value]) -> list[Value]:
         forth = combine(self._semantics, self._combiner, left, right)
-        back = combine(self._semantics, self._combiner, right, left)
+        back = combine(self._semantics, self._combiner, right, left) if self._commutes else forth
         results = []
         for a, b, roundings in zip(forth, back, self._roundings, strict=True):
             same = len(a) == len(b) == 1 and np.array_equal(a[0], b[0])
