@@ -10,7 +10,7 @@ from metasched.errors import ArgumentError, BoundsError
 from metasched.ir.algebra.safety import obligations
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Node
-from metasched.ir.reference.evaluation import checked_arguments, tensors_read
+from metasched.ir.reference.evaluation import checked_arguments, with_sources
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Tensor
 from metasched.ir.workload import Workload
@@ -89,12 +89,11 @@ def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn
 
 def _steering_inputs(workload: Workload) -> list[Tensor]:
     """The inputs on which an unproved index or length depends."""
-    steering: set[Tensor] = set()
-    for definition in reversed(workload.definitions):
+    read: set[Tensor] = set()
+    for definition in workload.definitions:
         for owed in obligations(definition):
-            steering.update(*(root.reads for root in (owed.subscript, *owed.extents.values())))
-        if not steering.isdisjoint(definition.outputs):
-            steering |= tensors_read(definition)
+            read.update(*(root.reads for root in (owed.subscript, *owed.extents.values())))
+    steering = with_sources(workload, read)
     return [tensor for tensor in workload.inputs if tensor in steering]
 
 

@@ -15,6 +15,7 @@ from metasched.errors import BoundsError, out_of_memory
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import LAYOUT_IS_KNOWN, Array, address_of, aligned_empty, as_dense
+from metasched.runtime.bounds import located
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
@@ -84,10 +85,8 @@ class CpuKernel(HostKernel):
                 status = plan.quick.call(arrays + outputs, plan.quick.plan, 0)
         except MemoryError as error:
             raise out_of_memory(error, "running", self.workload.name) from None
-        if status == REFUSED:
+        if status:  # Nothing was written. The general path does the call, or says what is wrong.
             return super().__call__(*arrays, out=out, dims=dims)
-        if status:
-            raise BoundsError(self._program.failures[status - 1])
         return outputs[0] if len(outputs) == 1 else outputs
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
@@ -172,7 +171,10 @@ class CpuKernel(HostKernel):
         scratch = self._take_scratch(sizes.plan.scratch_bytes)
         if prepared and self._prepared is None:
             executable.prepare(buffers, scratch[0])
-        executable.run(buffers, sizes.plan.dims, scratch[0])
+        try:
+            executable.run(buffers, sizes.plan.dims, scratch[0])
+        except BoundsError as error:
+            raise located(error, self.workload, sizes.dims, dense.__getitem__) from None
         self._spare_scratch.append(scratch)
 
 

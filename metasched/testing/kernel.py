@@ -12,6 +12,7 @@ from metasched.errors import ArgumentError, BoundsError, TargetError, out_of_mem
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
+from metasched.runtime.bounds import located
 from metasched.runtime.cuda.device import argument_table
 from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.kernel import Kernel
@@ -60,7 +61,10 @@ class EmulatedKernel(GeneratedKernel):
             results = list(out) if isinstance(out, tuple | list) else [out]
         destinations = self._destinations(results, sizes)
         outputs = [_poisoned(*each) for each in sizes.outputs]
-        run_emulated(self._program, self._module, inputs, outputs, sizes.dims)
+        try:
+            run_emulated(self._program, self._module, inputs, outputs, sizes.dims)
+        except BoundsError as error:
+            raise located(error, self.workload, sizes.dims, inputs.__getitem__) from None
         for destination, output in zip(destinations, outputs, strict=True):
             destination[...] = output
         if out is None and any(map(exchange.is_torch, arrays)):

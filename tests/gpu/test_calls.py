@@ -153,7 +153,7 @@ def test_sizes_from_the_call_and_a_broken_bound():
         lengths = np.arange(rows, dtype="int32") % (columns + 1)
         np.testing.assert_equal(kernel(np.ones((rows, columns), "float32"), lengths), lengths)
     out = Foreign(np.full(2, 7, "float32"))
-    with pytest.raises(ms.BoundsError, match="'A'"):
+    with pytest.raises(ms.BoundsError, match=r"'A'.*the index is 3 .* R\[1\] = 4"):
         kernel(np.ones((2, 3), "float32"), np.int32([1, 4]), out=out)
     assert list(out.numpy()) == [7, 7]
     empty = ms.compile(gather(count=0), "cuda")(np.ones((10, 3), "float32"), np.zeros(0, "int64"))

@@ -14,7 +14,7 @@ def test_a_small_convolutional_network_agrees():
 def test_a_small_decoder_agrees_and_survives_a_bad_token():
     proto = models.small_decoder()
     compiled = ms.compile_model(ms.load_onnx(proto, models.TOKENS), "cuda")
-    with pytest.raises(ms.BoundsError, match="Gather"):
+    with pytest.raises(ms.BoundsError, match="Gather.* = 50"):
         compiled.run({"input_ids": np.full((2, 9), 50)})
     models.assert_agrees(proto, compiled)
     assert len(compiled.profile(models.inputs_for(compiled), runs=1)) == 16

@@ -99,9 +99,9 @@ def test_each_size_has_its_own_plan_and_bounds_are_checked(general_calls):
     for rows, columns in ((4, 100), (37, 5)) * 2:
         ones, lengths = np.ones((rows, columns), "float32"), np.arange(rows, dtype="int32") % 6
         np.testing.assert_equal(finished(kernel(on_gpu(ones), on_gpu(lengths))), lengths)
-    with pytest.raises(ms.BoundsError):
-        kernel(on_gpu(ones), on_gpu(lengths + 1))
     assert len(general_calls) == 2
+    with pytest.raises(ms.BoundsError, match=r"R\[5\] = 6"):
+        kernel(on_gpu(ones), on_gpu(lengths + 1))
 
 
 def test_a_repeated_call_with_bounds_checks_leaves_a_capture_whole(general_calls, monkeypatch):

@@ -152,7 +152,7 @@ def test_an_index_beyond_a_sliced_table_is_an_error_that_names_the_node(size):
     model = ms.load_onnx(net.model("look-up", net.Gather(table, net.input("ids", (2,), "int64"))))
     compiled, table = ms.compile_model(model), np.arange(32, dtype="float32").reshape(8, 4)
     for bad in (size, -size - 1):
-        with pytest.raises(ms.BoundsError, match="Gather_1"):
+        with pytest.raises(ms.BoundsError, match=rf"Gather_1.*\[1\] = {bad}"):
             compiled.run({"table": table, "ids": np.array([0, bad])})
     (rows,) = compiled.run({"table": table, "ids": np.array([0, -1])})
     np.testing.assert_array_equal(rows, table[[1, size]])

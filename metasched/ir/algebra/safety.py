@@ -19,7 +19,10 @@ _MAX_CORNERS = 256
 
 @dataclass(frozen=True, slots=True)
 class Obligation:
-    """`0 <= subscript < limit` must hold wherever the path does, at every point of `extents`."""
+    """`0 <= subscript < limit` must hold wherever the path does, at every point of `extents`.
+
+    `load` and `written_path` are in the stage's own axes, and the rest in their counters.
+    """
 
     definition: Definition
     load: Load
@@ -28,6 +31,7 @@ class Obligation:
     limit: Node
     path: Path
     extents: dict[Var, Node]
+    written_path: Path
 
     def describe(self, names: Mapping[object, str]) -> str:
         tensor = self.load.source
@@ -68,7 +72,9 @@ def _unproved(
             path = tuple(domain.normalize(written))
             facts = [fact for condition in path for fact in conjuncts(condition)]
             if not all(proves_nonnegative(goal, extents, facts) for goal in goals):
-                found.append(Obligation(definition, load, axis, subscript, limit, path, extents))
+                found.append(
+                    Obligation(definition, load, axis, subscript, limit, path, extents, written)
+                )
     return found
 
 

@@ -1,6 +1,6 @@
 """A workload's meaning, computed with NumPy from its definitions as they were written.
 
-Kernels are judged by it, so it shares no code with simplification or lowering.
+Kernels are judged by it, so its results owe nothing to simplification or lowering.
 """
 
 from metasched.ir.reference.evaluation import evaluate_workload

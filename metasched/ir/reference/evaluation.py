@@ -50,18 +50,33 @@ def tensors_read(definition: Definition) -> set[Tensor]:
     return {tensor for root in definition.roots for tensor in root.reads}
 
 
+def with_sources(workload: Workload, tensors: Collection[Tensor]) -> set[Tensor]:
+    """The tensors, and all from which they are computed."""
+    found = set(tensors)
+    for definition in reversed(workload.definitions):
+        if not found.isdisjoint(definition.outputs):
+            found |= tensors_read(definition)
+    return found
+
+
 def run_stages(
     workload: Workload,
-    inputs: Sequence[Array],
+    inputs: Sequence[Array | None],
     dims: Mapping[str, int],
     semantics: Semantics,
     wanted: Collection[Tensor],
 ) -> dict[Tensor, Value]:
-    """The wanted tensors. Each of the others is dropped after its last reader."""
-    tensors: dict[Tensor, Value] = {t: (x,) for t, x in zip(workload.inputs, inputs, strict=True)}
-    readers = Counter(t for stage in workload.definitions for t in tensors_read(stage))
+    """The wanted tensors. Each of the others is dropped after its last reader.
+
+    An input on which none of them depends may be None.
+    """
+    given = zip(workload.inputs, inputs, strict=True)
+    tensors: dict[Tensor, Value] = {t: (array,) for t, array in given if array is not None}
+    needed = with_sources(workload, wanted)
+    stages = [each for each in workload.definitions if not needed.isdisjoint(each.outputs)]
+    readers = Counter(t for stage in stages for t in tensors_read(stage))
     readers.update(wanted)
-    for definition in workload.definitions:
+    for definition in stages:
         shape = tensor_shape(workload, definition.outputs[0], dims)
         scope = Scope(semantics, dims, tensors)
         with np.errstate(all="ignore"):

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.ir.nodes import Node, Var
+from metasched.ir.algebra.safety import obligations
+from metasched.ir.nodes import Load, Node, Var
 from metasched.ir.printing import format_node
-from metasched.ir.reference.exact import identities
+from metasched.ir.reference.exact import Exact, identities
+from metasched.ir.reference.faults import describe_fault
 from metasched.ir.reference.operations import Array, cast
 from metasched.ir.reference.points import Scope, only_where
 from metasched.ir.reference.products import Shape, joint_shape, split_product, two_sides
@@ -235,11 +237,19 @@ class StageEvaluation:
             remaining = only_where(remaining, guard)
         if remaining is not None:
             load = list(self._scope.bad_reads)[int(remaining[remaining > 0].min()) - 1]
-            names, shape = self._names, self._scope.tensors[load.source][0].shape
-            raise BoundsError(
-                f"stage {names[self._definition]!r} reads {format_node(load, names)} outside "
-                f"tensor {names[load.source]!r}, whose shape is {shape}"
-            )
+            raise BoundsError(self._describe_bad_read(load))
+
+    def _describe_bad_read(self, load: Load) -> str:
+        names, tensors = self._names, self._scope.tensors
+        message = (
+            f"stage {names[self._definition]!r} reads {format_node(load, names)} outside "
+            f"tensor {names[load.source]!r}, whose shape is {tensors[load.source][0].shape}"
+        )
+        exact = Scope(Exact(), self._scope.dims, {t: ends[:1] for t, ends in tensors.items()})
+        for obligation in obligations(self._definition):
+            if obligation.load is load and (fault := describe_fault(obligation, exact, names)):
+                return f"{message}: {fault}"
+        return message
 
     def _along(self, position: int, values: range) -> Array:
         shape = _with((1,) * self._ndim, position, len(values))

@@ -8,6 +8,8 @@ import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.errors import BoundsError
+from metasched.ir.workload import Workload
+from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cuda.device import Device, Module, download, fill
 from metasched.schedule.gpu.teams import Block
 
@@ -66,3 +68,13 @@ class CudaExecutable:
     ) -> None:
         arguments = [*(addresses[n] for n in kernel.buffers), *(dims[n] for n in kernel.dims)]
         self._module.launch(kernel.name, grid, kernel.block, arguments, stream)
+
+
+def located_on_gpu(
+    error: BoundsError, workload: Workload, plan: Plan, buffers: Sequence[int], stream: int
+) -> BoundsError:
+    """Only the inputs that decide the index are downloaded."""
+    read = copying_inputs(
+        workload, plan.dims, lambda array, slot: download(array, buffers[slot], stream)
+    )
+    return located(error, workload, plan.dims, read)

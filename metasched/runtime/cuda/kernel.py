@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from metasched.codegen.cuda.nvrtc import compile_cubin
-from metasched.errors import ArgumentError, DeviceError, out_of_memory
+from metasched.errors import ArgumentError, BoundsError, DeviceError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
@@ -27,7 +27,7 @@ from metasched.runtime.cuda.device import (
     upload,
     wait,
 )
-from metasched.runtime.cuda.executable import CudaExecutable, Plan
+from metasched.runtime.cuda.executable import CudaExecutable, Plan, located_on_gpu
 from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.cuda.loans import Loan
 from metasched.runtime.cuda.quick_call import QuickCall
@@ -236,7 +236,10 @@ class CudaKernel(GeneratedKernel):
                 buffers += [each.address for each in self._prepared]
             scratch = memory.take(plan.scratch_bytes) if plan.scratch_bytes else 0
             executable.run(buffers, scratch, plan, stream)
-            executable.raise_failure(scratch, plan, stream)
+            try:
+                executable.raise_failure(scratch, plan, stream)
+            except BoundsError as error:
+                raise located_on_gpu(error, workload, plan, buffers, stream) from None
             for destination, view in zip(destinations, views[len(inputs) :], strict=True):
                 transfers.deliver(destination, view)
             if any(isinstance(array, np.ndarray) for array in inputs):

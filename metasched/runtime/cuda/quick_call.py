@@ -4,6 +4,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from metasched.errors import BoundsError
 from metasched.runtime.arguments import lose_gradients
 from metasched.runtime.arrays import note_written
 from metasched.runtime.cuda.device import is_capturing
@@ -69,7 +70,10 @@ class QuickCall:
             if self._prepared is None:
                 executable.prepare(buffers, stream)
             executable.run(buffers, scratch, plan, stream)
-            executable.raise_failure(scratch, plan, stream)
+            try:
+                executable.raise_failure(scratch, plan, stream)
+            except BoundsError:
+                return None  # Nothing was written, and the general path says where the fault is.
         return results
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from metasched.errors import BoundsError
 from metasched.runtime.arrays import Array, address_of, aligned_copy, is_dense
+from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.memory import plan_memory
@@ -46,6 +47,7 @@ class OnCpu:
     def __init__(self, network: Network) -> None:
         layers, ends = network.layers, network.ends
         self._names = [layer.name for layer in layers]
+        self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         scratch = [each.program.scratch_at({}) for each in self._executables]
         self._plan = plan_memory(layers, ends, scratch)
@@ -75,9 +77,24 @@ class OnCpu:
 
     def _run(self, workspace: _Workspace, first: int, stop: int) -> None:
         if failure := self._run_steps(address_of(workspace.steps), first, stop, self._pool):
-            step, status = divmod(failure, 1 << 32)
-            reason = self._executables[step].program.failures[status - 1]
-            raise BoundsError(f"in layer {self._names[step]!r}, {reason}")
+            raise self._bounds_error(workspace, *divmod(failure, 1 << 32))
+
+    def _bounds_error(self, workspace: _Workspace, step: int, status: int) -> BoundsError:
+        pointers = workspace.pointers[sum(map(len, self.arguments[:step])) :].tolist()
+
+        def fill(array: Array, slot: int) -> None:
+            # A constant has no address if simplification has removed every read of it.
+            if pointers[slot]:
+                ctypes.memmove(address_of(array), pointers[slot], array.nbytes)
+            else:
+                array.fill(0)
+
+        workload, reason = (
+            self._workloads[step],
+            self._executables[step].program.failures[status - 1],
+        )
+        error = BoundsError(f"in layer {self._names[step]!r}, {reason}")
+        return located(error, workload, {}, copying_inputs(workload, {}, fill))
 
     def _new_workspace(self) -> _Workspace:
         memory = Executable.new_scratch(self._plan.size)

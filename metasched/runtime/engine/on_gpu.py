@@ -12,7 +12,7 @@ import numpy as np
 from metasched.errors import BoundsError
 from metasched.runtime.arrays import Array
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
-from metasched.runtime.cuda.executable import CudaExecutable
+from metasched.runtime.cuda.executable import CudaExecutable, located_on_gpu
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
 from metasched.runtime.engine.layer import Layer
@@ -36,6 +36,7 @@ class OnGpu:
     def __init__(self, network: Network) -> None:
         layers, ends = network.layers, network.ends
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
+        self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         self._plans = [each.plan({}) for each in self._executables]
         self._memory = plan_memory(layers, ends, [each.scratch_bytes for each in self._plans])
@@ -78,9 +79,11 @@ class OnGpu:
 
     def _queue(self, space: _Workspace, steps: Iterable[int]) -> None:
         for step in steps:
-            arguments, stream = self._arguments[step], space.stream.handle
-            buffers = [space.places[x] if isinstance(x, int) else x.address for x in arguments]
+            buffers, stream = self._buffers(space, step), space.stream.handle
             self._executables[step].run(buffers, space.scratch[step], self._plans[step], stream)
+
+    def _buffers(self, space: _Workspace, step: int) -> list[int]:
+        return [space.places[x] if isinstance(x, int) else x.address for x in self._arguments[step]]
 
     def _timed(self, space: _Workspace, step: int) -> float:
         started = time.perf_counter()
@@ -94,7 +97,9 @@ class OnGpu:
         try:
             executable.raise_failure(space.scratch[step], plan, space.stream.handle)
         except BoundsError as error:
-            raise BoundsError(f"in layer {self._names[step]!r}, {error}") from None
+            named = BoundsError(f"in layer {self._names[step]!r}, {error}")
+            workload, buffers = self._workloads[step], self._buffers(space, step)
+            raise located_on_gpu(named, workload, plan, buffers, space.stream.handle) from None
 
 
 def _arguments(layer: Layer, executable: CudaExecutable) -> list[int | Allocation]:

@@ -14,6 +14,7 @@ import numpy as np
 from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
 from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array, address_of, as_dense
+from metasched.runtime.bounds import located
 from metasched.runtime.export.interface import Status
 from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import DESCRIPTION_SYMBOL
@@ -118,8 +119,11 @@ class LoadedKernel(HostKernel):
         pass
 
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
-        given = [each for slot, each in enumerate(inputs) if slot not in self._embedded]
-        self._library.call([*map(as_dense, given), *outputs], list(sizes.dims.values()))
+        given = {slot: as_dense(x) for slot, x in enumerate(inputs) if slot not in self._embedded}
+        try:
+            self._library.call([*given.values(), *outputs], list(sizes.dims.values()))
+        except BoundsError as error:
+            raise located(error, self.workload, sizes.dims, given.get) from None
 
 
 def _reopen(path: Path, bound: Mapping[str, Array]) -> LoadedKernel:

@@ -1,0 +1,69 @@
+"""Adding the index and its position to the error of a failed bounds check.
+
+Generated code reports only which check failed, so that a good call pays for nothing more. The
+reference then finds the place, which is the same under every schedule and on every target.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from metasched.errors import BoundsError
+from metasched.ir.algebra.safety import Obligation, obligations
+from metasched.ir.reference.evaluation import run_stages, with_sources
+from metasched.ir.reference.exact import Exact
+from metasched.ir.reference.faults import describe_fault, tensors_behind
+from metasched.ir.reference.points import Scope
+from metasched.ir.sizes import tensor_shape
+from metasched.ir.workload import Workload
+from metasched.runtime.arrays import Array, aligned_empty, as_dense
+
+ReadInput = Callable[[int], Array | None]
+"""From an input's slot to its array on the host, or to None if that is out of reach."""
+
+
+def located(
+    error: BoundsError, workload: Workload, dims: Mapping[str, int], read: ReadInput
+) -> BoundsError:
+    """The error with the place of its fault, or as it is if that cannot be found."""
+    # Checks are known by their words, since an export's numbers are those of its own release.
+    failed = (
+        obligation
+        for definition in workload.definitions
+        for obligation in obligations(definition, workload.dims)
+        if str(error).endswith(obligation.describe(workload.names))
+    )
+    # The reference may round otherwise than the kernel, and so meet another fault on its way.
+    with suppress(MemoryError, BoundsError):
+        for obligation in failed:
+            if fault := _find_fault(obligation, workload, dims, read):
+                return BoundsError(f"{error}: {fault}")
+    return error
+
+
+def copying_inputs(
+    workload: Workload, dims: Mapping[str, int], fill: Callable[[Array, int], object]
+) -> ReadInput:
+    """For inputs that are known by address. `fill` gets an empty array, and the input's slot."""
+
+    def read(slot: int) -> Array:
+        tensor = workload.inputs[slot]
+        array = aligned_empty(tensor_shape(workload, tensor, dims), tensor.dtype.numpy)
+        fill(array, slot)
+        return array
+
+    return read
+
+
+def _find_fault(
+    obligation: Obligation, workload: Workload, dims: Mapping[str, int], read: ReadInput
+) -> str | None:
+    wanted = tensors_behind(obligation)
+    needed = with_sources(workload, wanted)
+    inputs: list[Array | None] = [None] * len(workload.inputs)
+    for slot, tensor in enumerate(workload.inputs):
+        if tensor in needed:
+            if (array := read(slot)) is None:
+                return None
+            inputs[slot] = as_dense(array)
+    tensors = run_stages(workload, inputs, dims, Exact(), wanted)
+    return describe_fault(obligation, Scope(Exact(), dims, tensors), workload.names)
