@@ -9,10 +9,10 @@ from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.ir.workload import Workload
-from metasched.model.fusion import fuse
-from metasched.model.graph import Buffer, Kind, Value
-from metasched.model.layers import Fused, workload_of
-from metasched.model.operations import copy
+from metasched.model.builder.operations import copy
+from metasched.model.graph.buffers import Buffer, Kind, TensorView
+from metasched.model.graph.fusion import fuse
+from metasched.model.graph.layers import Fused, workload_of
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
 
@@ -21,7 +21,7 @@ class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
     def __init__(
-        self, name: str, inputs: Mapping[str, Value], outputs: Sequence[tuple[str, Value]]
+        self, name: str, inputs: Mapping[str, TensorView], outputs: Sequence[tuple[str, TensorView]]
     ) -> None:
         self.name = name
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
@@ -72,7 +72,7 @@ def _with_weights_on_disk(layers: Sequence[Layer]) -> list[Layer]:
     ]
 
 
-def _own_buffers(outputs: Sequence[Value]) -> list[Buffer]:
+def _own_buffers(outputs: Sequence[TensorView]) -> list[Buffer]:
     """Each output is row-major, and shares its memory with nothing."""
     buffers: list[Buffer] = []
     for value in outputs:

@@ -3,7 +3,15 @@
 from metasched.ops.activations import elu, gelu, hardswish, leaky_relu, relu, sigmoid, silu, tanh
 from metasched.ops.attention import attention
 from metasched.ops.broadcasting import add, multiply
-from metasched.ops.convolution import conv1d, conv2d, conv3d, depthwise_conv2d
+from metasched.ops.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    depthwise_conv2d,
+)
 from metasched.ops.linear import batch_matmul, dense, matmul
 from metasched.ops.movement import pad, transpose
 from metasched.ops.normalization import layer_norm, log_softmax, rms_norm, softmax
@@ -16,7 +24,6 @@ from metasched.ops.pooling import (
     max_pool3d,
 )
 from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod, sum
-from metasched.ops.transposed import conv_transpose1d, conv_transpose2d, conv_transpose3d
 
 __all__ = [
     "add", "argmax", "argmin", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d",

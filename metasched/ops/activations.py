@@ -1,6 +1,5 @@
 """Activation functions, applied to every element of a tensor."""
 
-import math
 from collections.abc import Callable
 
 from metasched.ir.language import elementwise
@@ -8,7 +7,7 @@ from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import require_tensors
-from metasched.ops.precision import as_float
+from metasched.ops.formulas import activations as formulas
 
 
 def _each(name: str, x: Tensor, fn: Callable[[Expr], Expr]) -> Tensor:
@@ -18,41 +17,32 @@ def _each(name: str, x: Tensor, fn: Callable[[Expr], Expr]) -> Tensor:
 
 def relu(x: Tensor, *, name: str = "relu") -> Tensor:
     """`maximum(x, 0)`."""
-    return _each(name, x, lambda v: elementwise.maximum(v, 0))
+    return _each(name, x, formulas.relu)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, *, name: str = "leaky_relu") -> Tensor:
     """`x` where it is positive, else `x * negative_slope`."""
-    return _each(name, x, lambda v: elementwise.where(v > 0, v, v * negative_slope))
+    return _each(name, x, lambda v: formulas.leaky_relu(v, negative_slope, keeps_zero=False))
 
 
 def elu(x: Tensor, alpha: float = 1.0, *, name: str = "elu") -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return _each(name, x, lambda v: elementwise.where(v > 0, v, alpha * (elementwise.exp(v) - 1)))
+    return _each(name, x, lambda v: formulas.elu(v, alpha, keeps_zero=False))
 
 
 def gelu(x: Tensor, approximate: bool = False, *, name: str = "gelu") -> Tensor:
     """`x` times the normal distribution function at `x`, through `erf` or, roughly, `tanh`."""
-    return _each(name, x, lambda v: gelu_of(v, approximate))
-
-
-def gelu_of(v: Expr, approximate: bool) -> Expr:
-    if approximate:
-        v = v if v.dtype.is_float else as_float(v)  # The cube of an integer would wrap.
-        curve = elementwise.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * (v * v * v)))
-    else:
-        curve = elementwise.erf(v * math.sqrt(0.5))
-    return 0.5 * v * (1 + curve)
+    return _each(name, x, lambda v: formulas.gelu(v, approximate))
 
 
 def silu(x: Tensor, *, name: str = "silu") -> Tensor:
     """`x * sigmoid(x)`."""
-    return _each(name, x, lambda v: v * elementwise.sigmoid(v))
+    return _each(name, x, formulas.swish)
 
 
 def hardswish(x: Tensor, *, name: str = "hardswish") -> Tensor:
     """`x * clip(x + 3, 0, 6) / 6`."""
-    return _each(name, x, lambda v: v * elementwise.clip(v + 3.0, 0, 6) * (1 / 6))
+    return _each(name, x, lambda v: formulas.hardswish(v, divides_last=True))
 
 
 def sigmoid(x: Tensor, *, name: str = "sigmoid") -> Tensor:

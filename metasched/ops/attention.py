@@ -9,9 +9,9 @@ from metasched.ir.language.expr import Expr, Operand
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.broadcasting import broadcast_indices, broadcast_shape
 from metasched.ops.checks import require_rank, require_shape, require_tensors
+from metasched.ops.formulas.precision import float_type
 from metasched.ops.linear import matmul
 from metasched.ops.normalization import softmax
-from metasched.ops.precision import float_type
 
 
 def attention(

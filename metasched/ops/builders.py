@@ -9,11 +9,11 @@ from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor, placeholder
 from metasched.ops.checks import per_axis, whole_number
-from metasched.ops.convolution import Groups, weight_axes
+from metasched.ops.formulas.convolution import Groups, weight_axes
+from metasched.ops.formulas.precision import product_type
+from metasched.ops.formulas.transposed import transposed_weight_shape
+from metasched.ops.formulas.windows import Layout
 from metasched.ops.parameters import ACTIVATIONS
-from metasched.ops.precision import product_type
-from metasched.ops.transposed import transposed_weight_shape
-from metasched.ops.windows import Layout
 
 Ends: TypeAlias = tuple[list[Tensor], Tensor | tuple[Tensor, ...]]
 """A workload's inputs and outputs."""

@@ -1,13 +1,16 @@
 """Checks of operators' arguments. `name` is what the error calls the operator."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import TypeAlias
+from typing import Concatenate, ParamSpec, TypeAlias
 
 from metasched.errors import WorkloadError
 from metasched.ir.tensor import Size, Tensor, same_size
 
 AxisChoice: TypeAlias = int | Sequence[int] | None
+
+_P = ParamSpec("_P")
 
 
 def require_tensors(name: str, *tensors: object) -> None:
@@ -22,10 +25,25 @@ def require_tensors(name: str, *tensors: object) -> None:
 def require_rank(name: str, tensor: Tensor, rank: int, *, or_more: bool = False) -> None:
     require_tensors(name, tensor)
     if tensor.ndim < rank or (tensor.ndim > rank and not or_more):
+        wanted = f"{rank} or more" if or_more else rank
         raise WorkloadError(
-            f"{name}: {tensor.name!r} has shape {tensor.shape}, but must have rank {rank}"
-            + " or more" * or_more
+            f"{name}: {tensor.name!r} has shape {tensor.shape}, but must have rank {wanted}"
         )
+
+
+def of_rank(
+    operator: Callable[Concatenate[Tensor, _P], Tensor], name: str, rank: int
+) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    """An operator on images of any rank, as one called `name` that takes `rank` spatial axes."""
+
+    @functools.wraps(operator)
+    def checked(x: Tensor, /, *args: _P.args, **options: _P.kwargs) -> Tensor:
+        require_rank(name, x, rank + 2)
+        options.setdefault("name", name)
+        return operator(x, *args, **options)
+
+    checked.__name__ = checked.__qualname__ = name
+    return checked
 
 
 def require_shape(name: str, tensor: Tensor, shape: Sequence[Size]) -> None:

@@ -1,50 +1,20 @@
-"""Convolution, as neural networks mean it: the kernel is not flipped."""
+"""Convolutions of tensors, plain and transposed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from metasched.errors import WorkloadError
-from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr
-from metasched.ir.tensor import Size, Tensor
-from metasched.ops.checks import require_rank, require_shape, whole_number
+from metasched.ir.tensor import Tensor
+from metasched.ops.checks import of_rank, require_rank, require_shape, whole_number
+from metasched.ops.formulas.convolution import Convolution, Groups, weight_axes
+from metasched.ops.formulas.precision import factor_type, product_type
+from metasched.ops.formulas.transposed import (
+    TransposedConvolution,
+    transposed_axes,
+    transposed_weight_shape,
+)
+from metasched.ops.formulas.windows import Ints, Layout, Padding, Window
 from metasched.ops.linear import with_bias
-from metasched.ops.precision import product, product_type
-from metasched.ops.windows import Ints, Layout, Padding, Window, of_rank
-
-
-@dataclass(frozen=True, slots=True)
-class Groups:
-    """`count` independent convolutions, each from `inputs` channels to `outputs`."""
-
-    count: int
-    inputs: Size
-    outputs: Size
-
-    @classmethod
-    def of(cls, name: str, count: object, inputs: Size, outputs: Size) -> "Groups":
-        count = whole_number(name, "groups", count, least=1)
-        if count == 1:
-            return cls(1, inputs, outputs)
-        for channels in (inputs, outputs):
-            if not isinstance(channels, int) or channels % count or not channels:
-                raise WorkloadError(f"{name}: {count} groups do not divide {channels} channels")
-        return cls(count, inputs // count, outputs // count)
-
-    def total(self, per_group: Size) -> Size:
-        return per_group if self.count == 1 else per_group * self.count
-
-    def reduction(self) -> tuple[list[Expr], Size]:
-        """The axes over a group's input channels, and the channel within the group."""
-        if self.count > 1 and self.inputs == 1:
-            return [], 0
-        axis = reductions.reduce_axis(self.inputs, "rc")
-        return [axis], axis
-
-    def input_channel(self, output: Expr, within: Size) -> Size:
-        return within if self.count == 1 else output // self.outputs * self.inputs + within
 
 
 def _conv(
@@ -73,25 +43,16 @@ def _conv(
     group = Groups.of(name, groups, channels, out_channels)
     window = Window(name, sizes, kernel, stride, padding, dilation)
     require_shape(name, weight, weight_axes(order, kernel, group.inputs, out_channels))
-    padded = order.padded(name, x, window.padding)
+    padded = order.padded(name, x, window.border)
     dtype = product_type(x, weight, out_dtype)
     summed_as = dtype if bias is None else dtype.computed_as
-    taps, (channel_axes, within) = window.taps(), group.reduction()
+    formula = Convolution(order, window, group, factor_type(x, weight, summed_as))
 
-    def element(*indices: Expr) -> Expr:
-        n, output, co = order.split(indices)
-        pixel = order.join(n, window.positions(output, taps), group.input_channel(co, within))
-        term = product(padded[pixel], weight[weight_axes(order, taps, within, co)], summed_as)
-        axes = [*taps, *channel_axes] if order.channels_last else [*channel_axes, *taps]
-        return reductions.sum(term, axes).astype(summed_as)
+    def element(*at: Expr) -> Expr:
+        return formula.element(padded, weight, at).astype(summed_as)
 
     sums = compute(order.join(batch, window.output, out_channels), element, name)
     return with_bias(name, sums, bias, order.channel_axis, dtype)
-
-
-def weight_axes(order: Layout, kernel: Sequence[Size], within: Size, out: Size) -> tuple[Size, ...]:
-    """A convolution's weight shape, or an index into it."""
-    return (*kernel, within, out) if order.channels_last else (out, within, *kernel)
 
 
 conv1d, conv2d, conv3d = (of_rank(_conv, f"conv{rank}d", rank) for rank in (1, 2, 3))
@@ -111,3 +72,44 @@ def depthwise_conv2d(
     channels = x.shape[Layout.named(layout, 2).channel_axis]
     groups = whole_number(name, "the number of channels", channels, least=1)
     return conv2d(x, weight, bias, groups=groups, layout=layout, name=name, **options)
+
+
+def _conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    layout: str = "channels_last",
+    out_dtype: object = None,
+    name: str = "conv_transpose",
+) -> Tensor:
+    """The gradient of a convolution with respect to its input, as in PyTorch.
+
+    Channels last, `x` is `[batch, *spatial, in]` and `weight` is `[*kernel, in / groups, out]`.
+    Channels first, they are `[batch, in, *spatial]` and `[in, out / groups, *kernel]`.
+    """
+    require_rank(name, weight, x.ndim)
+    order = Layout.named(layout, x.ndim - 2)
+    _, sizes, channels = order.split(x.shape)
+    groups = whole_number(name, "groups", groups, least=1)
+    if order.channels_last:
+        kernel, out_channels = weight.shape[:-2], weight.shape[-1]
+    else:
+        kernel, out_channels = weight.shape[2:], weight.shape[1] * groups
+    group = Groups.of(name, groups, channels, out_channels)
+    require_shape(name, weight, transposed_weight_shape(order, kernel, group))
+    axes = transposed_axes(name, sizes, kernel, stride, padding, output_padding, dilation)
+    dtype = product_type(x, weight, out_dtype)
+    summed_as = dtype if bias is None else dtype.computed_as
+    sums = TransposedConvolution(order, axes, group).stages(name, x, weight, summed_as)
+    return with_bias(name, sums, bias, order.channel_axis, dtype)
+
+
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (
+    of_rank(_conv_transpose, f"conv_transpose{rank}d", rank) for rank in (1, 2, 3)
+)

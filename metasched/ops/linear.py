@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
-from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr
-from metasched.ir.tensor import Size, Tensor, same_size
+from metasched.ir.tensor import Tensor, same_size
 from metasched.ops.broadcasting import broadcast_indices, broadcast_shape
 from metasched.ops.checks import require_rank, require_shape
-from metasched.ops.precision import product, product_type
+from metasched.ops.formulas.precision import factor_type, product_type
+from metasched.ops.formulas.products import matrix_product
 
 
 def matmul(
@@ -28,7 +28,7 @@ def matmul(
     """
     require_rank(name, a, 1, or_more=True)
     require_rank(name, b, 1, or_more=True)
-    left, right = _Operand(a, depth_last=not transpose_a), _Operand(b, depth_last=transpose_b)
+    left, right = _Operand(a, transpose_a, is_left=True), _Operand(b, transpose_b, is_left=False)
     if not same_size(left.depth, right.depth):
         raise WorkloadError(
             f"{name}: cannot multiply {a.name!r} of shape {a.shape} by {b.name!r} of shape "
@@ -36,27 +36,37 @@ def matmul(
         )
     batch = broadcast_shape(name, a.shape[:-2], b.shape[:-2])
     dtype = product_type(a, b, out_dtype)
-    k = reductions.reduce_axis(left.depth, "k")
+    multiplied_as = factor_type(a, b, dtype)
 
-    def element(*i: Expr) -> Expr:
-        outer, inner = i[: len(batch)], i[len(batch) :]
-        row, column = inner[: len(left.kept)], inner[len(left.kept) :]
-        term = product(left.read(outer, row, k), right.read(outer, column, k), dtype)
-        return reductions.sum(term, k).astype(dtype)
+    def element(*at: Expr) -> Expr:
+        inner = iter(at[len(batch) :])
+        row = next(inner) if left.kept else 0
+        column = next(inner) if right.kept else 0
+        point = [*at[: len(batch)], row, column]
+        return matrix_product(left, right, point, left.depth, multiplied_as).astype(dtype)
 
     return compute((*batch, *left.kept, *right.kept), element, name)
 
 
 class _Operand:
-    """`depth` is the size summed over. `kept` holds the other one, unless it is a vector."""
+    """A tensor, read as a stack of matrices with all the batch's axes.
 
-    def __init__(self, tensor: Tensor, depth_last: bool) -> None:
-        self._tensor, self._step = tensor, 1 if depth_last else -1
-        *self.kept, self.depth = tensor.shape[-2:][:: self._step]
+    `depth` is the size summed over. `kept` holds the other one, unless the tensor is a vector.
+    """
 
-    def read(self, batch: Sequence[Expr], kept: Sequence[Size], k: Expr) -> Expr:
+    def __init__(self, tensor: Tensor, transposed: bool, *, is_left: bool) -> None:
+        self._tensor, self._transposed, self._is_left = tensor, transposed, is_left
+        if is_left != bool(transposed):
+            *self.kept, self.depth = tensor.shape[-2:]
+        else:
+            self.depth, *self.kept = tensor.shape[-2:]
+
+    def __getitem__(self, at: Sequence[Expr]) -> Expr:
+        *batch, row, column = at
+        if not self.kept:
+            return self._tensor[column if self._is_left else row]
         outer = broadcast_indices(self._tensor.shape[:-2], batch)
-        return self._tensor[(*outer, *(*kept, k)[:: self._step])]
+        return self._tensor[(*outer, column, row) if self._transposed else (*outer, row, column)]
 
 
 def batch_matmul(

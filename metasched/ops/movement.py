@@ -1,25 +1,25 @@
 """Operators that move elements and compute nothing."""
 
-import operator
 from collections.abc import Sequence
-from functools import reduce
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import Number
 from metasched.ir.language.compute import compute
-from metasched.ir.language.elementwise import where
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import chosen_axes, per_axis, require_tensors
+from metasched.ops.formulas.padding import padded_stage
+from metasched.ops.formulas.readers import permuted
 
 
 def transpose(x: Tensor, axes: Sequence[int] | None = None, *, name: str = "transpose") -> Tensor:
     """Axis `n` of the result is axis `axes[n]` of `x`. By default the axes are reversed."""
-    order = chosen_axes(name, x, axes)[:: -1 if axes is None else 1]
+    order = chosen_axes(name, x, axes)
+    if axes is None:
+        order.reverse()
     if len(order) != x.ndim:
         raise WorkloadError(f"{name}: {axes!r} must list all {x.ndim} axes of {x.name!r}")
     shape = [x.shape[axis] for axis in order]
-    return compute(shape, lambda *i: x[[i[order.index(axis)] for axis in range(x.ndim)]], name)
+    return compute(shape, lambda *i: permuted(x, order)[i], name)
 
 
 def pad(
@@ -30,15 +30,4 @@ def pad(
     if not isinstance(widths, Sequence) or len(widths) != x.ndim:
         raise WorkloadError(f"{name}: give a width or a pair for each of {x.ndim} axes")
     pairs = [per_axis(name, "padding", width, 2, least=0) for width in widths]
-
-    def element(*indices: Expr) -> Expr:
-        sources, inside = [], []
-        for i, size, (before, after) in zip(indices, x.shape, pairs, strict=True):
-            sources.append(i - before if before else i)
-            inside += [i >= before] * (before > 0) + [i < size + before] * (after > 0)
-        if not inside:
-            return x[sources]
-        return where(reduce(operator.and_, inside), x[sources], x.dtype.convert(value))
-
-    shape = [size + sum(p) if any(p) else size for size, p in zip(x.shape, pairs, strict=True)]
-    return compute(shape, element, name)
+    return padded_stage(name, x, pairs, value)

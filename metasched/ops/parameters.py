@@ -35,7 +35,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "1": True}
 _FLAGS |= {"false": False, "no": False, "off": False, "0": False}
 
 
-class Kind(NamedTuple):
+class ParameterType(NamedTuple):
     """`read` raises `ValueError` for a value that is not what `expected` describes."""
 
     expected: str
@@ -116,32 +116,38 @@ def _dtype(value: object) -> str:
     )
 
 
-_NAMES_BY_KIND = {
-    Kind("an integer from 0 to 2**40, or NAME:TYPICAL for a size given at call time", _size): (
+_NAMES_BY_TYPE = {
+    ParameterType(
+        "an integer from 0 to 2**40, or NAME:TYPICAL for a size given at call time", _size
+    ): (
         "m n k batch rows cols length depth height width channels in_channels out_channels "
         "in_features out_features heads tokens head_dim"
     ),
-    Kind("a positive integer", lambda value: _integer(value, least=1)): "groups multiplier",
-    Kind("a positive integer, or one for each axis as in 3x5", lambda v: _integers(v, least=1)): (
-        "kernel stride dilation"
-    ),
-    Kind("0 or more, for all axes or for each as in 1x0", lambda v: _integers(v, least=0)): (
-        "output_padding"
-    ),
-    Kind("0 or more, for all axes or for each as in 1x2, or same or valid", _padding): "padding",
-    Kind("an axis, several as in 0,1, or all", _axis): "axis",
-    Kind("true or false", _flag): "bias causal transpose_a transpose_b count_include_pad",
-    Kind("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
-    Kind("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",
-    Kind("channels_last or channels_first, or letters as in NHWC", _word): "layout",
-    Kind(f"none, {', '.join(ACTIVATIONS)}", _activation): "activation",
-    Kind("a data type, as in float32", _dtype): "dtype",
+    ParameterType(
+        "a positive integer", lambda value: _integer(value, least=1)
+    ): "groups multiplier",
+    ParameterType(
+        "a positive integer, or one for each axis as in 3x5", lambda v: _integers(v, least=1)
+    ): ("kernel stride dilation"),
+    ParameterType(
+        "0 or more, for all axes or for each as in 1x0", lambda v: _integers(v, least=0)
+    ): ("output_padding"),
+    ParameterType(
+        "0 or more, for all axes or for each as in 1x2, or same or valid", _padding
+    ): "padding",
+    ParameterType("an axis, several as in 0,1, or all", _axis): "axis",
+    ParameterType("true or false", _flag): "bias causal transpose_a transpose_b count_include_pad",
+    ParameterType("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
+    ParameterType("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",
+    ParameterType("channels_last or channels_first, or letters as in NHWC", _word): "layout",
+    ParameterType(f"none, {', '.join(ACTIVATIONS)}", _activation): "activation",
+    ParameterType("a data type, as in float32", _dtype): "dtype",
 }
-KINDS = {name: kind for kind, names in _NAMES_BY_KIND.items() for name in names.split()}
+_TYPES = {name: kind for kind, names in _NAMES_BY_TYPE.items() for name in names.split()}
 
 
 def read_parameter(operator: str, name: str, value: object) -> Any:
-    kind = KINDS[name]
+    kind = _TYPES[name]
     try:
         if isinstance(value, str | tuple | list) and len(value) > _MAX_TEXT:
             raise ValueError

@@ -1,33 +1,13 @@
 """Pooling over windows of an image."""
 
-import math
-from collections.abc import Callable, Sequence
-
-from metasched.ir.language import reductions
+from metasched.ir.dtypes import DType, promote
 from metasched.ir.language.compute import compute
-from metasched.ir.language.elementwise import maximum, minimum
 from metasched.ir.language.expr import Expr
-from metasched.ir.tensor import Size, Tensor
-from metasched.ops.precision import as_float, float_type
-from metasched.ops.reductions import element_count
-from metasched.ops.windows import Ints, Layout, Padding, Window, of_rank
-
-
-def _reduce_windows(
-    name: str,
-    padded: Tensor,
-    order: Layout,
-    window: Window,
-    reduce: Callable[[Expr, list[Expr]], Expr],
-) -> Tensor:
-    batch, _, channels = order.split(padded.shape)
-    taps = window.taps()
-
-    def element(*indices: Expr) -> Expr:
-        n, output, c = order.split(indices)
-        return reduce(padded[order.join(n, window.positions(output, taps), c)], taps)
-
-    return compute(order.join(batch, window.output, channels), element, name)
+from metasched.ir.tensor import Tensor
+from metasched.ops.checks import of_rank
+from metasched.ops.formulas.pooling import Pooling, least_value
+from metasched.ops.formulas.precision import float_type
+from metasched.ops.formulas.windows import Ints, Layout, Padding, Window
 
 
 def _max_pool(
@@ -42,11 +22,11 @@ def _max_pool(
 ) -> Tensor:
     """The greatest element of each window. `stride` defaults to `kernel`; padding never wins."""
     order = Layout.named(layout, x.ndim - 2)
-    step = kernel if stride is None else stride
-    window = Window(name, order.split(x.shape)[1], kernel, step, padding, dilation)
-    least = -math.inf if x.dtype.is_float else x.dtype.limits[0]
-    padded = order.padded(name, x, window.padding, least)
-    return _reduce_windows(name, padded, order, window, reductions.max)
+    batch, sizes, channels = order.split(x.shape)
+    window = Window(name, sizes, kernel, kernel if stride is None else stride, padding, dilation)
+    padded = order.padded(name, x, window.border, least_value(x.dtype))
+    shape = order.join(batch, window.output, channels)
+    return compute(shape, lambda *at: Pooling(order, window).maximum(padded, at), name)
 
 
 def _avg_pool(
@@ -61,24 +41,18 @@ def _avg_pool(
 ) -> Tensor:
     """The mean of each window. `stride` defaults to `kernel`; padding counts as zeros, or not."""
     order = Layout.named(layout, x.ndim - 2)
-    sizes = order.split(x.shape)[1]
+    batch, sizes, channels = order.split(x.shape)
     window = Window(name, sizes, kernel, kernel if stride is None else stride, padding, dilation=1)
-    padded = order.padded(name, x, window.padding)
-    sums = _reduce_windows(
-        f"{name}_sum", padded, order, window, lambda v, taps: reductions.sum(as_float(v), taps)
-    )
+    padded = order.padded(name, x, window.border)
+    shape = order.join(batch, window.output, channels)
+    formula, wide = Pooling(order, window), promote(x.dtype, DType.FLOAT32)
+    sums = compute(shape, lambda *at: formula.sum(padded, at, wide), f"{name}_sum")
 
-    def count(start: Expr, size: Size, span: int, border: Sequence[int]) -> Size:
-        if count_include_pad or not any(border):
-            return span
-        return maximum(minimum(start + span, size + border[0]) - maximum(start, border[0]), 0)
+    def element(*at: Expr) -> Expr:
+        _, output, _ = order.split(at)
+        return (sums[at] / formula.count(output, count_include_pad)).astype(float_type(x))
 
-    def element(*indices: Expr) -> Expr:
-        starts = window.positions(order.split(indices)[1], [0] * len(sizes))
-        counts = map(count, starts, sizes, window.kernel, window.padding)
-        return (sums[indices] / element_count(counts)).astype(float_type(x))
-
-    return compute(sums.shape, element, name)
+    return compute(shape, element, name)
 
 
 max_pool1d, max_pool2d, max_pool3d = (of_rank(_max_pool, f"max_pool{n}d", n) for n in (1, 2, 3))

@@ -10,6 +10,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import metasched as ms
+from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
 from metasched.model.from_onnx.attributes import HEEDED, WITHOUT_EFFECT
 from metasched.model.from_onnx.operators import EXPANDED, SUPPORTED
@@ -102,7 +103,7 @@ def check_all(listed, check=check):
 
 
 def spread(listed):
-    return listed[:: -(-len(listed) // QUICK_CASES)]
+    return listed[:: ceil_div(len(listed), QUICK_CASES)]
 
 
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))

@@ -182,3 +182,8 @@ def test_names_and_values_may_be_typed_loosely():
     assert (
         loose.key == ms.Workload.from_op("batch_matmul", m=8, transpose_b=True, dtype="float16").key
     )
+
+
+def test_a_flag_may_be_anything_true_or_false():
+    a, b = ms.placeholder((4, 3)), ms.placeholder((4, 5))
+    assert ms.ops.matmul(a, b, transpose_a="yes", transpose_b=None).shape == (3, 5)

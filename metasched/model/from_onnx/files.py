@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.from_onnx.external_data import LFS_POINTER, LFS_POINTER_START, read_external
 from metasched.model.from_onnx.node import dtype_of
-from metasched.model.graph import Value, constant
+from metasched.model.graph.buffers import TensorView, constant
 
 _LARGEST_FILE_BYTES = 2 << 30
 _OTHER_FORMATS = {
@@ -50,7 +50,7 @@ def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
     raise ModelError(f"{path} is {'not an ONNX model' if content else 'empty'}")
 
 
-def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> Value:
+def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> TensorView:
     dtype_of(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         if path is None:

@@ -9,7 +9,7 @@ from metasched.model.from_onnx.files import read_model
 from metasched.model.from_onnx.inputs import fixed_inputs
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.standard import opset_of
-from metasched.model.graph import Value
+from metasched.model.graph.buffers import TensorView
 from metasched.model.model import Model
 
 _OLDEST_OPSET = 9
@@ -25,7 +25,9 @@ def import_model(source: object, shapes: Mapping[str, Sequence[int] | int]) -> M
         raise ModelError(f"{title} has opset {opset}, not {_OLDEST_OPSET} to {newest}; {remedy}")
     context = Context(path, {(x.domain, x.name, x.overload): x for x in proto.functions})
     inputs = fixed_inputs(graph, shapes, context.problems)
-    values: dict[str, Value | None] = {each.name: inputs.get(each.name) for each in graph.input}
+    values: dict[str, TensorView | None] = {
+        each.name: inputs.get(each.name) for each in graph.input
+    }
     try:
         results = Scope(context, opset or newest, values).of_graph(graph)
     except RecursionError as error:
@@ -39,8 +41,9 @@ def import_model(source: object, shapes: Mapping[str, Sequence[int] | int]) -> M
 def _listed(context: Context) -> str:
     counts = sorted(context.unsupported.items())
     names = ", ".join(f"{name} ({count} nodes)" if count > 1 else name for name, count in counts)
-    lines = [f"unsupported operators: {names}"] * bool(names)
-    of_inputs = sum(each.startswith("input ") for each in context.problems)
-    lines += context.problems[: (shown := of_inputs + _PROBLEMS_SHOWN)]
-    lines += [f"and {len(context.problems) - shown} more"] * (len(context.problems) > shown)
+    lines = [f"unsupported operators: {names}"] if names else []
+    shown = _PROBLEMS_SHOWN + sum(each.startswith("input ") for each in context.problems)
+    lines += context.problems[:shown]
+    if len(context.problems) > shown:
+        lines.append(f"and {len(context.problems) - shown} more")
     return "".join(f"\n  {line}" for line in lines)

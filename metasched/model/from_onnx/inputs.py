@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 
 from metasched.errors import ArgumentError, ModelError, unknown_choice
+from metasched.model.builder.operations import model_input
 from metasched.model.from_onnx.node import dtype_of
-from metasched.model.graph import Buffer, Shape, Value, constant, loops_over
+from metasched.model.graph.buffers import Shape, TensorView
 
 _Declared = list[int | str] | None
 """A size that is open has a name, or else "?". None leaves even the rank open."""
@@ -16,7 +17,7 @@ _Declared = list[int | str] | None
 
 def fixed_inputs(
     graph: onnx.GraphProto, shapes: Mapping[str, Sequence[int] | int], problems: list[str]
-) -> dict[str, Value]:
+) -> dict[str, TensorView]:
     """Those that cannot be fixed are left out, and added to the problems."""
     weights = {each.name for each in graph.initializer}
     inputs = {each.name: each.type for each in graph.input if each.name not in weights}
@@ -32,10 +33,7 @@ def fixed_inputs(
         except ModelError as error:
             problems.append(f"input {name!r}: {error}")
             continue
-        if 0 in shape:
-            fixed[name] = constant(np.empty(shape, dtype.numpy))
-        else:
-            fixed[name] = Value.dense(Buffer(loops_over(shape), dtype), shape)
+        fixed[name] = model_input(shape, dtype)
     return fixed
 
 

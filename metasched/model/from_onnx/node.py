@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.model.graph import Value
+from metasched.model.graph.buffers import TensorView
 from metasched.runtime.arrays import Array
 
 _TYPES: dict[int, DType] = {
@@ -21,7 +21,7 @@ _TYPES: dict[int, DType] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class OnnxNode:
     """`attributes` are those that the node sets, and `defaults` the standard's in its opset.
 
     `outputs` are names, empty for one that is left out. `feeder` is the node that made the first
@@ -31,13 +31,13 @@ class Node:
     operator: str
     name: str
     opset: int
-    inputs: Sequence[Value | None]
+    inputs: Sequence[TensorView | None]
     attributes: dict[str, Any]
     defaults: dict[str, Any]
     outputs: Sequence[str]
-    feeder: Node | None = None
+    feeder: OnnxNode | None = None
 
-    def __getitem__(self, position: int) -> Value:
+    def __getitem__(self, position: int) -> TensorView:
         if (value := self.optional(position)) is None:
             raise ModelError(f"it lacks input {position}")
         return value
@@ -52,10 +52,10 @@ class Node:
         return max((n + 1 for n, name in enumerate(self.outputs) if name), default=1)
 
     @property
-    def operands(self) -> list[Value]:
+    def operands(self) -> list[TensorView]:
         return [each for each in self.inputs if each is not None]
 
-    def optional(self, position: int) -> Value | None:
+    def optional(self, position: int) -> TensorView | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def choice(self, attribute: str, *choices: Any) -> Any:
@@ -67,15 +67,6 @@ class Node:
             listed = ", ".join(map(str, choices))
             raise ModelError(f"its {attribute} is {value!r}, which is none of {listed}")
         return value
-
-    def labelled(self, result: Value) -> Value:
-        """The operations behind it that belong to no node yet become this one's."""
-        waiting = [result]
-        while waiting:
-            if (operation := waiting.pop().buffer.operation) and not operation.operator:
-                operation.operator, operation.name = self.operator, self.name
-                waiting += operation.operands
-        return result
 
     def known(self, position: int) -> Array:
         """An input that decides a shape or an order, and so must not depend on data."""
@@ -90,32 +81,18 @@ class Node:
         return self.known(position).reshape(-1).tolist()
 
 
-Converter = Callable[[Node], Value | Sequence[Value]]
+Converter = Callable[[OnnxNode], TensorView | Sequence[TensorView]]
 CONVERTERS: dict[str, Converter] = {}
 
+_C = TypeVar("_C", bound=Converter)
 
-def converts(*operators: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
+
+def converts(*operators: str) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
         CONVERTERS.update(dict.fromkeys(operators, converter))
         return converter
 
     return register
-
-
-def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ModelError(f"a tensor of rank {rank} has no axis {axis}")
-    return axis % rank
-
-
-def axes_of(axes: Iterable[int], rank: int) -> list[int]:
-    return [axis_of(each, rank) for each in axes]
-
-
-def distinct_axes_of(axes: Iterable[int], rank: int) -> list[int]:
-    if len(set(listed := axes_of(axes, rank))) < len(listed):
-        raise ModelError(f"its axes {listed} name one twice")
-    return listed
 
 
 def dtype_of(code: int) -> DType:

@@ -1,130 +1,83 @@
-"""Norms. A batch norm behind a convolution is folded into its weights."""
+"""Softmax and the norms. A batch norm behind a convolution is folded into its weights."""
 
-import math
-import operator
-from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx
 
 from metasched.errors import ModelError
-from metasched.ir.dtypes import DType, promote
-from metasched.ir.language import elementwise as ew
-from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
-from metasched.model.from_onnx.convolution import convolve
-from metasched.model.from_onnx.node import Node, axis_of, converts, dtype_of
-from metasched.model.from_onnx.reducing import mean
-from metasched.model.graph import Kind, Reader, Value, constant
-from metasched.model.operations import cast, operation, pointwise, reduction, widened
-from metasched.model.views import along, reshape
+from metasched.ir.dtypes import DType
+from metasched.model.builder import normalization
+from metasched.model.builder.axes import axis_of
+from metasched.model.builder.normalization import BatchNorm
+from metasched.model.builder.operations import cast, labelled
+from metasched.model.from_onnx.images import convolve
+from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
+from metasched.model.graph.buffers import TensorView
 
 
-def _inverse_root(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    count = math.prod(x.shape[axis] for axis in axes)
-    return reduction(lambda v, k: ew.rsqrt(reductions.sum(v * v, k) / count + epsilon), x, axes)
-
-
-def _stash_type(node: Node) -> DType:
+def _stash_type(node: OnnxNode) -> DType:
     dtype = dtype_of(node("stash_type") or onnx.TensorProto.FLOAT)
     if not dtype.is_float:
         raise ModelError(f"its stash_type is {dtype}, which is no float")
     return dtype
 
 
-def _stashed(node: Node, x: Value) -> Value:
-    """At least as precise as the node asks for, and never in 16 bits."""
-    return cast(x, promote(x.dtype, _stash_type(node)).computed_as)
+def _trailing_axes(node: OnnxNode) -> range:
+    rank = node[0].rank
+    return range(axis_of(node("axis"), rank), rank)
 
 
-def _standardized(wide: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    """With the mean, and the inverse of the deviation."""
-    centre = mean(wide, axes)
-    # Two subtractions, so that neither is worth storing.
-    scale = _inverse_root(pointwise(operator.sub, wide, centre), axes, epsilon)
-    return [pointwise(lambda v, m, s: (v - m) * s, wide, centre, scale), centre, scale]
-
-
-def _scaled(x: Value, weight: Value, bias: Value | None, like: Value) -> Value:
-    x = pointwise(operator.mul, x, weight, dtype=promote(x.dtype, like.dtype))
-    return cast(pointwise(operator.add, x, bias) if bias else x, like.dtype)
+@converts("Softmax", "LogSoftmax")
+def _softmax(node: OnnxNode) -> TensorView:
+    """Before opset 13, it spans all axes from the given one on."""
+    axes = _trailing_axes(node)
+    function = normalization.softmax if node.operator == "Softmax" else normalization.log_softmax
+    return function(node[0], axes[:1] if node.opset >= 13 else axes)
 
 
 @converts("LayerNormalization")
-def _layer_norm(node: Node) -> list[Value]:
-    x = node[0]
-    axes = range(axis_of(node("axis"), x.rank), x.rank)
-    standard, *statistics = _standardized(_stashed(node, x), axes, node("epsilon"))
-    result = _scaled(standard, node[1], node.optional(2), x)
-    return [
-        result,
-        *(cast(each, _stash_type(node)) for each in statistics[: node.output_count - 1]),
-    ]
+def _layer_norm(node: OnnxNode) -> list[TensorView]:
+    axes, stash_type = _trailing_axes(node), _stash_type(node)
+    result, *statistics = normalization.layer_norm(
+        node[0], node[1], node.optional(2), axes, node("epsilon"), stash_type
+    )
+    return [result, *(cast(each, stash_type) for each in statistics[: node.output_count - 1])]
 
 
 @converts("RMSNormalization")
-def _rms_norm(node: Node) -> Value:
-    x = _stashed(node, node[0])
-    axes = range(axis_of(node("axis"), x.rank), x.rank)
-    scale = _inverse_root(x, axes, node("epsilon"))
-    return _scaled(pointwise(operator.mul, x, scale), node[1], None, node[1])
+def _rms_norm(node: OnnxNode) -> TensorView:
+    axes = _trailing_axes(node)
+    return normalization.rms_norm(node[0], node[1], axes, node("epsilon"), _stash_type(node))
 
 
 @converts("InstanceNormalization", "GroupNormalization")
-def _group_norm(node: Node) -> Value:
-    """In opset 18, the parameters are for each group, and later for each channel."""
+def _group_norm(node: OnnxNode) -> TensorView:
     x = node[0]
     groups = node("num_groups", x.shape[1])
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    standard = _standardized(_stashed(node, grouped), range(2, grouped.rank), node("epsilon"))[0]
-    weight, bias = (
-        along(reshape(node[n], (groups, node[n].size // groups)), 1, grouped.rank) for n in (1, 2)
-    )
-    return reshape(_scaled(standard, weight, bias, x), x.shape)
+    return normalization.group_norm(x, node[1], node[2], groups, node("epsilon"), _stash_type(node))
 
 
 @converts("BatchNormalization")
-def _batch_norm(node: Node) -> Value:
+def _batch_norm(node: OnnxNode) -> TensorView:
     if node("training_mode") or node.output_count > 1:
         raise ModelError("training mode is not supported")
-    x, epsilon, feeder = node[0], node("epsilon"), node.feeder
-    weight, bias, centre, variance = map(widened, node.operands[1:])
-    scale = pointwise(lambda w, v: w / ew.sqrt(v + epsilon), weight, variance)
-
-    def shift(own: Value) -> Value:
-        return pointwise(lambda s, o, m, b: (o - m) * s + b, scale, own, centre, bias)
-
-    zero = constant(0, scale.dtype)
-    if feeder and feeder.operator == "Conv" and x.dtype is x.dtype.computed_as:
-        parameters = [*feeder.operands[1:], *node.operands[1:]]
-        if all(each.array is not None for each in parameters):
-            kernel = constant(feeder.known(1) * along(scale, 0, x.rank).array, x.dtype)
-            inputs = [feeder[0], kernel, cast(shift(feeder.optional(2) or zero), x.dtype)]
-            return feeder.labelled(convolve(replace(feeder, inputs=inputs)))
-    axis = min(1, x.rank - 1)
-    return _scaled(widened(x), along(scale, axis, x.rank), along(shift(zero), axis, x.rank), x)
+    norm = BatchNorm.of(node[1], node[2], node[3], node[4], node("epsilon"))
+    feeder = node.feeder
+    if feeder and feeder.operator == "Conv":
+        parameters = norm.folded_into(feeder[1], feeder.optional(2))
+        if parameters:
+            folded = convolve(replace(feeder, inputs=[feeder[0], *parameters]))
+            return labelled(folded, feeder.operator, feeder.name)
+    return norm.applied_to(node[0])
 
 
 @converts("LpNormalization")
-def _lp_norm(node: Node) -> Value:
-    def length(v: Expr, k: list[Expr]) -> Expr:
-        return reductions.sum(abs(v), k) if is_l1 else ew.sqrt(reductions.sum(v * v, k))
-
-    x, is_l1 = node[0], node.choice("p", 2, 1) == 1
-    norm = reduction(length, widened(x), [axis_of(node("axis"), x.rank)])
-    return pointwise(lambda v, n: ew.where(n == 0, 0, v / n), x, norm)
+def _lp_norm(node: OnnxNode) -> TensorView:
+    return normalization.unit_vectors(node[0], node("axis"), node.choice("p", 2, 1))
 
 
 @converts("LRN")
-def _local_response_norm(node: Node) -> Value:
-    x, size = widened(node[0]), node("size")
-    bias, alpha, beta = node("bias"), node("alpha"), node("beta")
-
-    def element(at: list[Expr], source: Reader) -> Expr:
-        k = reductions.reduce_axis(size)
-        channel = at[1] + k - (size - 1) // 2
-        near = source[[at[0], channel, *at[2:]]]
-        total = reductions.sum(near * near, k, (channel >= 0) & (channel < x.shape[1]))
-        return source[at] / ew.pow(bias + alpha / size * total, beta)
-
-    return operation(Kind.WINDOW, [x], element, x.shape, node[0].dtype, x.order)
+def _local_response_norm(node: OnnxNode) -> TensorView:
+    return normalization.local_response_norm(
+        node[0], node("size"), node("bias"), node("alpha"), node("beta")
+    )

@@ -2,12 +2,9 @@
 
 from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
     arithmetic,
-    convolution,
-    indexing,
-    joining,
+    images,
+    moving,
     normalization,
-    pooling,
-    power,
     products,
     quantization,
     reducing,

@@ -11,9 +11,10 @@ from typing import Any
 import onnx
 
 from metasched.errors import Error, ModelError
+from metasched.model.builder.operations import labelled
 from metasched.model.from_onnx.attributes import check_known
 from metasched.model.from_onnx.files import read_tensor
-from metasched.model.from_onnx.node import Node
+from metasched.model.from_onnx.node import OnnxNode
 from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
 from metasched.model.from_onnx.standard import (
     check_form,
@@ -22,7 +23,7 @@ from metasched.model.from_onnx.standard import (
     definition_of,
     opset_of,
 )
-from metasched.model.graph import Value
+from metasched.model.graph.buffers import TensorView
 
 _DEEPEST_NESTING = 32
 _MOST_NODES = 1_000_000
@@ -47,11 +48,11 @@ class Scope:
 
     context: Context
     opset: int
-    values: MutableMapping[str, Value | None]
+    values: MutableMapping[str, TensorView | None]
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     depth: int = 0
 
-    def of_graph(self, graph: onnx.GraphProto) -> list[Value | None]:
+    def of_graph(self, graph: onnx.GraphProto) -> list[TensorView | None]:
         outputs = [each.name for each in graph.output]
         nodes, read = _needed(graph.node, outputs)
         for tensor in graph.initializer:
@@ -65,15 +66,15 @@ class Scope:
 
     def convert(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
-    ) -> list[Value | None]:
+    ) -> list[TensorView | None]:
         readers = Counter([*outputs, *(name for proto in nodes for name in _names_read(proto))])
-        left, feeders = readers.copy(), dict[str, Node]()
+        left, feeders = readers.copy(), dict[str, OnnxNode]()
         for proto in nodes:
             self.context.nodes_met += 1
             if self.depth > _DEEPEST_NESTING or self.context.nodes_met > _MOST_NODES:
                 limits = f"{_MOST_NODES} nodes, nested {_DEEPEST_NESTING} deep"
                 raise RecursionError(f"a model may have at most {limits}")
-            results: Sequence[Value | None] = [None] * len(proto.output)
+            results: Sequence[TensorView | None] = [None] * len(proto.output)
             try:
                 results = self._results(proto, feeders, readers) or results
             except (Error, MemoryError, *_MALFORMED) as error:
@@ -90,8 +91,8 @@ class Scope:
         return [self.values.get(name) for name in outputs]
 
     def _results(
-        self, proto: onnx.NodeProto, feeders: dict[str, Node], readers: Counter[str]
-    ) -> Sequence[Value | None]:
+        self, proto: onnx.NodeProto, feeders: dict[str, OnnxNode], readers: Counter[str]
+    ) -> Sequence[TensorView | None]:
         function = self.context.functions.get((proto.domain, proto.op_type, proto.overload))
         is_standard = proto.domain in STANDARD_DOMAINS
         if not function and not (is_standard and proto.op_type in SUPPORTED):
@@ -106,7 +107,7 @@ class Scope:
         if function:
             return self._call(function, proto, inputs, attributes)
         if proto.op_type == "If":
-            (holds,) = Node("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
+            (holds,) = OnnxNode("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
             branch = attributes["then_branch" if holds else "else_branch"].g
             return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
                 branch
@@ -117,7 +118,7 @@ class Scope:
             return self._call(definition, proto, inputs, attributes)
         check_known(schema, attributes)
         check_types(schema, inputs)
-        node = Node(
+        node = OnnxNode(
             proto.op_type,
             _name_of(proto),
             self.opset,
@@ -130,10 +131,10 @@ class Scope:
         if readers[proto.output[0]] == 1:
             feeders[proto.output[0]] = replace(node, feeder=None)
         made = CONVERTERS[proto.op_type](node)
-        results = [made] if isinstance(made, Value) else made
+        results = [made] if isinstance(made, TensorView) else made
         if len(results) < node.output_count:
             raise ModelError(f"it has {len(results)} outputs, not {node.output_count}")
-        return list(map(node.labelled, results))
+        return [labelled(each, node.operator, node.name) for each in results]
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:
@@ -155,9 +156,9 @@ class Scope:
         self,
         function: onnx.FunctionProto,
         proto: onnx.NodeProto,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[TensorView | None],
         attributes: Mapping[str, onnx.AttributeProto],
-    ) -> Sequence[Value | None]:
+    ) -> Sequence[TensorView | None]:
         given = {name: x for name, x in zip(function.input, inputs, strict=False) if x}
         wanted = [own for own, name in zip(function.output, proto.output, strict=False) if name]
         nodes = _needed(function.node, wanted)[0]

@@ -6,30 +6,38 @@ from fractions import Fraction
 import numpy as np
 
 from metasched.errors import ModelError
+from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
+from metasched.model.builder.axes import axes_of, axis_of, distinct_axes_of
+from metasched.model.builder.operations import broadcast
+from metasched.model.builder.views import (
+    reshape,
+    sliced,
+    split,
+    tile,
+    transpose,
+    with_new_axes,
+    with_size_inferred,
+    without,
+)
 from metasched.model.from_onnx.node import (
-    Node,
-    axes_of,
-    axis_of,
+    OnnxNode,
     converts,
-    distinct_axes_of,
     dtype_of,
 )
-from metasched.model.graph import Value, constant
-from metasched.model.operations import broadcast
-from metasched.model.views import reshape, sliced, transpose, without
+from metasched.model.graph.buffers import TensorView, constant
 from metasched.runtime.memory import machine_memory
 
 
 @converts("Identity")
-def _identity(node: Node) -> Value:
+def _identity(node: OnnxNode) -> TensorView:
     return node[0]
 
 
 @converts("Constant")
-def _constant(node: Node) -> Value:
+def _constant(node: OnnxNode) -> TensorView:
     ((name, value),) = node.attributes.items()
-    if isinstance(value, Value):
+    if isinstance(value, TensorView):
         return value
     if not name.startswith(("value_float", "value_int")):
         raise ModelError(f"its {name} is not supported")
@@ -37,23 +45,23 @@ def _constant(node: Node) -> Value:
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(node: Node) -> Value:
+def _constant_of_shape(node: OnnxNode) -> TensorView:
     value = node("value", constant(0, DType.FLOAT32))
     return broadcast(reshape(value, ()), tuple(node.listed(0, "")))
 
 
 @converts("Shape")
-def _shape(node: Node) -> Value:
+def _shape(node: OnnxNode) -> TensorView:
     return constant(node[0].shape[node("start") : node("end")], DType.INT64)
 
 
 @converts("Size")
-def _size(node: Node) -> Value:
+def _size(node: OnnxNode) -> TensorView:
     return constant(node[0].size, DType.INT64)
 
 
 @converts("Range")
-def _range(node: Node) -> Value:
+def _range(node: OnnxNode) -> TensorView:
     start, limit, step = (node.known(n).item() for n in range(3))
     # A float could not hold the quotient of large integers exactly.
     steps = (limit - start) / step if node[0].dtype.is_float else Fraction(limit - start, step)
@@ -64,29 +72,27 @@ def _range(node: Node) -> Value:
 
 
 @converts("EyeLike")
-def _eye_like(node: Node) -> Value:
+def _eye_like(node: OnnxNode) -> TensorView:
     dtype = dtype_of(node("dtype")) if node("dtype") else node[0].dtype
     rows, columns = node[0].shape
     return constant(np.eye(rows, columns, node("k"), dtype.numpy))
 
 
 @converts("NonZero")
-def _nonzero(node: Node) -> Value:
+def _nonzero(node: OnnxNode) -> TensorView:
     return constant(np.argwhere(node.known(0)).T, DType.INT64)
 
 
 @converts("Reshape")
-def _reshape(node: Node) -> Value:
+def _reshape(node: OnnxNode) -> TensorView:
     x, sizes = node[0], node.listed(1, "shape")
     if not node("allowzero"):
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) and x.size % rest == 0:
-        sizes[sizes.index(-1)] = x.size // rest
-    return reshape(x, sizes)
+    return reshape(x, with_size_inferred(sizes, x.size))
 
 
 @converts("Flatten")
-def _flatten(node: Node) -> Value:
+def _flatten(node: OnnxNode) -> TensorView:
     shape, axis = node[0].shape, node("axis")
     # A scalar is flattened with the default axis too.
     axis = axis if axis in (len(shape), 1) else axis_of(axis, len(shape))
@@ -94,40 +100,34 @@ def _flatten(node: Node) -> Value:
 
 
 @converts("Squeeze")
-def _squeeze(node: Node) -> Value:
+def _squeeze(node: OnnxNode) -> TensorView:
     x = node[0]
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     return without(x, axes_of(node.listed(1, "axes") or ones, x.rank))
 
 
 @converts("Unsqueeze")
-def _unsqueeze(node: Node) -> Value:
-    shape, axes = list(node[0].shape), node.listed(1, "axes")
-    for axis in sorted(distinct_axes_of(axes, len(shape) + len(axes))):
-        shape.insert(axis, 1)
-    return reshape(node[0], shape)
+def _unsqueeze(node: OnnxNode) -> TensorView:
+    return with_new_axes(node[0], node.listed(1, "axes"))
 
 
 @converts("Transpose")
-def _transpose(node: Node) -> Value:
+def _transpose(node: OnnxNode) -> TensorView:
     return transpose(node[0], node("perm", range(node[0].rank)[::-1]))
 
 
 @converts("Expand")
-def _expand(node: Node) -> Value:
+def _expand(node: OnnxNode) -> TensorView:
     return broadcast(node[0], np.broadcast_shapes(node[0].shape, node.listed(1, "")))
 
 
 @converts("Tile")
-def _tile(node: Node) -> Value:
-    pairs = list(zip(node.listed(1, ""), node[0].shape, strict=True))
-    spaced = reshape(node[0], (each for _, size in pairs for each in (1, size)))
-    repeated = broadcast(spaced, tuple(each for pair in pairs for each in pair))
-    return reshape(repeated, map(math.prod, pairs))
+def _tile(node: OnnxNode) -> TensorView:
+    return tile(node[0], node.listed(1, ""))
 
 
 @converts("Slice")
-def _slice(node: Node) -> Value:
+def _slice(node: OnnxNode) -> TensorView:
     x, starts, ends = node[0], node.listed(1, "starts"), node.listed(2, "ends")
     axes = distinct_axes_of(node.listed(3, "axes", range(len(starts))), x.rank)
     # Going backwards, ONNX clamps a start before the axis to its first element.
@@ -137,21 +137,17 @@ def _slice(node: Node) -> Value:
 
 
 @converts("Split")
-def _split(node: Node) -> list[Value]:
+def _split(node: OnnxNode) -> list[TensorView]:
     x, count = node[0], len(node.outputs)
     if node("num_outputs", count) != count:
         raise ModelError(f"its num_outputs is {node('num_outputs')}, but it has {count} outputs")
-    size = x.shape[axis := axis_of(node("axis"), x.rank)]
-    even = -(-size // count)
-    lengths = node.listed(1, "split", [even] * (count - 1) + [size - even * (count - 1)])
-    if sum(lengths) != size or min(lengths) < 0:
-        raise ModelError(f"the parts {lengths} do not make up an axis of {size}")
-    pairs = zip(np.cumsum(lengths).tolist(), lengths, strict=True)
-    return [sliced(x, {axis: slice(stop - length, stop)}) for stop, length in pairs]
+    axis = axis_of(node("axis"), x.rank)
+    even = [ceil_div(x.shape[axis], count)] * (count - 1)
+    return split(x, axis, node.listed(1, "split", [*even, x.shape[axis] - sum(even)]))
 
 
 @converts("DepthToSpace")
-def _depth_to_space(node: Node) -> Value:
+def _depth_to_space(node: OnnxNode) -> TensorView:
     (n, c, h, w), block = node[0].shape, node("blocksize")
     depth = c // block**2
     if node.choice("mode", "DCR", "CRD") == "DCR":
@@ -162,7 +158,7 @@ def _depth_to_space(node: Node) -> Value:
 
 
 @converts("SpaceToDepth")
-def _space_to_depth(node: Node) -> Value:
+def _space_to_depth(node: OnnxNode) -> TensorView:
     (n, c, h, w), block = node[0].shape, node("blocksize")
     x = reshape(node[0], (n, c, h // block, block, w // block, block))
     axes = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)

@@ -8,7 +8,7 @@ import onnx
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.model.from_onnx.operators import STANDARD_DOMAINS
-from metasched.model.graph import Value
+from metasched.model.graph.buffers import TensorView
 
 _EMPTY_TENSOR = onnx.helper.make_attribute(
     "value", onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [0], [])
@@ -46,7 +46,7 @@ def defaults_of(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
     return {name: x.default_value for name, x in schema.attributes.items() if x.default_value.name}
 
 
-def check_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> None:
+def check_types(schema: onnx.defs.OpSchema, inputs: Sequence[TensorView | None]) -> None:
     """The standard promotes no types, so a result for mixed ones would be a guess."""
     formals = schema.inputs
     chosen: dict[str, DType] = {}
@@ -59,7 +59,7 @@ def check_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None]) -> N
 def definition_of(
     proto: onnx.NodeProto,
     schema: Any,
-    inputs: Sequence[Value | None],
+    inputs: Sequence[TensorView | None],
     attributes: Mapping[str, onnx.AttributeProto],
 ) -> onnx.FunctionProto:
     """The body by which the standard itself defines the operator."""
@@ -88,7 +88,7 @@ def _bare_call(
     return call
 
 
-def _type_of(value: Value | None) -> onnx.TypeProto:
+def _type_of(value: TensorView | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)

@@ -23,11 +23,11 @@ def product_type(a: Tensor, b: Tensor, out_dtype: object) -> DType:
     return common if common.is_float else promote(common, DType.INT32)
 
 
-def product(a: Expr, b: Expr, result: DType) -> Expr:
-    """`a * b`, in a type that is wide enough for both and for accumulating a `result`."""
-    common = promote(a.dtype, b.dtype)
-    if not common.is_float:
-        common = promote(common, DType.INT32)
-    if common.is_float == result.is_float:
-        common = promote(common, result)
-    return a.astype(common) * b.astype(common)
+def factor_type(a: Tensor, b: Tensor, result: DType) -> DType:
+    """A type for `a * b` that is wide enough for both, and for accumulating a `result`."""
+    common = product_type(a, b, None)
+    return promote(common, result) if common.is_float == result.is_float else common
+
+
+def product(a: Expr, b: Expr, dtype: DType) -> Expr:
+    return a.astype(dtype) * b.astype(dtype)

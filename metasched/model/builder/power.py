@@ -1,18 +1,15 @@
-"""`Pow`, whose base and exponent may have any two types. The result has the base's."""
+"""A power whose base and exponent may have any two types. The result has the base's."""
 
 import numpy as np
 
 from metasched.ir.dtypes import DType
 from metasched.ir.language import elementwise as ew
 from metasched.ir.language.expr import Expr
-from metasched.model.from_onnx.node import Node, converts
-from metasched.model.graph import Value
-from metasched.model.operations import cast, pointwise
+from metasched.model.builder.operations import cast, pointwise
+from metasched.model.graph.buffers import TensorView
 
 
-@converts("Pow")
-def _power(node: Node) -> Value:
-    base, exponent = node[0], node[1]
+def power(base: TensorView, exponent: TensorView) -> TensorView:
     if base.dtype.is_float and _fits_exactly(exponent, base.dtype.computed_as):
         return pointwise(ew.pow, base, cast(exponent, base.dtype.computed_as))
     if exponent.dtype.is_float:
@@ -20,7 +17,7 @@ def _power(node: Node) -> Value:
     return pointwise(_float_to_integer if base.dtype.is_float else _of_integers, base, exponent)
 
 
-def _fits_exactly(x: Value, dtype: DType) -> bool:
+def _fits_exactly(x: TensorView, dtype: DType) -> bool:
     """Whether this float type holds every value that `x` can have."""
     if x.dtype.is_float:
         if x.array is None or x.dtype.itemsize <= dtype.itemsize:
@@ -38,8 +35,8 @@ def _float_to_integer(x: Expr, n: Expr) -> Expr:
     """A large odd number becomes even as a float, so the last factor is taken apart."""
     wide, is_odd = x.astype(DType.FLOAT64), (n & 1) == 1
     even = ew.where(is_odd, ew.where(n < 0, n + 1, n - 1), n)
-    power = wide ** even.astype(DType.FLOAT64)
-    return ew.where(is_odd, ew.where(n < 0, power / wide, power * wide), power)
+    raised = wide ** even.astype(DType.FLOAT64)
+    return ew.where(is_odd, ew.where(n < 0, raised / wide, raised * wide), raised)
 
 
 def _of_integers(x: Expr, n: Expr) -> Expr:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from metasched.ir.language.compute import compute
 from metasched.ir.language.expr import Expr, as_index
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.tensor import Tensor, normalize, placeholder
 from metasched.ir.workload import Workload
-from metasched.model.addressing import as_written, offset_of, place_of, point_at, row_major_offset
-from metasched.model.graph import Buffer, Value
+from metasched.model.graph.addressing import (
+    as_written,
+    offset_of,
+    place_of,
+    point_at,
+    row_major_offset,
+)
+from metasched.model.graph.buffers import Buffer, TensorView
+from metasched.ops.formulas.readers import Inlined
 
 _OPERATORS_NAMED = 5
 
@@ -38,14 +44,6 @@ def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
     return workload, [buffer for buffer, *_ in scope.inputs]
 
 
-@dataclass(frozen=True, slots=True)
-class _Reader:
-    read: Callable[[Sequence[Node]], Expr]
-
-    def __getitem__(self, at: Sequence[Any]) -> Expr:
-        return self.read([_normal(each) for each in at])
-
-
 class _Scope:
     def __init__(self, inlined: Collection[Buffer]) -> None:
         self.inputs: dict[tuple[Buffer, object, object], Tensor] = {}
@@ -65,25 +63,25 @@ class _Scope:
             operation = buffer.operation
             assert operation
             at = list(map(as_written, point_at(offset, operation.shape, operation.order)))
-            readers = [_Reader(partial(self._read, each)) for each in operation.operands]
+            readers = [Inlined(partial(self._read, each)) for each in operation.operands]
             self._elements[buffer, offset] = operation.element(at, *readers).astype(buffer.dtype)
         return self._elements[buffer, offset]
 
-    def _read(self, value: Value, at: Sequence[Node]) -> Expr:
-        buffer, dtype = value.buffer, value.dtype
+    def _read(self, view: TensorView, subscripts: Sequence[object]) -> Expr:
+        buffer, dtype, at = view.buffer, view.dtype, list(map(_normal, subscripts))
         must_be_checked = buffer.size == 1 and any(each.reads for each in at)
         if buffer.array is not None and buffer.size <= 1 and not must_be_checked:
             literal = dtype.convert(buffer.array.item() if buffer.size else 0)
             return Expr(Const(literal, dtype.computed_as), dtype)
         if buffer in self._inlined:
-            return self._element(buffer, offset_of(value, at))
+            return self._element(buffer, offset_of(view, at))
         if buffer in self.stages:
-            point = point_at(offset_of(value, at), buffer.loops)
+            point = point_at(offset_of(view, at), buffer.loops)
             return self.stages[buffer][list(map(as_written, point))]
-        place = place_of(value, at)
-        if (key := (buffer, place.shape, value.values)) not in self.inputs:
+        place = place_of(view, at)
+        if (key := (buffer, place.shape, view.values)) not in self.inputs:
             is_constant = buffer.array is not None
-            self.inputs[key] = placeholder(place.shape, dtype, None, is_constant, value.values)
+            self.inputs[key] = placeholder(place.shape, dtype, None, is_constant, view.values)
         return self.inputs[key][list(map(as_written, place.at))]
 
 

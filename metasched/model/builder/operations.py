@@ -11,61 +11,88 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.language.expr import Expr
 from metasched.ir.language.reductions import reduce_axis
-from metasched.model.graph import (
+from metasched.model.graph.buffers import (
     Buffer,
     Kind,
     Operation,
     Order,
-    Reader,
     Shape,
-    Value,
+    TensorView,
     constant,
+    empty,
     loops_over,
+    moving_strides,
 )
-from metasched.model.layers import Fused, workload_of
+from metasched.model.graph.layers import Fused, workload_of
+from metasched.ops.formulas.readers import Point, Reader
 from metasched.runtime.memory import require_memory
+
+
+def model_input(shape: Shape, dtype: DType) -> TensorView:
+    if 0 in shape:
+        return empty(shape, dtype)
+    return TensorView.dense(Buffer(loops_over(shape), dtype), shape)
 
 
 def operation(
     kind: Kind,
-    operands: Sequence[Value],
+    operands: Sequence[TensorView],
     element: Callable[..., Expr],
     shape: Iterable[int],
     dtype: DType | None = None,
     order: Order | None = None,
     loops: Shape | None = None,
-) -> Value:
+) -> TensorView:
     """`loops` may group the ordered axes differently. The type defaults to the first operand's."""
     sizes, dtype = tuple(shape), dtype or operands[0].dtype
     if min(sizes, default=0) < 0:
         raise ModelError(f"its result would have the shape {sizes}")
     if 0 in sizes:
-        return constant(np.empty(sizes, dtype.numpy))
+        return empty(sizes, dtype)
     made = Operation(kind, operands, element, sizes, order or tuple(range(len(sizes))))
     buffer = Buffer(loops or loops_over(sizes, order), dtype, made)
-    if all(each.buffer.array is not None for each in operands):
-        workload, inputs = workload_of(Fused([buffer]))
-        require_memory(workload, "folding", 3 * buffer.size * dtype.itemsize)
-        pairs = zip(inputs, workload.inputs, strict=True)
-        arrays: list[Any] = [(each.array, tensor.shape) for each, tensor in pairs]
-        buffer.array = np.asarray(workload.reference(*(a.reshape(s) for a, s in arrays)))
-        buffer.operation = None
-        return constant(Value.dense(buffer, sizes, order).array)
-    return Value.dense(buffer, sizes, order)
+    result = TensorView.dense(buffer, sizes, order)
+    if any(each.buffer.array is None for each in operands):
+        return result
+    _fold(buffer)
+    return constant(result.array)
 
 
-def broadcast(x: Value, shape: Shape) -> Value:
+def _fold(buffer: Buffer) -> None:
+    """The reference computes its contents, which then take the place of its operation."""
+    workload, inputs = workload_of(Fused([buffer]))
+    require_memory(workload, "folding", 3 * buffer.size * buffer.dtype.itemsize)
+    pairs = zip(inputs, workload.inputs, strict=True)
+    arrays = [np.asarray(each.array).reshape(tuple(map(int, x.shape))) for each, x in pairs]
+    buffer.array = np.asarray(workload.reference(*arrays))
+    buffer.operation = None
+
+
+def labelled(result: TensorView, operator: str, name: str) -> TensorView:
+    """The operations behind it that have no label yet get this one, which names their layer."""
+    waiting = [result]
+    while waiting:
+        made = waiting.pop().buffer.operation
+        if made and not made.operator:
+            made.operator, made.name = operator, name
+            waiting += made.operands
+    return result
+
+
+def broadcast(x: TensorView, shape: Shape) -> TensorView:
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ModelError(f"the shape {x.shape} does not broadcast to {shape}")
     if x.array is not None:
         return constant(np.broadcast_to(x.array, shape))
     if 0 in shape:
-        return constant(np.empty(shape, x.dtype.numpy))
-    own = [step * (n != 1) for step, n in zip(x.strides, x.shape, strict=True)]
-    return replace(x, shape=shape, strides=(*[0] * (len(shape) - x.rank), *own))
+        return empty(shape, x.dtype)
+    new_axes = [0] * (len(shape) - x.rank)
+    return replace(x, shape=shape, strides=(*new_axes, *moving_strides(x.strides, x.shape)))
 
 
-def pointwise(fn: Callable[..., Any], *operands: Value, dtype: DType | None = None) -> Value:
+def pointwise(
+    fn: Callable[..., Any], *operands: TensorView, dtype: DType | None = None
+) -> TensorView:
     """It loops as its newest whole operand did, so that it can become that one's last step."""
     shape = np.broadcast_shapes(*(each.shape for each in operands))
     lead = max(operands, key=lambda x: (x.buffer.array is None, x.size, x.buffer.serial))
@@ -73,51 +100,51 @@ def pointwise(fn: Callable[..., Any], *operands: Value, dtype: DType | None = No
     order = lead.order
     spread = [laid_out(broadcast(each, shape), order) for each in operands]
 
-    def element(at: Sequence[Expr], *readers: Reader) -> Any:
+    def element(at: Point, *readers: Reader) -> Any:
         return fn(*(each[at] for each in readers))
 
     loops = lead.buffer.loops if lead.is_dense(order) else None
     return operation(Kind.POINTWISE, spread, element, shape, dtype, order, loops)
 
 
-def laid_out(x: Value, order: Order) -> Value:
+def laid_out(x: TensorView, order: Order) -> TensorView:
     """A constant takes any layout for free. Other values stay as they are."""
     return x if x.array is None else constant(x.array, order=order)
 
 
-def copy(x: Value, order: Order | None = None) -> Value:
+def copy(x: TensorView, order: Order | None = None) -> TensorView:
     """In the given order, by default row-major. Mostly the operand's producer does the work."""
     order = order or tuple(range(x.rank))
     made = Operation(Kind.POINTWISE, [x], lambda at, source: source[at], x.shape, order)
-    return Value.dense(Buffer(loops_over(x.shape, order), x.dtype, made), x.shape, order)
+    return TensorView.dense(Buffer(loops_over(x.shape, order), x.dtype, made), x.shape, order)
 
 
-def cast(x: Value, dtype: DType) -> Value:
+def cast(x: TensorView, dtype: DType) -> TensorView:
     return x if x.dtype is dtype else pointwise(lambda v: v.astype(dtype), x, dtype=dtype)
 
 
-def widened(x: Value) -> Value:
+def widened(x: TensorView) -> TensorView:
     """Between the steps of one operator, 16-bit floats are float32."""
     return cast(x, x.dtype.computed_as)
 
 
 def combined(
-    fn: Callable[[Expr, Expr], Expr], operands: Iterable[Value], dtype: DType | None = None
-) -> Value:
+    fn: Callable[[Expr, Expr], Expr], operands: Iterable[TensorView], dtype: DType | None = None
+) -> TensorView:
     """`dtype` is that of each step's result."""
     return reduce(lambda a, b: pointwise(fn, a, b, dtype=dtype), operands)
 
 
 def reduction(
     fn: Callable[[Expr, list[Expr]], Expr],
-    x: Value,
+    x: TensorView,
     axes: Iterable[int],
     dtype: DType | None = None,
-) -> Value:
+) -> TensorView:
     """`fn(element, reduction axes)`. The reduced axes stay, with size 1."""
     chosen = set(axes)
 
-    def element(at: Sequence[Expr], source: Reader) -> Expr:
+    def element(at: Point, source: Reader) -> Expr:
         reduced = [axis for axis in x.order if axis in chosen and x.shape[axis] != 1]
         over = {axis: reduce_axis(x.shape[axis], f"k{n}") for n, axis in enumerate(reduced)}
         point = [over.get(axis, each) for axis, each in enumerate(at)]

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from metasched.model.graph import Buffer, Kind, Operation, Value
-from metasched.model.layers import Fused
+from metasched.model.graph.buffers import Buffer, Kind, Operation, TensorView
+from metasched.model.graph.layers import Fused
 
 _MOST_MEMBERS = 32
 _MOST_REDUCTIONS = 4
@@ -25,8 +25,21 @@ class _Layer:
     room_for_products: int = 1
     room_for_reductions: int = _MOST_REDUCTIONS
 
+    def add(self, buffer: Buffer, host: Buffer) -> None:
+        self.members.append(buffer)
+        self.hosts[buffer] = host
+        match _operation(buffer).kind:
+            case Kind.PRODUCT | Kind.WINDOW:
+                self.room_for_products -= 1
+            case Kind.REDUCTION:
+                self.room_for_reductions -= 1
 
-_Use = tuple[Buffer, Value]
+    def fused(self) -> Fused:
+        inlined = {buffer for buffer, host in self.hosts.items() if host is not buffer}
+        return Fused(self.members[::-1], inlined)
+
+
+_Use = tuple[Buffer, TensorView]
 """A consumer, and the operand through which it reads."""
 
 
@@ -34,22 +47,22 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
     """The layers that the outputs need, in an order in which they can run."""
     uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
     homes: dict[Buffer, _Layer] = {}
+    # From the last to the first, so that all of a buffer's consumers have their layers already.
     for buffer in sorted(_computed_behind(outputs), key=lambda each: -each.serial):
-        own, kind = uses[buffer], _operation(buffer).kind
+        own = uses[buffer]
         layers = {homes[consumer] for consumer, _ in own}
-        joins = buffer not in outputs and len(layers) == 1 and _may_join(buffer, own, *layers)
-        layer = homes[buffer] = layers.pop() if joins else _Layer()
-        layer.hosts[buffer] = _host(buffer, own, layer) if joins else buffer
-        layer.members.append(buffer)
-        layer.room_for_products += joins and any(_operation(x).kind is Kind.PRODUCT for x, _ in own)
-        layer.room_for_products -= kind in (Kind.PRODUCT, Kind.WINDOW)
-        layer.room_for_reductions -= kind is Kind.REDUCTION
+        if buffer not in outputs and len(layers) == 1 and _may_join(buffer, own, *layers):
+            (layer,) = layers
+            layer.add(buffer, _host(buffer, own, layer))
+            if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in own):
+                layer.room_for_products += 1  # In attention, for the product that gives the scores.
+        else:
+            layer = _Layer()
+            layer.add(buffer, host=buffer)
+        homes[buffer] = layer
         for operand in _operation(buffer).operands:
             uses[operand.buffer].append((buffer, operand))
-    return [
-        Fused(layer.members[::-1], {x for x, host in layer.hosts.items() if host is not x})
-        for layer in reversed(dict.fromkeys(homes.values()))
-    ]
+    return [layer.fused() for layer in reversed(dict.fromkeys(homes.values()))]
 
 
 def _operation(buffer: Buffer) -> Operation:
@@ -60,9 +73,10 @@ def _operation(buffer: Buffer) -> Operation:
 def _computed_behind(outputs: Collection[Buffer]) -> Iterator[Buffer]:
     seen, waiting = set(outputs), list(set(outputs))
     while waiting:
-        if operation := (buffer := waiting.pop()).operation:
+        buffer = waiting.pop()
+        if buffer.operation:
             yield buffer
-            fresh = {each.buffer for each in operation.operands} - seen
+            fresh = {each.buffer for each in buffer.operation.operands} - seen
             seen |= fresh
             waiting += fresh
 
@@ -80,7 +94,7 @@ def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
     )
 
 
-def _weighs_rows(product: Operation, operand: Value) -> bool:
+def _weighs_rows(product: Operation, operand: TensorView) -> bool:
     """As in attention: normalized rows, which need never be stored whole, weigh other data."""
     if product.kind is not Kind.PRODUCT or operand is not product.operands[0]:
         return False

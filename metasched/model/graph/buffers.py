@@ -1,4 +1,4 @@
-"""A model's graph. Operations fill buffers, and a value is a strided view of a buffer.
+"""Operations fill buffers, and each tensor of a model is a strided view of a buffer.
 
 So a reshape, a transpose, a slice or a broadcast is no operation: it only changes how its reader
 computes an index. And a layout is only the order in which an operation stores its axes.
@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -35,18 +35,15 @@ class Kind(Enum):
     """It reads under conditions, or at indices from data."""
 
 
-class Reader(Protocol):
-    """An operand, as an operation sees it."""
-
-    def __getitem__(self, at: Sequence[Any]) -> Expr: ...
-
-
 @dataclass(eq=False)
 class Operation:
-    """`element(at, *readers)` gives the result at one point of `shape`."""
+    """`element(at, *readers)` gives the result at one point of `shape`.
+
+    It gets one reader for each operand. The order of its reads becomes that of the layer's inputs.
+    """
 
     kind: Kind
-    operands: Sequence[Value]
+    operands: Sequence[TensorView]
     element: Callable[..., Expr]
     shape: Shape
     order: Order
@@ -70,7 +67,7 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Value:
+class TensorView:
     """`strides` and `offset` count elements. `values` is the range of one that holds indices."""
 
     buffer: Buffer
@@ -80,7 +77,7 @@ class Value:
     values: tuple[int, int] | None = None
 
     @classmethod
-    def dense(cls, buffer: Buffer, shape: Shape, order: Order | None = None) -> Value:
+    def dense(cls, buffer: Buffer, shape: Shape, order: Order | None = None) -> TensorView:
         return cls(buffer, shape, dense_strides(shape, order))
 
     @property
@@ -98,14 +95,18 @@ class Value:
     @property
     def order(self) -> Order:
         """An axis that it does not vary along stays behind the one before it."""
-        steps = [abs(step) * (n > 1) for step, n in zip(self.strides, self.shape, strict=True)]
-        filled = list(itertools.accumulate(steps, lambda a, b: b or a, initial=1 << 62))[1:]
-        return tuple(sorted(range(self.rank), key=lambda axis: -filled[axis]))
+        keys, latest = [], math.inf
+        for stride, size in zip(self.strides, self.shape, strict=True):
+            if stride and size > 1:
+                latest = abs(stride)
+            keys.append(latest)
+        return tuple(sorted(range(self.rank), key=lambda axis: -keys[axis]))
 
     def is_dense(self, order: Order | None = None) -> bool:
         """Whether it is its whole buffer, with the axes in this order; by default row-major."""
-        steps = zip(self.strides, dense_strides(self.shape, order), self.shape, strict=True)
-        return self.size == self.buffer.size and all(a == b or n == 1 for a, b, n in steps)
+        own = moving_strides(self.strides, self.shape)
+        dense = moving_strides(dense_strides(self.shape, order), self.shape)
+        return self.size == self.buffer.size and own == dense
 
     @property
     def array(self) -> Array | None:
@@ -127,17 +128,29 @@ def dense_strides(shape: Shape, order: Order | None = None) -> tuple[int, ...]:
     return tuple(strides)
 
 
+def moving_strides(strides: Sequence[int], shape: Shape) -> tuple[int, ...]:
+    """With 0 for each axis of size 1, along which no step is ever taken."""
+    return tuple(0 if size == 1 else stride for stride, size in zip(strides, shape, strict=True))
+
+
 def loops_over(shape: Shape, order: Order | None = None) -> Shape:
     return tuple(shape[axis] for axis in order or range(len(shape)) if shape[axis] != 1)
 
 
-def constant(contents: Any, dtype: DType | None = None, order: Order | None = None) -> Value:
+def constant(contents: Any, dtype: DType | None = None, order: Order | None = None) -> TensorView:
     """It copies nothing, and stores a broadcast axis once. `order` is how kernels will get it."""
     with np.errstate(over="ignore"):  # A limit that is beyond a 16-bit float is infinite there.
         array = np.asarray(contents, dtype and dtype.numpy)
-    repeats = [step == 0 and array.size > 0 for step in array.strides]
-    compact = array[(*(slice(0, 1) if each else slice(None) for each in repeats), ...)]
+    is_broadcast = [stride == 0 and array.size > 0 for stride in array.strides]
+    parts = [slice(0, 1) if each else slice(None) for each in is_broadcast]
+    compact = array[(*parts, ...)]
     stored = compact.transpose(order or range(array.ndim)).squeeze()
-    steps = zip(dense_strides(compact.shape, order), compact.shape, strict=True)
-    buffer = Buffer(stored.shape, as_dtype(array.dtype), array=stored)
-    return Value(buffer, array.shape, tuple(step * (n != 1) for step, n in steps))
+    strides = moving_strides(dense_strides(compact.shape, order), compact.shape)
+    return TensorView(
+        Buffer(stored.shape, as_dtype(array.dtype), array=stored), array.shape, strides
+    )
+
+
+def empty(shape: Shape, dtype: DType) -> TensorView:
+    """A tensor with no elements is a constant, so no layer ever has to make one."""
+    return constant(np.empty(shape, dtype.numpy))

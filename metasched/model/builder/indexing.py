@@ -1,0 +1,126 @@
+"""Operators that take their indices from a tensor. A negative index counts from the end."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from metasched.errors import ModelError
+from metasched.ir.dtypes import DType
+from metasched.ir.language import elementwise as ew
+from metasched.ir.language.expr import Expr
+from metasched.model.builder.axes import axis_of
+from metasched.model.builder.operations import operation, pointwise
+from metasched.model.builder.views import along, reshape, sliced
+from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.ops.formulas.readers import Point, Reader
+from metasched.runtime.arrays import Array
+
+
+def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
+    """As NumPy's `take`. Constant indices that rise evenly make a view."""
+    axis = axis_of(axis, x.rank)
+    size = x.shape[axis]
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if indices.array is not None and indices.size:
+        flat = _checked(indices.array, size).reshape(-1)
+        if part := _as_slice(flat):
+            return reshape(sliced(x, {axis: part}), shape)
+        if x.array is not None:
+            return constant(x.array.take(flat, axis).reshape(shape))
+    stop = axis + indices.rank
+
+    def element(at: Point, source: Reader, chosen: Reader) -> Expr:
+        return source[[*at[:axis], _from_the_start(chosen[at[axis:stop]], size), *at[stop:]]]
+
+    order = x.order if indices.rank == 1 else None
+    return operation(Kind.MOVE, [x, _holding_indices(indices, size)], element, shape, order=order)
+
+
+def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView:
+    """As NumPy's `take_along_axis`."""
+    if x.rank != indices.rank:
+        raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
+    axis = axis_of(axis, x.rank)
+    size = x.shape[axis]
+
+    def element(at: Point, source: Reader, chosen: Reader) -> Expr:
+        return source[[*at[:axis], _from_the_start(chosen[at], size), *at[axis + 1 :]]]
+
+    return operation(Kind.MOVE, [x, _holding_indices(indices, size)], element, indices.shape)
+
+
+def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
+    """The last axis of `indices` holds points in `x`. The two share `batch` leading axes."""
+    *outer, depth = indices.shape
+    if not 0 < depth <= x.rank - batch:
+        raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
+    sizes = x.shape[batch : batch + depth]
+
+    def element(at: Point, source: Reader, chosen: Reader) -> Expr:
+        row, inner = at[: len(outer)], at[len(outer) :]
+        point = [_from_the_start(chosen[[*row, n]], size) for n, size in enumerate(sizes)]
+        return source[[*at[:batch], *point, *inner]]
+
+    shape = (*outer, *x.shape[batch + depth :])
+    return operation(Kind.MOVE, [x, _holding_indices(indices, min(sizes))], element, shape)
+
+
+def scatter_points(x: TensorView, indices: Array, updates: TensorView) -> TensorView:
+    """`x` with updates at constant points. A table says which update, if any, each place takes."""
+    depth = indices.shape[-1]
+    count = math.prod(indices.shape[:-1])
+    if not count:
+        return x
+    table = np.full(x.shape[:depth], -1, np.int64)
+    table[tuple(indices.reshape(count, depth).T)] = np.arange(count)
+
+    def element(at: Point, source: Reader, rows: Reader, chosen: Reader) -> Expr:
+        number = chosen[at[:depth]]
+        update = rows[[ew.clip(number, 0, count - 1), *at[depth:]]]
+        return ew.where(number >= 0, update, source[at])
+
+    rows = reshape(updates, (count, *x.shape[depth:]))
+    operands = [x, rows, replace(constant(table), values=(-1, count))]
+    return operation(Kind.MOVE, operands, element, x.shape, order=x.order)
+
+
+def one_hot(
+    indices: TensorView, depth: int, axis: int, off: TensorView, on: TensorView
+) -> TensorView:
+    """A new axis of size `depth`, which is `on` at the index and `off` elsewhere."""
+    axis = axis_of(axis, indices.rank + 1)
+
+    def value(off: Expr, on: Expr, index: Expr, position: Expr) -> Expr:
+        whole = index.astype(DType.INT64)
+        return ew.where((whole == position) | (whole + depth == position), on, off)
+
+    spaced = reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    positions = along(constant(np.arange(depth), DType.INT64), axis, spaced.rank)
+    return pointwise(value, off, on, spaced, positions)
+
+
+def _holding_indices(indices: TensorView, size: int) -> TensorView:
+    """So that tuning draws valid ones."""
+    stop = min(size, indices.dtype.limits[1])
+    return replace(indices, values=(0, max(stop, 1)))
+
+
+def _from_the_start(index: Expr, size: int) -> Expr:
+    index = index.astype(DType.INT64)
+    return ew.where(index < 0, index + size, index)
+
+
+def _checked(indices: Array, size: int) -> Array:
+    """Counted from the start."""
+    wide = indices.astype(np.int64)
+    if not -size <= wide.min() <= wide.max() < size:
+        raise ModelError(f"an index leaves an axis of {size}")
+    return np.where(wide < 0, wide + size, wide)
+
+
+def _as_slice(indices: Array) -> slice | None:
+    first, last = int(indices[0]), int(indices[-1])
+    step = int(indices[1]) - first if indices.size > 1 else 1
+    rises_evenly = step > 0 and (np.diff(indices) == step).all()
+    return slice(first, last + 1, step) if rises_evenly else None

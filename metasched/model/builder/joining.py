@@ -1,0 +1,91 @@
+"""Operators whose elements come from one place or another, depending on their position."""
+
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from metasched.errors import ModelError
+from metasched.ir.dtypes import DType
+from metasched.ir.language.elementwise import where
+from metasched.ir.language.expr import Expr
+from metasched.model.builder.axes import axis_of
+from metasched.model.builder.operations import operation, pointwise
+from metasched.model.builder.views import sliced
+from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.ops.formulas.padding import Border
+from metasched.ops.formulas.readers import Point, Reader
+
+_MOST_JOINED_AT_ONCE = 16
+
+
+def concatenate(parts: Sequence[TensorView], axis: int) -> TensorView:
+    axis = axis_of(axis, parts[0].rank)
+    if len({(x.dtype, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        raise ModelError(f"the shapes {[x.shape for x in parts]} do not fit together")
+    arrays = [each.array for each in parts if each.array is not None]
+    if len(arrays) == len(parts):
+        return constant(np.concatenate(arrays, axis))
+    parts = [each for each in parts if each.size]
+    while len(parts) > 1:
+        starts = range(0, len(parts), _MOST_JOINED_AT_ONCE)
+        parts = [_joined(parts[n : n + _MOST_JOINED_AT_ONCE], axis) for n in starts]
+    return parts[0]
+
+
+def _joined(parts: Sequence[TensorView], axis: int) -> TensorView:
+    *starts, size = itertools.accumulate((each.shape[axis] for each in parts), initial=0)
+
+    def element(at: Point, *readers: Reader) -> Expr:
+        *earlier, result = [
+            reader[[*at[:axis], at[axis] - start, *at[axis + 1 :]]]
+            for reader, start in zip(readers, starts, strict=True)
+        ]
+        for n in reversed(range(len(earlier))):
+            result = where(at[axis] < starts[n + 1], earlier[n], result)
+        return result
+
+    lead = max(parts, key=lambda each: (each.array is None, each.size))
+    shape = (*lead.shape[:axis], size, *lead.shape[axis + 1 :])
+    return operation(Kind.MOVE, parts, element, shape, order=lead.order)
+
+
+def pad(
+    x: TensorView,
+    widths: Mapping[int, tuple[int, int]],
+    filling: TensorView,
+    extension: str | None = None,
+) -> TensorView:
+    """`widths` gives `(before, after)` by axis, and a negative one crops.
+
+    The border holds the scalar `filling`, unless one of the formula's `EXTENSIONS` is named.
+    """
+    if any(x.shape[axis] + sum(pair) < 0 for axis, pair in widths.items()):
+        raise ModelError(f"its pads {dict(widths)} take away more than the shape {x.shape} has")
+    only_crops = all(max(pair) <= 0 for pair in widths.values())
+    if extension or only_crops:
+        x = sliced(x, {axis: _uncropped(x.shape[axis], *pair) for axis, pair in widths.items()})
+        widths = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in widths.items()}
+    border = Border(x.shape, {axis: pair for axis, pair in widths.items() if any(pair)})
+    if not border.widths:
+        return x
+
+    def element(at: Point, source: Reader, scalar: Reader) -> Expr:
+        if extension:
+            return border.extended(source, at, extension)
+        return border.filled(source, at, lambda: scalar[()], tests_both_ends=True)
+
+    return operation(Kind.MOVE, [x, filling], element, map(int, border.shape), order=x.order)
+
+
+def _uncropped(size: int, before: int, after: int) -> slice:
+    return slice(max(-before, 0), size + min(after, 0))
+
+
+def triangle(x: TensorView, diagonal: TensorView, *, upper: bool) -> TensorView:
+    """As NumPy's `triu` or `tril`. `diagonal` is a scalar."""
+    rows, columns = x.shape[-2:]
+    diagonals = constant(np.arange(columns) - np.arange(rows)[:, None], DType.INT64)
+    kept = pointwise(operator.ge if upper else operator.le, diagonals, diagonal, dtype=DType.BOOL)
+    return pointwise(lambda v, keep: where(keep, v, v.dtype.convert(0)), x, kept)

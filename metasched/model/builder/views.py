@@ -1,0 +1,137 @@
+"""Reshapes, transposes and slices. They change strides, and move nothing."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+from metasched.errors import ModelError
+from metasched.model.builder.axes import axis_of, distinct_axes_of
+from metasched.model.builder.operations import broadcast, copy
+from metasched.model.graph.buffers import Shape, TensorView, constant, empty
+
+
+def transpose(x: TensorView, axes: Sequence[int]) -> TensorView:
+    if sorted(axes) != list(range(x.rank)):
+        raise ModelError(f"{list(axes)} is no order of {x.rank} axes")
+    if x.array is not None:
+        return constant(x.array.transpose(axes))
+    shape, strides = (tuple(each[axis] for axis in axes) for each in (x.shape, x.strides))
+    return replace(x, shape=shape, strides=strides)
+
+
+def matrix_transpose(x: TensorView) -> TensorView:
+    """With its last two axes swapped."""
+    axes = list(range(x.rank))
+    return transpose(x, [*axes[:-2], *reversed(axes[-2:])])
+
+
+def sliced(x: TensorView, parts: Mapping[int, slice]) -> TensorView:
+    """As Python slices, by axis."""
+    cuts: list[Any] = [parts.get(axis, slice(None)) for axis in range(x.rank)]
+    if x.array is not None:
+        return constant(x.array[(*cuts, ...)])
+    ranges = [range(size)[cut] for size, cut in zip(x.shape, cuts, strict=True)]
+    shape = tuple(map(len, ranges))
+    if 0 in shape:
+        return empty(shape, x.dtype)
+    pairs = list(zip(ranges, x.strides, strict=True))
+    strides = tuple(each.step * stride if len(each) > 1 else 0 for each, stride in pairs)
+    offset = x.offset + sum(each.start * stride for each, stride in pairs)
+    return replace(x, shape=shape, strides=strides, offset=offset)
+
+
+def split(x: TensorView, axis: int, lengths: Sequence[int]) -> list[TensorView]:
+    axis = axis_of(axis, x.rank)
+    if sum(lengths) != x.shape[axis] or min(lengths) < 0:
+        raise ModelError(f"the parts {lengths} do not make up an axis of {x.shape[axis]}")
+    bounds = pairwise(accumulate(lengths, initial=0))
+    return [sliced(x, {axis: slice(start, stop)}) for start, stop in bounds]
+
+
+def reshape(x: TensorView, sizes: Iterable[int]) -> TensorView:
+    """Axes that merge must be neighbours in memory. If they are not, they are stored anew."""
+    shape = tuple(sizes)
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        raise ModelError(f"the shape {x.shape} cannot become {shape}")
+    if x.array is not None:
+        return constant(x.array.reshape(shape))
+    groups = list(_groups(x.shape, shape))
+    if not reshapes_freely(x, shape):
+        x = _stored_side_by_side(x, [old for old, _ in groups])
+    strides = [0] * len(shape)
+    for old, new in groups:
+        step = x.strides[old[-1]]
+        for axis in reversed(new):
+            strides[axis], step = step, step * shape[axis]
+    return replace(x, shape=shape, strides=tuple(strides))
+
+
+def reshapes_freely(x: TensorView, shape: Shape) -> bool:
+    return not x.size or all(_are_neighbours(x, old) for old, _ in _groups(x.shape, shape))
+
+
+def with_size_inferred(sizes: Sequence[int], count: int) -> list[int]:
+    """A single -1 becomes the size that makes `count` elements, if there is one."""
+    others = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) != 1 or not others or count % others:
+        return list(sizes)
+    return [count // others if size == -1 else size for size in sizes]
+
+
+def with_new_axes(x: TensorView, axes: Sequence[int]) -> TensorView:
+    """These axes of the result are new, and have size 1."""
+    shape = list(x.shape)
+    for axis in sorted(distinct_axes_of(axes, x.rank + len(axes))):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def without(x: TensorView, axes: Iterable[int]) -> TensorView:
+    """These axes have size 1."""
+    dropped = set(axes)
+    return reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+def along(x: TensorView, axis: int, rank: int) -> TensorView:
+    """So that its first axis broadcasts against that axis of a tensor of this rank."""
+    return reshape(x, (*x.shape, *[1] * (rank - axis - x.rank)))
+
+
+def tile(x: TensorView, repeats: Sequence[int]) -> TensorView:
+    """Each axis gets a broadcast one before it, and the two merge."""
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spaced = reshape(x, (each for size in x.shape for each in (1, size)))
+    repeated = broadcast(spaced, tuple(each for pair in pairs for each in pair))
+    return reshape(repeated, map(math.prod, pairs))
+
+
+def _stored_side_by_side(x: TensorView, runs: list[list[int]]) -> TensorView:
+    """A copy in which the axes of each run are neighbours. The runs keep their order in memory."""
+
+    def least_stride(run: list[int]) -> float:
+        return min(abs(x.strides[axis]) or math.inf for axis in run)
+
+    ordered = sorted(runs, key=least_stride, reverse=True)
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return copy(x, (*ones, *(axis for run in ordered for axis in run)))
+
+
+def _groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new axes that hold the same elements."""
+    old_axes = [axis for axis, size in enumerate(old) if size != 1]
+    new_axes = [axis for axis, size in enumerate(new) if size != 1]
+    while old_axes:
+        old_run, new_run = [old_axes.pop(0)], [new_axes.pop(0)]
+        while gap := math.prod(old[n] for n in old_run) - math.prod(new[n] for n in new_run):
+            if gap < 0:
+                old_run.append(old_axes.pop(0))
+            else:
+                new_run.append(new_axes.pop(0))
+        yield old_run, new_run
+
+
+def _are_neighbours(x: TensorView, axes: list[int]) -> bool:
+    pairs = pairwise(axes)
+    return all(x.strides[outer] == x.strides[inner] * x.shape[inner] for outer, inner in pairs)
