@@ -23,7 +23,7 @@ import metasched as ms
 from metasched.cluster.daemon import run_node
 from metasched.cluster.slot import Slot
 from metasched.runner.local import LocalRunner
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.search.progress import Progress
 from metasched.version import VERSION
 from suite import WORKLOADS

@@ -19,7 +19,7 @@ import metasched as ms
 from metasched.cost_model.learned import CostModel
 from metasched.record import Record
 from metasched.runner.cpu import CpuRunner
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate, without_collection
 from metasched.search.mutators import mutate

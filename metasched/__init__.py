@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from metasched.backends.build import build
     from metasched.backends.space import design_space
     from metasched.client import Client, Job
+    from metasched.ir.expr import Expr
     from metasched.ir.language.compute import compute
     from metasched.ir.language.elementwise import (
         abs,
@@ -53,11 +54,9 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
-    from metasched.ir.language.expr import Expr
     from metasched.ir.language.reducer import reducer
     from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
     from metasched.ir.tensor import Tensor, dim, placeholder
-    from metasched.ir.workload import Workload
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
     from metasched.model.model import Model
@@ -65,11 +64,11 @@ if TYPE_CHECKING:
     from metasched.record import Record
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.handles import Loop, Stage
-    from metasched.schedule.schedule import Schedule
-    from metasched.schedule.traces.trace import Trace
+    from metasched.schedule.schedule import Schedule, Trace
     from metasched.search.compile import compile
     from metasched.search.tune import TuneResult, tune
     from metasched.target.target import Target
+    from metasched.workload import Workload
 
 __version__ = VERSION
 __all__ = [
@@ -90,16 +89,15 @@ _LOADED_LATE = {
     "backends.build": ("build",),
     "backends.space": ("design_space",),
     "client": ("Client", "Job"),
+    "ir.expr": ("Expr",),
     "ir.language.compute": ("compute",),
     "ir.language.elementwise": (
         "abs", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log", "maximum",
         "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
     ),
-    "ir.language.expr": ("Expr",),
     "ir.language.reducer": ("reducer",),
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.tensor": ("Tensor", "dim", "placeholder"),
-    "ir.workload": ("Workload",),
     "model.compiled": ("CompiledModel", "compile_model"),
     "model.load": ("load", "load_onnx"),
     "model.model": ("Model",),
@@ -107,11 +105,11 @@ _LOADED_LATE = {
     "runtime.kernel": ("Kernel",),
     "schedule.handles": ("Loop", "Stage"),
     "record": ("Record",),
-    "schedule.schedule": ("Schedule",),
-    "schedule.traces.trace": ("Trace",),
+    "schedule.schedule": ("Schedule", "Trace"),
     "search.compile": ("compile",),
     "search.tune": ("TuneResult", "tune"),
     "target.target": ("Target",),
+    "workload": ("Workload",),
 }  # fmt: skip
 
 

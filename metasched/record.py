@@ -7,8 +7,8 @@ from enum import StrEnum, auto
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
-from metasched.ir.workload import Workload
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
+from metasched.workload import Workload
 
 # In seconds. The least is shorter than one cycle of any processor.
 LEAST_LATENCY, MOST_LATENCY = 1e-10, 1e6

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from metasched.database.queue.jobs import Jobs, Policy
 from metasched.database.queue.leases import Leases
 from metasched.database.records.library import Library
-from metasched.database.sql import SqlDatabase
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.tokens import Tokens
 
 from .metrics import Metrics

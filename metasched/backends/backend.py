@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
-    from metasched.ir.workload import Workload
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
     from metasched.target.target import Target
+    from metasched.workload import Workload
 
 
 class GeneratedCode(Protocol):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from metasched.backends.table import backend_for
-from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace
 from metasched.target.target import Target, as_target
+from metasched.workload import Workload
 
 
 def default_rules(target: str | Target = "cpu") -> list[Rule]:

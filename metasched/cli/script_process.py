@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from metasched.errors import Error, WorkloadError
-from metasched.ir.workload import Workload
+from metasched.workload import Workload
 
 
 def _main(reply: str, path: str, name: str) -> None:

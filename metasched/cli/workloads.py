@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from metasched.errors import WorkloadError
 from metasched.ir.limits import MAX_JSON_BYTES
-from metasched.ir.workload import Workload
-from metasched.ops.catalogue import build_workload
 from metasched.storage.open import Database
+from metasched.workload import Workload
 
 _SCRIPT = re.compile(r"(?P<path>.*\.py)(?::(?P<name>.*))?", re.IGNORECASE | re.DOTALL)
 _STANDARD_ERROR = 2
@@ -39,7 +38,7 @@ def load_workload(source: str, parameters: Sequence[str]) -> Workload:
 
 def _load(source: str, parameters: Sequence[str]) -> Loaded:
     if not _names_a_file(source):
-        return Loaded(build_workload(source, _read_parameters(parameters)))
+        return Loaded(Workload.from_op(source, **_read_parameters(parameters)))
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")
     if source.lower().endswith(".onnx"):

@@ -8,7 +8,6 @@ from typing import Self
 
 from metasched.client.job import Job, job_of
 from metasched.errors import ArgumentError
-from metasched.ir.workload import Workload
 from metasched.messages.base import checked
 from metasched.messages.jobs import JobInfo, NewJob, WorkerInfo
 from metasched.messages.records import WorkloadSummary
@@ -17,6 +16,7 @@ from metasched.remote.session import Session
 from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 
 class Client:

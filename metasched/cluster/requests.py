@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from metasched.ir.workload import Workload
 from metasched.record import Failure, Record
 from metasched.runtime.arrays import Array
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.version import VERSION
+from metasched.workload import Workload
 
 NODE = "metasched"
 """The name of a node's plugin, and of its entry in what the scheduler knows of the worker."""

@@ -11,12 +11,12 @@ from metasched.cluster.agreement import Agreement
 from metasched.cluster.connection import Cluster
 from metasched.cluster.crew import Crew, Member
 from metasched.cluster.requests import Measure, Measurement, Prepare, Reply, Retime
-from metasched.ir.workload import Workload
 from metasched.record import Failure, FailureKind, Record
 from metasched.runner.data import example_arrays
 from metasched.runner.host_lock import QUIET, HostLock
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _MOST_LOSSES = 3
 _TRIALS_BETWEEN_CONTROLS = 48

@@ -18,12 +18,12 @@ from metasched.cluster.requests import (
     UnknownSessionError,
 )
 from metasched.errors import ClusterError
-from metasched.ir.workload import Workload
 from metasched.logs import surviving
 from metasched.record import Record
 from metasched.runner.local import LocalRunner
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 # A search that was killed cannot say that it has gone.
 _FORGET_AFTER_SECONDS = 300

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from metasched.cost_model.traffic import Access, access_of, fetched_bytes
 from metasched.ir.nodes import Load, Var
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.typical import typical_extents, typical_loops
@@ -23,6 +22,7 @@ from metasched.schedule.analysis.work import (
 from metasched.schedule.body import Body, Role
 from metasched.schedule.state import LoopKind
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _LINE = 64
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)

@@ -5,12 +5,12 @@ import math
 from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.estimate import cycles_of
 from metasched.cost_model.features import Features, homes_of
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Buffer
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _CYCLES_PER_SECOND = 3e9
 _CALL_SECONDS = 1e-6

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from metasched.cost_model.traffic import access_of
 from metasched.cost_model.warps import request_of
 from metasched.ir.nodes import Node, loads_in
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_loops, typical_value
@@ -22,6 +21,7 @@ from metasched.schedule.gpu.launch import Launch, launch_of, own_points
 from metasched.schedule.gpu.teams import Teams
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
+from metasched.workload import Workload
 
 _LAUNCH_MICROSECONDS = 2.0
 _SCHEDULERS = 4

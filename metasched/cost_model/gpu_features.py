@@ -2,10 +2,10 @@
 
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _DESCRIBED_KERNELS = 2
 _NO_KERNEL = (0.0,) * len(KernelCost._fields)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node, Var
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import slopes
 from metasched.schedule.body import Buffer
+from metasched.workload import Workload
 
 _LINE = 64
 # Addresses this far apart compete for one set of a cache.

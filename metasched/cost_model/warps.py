@@ -10,10 +10,10 @@ import numpy as np
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.gpu.teams import Block, axis_of
 from metasched.target.gpus import VECTOR_BYTES, WARP
+from metasched.workload import Workload
 
 _BANKS, _WORD, _SECTOR, _LINE = 32, 4, 32, 128
 _ON_INDICES: dict[Op, Any] = {

@@ -17,7 +17,7 @@ from metasched.database.connection.transactions import (
     not_a_database,
     transaction,
 )
-from metasched.database.sql import SqlDatabase
+from metasched.database.records.sql import SqlDatabase
 from metasched.errors import DatabaseError, TuningWarning
 
 _SMALLEST_SQLITE_FILE = 512

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Protocol, Self, runtime_checkable
 
 from metasched.errors import DatabaseError
-from metasched.ir.workload import Workload
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
+from metasched.workload import Workload
 
 KEYS_SHOWN = 5
 """Of the keys that start alike, an error names this many."""

@@ -9,8 +9,8 @@ from metasched.database import schema
 from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.records.rows import storable
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.refusals import NotFoundError
-from metasched.database.sql import SqlDatabase
 from metasched.messages.base import Page
 from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
 

@@ -1,21 +1,16 @@
 """The values of a workload's dims, found from the shapes of its arguments."""
 
-from __future__ import annotations
-
 import bisect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 from metasched.errors import ArgumentError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Node, Var, postorder
 from metasched.ir.operations import Op
 from metasched.ir.printing import format_node
+from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Tensor
-
-if TYPE_CHECKING:
-    from metasched.ir.workload import Workload
 
 _ARITHMETIC: dict[Op, Callable[..., int]] = {
     Op.ADD: operator.add,
@@ -43,7 +38,7 @@ def size_value(size: Node, dims: Mapping[str, int]) -> int:
     return values[size]
 
 
-def tensor_shape(workload: Workload, tensor: Tensor, dims: Mapping[str, int]) -> tuple[int, ...]:
+def tensor_shape(workload: StageGraph, tensor: Tensor, dims: Mapping[str, int]) -> tuple[int, ...]:
     shape = tuple(size_value(extent, dims) for extent in tensor.extents)
     if not all(0 <= size <= MAX_EXTENT for size in shape):
         raise ArgumentError(
@@ -53,7 +48,7 @@ def tensor_shape(workload: Workload, tensor: Tensor, dims: Mapping[str, int]) ->
 
 
 def solve_dims(
-    workload: Workload,
+    workload: StageGraph,
     shapes: Sequence[Sequence[int]],
     given: Mapping[str, int] | None = None,
     defaults: Mapping[str, int] | None = None,
@@ -92,7 +87,7 @@ def solve_dims(
     return {name: dims[name] for name in workload.dims}
 
 
-def _checked(workload: Workload, given: Mapping[str, int]) -> dict[str, int]:
+def _checked(workload: StageGraph, given: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"dims must map names to sizes, but is a {type(given).__name__}")
     for name, size in given.items():
@@ -119,7 +114,7 @@ def _solved(extent: Node, size: int, name: str, dims: dict[str, int]) -> dict[st
 
 
 def _wrong_shape(
-    workload: Workload, tensor: Tensor, shape: Sequence[int], dims: Mapping[str, int]
+    workload: StageGraph, tensor: Tensor, shape: Sequence[int], dims: Mapping[str, int]
 ) -> ArgumentError:
     wanted = ", ".join(map(format_node, tensor.extents)) + "," * (tensor.ndim == 1)
     used = {variable.name for extent in tensor.extents for variable in extent.variables}

@@ -16,9 +16,9 @@ from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype
-from metasched.ir.language.expr import Expr, as_index
-from metasched.ir.language.numpy_calls import refusal_of_tensor
+from metasched.ir.expr import Expr, as_index
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Load, Node, SizeVar, Var, postorder
+from metasched.ir.numpy_calls import refusal_of_tensor
 from metasched.ir.operations import Op, Range
 
 Size: TypeAlias = int | Expr

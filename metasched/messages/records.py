@@ -17,9 +17,7 @@ from pydantic import (
 )
 
 from metasched.errors import ScheduleError
-from metasched.ir.workload import Workload
 from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey
-from metasched.ops.catalogue import build_workload
 from metasched.record import (
     EARLIEST,
     LATEST,
@@ -30,8 +28,8 @@ from metasched.record import (
     FailureKind,
     Record,
 )
-from metasched.schedule.traces.replay import checked_signature
-from metasched.schedule.traces.trace import MAX_STEPS
+from metasched.schedule.traces.steps import MAX_STEPS, checked_signature
+from metasched.workload import Workload
 
 
 def _no_truth_value(value: object) -> object:
@@ -81,9 +79,9 @@ def read_workload(body: dict[str, Any]) -> Workload:
     """Raises `WorkloadError`. Nothing in it is executed."""
     match body:
         case {"op": str(name), "params": dict(params), **rest} if not rest:
-            return build_workload(name, params)
+            return Workload.from_op(name, **params)
         case {"op": str(name), **rest} if not rest:
-            return build_workload(name, {})
+            return Workload.from_op(name)
     return Workload.from_json(json.dumps(body))
 
 

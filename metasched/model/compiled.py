@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
-from metasched.ir.workload import Workload
 from metasched.model.model import Model, checked_model, layers_of
 from metasched.model.runnable import Runnable
 from metasched.record import IN_MODEL
@@ -19,6 +18,7 @@ from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile_all
 from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
+from metasched.workload import Workload
 
 
 class LayerTime(NamedTuple):

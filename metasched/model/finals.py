@@ -16,18 +16,18 @@ from metasched.backends.build import build
 from metasched.backends.table import backend_for
 from metasched.errors import BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
-from metasched.ir.workload import Workload
 from metasched.model.compiled import CompiledModel
 from metasched.model.model import Model, layers_of
 from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.runner.host_lock import HostLock
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.search.rounds import dated_after
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
+from metasched.workload import Workload
 
 # Places in the ranking. Neighbours there are near twins, so later ones are far apart.
 _PLACES = (0, 1, 3, 7, 15, 31)

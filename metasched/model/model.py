@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
-from metasched.ir.workload import Workload
 from metasched.model.builder.operations import copy
 from metasched.model.graph.buffers import Buffer, Kind, TensorView
 from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, workload_of
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
+from metasched.workload import Workload
 
 
 class Model:

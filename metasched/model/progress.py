@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metasched.figures import aligned, counted, duration, preformatted
-from metasched.ir.workload import Workload, title_of
+from metasched.workload import Workload, title_of
 
 
 class WorkloadProgress(NamedTuple):

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from metasched.backends.space import design_space
-from metasched.ir.workload import Workload
 from metasched.search.budget import Budget
 from metasched.search.candidate import as_candidate
 from metasched.search.untuned import likeliest_schedule
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 LEAST_SECONDS = 3.0
 """A search starts processes and computes a reference, so a shorter one would do little else."""

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 
 from metasched.backends.space import design_space
 from metasched.errors import ClusterError, TuningError, TuningWarning
-from metasched.ir.workload import Workload, title_of
 from metasched.model.finals import finalist_count, hold_finals
 from metasched.model.model import Model, checked_model
 from metasched.model.progress import ModelProgress, WorkloadProgress
@@ -22,6 +21,7 @@ from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
 from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target
+from metasched.workload import Workload, title_of
 
 _SLICE_SECONDS = 12.0
 _SLICE_TRIALS = 32

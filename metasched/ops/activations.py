@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import require_tensors
 from metasched.ops.formulas import activations as formulas

@@ -3,9 +3,9 @@
 import math
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr, Operand
 from metasched.ir.language import elementwise
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr, Operand
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.broadcasting import broadcast_indices, broadcast_shape
 from metasched.ops.checks import require_rank, require_shape, require_tensors

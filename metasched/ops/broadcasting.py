@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from metasched.errors import WorkloadError
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor, same_size
 from metasched.ops.checks import require_tensors
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from metasched import ops
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise, reductions
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor, placeholder
 from metasched.ops.checks import per_axis, whole_number
 from metasched.ops.formulas.convolution import Groups, weight_axes

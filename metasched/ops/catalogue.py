@@ -11,7 +11,7 @@ from typing import Any
 
 from metasched import ops
 from metasched.errors import WorkloadError, unknown_choice
-from metasched.ir.workload import Workload
+from metasched.ir.tensor import Tensor
 from metasched.ops import builders
 from metasched.ops.parameters import ACTIVATIONS, read_parameter
 
@@ -152,8 +152,10 @@ def find_operator(name: str) -> Operator:
     return operator
 
 
-def build_workload(name: str, params: Mapping[str, Any]) -> Workload:
-    """The named operator's workload. A parameter is a value or its text; others keep defaults."""
+def build_operator(
+    name: str, params: Mapping[str, Any]
+) -> tuple[list[Tensor], Tensor | tuple[Tensor, ...], str]:
+    """An operator's inputs, outputs and name. A parameter is a value or its text."""
     operator = find_operator(name)
     given: dict[str, Any] = {}
     for written, value in params.items():
@@ -168,4 +170,4 @@ def build_workload(name: str, params: Mapping[str, Any]) -> Workload:
     if isinstance(values.get("stride"), str) and values["stride"] == "kernel":
         values["stride"] = values["kernel"]
     read = {key: read_parameter(operator.name, key, value) for key, value in values.items()}
-    return Workload(*operator.build(**read), name=operator.name)
+    return *operator.build(**read), operator.name

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import of_rank, require_rank, require_shape, whole_number
 from metasched.ops.formulas.convolution import Convolution, Groups, weight_axes

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor, same_size
 from metasched.ops.broadcasting import broadcast_indices, broadcast_shape
 from metasched.ops.checks import require_rank, require_shape

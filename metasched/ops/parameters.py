@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from metasched.errors import WorkloadError, unknown_choice
 from metasched.ir.dtypes import as_dtype
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.ir.tensor import Size, dim
 from metasched.ops import activations

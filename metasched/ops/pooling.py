@@ -1,8 +1,8 @@
 """Pooling over windows of an image."""
 
 from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import of_rank
 from metasched.ops.formulas.pooling import Pooling, least_value

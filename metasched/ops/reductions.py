@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from metasched.errors import WorkloadError
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import AxisChoice
 from metasched.ops.formulas import reductions as formulas

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.language.reductions import reduce_axis
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import AxisChoice, chosen_axes, require_shape

@@ -23,7 +23,6 @@ from metasched.database.records.rows import (
     workload_in,
 )
 from metasched.errors import DatabaseError, ServiceError
-from metasched.ir.workload import Workload
 from metasched.messages.base import MAX_PAGE, explain
 from metasched.messages.records import (
     Added,
@@ -38,7 +37,8 @@ from metasched.messages.records import (
 from metasched.messages.tokens import Role, TokenInfo
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
 from metasched.remote.session import Session
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
+from metasched.workload import Workload
 
 _HASHES_AT_ONCE = 100
 # For a workload whose JSON is damaged, and for one whose key is.

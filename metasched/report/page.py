@@ -8,13 +8,13 @@ import jinja2
 from metasched.backends.table import backend_for
 from metasched.errors import TuningError
 from metasched.figures import counted, duration
-from metasched.ir.workload import Workload, title_of
 from metasched.record import ALONE, IN_MODEL
 from metasched.report.study import Study, with_micro_sign
 from metasched.runtime.roofline import Roofline
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
+from metasched.workload import Workload, title_of
 
 _MOST_PREDICTED = 2000
 _MOST_PREDICTED_FOR_EACH = 500

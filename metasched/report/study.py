@@ -8,7 +8,6 @@ from itertools import accumulate, pairwise
 
 from metasched.errors import ScheduleError
 from metasched.figures import speed
-from metasched.ir.workload import Workload, title_of
 from metasched.record import Conditions, Record
 from metasched.runner.data import typical_dims
 from metasched.runtime.memory import bytes_of
@@ -17,6 +16,7 @@ from metasched.search.candidate import as_candidate
 from metasched.search.compile import best_stored
 from metasched.storage.open import Database
 from metasched.target.target import Target
+from metasched.workload import Workload, title_of
 
 # A gap so many times the usual one lay between two searches.
 _PAUSE = 30

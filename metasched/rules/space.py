@@ -10,7 +10,6 @@ from numbers import Integral
 from typing import Any
 
 from metasched.errors import ArgumentError, ScheduleError
-from metasched.ir.workload import Workload
 from metasched.rules.rule import Rule
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import choices_of, set_decider, state_of
@@ -18,6 +17,7 @@ from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.traces.choices import Key, Space, at_random
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _MOST_DRAWS = 100
 _MOST_NEW_STAGES_EACH = 16

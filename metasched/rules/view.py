@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import TypeVar
 
 from metasched.ir.nodes import Load, Var
-from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
@@ -20,6 +19,7 @@ from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _Option = TypeVar("_Option", bound=Scalar)
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from metasched.ir.sizes import tensor_shape
-from metasched.ir.workload import Workload
 from metasched.runner.data import Example
 from metasched.runtime.arrays import aligned_empty
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _SAMPLE_SECONDS = 0.0004
 _BURST_SECONDS = 0.003

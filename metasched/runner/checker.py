@@ -11,10 +11,10 @@ from metasched.ir.reference.evaluation import checked_arguments, run_stages
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.semantics import Value
 from metasched.ir.tensor import Reduction
-from metasched.ir.workload import Workload
 from metasched.runner.tolerance.intervals import is_float, is_unknown, magnitude
 from metasched.runner.tolerance.semantics import Tolerant
 from metasched.runner.tolerance.ties import Ties, needed_for_ties
+from metasched.workload import Workload
 
 _CHUNK = 1 << 16
 _SHARP_WIDTH = 1 / 32

@@ -13,10 +13,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from metasched.ir.workload import Workload
 from metasched.runner.bench import Bench
 from metasched.runner.data import make_example
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _PR_SET_PDEATHSIG = 1
 

@@ -9,15 +9,14 @@ from typing import Any
 from metasched.codegen import pipeline
 from metasched.codegen.program import Program
 from metasched.ir.nodes import Const
-from metasched.ir.workload import Workload
 from metasched.runner.cpu_bench import Built, CpuBench
 from metasched.runner.host_lock import QUIET, HostLock
 from metasched.runner.local import LocalRunner
 from metasched.runtime.jit import loadable_object
-from metasched.schedule.schedule import Schedule
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.target.host import usable_cores
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 Generate = Callable[[Schedule, Target], Program]
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metasched.codegen.program import Program
-from metasched.ir.workload import Workload
 from metasched.runner.bench import Bench, Timing
 from metasched.runner.data import Example
 from metasched.runtime.arrays import Array, address_of, aligned_copy
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.memory import bytes_of, machine_memory
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _LEAST_ALLOWANCE = 2 << 30
 _ADDRESS_SPACE_PER_THREAD = 16 << 20

@@ -9,15 +9,14 @@ from metasched.codegen.cuda import pipeline
 from metasched.codegen.cuda.nvrtc import compile_cubin, require_nvrtc
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.errors import ScheduleError
-from metasched.ir.workload import Workload
 from metasched.runner.cuda_bench import Built, CudaBench
 from metasched.runner.host_lock import HostLock
 from metasched.runner.local import LocalRunner
-from metasched.schedule.schedule import Schedule
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.target.devices import bus_address, ordinal_for
 from metasched.target.host import usable_cores
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 Generate = Callable[[Schedule, Target], CudaProgram]
 

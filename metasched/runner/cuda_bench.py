@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metasched.codegen.cuda.program import CudaProgram
-from metasched.ir.workload import Workload
 from metasched.runner.bench import Bench
 from metasched.runner.data import Example
 from metasched.runtime.cuda.device import Allocation, device_at, download, fill, upload, wait
@@ -15,6 +14,7 @@ from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.target.devices import ordinal_for
 from metasched.target.driver import call
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 # What events can tell apart. It also keeps a workload with nothing to do from taking no time.
 _RESOLUTION_SECONDS = 5e-7

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from metasched.errors import ArgumentError, BoundsError
-from metasched.ir.algebra.safety import obligations
+from metasched.ir.bounds.safety import obligations
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Node
 from metasched.ir.reference.evaluation import checked_arguments, with_sources
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Tensor
-from metasched.ir.workload import Workload
 from metasched.runner.checker import Expectation
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
 from metasched.runtime.memory import bytes_of, require_memory
+from metasched.workload import Workload
 
 _SHARP_ENOUGH = 0.9
 _CHUNK = 1 << 20

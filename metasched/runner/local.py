@@ -10,7 +10,6 @@ from hashlib import sha256
 from typing import Any
 
 from metasched.errors import DeviceError, TuningError
-from metasched.ir.workload import Workload
 from metasched.record import Failure, Record
 from metasched.runner.bench import Bench, Timing
 from metasched.runner.builders import Builders
@@ -18,9 +17,10 @@ from metasched.runner.data import example_arrays
 from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
 from metasched.runner.host_lock import HostLock
 from metasched.runner.process import MeasuringProcess, ProcessDiedError
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
 from metasched.version import VERSION
+from metasched.workload import Workload
 
 _BUILD_SECONDS = 20
 _BUILD_SECONDS_PER_STAGE = 0.1

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from metasched.record import Record
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 
 
 class Runner(Protocol):

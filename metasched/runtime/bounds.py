@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from metasched.errors import BoundsError
-from metasched.ir.algebra.safety import Obligation, obligations
+from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.reference.evaluation import run_stages, with_sources
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.faults import describe_fault, tensors_behind
 from metasched.ir.reference.points import Scope
 from metasched.ir.sizes import tensor_shape
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array, aligned_empty, as_dense
+from metasched.workload import Workload
 
 ReadInput = Callable[[int], Array | None]
 """From an input's slot to its array on the host, or to None if that is out of reach."""

@@ -12,7 +12,6 @@ from metasched.codegen.llvm.machine import assembly
 from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
-from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import LAYOUT_IS_KNOWN, Array, address_of, aligned_empty, as_dense
 from metasched.runtime.bounds import located
@@ -24,6 +23,7 @@ from metasched.runtime.profiling.on_cpu import TimedExecutable
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _Scratch = tuple[int, int, Array | None]
 """Its address, its size, and the array that holds it."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from metasched.errors import out_of_memory
-from metasched.ir.workload import Workload
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, aligned_empty, is_dense
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 
 class HostKernel(Kernel):

@@ -15,7 +15,6 @@ import numpy as np
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
-from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
@@ -24,6 +23,7 @@ from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _MOST_REMEMBERED_SHAPES = 1024
 # The first call fills the caches, and the second prepares the quick path for those after it.

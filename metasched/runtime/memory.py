@@ -7,8 +7,8 @@ from functools import cache
 from metasched.errors import ArgumentError
 from metasched.ir.sizes import tensor_shape
 from metasched.ir.tensor import Tensor
-from metasched.ir.workload import Workload
 from metasched.target.host import usable_memory
+from metasched.workload import Workload
 
 machine_memory = cache(usable_memory)
 

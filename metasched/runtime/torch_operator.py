@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError
-from metasched.ir.algebra.safety import obligations
+from metasched.ir.bounds.safety import obligations
 from metasched.ir.nodes import Call, Node
 from metasched.ir.operations import Op
 from metasched.ir.sizes import size_value, solve_dims
-from metasched.ir.workload import Workload
+from metasched.workload import Workload
 
 _TAG = "+metasched-"
 # What each operator's results were made from. PyTorch's own registry is global too.

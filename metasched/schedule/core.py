@@ -1,4 +1,4 @@
-"""The part of `Schedule` that holds its state and trace, and answers questions about them."""
+"""The part of `Schedule` that holds its state and steps, and answers questions about them."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any, Self
 from metasched.errors import ArgumentError, ScheduleError, unknown_choice
 from metasched.figures import preformatted
 from metasched.ir.nodes import Const
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.summary import loop_extents, nest_of
 from metasched.schedule.analysis.typical import typical_extents
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.printing import format_schedule
 from metasched.schedule.state import Site, StageState, State, initial_state
 from metasched.schedule.traces.choices import Choice, Decider, Key, at_random
-from metasched.schedule.traces.trace import Step, Trace
+from metasched.schedule.traces.steps import Step
+from metasched.workload import Workload
 
 
 class ScheduleCore:
@@ -31,10 +31,6 @@ class ScheduleCore:
         self._history: list[tuple[int, Any, list[Site | int]]] = []
         self._choices: dict[Key, Choice] = {}
         self._decide: Decider = at_random(seed)
-
-    @property
-    def trace(self) -> Trace:
-        return Trace(self.workload, tuple(self._steps))
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -86,9 +82,6 @@ class ScheduleCore:
 
     def _repr_html_(self) -> str:
         return preformatted(repr(self)[1:-1], self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Trace.replay, (self.trace,)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from metasched.ir.workload import Workload
 from metasched.schedule.state import Site
+from metasched.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from metasched.ir.algebra import index
-from metasched.ir.algebra.domain import Domain
 from metasched.ir.algebra.simplify import cast, fold, negate, rewrite, select, substitute_all
+from metasched.ir.bounds.domain import Domain
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.nodes import ZERO, Const, Dim, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
@@ -18,8 +18,8 @@ from metasched.ir.tensor import (
     Tensor,
     normalize,
 )
-from metasched.ir.workload import Workload
 from metasched.schedule.body import Axis, Body, Buffer, Role
+from metasched.workload import Workload
 
 _OPS = {
     ReductionKind.SUM: (Op.ADD, Op.OR),

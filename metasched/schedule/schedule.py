@@ -1,9 +1,13 @@
-"""`Schedule`: the primitives as users call them."""
+"""`Schedule`, with the primitives as users call them, and `Trace`. Each gives the other."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from metasched.errors import ScheduleError
+from metasched.figures import preformatted
 from metasched.schedule.analysis.validity import (
     check_change,
     check_loops,
@@ -22,7 +26,11 @@ from metasched.schedule.primitives.arguments import (
     as_text,
 )
 from metasched.schedule.primitives.sampling import SamplingSchedule
+from metasched.schedule.replay import apply_steps
+from metasched.schedule.script import as_python
 from metasched.schedule.state import LoopKind, Site, StageState, State
+from metasched.schedule.traces.steps import Step, read_steps, steps_json
+from metasched.workload import Workload
 
 
 class Schedule(SamplingSchedule):
@@ -30,6 +38,13 @@ class Schedule(SamplingSchedule):
 
     A primitive either keeps the meaning, or raises `ScheduleError` and changes nothing.
     """
+
+    @property
+    def trace(self) -> Trace:
+        return Trace(self.workload, tuple(self._steps))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trace.replay, (self.trace,)
 
     def split(self, loop: Loop, factors: Sequence[int | None]) -> list[Loop]:
         """`for i in range(10)` by `[None, 4]` is `for i_0 in range(3): for i_1 in range(4)`.
@@ -254,3 +269,41 @@ class Schedule(SamplingSchedule):
         self._commit(
             state, [*self._state.stages.keys() - state.stages.keys()], primitive, stage, *args
         )
+
+
+@dataclass(frozen=True)
+class Trace:
+    """It holds no name from the workload, so it replays on any workload with the same key."""
+
+    workload: Workload = field(compare=False)
+    steps: tuple[Step, ...] = ()
+
+    def to_json(self) -> str:
+        """Canonical text: equal traces give equal text."""
+        return steps_json(self.steps)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, workload: Workload) -> Trace:
+        """Read the steps. Whether they are legal shows when they replay."""
+        return cls(workload, read_steps(text))
+
+    def replay(self, workload: Workload | None = None) -> Schedule:
+        """The schedule that these steps make, of the trace's own workload or of an equal one."""
+        workload = workload or self.workload
+        if workload is not self.workload and workload.key != self.workload.key:
+            raise ScheduleError(f"the trace was made for another workload than {workload.name!r}")
+        schedule = Schedule(workload)
+        apply_steps(schedule, self.steps)
+        return schedule
+
+    def __str__(self) -> str:
+        return as_python(Schedule(self.workload), self.steps)
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.workload.name}, {len(self)} steps>"
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self)[1:-1], self)
+
+    def __len__(self) -> int:
+        return len(self.steps)

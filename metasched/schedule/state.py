@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Var
-from metasched.ir.workload import Workload
 from metasched.schedule.body import Body, Buffer, Role
 from metasched.schedule.initial import initial_body
+from metasched.workload import Workload
 
 _Key = TypeVar("_Key")
 

@@ -10,9 +10,8 @@ from metasched.cost_model.features import Features
 from metasched.schedule.analysis.fingerprint import fingerprint
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
-from metasched.schedule.schedule import Schedule
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.traces.choices import Choice, Key
-from metasched.schedule.traces.trace import Trace
 from metasched.target.target import Target
 
 

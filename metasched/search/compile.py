@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.errors import ScheduleError, TuningError, TuningWarning
-from metasched.ir.workload import Workload
 from metasched.record import ALONE, Conditions, Record
 from metasched.runtime.kernel import Kernel
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
+from metasched.workload import Workload
 
 MOST_TRACES_TRIED = 64
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from metasched.errors import ScheduleError
-from metasched.ir.workload import Workload
 from metasched.record import ALONE, Conditions, Record
 from metasched.schedule.analysis.work import axis_sizes, step_count
 from metasched.schedule.state import initial_state
@@ -15,6 +14,7 @@ from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.storage.open import Database
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _MOST_OWN = 256
 _MOST_WORKLOADS_COMPARED = 96

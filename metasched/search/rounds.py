@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from metasched.record import EARLIEST, LATEST, Record
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 
 _MARGIN = 1.15
 _TICK = timedelta(microseconds=1)

@@ -14,7 +14,7 @@ from metasched.rules.space import DesignSpace
 from metasched.runner.checker import ordered_reducer
 from metasched.runner.protocol import Runner
 from metasched.schedule.analysis.work import flop_count
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution

@@ -12,7 +12,6 @@ from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.errors import TuningError, TuningWarning
 from metasched.figures import counted, preformatted, speed
-from metasched.ir.workload import Workload
 from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, seeded
@@ -28,6 +27,7 @@ from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)

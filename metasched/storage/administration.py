@@ -14,11 +14,10 @@ from metasched.database.connection.location import Location, locate
 from metasched.database.paging import Window
 from metasched.database.records.archive import Run, checked_archive, exported, import_into
 from metasched.database.records.pruning import prune
-from metasched.database.sql import SqlDatabase
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.tokens import Tokens
 from metasched.errors import DatabaseError, ServiceError, TuningWarning
 from metasched.figures import counted
-from metasched.ir.workload import Workload
 from metasched.messages.archive import End
 from metasched.messages.base import MAX_ID
 from metasched.messages.records import Batch, Pruned, Pruning, RecordBody
@@ -26,6 +25,7 @@ from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
 from metasched.remote.database import RemoteDatabase
 from metasched.remote.session import Session
 from metasched.storage.open import service_url
+from metasched.workload import Workload
 
 _RECORDS_PER_REQUEST = 100
 

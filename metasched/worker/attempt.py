@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from metasched.errors import ClusterError, Error, ServiceError, TuningError
-from metasched.ir.workload import Workload
 from metasched.logs import log, log_error, surviving
 from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome, why_no_result
 from metasched.messages.records import Added, Batch
@@ -22,6 +21,7 @@ from metasched.search.tune import tune
 from metasched.target.target import Target
 from metasched.worker.link import Link
 from metasched.worker.stopping import Stopped
+from metasched.workload import Workload
 
 _BEATS_PER_LEASE = 5
 _LEAST_SECONDS_TO_GO_ON = 1

@@ -27,7 +27,7 @@ from metasched.messages.records import (
 from metasched.messages.tokens import Role
 from metasched.ops.catalogue import OPERATORS
 from metasched.record import ALONE, Conditions
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 
 from ..access import caller_of, router_for, service_of
 from ..service import Service

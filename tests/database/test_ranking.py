@@ -12,7 +12,7 @@ from sqlalchemy import event
 import metasched as ms
 from metasched.database.records.pruning import prune
 from metasched.record import FailureKind
-from metasched.schedule.traces.trace import Step
+from metasched.schedule.traces.steps import Step
 from metasched.storage.administration import administered
 from metasched.storage.open import open_database
 from support.records import KEY, NO_SUCH_LOOP, doubling, execute, export, keep, load, order, record

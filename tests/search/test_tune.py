@@ -8,7 +8,7 @@ import pytest
 
 import metasched as ms
 from metasched.schedule.traces.choices import Choice, Options, Tiling
-from metasched.schedule.traces.trace import Step
+from metasched.schedule.traces.steps import Step
 from metasched.search import budget
 from metasched.search.candidate import as_candidate
 from metasched.search.evolution import Evolution

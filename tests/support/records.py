@@ -10,7 +10,7 @@ from sqlalchemy import create_engine, text
 import metasched as ms
 from metasched.database.connection.location import locate
 from metasched.record import Failure, FailureKind
-from metasched.schedule.traces.trace import Step
+from metasched.schedule.traces.steps import Step
 from metasched.storage.administration import administered
 from metasched.storage.open import open_database
 

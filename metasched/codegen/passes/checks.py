@@ -12,15 +12,15 @@ from metasched.codegen.passes.loops import memories_at
 from metasched.codegen.passes.stages import lower_group
 from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
 from metasched.ir.algebra import index
-from metasched.ir.algebra.safety import Obligation, obligations
 from metasched.ir.algebra.simplify import all_of, fold, negate, rewrite, substitute
+from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Load, Node
 from metasched.ir.operations import Op
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.initial import buffers_of
 from metasched.schedule.state import LoopKind, initial_state
+from metasched.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)

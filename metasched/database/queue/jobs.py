@@ -11,13 +11,13 @@ from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.queue import workers
 from metasched.database.records.rows import digest
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_workload
 from metasched.database.refusals import ConflictError, MismatchError, NotFoundError, QueueFullError
-from metasched.database.sql import SqlDatabase
-from metasched.ir.workload import Workload
 from metasched.messages.base import Page, specs_matching
 from metasched.messages.jobs import Improvement, JobInfo, NewJob, State, WorkerInfo
 from metasched.messages.tokens import TokenInfo
+from metasched.workload import Workload
 
 _SUBMISSIONS_LOCK = int.from_bytes(b"ms-queue")
 _job, _record, _workload = schema.jobs.c, schema.records.c, schema.workloads.c

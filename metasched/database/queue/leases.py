@@ -15,9 +15,9 @@ from metasched.database.connection.clock import NOW
 from metasched.database.queue import workers
 from metasched.database.queue.jobs import Policy, job_row
 from metasched.database.records.rows import Row, storable
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_rows, round_key
 from metasched.database.refusals import ConflictError, MismatchError
-from metasched.database.sql import SqlDatabase
 from metasched.messages.base import specs_matching
 from metasched.messages.jobs import (
     Announcement,

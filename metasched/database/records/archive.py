@@ -15,12 +15,11 @@ from sqlalchemy import RowMapping, select
 from metasched.database import schema
 from metasched.database.records.library import rows_of, stored_record
 from metasched.database.records.rows import storable, workload_in
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_rows, add_workload
-from metasched.database.sql import SqlDatabase
 from metasched.errors import DatabaseError, TuningWarning, WorkloadError
 from metasched.figures import counted
 from metasched.ir.limits import MAX_JSON_BYTES
-from metasched.ir.workload import Workload
 from metasched.messages.archive import (
     FORMAT,
     LINE,
@@ -33,6 +32,7 @@ from metasched.messages.archive import (
 )
 from metasched.messages.base import explain
 from metasched.messages.records import RecordBody, read_workload, without_usual_conditions
+from metasched.workload import Workload
 
 _PAGE = 250
 _LONGEST_LINE = 2 * MAX_JSON_BYTES

@@ -20,6 +20,7 @@ from metasched.database.records.rows import (
     to_row,
     workload_in,
 )
+from metasched.database.records.sql import SqlDatabase, is_timed_on
 from metasched.database.records.timings import target_keys
 from metasched.database.records.writing import (
     add_rows,
@@ -29,8 +30,6 @@ from metasched.database.records.writing import (
     stored_workload,
 )
 from metasched.database.refusals import ConflictError, MismatchError, NotFoundError
-from metasched.database.sql import SqlDatabase, is_timed_on
-from metasched.ir.workload import Workload
 from metasched.messages.base import Page, specs_matching
 from metasched.messages.records import (
     RecordBody,
@@ -40,6 +39,7 @@ from metasched.messages.records import (
     WorkloadSummary,
 )
 from metasched.record import Conditions
+from metasched.workload import Workload
 
 _INPUTS_SHOWN = 4
 _record, _workload = schema.records.c, schema.workloads.c

@@ -10,13 +10,13 @@ from metasched.backends.table import backend_for
 from metasched.database import schema
 from metasched.database.records.ranking import Ranking
 from metasched.database.records.rows import StoredRow, conditions_of, from_row
+from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.timings import target_keys
 from metasched.database.records.writing import stored_workload
-from metasched.database.sql import SqlDatabase
 from metasched.errors import ScheduleError
-from metasched.ir.workload import Workload
 from metasched.record import FailureKind
 from metasched.target.target import target_like
+from metasched.workload import Workload
 
 _record = schema.records.c
 

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from metasched.errors import DatabaseError, ScheduleError, TuningWarning, WorkloadError
-from metasched.ir.workload import Workload
 from metasched.record import Conditions, Failure, FailureKind, Record
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
+from metasched.workload import Workload
 
 if TYPE_CHECKING:
     from metasched.messages.records import RecordBody

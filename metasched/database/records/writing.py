@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Insert, Table, bindparam, select
 from metasched.database import schema
 from metasched.database.records.rows import Row, conditions_of, digest, storable, workload_in
 from metasched.database.refusals import MismatchError
-from metasched.ir.workload import Workload
 from metasched.record import Conditions
+from metasched.workload import Workload
 
 _USUAL_CONDITIONS = {"dims": None, "in_model": False}
 _workload = schema.workloads.c

@@ -1,1 +1,1 @@
-"""Reasoning about expressions: the normal form of indices, their bounds, and proofs of safety."""
+"""Reasoning about expressions: the normal form of indices, their ranges, and proofs."""

@@ -9,7 +9,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.encoding import typecheck
 from metasched.ir.encoding.json_values import Value, parse_json
 from metasched.ir.encoding.serialize import FORMAT
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import Const, Node, Var
 from metasched.ir.operations import Op

@@ -10,35 +10,33 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from metasched.ir import limits
 from metasched.ir.dtypes import Number
 from metasched.ir.nodes import Call, Const, Dim, Load, Node, postorder
 from metasched.ir.operations import Op
+from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Axis, Combiner, Definition, Reduction, Tensor
-
-if TYPE_CHECKING:
-    from metasched.ir.workload import Workload
 
 FORMAT = 1
 
 _Entry = tuple[object, ...]
 
 
-def workload_json(workload: Workload) -> str:
+def workload_json(workload: StageGraph) -> str:
     document = {"format": FORMAT, **_Writer(workload, with_names=True).document()}
     return json.dumps(document, separators=(",", ":"), allow_nan=False)
 
 
-def workload_key(workload: Workload) -> str:
+def workload_key(workload: StageGraph) -> str:
     document = _Writer(workload, with_names=False).document()
     text = json.dumps(document, separators=(",", ":"), allow_nan=False, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 class _Writer:
-    def __init__(self, workload: Workload, *, with_names: bool) -> None:
+    def __init__(self, workload: StageGraph, *, with_names: bool) -> None:
         self._workload = workload
         self._with_names = with_names
         computed = (tensor for stage in workload.definitions for tensor in stage.outputs)

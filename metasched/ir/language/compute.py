@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.language.expr import Expr, Operand, as_expr, convert
+from metasched.ir.expr import Expr, Operand, as_expr, convert
 from metasched.ir.language.hoisting import hoist_from, hoist_inside
 from metasched.ir.language.reductions import Reduced
 from metasched.ir.language.stages import define_stage

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from metasched.ir.language.expr import Expr, Operand, apply, as_condition, unify
+from metasched.ir.expr import Expr, Operand, apply, as_condition, unify
 from metasched.ir.nodes import Call
 from metasched.ir.operations import Op
 

@@ -11,7 +11,7 @@ from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.algebra.simplify import all_of, select
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.language.expr import Expr, Operand, as_expr, convert
+from metasched.ir.expr import Expr, Operand, as_expr, convert
 from metasched.ir.language.laws import check_laws, keeps_identity
 from metasched.ir.language.reductions import Axes, Reduced, reduce
 from metasched.ir.nodes import Call, Const, Var, postorder

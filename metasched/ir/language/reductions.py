@@ -8,7 +8,7 @@ from typing import TypeAlias
 from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.dtypes import DType
-from metasched.ir.language.expr import Expr, Operand, as_condition, as_expr, as_index, convert
+from metasched.ir.expr import Expr, Operand, as_condition, as_expr, as_index, convert
 from metasched.ir.language.wrapping import warn_of_wrapping
 from metasched.ir.nodes import ZERO, Node
 from metasched.ir.tensor import Axis, Combiner, Reduction, ReductionKind, check_name

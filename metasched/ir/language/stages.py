@@ -2,7 +2,7 @@
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.algebra.safety import refuse_certain_faults
+from metasched.ir.bounds.safety import refuse_certain_faults
 from metasched.ir.nodes import Dim, Node
 from metasched.ir.operations import Range
 from metasched.ir.tensor import (

@@ -1,10 +1,7 @@
 """A whole workload, stage by stage."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +12,12 @@ from metasched.ir.reference.points import Scope
 from metasched.ir.reference.semantics import Semantics, Value
 from metasched.ir.reference.stage import StageEvaluation
 from metasched.ir.sizes import solve_dims, tensor_shape
+from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Definition, Tensor
-
-if TYPE_CHECKING:
-    from metasched.ir.workload import Workload
 
 
 def evaluate_workload(
-    workload: Workload, arrays: Sequence[object], dims: Mapping[str, int] | None = None
+    workload: StageGraph, arrays: Sequence[object], dims: Mapping[str, int] | None = None
 ) -> tuple[Array, ...]:
     """The workload's outputs for these inputs."""
     inputs, sizes = checked_arguments(workload, arrays, dims)
@@ -31,7 +26,7 @@ def evaluate_workload(
 
 
 def checked_arguments(
-    workload: Workload,
+    workload: StageGraph,
     arrays: Sequence[object],
     dims: Mapping[str, int] | None,
     defaults: Mapping[str, int] | None = None,
@@ -50,7 +45,7 @@ def tensors_read(definition: Definition) -> set[Tensor]:
     return {tensor for root in definition.roots for tensor in root.reads}
 
 
-def with_sources(workload: Workload, tensors: Collection[Tensor]) -> set[Tensor]:
+def with_sources(workload: StageGraph, tensors: Collection[Tensor]) -> set[Tensor]:
     """The tensors, and all from which they are computed."""
     found = set(tensors)
     for definition in reversed(workload.definitions):
@@ -60,7 +55,7 @@ def with_sources(workload: Workload, tensors: Collection[Tensor]) -> set[Tensor]
 
 
 def run_stages(
-    workload: Workload,
+    workload: StageGraph,
     inputs: Sequence[Array | None],
     dims: Mapping[str, int],
     semantics: Semantics,

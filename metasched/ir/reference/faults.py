@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from metasched.ir.algebra.safety import Obligation
+from metasched.ir.bounds.safety import Obligation
 from metasched.ir.nodes import MAX_EXTENT, Load, Node, Var, loads_in
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope

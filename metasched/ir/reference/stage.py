@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.ir.algebra.safety import obligations
+from metasched.ir.bounds.safety import obligations
 from metasched.ir.nodes import Load, Node, Var
 from metasched.ir.printing import format_node
 from metasched.ir.reference.exact import Exact, identities

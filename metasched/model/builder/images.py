@@ -13,8 +13,8 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, Number
+from metasched.ir.expr import Expr, as_expr
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr, as_expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.model.builder.operations import cast, laid_out, operation, pointwise
 from metasched.model.builder.products import matmul

@@ -7,8 +7,8 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import operation, pointwise
 from metasched.model.builder.views import along, reshape, sliced

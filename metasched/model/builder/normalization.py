@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise, reductions
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import cast, operation, pointwise, reduction, widened
 from metasched.model.builder.reductions import GraphSlices

@@ -9,7 +9,7 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.language.reductions import reduce_axis
 from metasched.model.graph.buffers import (
     Buffer,

@@ -3,8 +3,8 @@
 import numpy as np
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.operations import cast, pointwise
 from metasched.model.graph.buffers import TensorView
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.operations import broadcast, cast, operation, pointwise
 from metasched.model.builder.views import reshape, reshapes_freely, without
 from metasched.model.graph.buffers import Kind, TensorView

@@ -3,9 +3,9 @@
 from metasched.errors import ModelError
 from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
 from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import operation, pointwise, reduction
 from metasched.model.builder.views import along, reshape

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import log
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import cast, operation, pointwise, reduction
 from metasched.model.builder.views import sliced

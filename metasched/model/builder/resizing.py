@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.operations import cast, operation, pointwise
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.ops.formulas.readers import Point, Reader

@@ -8,8 +8,8 @@ from typing import Any
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
-from metasched.ir.language.expr import Expr
 from metasched.model.builder.operations import broadcast, cast, combined, pointwise
 from metasched.model.builder.power import power
 from metasched.model.builder.views import reshape

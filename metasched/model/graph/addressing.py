@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from metasched.ir.algebra import index
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.nodes import ZERO, Call, Const, Linear, Load, Node, Var, postorder
 from metasched.model.graph.buffers import Order, Shape, TensorView, dense_strides
 

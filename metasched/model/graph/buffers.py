@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from metasched.ir.dtypes import DType, as_dtype
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.runtime.arrays import Array
 
 Shape = tuple[int, ...]

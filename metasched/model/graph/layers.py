@@ -6,11 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from metasched.ir.expr import Expr, as_index
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr, as_index
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.tensor import Tensor, normalize, placeholder
-from metasched.ir.workload import Workload
 from metasched.model.graph.addressing import (
     as_written,
     offset_of,
@@ -20,6 +19,7 @@ from metasched.model.graph.addressing import (
 )
 from metasched.model.graph.buffers import Buffer, TensorView
 from metasched.ops.formulas.readers import Inlined
+from metasched.workload import Workload
 
 _OPERATORS_NAMED = 5
 

@@ -2,8 +2,8 @@
 
 import math
 
+from metasched.ir.expr import Expr, Operand
 from metasched.ir.language.elementwise import clip, erf, exp, maximum, sigmoid, tanh, where
-from metasched.ir.language.expr import Expr, Operand
 from metasched.ops.formulas.arithmetic import log_of_one_plus
 from metasched.ops.formulas.precision import as_float
 

@@ -3,8 +3,8 @@
 import math
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import cos, log, sin, where
-from metasched.ir.language.expr import Expr
 
 
 def truncated_quotient(a: Expr, b: Expr) -> Expr:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size
 from metasched.ops.checks import whole_number
 from metasched.ops.formulas.precision import product

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import exp, log, rsqrt, where
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size
 from metasched.ops.formulas.arithmetic import log_of_one_plus
 from metasched.ops.formulas.reductions import mean

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from metasched.ir.dtypes import Number
+from metasched.ir.expr import Expr, Operand
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip, minimum, where
-from metasched.ir.language.expr import Expr, Operand
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.formulas.readers import Point, Reader
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from metasched.ir.dtypes import DType, Number
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import maximum, minimum
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size
 from metasched.ops.formulas.padding import all_of, is_within
 from metasched.ops.formulas.readers import Point, Reader

@@ -1,7 +1,7 @@
 """The types in which operators work, so that 16-bit floats round once and int8 does not wrap."""
 
 from metasched.ir.dtypes import DType, as_dtype, promote
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.tensor import Tensor
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size
 from metasched.ops.formulas.precision import product
 from metasched.ops.formulas.readers import Reader

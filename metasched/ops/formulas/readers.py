@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 
 Point: TypeAlias = Sequence[Expr]
 """One index for each axis."""

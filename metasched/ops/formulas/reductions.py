@@ -5,9 +5,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import maximum, sqrt
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import ReductionKind, Size
 
 

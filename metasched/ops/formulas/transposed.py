@@ -12,9 +12,9 @@ from typing import Any
 from metasched.errors import WorkloadError
 from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
-from metasched.ir.language.expr import Expr
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis
 from metasched.ops.formulas.convolution import Groups

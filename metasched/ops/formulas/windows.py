@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 from metasched.errors import WorkloadError, unknown_choice
 from metasched.integers import round_up
 from metasched.ir.dtypes import Number
-from metasched.ir.language.expr import Expr
+from metasched.ir.expr import Expr
 from metasched.ir.language.reductions import reduce_axis
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
 from metasched.ir.operations import Op
-from metasched.ir.workload import Workload
 from metasched.rules.view import View
 from metasched.schedule.analysis.work import axis_sizes
 from metasched.schedule.body import Body
 from metasched.schedule.handles import Loop
+from metasched.workload import Workload
 
 _LEAST_WEIGHT = 0.02
 

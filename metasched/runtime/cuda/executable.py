@@ -8,10 +8,10 @@ import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.errors import BoundsError
-from metasched.ir.workload import Workload
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cuda.device import Device, Module, download, fill
 from metasched.schedule.gpu.teams import Block
+from metasched.workload import Workload
 
 _ALIGNMENT = 256
 

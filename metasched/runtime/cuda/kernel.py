@@ -11,7 +11,6 @@ import numpy as np
 from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.errors import ArgumentError, BoundsError, DeviceError, out_of_memory
 from metasched.ir.dtypes import DType
-from metasched.ir.workload import Workload
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as host
 from metasched.runtime.arguments import warn_of_lost_gradient
@@ -30,13 +29,14 @@ from metasched.runtime.cuda.device import (
 from metasched.runtime.cuda.executable import CudaExecutable, Plan, located_on_gpu
 from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.cuda.loans import Loan
+from metasched.runtime.cuda.profiling import TimedCudaExecutable
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
 from metasched.runtime.kernel import Kernel, Sizes
-from metasched.runtime.profiling.on_gpu import TimedCudaExecutable
 from metasched.schedule.schedule import Schedule
 from metasched.target.devices import ordinal_for
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 
 class CudaKernel(GeneratedKernel):

@@ -4,17 +4,18 @@ A call only queues its work. If it let go of an array on returning, the array's 
 that memory to another array before the kernel has run.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from metasched.runtime.cuda.device import Milestone
+from typing import NamedTuple, Protocol
 
 # The host can queue calls far faster than they run, and each may hold new arrays.
 _MOST_BYTES_OF_EARLIER_CALLS = 1 << 30
+
+
+class EndOfWork(Protocol):
+    def is_reached(self) -> bool: ...
+
+    def wait(self) -> None: ...
 
 
 class Loan(NamedTuple):
@@ -22,7 +23,7 @@ class Loan(NamedTuple):
 
     owners: list[object]
     nbytes: int
-    end: Milestone
+    end: EndOfWork
 
 
 class Loans:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array
+from metasched.workload import Workload
 
 
 class TensorType(NamedTuple):

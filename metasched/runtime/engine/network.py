@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 
 @dataclass(frozen=True, slots=True)

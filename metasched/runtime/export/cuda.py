@@ -7,12 +7,12 @@ from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.ir.algebra import index
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Linear, Node, Var
 from metasched.ir.tensor import Tensor, normalize
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import checked_path, staging
 from metasched.runtime.export.interface import Interface
 from metasched.runtime.export.kernels import interface_of, sizes_to_check
 from metasched.runtime.kernel import Kernel
+from metasched.workload import Workload
 
 _BYTES_IN_A_LINE = 40
 

@@ -8,12 +8,12 @@ from metasched.codegen.program import Program
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
 from metasched.ir.tensor import Tensor, normalize
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import Packing, staging, write_library
 from metasched.runtime.export.interface import Interface, Parameter, function_name
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
 from metasched.runtime.kernel import Kernel
+from metasched.workload import Workload
 
 FORMAT = 1
 

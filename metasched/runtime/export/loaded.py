@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
-from metasched.ir.workload import Workload
 from metasched.runtime.arrays import Array, address_of, as_dense
 from metasched.runtime.bounds import located
 from metasched.runtime.export.interface import Status
@@ -20,8 +19,9 @@ from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import DESCRIPTION_SYMBOL
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 # Where the table of sections lies, which ends the file.
 _ELF_HEADER = struct.Struct("<40xQ10xHH")

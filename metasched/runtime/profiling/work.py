@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from metasched.ir.nodes import Var
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import arithmetic_count, axis_sizes_at
 from metasched.schedule.body import Buffer
+from metasched.workload import Workload
 
 
 class Work(NamedTuple):

@@ -6,8 +6,8 @@ from functools import lru_cache
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.nodes import Const, Load, Node, SizeVar, Var
 from metasched.ir.tensor import normalize
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.nest import Nest
+from metasched.workload import Workload
 
 _GUESSED_LENGTH = 64
 

@@ -7,10 +7,10 @@ from functools import lru_cache
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
 from metasched.ir.operations import TRANSCENDENTAL, Op
-from metasched.ir.workload import Workload
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body
 from metasched.schedule.state import initial_state
+from metasched.workload import Workload
 
 PIECE_BYTES = 16
 """What lowering transposes at once. Shuffles within this width are cheap on every processor."""

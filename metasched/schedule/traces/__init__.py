@@ -1,1 +1,1 @@
-"""The steps that made a schedule, their decisions, and replaying them."""
+"""What a schedule records: its steps, and the decisions behind them."""

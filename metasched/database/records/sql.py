@@ -35,9 +35,9 @@ from metasched.database.records.rows import (
 from metasched.database.records.timings import target_keys
 from metasched.database.records.writing import add_rows, add_workload, find, round_key
 from metasched.errors import DatabaseError
-from metasched.ir.workload import Workload
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
-from metasched.schedule.traces.trace import Trace
+from metasched.schedule.schedule import Trace
+from metasched.workload import Workload
 
 _record = schema.records.c
 _workload = schema.workloads.c

@@ -1,18 +1,14 @@
-"""`Workload`: a whole computation, from its inputs to its outputs."""
+"""The stages between some inputs and some outputs, checked, ordered and named."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from metasched.errors import WorkloadError, out_of_memory
-from metasched.figures import preformatted
+from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.encoding.deserialize import read_workload
-from metasched.ir.encoding.serialize import workload_json, workload_key
 from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
-from metasched.ir.printing import format_node
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
     Definition,
@@ -24,14 +20,12 @@ from metasched.ir.tensor import (
 from metasched.lazy import cached_property
 
 
-class Workload:
-    """A computation with named inputs and outputs. It never changes once made.
+class StageGraph:
+    """The structure of a `Workload`, from which its JSON, sizes and reference are derived.
 
     `definitions` lists the stages, producers first, in an order that only the structure decides.
     `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
     size at which it is tuned, in the order of `dims`.
-
-    Workloads compare by identity, since two with one `key` may still differ in their names.
     """
 
     def __init__(
@@ -53,40 +47,6 @@ class Workload:
     def dims(self) -> tuple[str, ...]:
         """The names of the sizes given at call time, in order of first appearance."""
         return tuple(variable.name for variable in self.typical)
-
-    @cached_property
-    def key(self) -> str:
-        """What records are stored under. It ignores names, and is the same in every release."""
-        return workload_key(self)
-
-    def to_json(self) -> str:
-        """One line of text, from which `from_json` makes a workload of the same key and names."""
-        return workload_json(self)
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Workload:
-        """Read and check a workload. Nothing in the text is executed."""
-        return cls(*read_workload(text))
-
-    @staticmethod
-    def from_op(name: str, /, **params: Any) -> Workload:
-        """An operator of the catalogue, as in `from_op("matmul", m=64, n=64, k=64)`."""
-        from metasched.ops.catalogue import build_workload
-
-        return build_workload(name, params)
-
-    def reference(self, *arrays: Any, dims: Mapping[str, int] | None = None) -> Any:
-        """The outputs as NumPy computes them: one array, or a tuple for several."""
-        from metasched.ir.reference import evaluate_workload
-
-        try:
-            outputs = evaluate_workload(self, arrays, dims)
-        except MemoryError as error:
-            raise out_of_memory(error, "the reference of", self.name) from None
-        return outputs[0] if len(outputs) == 1 else outputs
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Workload.from_json, (self.to_json(),)
 
     def _check_ends(self) -> None:
         if not self.outputs:
@@ -145,39 +105,6 @@ class Workload:
                 names[tensor] = names[definition] + suffix
         return names
 
-    def __str__(self) -> str:
-        lines = [f"workload {self.name}:"]
-        for tensor in self.inputs:
-            role = "constant" if tensor.constant else "input"
-            lines.append(f"  {role} {self._declaration(tensor)}")
-        lines += [f"  {self._formula(definition)}" for definition in self.definitions]
-        lines += [f"  output {self._declaration(tensor)}" for tensor in self.outputs]
-        return "\n".join(lines)
-
-    def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(map(self._declaration, t)) for t in (self.inputs, self.outputs)
-        )
-        return f"<Workload {self.name}({inputs}) -> {outputs}>"
-
-    def _repr_html_(self) -> str:
-        return preformatted(f"Workload {self.name}, {self.key[:12]}", self)
-
-    def _declaration(self, tensor: Tensor) -> str:
-        return f"{self.names[tensor]}: {tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
-
-    def _formula(self, definition: Definition) -> str:
-        def show(node: Node) -> str:
-            return format_node(node, self.names)
-
-        target = f"{self.names[definition]}[{', '.join(a.name for a in definition.axes) or '()'}]"
-        value = definition.value
-        if not isinstance(value, Reduction):
-            return f"{target} = {show(value)}"
-        clauses = [f"for {a.name} in {show(a.start)}..{show(a.stop)}" for a in value.axes]
-        clauses += [f"if {show(condition)}" for condition in value.conditions]
-        return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
-
 
 def _tensors(given: Any, role: str) -> tuple[Tensor, ...]:
     listed = isinstance(given, Iterable) and not isinstance(given, Tensor)
@@ -222,8 +149,3 @@ def _typical_sizes(nodes: Iterable[Node]) -> dict[SizeVar, int]:
     return {
         dim_variable(name, list(stated)): size or DEFAULT_TYPICAL for name, size in stated.items()
     }
-
-
-def title_of(workload: Workload) -> str:
-    """A model's workloads share names, so the first output's shape is added."""
-    return f"{workload.name} {'x'.join(map(str, workload.outputs[0].shape))}"

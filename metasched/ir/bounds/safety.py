@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from metasched.errors import WorkloadError
 from metasched.ir.algebra import index
-from metasched.ir.algebra.domain import Domain
 from metasched.ir.algebra.paths import Path, paths_to
 from metasched.ir.algebra.proofs import extreme, proves_nonnegative
 from metasched.ir.algebra.simplify import conjuncts, substitute_all
+from metasched.ir.bounds.domain import Domain
 from metasched.ir.nodes import TRUE, ZERO, Const, Load, Node, Var
 from metasched.ir.printing import format_node
 from metasched.ir.tensor import Definition, Reduction

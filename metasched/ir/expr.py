@@ -9,10 +9,9 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from metasched.errors import WorkloadError
-from metasched.ir import limits
+from metasched.ir import limits, numpy_calls
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype, promote
-from metasched.ir.language import numpy_calls
 from metasched.ir.nodes import Call, Const, Dim, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.printing import format_node

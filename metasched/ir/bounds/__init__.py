@@ -1,0 +1,1 @@
+"""The points that a stage visits, and whether its reads stay inside their tensors."""
