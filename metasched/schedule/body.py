@@ -70,6 +70,7 @@ class Body:
     In a reduction, `terms` are first combined over the points of `reduce` that meet the
     `conditions`, and the results see the totals as `combiner.left`. `read_order` lists the buffers
     as the user wrote them, which no simplification changes: stored traces number them so.
+    `most_terms` bounds the length of the user's reduction, which `rfactor` spreads over stages.
     """
 
     outputs: tuple[Buffer, ...]
@@ -80,6 +81,7 @@ class Body:
     terms: tuple[Node, ...] = ()
     conditions: tuple[Node, ...] = ()
     combiner: Combiner | None = None
+    most_terms: int = 0
 
     @property
     def axes(self) -> tuple[Axis, ...]:

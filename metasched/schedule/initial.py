@@ -65,7 +65,8 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
         return Body(outputs, spatial, tuple(domain.normalize((reduction,))), written)
     terms = tuple(domain.normalize(reduction.values))
     conditions = tuple(domain.normalize(reduction.conditions))
-    body = Body(outputs, spatial, (), written, reduce, terms, conditions)
+    most_terms = math.prod(max(axis.extent.hi, 0) for axis in reduce)
+    body = Body(outputs, spatial, (), written, reduce, terms, conditions, most_terms=most_terms)
     if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
         start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
         return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)
@@ -103,8 +104,7 @@ def _with_position(body: Body, start: Node, *, greatest: bool) -> Body:
     flat: Node = ZERO
     for axis in body.reduce:
         flat = index.add(index.multiply(flat, axis.extent), axis.variable)
-    count = math.prod(max(axis.extent.hi, 0) for axis in body.reduce)
-    counted_as = DType.INT32 if count < DType.INT32.limits[1] else DType.INT64
+    counted_as = DType.INT32 if body.most_terms < DType.INT32.limits[1] else DType.INT64
     (value,) = body.terms
     left, right = _operands([counted_as, value.dtype])
 

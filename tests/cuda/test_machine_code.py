@@ -73,6 +73,15 @@ def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
     assert all(".128" in opcode for opcode in loads)
 
 
+@pytest.mark.parametrize("length", [8192, ms.dim("k", 1024)], ids=["fixed", "a dim"])
+def test_the_levels_of_a_long_sum_leave_the_registers_to_its_totals(length):
+    a, b = ms.placeholder((2048, length)), ms.placeholder((length, 2048))
+    k = ms.reduce_axis(length)
+    product = ms.compute((2048, 2048), lambda i, j: ms.sum(a[i, k] * b[k, j], k))
+    kernel = ms.compile(ms.Workload([a, b], [product]), "cuda/sm_90")
+    assert compile_cubin(kernel.source, 90).usage["kernel0"].spilled_bytes == 0
+
+
 def test_the_faults_that_tests_plant_survive_compiling():
     target, codes = ms.Target("cuda/sm_90"), set()
     marks = ["sound", "crash", "timeout", "wrong"]

@@ -10,8 +10,8 @@ from metasched.codegen.cuda import expressions as cuda_expressions
 from metasched.codegen.cuda import reductions as thread_reductions
 from metasched.codegen.cuda.needs import ALWAYS
 from metasched.codegen.llvm import expressions
-from metasched.codegen.passes import bounds, checks, reductions
-from metasched.codegen.statements import Barrier, Together, block, children, walk
+from metasched.codegen.passes import bounds, checks, levels, reductions
+from metasched.codegen.statements import NOTHING, Barrier, Together, block, children, walk
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
 from metasched.schedule import initial
@@ -66,11 +66,17 @@ def _last_piece_left_out(collect):
     return lambda sharing: block(children(collect(sharing))[:-1])
 
 
+def _without_levels(in_levels):
+    return lambda update, *_: update
+
+
 _ON_A_CPU = {
     "a dropped guard": (nest, "_needed", _dropped_guard),
     "a region one short": (regions, "_window", _region_one_short),
     "a wrong identity": (initial, "_combiner", _identity_zero),
     "a lane left out of a total": (reductions.Reduction, "_fold", _unfolded_lane),
+    "a long sum in one total": (reductions, "in_levels", _without_levels),
+    "a block left out of a sum": (levels._Levels, "_carry", lambda _: lambda _: NOTHING),
     "a tightened loop that ends early": (bounds, "loop", _loop_ends_early),
     "an unprotected read under where": (expressions, "risky_loads", lambda _: lambda *_, **__: {}),
     "no bounds checks": (checks, "obligations", lambda _: lambda *_: []),
@@ -99,6 +105,7 @@ _ON_A_GPU = {
         ),
     ),
     "a warp left out of a total": (thread_reductions._Sharing, "collect", _last_piece_left_out),
+    "a long sum in one total of a thread": (thread_reductions, "in_levels", _without_levels),
     "a read on both sides of where": (
         cuda_expressions,
         "needs_of",

@@ -2,15 +2,18 @@
 
 import random
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import SimpleNamespace
+from unittest import mock
 
 import metasched as ms
 from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.schedules import random_schedule
-from fuzz.workloads import load, random_arguments, random_workload
+from fuzz.workloads import load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
+from metasched.codegen.passes import levels
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
 
@@ -64,21 +67,41 @@ class Trial:
 def trials_of(seed, count, kind="cpu"):
     """Random schedules of the one workload that the seed stands for."""
     rng = random.Random(seed)
-    source = random_workload(rng)
+    source = random_workload(rng, long_sum=_is_long_sum(seed))
     workload = load(source)
-    for _ in range(count):
+
+    def draw():
         if kind == "cuda":
-            yield Trial(source, random_gpu_schedule(workload, rng).trace, GPU, seed)
-        else:
-            trace = random_schedule(workload, rng).trace
-            yield Trial(source, trace, rng.choice(runnable_targets()), seed)
+            return Trial(source, random_gpu_schedule(workload, rng).trace, GPU, seed)
+        trace = random_schedule(workload, rng).trace
+        return Trial(source, trace, rng.choice(runnable_targets()), seed)
+
+    for _ in range(count):
+        trial = draw()
+        # A long sum with a barrier in each step would take the emulator minutes.
+        while _is_long_sum(seed) and trial.is_too_slow():
+            trial = draw()
+        yield trial
 
 
 def problem_with(schedule, target, seed):
-    return first_problem(schedule, _judges(schedule.workload, seed), target)
+    judges = _judges(schedule.workload, seed)
+    with tiny_blocks() if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
+        return first_problem(schedule, judges, target)
+
+
+def tiny_blocks():
+    """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
+    return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=2, MOST_ROUNDINGS=0))
+
+
+def _is_long_sum(seed):
+    return seed % 20 == 19
 
 
 @lru_cache(maxsize=1)
 def _judges(workload, seed):
+    if _is_long_sum(seed):
+        return [Judge(workload, *lopsided_arguments(workload))]
     draws = range(3 if workload.dims else 1)
     return [Judge(workload, *random_arguments(workload, [seed, draw])) for draw in draws]

@@ -35,10 +35,10 @@ def load(source):
     return scope["workload"]
 
 
-def random_workload(rng):
+def random_workload(rng, *, long_sum=False):
     """Its source. Drafts that the language refuses are drawn again."""
     while True:
-        source = _Writer(rng).program()
+        source = _long_sum(rng) if long_sum else _Writer(rng).program()
         try:
             load(source)
         except ms.WorkloadError:
@@ -59,6 +59,34 @@ def random_arguments(workload, seed):
             array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, -np.inf])
         arrays.append(array)
     return arrays, dims
+
+
+def lopsided_arguments(workload):
+    """Terms that one running total would lose: each is too small to change the first of its row."""
+    dims = {variable.name: size for variable, size in workload.typical.items()}
+    (tensor,) = workload.inputs
+    array = np.ones(tensor_shape(workload, tensor, dims), tensor.dtype.numpy)
+    array[:, 0, 0] = 4 / np.finfo(tensor.dtype.computed_as.numpy).eps
+    return [array], dims
+
+
+def _long_sum(rng):
+    """Long enough that the bound on a sum's error holds only if it is added in blocks."""
+    length = rng.randint(40_000, 400_000)
+    inner = rng.choice([1, 3, 16, 700, 5000, length])
+    sizes = [rng.choice([1, 2, 5]), length // inner, inner]
+    sizes = [f"ms.dim('d{n}', {x})" if rng.random() < 0.4 else x for n, x in enumerate(sizes)]
+    where = rng.choice([None, None, "k0 + k1 != i + 1", "k1 <= k0 + 4000", "X[i, k0, k1] > 0"])
+    term = rng.choice(["X[i, k0, k1]", "X[i, k0, k1] * X[0, k0, k1 // 2].astype('bool')"])
+    total = f"ms.sum({term}, [k0, k1], where={where})"
+    if rng.random() < 0.2:
+        total = f"pair_sum(({term}, k1.astype('int32')), [k0, k1], where={where})[0]"
+    dtype = rng.choice(["float32", "float32", "float32", "float64"])
+    return (
+        f"{PRELUDE}X = ms.placeholder([{', '.join(map(str, sizes))}], {dtype!r})\n"
+        "k0, k1 = map(ms.reduce_axis, X.shape[1:])\n"
+        f"workload = ms.Workload([X], [ms.compute(X.shape[:1], lambda i: {total})])\n"
+    )
 
 
 def _volume(sizes):

@@ -10,12 +10,14 @@ for outside:                    spatial loops around the first reduction loop
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from metasched.codegen.cuda.threads import thread_numbers, thread_rank
+from metasched.codegen.passes.levels import in_levels
 from metasched.codegen.passes.loops import outside_of
 from metasched.codegen.passes.reductions import Reduction
+from metasched.codegen.passes.totals import Totals
 from metasched.codegen.statements import (
-    Memory,
     Space,
     Statement,
     Store,
@@ -28,7 +30,7 @@ from metasched.codegen.statements import (
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import fold
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
+from metasched.ir.nodes import ZERO, Const, Load, Node
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import join_digits
 from metasched.schedule.gpu.launch import first_reduction_loop
@@ -49,38 +51,29 @@ class ThreadReduction(Reduction):
         outside, inner = stage.loops[:first], stage.loops[first:]
         points = [each for each in inner if not each.reduces]
         own = [each for each in points if each.kind is not LoopKind.THREAD]
-        totals, slot = self._totals(own, Space.TILE)
-        held = [Load(memory, (slot,)) for memory in totals]
-        start = stage.around(own, (), Store(totals, slot, self._combiner.identity))
-
-        def add(terms: Sequence[Node]) -> Store:
-            return Store(totals, slot, self._combine(held, terms), stage.wary)
-
+        totals = Totals.new(self._combiner, own, Space.TILE)
+        start = stage.around(own, (), totals.start())
         guards = self._reduce_guards if beyond_guards else self._guards
-        update = guarded(takes_part, self._update(add))
+        update = guarded(takes_part, self._update(lambda terms: totals.add(terms, wary=stage.wary)))
         update = stage.around(inner, guards, update, (), self._lower_guest)
+        steps = [each for each in inner if each.reduces and each.kind is not LoopKind.THREAD]
+        update = in_levels(update, totals, steps, stage)
         update = guarded(outside_of(self._reduce_guards, inner), update)
-        steps, finish = [together(start), update], self._finish(held)
+        parts, finish = [together(start), update], self._finish(totals.values)
         if teams:
-            sharing = _Sharing(teams, totals, slot, self)
-            steps.append(together(stage.around(own, (), sharing.offer())))
+            sharing = _Sharing(teams, totals)
+            parts.append(together(stage.around(own, (), sharing.offer())))
             finish = guarded([sharing.leads], block([sharing.collect(), finish]))
-        steps.append(stage.around(points, stage.spatial_guards, guarded(takes_part, finish)))
-        body = allocate(totals, block(steps))
+        parts.append(stage.around(points, stage.spatial_guards, guarded(takes_part, finish)))
+        body = allocate(totals.memories, block(parts))
         return stage.around(outside, stage.spatial_guards, body, inner, self._lower_guest)
-
-    def merged(self, totals: tuple[Memory, ...], slot: Node, others: Sequence[Node]) -> Store:
-        held = [Load(memory, (slot,)) for memory in totals]
-        return Store(totals, slot, self._combine(held, others))
 
 
 class _Sharing:
     """How one total of each member of a team comes to the first."""
 
-    def __init__(
-        self, teams: Teams, totals: tuple[Memory, ...], slot: Node, reduction: ThreadReduction
-    ) -> None:
-        self._teams, self._totals, self._slot, self._reduction = teams, totals, slot, reduction
+    def __init__(self, teams: Teams, totals: Totals) -> None:
+        self._teams, self._totals = teams, totals
         numbers, sizes = thread_numbers(teams.block), list(map(Const, teams.block))
 
         def number_along(axes: Sequence[int]) -> Node:
@@ -89,16 +82,17 @@ class _Sharing:
         self._member = number_along(teams.axes)
         team = number_along([axis for axis in range(3) if axis not in teams.axes])
         self._rank = thread_rank(teams.block)
+        total_count = totals.memories[0].size
         self._first_piece = join_digits(
-            [slot, team, ZERO], [totals[0].size, Const(teams.count), Const(teams.pieces)]
+            [totals.offset, team, ZERO], [total_count, Const(teams.count), Const(teams.pieces)]
         )
-        size = index.scale(totals[0].size, teams.count * teams.pieces)
-        self._pieces = tuple(Memory(m.name, m.dtype, size, m.order, Space.SHARED) for m in totals)
+        size = index.scale(total_count, teams.count * teams.pieces)
+        self._pieces = tuple(replace(m, size=size, space=Space.SHARED) for m in totals.memories)
         self.leads = index.scale(self._member, -1)
 
     def offer(self) -> Statement:
-        teams, held = self._teams, tuple(Load(m, (self._slot,)) for m in self._totals)
-        steps = [self._shuffled(held, distance) for distance in teams.distances]
+        teams, held = self._teams, self._totals.values
+        steps = [self._shuffled(distance) for distance in teams.distances]
         if teams.pieces > 1:
             piece = self._member if teams.stride is None else self._warps_before(self._member)
             store = Store(self._pieces, index.add(self._first_piece, piece), held)
@@ -116,8 +110,7 @@ class _Sharing:
             last = self._warps_before(last)
         for piece in range(1, teams.pieces):
             others = [Load(m, (index.shift(self._first_piece, piece),)) for m in self._pieces]
-            merged = self._reduction.merged(self._totals, self._slot, others)
-            steps.append(guarded([index.shift(last, -piece)], merged))
+            steps.append(guarded([index.shift(last, -piece)], self._totals.add(others)))
         return block(steps)
 
     def _warps_before(self, member: Node) -> Node:
@@ -128,17 +121,16 @@ class _Sharing:
             index.add(index.mod(first, _WARP), index.scale(member, stride)), _WARP
         )
 
-    def _shuffled(self, held: tuple[Load, ...], distance: int) -> Statement:
+    def _shuffled(self, distance: int) -> Statement:
         teams = self._teams
         lanes, span = distance * (teams.stride or 1), teams.size * (teams.stride or 1)
-        received = tuple(Memory(m.name, m.dtype, ONE, m.order, Space.TILE) for m in self._totals)
-        others = [Load(memory, (ZERO,)) for memory in received]
+        received = Totals.new(self._totals.combiner, (), Space.TILE)
         slacks = [
             index.room_below(index.shift(index.mod(self._rank, _WARP), lanes), _WARP),
             index.room_below(index.shift(self._member, distance), Const(teams.size)),
         ]
         # Where teams and warps line up, the lanes that matter take only from their own team.
         lined_up = WARP % span == 0 or (span % WARP == 0 and WARP % lanes == 0)
-        merged = self._reduction.merged(self._totals, self._slot, others)
-        shuffle = Store(received, ZERO, held, shuffle=lanes)
-        return allocate(received, block([shuffle, guarded([] if lined_up else slacks, merged)]))
+        shuffle = Store(received.memories, ZERO, self._totals.values, shuffle=lanes)
+        merge = guarded([] if lined_up else slacks, self._totals.add(received.values))
+        return allocate(received.memories, block([shuffle, merge]))

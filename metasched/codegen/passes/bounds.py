@@ -1,38 +1,68 @@
 """Turning a test that fills a loop into the loop's bounds."""
 
+from typing import NamedTuple
+
 from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop, map_children
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
-from metasched.ir.nodes import ZERO, Const, Node
+from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.state import LoopKind
 
 
+class _Boundary(NamedTuple):
+    """A condition changes at this iteration. It holds either from there on, or before it."""
+
+    iteration: Node
+    holds_after: bool
+
+
 def tighten_bounds(statement: Statement) -> Statement:
-    if not isinstance(statement, For) or statement.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL):
-        return map_children(statement, tighten_bounds)
-    variable, begin, end, kind, body = (
-        statement.variable,
-        statement.begin,
-        statement.end,
-        statement.kind,
-        statement.body,
-    )
-    slack = index.slack_of(body.condition) if isinstance(body, If) else None
-    stride = None if slack is None or index.wraps(slack) else index.stride_of(slack, variable)
-    if not (isinstance(body, If) and slack and stride) or (
-        kind is LoopKind.PARALLEL and body.otherwise is not NOTHING
-    ):
-        return map_children(statement, tighten_bounds)
-    rest = substitute(slack, {variable: ZERO})
-    whole = index.floordiv(rest, Const(abs(stride)))
-    turn = index.exact_sum(((whole, -1),)) if stride > 0 else index.exact_sum(((whole, 1),), 1)
-    if turn is None:
-        return map_children(statement, tighten_bounds)
+    match statement:
+        case For(kind=LoopKind.SERIAL, body=If() as test):
+            return _cut_at_boundary(statement, test)
+        case For(kind=LoopKind.PARALLEL, body=If() as test) if test.otherwise is NOTHING:
+            return _cut_at_boundary(statement, test)
+        case _:
+            return map_children(statement, tighten_bounds)
 
-    def part(first: Node, stop: Node, inner: Statement) -> Statement:
-        return tighten_bounds(loop(variable, first, stop, kind, inner))
 
-    early, late = (body.otherwise, body.then) if stride > 0 else (body.then, body.otherwise)
-    return block(
-        [part(begin, index.minimum(end, turn), early), part(index.maximum(begin, turn), end, late)]
+def guarded_range(whole: For) -> tuple[Node, Node]:
+    """The loop's bounds, less the iterations that the guards around its body rule out."""
+    begin, end, body = whole.begin, whole.end, whole.body
+    while isinstance(body, If) and body.otherwise is NOTHING:
+        if (boundary := _boundary_of(body.condition, whole.variable)) is None:
+            break
+        if boundary.holds_after:
+            begin = index.maximum(begin, boundary.iteration)
+        else:
+            end = index.minimum(end, boundary.iteration)
+        body = body.then
+    return begin, end
+
+
+def _cut_at_boundary(whole: For, test: If) -> Statement:
+    if (boundary := _boundary_of(test.condition, whole.variable)) is None:
+        return map_children(whole, tighten_bounds)
+
+    def part(begin: Node, end: Node, body: Statement) -> Statement:
+        return tighten_bounds(loop(whole.variable, begin, end, whole.kind, body))
+
+    early, late = (
+        (test.otherwise, test.then) if boundary.holds_after else (test.then, test.otherwise)
     )
+    before = part(whole.begin, index.minimum(whole.end, boundary.iteration), early)
+    after = part(index.maximum(whole.begin, boundary.iteration), whole.end, late)
+    return block([before, after])
+
+
+def _boundary_of(condition: Node, variable: Var) -> _Boundary | None:
+    """None unless the condition compares indices that are linear in the variable."""
+    slack = index.slack_of(condition)
+    if slack is None or index.wraps(slack) or not (stride := index.stride_of(slack, variable)):
+        return None
+    steps_to_zero = index.floordiv(substitute(slack, {variable: ZERO}), Const(abs(stride)))
+    if stride > 0:
+        iteration = index.exact_sum(((steps_to_zero, -1),))
+    else:
+        iteration = index.exact_sum(((steps_to_zero, 1),), 1)
+    return None if iteration is None else _Boundary(iteration, holds_after=stride > 0)

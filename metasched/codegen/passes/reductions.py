@@ -8,16 +8,18 @@ for outside:                    spatial loops around the first reduction loop
       totals = combine(totals, term)
     partial = combine(partial, totals)
   output = results(partial)
+
+Where either kind of total would take too many terms of a long sum, `levels` adds them in blocks.
 """
 
 from collections.abc import Callable, Sequence
 
+from metasched.codegen.passes.levels import in_levels
 from metasched.codegen.passes.loops import StageLoops, outside_of
+from metasched.codegen.passes.totals import Totals
 from metasched.codegen.statements import (
-    Memory,
     Space,
     Statement,
-    Store,
     allocate,
     block,
     branch,
@@ -26,9 +28,9 @@ from metasched.codegen.statements import (
 )
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts, select, substitute, substitute_all
-from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
+from metasched.ir.nodes import ONE, ZERO, Const, Node
 from metasched.ir.tensor import Combiner
-from metasched.schedule.analysis.nest import NestLoop, join_digits
+from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.body import loop_variable
 from metasched.schedule.state import LoopKind
 
@@ -62,38 +64,27 @@ class Reduction:
         known = dict(zip(self._combiner.left, totals, strict=True))
         return self._stage.store(substitute_all(results, known))
 
-    def _combine(self, left: Sequence[Node], right: Sequence[Node]) -> tuple[Node, ...]:
-        variables = self._combiner.left + self._combiner.right
-        values = dict(zip(variables, (*left, *right), strict=True))
-        return tuple(substitute_all(self._combiner.results, values))
-
-    def _totals(self, loops: Sequence[NestLoop], space: Space) -> tuple[tuple[Memory, ...], Node]:
-        """One total for each point of the loops, and the offset of the current one."""
-        sizes = [each.extent for each in loops]
-        size = index.product(index.maximum(size, ZERO) for size in sizes)
-        memories = tuple(Memory(v.name, v.dtype, size, v.order, space) for v in self._combiner.left)
-        return memories, join_digits([each.value for each in loops], sizes)
-
     def _through_memory(self) -> Statement:
         stage = self._stage
         points = [each for each in self._blocks + self._run if not each.reduces]
-        partial, offset = stage.outputs, stage.offset
-        if not self._body.stores_totals:
-            partial, offset = self._totals(points, Space.LOCAL)
-        held = [Load(memory, (offset,)) for memory in partial]
+        if self._body.stores_totals:
+            partial = Totals(self._combiner, points, stage.outputs, stage.offset)
+        else:
+            partial = Totals.new(self._combiner, points, Space.LOCAL)
 
         def add(terms: Sequence[Node]) -> Statement:
-            return Store(partial, offset, self._combine(held, terms), stage.wary)
+            return partial.add(terms, wary=stage.wary)
 
-        start = Store(partial, offset, self._combiner.identity)
-        inner = self._in_registers(add) if self._run else self._update(add)
-        inner = stage.around(self._blocks, self._guards, inner, self._run, self._lower_guest)
-        inner = guarded(outside_of(self._reduce_guards, self._blocks + self._run), inner)
-        steps = [stage.around(points, stage.spatial_guards, start), inner]
+        update = self._in_registers(add) if self._run else self._update(add)
+        update = stage.around(self._blocks, self._guards, update, self._run, self._lower_guest)
+        steps = [each for each in self._blocks if each.reduces]
+        update = in_levels(update, partial, steps, stage, stage.spatial_guards)
+        update = guarded(outside_of(self._reduce_guards, self._blocks + self._run), update)
+        start = stage.around(points, stage.spatial_guards, partial.start())
         if self._body.stores_totals:
-            return block(steps)
-        finish = stage.around(points, stage.spatial_guards, self._finish(held))
-        return allocate(partial, block([*steps, finish]))
+            return block([start, update])
+        finish = stage.around(points, stage.spatial_guards, self._finish(partial.values))
+        return allocate(partial.memories, block([start, update, finish]))
 
     def _in_registers(self, deliver: Callable[[Sequence[Node]], Statement]) -> Statement:
         stage, run = self._stage, self._run
@@ -103,25 +94,21 @@ class Reduction:
         shared = [each for each in shared if each.kind is not LoopKind.SERIAL]
         lanes = [each for each in run if each.kind is LoopKind.VECTOR]
         idle_matter = outside_of(self._reduce_guards, lanes) != self._reduce_guards
-        totals, offset = self._totals(points + shared, Space.LANES if idle_matter else Space.TILE)
-        held = [Load(memory, (offset,)) for memory in totals]
-        update = self._update(
-            lambda terms: Store(totals, offset, self._combine(held, terms), stage.wary)
-        )
+        space = Space.LANES if idle_matter else Space.TILE
+        totals = Totals.new(self._combiner, points + shared, space)
+        update = self._update(lambda terms: totals.add(terms, wary=stage.wary))
         update = stage.around(run, self._guards, update, (), self._lower_guest)
+        steps = [each for each in run if each not in totals.points]
+        update = in_levels(update, totals, steps, stage)
         if not self._blocks:
             update = guarded(outside_of(self._reduce_guards, run), update)
-        first = substitute(offset, {each.variable: ZERO for each in shared})
-        results = block(
-            [*self._fold(totals, first, shared), deliver([Load(m, (first,)) for m in totals])]
-        )
-        start = stage.around(points + shared, (), Store(totals, offset, self._combiner.identity))
+        first = totals.at(substitute(totals.offset, {each.variable: ZERO for each in shared}))
+        results = block([*self._fold(first, shared), deliver(first.values)])
+        start = stage.around(totals.points, (), totals.start())
         finish = stage.around(points, stage.spatial_guards, results)
-        return allocate(totals, block([start, update, finish]))
+        return allocate(totals.memories, block([start, update, finish]))
 
-    def _fold(
-        self, totals: tuple[Memory, ...], first: Node, shared: list[NestLoop]
-    ) -> list[Statement]:
+    def _fold(self, first: Totals, shared: list[NestLoop]) -> list[Statement]:
         """Combine the vectors pairwise, then the halves of the last, until one lane is left."""
         if not shared:
             return []
@@ -135,9 +122,8 @@ class Reduction:
         steps = []
         for left, right, width in pairs:
             lane = loop_variable("lane", Const(width))
-            at = index.add(first, lane) if width > 1 else first
-            sides = [[Load(m, (index.shift(at, side),)) for m in totals] for side in (left, right)]
-            step = Store(totals, index.shift(at, left), self._combine(*sides))
+            at = index.add(first.offset, lane) if width > 1 else first.offset
+            step = first.at(index.shift(at, left)).add(first.at(index.shift(at, right)).values)
             steps.append(
                 loop(lane, ZERO, Const(width), LoopKind.VECTOR, step) if width > 1 else step
             )

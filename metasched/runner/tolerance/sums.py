@@ -1,8 +1,9 @@
 """Sums and products of intervals, taken in any order.
 
 In whatever order, n floats sum to within `n * u * sum(abs(terms))` of the true sum, where u is half
-an ulp of 1. They sum exactly if all are multiples of one power of two, the grain, and that many
-grains fit in the significand.
+an ulp of 1. A kernel adds a long sum in blocks, so there n counts as `MOST_ROUNDINGS` at most.
+Floats sum exactly if all are multiples of one power of two, the grain, and that many grains fit in
+the significand.
 """
 
 import math
@@ -15,6 +16,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.products import compact, joint_shape, largest, sum_products
 from metasched.ir.reference.semantics import Products, Value
+from metasched.ir.summation import MOST_ROUNDINGS
 from metasched.runner.tolerance.intervals import (
     between,
     choose,
@@ -55,12 +57,17 @@ class FloatSum:
         self._high: Any = 0.0
         self._magnitude: Any = 0.0
         self._grain = math.inf
-        self._roundings = length
+        self._additions = min(length, MOST_ROUNDINGS)
+        self._multiplications = 0
+        # This class adds in float64 and not in levels, so its own error grows with the length.
+        self._parts = self._longest_product_sum = 0
         self._underflow = 0.0
         self._unknown: Any = False
 
     def add(self, terms: Value) -> None:
-        totals = [np.add.reduce(end, -1, np.float64) for end in terms]
+        # NumPy adds pairwise only along a contiguous axis.
+        totals = [np.ascontiguousarray(end, np.float64).sum(-1) for end in terms]
+        self._parts += 1
         self._low, self._high = self._low + totals[0], self._high + totals[-1]
         sizes = magnitude(terms)
         if not np.isfinite(totals).all():
@@ -79,7 +86,8 @@ class FloatSum:
         if growth * self._length > float(self._info.max) / 2:
             return False
         tiniest = float(self._info.smallest_subnormal)
-        self._roundings = self._length + len(factors)
+        self._multiplications, self._parts = len(factors), self._parts + 1
+        self._longest_product_sum = max(self._longest_product_sum, part.length)
         self._underflow = max(self._underflow, self._length * len(factors) * growth * tiniest)
         certain = all(len(factor) == 1 for factor in factors)
         grains = [grain(factor[0]) for factor in factors] if certain else [0.0]
@@ -126,7 +134,9 @@ class FloatSum:
 
     def result(self) -> Value:
         exact = self._is_exact(self._magnitude)
-        slack = self._roundings * roundoff(self._dtype) * self._magnitude + self._underflow
+        kernels_error = (self._additions + self._multiplications) * roundoff(self._dtype)
+        own_error = (self._longest_product_sum + self._parts) * float(np.finfo(np.float64).eps)
+        slack = (kernels_error + own_error) * self._magnitude + self._underflow
         if self._grain and np.all(exact):
             result: Value = (np.asarray(self._low, self._dtype.numpy),)
         else:

@@ -70,7 +70,14 @@ def _partial_body(
     )
     terms = tuple(substitute_all(body.terms, moved))
     conditions = (*guards, *substitute_all(body.conditions, moved))
-    partial = Body(
-        outputs, spatial, totals, body.reads, tuple(axes.values()), terms, conditions, body.combiner
+    partial = replace(
+        body,
+        outputs=outputs,
+        spatial=spatial,
+        results=totals,
+        read_order=body.reads,
+        reduce=tuple(axes.values()),
+        terms=terms,
+        conditions=conditions,
     )
     return partial, factored
