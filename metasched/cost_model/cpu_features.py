@@ -3,49 +3,52 @@
 import math
 
 from metasched.cost_model.counts import Counts, counts_of
-from metasched.cost_model.estimate import cycles_of
+from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
+from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_value
-from metasched.schedule.body import Buffer
+from metasched.schedule.body import Body, Buffer
 from metasched.target.target import Target
 from metasched.workload import Workload
 
-_CYCLES_PER_SECOND = 3e9
-_CALL_SECONDS = 1e-6
 _DESCRIBED_STAGES = 3
 _NO_STAGE = (0.0,) * (1 + len(Counts._fields))
 
 
 def cpu_features(groups: list[Group], workload: Workload, target: Target) -> Features:
-    homes, prepared = homes_of(groups), constant_groups(groups)
-    stages = stage_counts([g for g in groups if g not in prepared], homes, workload, target)
-    costs = sorted([(cycles_of(each), *each) for each in stages], reverse=True)
-    cycles = sum(cost[0] for cost in costs)
-    values = [cycles, len(costs), len(groups), len(prepared), sum(x.launches for x in stages)]
-    for cost in [*costs, *[_NO_STAGE] * _DESCRIBED_STAGES][:_DESCRIBED_STAGES]:
-        values += cost
-    return Features(cycles / _CYCLES_PER_SECOND + _CALL_SECONDS, tuple(values))
+    costs = cpu_costs(target)
+    stages = stage_counts(groups, workload, target, costs)
+    rows = sorted([(cycles_of(counts, costs), *counts) for counts in stages], reverse=True)
+    cycles = sum(row[0] for row in rows)
+    launches = sum(counts.launches for counts in stages)
+    values = [cycles, len(stages), len(groups), len(constant_groups(groups)), launches]
+    for row in [*rows, *[_NO_STAGE] * _DESCRIBED_STAGES][:_DESCRIBED_STAGES]:
+        values += row
+    return Features(seconds_of(cycles, costs), tuple(values))
 
 
 def stage_counts(
-    groups: list[Group], homes: dict[Buffer, Storage], workload: Workload, target: Target
+    groups: list[Group], workload: Workload, target: Target, costs: CpuCosts
 ) -> list[Counts]:
-    used = {
-        nest: {b: homes.get(b) or Storage.dense(b) for b in (*body.reads, body.outputs[0])}
-        for group in groups
-        for nest in group.nests.values()
-        if (body := nest.stage.body)
-    }
+    """Of the stages that run at each call. Those that read only constants run once, before."""
+    homes, prepared = homes_of(groups), constant_groups(groups)
+    nests = [nest for group in groups if group not in prepared for nest in group.nests.values()]
+    used = {nest: _storages(nest.stage.body, homes) for nest in nests}
     whole = {buffer for each in used.values() for buffer, home in each.items() if not home.site}
     size = sum(_bytes(buffer, workload) for buffer in whole)
     capacities = target.l1_bytes * target.threads, target.l2_bytes * target.threads, target.l3_bytes
     warm_from = sum(size > capacity for capacity in capacities)
     return [
-        counts_of(nest, tuple(each.values()), workload, target, warm_from)
-        for nest, each in used.items()
+        counts_of(nest, tuple(storages.values()), workload, target, costs, warm_from)
+        for nest, storages in used.items()
     ]
+
+
+def _storages(body: Body, homes: dict[Buffer, Storage]) -> dict[Buffer, Storage]:
+    buffers = (*body.reads, body.outputs[0])
+    return {buffer: homes.get(buffer) or Storage.dense(buffer) for buffer in buffers}
 
 
 def _bytes(buffer: Buffer, workload: Workload) -> int:

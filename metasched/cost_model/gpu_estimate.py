@@ -1,7 +1,6 @@
 """The analytic estimate of one GPU kernel's time, with the quantities behind it as features.
 
 A multiprocessor is bound either by its busiest unit, or by how long its resident blocks wait.
-No constant here has been fitted to a GPU. What is wrong with them, the learned model makes up for.
 """
 
 import math
@@ -9,9 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from metasched.cost_model.gpu_costs import GpuCosts, gpu_costs
 from metasched.cost_model.traffic import access_of
-from metasched.cost_model.warps import request_of
-from metasched.ir.nodes import Node, loads_in
+from metasched.cost_model.warps import SECTOR_BYTES, request_of
+from metasched.integers import ceil_div, round_up
+from metasched.ir.nodes import Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_loops, typical_value
@@ -23,16 +24,13 @@ from metasched.schedule.state import LoopKind
 from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
 from metasched.workload import Workload
 
-_LAUNCH_MICROSECONDS = 2.0
-_SCHEDULERS = 4
-_L2_BYTES_PER_CYCLE = 24
-_L1_BYTES = 128 << 10
-# In cycles.
-_GLOBAL_WAIT, _SHARED_WAIT, _BARRIER_WAIT, _SHUFFLE_WAIT, _BLOCK_START = 400, 25, 30, 30, 40
-_CYCLES_PER_INSTRUCTION = 2
-# NVRTC unrolls a short loop this often, and its loads then wait together.
-_AUTOMATIC_UNROLL = 4
+# These describe the generated code, so they are the same on every GPU.
 _LOOP_INSTRUCTIONS = 3
+_ADDRESS_INSTRUCTIONS = 2
+# NVRTC unrolls a loop this often if its body is short, and the loads then wait together.
+_AUTOMATIC_UNROLL, _SHORT_BODY_STEPS = 4, 16
+# The driver keeps this much shared memory for each block, and hands out registers in groups.
+_RESERVED_SHARED_BYTES, _REGISTER_GROUP = 1024, 8
 _FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
@@ -95,34 +93,39 @@ class _Work:
 def kernel_cost(
     group: Group, homes: Mapping[Buffer, Storage], workload: Workload, gpu: Gpu
 ) -> KernelCost:
-    launch, work = launch_of(group), _Work()
+    launch, work, costs = launch_of(group), _Work(), gpu_costs(gpu)
     for nest in group.nests.values():
-        _StageWork(group, nest, homes, workload, work).add()
+        _StageWork(group, nest, homes, workload, costs, work).add()
     blocks = math.prod(max(typical_value(loop.extent, workload), 1) for loop in launch.grid)
-    warps, resident = -(-launch.threads // WARP), resident_blocks(launch, gpu)
-    turns = -(-blocks // gpu.multiprocessors)
-    l2_bytes, dram_bytes = _traffic(work.sweeps, min(resident, turns), gpu)
-    count = work.arithmetic + work.overhead + work.global_requests + work.shared_requests
+    warps, resident = ceil_div(launch.threads, WARP), resident_blocks(launch, gpu)
+    own_blocks = ceil_div(blocks, gpu.multiprocessors)
+    l2_bytes, dram_bytes = _traffic(work.sweeps, min(resident, own_blocks), gpu, costs)
+    issued = work.arithmetic + work.overhead + work.global_requests + work.shared_requests
     units = (
-        warps * count / _SCHEDULERS + _BLOCK_START,
+        warps * issued / costs.instructions_per_cycle + costs.block_start_cycles,
         warps * work.arithmetic * WARP / gpu.float_lanes,
         warps * (work.lines + work.passes + work.shuffles),
-        l2_bytes / _L2_BYTES_PER_CYCLE,
+        l2_bytes / costs.l2_bytes_per_cycle,
     )
-    waiting = work.waits + count * _CYCLES_PER_INSTRUCTION
-    waiting += work.barriers * _BARRIER_WAIT + work.shuffles * _SHUFFLE_WAIT
-    busy, idle = turns * (max(units) + 0.15 * sum(units)), -(-turns // resident) * waiting
-    computing = (max(busy, idle) + 0.3 * min(busy, idle)) / gpu.hertz * 1e6
+    waiting = (
+        work.waits
+        + issued * costs.instruction_wait_cycles
+        + work.barriers * costs.barrier_wait_cycles
+        + work.shuffles * costs.shuffle_wait_cycles
+    )
+    busy = own_blocks * (max(units) + costs.unit_interference * sum(units))
+    idle = ceil_div(own_blocks, resident) * waiting
+    computing = _overlapped(busy, idle, costs.wait_interference) / gpu.hertz * 1e6
     dram = dram_bytes / gpu.bandwidth * 1e6
     return KernelCost(
-        _LAUNCH_MICROSECONDS + max(computing, dram) + 0.1 * min(computing, dram),
+        costs.launch_microseconds + _overlapped(computing, dram, costs.memory_interference),
         *units,
         waiting,
         dram,
         blocks,
         launch.threads,
         resident,
-        occupancy=min(resident, turns) * warps * WARP / gpu.sm_threads,
+        occupancy=min(resident, own_blocks) * warps * WARP / gpu.sm_threads,
         waves=blocks / (resident * gpu.multiprocessors),
         registers=launch.registers,
         shared_bytes=launch.shared_bytes,
@@ -138,30 +141,36 @@ def kernel_cost(
     )
 
 
-def _traffic(sweeps: list[_Sweep], resident: int, gpu: Gpu) -> tuple[float, float]:
+def _overlapped(first: float, second: float, interference: float) -> float:
+    return max(first, second) + interference * min(first, second)
+
+
+def _traffic(sweeps: list[_Sweep], resident: int, gpu: Gpu, costs: GpuCosts) -> tuple[float, float]:
     """The bytes that a block takes from the L2 cache, and that the kernel takes from memory.
 
     A stage finds what an earlier one read if the cache holds that for all resident blocks.
     """
-    l2_bytes = 0.0
+    l2_bytes, l2_room = 0.0, costs.usable_l2_share * gpu.l2_bytes
     first_reader: dict[Buffer, int] = {}
     swept: dict[tuple[Buffer, int], float] = {}
     for buffer, stage, asked, by_block, by_kernel in sweeps:
-        again, live = first_reader.setdefault(buffer, stage) != stage, by_block * resident
-        if not (again and live <= _L1_BYTES):
-            l2_bytes += min(asked, by_block) if by_block <= _L1_BYTES else asked
-        if not (again and live * gpu.multiprocessors <= gpu.l2_bytes / 2):
+        again = first_reader.setdefault(buffer, stage) != stage
+        live = by_block * resident
+        if not (again and live <= costs.l1_bytes):
+            l2_bytes += min(asked, by_block) if by_block <= costs.l1_bytes else asked
+        if not (again and live * gpu.multiprocessors <= l2_room):
             swept[buffer, stage] = max(swept.get((buffer, stage), 0), by_kernel)
     # Kernels are timed warm, so what fits in the L2 cache stays there.
-    return l2_bytes, total if (total := sum(swept.values())) > gpu.l2_bytes / 2 else 0
+    total = sum(swept.values())
+    return l2_bytes, total if total > l2_room else 0
 
 
 def resident_blocks(launch: Launch, gpu: Gpu) -> int:
     """How many of the kernel's blocks one multiprocessor holds at a time."""
-    threads = -(-launch.threads // WARP) * WARP
-    # The driver keeps a kilobyte for each block.
-    by_memory = (gpu.shared_bytes + 1024) // (launch.shared_bytes + 1024)
-    by_registers = SM_REGISTERS // (threads * -(-launch.registers // 8) * 8)
+    threads = round_up(launch.threads, WARP)
+    shared_bytes = launch.shared_bytes + _RESERVED_SHARED_BYTES
+    by_memory = (gpu.shared_bytes + _RESERVED_SHARED_BYTES) // shared_bytes
+    by_registers = SM_REGISTERS // (threads * round_up(launch.registers, _REGISTER_GROUP))
     return max(min(gpu.sm_blocks, gpu.sm_threads // threads, by_memory, by_registers), 1)
 
 
@@ -172,9 +181,11 @@ class _StageWork:
         nest: Nest,
         homes: Mapping[Buffer, Storage],
         workload: Workload,
+        costs: GpuCosts,
         work: _Work,
     ) -> None:
         self._nest, self._homes, self._workload, self._work = nest, homes, workload, work
+        self._costs = costs
         self._launch = launch = launch_of(group)
         self._extents = typical_loops(nest, workload)
         loops = nest.outer + nest.loops
@@ -198,7 +209,7 @@ class _StageWork:
         steps, unrolled = self._trips(self._own), max(self._trips(self._flat), 1)
         spatial = [loop for loop in self._own if loop in nest.outer or not loop.reduces]
         points = self._trips(spatial)
-        wide = 2 if body.itemsize == 8 else 1
+        wide = self._costs.wide_arithmetic_ratio if body.itemsize == 8 else 1
         work.arithmetic += wide * steps * (step_cost(body) - self._hoisted())
         work.overhead += steps / unrolled * _LOOP_INSTRUCTIONS
         work.unrolled_steps = max(work.unrolled_steps, unrolled)
@@ -207,10 +218,9 @@ class _StageWork:
             self._access(load.source, indices, self._own if load in streamed else spatial)
         for buffer in body.outputs:
             self._access(buffer, nest.point, spatial)
-        scopes = {self._scopes.get(load.source) for load in streamed}
-        wait = _GLOBAL_WAIT * (None in scopes) or _SHARED_WAIT * ("shared" in scopes)
-        overlapping = 1 if unrolled > 16 or nest.stage.is_cooperative else _AUTOMATIC_UNROLL
-        work.waits += wait * -(-steps // unrolled // overlapping) / (4 if self._in_turns else 1)
+        is_short = unrolled <= _SHORT_BODY_STEPS and not nest.stage.is_cooperative
+        steps_per_wait = unrolled * (_AUTOMATIC_UNROLL if is_short else 1)
+        work.waits += self._wait_cycles(streamed) * ceil_div(steps, steps_per_wait)
         if nest.stage.is_cooperative:
             entries = self._trips(loop for loop in self._own if loop in nest.outer)
             work.barriers += entries * (0.5 if self._in_turns else 1)
@@ -221,7 +231,15 @@ class _StageWork:
                 work.shuffles += points * len(teams.distances) * len(body.terms)
                 work.overhead += points * merge * len(teams.distances)
                 work.barriers += teams.pieces > 1
-                work.waits += points * (teams.pieces - 1) * (merge + 4)
+                work.waits += points * (teams.pieces - 1) * (merge + self._costs.piece_wait_cycles)
+
+    def _wait_cycles(self, loads: list[Load]) -> float:
+        """Loads that start together take as long as the one from the farthest memory."""
+        scopes, costs = {self._scopes.get(load.source) for load in loads}, self._costs
+        share = costs.double_buffer_wait_share if self._in_turns else 1
+        if None in scopes:
+            return share * costs.global_wait_cycles
+        return share * costs.shared_wait_cycles if "shared" in scopes else 0
 
     def _hoisted(self) -> float:
         """The instructions of a step that unrolled code saves, by making each operand once."""
@@ -250,10 +268,10 @@ class _StageWork:
         work.global_requests += requests
         work.sectors += requests * request.sectors
         work.lines += requests * request.lines
-        work.overhead += 2 * requests
-        access = access_of(buffer, storage, indices, self._extents, None, self._workload)
+        work.overhead += _ADDRESS_INSTRUCTIONS * requests
+        access = access_of(buffer, storage, indices, self._extents, self._workload)
         everything = self._nest.outer + self._nest.loops
         depth = max((n + 1 for n, loop in enumerate(everything) if loop.on_blocks), default=0)
-        asked = requests * request.sectors * 32 * -(-self._launch.threads // WARP)
-        touched = access.footprints[depth], access.footprints[0]
+        asked = requests * request.sectors * SECTOR_BYTES * ceil_div(self._launch.threads, WARP)
+        touched = access.regions[depth].footprint, access.regions[0].footprint
         work.sweeps.append(_Sweep(buffer, self._nest.stage.id, asked, *touched))

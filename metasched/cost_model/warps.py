@@ -1,5 +1,6 @@
 """What one warp's access costs, found by working out the address of each of its lanes."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -10,12 +11,14 @@ import numpy as np
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
+from metasched.schedule.analysis.access import Contiguous, read_kind
 from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.gpu.teams import Block, axis_of
 from metasched.target.gpus import VECTOR_BYTES, WARP
 from metasched.workload import Workload
 
-_BANKS, _WORD, _SECTOR, _LINE = 32, 4, 32, 128
+SECTOR_BYTES = 32
+_BANKS, _WORD, _LINE = 32, 4, 128
 _ON_INDICES: dict[Op, Any] = {
     Op.FLOORDIV: lambda a, b: a // np.maximum(b, 1),
     Op.MOD: lambda a, b: a % np.maximum(b, 1),
@@ -57,15 +60,23 @@ def request_of(
     written_out = {loop.variable for loop in unrolled}
     step, _ = index.alignment(index.partition(offset, lambda x: x.variables - written_out)[0])
     for loop in (x for x in unrolled if x.variable in offset.variables):
-        if np.all(_value(order, lanes | {loop.variable: np.ones(1, int)}, workload) - starts == 1):
-            width = int(np.gcd.reduce([VECTOR_BYTES // itemsize, loop.extent.hi, step, *starts]))
+        aligned = math.gcd(VECTOR_BYTES // itemsize, loop.extent.hi, step, *starts.tolist())
+        width = max(width, _contiguous_lanes(offset, loop.variable, aligned))
     first = (starts * itemsize).tolist()
     return Request(
         width,
-        sectors=len({byte // _SECTOR for byte in first}),
+        sectors=len({byte // SECTOR_BYTES for byte in first}),
         lines=len({byte // _LINE for byte in first}),
         passes=_passes([byte // _WORD for byte in first], max(width * itemsize // _WORD, 1)),
     )
+
+
+def _contiguous_lanes(offset: Node, variable: Var, most: int) -> int:
+    """The widest vector along the variable that one access serves. `most` is a power of two."""
+    lanes = most
+    while lanes > 1 and not isinstance(read_kind(offset, variable, lanes), Contiguous):
+        lanes //= 2
+    return lanes
 
 
 def _passes(starts: list[int], words: int) -> int:

@@ -91,14 +91,14 @@ def _crosses_rows(view: View, tile: RegisterTile) -> bool:
     Memory is fastest when a few rows at a time are read from end to end.
     """
     load = view.streamed_operand()
-    if load is None or load.source.constant or view.stride(load, tile.vector) != 1:
+    if load is None or load.source.constant or not view.is_contiguous(load, tile.vector):
         return False
     return view.sizes[tile.vector] > tile.sizes[tile.vector] and view.sizes[-1] > 2 * _STREAMS
 
 
 def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:
     """The spatial axes along which tiles read the same vectors."""
-    streamed = [load for load in view.operands if view.stride(load, tile.vector)]
+    streamed = view.vector_operands(tile.vector)
     return [axis for axis in view.spatial if not all(view.uses(load, axis) for load in streamed)]
 
 

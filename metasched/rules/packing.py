@@ -33,7 +33,7 @@ def _places(
     large = size * load.source.dtype.itemsize > 2 * view.target.l1_bytes
     if axis != tile.vector:
         in_place = 10.0
-    elif view.stride(load, axis) != 1:
+    elif not view.is_contiguous(load, axis):
         in_place = 0.01
     elif view.sizes[axis] <= tile.sizes[axis] and load.args[-1] is view.variable(axis):
         return {"none": 1}

@@ -2,7 +2,9 @@
 
 import math
 
+from metasched.integers import ceil_div
 from metasched.ir.algebra import index
+from metasched.ir.nodes import Load
 from metasched.rules.register_tile import merit
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
@@ -53,25 +55,24 @@ def _contiguous_run(view: View, axes: range, last: int) -> list[int]:
     ):
         inner, outer = run[0], run[0] - 1
         whole = view.schedule.get_extent(view.loops[inner]) == view.body.axes[inner].extent.hi
-        linear = all(
-            index.stride_of(subscript, view.variable(axis)) is not None
-            for load in accesses
-            for subscript in load.args
-            for axis in (inner, outer)
-        )
-        walked = all(view.stride(x, outer) == size * view.stride(x, last) for x in accesses)
-        if not (whole and linear and walked):
+        if not (whole and all(_continues(view, load, inner, outer) for load in accesses)):
             break
         run.insert(0, outer)
         size *= view.sizes[outer]
     return run
 
 
+def _continues(view: View, load: Load, inner: int, outer: int) -> bool:
+    """Whether a step along the outer axis leads to where the inner one would have gone next."""
+    step = view.step(load, inner)
+    return step is not None and view.step(load, outer) is index.scale(step, view.sizes[inner])
+
+
 def _vectorize_reduction(view: View) -> list[Loop]:
     """Several vectors of totals, for one or several points at once. Gives the spatial loops."""
     schedule = view.schedule
     *reduce, last = _vector_axis_last(view, view.reduce)
-    needed = -(-schedule.typical_extent(last) // view.lanes)
+    needed = ceil_div(schedule.typical_extent(last), view.lanes)
     room = (view.target.vector_registers * 7 // 8) // len(view.body.terms)
     tile = {} if view.body.is_ragged else _points_at_once(view, room)
     points = math.prod(tile.values())
@@ -133,7 +134,7 @@ def _chunks(view: View, loops: list[Loop], *, threaded: bool) -> list[Loop]:
     step = max(math.prod(view.sizes) // (outside * sizes[depth]), 1)
     likely = max(min(_STEPS_PER_CHUNK // step, outside * sizes[depth] // wanted), 1)
     if depth == len(loops) - 1 and not view.reduce:  # The vector loop is cut at whole vectors.
-        vectors = -(-sizes[depth] // view.lanes)
+        vectors = ceil_div(sizes[depth], view.lanes)
         counts = {1 << n: 2 ** -abs(n - math.log2(likely / view.lanes)) for n in range(3, 13)}
         fitting = {n: weight for n, weight in counts.items() if n < vectors}
         if not fitting:

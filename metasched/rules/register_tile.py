@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Call, Const, Load, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.rules.view import View
@@ -34,7 +35,7 @@ def sample_register_tile(view: View) -> RegisterTile | None:
     vector = view.choose("vector", {axis: w for axis, w in weights.items() if w >= best / 100})
     if vector is None:
         return None
-    streamed = [load for load in view.operands if view.stride(load, vector)]
+    streamed = view.vector_operands(vector)
     rows = {
         axis: min(view.sizes[axis], 8)
         * (1 + axis)
@@ -98,13 +99,21 @@ def _room(view: View, vectors: int) -> int:
 
 
 def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
-    needed, group = -(-view.sizes[axis] // view.lanes), _group_size(view, axis)
-    counts = {}
+    """A tile is wider than a group only if that shares an operand, or adds totals that it needs."""
+    needed, group = ceil_div(view.sizes[axis], view.lanes), _group_size(view, axis)
+    # As in a grouped convolution, where each group has operands of its own.
+    groups_share_nothing = all(view.uses(load, axis) for load in view.operands)
+    counts, group_suffices = {}, False
     for count in _VECTOR_COUNTS:
+        width = count * view.lanes
+        if group_suffices:
+            break
         if count == 1 or count <= min(needed, _room(view, count)):
             rows = max(min(_room(view, count) // count, most_rows), 1)
-            straddles = group % (count * view.lanes) != 0
+            straddles = group % width != 0
             counts[count] = merit(count, rows, needed, count) * (0.01 if straddles else 1)
+            fills = count * rows >= _TOTALS_TO_FILL_PIPELINES
+            group_suffices = groups_share_nothing and width == group and fills
     return counts
 
 
@@ -119,5 +128,5 @@ def merit(vectors: int, rows: int, extent: int, size: int) -> float:
     """Sharply in favour of many multiply-adds for each load, and of small tails."""
     totals = vectors * rows
     busy = min(totals / _TOTALS_TO_FILL_PIPELINES, 1) * totals / (totals + (vectors + rows) / 2)
-    filled = extent / (-(-extent // size) * size)
+    filled = extent / round_up(extent, size)
     return float((busy * filled**0.5) ** 12)

@@ -5,6 +5,7 @@ Unrolling the read's axis lets lowering transpose the tile in registers, and so 
 
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
+from metasched.schedule.analysis.access import Contiguous, Strided
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 
@@ -44,4 +45,8 @@ def transposed_axis(view: View) -> int | None:
     if view.reduce or len(view.spatial) < 2:
         return None
     across = [x for x in view.operands if view.is_scattered(x, view.spatial[-1])]
-    return next((a for a in view.spatial if any(view.stride(x, a) == 1 for x in across)), None)
+    for axis in view.spatial:
+        # A piece of neighbouring elements serves whichever way the axis runs through it.
+        if any(view.access(load, axis) in (Contiguous(), Strided(-1)) for load in across):
+            return axis
+    return None

@@ -7,11 +7,23 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from metasched.ir.nodes import Load, Var
+from metasched.integers import round_up
+from metasched.ir.algebra import index
+from metasched.ir.nodes import Const, Load, Node, Var
 from metasched.lazy import cached_property
-from metasched.schedule.analysis.summary import nest_of
+from metasched.schedule.analysis.access import (
+    AccessKind,
+    Broadcast,
+    Contiguous,
+    Gather,
+    Strided,
+    read_kind,
+    write_kind,
+)
+from metasched.schedule.analysis.nest import join_digits
+from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
-from metasched.schedule.analysis.work import PIECE_BYTES, slopes, step_cost
+from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
 from metasched.schedule.body import Body
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
@@ -19,7 +31,6 @@ from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState
 from metasched.target.target import Target
-from metasched.workload import Workload
 
 _Option = TypeVar("_Option", bound=Scalar)
 
@@ -80,9 +91,16 @@ class View:
     def uses(self, load: Load, axis: int) -> bool:
         return self.variable(axis) in load.variables
 
-    def stride(self, load: Load, axis: int) -> float:
-        """In elements. An index that only changes now and then, as `i // 32` does, counts as 0."""
-        return _strides(load, self.schedule.workload).get(self.variable(axis), 0)
+    def access(self, load: Load, axis: int) -> AccessKind:
+        """How lowering would move the load, or the `output`, in vectors along the axis."""
+        if not self.uses(load, axis):
+            return Broadcast()
+        kind_of = write_kind if load is self.output else read_kind
+        return kind_of(_flat_offset(load), self.variable(axis), self.lanes)
+
+    def step(self, load: Load, axis: int) -> Node | None:
+        """The elements between neighbours along the axis, if each subscript is linear in it."""
+        return _step(load, self.variable(axis))
 
     def reuse(self, load: Load) -> int:
         """How many points share each element."""
@@ -90,15 +108,27 @@ class View:
 
     def lane_use(self, axis: int) -> float:
         size = self.sizes[axis]
-        return size / (-(-size // self.lanes) * self.lanes)
+        return size / round_up(size, self.lanes)
 
     def access_speed(self, load: Load, axis: int) -> float:
         """How well the load suits vectors along the axis, from 0 to 1."""
-        stride = self.stride(load, axis)
-        return 1 if stride in (0, 1) else 0.3 if stride in (2, 3, 4) else 0.03
+        match self.access(load, axis):
+            case Broadcast() | Contiguous():
+                return 1
+            case Strided():
+                return 0.3
+            case Gather():
+                return 0.03
+
+    def is_contiguous(self, load: Load, axis: int) -> bool:
+        return isinstance(self.access(load, axis), Contiguous)
 
     def is_scattered(self, load: Load, axis: int) -> bool:
-        return self.stride(load, axis) > 4
+        return isinstance(self.access(load, axis), Gather)
+
+    def vector_operands(self, axis: int) -> list[Load]:
+        """Those that give each lane along the axis an element of its own."""
+        return [x for x in self.operands if not isinstance(self.access(x, axis), Broadcast)]
 
     def piece_length(self, load: Load) -> int:
         """How many neighbouring elements lowering needs, to transpose them in registers."""
@@ -155,11 +185,16 @@ def fills_threads(body: Body, steps: int, target: Target) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _strides(load: Load, workload: Workload) -> dict[Var, float]:
-    strides: dict[Var, float] = {}
-    row = 1
-    for subscript, extent in zip(load.args[::-1], load.source.extents[::-1], strict=True):
-        for variable, slope in slopes(subscript, workload).items():
-            strides[variable] = strides.get(variable, 0) + math.floor(slope) * row
-        row *= typical_value(extent, workload)
-    return strides
+def _flat_offset(load: Load) -> Node:
+    """Producers are scheduled after their consumers, so the buffer still has its declared shape."""
+    return Storage.dense(load.source).offset(load.args)
+
+
+@lru_cache(maxsize=4096)
+def _step(load: Load, variable: Var) -> Node | None:
+    strides = []
+    for subscript in load.args:
+        if (stride := index.stride_of(subscript, variable)) is None:
+            return None
+        strides.append(Const(stride))
+    return join_digits(strides, load.source.extents)

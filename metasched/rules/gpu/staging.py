@@ -4,7 +4,7 @@ import math
 
 from metasched.ir.nodes import Const, Load
 from metasched.rules.gpu.thread_tile import ThreadTile
-from metasched.rules.gpu.traits import sharers
+from metasched.rules.gpu.traits import is_spread, sharers
 from metasched.rules.view import View
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.summary import nest_of
@@ -29,7 +29,7 @@ def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
         if not widths or math.prod(widths) * buffer.dtype.itemsize > _LARGEST_COPY_BYTES:
             continue
         readers = math.prod(min(n, sharers(view, load, axis)) for axis, n in tile.threads.items())
-        pays = readers >= 4 or view.stride(load, tile.column) > 1
+        pays = readers >= 4 or is_spread(view, load, tile.column)
         if view.choose(f"share{number}", {True: 1, False: 0.1 if pays else 2}):
             reads = state_of(schedule).stages[view.stage.id].body.reads
             cache = schedule.cache_read(view.stage, reads.index(buffer), "shared")
@@ -66,7 +66,7 @@ def _lay_out(
         schedule.set_layout(cache, [(axis, 1) for axis in order])
     if len(running) > 1:
         vector = VECTOR_BYTES // load.dtype.itemsize
-        strided = view.stride(load, tile.column) > 1 and not crossed
+        strided = is_spread(view, load, tile.column) and not crossed
         weights = {0: 1, vector: 2 if crossed else 0.3, 1: 2 if strided else 0.2}
         if padding := view.choose(f"padding{number}", weights):
             rows = [place for place, axis in enumerate(order) if axis in running][-2]

@@ -7,7 +7,8 @@ from functools import lru_cache
 from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.rules.view import View
-from metasched.schedule.analysis.work import axis_sizes
+from metasched.schedule.analysis.typical import typical_value
+from metasched.schedule.analysis.work import axis_sizes, slopes
 from metasched.schedule.body import Body
 from metasched.schedule.handles import Loop
 from metasched.workload import Workload
@@ -65,12 +66,28 @@ def largest_operand(view: View) -> Load | None:
 def is_contiguous_along(view: View, axes: range) -> bool:
     """Whether the largest operand lies side by side along the last of these axes that runs."""
     load, running = largest_operand(view), [axis for axis in axes if view.sizes[axis] > 1]
-    return load is not None and bool(running) and _is_neighbourly(view, load, running[-1])
+    if load is None or not running:
+        return False
+    return view.uses(load, running[-1]) and not is_spread(view, load, running[-1])
 
 
-def _is_neighbourly(view: View, load: Load, axis: int) -> bool:
-    """An index such as `k // 2`, into packed numbers, has no stride but serves as well."""
-    return view.uses(load, axis) and view.stride(load, axis) <= 1
+def is_spread(view: View, load: Load, axis: int) -> bool:
+    """Whether neighbouring threads along the axis would skip elements.
+
+    A warp needs no pattern in its addresses, as a vector does. They only have to lie close
+    together, so an index such as `k // 2`, into packed numbers, serves as well as `k`.
+    """
+    return _whole_steps(load, view.variable(axis), view.schedule.workload) > 1
+
+
+@lru_cache(maxsize=4096)
+def _whole_steps(load: Load, variable: Var, workload: Workload) -> int:
+    """In elements. A subscript that only changes now and then counts as still."""
+    distance = 0
+    for subscript, extent in zip(load.args, load.source.extents, strict=True):
+        slope = slopes(subscript, workload).get(variable, 0)
+        distance = distance * typical_value(extent, workload) + math.floor(slope)
+    return distance
 
 
 def near(likely: float, sizes: Iterable[int]) -> dict[int, float]:

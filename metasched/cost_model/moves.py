@@ -1,0 +1,125 @@
+"""The instructions that move a stage's values between memory and registers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import assert_never
+
+from metasched.cost_model.loops import Loops
+from metasched.cost_model.traffic import LINE_BYTES, Access
+from metasched.ir.nodes import Load, Node
+from metasched.schedule.analysis.access import (
+    AccessKind,
+    Broadcast,
+    Contiguous,
+    Gather,
+    Strided,
+    read_kind,
+    write_kind,
+)
+from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.work import PIECE_BYTES, tested_axes
+from metasched.schedule.body import Role
+
+
+@dataclass(slots=True)
+class Moves:
+    """As in `Counts`."""
+
+    vector_loads: float = 0.0
+    scalar_loads: float = 0.0
+    straddling: float = 0.0
+    shuffled: float = 0.0
+    gathered_lanes: float = 0.0
+
+
+def moves_of(
+    loops: Loops, reads: Mapping[Load, Access], write: Access, iterations: float, stores: float
+) -> Moves:
+    """`iterations` is how often the unrolled code runs. A plain store is not counted here."""
+    moves = Moves()
+    for load in loops.nest.stage.body.operands:
+        access = reads[load]
+        count = iterations * loops.copies(access.variables)
+        match kind := kind_of_read(loops, access):
+            case Broadcast():
+                moves.scalar_loads += count
+            case Contiguous():
+                moves.vector_loads += count
+                moves.straddling += count * _straddling_share(loops, load)
+            case Strided():
+                moves.shuffled += count
+            case Gather():
+                _add_lane_by_lane(moves, loops, access, count)
+            case _:
+                assert_never(kind)
+    if is_scattered(loops, write):
+        _add_lane_by_lane(moves, loops, write, stores)
+    return moves
+
+
+def kind_of_read(loops: Loops, access: Access) -> AccessKind:
+    if loops.lane is None or loops.lane not in access.variables:
+        return Broadcast()
+    return read_kind(_offset(access.storage, access.indices), loops.lane, loops.lanes)
+
+
+def is_scattered(loops: Loops, write: Access) -> bool:
+    """Lanes that share a reduction are folded first, and stored as one number."""
+    if loops.lane is None or loops.lanes_reduce:
+        return False
+    offset = _offset(write.storage, write.indices)
+    return isinstance(write_kind(offset, loops.lane, loops.lanes), Gather)
+
+
+def border_loads(loops: Loops, reads: Mapping[Load, Access]) -> float:
+    """The loads of the unrolled code that test their indices, on average over all tiles."""
+    nest = loops.nest
+    tested = tested_axes(nest.stage.body)
+    if not tested:
+        return 0.0
+    interior_share = 1.0
+    for axis, root in zip(nest.stage.body.spatial, nest.stage.roots, strict=False):
+        if axis.variable in tested:
+            tile_size = loops.copies(nest.values[axis.variable].variables)
+            tiles = loops.sizes[root] / max(tile_size, 1)
+            # The first and the last tile lie at the border.
+            interior_share *= 1 - 2 / max(tiles, 2)
+    padded = [access for load, access in reads.items() if load.variables >= tested]
+    return (1 - interior_share) * sum(loops.copies(access.variables) for access in padded)
+
+
+def prefetches(loops: Loops, reads: Mapping[Load, Access]) -> int:
+    """Those of the unrolled code: one for each load of a prefetched buffer."""
+    buffers = {each.buffer for each in loops.nest.stage.prefetches}
+    ahead = [access for load, access in reads.items() if load.source in buffers]
+    return sum(loops.copies(access.variables) for access in ahead)
+
+
+def _straddling_share(loops: Loops, load: Load) -> float:
+    """The caller's arrays seldom start at a cache line. Those that a kernel makes always do."""
+    if load.source.role is not Role.INPUT or load.source.constant:
+        return 0
+    return min(loops.width, loops.lanes) * load.dtype.itemsize / LINE_BYTES
+
+
+def _add_lane_by_lane(moves: Moves, loops: Loops, access: Access, count: float) -> None:
+    if _is_transposed(loops, access):
+        moves.shuffled += count
+    else:
+        moves.gathered_lanes += count * loops.lanes
+
+
+def _is_transposed(loops: Loops, access: Access) -> bool:
+    """Whether the unrolled code moves a solid tile, which lowering transposes in registers."""
+    assert loops.lane
+    offset = _offset(access.storage, access.indices)
+    far_apart = isinstance(read_kind(offset, loops.lane, loops.lanes), Gather)
+    if not far_apart or offset.reads or loops.width < loops.lanes:
+        return False
+    return loops.copies(access.neighbours) >= PIECE_BYTES // loops.nest.stage.body.itemsize
+
+
+@lru_cache(maxsize=4096)
+def _offset(storage: Storage, indices: tuple[Node, ...]) -> Node:
+    return storage.offset(indices)
