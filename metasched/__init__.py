@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from metasched.schedule.handles import Loop, Stage
     from metasched.schedule.schedule import Schedule, Trace
     from metasched.search.compile import compile
+    from metasched.search.measure import measure
     from metasched.search.tune import TuneResult, tune
     from metasched.target.target import Target
     from metasched.workload import Workload
@@ -78,9 +79,9 @@ __all__ = [
     "TargetError", "Tensor", "Trace", "TuneResult", "TuningError", "TuningWarning", "Workload",
     "WorkloadError", "abs", "argmax", "argmin", "build", "ceil", "clip", "compile", "compile_model",
     "compute", "cos", "design_space", "dim", "erf", "exp", "floor", "isnan", "load", "load_onnx",
-    "log", "max", "maximum", "min", "minimum", "ops", "placeholder", "pow", "prod", "reduce_axis",
-    "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing",
-    "tune", "tune_model", "where",
+    "log", "max", "maximum", "measure", "min", "minimum", "ops", "placeholder", "pow", "prod",
+    "reduce_axis", "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh",
+    "testing", "tune", "tune_model", "where",
 ]  # fmt: skip
 
 # Only the errors load at once. A program pays for no part that it does not use, and the command
@@ -107,6 +108,7 @@ _LOADED_LATE = {
     "record": ("Record",),
     "schedule.schedule": ("Schedule", "Trace"),
     "search.compile": ("compile",),
+    "search.measure": ("measure",),
     "search.tune": ("TuneResult", "tune"),
     "target.target": ("Target",),
     "workload": ("Workload",),

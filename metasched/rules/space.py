@@ -14,7 +14,7 @@ from metasched.rules.rule import Rule
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import choices_of, set_decider, state_of
 from metasched.schedule.handles import Stage
-from metasched.schedule.schedule import Schedule
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.traces.choices import Key, Space, at_random
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -90,9 +90,16 @@ class DesignSpace:
         for rule in self.rules:
             if finish := getattr(rule, "finish", None):
                 finish(schedule)
+        set_decider(schedule, at_random(None))
+        return self._within_limits(schedule)
+
+    def replay(self, trace: Trace) -> Schedule:
+        """It need not come from the rules. One that the target cannot run is a `ScheduleError`."""
+        return self._within_limits(trace.replay())
+
+    def _within_limits(self, schedule: Schedule) -> Schedule:
         for group in summarize(state_of(schedule)):
             self._check_limits(group, self.target)
-        set_decider(schedule, at_random(None))
         return schedule
 
     def _resumed(self, decisions: Mapping[Key, Any]) -> tuple[Schedule, set[int]]:

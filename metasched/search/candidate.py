@@ -17,16 +17,21 @@ from metasched.target.target import Target
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
+    """`is_derived` says that this search's rules are known to have made it."""
+
     trace: Trace
     choices: dict[Key, Choice]
     fingerprint: Hashable
     features: Features
+    is_derived: bool = False
 
 
-def as_candidate(schedule: Schedule, target: Target) -> Candidate:
+def as_candidate(schedule: Schedule, target: Target, *, is_derived: bool = False) -> Candidate:
     groups = summarize(state_of(schedule))
     features = backend_for(target).features(groups, schedule.workload, target)
-    return Candidate(schedule.trace, choices_of(schedule), fingerprint(groups), features)
+    return Candidate(
+        schedule.trace, choices_of(schedule), fingerprint(groups), features, is_derived
+    )
 
 
 @contextmanager

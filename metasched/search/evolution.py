@@ -6,6 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +15,8 @@ from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
 from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate, without_collection
-from metasched.search.mutators import mutate, neighbours
+from metasched.search.edits import edits_of
+from metasched.search.mutators import decisions_of, mutate, neighbours
 
 _RANDOM_SHARE = 0.1
 _FRESH_SHARE = 0.25
@@ -40,6 +42,7 @@ class Evolution:
         self._population: dict[Hashable, Candidate] = {}
         self._centre: Candidate | None = None
         self._around: list[Candidate] = []
+        self._edits: dict[Candidate, list[Candidate]] = {}
 
     def observe(self, candidate: Candidate, latency: float | None) -> None:
         self.take([candidate])
@@ -62,8 +65,24 @@ class Evolution:
         """The candidates nearest to these decisions, the most promising first."""
         return self._ranked(filter(None, [self._derive(each, deadline, None) for each in seeds]))
 
+    def is_derived(self, candidate: Candidate, deadline: float) -> bool:
+        """Whether the rules make it from its decisions. One written by hand is not theirs."""
+        if candidate.is_derived:
+            return True
+        try:
+            schedule = self._space.derive(decisions_of(candidate.choices), None, deadline)
+            return as_candidate(schedule, self._space.target).fingerprint == candidate.fingerprint
+        except TimeoutError:
+            return bool(candidate.choices)
+        except ScheduleError:
+            return False
+
     def propose(self, count: int, effort: int, deadline: float) -> list[Candidate]:
         """Up to `count` new candidates, from about `effort` derived ones. None means exhaustion."""
+        edited = self._edit_the_fastest(count, deadline)
+        return edited + self._evolve(count - len(edited), effort, deadline)
+
+    def _evolve(self, count: int, effort: int, deadline: float) -> list[Candidate]:
         explorers = sum(self._rng.random() < _RANDOM_SHARE for _ in range(count))
         with without_collection():
             for _ in range(_GENERATIONS):
@@ -88,12 +107,42 @@ class Evolution:
             with without_collection():
                 near = [self._candidate(each, deadline, None) for each in steps]
             self._centre, self._around = centre, list(filter(None, near))
-        left = {x.fingerprint: x for x in self._around if hash(x.fingerprint) not in self._taken}
-        return self.take(self._ranked(left.values())[:count])
+        edits = self._edits_of(self._centre, deadline) if self._centre else []
+        return self._take_best(self._around + edits, count)
+
+    def _edit_the_fastest(self, count: int, deadline: float) -> list[Candidate]:
+        """A fixed part of a batch: half if the leader is not the rules', and one for a runner-up.
+
+        A schedule is often written by hand because the estimate misjudges it, so its edits would
+        never get a trial if they had to outrank the rules' candidates.
+        """
+        self._edits = {each: self._edits[each] for _, each in self._fastest if each in self._edits}
+        for place, (_, candidate) in enumerate(self._fastest):
+            share = (count + 1) // 2 if place == 0 else min(count - 1, 1)
+            if edited := self._take_best(self._edits_of(candidate, deadline), share):
+                return edited
+        return []
+
+    def _edits_of(self, candidate: Candidate, deadline: float) -> list[Candidate]:
+        """The legal ones. The rules' own candidates have none, since their decisions mutate."""
+        if candidate not in self._edits:
+            traces = [] if self.is_derived(candidate, deadline) else edits_of(candidate.trace)
+            self._edits[candidate] = legal = []
+            with without_collection():
+                for trace in self._rng.sample(traces, min(len(traces), _MOST_NEIGHBOURS)):
+                    if time.monotonic() > deadline:
+                        break
+                    with suppress(ScheduleError):
+                        legal.append(as_candidate(self._space.replay(trace), self._space.target))
+        return self._edits[candidate]
+
+    def _take_best(self, candidates: list[Candidate], count: int) -> list[Candidate]:
+        left = {x.fingerprint: x for x in candidates if hash(x.fingerprint) not in self._taken}
+        return self.take(self._ranked(left.values())[:count]) if left else []
 
     def _breed(self, count: int, deadline: float) -> None:
         """From the fastest so far, the very fastest several times, and the most promising."""
-        fastest = [each for _, each in self._fastest]
+        fastest = [each for _, each in self._fastest if each.choices]
         promising = self._ranked(self._population.values())[: _PARENTS // 2]
         parents = fastest + fastest[:2] + fastest[:1] + promising
         for _ in range(count):
@@ -124,7 +173,8 @@ class Evolution:
         self, decisions: Mapping[Key, Any], deadline: float, rng: random.Random | None
     ) -> Candidate | None:
         try:
-            return as_candidate(self._space.derive(decisions, rng, deadline), self._space.target)
+            schedule = self._space.derive(decisions, rng, deadline)
+            return as_candidate(schedule, self._space.target, is_derived=True)
         except TimeoutError:
             return None
         except ScheduleError as error:

@@ -31,6 +31,7 @@ _LEAST_DERIVED_FOR_EACH = 2
 # Of the time between a cluster's records. More would leave its nodes idle.
 _THINKING_SHARE = 0.4
 _MOST_SEEDS = 5
+_MOST_TRACED_BACK = 16
 _DESCENT_SHARE = 0.25
 _FINALISTS = 5
 _ROUND_SECONDS = 0.15
@@ -82,27 +83,39 @@ class Search:
         if may_measure:
             self._settle_the_best()
 
+    def measure(self, candidate: Candidate) -> Record:
+        """One trial, even if it has been tried, and a round against the stored best."""
+        trace = candidate.trace
+        self._expected[trace] = candidate
+        self._runner.expect({trace: candidate.features.estimate})
+        self._runner.wait_ready(self._budget.deadline)
+        self._take_record()
+        retimed = self._settle_the_best() if self._fastest else []
+        return [record for record in self.records + retimed if record.trace == trace][-1]
+
     def _progress(self) -> Progress:
         elapsed, key = self._budget.elapsed, self._space.target.key
         return Progress(len(self.records), self._failures, self.best, elapsed, self._flops, key)
 
     def _begin(self) -> None:
-        """Stored records teach and breed. Without any, the first trial is `compile`'s choice."""
+        """Stored records teach and breed. Without the rules', `compile`'s choice comes first."""
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
         experience = Experience(self._store, space.target, deadline)
         for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
             self.best = self.best or latency
+        # Schedules that were written by hand say nothing of what the rules can do.
+        searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
         with suppress(TimeoutError):
-            if not own and self._may_go_on():
+            if not searched and self._may_go_on():
                 first = as_candidate(untuned_schedule(space, self._budget.deadline), space.target)
                 self._expect(evolution.take([first]))
         seeds = []
         for measured, decisions in experience.of_others(space.workload):
             evolution.model.borrow([(each.features, taken) for each, taken in measured if taken])
             seeds += decisions
-        if not own:
+        if not searched:
             elsewhere = experience.best_elsewhere(space.workload, self._conditions)
             self._expect(evolution.take(elsewhere[: self._room]))
             self._expect(
@@ -114,10 +127,13 @@ class Search:
         stored = experience.of(self._space.workload, conditions=self._conditions)
         if self._conditions.dims:  # There is no estimate to judge by at these dims.
             return stored
+        confirmed: set[Trace] = set()
         if stored and not credible(stored[:1]):
-            self._settle_the_best()
+            # The estimate may be what is wrong, above all for a schedule that was written by hand.
+            confirmed = {record.trace for record in self._settle_the_best() if record.latency}
             stored = experience.of(self._space.workload, conditions=self._conditions)
-        return credible(stored)
+        leader = [each for each in stored[:1] if each[0].trace in confirmed]
+        return leader + credible(stored[len(leader) :])
 
     @property
     def _room(self) -> int:
@@ -208,17 +224,20 @@ class Search:
     def _with_conditions(self, record: Record) -> Record:
         return replace(record, dims=self._conditions.named_dims(self._space.workload))
 
-    def _settle_the_best(self) -> None:
-        """Hold rounds until the best record is one that was timed in them. One usually does."""
+    def _settle_the_best(self) -> list[Record]:
+        """Hold rounds, usually one, until the best was timed in them. Gives their records."""
         met: list[Record] = []
+        timed: list[Record] = []
         while self._budget.seconds_left > 0:
             ranked = self._leaders()
             if not ranked or ranked[0] in met:
-                return
+                break
             retimed = self._hold_round(ranked)
             if not retimed:
-                return
+                break
             met += [ranked[0], *retimed]
+            timed += retimed
+        return timed
 
     def _leaders(self) -> list[Record]:
         workload, key = self._space.workload, self._space.target.key

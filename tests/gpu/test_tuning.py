@@ -14,7 +14,7 @@ from metasched.runner import builders, cuda, local
 from support import planted
 from support.checking import small_integers
 from support.processes import children_of
-from support.workloads import dense_relu, over_rows, ragged_rows
+from support.workloads import dense_relu, opened, over_rows, ragged_rows
 
 
 @pytest.fixture
@@ -122,3 +122,12 @@ def test_a_forked_process_is_told_why_it_cannot_use_the_gpu():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "TargetError: CUDA does not survive a fork" in done.stderr
+
+
+def test_a_hand_schedule_is_measured_and_one_beyond_the_limits_is_refused():
+    schedule, _, (i, _) = opened(over_rows(ms.sum, (64, 9)), "B")
+    schedule.bind(i, "threadIdx.x")
+    assert ms.measure(schedule, "cuda").latency > 0
+    assert ms.compile(schedule.workload, "cuda").schedule.trace == schedule.trace
+    with pytest.raises(ms.ScheduleError, match="threads"):
+        ms.measure(schedule, ms.Target("cuda", max_threads_per_block=32))
