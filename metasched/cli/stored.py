@@ -4,13 +4,14 @@ import json
 from dataclasses import astuple
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from metasched.cli.display import print_table
 from metasched.cli.options import STORED, AsJson, Location, Parameters, Stored, TargetSpec
 from metasched.cli.workloads import find_workload
 from metasched.errors import TuningError
 from metasched.figures import duration, plain
+from metasched.record import Record
 from metasched.storage.open import open_database
 from metasched.target.target import Target
 
@@ -50,10 +51,13 @@ def show(
     target: TargetSpec = "cpu",
     database: Location = None,
     code: Annotated[bool, Option("--source", help="Print only the generated code.")] = False,
+    assembly: Annotated[bool, Option("--assembly", help="Print only the machine code.")] = False,
 ) -> None:
     """Show a workload's best stored schedule: its time, its loops and its trace."""
     from metasched.search.compile import best_stored
 
+    if code + assembly > 1:
+        raise BadParameter("give only one of --source and --assembly")
     hardware = Target(target)
     with open_database(database, write=False) as store:
         workload = find_workload(store, source, parameters)
@@ -62,10 +66,19 @@ def show(
         others = f", only for {', '.join(foreign)}" if foreign else "; run `metasched tune` first"
         raise TuningError(f"no schedule of {workload.name!r} is stored for {hardware}{others}")
     record, kernel = found
+    if code:
+        print(kernel.source)
+    elif assembly:
+        print(kernel.assembly)
+    else:
+        parts = (workload, _heading(record), kernel.schedule, record.trace)
+        print(plain("\n\n".join(map(str, parts))))
+
+
+def _heading(record: Record) -> str:
     heading = f"{duration(record.latency)} on {record.target_key}"
     if record.dims:
         heading += " at " + ", ".join(f"{name} = {size}" for name, size in record.dims.items())
     if record.in_model:
         heading += ", inside a model"
-    parts = (workload, heading, kernel.schedule, record.trace)
-    print(kernel.source if code else plain("\n\n".join(map(str, parts))))
+    return heading

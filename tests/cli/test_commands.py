@@ -46,6 +46,16 @@ def test_tune_then_best_then_show():
     assert "run `metasched tune` first" in metasched("show", "relu", status=1).stderr
 
 
+def test_show_prints_each_form_of_a_hand_schedules_code():
+    schedule = ms.Schedule(ms.Workload.from_op("matmul", m=24, n=40, k=16))
+    schedule.vectorize(schedule.get_loops("C")[1])
+    ms.measure(schedule)
+    kernel = ms.build(schedule)
+    assert str(schedule.trace) in metasched("show", *SMALL).stdout
+    assert metasched("show", *SMALL, "--assembly").stdout == f"{kernel.assembly}\n"
+    assert "only one of" in metasched("show", *SMALL, "--source", "--assembly", status=2).stderr
+
+
 def test_the_listings():
     assert "conv_transpose2d" in metasched("ops").stdout
     assert ms.Target().key in metasched("targets").stdout
