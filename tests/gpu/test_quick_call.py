@@ -123,3 +123,10 @@ def test_a_repeated_call_takes_names_and_warns_of_a_lost_gradient(general_calls)
     for call in (kernel, lambda x: kernel.bind(input0=x)):
         with pytest.warns(ms.TuningWarning, match="'input0' requires a gradient"):
             call(given)
+
+
+def test_a_profile_times_this_path_too(general_calls):
+    kernel = ms.compile(elementwise(lambda x: -x, (8,)), "cuda")
+    (row,) = kernel.profile(on_gpu(np.ones(8, "float32")), runs=2)
+    assert row.seconds == pytest.approx(1e-4, rel=1e-3)  # One tick of the stand-in's clock.
+    assert len(general_calls) == 2  # The first of the kernel, and the first of its timed copy.

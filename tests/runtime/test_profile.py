@@ -130,3 +130,9 @@ def test_what_cannot_be_profiled_says_why(tmp_path):
     kernel.export(tmp_path / "k.so")
     with pytest.raises(ms.ExportError, match="has no timers"):
         ms.load(tmp_path / "k.so").profile(a)
+
+
+def test_an_emulated_kernel_has_no_profile():
+    kernel = ms.testing.emulate(ms.Schedule(two_stages(8)))
+    with pytest.raises(ms.TargetError, match="emulated kernel's times say nothing"):
+        kernel.profile(np.ones(8, "float32"))
