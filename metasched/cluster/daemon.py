@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import dask
 from distributed import Worker
 
-from metasched.cluster.node import Node
+from metasched.cluster.node import NodePlugin
 from metasched.cluster.settings import checked_address, patience
 from metasched.cluster.slot import Slot
 from metasched.errors import ClusterError
@@ -55,7 +55,7 @@ async def _work(address: str, slots: Sequence[Slot], host: str | None, name: str
             dashboard_address="127.0.0.1:0",
             death_timeout=patience(),
         )
-        Node(slots).install(worker)
+        NodePlugin(slots).install(worker)
         await worker
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error

@@ -13,7 +13,7 @@ from metasched.target.target import seen_elsewhere, targets_here
 from metasched.version import VERSION
 
 
-class Node(WorkerPlugin):
+class NodePlugin(WorkerPlugin):
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.slots = slots
 
@@ -33,7 +33,7 @@ def slots_for(specs: Sequence[str]) -> list[Slot]:
 
 def dask_setup(worker: Worker) -> None:
     """For `dask worker --preload metasched.cluster.node`."""
-    Node(slots_for(os.environ.get("METASCHED_NODE_TARGET", "").split())).install(worker)
+    NodePlugin(slots_for(os.environ.get("METASCHED_NODE_TARGET", "").split())).install(worker)
 
 
 def serve(slot: int, request: Request) -> Reply:
@@ -49,5 +49,5 @@ def withdraw(slot: int, session: str, for_good: bool, dask_worker: Worker) -> No
 
 def _slots(worker: Worker) -> Sequence[Slot]:
     node = worker.plugins[NODE]
-    assert isinstance(node, Node)
+    assert isinstance(node, NodePlugin)
     return node.slots

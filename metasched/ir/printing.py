@@ -77,13 +77,21 @@ def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]
 
 
 def _format_sum(offset: int, terms: index.Terms, done: Mapping[Node, _Piece]) -> _Piece:
-    text = ""
-    for atom, n in sorted(terms.items(), key=lambda t: (t[1] < 0, -abs(t[1]), done[t[0]][0])):
-        term = _tighter(done[atom], _PRODUCT + (n < 0)) + (f" * {abs(n)}" if abs(n) != 1 else "")
-        text += f" {'-' if n < 0 else '+'} {term}"
+    def place(atom: Node) -> tuple[bool, int, str]:
+        """Added terms come before subtracted ones, and large coefficients before small."""
+        return terms[atom] < 0, -abs(terms[atom]), done[atom][0]
+
+    parts = []  # Whether each is subtracted, and its text.
+    for atom in sorted(terms, key=place):
+        coefficient = terms[atom]
+        term = _tighter(done[atom], _PREFIX if coefficient < 0 else _PRODUCT)
+        factor = "" if abs(coefficient) == 1 else f" * {abs(coefficient)}"
+        parts.append((coefficient < 0, term + factor))
     if offset or not terms:
-        text += f" {'-' if offset < 0 else '+'} {abs(offset)}"
-    return (text[3:] if text[1] == "+" else "-" + text[3:]), _SUM
+        parts.append((offset < 0, str(abs(offset))))
+    (is_negated, first), *others = parts
+    rest = "".join(f" {'-' if is_subtracted else '+'} {text}" for is_subtracted, text in others)
+    return f"{'-' if is_negated else ''}{first}{rest}", _SUM
 
 
 def _format_inequality(slack: Node, done: Mapping[Node, _Piece]) -> _Piece:

@@ -108,6 +108,7 @@ def _solved(extent: Node, size: int, name: str, dims: dict[str, int]) -> dict[st
     def at(value: int) -> int:
         return size_value(extent, dims | {name: value})
 
+    # Bisection needs a rising function, so a size that falls as the dim grows is negated.
     sign = 1 if at(0) <= at(MAX_EXTENT) else -1
     value = bisect.bisect_left(range(MAX_EXTENT), sign * size, key=lambda value: sign * at(value))
     return {} if at(value) == size == at(value + 1) else {name: value}
@@ -116,7 +117,7 @@ def _solved(extent: Node, size: int, name: str, dims: dict[str, int]) -> dict[st
 def _wrong_shape(
     workload: StageGraph, tensor: Tensor, shape: Sequence[int], dims: Mapping[str, int]
 ) -> ArgumentError:
-    wanted = ", ".join(map(format_node, tensor.extents)) + "," * (tensor.ndim == 1)
+    wanted = ", ".join(map(format_node, tensor.extents)) + ("," if tensor.ndim == 1 else "")
     used = {variable.name for extent in tensor.extents for variable in extent.variables}
     sizes = _listed({name: size for name, size in dims.items() if name in used})
     return ArgumentError(

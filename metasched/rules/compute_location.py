@@ -11,54 +11,75 @@ from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.placement import demand_sites
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import LoopKind, Site, StageState
+from metasched.schedule.state import LoopKind, Site, StageState, State
 
 # Each change to a group analyses all of it again.
 _LARGEST_GROUP = 12
+# With less work at each visit, the loops around it cost more than the cache saves.
 _FEWEST_STEPS = 256
+# In vector instructions for each point. Such a stage may be computed several times over.
+_CHEAP_COST = 4
+_ROOT_WEIGHT = 1
+_OUTERMOST_GOOD_WEIGHT, _GOOD_WEIGHT, _POOR_WEIGHT = 3, 1, 0.1
 
 
 class ComputeLocation(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         state = state_of(schedule)
         own = state.stages[stage.id]
-        roots = {state.root_of(state.stages[id]) for id in state.consumers(own)}
-        if own.is_output or own.site or not is_unscheduled(own) or len(roots) != 1:
-            return [schedule]
-        members = group_of(state, roots.pop()).nests.values()
-        if len(members) >= _LARGEST_GROUP or any(nest.stage.follows for nest in members):
-            return [schedule]
-        if stage.id in state.guests or own.body.outputs[0].constant:
-            return [schedule]
-        if weights := self._weights(schedule, own):
-            loops = [None, *(loop_at(schedule, site) for site in weights)]
+        if _may_move(state, own) and (weights := self._weights(schedule, own)):
             loop = schedule.sample_compute_location(
-                stage, name=f"{stage.id}.location", candidates=loops, probs=[1, *weights.values()]
+                stage,
+                name=f"{stage.id}.location",
+                candidates=[None, *(loop_at(schedule, site) for site in weights)],
+                probs=[_ROOT_WEIGHT, *weights.values()],
             )
             if loop:
                 schedule.compute_at(stage, loop)
         return [schedule]
 
     def _weights(self, schedule: Schedule, stage: StageState) -> dict[Site, float]:
-        """Against the root's 1. The outermost loop that fits the cache and repeats little leads."""
+        """The outermost loop that fits the cache and repeats little work leads."""
         state, workload, body = state_of(schedule), schedule.workload, stage.body
         points, steps = point_count(body, workload), step_count(body, workload)
-        cheap = body.combiner is None and step_cost(body) <= 4
+        if not steps:
+            return {}
+        is_cheap = body.combiner is None and step_cost(body) <= _CHEAP_COST
+        good_repeats, most_repeats = (2, 8) if is_cheap else (1.2, 2)
+        needs_threads = fills_threads(body, steps, self.target)
         weights: dict[Site, float] = {}
-        trips, parallel = 1, False
-        for site, region in demand_sites(state, stage) if steps else ():
+        visits, in_parallel, next_good_weight = 1, False, _OUTERMOST_GOOD_WEIGHT
+        for site, region in demand_sites(state, stage):
             host = state.stages[site.stage]
             extent = typical_extents(nest_of(state, host), workload)[site.loop]
             kind = host.loops[site.loop].kind
-            trips, parallel = trips * extent, parallel or kind is LoopKind.PARALLEL
-            volume = math.prod(typical_value(window.width, workload) for window in region)
-            repeats = trips * volume / points
-            if kind is LoopKind.UNROLLED or repeats > (8 if cheap else 2):
+            visits *= extent
+            in_parallel = in_parallel or kind is LoopKind.PARALLEL
+            tile_points = math.prod(typical_value(window.width, workload) for window in region)
+            repeats = visits * tile_points / points  # How often each point is computed.
+            if kind is LoopKind.UNROLLED or repeats > most_repeats:
                 break
-            if extent > 1:
-                fits = volume * body.outputs[0].dtype.itemsize <= self.target.l2_bytes // 2
-                ample = volume * steps // points >= _FEWEST_STEPS
-                threaded = parallel or not fills_threads(body, steps, self.target)
-                good = fits and ample and threaded and repeats <= (2 if cheap else 1.2)
-                weights[site] = 0.1 if not good else 1 if 3 in weights.values() else 3
+            if extent <= 1:
+                continue
+            fits_cache = tile_points * body.outputs[0].dtype.itemsize <= self.target.l2_bytes // 2
+            has_enough_work = tile_points * steps // points >= _FEWEST_STEPS
+            keeps_threads = in_parallel or not needs_threads
+            if fits_cache and has_enough_work and keeps_threads and repeats <= good_repeats:
+                weights[site] = next_good_weight
+                next_good_weight = _GOOD_WEIGHT
+            else:
+                weights[site] = _POOR_WEIGHT
         return weights
+
+
+def _may_move(state: State, stage: StageState) -> bool:
+    """Whether the stage is a plain temporary, all of whose consumers lie in one small group."""
+    if stage.is_output or stage.site or not is_unscheduled(stage):
+        return False
+    if stage.id in state.guests or stage.body.outputs[0].constant:
+        return False
+    roots = {state.root_of(state.stages[id]) for id in state.consumers(stage)}
+    if len(roots) != 1:
+        return False
+    members = group_of(state, roots.pop()).nests.values()
+    return len(members) < _LARGEST_GROUP and not any(nest.stage.follows for nest in members)

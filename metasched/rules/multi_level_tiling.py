@@ -11,6 +11,7 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 
 import math
 
+from metasched.integers import ceil_div
 from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
@@ -55,13 +56,13 @@ class MultiLevelTiling(TargetRule):
 def _spatial_blocks(
     view: View, tile: RegisterTile, coarse: dict[int, Loop], *, threaded: bool
 ) -> tuple[list[Loop], list[Loop]]:
-    counts = {axis: -(-view.sizes[axis] // tile.sizes.get(axis, 1)) for axis in view.spatial}
+    counts = {axis: ceil_div(view.sizes[axis], tile.sizes.get(axis, 1)) for axis in view.spatial}
     threads = view.target.threads if threaded else 1
     likely = _likely_blocks(view, tile, counts, threads)
     if _crosses_rows(view, tile):
         others = math.prod(counts.values()) // counts[tile.vector]
         likely = dict.fromkeys(counts, 1) | {
-            tile.vector: -(-counts[tile.vector] // -(-threads // others))
+            tile.vector: ceil_div(counts[tile.vector], ceil_div(threads, others))
         }
     blocks, tiles = {axis: coarse[axis] for axis in view.spatial}, {}
     for axis in view.spatial:
@@ -110,8 +111,8 @@ def _likely_blocks(
     sizes = {axis: counts[axis] if axis in shared else 1 for axis in counts}
     wanted = _TASKS_PER_THREAD * threads if threads > 1 else 1
     for axis in shared:
-        tasks = math.prod(-(-counts[each] // sizes[each]) for each in counts)
-        sizes[axis] = -(-counts[axis] // -(-wanted // tasks))
+        tasks = math.prod(ceil_div(counts[each], sizes[each]) for each in counts)
+        sizes[axis] = ceil_div(counts[axis], ceil_div(wanted, tasks))
     return sizes
 
 

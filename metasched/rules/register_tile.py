@@ -11,6 +11,10 @@ from metasched.rules.view import View
 _VECTOR_COUNTS = (1, 2, 3, 4, 6, 8)
 # Two pipelines, each four cycles deep, need this many independent totals.
 _TOTALS_TO_FILL_PIPELINES = 8
+# How many points must share each element of an operand, for a packed copy to pay, or surely pay.
+_LEAST_REUSE, _AMPLE_REUSE = 4, 16
+# Against 1 for contiguous vectors: those of a packed copy, and stores that are transposed.
+_PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,40 +28,25 @@ class RegisterTile:
 def sample_register_tile(view: View) -> RegisterTile | None:
     """None leaves the stage to be vectorized along its reduction."""
     free = [axis for axis in view.spatial if view.sizes[axis] > 1 and not is_pinned(view, axis)]
-    weights: dict[int | None, float] = {axis: _as_vector(view, axis) ** 2 for axis in free}
-    length = math.prod(view.sizes[axis] for axis in view.reduce)
-    along = max((view.vector_speed(axis) for axis in view.reduce), default=0)
-    shares = sum(view.reuse(load) >= 4 for load in view.operands) > 1
-    # A copy that is read only a few times costs more than it saves.
-    shares = shares and all(view.reuse(x) >= 16 or x.source.constant for x in view.operands)
-    weights[None] = (along * length / (length + 2 * view.lanes) * (0.3 if shares else 0.9)) ** 2
-    best = max(weights.values())
-    vector = view.choose("vector", {axis: w for axis, w in weights.items() if w >= best / 100})
+    vector = view.choose("vector", _vector_axis_weights(view, free))
     if vector is None:
         return None
-    streamed = view.vector_operands(vector)
-    rows = {
-        axis: min(view.sizes[axis], 8)
-        * (1 + axis)
-        / 10 ** sum(view.uses(x, axis) for x in streamed)
-        for axis in free
-        if axis != vector
-    }
-    most_rows = math.prod(sorted(view.sizes[axis] for axis in rows)[-2:])
-    vectors = view.choose("vectors", _vector_counts(view, vector, most_rows))
-    sizes, totals = {vector: vectors * view.lanes}, vectors
-    for what in ("rows", "planes"):
-        room = _room(view, vectors) // totals
-        if not rows or room < 2:
+    row_axes = {axis: _row_axis_weight(view, axis, vector) for axis in free if axis != vector}
+    longest_two = sorted(view.sizes[axis] for axis in row_axes)[-2:]
+    vectors = view.choose("vectors", _vector_counts(view, vector, math.prod(longest_two)))
+    sizes = {vector: vectors * view.lanes}
+    rows = 1  # Over all the unrolled axes so far. Each row holds `vectors` totals.
+    for decision in ("rows", "planes"):
+        room = _registers_for_totals(view, vectors) // (vectors * rows)
+        if not row_axes or room < 2:
             break
-        axis = view.choose(f"{what}_axis", rows)
-        del rows[axis]
-        size = view.sizes[axis]
-        counts = {
-            n: merit(vectors, n * totals // vectors, size, n) for n in range(1, min(room, size) + 1)
-        }
-        sizes[axis] = view.choose(what, counts)
-        totals *= sizes[axis]
+        axis = view.choose(f"{decision}_axis", row_axes)
+        del row_axes[axis]
+        extent = view.sizes[axis]
+        options = range(1, min(room, extent) + 1)
+        weights = {size: merit(vectors, rows * size, extent, size) for size in options}
+        sizes[axis] = view.choose(decision, weights)
+        rows *= sizes[axis]
     return RegisterTile(vector, {axis: size for axis, size in sizes.items() if size > 1})
 
 
@@ -70,63 +59,116 @@ def is_pinned(view: View, axis: int) -> bool:
 def packing_axis(view: View, load: Load, axis: int) -> int | None:
     """The buffer's axis that a copy could lay out in the tile's order, if that can pay."""
     variable = view.variable(axis)
-    users = [n for n, subscript in enumerate(load.args) if variable in subscript.variables]
-    alone = sum(other.source is load.source for other in view.body.loads) == 1
-    if len(users) != 1 or load.args[users[0]] is not variable or load.reads != {load.source}:
+    positions = [n for n, subscript in enumerate(load.args) if variable in subscript.variables]
+    is_plain_subscript = len(positions) == 1 and load.args[positions[0]] is variable
+    has_index_from_data = load.reads != {load.source}
+    if not is_plain_subscript or has_index_from_data or view.body.is_ragged:
         return None
-    pays = view.reuse(load) >= 4 or load.source.constant
-    reduced = any(view.uses(load, each) for each in view.reduce)
-    return users[0] if alone and pays and reduced and not view.body.is_ragged else None
+    is_only_read = sum(other.source is load.source for other in view.body.loads) == 1
+    pays = view.reuse(load) >= _LEAST_REUSE or load.source.constant
+    is_reduced = any(view.uses(load, each) for each in view.reduce)
+    return positions[0] if is_only_read and pays and is_reduced else None
 
 
-def _as_vector(view: View, axis: int) -> float:
-    speeds = [
-        max(view.access_speed(load, axis), 0 if packing_axis(view, load, axis) is None else 0.8)
-        for load in view.operands
-    ]
-    length = math.prod(view.sizes[each] for each in view.reduce)
-    transposable = view.sizes[view.spatial[-1]] >= view.piece_length(view.output)
-    storing = length / (
-        length + 1 / max(view.access_speed(view.output, axis), transposable / 8) - 1
+def _vector_axis_weights(view: View, free: list[int]) -> dict[int | None, float]:
+    """None stands for the reduction. Squares favour the fastest, and hopeless axes are dropped."""
+    weights: dict[int | None, float] = {axis: _speed_along(view, axis) ** 2 for axis in free}
+    weights[None] = _speed_along_reduction(view) ** 2
+    least = max(weights.values()) / 100
+    return {axis: weight for axis, weight in weights.items() if weight >= least}
+
+
+def _speed_along(view: View, axis: int) -> float:
+    """From 0 to 1, with vectors along a spatial axis."""
+    loading = min((_load_speed(view, load, axis) for load in view.operands), default=1)
+    store_speed = view.access_speed(view.output, axis)
+    if view.sizes[view.spatial[-1]] >= view.piece_length(view.output):
+        store_speed = max(store_speed, _TRANSPOSED_SPEED)
+    # A total is stored once after all its terms, so a long reduction hides a slow store.
+    terms = _term_count(view)
+    storing = terms / (terms + 1 / store_speed - 1)
+    return view.lane_use(axis) * loading * storing
+
+
+def _load_speed(view: View, load: Load, axis: int) -> float:
+    speed = view.access_speed(load, axis)
+    return speed if packing_axis(view, load, axis) is None else max(speed, _PACKED_SPEED)
+
+
+def _speed_along_reduction(view: View) -> float:
+    terms = _term_count(view)
+    speed = max((view.vector_speed(axis) for axis in view.reduce), default=0)
+    # Adding up the lanes at the end costs about as much as two vectors of terms.
+    speed = speed * terms / (terms + 2 * view.lanes)
+    return speed * (0.3 if _tile_would_share_loads(view) else 0.9)
+
+
+def _term_count(view: View) -> int:
+    return math.prod(view.sizes[axis] for axis in view.reduce)
+
+
+def _tile_would_share_loads(view: View) -> bool:
+    """As in a matrix product, where a tile uses each loaded vector several times."""
+    reused = [load for load in view.operands if view.reuse(load) >= _LEAST_REUSE]
+    # A copy that is read only a few times costs more than it saves.
+    copies_pay = all(
+        view.reuse(load) >= _AMPLE_REUSE or load.source.constant for load in view.operands
     )
-    return view.lane_use(axis) * min(speeds, default=1) * storing
+    return len(reused) > 1 and copies_pay
 
 
-def _room(view: View, vectors: int) -> int:
-    """Registers for totals, beside those for one row of each operand."""
-    spare = view.target.vector_registers - min(vectors, 4) - 1
-    return spare // len(view.body.terms)
+def _row_axis_weight(view: View, axis: int, vector: int) -> float:
+    """Long, inner axes lead. Each vector operand that the rows could not share costs tenfold."""
+    unshared = sum(view.uses(load, axis) for load in view.vector_operands(vector))
+    return float(min(view.sizes[axis], 8) * (1 + axis) / 10**unshared)
+
+
+def _registers_for_totals(view: View, vectors: int) -> int:
+    """Those that are left beside one row of each operand, for each component of a tuple."""
+    for_operands = min(vectors, 4) + 1
+    return (view.target.vector_registers - for_operands) // len(view.body.terms)
 
 
 def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
-    """A tile is wider than a group only if that shares an operand, or adds totals that it needs."""
-    needed, group = ceil_div(view.sizes[axis], view.lanes), _group_size(view, axis)
+    """A weight for each width of the tile, in vectors, with as many rows as would then fit.
+
+    A tile is wider than a group only if that shares an operand, or adds totals that it needs.
+    """
+    needed = ceil_div(view.sizes[axis], view.lanes)
+    group = _group_size(view, axis)
     # As in a grouped convolution, where each group has operands of its own.
     groups_share_nothing = all(view.uses(load, axis) for load in view.operands)
-    counts, group_suffices = {}, False
-    for count in _VECTOR_COUNTS:
-        width = count * view.lanes
-        if group_suffices:
+    weights = {}
+    for vectors in _VECTOR_COUNTS:
+        registers = _registers_for_totals(view, vectors)
+        if vectors > 1 and vectors > min(needed, registers):
+            continue
+        width = vectors * view.lanes
+        rows = max(min(registers // vectors, most_rows), 1)
+        straddles_groups = group % width != 0
+        penalty = 0.01 if straddles_groups else 1
+        weights[vectors] = merit(vectors, rows, needed, vectors) * penalty
+        fills_pipelines = vectors * rows >= _TOTALS_TO_FILL_PIPELINES
+        if groups_share_nothing and width == group and fills_pipelines:
             break
-        if count == 1 or count <= min(needed, _room(view, count)):
-            rows = max(min(_room(view, count) // count, most_rows), 1)
-            straddles = group % width != 0
-            counts[count] = merit(count, rows, needed, count) * (0.01 if straddles else 1)
-            fills = count * rows >= _TOTALS_TO_FILL_PIPELINES
-            group_suffices = groups_share_nothing and width == group and fills
-    return counts
+    return weights
 
 
 def _group_size(view: View, axis: int) -> int:
     """The size of the groups into which indices divide the axis, or 0. A tile should fit in one."""
     nodes = postorder(view.operands, lambda node: view.variable(axis) in node.variables)
-    divisions = [n for n in nodes if isinstance(n, Call) and n.op in (Op.FLOORDIV, Op.MOD)]
-    return math.gcd(*(n.args[1].value for n in divisions if isinstance(n.args[1], Const)))
+    divisors = [x.args[1] for x in nodes if isinstance(x, Call) and x.op in (Op.FLOORDIV, Op.MOD)]
+    return math.gcd(*(divisor.value for divisor in divisors if isinstance(divisor, Const)))
 
 
 def merit(vectors: int, rows: int, extent: int, size: int) -> float:
-    """Sharply in favour of many multiply-adds for each load, and of small tails."""
+    """The weight of a tile of `vectors` by `rows`, which cuts an axis of `extent` into `size`s.
+
+    It is sharply in favour of many multiply-adds for each load, and of small tails.
+    """
     totals = vectors * rows
-    busy = min(totals / _TOTALS_TO_FILL_PIPELINES, 1) * totals / (totals + (vectors + rows) / 2)
-    filled = extent / round_up(extent, size)
-    return float((busy * filled**0.5) ** 12)
+    pipelines_filled = min(totals / _TOTALS_TO_FILL_PIPELINES, 1)
+    load_cost = (vectors + rows) / 2
+    speed = pipelines_filled * totals / (totals + load_cost)
+    useful_share = extent / round_up(extent, size)
+    return float((speed * useful_share**0.5) ** 12)

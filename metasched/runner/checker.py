@@ -9,7 +9,7 @@ from metasched.errors import TuningWarning
 from metasched.ir.language.laws import order_dependence
 from metasched.ir.reference.evaluation import checked_arguments, run_stages
 from metasched.ir.reference.operations import Array
-from metasched.ir.reference.semantics import Value
+from metasched.ir.reference.semantics import Interval
 from metasched.ir.tensor import Reduction
 from metasched.runner.tolerance.intervals import is_float, is_unknown, magnitude
 from metasched.runner.tolerance.semantics import Tolerant
@@ -92,7 +92,7 @@ def warn_of_ordered_reducer(workload: Workload, stacklevel: int) -> None:
         )
 
 
-def _problem(output: Array, allowed: Value, ties: Ties | None) -> str | None:
+def _problem(output: Array, allowed: Interval, ties: Ties | None) -> str | None:
     low = allowed[0]
     if (output.shape, output.dtype) != (low.shape, low.dtype):
         return f"is {output.dtype}{list(output.shape)}, not {low.dtype}{list(low.shape)}"
@@ -115,7 +115,7 @@ def _problem(output: Array, allowed: Value, ties: Ties | None) -> str | None:
     return f"has {count} of {flat.size} elements wrong: {place} is {flat[first]!s}, {expected}"
 
 
-def _outside(values: Array, allowed: Value) -> Array:
+def _outside(values: Array, allowed: Interval) -> Array:
     """The positions of the values that are not allowed."""
     if len(allowed) > 1 and values.itemsize > 2:
         plainly_right = (allowed[0] <= values) & (values <= allowed[1])
@@ -135,7 +135,7 @@ def _outside(values: Array, allowed: Value) -> Array:
     return np.asarray(doubtful[~right])
 
 
-def _sharpness(allowed: Value) -> float:
+def _sharpness(allowed: Interval) -> float:
     size = allowed[0].size
     if not size:
         return 1.0

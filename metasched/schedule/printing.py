@@ -48,9 +48,8 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
             info = stage.loops[loop.site.loop]
             extent = format_node(loop.extent, names) + (f", {info.thread}" if info.thread else "")
             notes = _notes(nest, loop.site.loop)
-            yield f"{indent}for {names[loop.variable]} in {loop.kind}({extent}):" + (
-                notes and f"  #{notes}"
-            )
+            remark = f"  #{notes}" if notes else ""
+            yield f"{indent}for {names[loop.variable]} in {loop.kind}({extent}):{remark}"
             indent += _INDENT
     yield from (indent + line for line in _statements(nest, names))
     for ending in endings:
@@ -64,8 +63,9 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     storage = group.storage[stage.id]
     shape = ", ".join(format_node(size, names) for size in storage.shape)
     scope = "shared" if stage.is_cooperative else stage.scope
-    extras = ", padded" * bool(storage.alignment) + ", double-buffered" * bool(storage.turn)
-    return f"{stage.name}: {scope} [{shape}]{extras}"
+    padded = ", padded" if storage.alignment else ""
+    doubled = ", double-buffered" if storage.turn else ""
+    return f"{stage.name}: {scope} [{shape}]{padded}{doubled}"
 
 
 def _notes(nest: Nest, loop: int | None) -> str:

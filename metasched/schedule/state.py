@@ -166,7 +166,9 @@ class State:
 
     def unused_name(self, name: str) -> str:
         taken = {stage.name for stage in self.stages.values()}
-        return next(n for n in (name + "_" * i for i in range(len(taken) + 1)) if n not in taken)
+        while name in taken:
+            name += "_"
+        return name
 
     def changed(self, *stages: StageState, without: StageState | None = None) -> State:
         """With these stages replaced or added. New ones must then be `placed`."""
@@ -198,7 +200,8 @@ class State:
         order = list(self.order)
         if id in order:
             order.remove(id)
-        order.insert(order.index(anchor) + after, id)
+        position = order.index(anchor)
+        order.insert(position + 1 if after else position, id)
         return replace(self, order=tuple(order))
 
     def _reindexed(self, pairs: list[tuple[StageState | None, StageState | None]]) -> State:
@@ -207,15 +210,16 @@ class State:
             for buffer in old.body.outputs:
                 del writers[buffer]
             _toggle(readers, old.body.reads, old.id)
-            _toggle(guests, old.site[:1] if old.site else (), old.id)
+            _toggle(guests, (old.site.stage,) if old.site else (), old.id)
         for new in [new for _, new in pairs if new]:
             writers.update(dict.fromkeys(new.body.outputs, new.id))
             _toggle(readers, new.body.reads, new.id)
-            _toggle(guests, new.site[:1] if new.site else (), new.id)
+            _toggle(guests, (new.site.stage,) if new.site else (), new.id)
         return replace(self, writers=writers, readers=readers, guests=guests)
 
 
 def _toggle(table: dict[_Key, frozenset[int]], keys: tuple[_Key, ...], id: int) -> None:
+    """Under each key, add the stage if it is absent, and remove it if it is present."""
     for key in keys:
         table[key] = table.get(key, frozenset()) ^ {id}
         if not table[key]:

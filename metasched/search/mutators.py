@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+from metasched.integers import ceil_div
 from metasched.schedule.traces.choices import Choice, Key, Options, Sizes, Tiling, divisors
 
 _SECOND_CHANGE = 0.35
@@ -95,7 +96,7 @@ def _moved_factor(space: Tiling, sizes: Sizes, rng: random.Random) -> Sizes:
 def _resized(space: Tiling, sizes: Sizes, rng: random.Random) -> Sizes:
     """Tiles that need not divide: one size steps along the useful ones, or jumps to any."""
     level = rng.randrange(len(sizes))
-    options = space.sizes_within(-(-space.extent // math.prod(sizes[level + 1 :])), level)
+    options = space.sizes_within(ceil_div(space.extent, math.prod(sizes[level + 1 :])), level)
     here = min(range(len(options)), key=lambda n: abs(options[n] - sizes[level]))
     step = rng.choice((-4, -2, -1, 1, 2, 4))
     size = (

@@ -100,13 +100,16 @@ def _outside_at_a_corner(obligation: Obligation) -> Node | None:
         return None
     roots = [obligation.subscript, *obligation.path, *extents.values()]
     free = [v for v in extents if any(v in root.variables for root in roots)]
-    for corner in itertools.islice(itertools.product((1, 0), repeat=len(free)), _MAX_CORNERS):
+    first_extent = 1 + len(obligation.path)
+    extent_positions = {variable: n for n, variable in enumerate(extents, first_extent)}
+    corners = itertools.product((True, False), repeat=len(free))
+    for corner in itertools.islice(corners, _MAX_CORNERS):
+        # The extents are substituted too, since an inner one may depend on an outer variable.
         point = roots
         for variable, at_end in zip(free, corner, strict=True):
-            extent = point[len(roots) - len(extents) + list(extents).index(variable)]
+            extent = point[extent_positions[variable]]
             point = substitute_all(point, {variable: index.shift(extent, -1) if at_end else ZERO})
-        subscript, *rest = point
-        path, lengths = rest[: len(obligation.path)], rest[len(obligation.path) :]
+        subscript, path, lengths = point[0], point[1:first_extent], point[first_extent:]
         runs = not any(isinstance(length, Const) and length.value <= 0 for length in lengths)
         outside = subscript.hi < 0 or index.subtract(subscript, obligation.limit).lo >= 0
         if runs and outside and all(condition is TRUE for condition in path):

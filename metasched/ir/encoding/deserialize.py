@@ -7,7 +7,7 @@ from metasched.errors import WorkloadError, unknown_choice
 from metasched.ir import limits
 from metasched.ir.dtypes import DType
 from metasched.ir.encoding import typecheck
-from metasched.ir.encoding.json_values import Value, parse_json
+from metasched.ir.encoding.json_values import JsonValue, parse_json
 from metasched.ir.encoding.serialize import FORMAT
 from metasched.ir.expr import Expr
 from metasched.ir.language.stages import define_stage
@@ -55,7 +55,7 @@ def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | 
     return tensors[: len(inputs)], chosen, _read_name(fields["name"])
 
 
-def _check_format(document: Value) -> None:
+def _check_format(document: JsonValue) -> None:
     match document.raw:
         case {"format": int(version)} if version > FORMAT:
             raise WorkloadError(
@@ -76,12 +76,12 @@ def _node_count(part: object) -> int:
     return 0
 
 
-def _read_name(value: Value) -> str | None:
+def _read_name(value: JsonValue) -> str | None:
     with value:
         return check_name(value.raw)
 
 
-def _read_dims(listed: Value) -> list[Node]:
+def _read_dims(listed: JsonValue) -> list[Node]:
     dims: dict[str, Node] = {}
     for value in listed.items(limits.MAX_DIMS, "dims"):
         fields = value.fields("name", "typical")
@@ -93,7 +93,7 @@ def _read_dims(listed: Value) -> list[Node]:
     return list(dims.values())
 
 
-def _read_input(value: Value, dims: list[Node]) -> Tensor:
+def _read_input(value: JsonValue, dims: list[Node]) -> Tensor:
     fields = value.fields(
         "dtype", "nodes", "shape", name=None, constant=False, values=None, sorted=False
     )
@@ -116,7 +116,7 @@ def _read_input(value: Value, dims: list[Node]) -> Tensor:
         )
 
 
-def _read_stage(value: Value, dims: list[Node], tensors: list[Tensor]) -> tuple[Tensor, ...]:
+def _read_stage(value: JsonValue, dims: list[Node], tensors: list[Tensor]) -> tuple[Tensor, ...]:
     fields = value.fields("nodes", "axes", name=None, value=None, reduction=None)
     if (fields["value"].raw is None) == (fields["reduction"].raw is None):
         value.refuse("a stage has either a 'value' or a 'reduction'")
@@ -133,7 +133,7 @@ def _read_stage(value: Value, dims: list[Node], tensors: list[Tensor]) -> tuple[
         return define_stage(_read_name(fields["name"]), axes, body)
 
 
-def _read_reduction(value: Value, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
+def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
     fields = value.fields("kind", "axes", "values", "dtypes", conditions=[], combiner=None)
     values = table.nodes(fields["values"], limits.MAX_TUPLE, "values")
     dtypes = fields["dtypes"].items(limits.MAX_TUPLE, "types")
@@ -150,7 +150,7 @@ def _read_reduction(value: Value, table: "_Table", spatial: tuple[Axis, ...]) ->
     return reduction
 
 
-def _read_combiner(value: Value, combined: tuple[Node, ...]) -> Combiner:
+def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:
     def operands(side: str) -> tuple[Var, ...]:
         dtypes = (node.dtype for node in combined)
         return tuple(Var.unique(f"{side}{n}", d.limits, d) for n, d in enumerate(dtypes))
@@ -170,7 +170,7 @@ class _Table:
     """The nodes of one input, stage or combiner. Each refers only to those before it."""
 
     def __init__(
-        self, entries: Value, variables: Mapping[str, list[Node]], tensors: list[Tensor]
+        self, entries: JsonValue, variables: Mapping[str, list[Node]], tensors: list[Tensor]
     ) -> None:
         self._variables = variables
         self._tensors = tensors
@@ -180,20 +180,20 @@ class _Table:
             with entry:
                 self._nodes.append(self._read(entry))
 
-    def node(self, number: Value) -> Node:
+    def node(self, number: JsonValue) -> Node:
         return number.pick(self._nodes, "nodes")
 
-    def nodes(self, numbers: Value, limit: int, what: str) -> tuple[Node, ...]:
+    def nodes(self, numbers: JsonValue, limit: int, what: str) -> tuple[Node, ...]:
         return tuple(map(self.node, numbers.items(limit, what)))
 
-    def axes(self, numbers: Value, limit: int) -> tuple[Axis, ...]:
+    def axes(self, numbers: JsonValue, limit: int) -> tuple[Axis, ...]:
         nodes = self.nodes(numbers, limit, "axes")
         axes = tuple(node for node in nodes if isinstance(node, Axis))
         if len(set(axes)) != len(nodes):
             numbers.expected("the numbers of different axis nodes")
         return axes
 
-    def _read(self, entry: Value) -> Node:
+    def _read(self, entry: JsonValue) -> Node:
         parts = entry.items(limits.MAX_RANK + 2, "items")
         if not parts:
             entry.expected("a list that starts with an operation")
@@ -201,16 +201,16 @@ class _Table:
         if head in _OPS:
             return typecheck.checked_call(_OPS[head], tuple(map(self.node, parts[1:])))
         match head, *parts[1:]:
-            case "const", Value() as dtype, Value() as literal:
+            case "const", JsonValue() as dtype, JsonValue() as literal:
                 return _read_const(dtype.dtype(), literal)
-            case "cast", Value() as dtype, Value() as operand:
+            case "cast", JsonValue() as dtype, JsonValue() as operand:
                 return typecheck.checked_cast(self.node(operand), dtype.dtype())
-            case "load", Value() as number, *_:
+            case "load", JsonValue() as number, *_:
                 tensor = number.pick(self._tensors, "tensors")
                 return typecheck.checked_load(tensor, tuple(map(self.node, parts[2:])))
-            case "axis", Value() as name, Value() as start, Value() as stop:
+            case "axis", JsonValue() as name, JsonValue() as start, JsonValue() as stop:
                 return self._axis(_read_name(name) or "axis", self.node(start), self.node(stop))
-            case "dim" | "left" | "right", Value() as number:
+            case "dim" | "left" | "right", JsonValue() as number:
                 if head not in self._variables:
                     entry.refuse(f"{head!r} cannot be used here")
                 return number.pick(self._variables[head], "dims" if head == "dim" else "values")
@@ -228,7 +228,7 @@ class _Table:
         return Axis.between(name, start, stop)
 
 
-def _read_const(dtype: DType, literal: Value) -> Const:
+def _read_const(dtype: DType, literal: JsonValue) -> Const:
     if dtype is not dtype.computed_as:
         literal.refuse(f"a constant cannot be {dtype}; cast one of {dtype.computed_as}")
     if dtype is DType.BOOL:

@@ -31,7 +31,7 @@ class WorkloadJsonError(WorkloadError):
     """An error that names its place already, which enclosing places leave alone."""
 
 
-def parse_json(text: str | bytes) -> Value:
+def parse_json(text: str | bytes) -> JsonValue:
     if not isinstance(text, str | bytes):
         raise WorkloadError(f"workload JSON must be text or bytes, not {type(text).__name__}")
     if len(text) > limits.MAX_JSON_BYTES:
@@ -43,7 +43,7 @@ def parse_json(text: str | bytes) -> Value:
             f"and {limits.MAX_STAGES} stages"
         )
     try:
-        return Value(json.loads(data, parse_constant=_refuse_constant), "")
+        return JsonValue(json.loads(data, parse_constant=_refuse_constant), "")
     except RecursionError:
         raise WorkloadError("the workload JSON is nested too deeply") from None
     except ValueError as error:
@@ -55,7 +55,7 @@ def _refuse_constant(word: str) -> NoReturn:
 
 
 @dataclass(frozen=True, slots=True)
-class Value:
+class JsonValue:
     """A part of a document. A `WorkloadError` raised inside `with value:` gets its place."""
 
     raw: Any
@@ -92,12 +92,12 @@ class Value:
             self.refuse(unknown_dtype(word))
         return DType(word)
 
-    def items(self, limit: int, what: str) -> list[Value]:
+    def items(self, limit: int, what: str) -> list[JsonValue]:
         if len(self.of_type(list)) > limit:
             self.refuse(f"there are {len(self.raw)} {what}; the limit is {limit}")
-        return [Value(item, f"{self.place}[{n}]") for n, item in enumerate(self.raw)]
+        return [JsonValue(item, f"{self.place}[{n}]") for n, item in enumerate(self.raw)]
 
-    def fields(self, *required: str, **defaults: object) -> dict[str, Value]:
+    def fields(self, *required: str, **defaults: object) -> dict[str, JsonValue]:
         known = (*required, *defaults)
         for name in self.of_type(dict):
             if name not in known:
@@ -106,7 +106,7 @@ class Value:
             if name not in self.raw:
                 self.refuse(f"the field {name!r} is missing")
         prefix = f"{self.place}." if self.place else ""
-        return {name: Value(raw, prefix + name) for name, raw in (defaults | self.raw).items()}
+        return {name: JsonValue(raw, prefix + name) for name, raw in (defaults | self.raw).items()}
 
     def pick(self, earlier: list[_T], what: str) -> _T:
         """The item that this number refers to."""

@@ -9,7 +9,7 @@ from metasched.errors import ArgumentError
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.reference.semantics import Semantics, Value
+from metasched.ir.reference.semantics import Interval, Semantics
 from metasched.ir.reference.stage import StageEvaluation
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.stage_graph import StageGraph
@@ -60,13 +60,13 @@ def run_stages(
     dims: Mapping[str, int],
     semantics: Semantics,
     wanted: Collection[Tensor],
-) -> dict[Tensor, Value]:
+) -> dict[Tensor, Interval]:
     """The wanted tensors. Each of the others is dropped after its last reader.
 
     An input on which none of them depends may be None.
     """
     given = zip(workload.inputs, inputs, strict=True)
-    tensors: dict[Tensor, Value] = {t: (array,) for t, array in given if array is not None}
+    tensors: dict[Tensor, Interval] = {t: (array,) for t, array in given if array is not None}
     needed = with_sources(workload, wanted)
     stages = [each for each in workload.definitions if not needed.isdisjoint(each.outputs)]
     readers = Counter(t for stage in stages for t in tensors_read(stage))

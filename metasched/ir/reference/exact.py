@@ -10,7 +10,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.operations import Array, operate
 from metasched.ir.reference.products import largest, sum_products
-from metasched.ir.reference.semantics import Products, Terms, Value, combine
+from metasched.ir.reference.semantics import Interval, Products, Terms, combine
 from metasched.ir.tensor import Combiner, Reduction, ReductionKind
 
 _UFUNCS: dict[ReductionKind, np.ufunc] = {
@@ -43,13 +43,13 @@ def take_last(x: Array, positions: Array) -> Array:
 
 
 class Exact:
-    def call(self, node: Call, operands: Sequence[Value]) -> Value:
+    def call(self, node: Call, operands: Sequence[Interval]) -> Interval:
         return (operate(node.op, node.dtype, *(operand[0] for operand in operands)),)
 
-    def gather(self, source: Value, indices: Sequence[Value]) -> Value:
+    def gather(self, source: Interval, indices: Sequence[Interval]) -> Interval:
         return (source[0][tuple(index[0] for index in indices)],)
 
-    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
+    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Interval]:
         if reduction.combiner:
             partials = [self.tree(reduction.combiner, _counted(reduction, part)) for part in parts]
             stacked = [np.stack(column, -1) for column in zip(*partials, strict=True)]
@@ -62,7 +62,7 @@ class Exact:
         totals = [ufunc.reduce(_counted(reduction, part)[0], -1, wide) for part in parts]
         return [(np.asarray(ufunc.reduce(totals, 0, wide), dtype.numpy),)]
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Value | None:
+    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         total: Any = 0
         for part in parts:
             factors = [factor[0] for factor in part.factors]
@@ -90,7 +90,7 @@ def _counted(reduction: Reduction, part: Terms) -> list[Array]:
     return [np.where(part.active[0], value[0], identity) for value, identity in pairs]
 
 
-def _first_extreme(reduction: Reduction, parts: Iterable[Terms]) -> list[Value]:
+def _first_extreme(reduction: Reduction, parts: Iterable[Terms]) -> list[Interval]:
     def winners(values: Array, active: Array | None, positions: Array) -> list[Array]:
         pick = np.argmax if reduction.kind is ReductionKind.ARGMAX else np.argmin
         first = pick(values, -1)

@@ -15,14 +15,14 @@ from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
 from metasched.ir.operations import Op
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.reading import read
-from metasched.ir.reference.semantics import Semantics, Value
+from metasched.ir.reference.semantics import Interval, Semantics
 from metasched.ir.tensor import Tensor
 
 
 class Marked(NamedTuple):
     """`faults` is nonzero where the value rests on a bad read: its number, counted from 1."""
 
-    value: Value
+    value: Interval
     faults: Array | None = None
 
 
@@ -32,7 +32,7 @@ class Scope:
 
     semantics: Semantics
     dims: Mapping[str, int]
-    tensors: Mapping[Tensor, Value]
+    tensors: Mapping[Tensor, Interval]
     bad_reads: dict[Load, int] = field(default_factory=dict)
 
     def evaluate(self, roots: Sequence[Node], axes: Mapping[Var, Array], ndim: int) -> list[Marked]:

@@ -66,11 +66,13 @@ def sum_products(factors: Sequence[Array], rank: int, length: int, dtype: Any) -
     shape = joint_shape(a.shape, b.shape)
     kept, summed = range(len(shape) - rank), range(len(shape) - rank, len(shape))
     repeats = length // math.prod(shape[len(kept) :])
-    a, b = (
-        x.sum(lone, dtype, keepdims=True) if lone else x
-        for x, other in ((a, b), (b, a))
-        for lone in [tuple(axis for axis in summed if x.shape[axis] > other.shape[axis])]
-    )
+
+    def summed_alone(side: Array, other: Array) -> Array:
+        """An axis along which only this side varies can be summed before the product."""
+        axes = tuple(axis for axis in summed if side.shape[axis] > other.shape[axis])
+        return side.sum(axes, dtype, keepdims=True) if axes else side
+
+    a, b = summed_alone(a, b), summed_alone(b, a)
     batch = [axis for axis in kept if a.shape[axis] == b.shape[axis]]
     rows = [axis for axis in kept if a.shape[axis] > b.shape[axis]]
     columns = [axis for axis in kept if a.shape[axis] < b.shape[axis]]
@@ -99,17 +101,20 @@ def _matrices(
 
 def compact(x: Array) -> Array:
     """The same set of elements, without the repeats of a sliding window where that is simple."""
-    runs: list[list[int]] = []
+    # Axes whose elements overlap or adjoin are merged into one run, from the least stride up.
+    counts: list[int] = []
+    strides: list[int] = []
     for size, stride in sorted(zip(x.shape, x.strides, strict=True), key=lambda axis: axis[1]):
-        if size > 1 and stride < 0:
+        if size <= 1 or stride == 0:
+            continue
+        if stride < 0:
             return x
-        if size > 1 and stride > 0:
-            if runs and stride % runs[-1][1] == 0 and stride <= math.prod(runs[-1]):
-                runs[-1][0] += (size - 1) * (stride // runs[-1][1])
-            else:
-                runs.append([size, stride])
-    shape, strides = [run[0] for run in runs[::-1]], [run[1] for run in runs[::-1]]
-    return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
+        if strides and stride % strides[-1] == 0 and stride <= counts[-1] * strides[-1]:
+            counts[-1] += (size - 1) * (stride // strides[-1])
+        else:
+            counts.append(size)
+            strides.append(stride)
+    return np.lib.stride_tricks.as_strided(x, counts[::-1], strides[::-1], writeable=False)
 
 
 def largest(x: Array) -> float:

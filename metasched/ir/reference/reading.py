@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.products import joint_shape
-from metasched.ir.reference.semantics import Semantics, Value
+from metasched.ir.reference.semantics import Interval, Semantics
 
 
 def read(
-    semantics: Semantics, source: Value, indices: Sequence[Value], ndim: int
-) -> tuple[Value, Array | None]:
+    semantics: Semantics, source: Interval, indices: Sequence[Interval], ndim: int
+) -> tuple[Interval, Array | None]:
     """The elements, and where they lie outside the tensor. Those outside are arbitrary."""
     sizes = source[0].shape
     if not indices:

@@ -15,16 +15,16 @@ from metasched.ir.nodes import Call, Const, Node, postorder
 from metasched.ir.reference.operations import Array
 from metasched.ir.tensor import Combiner, Reduction
 
-Value: TypeAlias = tuple[Array, ...]
-"""One array, or two of one shape: the least and the greatest that each element may be."""
+Interval: TypeAlias = tuple[Array, ...]
+"""The least and the greatest that each element may be, or one array where it is known exactly."""
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
     """Part of a reduction, flattened along the last axis. Only `active` terms count."""
 
-    values: tuple[Value, ...]
-    active: Value | None
+    values: tuple[Interval, ...]
+    active: Interval | None
     positions: Array | None
 
 
@@ -35,29 +35,29 @@ class Products:
     The factors broadcast against each other. Conditions are factors too, of type bool.
     """
 
-    factors: tuple[Value, ...]
+    factors: tuple[Interval, ...]
     rank: int
     length: int
 
 
 class Semantics(Protocol):
-    def call(self, node: Call, operands: Sequence[Value]) -> Value: ...
+    def call(self, node: Call, operands: Sequence[Interval]) -> Interval: ...
 
-    def gather(self, source: Value, indices: Sequence[Value]) -> Value:
+    def gather(self, source: Interval, indices: Sequence[Interval]) -> Interval:
         """Elements of a tensor. The indices are inside it."""
 
-    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
+    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Interval]:
         """The results of a reduction over at most `length` terms, in one part or more."""
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Value | None:
+    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         """A sum of products, or None if it must be folded term by term."""
 
 
 def combine(
-    semantics: Semantics, combiner: Combiner, left: Sequence[Value], right: Sequence[Value]
-) -> list[Value]:
+    semantics: Semantics, combiner: Combiner, left: Sequence[Interval], right: Sequence[Interval]
+) -> list[Interval]:
     """A user's reducer, applied to two arrays of partial results."""
-    values: dict[Node, Value] = dict(zip(combiner.left, left, strict=True))
+    values: dict[Node, Interval] = dict(zip(combiner.left, left, strict=True))
     values.update(zip(combiner.right, right, strict=True))
     for node in postorder(combiner.results):
         if isinstance(node, Const):

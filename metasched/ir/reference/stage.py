@@ -15,7 +15,7 @@ from metasched.ir.reference.faults import describe_fault
 from metasched.ir.reference.operations import Array, cast
 from metasched.ir.reference.points import Scope, only_where
 from metasched.ir.reference.products import Shape, joint_shape, split_product, two_sides
-from metasched.ir.reference.semantics import Products, Terms, Value
+from metasched.ir.reference.semantics import Interval, Products, Terms
 from metasched.ir.tensor import Axis, Definition, Reduction, ReductionKind
 
 BOX_POINTS = 1 << 17
@@ -30,8 +30,8 @@ class _Span:
     """A reduction axis over one box: it takes the values `origin + t` for `t` below `length`."""
 
     axis: Axis
-    start: Value
-    stop: Value
+    start: Interval
+    stop: Interval
     origin: Array
     length: int
 
@@ -42,8 +42,15 @@ class _Span:
             or (self.stop[0] != self.origin + self.length).any()
         )
 
+    def contains(self, k: Array) -> Interval:
+        surely = (self.start[-1] <= k) & (k < self.stop[0])
+        if len(self.start) == len(self.stop) == 1:
+            return (surely,)
+        possibly = (self.start[0] <= k) & (k < self.stop[-1])
+        return surely, possibly
 
-def _span(axis: Axis, start: Value, stop: Value) -> _Span:
+
+def _span(axis: Axis, start: Interval, stop: Interval) -> _Span:
     low, high = np.broadcast_arrays(start[0], stop[-1])
     runs = low < high
     if not runs.any():
@@ -65,11 +72,12 @@ class StageEvaluation:
         self._rank = len(value.axes) if isinstance(value, Reduction) else 0
         self._ndim = len(shape) + self._rank
 
-    def run(self) -> list[Value]:
+    def run(self) -> list[Interval]:
         outputs = self._definition.outputs
         results = [[np.empty(self._shape, tensor.dtype.numpy)] for tensor in outputs]
         sums_products = self._product() is not None
-        pending = [(tuple(map(range, self._shape)), sums_products)] * (0 not in self._shape)
+        whole = tuple(map(range, self._shape))
+        pending = [] if 0 in self._shape else [(whole, sums_products)]
         while pending:
             box, as_product = pending.pop()
             outcome = self._attempt(box, as_product)
@@ -86,7 +94,7 @@ class StageEvaluation:
                         plane[region] = cast(part, tensor.dtype)
         return [tuple(planes) for planes in results]
 
-    def _attempt(self, box: Box, as_product: bool) -> Sequence[Value] | int | None:
+    def _attempt(self, box: Box, as_product: bool) -> Sequence[Interval] | int | None:
         """The box's results, or the axis along which to halve it, or None if it must be folded."""
         sizes = tuple(map(len, box))
         if math.prod(sizes) > (MATRIX_ELEMENTS if as_product else BOX_POINTS):
@@ -101,8 +109,10 @@ class StageEvaluation:
         spans = list(map(_span, reduction.axes, bounds[::2], bounds[1::2]))
         length = math.prod(span.length for span in spans)
         if not length:
-            indexed = reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
-            return [(x,) for x in [np.array(-1)] * indexed + identities(reduction)]
+            results = identities(reduction)
+            if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
+                results = [np.array(-1), *results]
+            return [(result,) for result in results]
         if as_product:
             return self._contract(reduction, axes, spans, sizes, length)
         if math.prod(sizes) > 1 and math.prod(sizes) * length > BOX_POINTS:
@@ -125,7 +135,7 @@ class StageEvaluation:
         spans: list[_Span],
         sizes: Shape,
         length: int,
-    ) -> list[Value] | int | None:
+    ) -> list[Interval] | int | None:
         conditions, factors = self._product() or ([], [])
         point = (1,) * self._ndim
         shapes = {axis: values.shape for axis, values in axes.items()}
@@ -175,7 +185,7 @@ class StageEvaluation:
         sizes: Shape,
         piece: Box,
     ) -> Terms:
-        def flat(value: Value) -> Value:
+        def flat(value: Interval) -> Interval:
             shape = (*sizes, *map(len, piece))
             return tuple(np.broadcast_to(x, shape).reshape(*sizes, -1) for x in value)
 
@@ -187,33 +197,27 @@ class StageEvaluation:
             active = _both(active, mask) if active else mask
         positions = None
         if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
-            position = inner[spans[0].axis] if len(spans) == 1 else np.zeros((), np.int64)
-            for span in spans if len(spans) > 1 else ():
-                start = span.start[0]
-                position = position * (span.stop[0] - start) + inner[span.axis] - start
-            (positions,) = flat((position,))
+            (positions,) = flat((_position(spans, inner),))
         return Terms(tuple(map(flat, values[count:])), active and flat(active), positions)
 
     def _enter(
         self, axes: dict[Var, Array], spans: list[_Span], piece: Box
-    ) -> tuple[dict[Var, Array], list[Value]]:
+    ) -> tuple[dict[Var, Array], list[Interval]]:
         """The values of all axes over a piece of the reduction, and where they are in bounds."""
         inner, masks = dict(axes), []
         for position, (span, steps) in enumerate(zip(spans, piece, strict=True), len(axes)):
             k = inner[span.axis] = span.origin + self._along(position, steps)
             if span.is_ragged:
-                ends = (0, -1) if len(span.start) + len(span.stop) > 2 else (0,)
-                inside = [(span.start[-1 - end] <= k) & (k < span.stop[end]) for end in ends]
-                masks.append(tuple(inside))
+                masks.append(span.contains(k))
         return inner, masks
 
     def _values(
         self,
         roots: Sequence[Node],
         axes: dict[Var, Array],
-        masks: Sequence[Value] = (),
+        masks: Sequence[Interval] = (),
         conditions: int = 0,
-    ) -> list[Value]:
+    ) -> list[Interval]:
         """The roots' values. The first few are conditions, which guard those after them."""
         results = self._scope.evaluate(roots, axes, self._ndim)
         for position, result in enumerate(results):
@@ -256,11 +260,22 @@ class StageEvaluation:
         return np.arange(values.start, values.stop, dtype=np.int64).reshape(shape)
 
 
+def _position(spans: list[_Span], axes: Mapping[Var, Array]) -> Array:
+    """What `argmax` gives: the value of its one axis, or the row-major number of its point."""
+    if len(spans) == 1:
+        return axes[spans[0].axis]
+    position = np.zeros((), np.int64)
+    for span in spans:
+        start, stop = span.start[0], span.stop[0]
+        position = position * (stop - start) + axes[span.axis] - start
+    return position
+
+
 def _with(shape: Shape, position: int, size: int) -> Shape:
     return (*shape[:position], size, *shape[position + 1 :])
 
 
-def _both(a: Value, b: Value) -> Value:
+def _both(a: Interval, b: Interval) -> Interval:
     return (a[0] & b[0],) if len(a) == len(b) == 1 else (a[0] & b[0], a[-1] & b[-1])
 
 

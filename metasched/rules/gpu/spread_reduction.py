@@ -1,5 +1,6 @@
 """Spreading a long reduction with few results over many blocks."""
 
+from metasched.integers import ceil_div
 from metasched.ir.limits import MAX_RANK
 from metasched.rules.gpu.traits import (
     has_data_reuse,
@@ -35,7 +36,8 @@ class SpreadReduction(TargetRule):
             reuse_of(view, x) > 4 for x in view.operands
         ):
             results, terms = _TILE
-        blocks, multiprocessors = -(-points_of(view) // results), self.target.gpu.multiprocessors
+        blocks = ceil_div(points_of(view), results)
+        multiprocessors = self.target.gpu.multiprocessors
         most = min(length_of(view) // terms, _MOST_PARTS)
         if most < 2 or blocks >= 2 * multiprocessors:
             return [schedule]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from metasched.integers import ceil_div, round_up
 from metasched.rules.gpu.traits import length_of, near, points_of, powers_of_two, reuse_of, sharers
 from metasched.rules.view import View
 from metasched.target.gpus import SM_REGISTERS, WARP
@@ -60,13 +61,13 @@ def sample_thread_tile(view: View) -> ThreadTile:
     if sharing:
         tall, room = likely / points[column], min(most // points[column], _USUAL_POINTS)
         points[rows[0]] = _sample_points(view, "rows", rows[0], tall, room)
-    left = {axis: -(-view.sizes[axis] // points.get(axis, 1)) for axis in (column, *rows)}
+    left = {axis: ceil_div(view.sizes[axis], points.get(axis, 1)) for axis in (column, *rows)}
     size = math.prod(points.values())
     limit = min(view.target.block_limit, SM_REGISTERS // max(64, min(4 * size, 128), 2 * size))
     usual = min(max(points_of(view) / size / multiprocessors, 2 * WARP), _USUAL_THREADS)
     count = view.choose("threads", near(usual, powers_of_two(WARP, limit)))
     across = math.sqrt(count * size) / points[column] if sharing else count
-    options = {min(n, -(-group // points[column])) for n in powers_of_two(4, count)}
+    options = {min(n, ceil_div(group, points[column])) for n in powers_of_two(4, count)}
     threads = {column: view.choose("column_threads", near(across, sorted(options)))}
     count //= threads[column]
     for position, axis in enumerate(rows):
@@ -104,4 +105,4 @@ def _sample_points(view: View, what: str, axis: int, likely: float, most: int) -
 
 
 def _filled(extent: int, size: int) -> float:
-    return extent / (-(-extent // size) * size)
+    return extent / round_up(extent, size)

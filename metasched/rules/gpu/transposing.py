@@ -1,5 +1,6 @@
 """Square blocks for an elementwise stage that reads along one axis and writes along another."""
 
+from metasched.integers import ceil_div
 from metasched.rules.gpu.traits import near, points_of, powers_of_two
 from metasched.rules.rule import TargetRule
 from metasched.rules.transposing import transposed_axis
@@ -39,9 +40,9 @@ class GpuTransposing(TargetRule):
         likely = (points_of(view) / gpu.multiprocessors / _USUAL_THREADS) ** 0.5
         sides = [n for n in (1, 2, 4) if n == 1 or n * n * view.body.size <= _MOST_UNROLLED_NODES]
         side = view.choose("square", near(min(likely, view.lanes), sides))
-        widest = min(WARP, limit, -(-view.sizes[written] // side))
+        widest = min(WARP, limit, ceil_div(view.sizes[written], side))
         across = view.choose("across", near(8, powers_of_two(4, widest)))
-        tallest = min(limit // across, -(-view.sizes[read] // side), 2 * WARP)
+        tallest = min(limit // across, ceil_div(view.sizes[read], side), 2 * WARP)
         down = view.choose("down", near(_USUAL_THREADS / across, powers_of_two(4, tallest)))
         rows, columns = (
             schedule.split(view.loops[axis], [None, threads, side])

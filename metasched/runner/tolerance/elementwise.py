@@ -13,7 +13,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.operations import COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.reference.operations import Array, operate
-from metasched.ir.reference.semantics import Value
+from metasched.ir.reference.semantics import Interval
 from metasched.runner.tolerance.intervals import (
     between,
     choose,
@@ -33,7 +33,7 @@ _REFERENCE_ULP = {DType.FLOAT32: 0.5, DType.FLOAT64: 4}
 _MAY_WRAP = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.CAST, Op.FLOORDIV}
 
 
-def apply(node: Call, operands: Sequence[Value]) -> Value:
+def apply(node: Call, operands: Sequence[Interval]) -> Interval:
     if node.op is Op.SELECT:
         return select(*operands)
     unknown = functools.reduce(np.logical_or, map(is_unknown, operands))
@@ -47,19 +47,19 @@ def apply(node: Call, operands: Sequence[Value]) -> Value:
     return between(*_integer_result(node, operands))
 
 
-def _corners(node: Call, operands: Sequence[Value]) -> Value:
+def _corners(node: Call, operands: Sequence[Interval]) -> Interval:
     """Right for an operation that is monotonic in each operand."""
     return hull(operate(node.op, node.dtype, *corner) for corner in itertools.product(*operands))
 
 
-def _with_zero(value: Value) -> Value:
+def _with_zero(value: Interval) -> Interval:
     """The ends and the point nearest to zero, where an even function turns."""
     if len(value) == 1:
         return value
     return value[0], np.minimum(np.maximum(value[0], 0), value[1]), value[1]
 
 
-def _float_result(node: Call, operands: Sequence[Value]) -> Value:
+def _float_result(node: Call, operands: Sequence[Interval]) -> Interval:
     a, b = operands[0], operands[-1]
     match node.op:
         case Op.MUL:
@@ -91,7 +91,7 @@ def _float_result(node: Call, operands: Sequence[Value]) -> Value:
     return widen(result, int(2 * (ALLOWED_ULP + _REFERENCE_ULP[node.dtype])))
 
 
-def _product(node: Call, a: Value, b: Value) -> Value:
+def _product(node: Call, a: Interval, b: Interval) -> Interval:
     """It holds the unrounded product too, which is what a fused multiply-add goes on with."""
     if len(a) > 1 and node.args[0] is node.args[1]:
         return widen(hull(x * x for x in _with_zero(a)), 1)
@@ -109,7 +109,7 @@ def _product(node: Call, a: Value, b: Value) -> Value:
     return choose(rounded, widen(result, 1), result) if rounded.any() else result
 
 
-def _remainder(node: Call, a: Value, b: Value) -> Value:
+def _remainder(node: Call, a: Interval, b: Interval) -> Interval:
     result = _corners(node, [a, b])
     if len(result) == 1:
         return result
@@ -122,14 +122,14 @@ def _remainder(node: Call, a: Value, b: Value) -> Value:
     return unknown_where(undefined & ~points, result)
 
 
-def _power(node: Call, base: Value, exponent: Value) -> Value:
+def _power(node: Call, base: Interval, exponent: Interval) -> Interval:
     result = _corners(node, [_with_zero(base), exponent])
     whole = is_point(exponent) & (exponent[0] == np.rint(exponent[0]))
     may_be_nan = (base[0] < 0) & ~whole & ~(is_point(base) & is_point(exponent))
     return unknown_where(may_be_nan | (holds_zero(base) & (exponent[0] < 0)), result)
 
 
-def _truth(node: Call, operands: Sequence[Value]) -> tuple[Array, Array]:
+def _truth(node: Call, operands: Sequence[Interval]) -> tuple[Array, Array]:
     """Where a condition surely holds, and where it may."""
     a, b = operands[0], operands[-1]
     if node.op is Op.CAST:
@@ -144,7 +144,7 @@ def _truth(node: Call, operands: Sequence[Value]) -> tuple[Array, Array]:
     return result[0], result[-1]
 
 
-def _integer_result(node: Call, operands: Sequence[Value]) -> Value:
+def _integer_result(node: Call, operands: Sequence[Interval]) -> Interval:
     if node.args[0].dtype.is_float or node.op in (Op.MIN, Op.MAX, Op.NOT):
         result = _corners(node, operands)
         return result[0], result[-1]

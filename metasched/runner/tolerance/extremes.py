@@ -4,34 +4,34 @@ import numpy as np
 
 from metasched.ir.reference.exact import take_last
 from metasched.ir.reference.operations import Array
-from metasched.ir.reference.semantics import Value
+from metasched.ir.reference.semantics import Interval
 from metasched.runner.tolerance.intervals import between, is_float, is_unknown, unknown_where
 
 
 class Extreme:
     def __init__(self, ufunc: np.ufunc) -> None:
         self._ufunc = ufunc
-        self._partials: list[Value] = []
+        self._partials: list[Interval] = []
 
-    def add(self, terms: Value) -> None:
+    def add(self, terms: Interval) -> None:
         self._partials.append(self._of(terms))
 
-    def result(self) -> Value:
+    def result(self) -> Interval:
         return self._of(stacked(self._partials))
 
-    def _of(self, terms: Value) -> Value:
+    def _of(self, terms: Interval) -> Interval:
         result = tuple(np.asarray(self._ufunc.reduce(end, -1)) for end in terms)
         unknown = is_unknown(terms)
         return unknown_where(unknown.any(-1), result) if unknown.ndim else result
 
 
-def stacked(values: list[Value]) -> Value:
+def stacked(values: list[Interval]) -> Interval:
     """The values side by side along a new last axis."""
     ends = (0, -1)[: max(map(len, values))]
     return tuple(np.stack([value[end] for value in values], -1) for end in ends)
 
 
-def ranks(value: Value, greatest_wins: bool) -> tuple[Array, Array]:
+def ranks(value: Interval, greatest_wins: bool) -> tuple[Array, Array]:
     """The worst and the best that each term may do, as integers. Higher wins; NaN is highest."""
 
     def rank(x: Array) -> Array:
@@ -52,12 +52,12 @@ class Winner:
         self._greatest_wins = greatest_wins
         self._partials: list[tuple[Array, ...]] = []
 
-    def add(self, terms: Value, active: Value | None, positions: Array) -> None:
+    def add(self, terms: Interval, active: Interval | None, positions: Array) -> None:
         active = active or (np.ones(positions.shape, bool),)
         worst, best = ranks(terms, self._greatest_wins)
         self._partials.append(_contest(worst, best, active[0], active[-1], positions, positions))
 
-    def result(self) -> Value:
+    def result(self) -> Interval:
         columns = (np.stack(column, -1) for column in zip(*self._partials, strict=True))
         *_, surely, possibly, first, last = _contest(*columns)
         first, last = np.where(possibly, first, -1), np.where(possibly, last, -1)

@@ -11,33 +11,33 @@ from typing import Any
 import numpy as np
 
 from metasched.ir.reference.operations import Array
-from metasched.ir.reference.semantics import Value
+from metasched.ir.reference.semantics import Interval
 
 
 def is_float(x: Array) -> bool:
     return x.dtype.kind not in "biu"
 
 
-def is_unknown(value: Value) -> Array:
+def is_unknown(value: Interval) -> Array:
     """Where a float may be anything."""
     if len(value) == 1 or not is_float(value[0]):
         return np.zeros((), bool)
     return np.asarray((value[0] == -np.inf) & (value[1] == np.inf))
 
 
-def is_point(value: Value) -> Array:
+def is_point(value: Interval) -> Array:
     return np.ones((), bool) if len(value) == 1 else np.asarray(~(value[0] < value[1]))
 
 
-def holds_zero(value: Value) -> Array:
+def holds_zero(value: Interval) -> Array:
     return np.asarray((value[0] <= 0) & (value[-1] >= 0))
 
 
-def magnitude(value: Value) -> Array:
+def magnitude(value: Interval) -> Array:
     return np.asarray(functools.reduce(np.maximum, map(np.abs, value)))
 
 
-def between(low: Any, high: Any) -> Value:
+def between(low: Any, high: Any) -> Interval:
     """An interval from its ends. One with a single NaN end may or may not be NaN."""
     low, high = np.broadcast_arrays(low, high)
     if not is_float(low):
@@ -45,20 +45,20 @@ def between(low: Any, high: Any) -> Value:
     return unknown_where(np.isnan(low) != np.isnan(high), (low, high))
 
 
-def unknown_where(condition: Any, value: Value) -> Value:
+def unknown_where(condition: Any, value: Interval) -> Interval:
     if not np.any(condition):
         return value
     infinity = value[0].dtype.type(np.inf)
     return np.where(condition, -infinity, value[0]), np.where(condition, infinity, value[-1])
 
 
-def choose(condition: Any, chosen: Value, other: Value) -> Value:
+def choose(condition: Any, chosen: Interval, other: Interval) -> Interval:
     if len(chosen) == len(other) == 1:
         return (np.where(condition, chosen[0], other[0]),)
     return np.where(condition, chosen[0], other[0]), np.where(condition, chosen[-1], other[-1])
 
 
-def hull(arrays: Iterable[Array]) -> Value:
+def hull(arrays: Iterable[Array]) -> Interval:
     """The least intervals that hold an element of each array."""
     first, *rest = arrays
     if not rest:
@@ -69,14 +69,14 @@ def hull(arrays: Iterable[Array]) -> Value:
     )
 
 
-def select(condition: Value, chosen: Value, other: Value) -> Value:
+def select(condition: Interval, chosen: Interval, other: Interval) -> Interval:
     decided = choose(condition[0], chosen, other)
     if len(condition) == 1:
         return decided
     return choose(condition[0] == condition[1], decided, hull([*chosen, *other]))
 
 
-def widen(value: Value, steps: int) -> Value:
+def widen(value: Interval, steps: int) -> Interval:
     """Move each end outwards by this many floats, but not past zero or infinity."""
     return _moved(value[0], -steps), _moved(value[-1], steps)
 

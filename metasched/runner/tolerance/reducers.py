@@ -16,7 +16,7 @@ from metasched.ir.nodes import Call, Node, postorder
 from metasched.ir.operations import Op
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.operations import Array
-from metasched.ir.reference.semantics import Semantics, Value, combine
+from metasched.ir.reference.semantics import Interval, Semantics, combine
 from metasched.ir.tensor import Combiner
 from metasched.runner.tolerance.elementwise import ALLOWED_ULP, APPROXIMATE
 from metasched.runner.tolerance.extremes import stacked
@@ -40,10 +40,10 @@ class CustomTotal:
             for n, result in enumerate(combiner.results)
         ]
         self._commutes = order_dependence(combiner) is None
-        self._partials: list[list[Value]] = []
+        self._partials: list[list[Interval]] = []
         self._sizes: list[list[Array]] = []
 
-    def add(self, terms: Sequence[Value]) -> None:
+    def add(self, terms: Sequence[Interval]) -> None:
         for n, total in self._sums.items():
             total.add(terms[n])
         self._partials.append(self._tree(list(terms)))
@@ -52,10 +52,10 @@ class CustomTotal:
             sizes = [_unsigned(value, identity.value) for value, identity in pairs]
             self._sizes.append(Exact().tree(self._combiner, sizes))
 
-    def result(self) -> list[Value]:
+    def result(self) -> list[Interval]:
         shape = self._partials[0][0][0].shape
         # A kernel starts from the identity, which may itself win a tie.
-        start: list[Value] = [
+        start: list[Interval] = [
             (np.full(shape, c.value, c.dtype.numpy),) for c in self._combiner.identity
         ]
         columns = zip(start, *self._partials, strict=True)
@@ -69,14 +69,14 @@ class CustomTotal:
                     results[n] = self._drifted(n, results[n], size)
         return results
 
-    def _drifted(self, component: int, value: Value, size: Array) -> Value:
+    def _drifted(self, component: int, value: Interval, size: Array) -> Interval:
         dtype = self._combiner.results[component].dtype
         error = self._length * self._roundings[component] * roundoff(dtype)
         slack = np.fmax(magnitude(value), np.abs(size)) * error
         slack = np.where((size == value[0]) & np.isinf(size), 0, slack)
         return between(value[0] - slack, value[-1] + slack)
 
-    def _tree(self, columns: list[Value]) -> list[Value]:
+    def _tree(self, columns: list[Interval]) -> list[Interval]:
         while (length := columns[0][0].shape[-1]) > 1:
             even = length - length % 2
             left, right = (
@@ -89,7 +89,7 @@ class CustomTotal:
             ]
         return [tuple(end[..., 0] for end in value) for value in columns]
 
-    def _either_way(self, left: list[Value], right: list[Value]) -> list[Value]:
+    def _either_way(self, left: list[Interval], right: list[Interval]) -> list[Interval]:
         forth = combine(self._semantics, self._combiner, left, right)
         back = combine(self._semantics, self._combiner, right, left) if self._commutes else forth
         results = []
@@ -112,11 +112,11 @@ def _roundings(result: Node) -> int:
     return sum(_ROUNDINGS.get(node.op, 0) for node in nodes if isinstance(node, Call))
 
 
-def _unsigned(value: Value, identity: float) -> Array:
+def _unsigned(value: Interval, identity: float) -> Array:
     x = value[-1]
     return np.where(np.isfinite(x) & (x != identity), magnitude(value), x) if is_float(x) else x
 
 
-def _joined(a: Value, b: Value) -> Value:
+def _joined(a: Interval, b: Interval) -> Interval:
     ends = (0, -1)[: max(len(a), len(b))]
     return tuple(np.concatenate([a[end], b[end]], -1) for end in ends)

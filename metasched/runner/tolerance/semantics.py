@@ -8,7 +8,7 @@ import numpy as np
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.exact import Exact, identities
-from metasched.ir.reference.semantics import Products, Terms, Value
+from metasched.ir.reference.semantics import Interval, Products, Terms
 from metasched.ir.tensor import Reduction, ReductionKind
 from metasched.runner.tolerance.elementwise import apply
 from metasched.runner.tolerance.extremes import Extreme, Winner
@@ -22,10 +22,10 @@ class _Uncertain(Exception):
 
 
 class Tolerant:
-    def call(self, node: Call, operands: Sequence[Value]) -> Value:
+    def call(self, node: Call, operands: Sequence[Interval]) -> Interval:
         return apply(node, operands)
 
-    def gather(self, source: Value, indices: Sequence[Value]) -> Value:
+    def gather(self, source: Interval, indices: Sequence[Interval]) -> Interval:
         found = tuple(end[tuple(index[0] for index in indices)] for end in source)
         certain = functools.reduce(np.logical_and, map(is_point, indices))
         if certain.all():
@@ -33,7 +33,7 @@ class Tolerant:
         anywhere = hull([np.asarray(source[0].min()), np.asarray(np.fmax.reduce(source[-1], None))])
         return choose(certain, found, anywhere)
 
-    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Value]:
+    def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Interval]:
         if reduction.combiner:
             custom = CustomTotal(self, reduction.combiner, length)
             for part in parts:
@@ -47,7 +47,7 @@ class Tolerant:
                 winner.add(part.values[0], part.active, part.positions)
         return [winner.result(), total.result()] if reduction.dtypes[1:] else [total.result()]
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Value | None:
+    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         if dtype.is_float:
             total = FloatSum(dtype, length)
             return total.result() if all(map(total.add_products, parts)) else None
@@ -67,7 +67,7 @@ def _total(
     return Extreme(np.maximum if kind in (ReductionKind.MAX, ReductionKind.ARGMAX) else np.minimum)
 
 
-def _counted(reduction: Reduction, part: Terms) -> Sequence[Value]:
+def _counted(reduction: Reduction, part: Terms) -> Sequence[Interval]:
     if part.active is None:
         return part.values
     pairs = zip(part.values, identities(reduction), strict=True)

@@ -15,7 +15,7 @@ import numpy as np
 from metasched.ir.dtypes import DType
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.products import compact, joint_shape, largest, sum_products
-from metasched.ir.reference.semantics import Products, Value
+from metasched.ir.reference.semantics import Interval, Products
 from metasched.ir.summation import MOST_ROUNDINGS
 from metasched.runner.tolerance.intervals import (
     between,
@@ -64,7 +64,7 @@ class FloatSum:
         self._underflow = 0.0
         self._unknown: Any = False
 
-    def add(self, terms: Value) -> None:
+    def add(self, terms: Interval) -> None:
         # NumPy adds pairwise only along a contiguous axis.
         totals = [np.ascontiguousarray(end, np.float64).sum(-1) for end in terms]
         self._parts += 1
@@ -132,13 +132,13 @@ class FloatSum:
     def _is_exact(self, size: Any) -> Any:
         return size <= self._grain * 2.0 ** (self._info.nmant + 1)
 
-    def result(self) -> Value:
+    def result(self) -> Interval:
         exact = self._is_exact(self._magnitude)
         kernels_error = (self._additions + self._multiplications) * roundoff(self._dtype)
         own_error = (self._longest_product_sum + self._parts) * float(np.finfo(np.float64).eps)
         slack = (kernels_error + own_error) * self._magnitude + self._underflow
         if self._grain and np.all(exact):
-            result: Value = (np.asarray(self._low, self._dtype.numpy),)
+            result: Interval = (np.asarray(self._low, self._dtype.numpy),)
         else:
             slack = np.where(exact & bool(self._grain), 0, slack)
             ends = self._low - slack, self._high + slack
@@ -154,14 +154,14 @@ class FloatProduct:
         self._dtype, self._length = dtype, length
         self._partials: list[list[Array]] = []
 
-    def add(self, terms: Value) -> None:
+    def add(self, terms: Interval) -> None:
         high = magnitude(terms)
         low = np.where(holds_zero(terms), 0, np.minimum(np.abs(terms[0]), np.abs(terms[-1])))
         sign = np.where(terms[0] >= 0, 1, np.where(terms[-1] <= 0, -1, 0))
         columns = (low, high, np.minimum(low, 1), np.maximum(high, 1), sign)
         self._partials.append([np.multiply.reduce(x, -1, np.float64) for x in columns])
 
-    def result(self) -> Value:
+    def result(self) -> Interval:
         low, high, least, greatest, sign = np.multiply.reduce(self._partials, 0)
         info = np.finfo(self._dtype.numpy)
         error = (1 + roundoff(self._dtype)) ** (self._length + 1)
@@ -183,13 +183,13 @@ class IntegerTotal:
         self._totals: list[Array] = []
         self._width: Any = 0.0
 
-    def add(self, terms: Value) -> None:
+    def add(self, terms: Interval) -> None:
         self._totals.append(self._ufunc.reduce(terms[0], -1, self._dtype.numpy))
         if len(terms) > 1:
             widths = np.subtract(terms[1], terms[0], dtype=np.int64).view(np.uint64)
             self._width = self._width + widths.sum(-1, np.float64)
 
-    def result(self) -> Value:
+    def result(self) -> Interval:
         dtype = self._dtype.numpy
         low = np.asarray(self._ufunc.reduce(self._totals, 0, dtype))
         fits = self._width == 0

@@ -8,7 +8,7 @@ from metasched.ir.nodes import Var
 from metasched.ir.reference.evaluation import tensors_read
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.reference.semantics import Value
+from metasched.ir.reference.semantics import Interval
 from metasched.ir.tensor import Reduction, ReductionKind, Tensor
 from metasched.runner.tolerance.extremes import ranks
 from metasched.runner.tolerance.intervals import is_point
@@ -28,7 +28,7 @@ def needed_for_ties(tensor: Tensor) -> set[Tensor]:
 class Ties:
     """An index's interval also holds the losers between rivals, so their terms are looked up."""
 
-    def __init__(self, index: Tensor, tensors: Mapping[Tensor, Value], dims: Mapping[str, int]):
+    def __init__(self, index: Tensor, tensors: Mapping[Tensor, Interval], dims: Mapping[str, int]):
         definition = index.definition
         assert definition and isinstance(definition.value, Reduction)
         self._reduction = definition.value

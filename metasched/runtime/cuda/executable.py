@@ -8,6 +8,7 @@ import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.errors import BoundsError
+from metasched.integers import round_up
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cuda.device import Device, Module, download, fill
 from metasched.schedule.gpu.teams import Block
@@ -34,7 +35,7 @@ class CudaExecutable:
         self._module = Module(device, code, kernels)
 
     def plan(self, dims: Mapping[str, int]) -> Plan:
-        sizes = [-(-size // _ALIGNMENT) * _ALIGNMENT for size in self.program.scratch_sizes(dims)]
+        sizes = [round_up(size, _ALIGNMENT) for size in self.program.scratch_sizes(dims)]
         *offsets, total = itertools.accumulate(sizes, initial=0)
         return Plan(dims, [each.blocks(dims) for each in self.program.run], offsets, total)
 

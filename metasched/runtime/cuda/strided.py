@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 from metasched.codegen.cuda.nvrtc import compile_cubin
+from metasched.integers import ceil_div
 from metasched.runtime.cuda.arrays import DeviceView
 from metasched.runtime.cuda.device import Device, Module
 from metasched.target.devices import gpu_at
@@ -24,7 +25,7 @@ def copy_strided(device: Device, destination: DeviceView, source: DeviceView, st
     axes = [axis for axis in (*axes, (width // word, 1, 1)) if axis[0] != 1]
     count *= width // word
     arguments = [destination.address, source.address, count, *(n for axis in axes for n in axis)]
-    grid = (min(-(-count // _THREADS), _MOST_BLOCKS), 1, 1)
+    grid = (min(ceil_div(count, _THREADS), _MOST_BLOCKS), 1, 1)
     _copier(device, len(axes), word).launch("copy", grid, (_THREADS, 1, 1), arguments, stream)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metasched.integers import round_up
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.memory import bytes_of
 
@@ -52,5 +53,5 @@ def _place(needs: list[_Need]) -> tuple[list[int], int]:
         offsets[number] = offset = int(
             free_from[np.append(free_from[:-1] + size <= starts, True)][0]
         )
-        placed[count] = offset, offset + size + -size % _ALIGNMENT, first, last
+        placed[count] = offset, offset + round_up(size, _ALIGNMENT), first, last
     return offsets, int(placed[:, 1].max(initial=0))

@@ -13,6 +13,7 @@ from pathlib import Path
 from metasched.errors import ArgumentError, ExportError
 from metasched.figures import counted
 from metasched.files import replacing
+from metasched.integers import round_up
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.interface import HEADER_START
 from metasched.runtime.export.library import Library, object_code
@@ -34,7 +35,8 @@ class Packing:
         self.size, self._arrays = size, list[Array]()
 
     def reserve(self, size: int) -> int:
-        offset, self.size = self.size, self.size + size + -size % _ALIGNMENT
+        offset = self.size
+        self.size += round_up(size, _ALIGNMENT)
         return offset
 
     def add(self, array: Array) -> int:
@@ -43,7 +45,7 @@ class Packing:
 
     def pieces(self) -> Iterator[bytes]:
         for array in self._arrays:
-            yield array.tobytes() + bytes(-array.nbytes % _ALIGNMENT)
+            yield array.tobytes().ljust(round_up(array.nbytes, _ALIGNMENT), b"\0")
 
 
 def checked_path(path: object, suffixes: Sequence[str]) -> Path:

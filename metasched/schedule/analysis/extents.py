@@ -74,7 +74,8 @@ def _part_extents(split: Split, extent: Node, threaded: frozenset[int]) -> dict[
             size = index.ceildiv(left, Const(outer))
             left = index.ceildiv(left, size) if isinstance(size, Const) else Const(outer)
         else:
-            cut = max(min(factor, left.hi), 1 if position else 0)
+            least = 0 if position == 0 else 1  # Of an empty loop, only the outermost part is empty.
+            cut = max(min(factor, left.hi), least)
             size = Const(factor if split.parts[position] in threaded else cut)
             left = index.ceildiv(left, size)
         sizes.append(size)

@@ -176,6 +176,7 @@ def _needed(guards: Iterable[Node], extents: dict[Var, Node]) -> tuple[Node, ...
     kept = list(dict.fromkeys(guard for guard in guards if guard.lo < 0))
     for guard in kept[::-1]:
         others = [index.nonnegative(other) for other in kept if other is not guard]
+        # With fixed extents and no other facts, a proof seldom knows more than the cached range.
         fixed = all(isinstance(extents.get(variable), Const) for variable in guard.variables)
         if (others or not fixed) and proves_nonnegative(guard, extents, others):
             kept.remove(guard)

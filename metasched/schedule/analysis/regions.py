@@ -48,7 +48,8 @@ def needed_region(
             if load.source in buffers:
                 for axis, subscript in enumerate(indices):
                     bare = _unclamped(subscript, extents[axis])
-                    clamped |= set() if bare is subscript else {axis}
+                    if bare is not subscript:
+                        clamped.add(axis)
                     spans[axis].append(_span_of(bare, inner, known))
     windows = list(map(_window, spans, extents))
     for axis in clamped:
@@ -61,7 +62,8 @@ def _unclamped(subscript: Node, extent: Node) -> Node:
     """Clamping the hull of bare indices is far tighter than taking the hull of clamped ones."""
     ends = {Op.MAX: ZERO, Op.MIN: index.shift(extent, -1)}
     while isinstance(subscript, Call) and ends.get(subscript.op) in subscript.args:
-        subscript = subscript.args[subscript.args[0] is ends[subscript.op]]
+        first, second = subscript.args
+        subscript = second if first is ends[subscript.op] else first
     return subscript
 
 
@@ -78,15 +80,21 @@ def _window(spans: Sequence[_Span], extent: Node) -> Window:
 
 
 def _hull(a: _Span, b: _Span) -> _Span:
-    if a is None or b is None or (gap := index.exact_difference(b[0], a[0])) is None:
+    if a is None or b is None:
         return None
-    if max(-gap.lo, gap.hi) > _FURTHEST_APART:
+    (a_low, a_reach), (b_low, b_reach) = a, b
+    gap = index.exact_difference(b_low, a_low)
+    if gap is None or max(-gap.lo, gap.hi) > _FURTHEST_APART:
         return None
     if is_size(gap):
-        low = index.minimum(gap, ZERO)
-        return index.add(a[0], low), index.subtract(index.maximum(a[1], index.add(gap, b[1])), low)
-    reach = index.maximum(index.shift(a[1], max(-gap.lo, 0)), index.shift(b[1], max(gap.hi, 0)))
-    return index.minimum(a[0], b[0]), reach
+        # Both ends are counted from the start of `a`.
+        start = index.minimum(gap, ZERO)
+        end = index.maximum(a_reach, index.add(gap, b_reach))
+        return index.add(a_low, start), index.subtract(end, start)
+    # The gap varies, so each span may start as late as the gap's range allows.
+    a_end = index.shift(a_reach, max(-gap.lo, 0))
+    b_end = index.shift(b_reach, max(gap.hi, 0))
+    return index.minimum(a_low, b_low), index.maximum(a_end, b_end)
 
 
 def _span_of(subscript: Node, inner: frozenset[Node], known: dict[Node, _Span]) -> _Span:
@@ -97,8 +105,9 @@ def _span_of(subscript: Node, inner: frozenset[Node], known: dict[Node, _Span]) 
             known[node] = (node, ZERO)
         else:
             span = _combined(node, [known[arg] for arg in node.args])
-            bounded = node.hi - node.lo < _WIDEST_FIXED_WINDOW
-            known[node] = span or ((Const(node.lo), Const(node.hi - node.lo)) if bounded else None)
+            if span is None and node.hi - node.lo < _WIDEST_FIXED_WINDOW:
+                span = Const(node.lo), Const(node.hi - node.lo)
+            known[node] = span
     return known[subscript]
 
 
@@ -123,7 +132,8 @@ def _combined(node: Node, operands: list[_Span]) -> _Span:
             return ZERO, Const(divisor - 1)
         case Call(Op.MIN | Op.MAX as op):
             pick = index.minimum if op is Op.MIN else index.maximum
-            return pick(spans[0][0], spans[1][0]), index.maximum(spans[0][1], spans[1][1])
+            (a_low, a_reach), (b_low, b_reach) = spans
+            return pick(a_low, b_low), index.maximum(a_reach, b_reach)
         case Call(Op.MUL, args):
             for factor, (low, reach) in zip(args, reversed(spans), strict=True):
                 if is_size(factor) and factor.lo >= 0:

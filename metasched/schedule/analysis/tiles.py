@@ -105,7 +105,9 @@ def follow(
     taken: dict[int, int] = {}
     for producer, tiled in producers:
         for load in [load for load in body.loads if load.source in producer.body.outputs]:
-            for own, axis in [(own, axis) for own, axis in tiled.items() if axis in tile]:
+            for own, axis in tiled.items():
+                if axis not in tile:
+                    continue
                 subscript = load.args[own]
                 position = body.point.index(subscript) if subscript in body.point else None
                 if (

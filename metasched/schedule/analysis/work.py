@@ -44,10 +44,11 @@ def step_cost(body: Body) -> float:
     """Of one term of a reduction, or else of one point."""
     if body.combiner is None:
         return instructions(body.results)
-    (term, *_), (total, *_) = body.terms, body.combiner.results
-    fused = getattr(term, "op", None) is Op.MUL and getattr(total, "op", None) is Op.ADD
     cost = instructions((*body.terms, *body.conditions, *body.combiner.results))
-    return cost - (fused and term.dtype.is_float)
+    match body.terms[0], body.combiner.results[0]:
+        case Call(Op.MUL) as term, Call(Op.ADD) if term.dtype.is_float:
+            return cost - 1  # The two are one fused multiply-add.
+    return cost
 
 
 @lru_cache(maxsize=1024)

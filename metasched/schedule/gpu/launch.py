@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from metasched.errors import ScheduleError
+from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group
@@ -46,9 +47,9 @@ class Launch:
 
     @property
     def register_limit(self) -> int:
-        """Warps are dealt to four quarters of the register file."""
-        warps = -(-self.threads // (4 * WARP)) * 4
-        return min(SM_REGISTERS // (warps * WARP) // 8 * 8, MAX_THREAD_REGISTERS)
+        """Warps are dealt to four quarters of the register file, and registers come in eights."""
+        per_thread = SM_REGISTERS // round_up(self.threads, 4 * WARP)
+        return min(per_thread // 8 * 8, MAX_THREAD_REGISTERS)
 
 
 def checked_launch(group: Group, target: Target) -> Launch:
@@ -94,11 +95,13 @@ def launch_of(group: Group) -> Launch:
     for id, nest in group.nests.items():
         points = own_points(nest)
         count = math.prod(max(loop.extent.hi, 0) for loop in points)
-        in_registers = count * all(loop.kind in _FLAT or loop.extent is ONE for loop in points)
+        # Registers have no addresses, so they hold only what constants index.
+        is_flat = all(loop.kind in _FLAT or loop.extent is ONE for loop in points)
+        in_registers = count if is_flat else 0
         if combiner := nest.stage.body.combiner:
             widths = [total.dtype.itemsize for total in combiner.left]
             private_bytes += count * sum(widths)
-            words = [-(-n // 4) for n in widths]
+            words = [ceil_div(n, 4) for n in widths]
             # A square tile of totals takes a row and a column of operands.
             tile = in_registers * sum(words) + 2 * math.isqrt(in_registers) * max(words)
             largest_tile = max(largest_tile, tile)
@@ -108,7 +111,7 @@ def launch_of(group: Group) -> Launch:
             _check_double_buffer(group, nest)
             width = nest.stage.body.outputs[0].dtype.itemsize
             private_bytes += count * width
-            staged += in_registers * -(-width // 4)
+            staged += in_registers * ceil_div(width, 4)
     registers = _WORKING_REGISTERS + largest_tile + staged
     private = frozenset(inside) - shared
     return Launch(grid, block, shared, private, shared_bytes, private_bytes, registers)
@@ -130,7 +133,7 @@ def own_points(nest: Nest) -> list[NestLoop]:
 
 
 def aligned(size: int) -> int:
-    return -(-size // VECTOR_BYTES) * VECTOR_BYTES
+    return round_up(size, VECTOR_BYTES)
 
 
 def _stored_bytes(group: Group, id: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from metasched.integers import ceil_div
 from metasched.lazy import cached_property
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.target.gpus import WARP
@@ -56,10 +57,11 @@ class Teams:
             return self.size
         threads = range(math.prod(self.block))
         leaders = [thread for thread in threads if thread // stride % self.size == 0]
-        return max((first % WARP + (self.size - 1) * stride) // WARP + 1 for first in leaders)
+        threads_spanned = (self.size - 1) * stride + 1
+        return max(ceil_div(leader % WARP + threads_spanned, WARP) for leader in leaders)
 
     @property
     def distances(self) -> list[int]:
         """In members, for each step of shuffling."""
-        reach = min(self.size, -(-WARP // self.stride)) if self.stride else 1
+        reach = min(self.size, ceil_div(WARP, self.stride)) if self.stride else 1
         return [1 << n for n in range((reach - 1).bit_length())]

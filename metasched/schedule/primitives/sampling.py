@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from metasched.errors import ScheduleError
+from metasched.integers import ceil_div
 from metasched.schedule.analysis.summary import MAX_NESTING
 from metasched.schedule.core import Refusing, ScheduleCore
 from metasched.schedule.handles import Loop, Stage
@@ -127,7 +128,8 @@ class SamplingSchedule(ScheduleCore):
                     raise ScheduleError(f"the factors of decision do not divide {extent}")
                 given = Choice(space, inner)
             sizes = self._choose(name, space, given)
-        factors = ((extent and -(-extent // math.prod(sizes))) or None, *sizes)
+        outermost = ceil_div(extent, math.prod(sizes)) if extent else None
+        factors = (outermost, *sizes)
         self._record(primitive, loop, n, limit, factors, name)
         return list(factors)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
+from metasched.integers import ceil_div
+
 Sizes = tuple[int, ...]
 """A loop's tile sizes, outermost first, without the outermost, which takes what is left."""
 
@@ -60,18 +62,19 @@ class Tiling:
         left, sizes = self.extent, []
         for level in reversed(range(self.levels)):
             sizes.append(rng.choice(self.sizes_within(left, level)))
-            left = -(-left // sizes[-1])
+            left = ceil_div(left, sizes[-1])
         return tuple(reversed(sizes))
 
     def nearest(self, wanted: Any) -> Sizes:
         if not isinstance(wanted, tuple):
             return self.likeliest()
-        padded = (1,) * self.levels + wanted
+        # The innermost sizes correspond, and outer ones that are missing count as 1.
+        aims = ((1,) * self.levels + wanted)[len(wanted) :]
         left, sizes = self.extent, []
         for level in reversed(range(self.levels)):
-            aim = max(padded[level - self.levels], 1)
+            aim = max(aims[level], 1)
             sizes.append(min(self.sizes_within(left, level), key=lambda n: abs(math.log(n / aim))))
-            left = -(-left // sizes[-1])
+            left = ceil_div(left, sizes[-1])
         return tuple(reversed(sizes))
 
 
@@ -105,6 +108,6 @@ def divisors(extent: int) -> tuple[int, ...]:
 def useful_sizes(extent: int) -> tuple[int, ...]:
     """Small sizes, and those that cut the extent into nearly equal tiles."""
     counts = {base << shift for base in (1, 3, 5, 7) for shift in range(extent.bit_length())}
-    sizes = {*range(1, 9), *(-(-extent // count) for count in counts)}
+    sizes = {*range(1, 9), *(ceil_div(extent, count) for count in counts)}
     sizes |= {1 << shift for shift in range(extent.bit_length())}
     return tuple(sorted(size for size in sizes if 0 < size <= extent))
