@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models calibrate gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -52,6 +52,10 @@ bench-search: $(PEERS)/.installed
 
 bench-models: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/models.py $(ARGS)
+
+# The costs behind the estimate, as this machine has them: make calibrate ARGS=--help
+calibrate: $(INSTALLED)
+	$(BIN)/python benchmarks/calibrate.py $(ARGS)
 
 $(PEERS)/.installed: pyproject.toml constraints.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)

@@ -1,0 +1,1 @@
+"""Measuring the costs behind the estimate. `calibrate.py` is the program."""
