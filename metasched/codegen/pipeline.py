@@ -1,49 +1,95 @@
-"""From a schedule to a program: the one ordered list of passes."""
+"""From a schedule to a program for a CPU, through the ordered lists of passes."""
+
+from functools import partial
 
 from metasched.codegen.llvm.program import emit_program
+from metasched.codegen.loop_nests.checks import bounds_checks
+from metasched.codegen.loop_nests.loops import memories_at
+from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.bounds import tighten_bounds
-from metasched.codegen.passes.checks import bounds_checks
-from metasched.codegen.passes.loops import memories_at
-from metasched.codegen.passes.stages import lower_group
+from metasched.codegen.passes.hoisting import hoist_indices
+from metasched.codegen.passes.masks import mask_lanes
+from metasched.codegen.passes.narrowing import narrow_indices
+from metasched.codegen.passes.parallel import share_out_loops
+from metasched.codegen.passes.prefetches import place_prefetches
+from metasched.codegen.passes.speculation import protect_loads
+from metasched.codegen.passes.storage import ScratchLayout, place_memories
+from metasched.codegen.passes.tiles import version_register_tiles
+from metasched.codegen.passes.transposing import transpose_in_registers
 from metasched.codegen.passes.unrolling import unroll_loops
-from metasched.codegen.passes.versions import version_tiles
+from metasched.codegen.passes.vectorizing import vectorize_loops
 from metasched.codegen.program import Program
-from metasched.codegen.statements import Statement, allocate, block, memories_in
+from metasched.codegen.statements import NOTHING, Statement, allocate, block
+from metasched.codegen.stepping import Listing, Pass, run_passes
 from metasched.codegen.timers import BOUNDS_CHECKS, with_timer
+from metasched.codegen.traversal import memories_in
+from metasched.ir.algebra import index
+from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
 
-PASSES = (
-    # Before unrolling, while a tile's guard is still one expression of its loops.
-    version_tiles,
-    # After versions, so that a loop whose last iteration is a tail is cut in two.
-    tighten_bounds,
-    unroll_loops,
-)
+
+def loop_passes() -> list[Pass]:
+    """They reshape the stages' loops. The bounds checks have nothing to gain from them."""
+    return [
+        # Before unrolling, while a tile's guard is still one expression of its loops.
+        version_register_tiles,
+        # After versions, so that a loop whose last iteration is a tail is cut in two.
+        tighten_bounds,
+        unroll_loops,
+    ]
 
 
-def generate(schedule: Schedule, target: Target, *, timed: bool = False) -> Program:
+def machine_passes(target: Target, scratch: ScratchLayout) -> list[Pass]:
+    """They leave a tree in which each node stands for a few instructions."""
+    return [
+        place_prefetches,
+        # Before masks, while an `If` still shows which vectors are not full.
+        protect_loads,
+        mask_lanes,
+        partial(vectorize_loops, quick_masked_stores="avx512f" in target.features),
+        # Before narrowing, which hides where each lane's address is.
+        transpose_in_registers,
+        narrow_indices,
+        partial(share_out_loops, threads=target.threads),
+        partial(place_memories, scratch=scratch),
+        # Last, since it takes indices out of their normal form.
+        hoist_indices,
+    ]
+
+
+def generate(
+    schedule: Schedule, target: Target, *, timed: bool = False, listing: Listing | None = None
+) -> Program:
     """A `timed` program also reads the clock around the bounds checks and each root stage."""
     workload = schedule.workload
     groups = summarize(state_of(schedule))
     arguments = len(workload.inputs) + len(workload.outputs)
     memories = Memories(groups, arguments, scratch_outputs=False)
     checks = bounds_checks(workload)
-    prepare = _lower(memories.prepared_groups, memories, target, timed)
-    run = _lower([g for g in groups if g not in memories.prepared_groups], memories, target, timed)
-    run = block([with_timer(checks.statement, BOUNDS_CHECKS) if timed else checks.statement, run])
-    source, scratch_bytes = emit_program(prepare, run, list(workload.typical), target)
-    slots = frozenset(memory.slot for memory in memories_in(run))
-    prepared_bytes = tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared)
-    return Program(source, scratch_bytes, prepared_bytes, checks.failures, slots)
 
+    def lowered(name: str, first: Statement, chosen: list[Group]) -> tuple[Statement, Node]:
+        """One function's tree, and the bytes of scratch that it needs."""
+        roots = {group.root: lower_group(group, memories, target.vector_bytes) for group in chosen}
+        tree = block(with_timer(body, id) if timed else body for id, body in roots.items())
+        if listing:
+            listing.note("loop_nests", name, tree)
+        tree = run_passes(tree, loop_passes(), listing, name)
+        temporaries = [memory for group in chosen for memory in memories_at(group, None, memories)]
+        tree, scratch = block([first, allocate(temporaries, tree)]), ScratchLayout()
+        return run_passes(tree, machine_passes(target, scratch), listing, name), scratch.size
 
-def _lower(groups: list[Group], memories: Memories, target: Target, timed: bool) -> Statement:
-    roots = {group.root: lower_group(group, memories, target.vector_bytes) for group in groups}
-    statement = block(with_timer(body, id) if timed else body for id, body in roots.items())
-    for step in PASSES:
-        statement = step(statement)
-    return allocate([m for group in groups for m in memories_at(group, None, memories)], statement)
+    checking = with_timer(checks.statement, BOUNDS_CHECKS) if timed else checks.statement
+    at_each_call = [group for group in groups if group not in memories.prepared_groups]
+    prepare, prepare_scratch = lowered("prepare", NOTHING, memories.prepared_groups)
+    run, run_scratch = lowered("run", checking, at_each_call)
+    return Program(
+        emit_program(prepare, run, list(workload.typical), target),
+        index.maximum(prepare_scratch, run_scratch),
+        tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared),
+        checks.failures,
+        frozenset(memory.slot for memory in memories_in(run)),
+    )

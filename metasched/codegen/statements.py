@@ -1,13 +1,15 @@
-"""The statement tree that lowering builds and emitters read.
+"""The statement tree, which lowering builds, the passes change, and the emitters spell out.
 
-    statement := Block | For | If | Store | Allocate | Fail | Timestamp | Barrier | Together
+    statement := Block | For | If | Store | Allocate | Fail | Timestamp
+               | VectorStore | Scatter | Prefetch | Let | Pointer | Parallel      on a CPU
+               | Barrier | Together                                               on a GPU
 
 Memory is flat: a load is `Load(memory, (offset,))`, with the offset in elements.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
@@ -34,7 +36,10 @@ class Space(Enum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Memory:
-    """`slot` is an argument's place among the kernel's buffers."""
+    """`slot` is an argument's place among the kernel's buffers.
+
+    A memory that is `part_of` another is only a second name for some of its elements.
+    """
 
     name: str
     dtype: DType
@@ -42,6 +47,7 @@ class Memory:
     order: int
     space: Space
     slot: int = -1
+    part_of: Memory | None = None
 
     @property
     def extents(self) -> tuple[Node, ...]:
@@ -82,8 +88,10 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """All values are computed before any is stored. A `wary` store trusts none of its indices.
+    """All values are computed before any is stored.
 
+    If it `may_overrun`, its loops may go further than the bounds checks looked, so none of its
+    reads is trusted. In a vector loop, only the lanes that pass the `mask` are stored.
     With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp.
     A CPU is asked to bring the `prefetched` loads into its cache.
     """
@@ -91,9 +99,73 @@ class Store:
     memories: tuple[Memory, ...]
     offset: Node
     values: tuple[Node, ...]
-    wary: bool = False
+    may_overrun: bool = False
     shuffle: int = 0
     prefetched: tuple[Node, ...] = ()
+    mask: Node = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class VectorStore:
+    """The first `count` lanes of each value go to the elements from `start` on."""
+
+    memories: tuple[Memory, ...]
+    start: Node
+    values: tuple[Node, ...]
+    count: int
+    mask: Node = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class Scatter:
+    """Each of the `count` lanes goes to `start` plus its own lane of `offsets`."""
+
+    memories: tuple[Memory, ...]
+    start: Node
+    offsets: Node
+    values: tuple[Node, ...]
+    count: int
+    mask: Node = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """Asks for a cache line. No offset can make it fail."""
+
+    memory: Memory
+    offset: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    """The value is computed here. Its name serves until the enclosing loop or branch ends."""
+
+    variable: Var
+    value: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """From here on, `memory` starts at an element of `within`. It lasts as a `Let` does."""
+
+    memory: Memory
+    within: Memory
+    offset: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Parallel:
+    """The threads share out a range. Each runs the body for its parts, from `first` up to `stop`.
+
+    Bodies that run at the same time have different `worker`s.
+    """
+
+    begin: Node
+    end: Node
+    first: Var
+    stop: Var
+    worker: Var
+    body: Statement
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,14 +198,16 @@ class Together:
     body: Statement
 
 
-Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | Timestamp | Barrier | Together
+CpuStatement: TypeAlias = VectorStore | Scatter | Prefetch | Let | Pointer | Parallel | Timestamp
+GpuStatement: TypeAlias = Barrier | Together
+Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | CpuStatement | GpuStatement
 NOTHING = Block(())
 
 
 def block(statements: Iterable[Statement]) -> Statement:
     flat: list[Statement] = []
     for statement in statements:
-        flat += statement.statements if isinstance(statement, Block) else (statement,)
+        flat += parts_of(statement)
     return flat[0] if len(flat) == 1 else Block(tuple(flat)) if flat else NOTHING
 
 
@@ -163,71 +237,6 @@ def together(body: Statement) -> Statement:
     return body if body is NOTHING else Together(body)
 
 
-def children(statement: Statement) -> tuple[Statement, ...]:
-    match statement:
-        case Block(statements):
-            return statements
-        case For() | Allocate() | Together():
-            return (statement.body,)
-        case If(_, then, otherwise):
-            return then, otherwise
-    return ()
-
-
-def walk(statement: Statement) -> Iterator[Statement]:
-    """Each statement before those inside it."""
-    pending = [statement]
-    while pending:
-        yield (current := pending.pop())
-        pending += children(current)[::-1]
-
-
-def memories_in(statement: Statement) -> set[Memory]:
-    found: set[Memory] = set()
-    for each in walk(statement):
-        match each:
-            case Store(memories, _, values):
-                found.update(memories, *(value.reads for value in values + each.prefetched))
-            case For(_, begin, end):
-                found.update(begin.reads, end.reads)
-            case If(condition):
-                found.update(condition.reads)
-    return found
-
-
-def map_children(statement: Statement, change: Callable[[Statement], Statement]) -> Statement:
-    match statement:
-        case Block(statements):
-            return block([change(each) for each in statements])
-        case For(variable, begin, end, kind, body):
-            return loop(variable, begin, end, kind, change(body))
-        case If(condition, then, otherwise):
-            return branch(condition, change(then), change(otherwise))
-        case Allocate(memories, body):
-            return allocate(memories, change(body))
-        case Together(body):
-            return together(change(body))
-    return statement
-
-
-def map_nodes(
-    statement: Statement,
-    change: Callable[[Sequence[Node]], list[Node]],
-    descend: Callable[[Statement], Statement] | None = None,
-) -> Statement:
-    """Change every expression. `descend` takes over for the statements inside."""
-    descend = descend or (lambda inner: map_nodes(inner, change))
-    match statement:
-        case Store(memories, offset, values, wary, shuffle, prefetched):
-            offset, *changed = change((offset, *values, *prefetched))
-            values, prefetched = tuple(changed[: len(values)]), tuple(changed[len(values) :])
-            return Store(memories, offset, values, wary, shuffle, prefetched)
-        case For(variable, begin, end, kind, body):
-            begin, end = change((begin, end))
-            return loop(variable, begin, end, kind, descend(body))
-        case If(condition, then, otherwise):
-            (condition,) = change((condition,))
-            if condition in (TRUE, FALSE):
-                return descend(then if condition is TRUE else otherwise)
-            return branch(condition, descend(then), descend(otherwise))
-    return map_children(statement, descend)
+def parts_of(statement: Statement) -> tuple[Statement, ...]:
+    """The inverse of `block`."""
+    return statement.statements if isinstance(statement, Block) else (statement,)

@@ -1,6 +1,7 @@
 """The expression graph.
 
     node := Const | Var | Load(source, indices) | Call(op, operands) | Linear(offset, terms)
+          | Intrinsic(operation, operands)
 
 Nodes are immutable and interned, so equal nodes are one object and an inlined chain stays a
 small graph. The constructors here build exactly what they are given; `index` and `simplify` hold
@@ -11,7 +12,7 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self, cast
 
 from metasched.ir.dtypes import DType, Number
@@ -43,14 +44,27 @@ _OP_ORDER = {op: position for position, op in enumerate(Op)}
 class Node:
     """`lo` and `hi` bound an integer's value. `order` sorts terms alike in every process.
 
-    `depth` counts the nodes on the longest way down to a leaf.
+    `depth` counts the nodes on the longest way down to a leaf. `lanes` is 1 until lowering makes
+    vectors; a scalar that meets a vector serves all its lanes.
     """
 
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "hi", "lo", "order", "reads", "variables")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "depth",
+        "dtype",
+        "hi",
+        "lanes",
+        "lo",
+        "order",
+        "reads",
+        "variables",
+    )
     args: tuple[Node, ...]
     dtype: DType
     lo: int
     hi: int
+    lanes: int
     order: int
     depth: int
     variables: frozenset[Var]
@@ -62,15 +76,18 @@ class Node:
         node.dtype, node.args, node.order = dtype, args, order
         node.lo, node.hi = span
         variables = reads = _NOTHING
-        below = 0
+        below, lanes = 0, 1
         for arg in args:
             if arg.depth > below:
                 below = arg.depth
+            if arg.lanes > lanes:
+                lanes = arg.lanes
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
             if not arg.reads <= reads:
                 reads = reads | arg.reads if reads else arg.reads
-        node.variables, node.reads, node.depth = variables, reads, below + 1
+        node.variables, node.reads = variables, reads
+        node.depth, node.lanes = below + 1, lanes
         return node
 
 
@@ -116,10 +133,10 @@ class Var(Node):
         return node
 
     @classmethod
-    def unique(cls, name: str, span: Range, dtype: DType = DType.INT64) -> Self:
+    def unique(cls, name: str, span: Range, dtype: DType = DType.INT64, lanes: int = 1) -> Self:
         """A variable that is equal to no other, whatever its name."""
         node = cls._create(dtype, (), span, zlib.crc32(name.encode(errors="replace")))
-        node.name = name
+        node.name, node.lanes = name, lanes
         node.variables = frozenset((node,))
         return node
 
@@ -179,7 +196,7 @@ class Call(Node):
 
 
 class Linear(Node):
-    """`offset + sum(coefficient * atom)` in int64. Only `index.linear` builds these."""
+    """`offset + sum(coefficient * atom)` in int64. `index.linear` gives its normal form."""
 
     __slots__ = ("coefficients", "offset", "wraps")
     offset: int
@@ -199,6 +216,39 @@ class Linear(Node):
             order = hash((offset, coefficients, *[atom.order for atom in atoms]))
             node = cls._create(DType.INT64, atoms, limits if wraps else (lo, hi), order)
             node.offset, node.coefficients, node.wraps = offset, coefficients, wraps
+            _interned[key] = node
+        return node
+
+
+class Intrinsic(Node):
+    """A step that a machine has and the language lacks, such as a vector load.
+
+    Only lowering makes these, and `codegen/intrinsics.py` lists the operations. One that reads
+    memory has a `source`.
+    """
+
+    __slots__ = ("operation", "source")
+    __match_args__ = ("operation", "args")
+    operation: Any
+    source: Any
+
+    def __new__(
+        cls,
+        operation: Hashable,
+        args: tuple[Node, ...],
+        dtype: DType,
+        lanes: int = 1,
+        source: Source | None = None,
+    ) -> Intrinsic:
+        key = (operation, args, dtype, lanes, source)
+        node: Intrinsic | None = _interned.get(key)
+        if node is None:
+            # A load that becomes an intrinsic keeps its place among the terms of a sum.
+            order = hash((source.order, args[0].order)) if source else args[0].order
+            node = cls._create(dtype, args, dtype.limits, order)
+            node.operation, node.source, node.lanes = operation, source, lanes
+            if source:
+                node.reads = node.reads | {source}
             _interned[key] = node
         return node
 
@@ -226,6 +276,23 @@ def postorder(roots: Iterable[Node], enter: Callable[[Node], object] | None = No
     return ordered
 
 
+def with_operands(node: Node, args: tuple[Node, ...]) -> Node:
+    """The node on other operands, not simplified."""
+    if args == node.args:
+        return node
+    match node:
+        case Call():
+            return Call(node.op, args, node.dtype)
+        case Load():
+            return Load(node.source, args)
+        case Linear():
+            return Linear(node.offset, args, node.coefficients)
+        case Intrinsic():
+            return Intrinsic(node.operation, args, node.dtype, node.lanes, node.source)
+        case _:
+            raise AssertionError("a leaf has no operands")
+
+
 def loads_in(roots: Iterable[Node]) -> list[Load]:
     return [node for node in postorder(roots, lambda node: node.reads) if isinstance(node, Load)]
 
@@ -234,9 +301,5 @@ def replace_nodes(roots: Sequence[Node], replacements: Mapping[Any, Node]) -> li
     """Substitute without simplifying, which keeps an expression as the user wrote it."""
     done: dict[Node, Node] = dict(replacements)
     for node in postorder(roots, lambda node: node not in replacements):
-        args = tuple(done.get(arg, arg) for arg in node.args)
-        if isinstance(node, Load):
-            done[node] = Load(node.source, args)
-        elif isinstance(node, Call):
-            done[node] = Call(node.op, args, node.dtype)
+        done[node] = with_operands(node, tuple(done.get(arg, arg) for arg in node.args))
     return [done.get(root, root) for root in roots]

@@ -6,7 +6,7 @@ import numpy as np
 
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import Call, Const, Intrinsic, Linear, Load, Node, Var, postorder
 from metasched.ir.operations import Op
 
 # Text, and how tightly its outermost operator binds.
@@ -63,6 +63,9 @@ def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]
             return f"{names.get(source, source.name)}[{listed or '()'}]", _ATOM
         case Linear():
             return _format_sum(*index.terms_of(node), done)
+        case Intrinsic(operation):
+            source = names.get(node.source, node.source.name) if node.source else ""
+            return operation.text([text for text, _ in args], node.lanes, source), _ATOM
         case Call(Op.CAST):
             return f"{node.dtype}({listed})", _ATOM
         case Call(Op.NEG | Op.NOT as op):

@@ -8,10 +8,11 @@ from unittest import mock
 from metasched.codegen.cuda import barriers, divergence, packs, stages
 from metasched.codegen.cuda import expressions as cuda_expressions
 from metasched.codegen.cuda import reductions as thread_reductions
-from metasched.codegen.cuda.needs import ALWAYS
-from metasched.codegen.llvm import expressions
-from metasched.codegen.passes import bounds, checks, levels, reductions
-from metasched.codegen.statements import NOTHING, Barrier, Together, block, children, walk
+from metasched.codegen.loop_nests import checks, levels, reductions
+from metasched.codegen.needs import ALWAYS
+from metasched.codegen.passes import bounds, masks, speculation
+from metasched.codegen.statements import NOTHING, Barrier, Together, block
+from metasched.codegen.traversal import children, walk
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
 from metasched.schedule import initial
@@ -78,7 +79,8 @@ _ON_A_CPU = {
     "a long sum in one total": (reductions, "in_levels", _without_levels),
     "a block left out of a sum": (levels._Levels, "_carry", lambda _: lambda _: NOTHING),
     "a tightened loop that ends early": (bounds, "loop", _loop_ends_early),
-    "an unprotected read under where": (expressions, "risky_loads", lambda _: lambda *_, **__: {}),
+    "an unprotected read under where": (speculation, "may_stray", lambda _: lambda *_, **__: False),
+    "a load without its mask": (masks._Masker, "before", lambda _: lambda _, node: node),
     "no bounds checks": (checks, "obligations", lambda _: lambda *_: []),
 }
 _ON_A_GPU = {

@@ -13,7 +13,7 @@ from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.schedules import random_schedule
 from fuzz.workloads import load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
-from metasched.codegen.passes import levels
+from metasched.codegen.loop_nests import levels
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
 

@@ -1,4 +1,8 @@
-"""A barrier between every write to memory that a block's threads share and a read of it."""
+"""Put a barrier between every write to memory that a block's threads share and a read of it.
+
+Before: loops are bound to threads, and only double buffers have their barriers.
+After: all have. A barrier may still stand under a test that only some threads pass.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,16 @@ from typing import NamedTuple
 
 from metasched.codegen.statements import (
     NOTHING,
+    Allocate,
     Barrier,
     Block,
     For,
-    If,
     Memory,
     Statement,
     Store,
     block,
-    map_children,
 )
+from metasched.codegen.traversal import map_children, memories_written, nodes_of, walk
 
 
 class _Uses(NamedTuple):
@@ -39,9 +43,10 @@ class _Placed(NamedTuple):
     pending: _Uses
 
 
-def place_barriers(statement: Statement, communal: Set[Memory]) -> Statement:
-    """They may still stand under tests that only some threads pass."""
-    return _place(statement, frozenset(communal)).statement if communal else statement
+def place_barriers(tree: Statement, *, threads: int, exempt: Set[Memory]) -> Statement:
+    own = {memory for each in walk(tree) if isinstance(each, Allocate) for memory in each.memories}
+    communal = frozenset(memories_written(tree) - own - exempt)
+    return _place(tree, communal).statement if communal and threads > 1 else tree
 
 
 def _place(statement: Statement, communal: frozenset[Memory]) -> _Placed:
@@ -78,12 +83,6 @@ def _place_between(statements: tuple[Statement, ...], communal: frozenset[Memory
 
 
 def _own_uses(statement: Statement, communal: frozenset[Memory]) -> _Uses:
-    match statement:
-        case Store(memories, _, values):
-            reads = frozenset[Memory]().union(*(value.reads for value in values))
-            return _Uses(reads & communal, communal.intersection(memories))
-        case For(_, begin, end):
-            return _Uses((begin.reads | end.reads) & communal)
-        case If(condition):
-            return _Uses(condition.reads & communal)
-    return _Uses()
+    reads = communal.intersection(memory for node in nodes_of(statement) for memory in node.reads)
+    writes = statement.memories if isinstance(statement, Store) else ()
+    return _Uses(reads, communal.intersection(writes))

@@ -1,4 +1,8 @@
-"""Moving the tests that only some threads pass inwards, off barriers and what all do together."""
+"""Move the tests that only some threads pass inwards, off barriers and what all do together.
+
+Before: a `Barrier` or a `Together` may stand under a test that differs between a block's threads.
+After: every thread reaches each barrier and shuffle, and there is no `Together`.
+"""
 
 import itertools
 from collections.abc import Set
@@ -9,20 +13,19 @@ from metasched.codegen.statements import (
     Block,
     For,
     If,
-    Memory,
     Statement,
     Together,
     block,
     branch,
-    map_children,
-    walk,
 )
+from metasched.codegen.traversal import map_children, memories_written, walk
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node, Var
 
 
-def converge(statement: Statement, threads: Set[Var], written: Set[Memory]) -> Statement:
-    """`written` are the memories that the kernel writes, which may differ between its threads."""
+def converge(tree: Statement, *, threads: Set[Var]) -> Statement:
+    """`threads` are the variables that number a block's threads."""
+    written = memories_written(tree)  # What is read from these may differ between threads too.
 
     def diverges(node: Node) -> bool:
         return not (threads.isdisjoint(node.variables) and written.isdisjoint(node.reads))
@@ -50,9 +53,10 @@ def converge(statement: Statement, threads: Set[Var], written: Set[Memory]) -> S
                         "they compute together"
                     )
                 return visit(_apart(inner), tests)
-        return map_children(inner, lambda child: visit(child, tests))
+            case _:
+                return map_children(inner, lambda child: visit(child, tests))
 
-    return visit(statement, ())
+    return visit(tree, ())
 
 
 def _is_collective(statement: Statement) -> bool:

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 
 from metasched.codegen.cuda import arithmetic
 from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow, type_of
-from metasched.codegen.cuda.needs import ALWAYS, Need, Test, needs_of
 from metasched.codegen.cuda.packs import Pack, packs_of
+from metasched.codegen.needs import ALWAYS, Need, Test, lies_inside, may_stray, needs_of
 from metasched.codegen.statements import Memory, Space, Store
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import all_of
 from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, SizeVar, Var
 from metasched.ir.operations import Op
 
@@ -30,7 +29,7 @@ class Expressions:
         self._time = self._forgotten = self._evaluation = 0
         self._last_store: dict[Memory, int] = {}
         self._needs: dict[Node, Need] = {}
-        self._wary = False
+        self._may_overrun = False
         self._zero_unless: dict[str, tuple[Test, ...]] = {}
         self._packs: dict[tuple[Node, Need], Pack] = {}
 
@@ -58,7 +57,7 @@ class Expressions:
         written = {memory for store in run for memory in store.memories}
         offsets: dict[tuple[Memory, Need], list[Node]] = {}
         for store in run:
-            for node, need in () if store.wary else needs_of(store.values).items():
+            for node, need in () if store.may_overrun else needs_of(store.values).items():
                 if isinstance(node, Load) and need.exact and node.source not in self.private:
                     nodes = [node, *(condition for condition, _ in need.tests)]
                     if all(written.isdisjoint(each.reads) for each in nodes):
@@ -70,18 +69,18 @@ class Expressions:
         }
 
     def stored_values(self, store: Store) -> list[str]:
-        return self._values(store.values, wary=store.wary)
+        return self._values(store.values, may_overrun=store.may_overrun)
 
     def value(self, root: Node) -> str:
         """Of a test or a loop's bound, which may be evaluated where the program would not."""
-        return self._values([root], wary=True)[0]
+        return self._values([root], may_overrun=True)[0]
 
     def element(self, memory: Memory, offset: Node) -> str:
-        self._values([index.variable_part(offset)], wary=True)
+        self._values([index.variable_part(offset)], may_overrun=True)
         return self._element(memory, offset)
 
-    def _values(self, roots: Sequence[Node], *, wary: bool) -> list[str]:
-        self._needs, self._wary = needs_of(roots), wary
+    def _values(self, roots: Sequence[Node], *, may_overrun: bool) -> list[str]:
+        self._needs, self._may_overrun = needs_of(roots), may_overrun
         self._evaluation += 1
         pending = [(root, False) for root in reversed(roots)]
         while pending:
@@ -124,12 +123,11 @@ class Expressions:
         return [*tests, index.variable_part(node.args[0]), self._inside(node)]
 
     def _inside(self, load: Load) -> Node:
-        """An index from data has been checked, but a schedule's rounding could have changed it."""
-        (offset,), memory = load.args, load.source
-        trusted = self._needs.get(load, ALWAYS).exact and not (self._wary or offset.reads)
-        if trusted or memory.in_registers:
-            return TRUE
-        return all_of(map(index.nonnegative, (offset, index.room_below(offset, memory.size))))
+        """What the load must test, besides the conditions of its need."""
+        is_exact = self._needs.get(load, ALWAYS).exact
+        if may_stray(load, only_if_needed=is_exact, may_overrun=self._may_overrun):
+            return lies_inside(load.args[0], load.source.size)
+        return TRUE
 
     def _declare(self, kind: str, text: str) -> str:
         name = self.fresh("v")

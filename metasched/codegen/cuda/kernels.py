@@ -17,12 +17,20 @@ from metasched.codegen.statements import (
     Fail,
     For,
     If,
+    Let,
     Memory,
+    Parallel,
+    Pointer,
+    Prefetch,
+    Scatter,
     Space,
     Statement,
     Store,
-    walk,
+    Timestamp,
+    Together,
+    VectorStore,
 )
+from metasched.codegen.traversal import walk
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Const, Node, Var
@@ -54,6 +62,10 @@ class Source:
         self._slots = {memory: slot for slot, memory in enumerate(listed, first_slot)}
         self._kernels: list[str] = []
 
+    @property
+    def next_name(self) -> str:
+        return f"kernel{len(self._kernels)}"
+
     def scratch_bytes(self) -> tuple[Node, ...]:
         return tuple(index.scale(memory.size, memory.dtype.itemsize) for memory in self._slots)
 
@@ -71,7 +83,7 @@ class Source:
         dims = [dim for dim in self._dims if dim in writer.expressions.dims]
         parameters = [writer.parameter(memory) for memory in buffers]
         parameters += [f"long long {writer.expressions.dims[dim]}" for dim in dims]
-        name, threads = f"kernel{len(self._kernels)}", block[0] * block[1] * block[2]
+        name, threads = self.next_name, block[0] * block[1] * block[2]
         resident = SM_REGISTERS // (threads * max(registers + _SPARE_REGISTERS, _TILE_REGISTERS))
         bounds = f"{threads}, {resident}" if registers > _MANY_REGISTERS and resident else threads
         self._kernels.append(
@@ -185,6 +197,10 @@ class _KernelWriter:
                 self._written.add(self._status)
                 self._line(f"atomicCAS({self._name_of(self._status)}, 0, {status});")
                 self._line("return;")
+            case VectorStore() | Scatter() | Prefetch() | Let() | Pointer() | Parallel():
+                raise AssertionError("only a CPU's passes make this")
+            case Timestamp() | Together():
+                raise AssertionError("a GPU's passes leave none")
 
     def _loop(self, statement: For) -> None:
         expressions, variable = self.expressions, statement.variable

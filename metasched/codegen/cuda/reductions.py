@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from metasched.codegen.cuda.threads import thread_numbers, thread_rank
-from metasched.codegen.passes.levels import in_levels
-from metasched.codegen.passes.loops import outside_of
-from metasched.codegen.passes.reductions import Reduction
-from metasched.codegen.passes.totals import Totals
+from metasched.codegen.loop_nests.levels import in_levels
+from metasched.codegen.loop_nests.loops import outside_of
+from metasched.codegen.loop_nests.reductions import Reduction
+from metasched.codegen.loop_nests.totals import Totals
 from metasched.codegen.statements import (
     Space,
     Statement,
@@ -54,7 +54,9 @@ class ThreadReduction(Reduction):
         totals = Totals.new(self._combiner, own, Space.TILE)
         start = stage.around(own, (), totals.start())
         guards = self._reduce_guards if beyond_guards else self._guards
-        update = guarded(takes_part, self._update(lambda terms: totals.add(terms, wary=stage.wary)))
+        update = guarded(
+            takes_part, self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
+        )
         update = stage.around(inner, guards, update, (), self._lower_guest)
         steps = [each for each in inner if each.reduces and each.kind is not LoopKind.THREAD]
         update = in_levels(update, totals, steps, stage)

@@ -1,7 +1,8 @@
 """Threads for the plain loops of bounds checks, which no schedule binds."""
 
 from metasched.codegen.cuda.threads import Grid, thread_numbers
-from metasched.codegen.statements import NOTHING, For, If, Statement, branch, guarded, map_nodes
+from metasched.codegen.statements import NOTHING, For, If, Statement, branch, guarded
+from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var

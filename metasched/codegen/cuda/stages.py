@@ -1,4 +1,4 @@
-"""The first pass for a GPU: from a group's nest summary to one thread's statements."""
+"""From a group's nest summary to the statements of one GPU thread."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.threads import thread_numbers
+from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.loops import StageLoops, outside_of
 from metasched.codegen.statements import (
     NOTHING,
     Barrier,
@@ -19,9 +19,9 @@ from metasched.codegen.statements import (
     allocate,
     block,
     guarded,
-    map_nodes,
     together,
 )
+from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from metasched.codegen.statements import For, Statement, loop, map_children, map_nodes
+from metasched.codegen.statements import For, Statement, loop
+from metasched.codegen.traversal import map_children, map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var, counter

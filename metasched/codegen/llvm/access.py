@@ -78,9 +78,14 @@ def store(function: Function, value: Value, address: str, mask: Value | None) ->
 
 
 def store_first(function: Function, value: Value, address: str, count: int) -> None:
-    """The first lanes, in plain stores. Before AVX-512, a masked store is slow or missing."""
+    """The first lanes, in one plain store for each binary digit of their count."""
+    if value.lanes == 1:
+        value = function.broadcast(value, max(1 << (count - 1).bit_length(), 2))
+    if count == value.lanes:
+        return store(function, value, address, None)
     done = 0
-    for width in (1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1):
+    while done < count:
+        width = 1 << ((count - done).bit_length() - 1)
         if width == 1:
             piece = function.emit(value.dtype, 1, f"extractelement {value}, i32 {done}")
         else:

@@ -1,1 +1,1 @@
-"""The lowering passes. `pipeline` lists them in order."""
+"""The passes. Each takes a statement tree and gives one that computes the same."""

@@ -1,8 +1,13 @@
-"""Turning a test that fills a loop into the loop's bounds."""
+"""Turn a test that fills a loop into the loop's bounds.
+
+Before: a loop's whole body is an `If` on an inequality that is linear in the loop's variable.
+After: the loop is cut in two where the test changes, and each part holds one side of the `If`.
+"""
 
 from typing import NamedTuple
 
-from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop, map_children
+from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop
+from metasched.codegen.traversal import map_children
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Const, Node, Var

@@ -1,8 +1,13 @@
-"""Writing out unrolled loops, which folds the conditions and offsets that they decide."""
+"""Write out the unrolled loops.
+
+Before: an unrolled loop starts at 0 and has a constant end.
+After: there is none. The conditions and offsets that its variable decided are folded.
+"""
 
 from collections.abc import Mapping
 
-from metasched.codegen.statements import For, Statement, block, map_children, map_nodes
+from metasched.codegen.statements import For, Statement, block
+from metasched.codegen.traversal import map_children, map_nodes
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import Const, Node, Var
 from metasched.schedule.state import LoopKind

@@ -11,7 +11,18 @@ from typing import Any
 
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import FALSE, TRUE, ZERO, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Linear,
+    Node,
+    Var,
+    postorder,
+    with_operands,
+)
 from metasched.ir.operations import COMPARISONS, Op
 
 _INDEX_OPS: dict[Op, Callable[..., Node]] = {
@@ -154,7 +165,7 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return _rebuilt_sum(node, tuple(args))
     if isinstance(node, Call):
         return fold(node.op, args, node.dtype)
-    return Load(node.source, tuple(args)) if isinstance(node, Load) else node
+    return with_operands(node, tuple(args))
 
 
 @lru_cache(maxsize=1 << 13)

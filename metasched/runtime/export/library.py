@@ -9,7 +9,6 @@ from typing import NamedTuple
 from metasched.codegen.llvm.builder import Function, Module, Value
 from metasched.codegen.llvm.expressions import Expressions
 from metasched.codegen.llvm.machine import compile_for_family
-from metasched.codegen.llvm.scopes import ScopedFunction
 from metasched.codegen.program import Program
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Node, Var
@@ -135,10 +134,10 @@ def _add_size_check(module: Module, library: Library) -> None:
     """Defines `i64 @memory.bytes(dims...)`, which is negative if a size is out of bounds."""
     parameters = [Value(DType.INT64, 1, f"%dim{n}") for n in range(len(library.dims))]
     header = f"define internal i64 @memory.bytes({', '.join(map(str, parameters))}) nounwind"
-    function = ScopedFunction(module, "memory.bytes", header)
-    expressions = Expressions(function, str)
+    function = Function(module, "memory.bytes", header)
+    expressions = Expressions(function)
     for variable, parameter in zip(library.dims, parameters, strict=True):
-        expressions.define(variable, parameter, 0)
+        expressions.define(variable, parameter)
     needed, *sizes = expressions.values([library.memory_bytes, *library.sizes])
     result = needed.ref
     for size in sizes:

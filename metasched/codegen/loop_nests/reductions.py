@@ -14,18 +14,10 @@ Where either kind of total would take too many terms of a long sum, `levels` add
 
 from collections.abc import Callable, Sequence
 
-from metasched.codegen.passes.levels import in_levels
-from metasched.codegen.passes.loops import StageLoops, outside_of
-from metasched.codegen.passes.totals import Totals
-from metasched.codegen.statements import (
-    Space,
-    Statement,
-    allocate,
-    block,
-    branch,
-    guarded,
-    loop,
-)
+from metasched.codegen.loop_nests.levels import in_levels
+from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.totals import Totals
+from metasched.codegen.statements import Space, Statement, allocate, block, branch, guarded, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts, select, substitute, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node
@@ -73,7 +65,7 @@ class Reduction:
             partial = Totals.new(self._combiner, points, Space.LOCAL)
 
         def add(terms: Sequence[Node]) -> Statement:
-            return partial.add(terms, wary=stage.wary)
+            return partial.add(terms, may_overrun=stage.may_overrun)
 
         update = self._in_registers(add) if self._run else self._update(add)
         update = stage.around(self._blocks, self._guards, update, self._run, self._lower_guest)
@@ -96,7 +88,7 @@ class Reduction:
         idle_matter = outside_of(self._reduce_guards, lanes) != self._reduce_guards
         space = Space.LANES if idle_matter else Space.TILE
         totals = Totals.new(self._combiner, points + shared, space)
-        update = self._update(lambda terms: totals.add(terms, wary=stage.wary))
+        update = self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
         update = stage.around(run, self._guards, update, (), self._lower_guest)
         steps = [each for each in run if each not in totals.points]
         update = in_levels(update, totals, steps, stage)

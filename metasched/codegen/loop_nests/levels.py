@@ -18,9 +18,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from metasched.codegen.loop_nests.loops import StageLoops
+from metasched.codegen.loop_nests.totals import Totals, numbering
 from metasched.codegen.passes.bounds import guarded_range
-from metasched.codegen.passes.loops import StageLoops
-from metasched.codegen.passes.totals import Totals, numbering
 from metasched.codegen.statements import (
     For,
     Memory,
@@ -33,9 +33,8 @@ from metasched.codegen.statements import (
     branch,
     guarded,
     loop,
-    map_children,
-    walk,
 )
+from metasched.codegen.traversal import map_children, walk
 from metasched.integers import ceil_div
 from metasched.ir import summation
 from metasched.ir.algebra import index

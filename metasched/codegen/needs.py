@@ -1,9 +1,15 @@
-"""When each load is needed, so that the side which a `where` does not choose reads nothing."""
+"""When each load is needed, and which loads cannot be trusted to stay inside their memory.
+
+The side that a `where` does not choose may point anywhere. An index from data has been checked,
+but a schedule's rounding or another thread could have changed it since.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metasched.ir.nodes import Call, Node, postorder
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import all_of
+from metasched.ir.nodes import Call, Load, Node, postorder
 from metasched.ir.operations import Op
 
 Test = tuple[Node, bool]
@@ -32,6 +38,21 @@ def needs_of(roots: Sequence[Node]) -> dict[Node, Need]:
             if arg.reads:
                 needs[arg] = _either(needs[arg], need) if arg in needs else need
     return needs
+
+
+def may_stray(load: Load, *, only_if_needed: bool, may_overrun: bool) -> bool:
+    """Whether the load could lie outside its memory, and so has to test its offset.
+
+    `only_if_needed` says that the back end runs it exactly when its value is used. With
+    `may_overrun`, even the statement around it may run where the program would not.
+    """
+    if load.source.in_registers:
+        return False
+    return not only_if_needed or may_overrun or bool(load.args[0].reads)
+
+
+def lies_inside(offset: Node, size: Node) -> Node:
+    return all_of(map(index.nonnegative, (offset, index.room_below(offset, size))))
 
 
 def _either(a: Need, b: Need) -> Need:

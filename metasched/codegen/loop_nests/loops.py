@@ -39,7 +39,7 @@ class StageLoops:
         homes = [memories.home(buffer) for buffer in nest.stage.body.outputs]
         self.outputs = tuple(memory for memory, _ in homes)
         self.offset = homes[0][1].offset(nest.point)
-        self.wary = _lengths_may_differ(nest)
+        self.may_overrun = _lengths_may_differ(nest)
 
     def flat(self, roots: Sequence[Node]) -> list[Node]:
         return self._memories.flattened(roots)

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from metasched.codegen.loop_nests.loops import memories_at
+from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.loops import memories_at
-from metasched.codegen.passes.stages import lower_group
 from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, fold, negate, rewrite, substitute

@@ -44,11 +44,11 @@ class Totals:
     def start(self) -> Store:
         return self.store(self.combiner.identity)
 
-    def add(self, terms: Sequence[Node], *, wary: bool = False) -> Store:
+    def add(self, terms: Sequence[Node], *, may_overrun: bool = False) -> Store:
         combiner = self.combiner
         operands = dict(zip(combiner.left + combiner.right, (*self.values, *terms), strict=True))
         combined = substitute_all(combiner.results, operands)
-        return Store(self.memories, self.offset, tuple(combined), wary)
+        return Store(self.memories, self.offset, tuple(combined), may_overrun)
 
 
 def numbering(loops: Sequence[NestLoop]) -> tuple[Node, Node]:

@@ -1,9 +1,9 @@
-"""The first pass: from the nest summary to statements."""
+"""From the nest summary to statements."""
 
+from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.reductions import Reduction
+from metasched.codegen.loop_nests.strips import in_strips
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.loops import StageLoops, outside_of
-from metasched.codegen.passes.reductions import Reduction
-from metasched.codegen.passes.strips import in_strips
 from metasched.codegen.statements import Statement, guarded
 from metasched.errors import ScheduleError
 from metasched.schedule.analysis.summary import Group

@@ -1,0 +1,1 @@
+"""The first step of lowering: a schedule's stages, and its bounds checks, as statements."""

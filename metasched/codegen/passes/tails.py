@@ -1,0 +1,44 @@
+"""The cases of a tile at the end of its axis, where that leaves a tail of one known size.
+
+A guard's slack is `room + inner`. `room` is what the loops outside the tile leave, and `inner`
+falls as the tile's own loops go on.
+"""
+
+from collections.abc import Mapping
+
+from metasched.codegen.passes.versions import Case
+from metasched.integers import round_up
+from metasched.ir.algebra import index
+from metasched.ir.nodes import FALSE, TRUE, Node
+
+
+def tail_cases(room: Node, inner_parts: Mapping[Node, Node], least_room: int) -> list[Case] | None:
+    """A full tile, the one partial tile and an empty one, as far as they can occur.
+
+    `inner_parts` has the `inner` of each guard. None means that partial tiles have several sizes.
+    """
+    step = index.alignment(room)[0]
+    if not step:
+        return None
+    room_for_all = -min(inner.lo for inner in inner_parts.values())
+    room_for_any = -max(inner.hi for inner in inner_parts.values())
+    first_room = round_up(least_room, step)
+    first_partial = max(round_up(room_for_any, step), first_room)
+    partial_rooms = range(first_partial, min(room_for_all, room.hi + 1), step)
+    if partial_rooms[1:]:
+        return None
+
+    def has_room(amount: int) -> Node:
+        return index.nonnegative(index.shift(room, -amount))
+
+    cases = [Case(has_room(room_for_all), dict.fromkeys(inner_parts, TRUE))]
+    for amount in partial_rooms:
+        fixed_guards = {
+            guard: index.nonnegative(index.shift(inner, amount))
+            for guard, inner in inner_parts.items()
+        }
+        cases.append(Case(has_room(amount), fixed_guards))
+    if first_room < first_partial:
+        return [*cases, Case(TRUE, dict.fromkeys(inner_parts, FALSE))]
+    # No tile is empty, so the last case needs no test.
+    return [*cases[:-1], Case(TRUE, cases[-1].known)]

@@ -1,0 +1,120 @@
+"""A statement tree as text, for people. docs/kernels.md explains the notation."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from metasched.codegen.intrinsics import Ramp
+from metasched.codegen.statements import (
+    NOTHING,
+    Allocate,
+    Barrier,
+    Block,
+    Fail,
+    For,
+    If,
+    Let,
+    Memory,
+    Parallel,
+    Pointer,
+    Prefetch,
+    Scatter,
+    Statement,
+    Store,
+    Timestamp,
+    Together,
+    VectorStore,
+)
+from metasched.ir.nodes import TRUE, Intrinsic, Load, Node, Var, postorder
+from metasched.ir.printing import format_node
+from metasched.schedule.state import LoopKind
+
+_INDENT = "  "
+
+
+def format_statement(statement: Statement) -> str:
+    return "\n".join(_Printer().lines(statement))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def lines(self, statement: Statement) -> Iterator[str]:
+        text, name = self._text, self._name
+        match statement:
+            case Block(parts):
+                for part in parts:
+                    yield from self.lines(part)
+            case For(variable, begin, end, kind, body):
+                how = "" if kind is LoopKind.SERIAL else f"{kind.name.lower()} "
+                head = f"{how}for {name(variable)} in range({text(begin)}, {text(end)})"
+                yield from self._nested(head, body)
+            case Parallel(begin, end, first, stop, worker, body):
+                part_of_range = f"{name(first)}, {name(stop)} of range({text(begin)}, {text(end)})"
+                yield from self._nested(f"parallel {part_of_range} on {name(worker)}", body)
+            case If(condition, then, otherwise):
+                yield from self._nested(f"if {text(condition)}", then)
+                if otherwise is not NOTHING:
+                    yield from self._nested("else", otherwise)
+            case Together(body):
+                yield from self._nested("together", body)
+            case Allocate(memories, body):
+                for memory in memories:
+                    where = "registers" if memory.in_registers else "allocate"
+                    yield f"{where} {name(memory)}: {memory.dtype}[{text(memory.size)}]"
+                yield from self.lines(body)
+            case Store():
+                yield self._store(statement, text(statement.offset)) + self._notes(statement)
+            case VectorStore():
+                yield self._store(statement, f"{text(statement.start)} : +{statement.count}")
+            case Scatter():
+                place = f"{text(statement.start)} : scatter {text(statement.offsets)}"
+                yield self._store(statement, place)
+            case Let(variable, value):
+                yield f"{name(variable)} = {text(value)}"
+            case Pointer(memory, within, offset):
+                start = f"&{name(within)}[{text(offset)}]"
+                yield f"{name(memory)} = {start}"
+            case Prefetch(memory, offset):
+                yield f"prefetch {name(memory)}[{text(offset)}]"
+            case Fail(status):
+                yield f"fail {status}"
+            case Timestamp(slot):
+                yield f"timestamp {slot}"
+            case Barrier():
+                yield "barrier"
+
+    def _nested(self, head: str, body: Statement) -> Iterator[str]:
+        yield f"{head}:"
+        for line in list(self.lines(body)) or ["pass"]:
+            yield _INDENT + line
+
+    def _store(self, store: Store | VectorStore | Scatter, place: str) -> str:
+        mask = "" if store.mask is TRUE else f" if {self._text(store.mask)}"
+        targets = ", ".join(f"{self._name(memory)}[{place}{mask}]" for memory in store.memories)
+        return f"{targets} = {', '.join(map(self._text, store.values))}"
+
+    def _notes(self, store: Store) -> str:
+        notes = [f"prefetch {self._text(load)}" for load in store.prefetched]
+        if store.shuffle:
+            notes.append(f"from the thread {store.shuffle} further on")
+        return f"  # {', '.join(notes)}" if notes else ""
+
+    def _text(self, root: Node) -> str:
+        for node in postorder((root,)):
+            if isinstance(node, Var):
+                self._name(node)
+            elif isinstance(node, Load | Intrinsic) and node.source:
+                self._name(node.source)
+        return format_node(root, self._names)
+
+    def _name(self, named: Var | Memory) -> str:
+        """Several may have one name. The later ones are numbered, as in `A`, `A.1`, `A.2`."""
+        if isinstance(named, Ramp):
+            return named.name
+        if named not in self._names:
+            number = self._uses[named.name]
+            self._uses[named.name] += 1
+            self._names[named] = f"{named.name}.{number}" if number else named.name
+        return self._names[named]
