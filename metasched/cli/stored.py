@@ -51,13 +51,15 @@ def show(
     target: TargetSpec = "cpu",
     database: Location = None,
     code: Annotated[bool, Option("--source", help="Print only the generated code.")] = False,
+    lowered: Annotated[bool, Option("--lowered", help="Print only the lowered loops.")] = False,
+    passes: Annotated[bool, Option("--passes", help="Print the loops after each pass.")] = False,
     assembly: Annotated[bool, Option("--assembly", help="Print only the machine code.")] = False,
 ) -> None:
     """Show a workload's best stored schedule: its time, its loops and its trace."""
     from metasched.search.compile import best_stored
 
-    if code + assembly > 1:
-        raise BadParameter("give only one of --source and --assembly")
+    if code + lowered + passes + assembly > 1:
+        raise BadParameter("give only one of --source, --lowered, --passes and --assembly")
     hardware = Target(target)
     with open_database(database, write=False) as store:
         workload = find_workload(store, source, parameters)
@@ -68,6 +70,11 @@ def show(
     record, kernel = found
     if code:
         print(kernel.source)
+    elif lowered:
+        print(plain(kernel.lowered))
+    elif passes:
+        steps = [f"# After {step}\n{tree}" for step, tree in kernel.passes.items()]
+        print(plain("\n\n".join(steps)))
     elif assembly:
         print(kernel.assembly)
     else:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from metasched.codegen.listing import Listing, Pass, run_passes
 from metasched.codegen.llvm.program import emit_program
 from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
@@ -21,7 +22,6 @@ from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.passes.vectorizing import vectorize_loops
 from metasched.codegen.program import Program
 from metasched.codegen.statements import NOTHING, Statement, allocate, block
-from metasched.codegen.stepping import Listing, Pass, run_passes
 from metasched.codegen.timers import BOUNDS_CHECKS, with_timer
 from metasched.codegen.traversal import memories_in
 from metasched.ir.algebra import index

@@ -1,7 +1,7 @@
 """A statement tree as text, for people. docs/kernels.md explains the notation."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from metasched.codegen.intrinsics import Ramp
 from metasched.codegen.statements import (
@@ -31,12 +31,14 @@ from metasched.schedule.state import LoopKind
 _INDENT = "  "
 
 
-def format_statement(statement: Statement) -> str:
-    return "\n".join(_Printer().lines(statement))
+def format_statement(statement: Statement, loop_names: Mapping[str, str] | None = None) -> str:
+    """A loop's variable is only numbered. `loop_names` has the name by which users know it."""
+    return "\n".join(_Printer(loop_names or {}).lines(statement))
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, loop_names: Mapping[str, str]) -> None:
+        self._loop_names = loop_names
         self._names: dict[object, str] = {}
         self._uses: Counter[str] = Counter()
 
@@ -114,7 +116,14 @@ class _Printer:
         if isinstance(named, Ramp):
             return named.name
         if named not in self._names:
-            number = self._uses[named.name]
-            self._uses[named.name] += 1
-            self._names[named] = f"{named.name}.{number}" if number else named.name
+            name = self._known_as(named) if isinstance(named, Var) else named.name
+            self._names[named] = f"{name}.{self._uses[name]}" if self._uses[name] else name
+            self._uses[name] += 1
         return self._names[named]
+
+    def _known_as(self, variable: Var) -> str:
+        """Lowering names a part of a loop by a suffix, such as `_vector` or `_chunk`."""
+        stem = variable.name
+        while stem and stem not in self._loop_names:
+            stem = stem.rpartition("_")[0]
+        return self._loop_names.get(stem, "") + variable.name[len(stem) :]

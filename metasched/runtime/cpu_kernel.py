@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from metasched.codegen.listing import Listing
 from metasched.codegen.llvm.machine import assembly
 from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
@@ -118,6 +119,9 @@ class CpuKernel(HostKernel):
             )
         plan.was_called = True
         return sizes if plan.quick else None
+
+    def _lower(self, listing: Listing) -> None:
+        generate(self._schedule, self.target, listing=listing)
 
     @cached_property
     def _program(self) -> Program:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from metasched.codegen.listing import Listing
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
@@ -70,6 +71,18 @@ class Kernel(ABC):
     @abstractmethod
     def source(self) -> str:
         """LLVM IR, or CUDA C++."""
+
+    @property
+    def lowered(self) -> str:
+        """The statements that `source` spells out, after the last pass."""
+        listing = self._listing()
+        return listing.text_after(listing.steps[-1]) if listing.steps else ""
+
+    @property
+    def passes(self) -> dict[str, str]:
+        """The statements after each step of lowering, by the steps' names and in their order."""
+        listing = self._listing()
+        return {step: listing.text_after(step) for step in listing.steps}
 
     @property
     @abstractmethod
@@ -158,6 +171,15 @@ class Kernel(ABC):
     @cached_property
     def _schedule(self) -> Schedule:
         return self._choose()
+
+    def _listing(self) -> Listing:
+        listing = Listing(self._schedule)
+        self._lower(listing)
+        return listing
+
+    @abstractmethod
+    def _lower(self, listing: Listing) -> None:
+        """Generate the code once more, noting each step."""
 
     @abstractmethod
     def _compile(self) -> None:

@@ -52,6 +52,8 @@ def test_show_prints_each_form_of_a_hand_schedules_code():
     ms.measure(schedule)
     kernel = ms.build(schedule)
     assert str(schedule.trace) in metasched("show", *SMALL).stdout
+    assert metasched("show", *SMALL, "--lowered").stdout == f"{kernel.lowered}\n"
+    assert metasched("show", *SMALL, "--passes").stdout.count("# After") == len(kernel.passes)
     assert metasched("show", *SMALL, "--assembly").stdout == f"{kernel.assembly}\n"
     assert "only one of" in metasched("show", *SMALL, "--source", "--assembly", status=2).stderr
 

@@ -174,3 +174,19 @@ def test_neon_kernels_and_their_threads_are_right_under_emulation(tmp_path):
                 rest[output.nbytes :],
             )
         assert example.expectation.mismatch(outputs) is None
+
+
+@pytest.mark.parametrize("target", ["cpu/x86-64-v3", "cuda/sm_90"])
+def test_a_kernel_shows_its_tree_after_each_pass(target):
+    kernel = ms.compile(ms.Workload.from_op("matmul", m=64, n=40, k=30), target)
+    passes = kernel.passes
+    assert next(iter(passes)) == "loop_nests"
+    assert "unrolled for" in passes["tighten_bounds"]
+    assert "unrolled for" not in passes["unroll_loops"]
+    assert kernel.lowered == list(passes.values())[-1]
+
+
+def test_the_tree_names_loops_as_the_schedule_does():
+    sch = ms.Schedule(ms.Workload.from_op("matmul", m=64, n=40, k=30))
+    tree = ms.build(sch).lowered
+    assert all(f"for {loop.name} in" in tree for loop in sch.get_loops("C"))

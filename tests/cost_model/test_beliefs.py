@@ -7,9 +7,10 @@ from collections import Counter
 import pytest
 
 import metasched as ms
+from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.stages import lower_group
-from metasched.codegen.statements import For, Store, walk
+from metasched.codegen.statements import For, Store
+from metasched.codegen.traversal import walk
 from metasched.cost_model.cpu_costs import cpu_costs
 from metasched.cost_model.cpu_features import stage_counts
 from metasched.ir.nodes import loads_in

@@ -10,6 +10,7 @@ from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.codegen.cuda.spreading import spread
 from metasched.codegen.cuda.stages import lower_kernel
 from metasched.codegen.cuda.threads import Grid, bind_loops, thread_rank
+from metasched.codegen.listing import Listing, Pass, run_passes
 from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.memories import Memories
@@ -18,7 +19,6 @@ from metasched.codegen.passes.conditions import share_conditions
 from metasched.codegen.passes.tiles import version_unrolled_tiles
 from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import NOTHING, Memory, Statement
-from metasched.codegen.stepping import Listing, Pass, run_passes
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.gpu.launch import Launch, checked_launch

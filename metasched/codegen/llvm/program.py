@@ -67,8 +67,9 @@ class _Emitter:
         for position, dim in enumerate(dims):
             self._expressions.define(dim, self._read_number("%dims", position))
         arguments = [each for each in used if each.space is Space.ARGUMENT and not each.part_of]
-        for memory in sorted(arguments, key=lambda memory: memory.slot):
-            self._bases[memory] = self._read("ptr", "%buffers", memory.slot)
+        slots = sorted({memory.slot for memory in arguments})
+        addresses = {slot: self._read("ptr", "%buffers", slot) for slot in slots}
+        self._bases |= {memory: addresses[memory.slot] for memory in arguments}
 
     def emit(self, statement: Statement) -> None:
         function, expressions = self._function, self._expressions

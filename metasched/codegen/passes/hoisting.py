@@ -10,7 +10,6 @@ Nothing moves out of a `Parallel`, whose body is a function of its own.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
 
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import (
@@ -191,10 +190,17 @@ class _Hoister(Rewriter):
         """First the scalars, then the constant, and the vectors last."""
         terms = list(zip(atoms, node.coefficients, strict=True))[::-1]
         terms.sort(key=lambda term: self._depth_of(term[0]))
-        scalars = [self._product(*term) for term in terms if term[0].lanes == 1]
-        vectors = [self._product(*term) for term in terms if term[0].lanes > 1]
-        constant: list[Node] = [Const(node.offset)] if node.offset else []
-        return reduce(partial(self._arithmetic, Op.ADD), scalars + constant + vectors)
+        scalars = [term for term in terms if term[0].lanes == 1]
+        vectors = [term for term in terms if term[0].lanes > 1]
+        constant: list[tuple[Node, int]] = [(Const(node.offset), 1)] if node.offset else []
+        first, *rest = scalars + constant + vectors
+        total = self._product(*first)
+        for atom, coefficient in rest:
+            if coefficient == -1:
+                total = self._arithmetic(Op.SUB, total, atom)
+            else:
+                total = self._arithmetic(Op.ADD, total, self._product(atom, coefficient))
+        return total
 
     def _product(self, atom: Node, coefficient: int) -> Node:
         return atom if coefficient == 1 else self._arithmetic(Op.MUL, atom, Const(coefficient))

@@ -5,6 +5,7 @@ import os
 from metasched.codegen.cuda.assembly import assembly
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.cuda.program import CudaProgram
+from metasched.codegen.listing import Listing
 from metasched.lazy import cached_property
 from metasched.runtime.export.cuda import export_for_gpu
 from metasched.runtime.kernel import Kernel
@@ -21,6 +22,9 @@ class GeneratedKernel(Kernel):
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         export_for_gpu(self, self._program, self._bound, path, name)
+
+    def _lower(self, listing: Listing) -> None:
+        generate(self._schedule, self.target, listing=listing)
 
     @cached_property
     def _program(self) -> CudaProgram:

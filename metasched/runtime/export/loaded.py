@@ -109,6 +109,9 @@ class LoadedKernel(HostKernel):
     def _compile(self) -> None:
         pass
 
+    def _lower(self, listing: object) -> NoReturn:
+        raise ExportError("a library holds no loops; see ms.build(kernel.schedule) in its place")
+
     def _with_timers(self) -> NoReturn:
         raise ExportError("a library has no timers; profile ms.build(kernel.schedule) in its place")
 
