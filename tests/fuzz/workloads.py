@@ -1,6 +1,7 @@
 """Random workloads, written as Python so that a failure can be printed as a script."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +32,9 @@ class Known:
 
 def load(source):
     scope = {}
-    exec(source, scope)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*may wrap")  # Random arithmetic is meant to.
+        exec(source, scope)
     return scope["workload"]
 
 
