@@ -1,6 +1,7 @@
 """An auto-scheduler for tensor computations: describe one, and get a checked, fast kernel."""
 
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from metasched.errors import (
     TuningWarning,
     WorkloadError,
 )
+from metasched.forks import abandon_other_threads_imports
 from metasched.version import VERSION
 
 if TYPE_CHECKING:
@@ -113,6 +115,8 @@ _LOADED_LATE = {
     "target.target": ("Target",),
     "workload": ("Workload",),
 }  # fmt: skip
+
+os.register_at_fork(after_in_child=abandon_other_threads_imports)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from llvmlite import binding
 
-from metasched.codegen.llvm.machine import LLVM_LOCK, compile_object
+from metasched.codegen.llvm.machine import compile_object
+from metasched.forks import LLVM_LOCK
 from metasched.target.target import Target
 
 # llvmlite's memory manager keeps code and data near enough for 32-bit offsets, as LLVM's own does

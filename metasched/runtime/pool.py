@@ -5,7 +5,7 @@ import os
 from functools import cache
 from importlib import resources
 
-from metasched.codegen.llvm.machine import LLVM_LOCK
+from metasched.forks import LLVM_LOCK
 from metasched.runtime.jit import LoadedCode
 from metasched.target.affinity import allowed_cores, openmp_may_pin
 from metasched.target.target import MAX_THREADS, Target

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Set
 from functools import cache
 from pathlib import Path
 
+from metasched.forks import LLVM_LOCK
 from metasched.target.affinity import allowed_cores
 from metasched.target.processors import KIB, MIB, Processor
 
@@ -20,7 +21,8 @@ _EXTENSIONS = {"vnni": {"avx512vnni", "avxvnni"}, "bf16": {"avx512bf16", "bf16"}
 def host_triple() -> str:
     from llvmlite import binding
 
-    return str(binding.get_process_triple())
+    with LLVM_LOCK:
+        return str(binding.get_process_triple())
 
 
 def host_architecture() -> str:
@@ -31,9 +33,9 @@ def host_architecture() -> str:
 def host_processor() -> Processor:
     from llvmlite import binding
 
-    known = binding.get_host_cpu_features()
+    with LLVM_LOCK:
+        known, cpu_name = binding.get_host_cpu_features(), binding.get_host_cpu_name()
     features = frozenset(name for name, present in known.items() if present)
-    cpu_name = binding.get_host_cpu_name()
     caches = _cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(allowed_cores())}/cache"))
     l2_bytes = caches.get(2, 512 * KIB)
     return Processor(

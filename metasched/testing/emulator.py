@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import tempfile
-import threading
 import weakref
 from collections.abc import Sequence
 from functools import cache
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metasched.errors import EmulationError
+from metasched.forks import lock_held_across_forks
 from metasched.schedule.gpu.teams import Block
 
 _KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\(")
@@ -30,10 +30,7 @@ _INSTRUMENT = [
     "-nostdlib",
 ]
 # The emulator's state is global.
-_LOCK = threading.RLock()
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+_LOCK = lock_held_across_forks()
 
 
 class Region(NamedTuple):

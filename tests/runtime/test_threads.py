@@ -16,19 +16,20 @@ def output_of(program, **variables):
     return subprocess.check_output(command, env=os.environ | variables, text=True, timeout=300)
 
 
-def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork():
-    program = """
+@pytest.mark.parametrize("prelude", ["works(1)", "pass"], ids=["lowering", "importing"])
+def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork(prelude):
+    program = f"""
         import os, signal, threading, numpy as np, metasched as ms
         def works(rows):
             kernel = ms.compile(ms.Workload.from_op("sum", rows=rows, cols=9))
             return (kernel(np.ones((rows, 9), "float32")) == 9).all()
-        works(1)
+        {prelude}
         generating, forked = threading.Event(), threading.Event()
-        def pause_in_lowering(frame, event, argument):
+        def pause_in_codegen(frame, event, argument):
             if "/codegen/" in frame.f_code.co_filename and not generating.is_set():
                 generating.set()
                 forked.wait()
-        threading.settrace(pause_in_lowering)
+        threading.settrace(pause_in_codegen)
         (thread := threading.Thread(target=works, args=[2])).start()
         generating.wait()
         if not (child := os.fork()):

@@ -1,7 +1,5 @@
 """From LLVM IR text to machine code."""
 
-import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -10,17 +8,12 @@ from typing import Any
 from llvmlite import binding
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from metasched.forks import LLVM_LOCK
 from metasched.target.target import Target
 
-# Every use of LLVM holds this lock. So does `fork`, or the child could inherit LLVM's own locks
-# from a thread that it does not have.
-LLVM_LOCK = threading.RLock()
-os.register_at_fork(
-    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
-)
-
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
+with LLVM_LOCK:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
 
 
 def compile_object(source: str, target: Target) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import binding
 from llvmlite.binding import Linkage
 
-from metasched.codegen.llvm.machine import LLVM_LOCK
+from metasched.forks import LLVM_LOCK
 
 
 def linked(main: str, parts: Mapping[str, str]) -> str:
