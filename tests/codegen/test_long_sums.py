@@ -168,3 +168,12 @@ def test_the_checker_refuses_a_long_sum_in_one_total():
     expectation = Expectation(row_sums(*terms.shape), [terms], {})
     assert expectation.mismatch([terms.sum(1)]) is None
     assert expectation.mismatch([np.cumsum(terms, 1)[:, -1]])
+
+
+def test_the_plain_copy_of_a_sum_keeps_its_condition():
+    """Its loop has the same variable as the one in blocks, but another end."""
+    x = ms.placeholder((6, ms.dim("n", 9)))
+    k = ms.reduce_axis(x.shape[1])
+    sums = ms.compute((6,), lambda i: ms.sum(ms.where(k < i, x[i, k], 5), k, where=k < i))
+    result = ms.build(ms.Schedule(ms.Workload([x], [sums])))(np.ones((6, 9), "float32"))
+    assert result.tolist() == [0, 1, 2, 3, 4, 5]

@@ -77,7 +77,12 @@ class _Tile:
         parts = list(walk(statement))
         self.loops = [each for each in parts if isinstance(each, For)]
         self.stores = [each for each in parts if isinstance(each, Store)]
-        self.extents = {each.variable: each.end for each in self.loops}
+        # The copies of a long sum's loop share a variable, but may end at different places.
+        self.extents: dict[Var, Node] = {}
+        for each in self.loops:
+            self.extents[each.variable] = index.maximum(
+                self.extents.get(each.variable, each.end), each.end
+            )
         self._tests = [each.condition for each in parts if isinstance(each, If)]
 
     def guards(self) -> list[Node]:
