@@ -30,12 +30,12 @@ def needs_of(roots: Sequence[Node]) -> dict[Node, Need]:
     """For every node that reads memory. No node's tests depend on the node itself."""
     needs = dict.fromkeys(roots, ALWAYS)
     for node in reversed(postorder(roots, lambda node: node.reads)):
-        own = needs[node]
+        own, is_choice = needs[node], isinstance(node, Call) and node.op is Op.SELECT
         for position, arg in enumerate(node.args):
-            need = own
-            if position and isinstance(node, Call) and node.op is Op.SELECT:
-                need = Need((*own.tests, (node.args[0], position == 1)), own.exact)
             if arg.reads:
+                need = own
+                if is_choice and position:
+                    need = Need((*own.tests, (node.args[0], position == 1)), own.exact)
                 needs[arg] = _either(needs[arg], need) if arg in needs else need
     return needs
 

@@ -1,6 +1,7 @@
 """Changing expressions node by node, without simplifying them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from metasched.ir.nodes import Node, with_operands
 
@@ -25,18 +26,19 @@ class Rewriter:
 
     def __call__(self, roots: Sequence[Node]) -> list[Node]:
         done = self.done
-        pending = [(root, False) for root in reversed(roots) if root not in done]
-        while pending:
-            node, has_operands = pending.pop()
-            if has_operands:
+        # Above a node that waits for its operands lies a None.
+        stack: list[Any] = list(roots)[::-1]
+        while stack:
+            node = stack.pop()
+            if node is None:
+                node = stack.pop()
                 done[node] = self.after(node, tuple([done[arg] for arg in node.args]))
             elif node in done:
                 continue
             elif (result := self.before(node)) is not None:
                 done[node] = result
             else:
-                pending.append((node, True))
-                pending += [(arg, False) for arg in reversed(node.args) if arg not in done]
+                stack += (node, None, *node.args[::-1])
         return [done[root] for root in roots]
 
     def one(self, root: Node) -> Node:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self, cast
 
 from metasched.ir.dtypes import DType, Number
+from metasched.ir.interning import find, remember
 from metasched.ir.operations import Op, Range, call_range
 
 MAX_EXTENT = 1 << 40
@@ -36,7 +37,7 @@ class Source(Protocol):
     def order(self) -> int: ...
 
 
-_interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_variables: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
 _OP_ORDER = {op: position for position, op in enumerate(Op)}
 
@@ -99,16 +100,17 @@ class Const(Node):
     def __new__(cls, value: Number, dtype: DType = DType.INT64) -> Const:
         # The text of a float tells -0.0 from 0.0 and makes NaN equal to itself.
         key = (repr(value) if dtype.is_float else value, dtype)
-        node: Const | None = _interned.get(key)
+        node: Const | None = find(key)
         if node is None:
             converted = dtype.convert(value)
             # 0 and 0.0, or two numbers that round alike, are one constant.
             exact = (repr(converted) if dtype.is_float else converted, dtype)
-            if (node := _interned.get(exact)) is None:
+            if (node := find(exact)) is None:
                 span = dtype.limits if dtype.is_float else (int(converted), int(converted))
                 node = cls._create(dtype, (), span, span[0])
                 node.value = converted
-            _interned[key] = _interned[exact] = node
+            remember(exact, node)
+            remember(key, node)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,11 +126,11 @@ class Var(Node):
 
     def __new__(cls, name: str, span: Range | None = None, dtype: DType = DType.INT64) -> Self:
         key = (cls, name, span, dtype)
-        node: Self | None = _interned.get(key)
+        node: Self | None = _variables.get(key)
         if node is None:
             # Two threads may race here, and a variable, unlike other nodes, must have no twin.
             node = cast(
-                Self, _interned.setdefault(key, cls.unique(name, span or dtype.limits, dtype))
+                Self, _variables.setdefault(key, cls.unique(name, span or dtype.limits, dtype))
             )
         return node
 
@@ -166,13 +168,13 @@ class Load(Node):
 
     def __new__(cls, source: Source, indices: tuple[Node, ...]) -> Load:
         key = (source, indices, Load)
-        node: Load | None = _interned.get(key)
+        node: Load | None = find(key)
         if node is None:
             order = hash((source.order, *[index.order for index in indices]))
             node = cls._create(source.dtype, indices, source.value_range, order)
             node.source = source
             node.reads = node.reads | {source}
-            _interned[key] = node
+            remember(key, node)
         return node
 
 
@@ -185,13 +187,15 @@ class Call(Node):
 
     def __new__(cls, op: Op, args: tuple[Node, ...], dtype: DType) -> Call:
         key = (op, args, dtype)
-        node: Call | None = _interned.get(key)
+        node: Call | None = find(key)
         if node is None:
-            span = call_range(op, dtype, [(arg.lo, arg.hi) for arg in args])
+            span = dtype.limits
+            if dtype.is_integer:
+                span = call_range(op, dtype, [(arg.lo, arg.hi) for arg in args])
             order = hash((_OP_ORDER[op], *[arg.order for arg in args]))
             node = cls._create(dtype, args, span, order)
             node.op = op
-            _interned[key] = node
+            remember(key, node)
         return node
 
 
@@ -205,7 +209,7 @@ class Linear(Node):
 
     def __new__(cls, offset: int, atoms: tuple[Node, ...], coefficients: tuple[int, ...]) -> Linear:
         key = (offset, atoms, coefficients)
-        node: Linear | None = _interned.get(key)
+        node: Linear | None = find(key)
         if node is None:
             lo = hi = offset
             for atom, coefficient in zip(atoms, coefficients, strict=True):
@@ -216,7 +220,7 @@ class Linear(Node):
             order = hash((offset, coefficients, *[atom.order for atom in atoms]))
             node = cls._create(DType.INT64, atoms, limits if wraps else (lo, hi), order)
             node.offset, node.coefficients, node.wraps = offset, coefficients, wraps
-            _interned[key] = node
+            remember(key, node)
         return node
 
 
@@ -241,7 +245,7 @@ class Intrinsic(Node):
         source: Source | None = None,
     ) -> Intrinsic:
         key = (operation, args, dtype, lanes, source)
-        node: Intrinsic | None = _interned.get(key)
+        node: Intrinsic | None = find(key)
         if node is None:
             # A load that becomes an intrinsic keeps its place among the terms of a sum.
             order = hash((source.order, args[0].order)) if source else args[0].order
@@ -249,7 +253,7 @@ class Intrinsic(Node):
             node.operation, node.source, node.lanes = operation, source, lanes
             if source:
                 node.reads = node.reads | {source}
-            _interned[key] = node
+            remember(key, node)
         return node
 
 
@@ -263,16 +267,16 @@ def postorder(roots: Iterable[Node], enter: Callable[[Node], object] | None = No
     """Each node once, operands first, left to right. Nodes that `enter` rejects are left out."""
     seen: set[Node] = set()
     ordered: list[Node] = []
-    stack = [(root, False) for root in roots][::-1]
+    # Above a node that has been entered lies a None, and above that its operands.
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            ordered.append(node)
+        node = stack.pop()
+        if node is None:
+            ordered.append(stack.pop())
         elif node not in seen:
             seen.add(node)
             if enter is None or enter(node):
-                stack.append((node, True))
-                stack.extend([(arg, False) for arg in reversed(node.args)])
+                stack += (node, None, *node.args[::-1])
     return ordered
 
 

@@ -42,6 +42,7 @@ class Expressions:
         self._function = function
         self._known: dict[Node, Value] = {}
         self._made_in_scope: list[Node] = []
+        self._broadcasts: dict[tuple[Value, int], Value] = {}
         self._readers: defaultdict[Memory, list[Node]] = defaultdict(list)
 
     def define(self, variable: Var, value: Value) -> None:
@@ -51,7 +52,9 @@ class Expressions:
     def scope(self) -> Iterator[None]:
         """For code that may not run. What it computes is not used after it."""
         outer, self._made_in_scope = self._made_in_scope, []
+        self._broadcasts.clear()
         yield
+        self._broadcasts.clear()
         self._forget(self._made_in_scope)
         self._made_in_scope = outer
         self.forget_loads()
@@ -79,10 +82,10 @@ class Expressions:
 
     def address(self, memory: Memory, offset: Node) -> str:
         """A constant term is added last, so that it becomes the instruction's displacement."""
-        has_constant = isinstance(offset, Call) and offset.op is Op.ADD
-        has_constant = has_constant and isinstance(offset.args[1], Const)
+        is_sum = isinstance(offset, Call) and offset.op is Op.ADD
+        terms = offset.args if is_sum and isinstance(offset.args[1], Const) else (offset,)
         address = self.bases[memory]
-        for term in offset.args if has_constant else (offset,):
+        for term in terms:
             if term is not ZERO:
                 address = access.element_address(
                     self._function, memory.dtype, address, self.value(term)
@@ -116,7 +119,12 @@ class Expressions:
     def _widened(self, node: Node, lanes: int) -> Value:
         if isinstance(node, Const):
             return constant(node.value, node.dtype, lanes)
-        return self._function.broadcast(self._known[node], lanes)
+        value = self._known[node]
+        if value.lanes == lanes:
+            return value
+        if (value, lanes) not in self._broadcasts:
+            self._broadcasts[value, lanes] = self._function.broadcast(value, lanes)
+        return self._broadcasts[value, lanes]
 
     def _sum(self, node: Linear) -> Value:
         total = constant(node.offset, DType.INT64, node.lanes)

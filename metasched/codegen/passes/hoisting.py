@@ -138,7 +138,7 @@ class _Hoister(Rewriter):
 
     def _value(self, node: Node) -> Node:
         """The expression as the current scope should hold it."""
-        return self._seen_from(self._current_depth, self.one(node))
+        return self._seen_from(self._current_depth, self.one(node)) if node.args else node
 
     def _place(self, memory: Memory, offset: Node) -> tuple[Memory, Node]:
         """The same element, if possible at a constant offset from a pointer."""
@@ -154,8 +154,8 @@ class _Hoister(Rewriter):
         return part, Const(offset.offset) if isinstance(offset, Linear) else ZERO
 
     def before(self, node: Node) -> Node | None:
-        if not node.args:
-            return node
+        if not node.args or (node.reads and not node.variables):
+            return node  # Nothing in it changes with a loop.
         is_access = isinstance(node, Load | Intrinsic) and node.source is not None
         if is_access and not any(arg.reads for arg in node.args):
             return self._noted(node, self._access(node))

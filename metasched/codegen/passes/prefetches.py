@@ -7,7 +7,7 @@ After: none does. Straight-line code asks for each line once, and a vector for i
 from dataclasses import replace
 
 from metasched.codegen.statements import For, If, Memory, Prefetch, Statement, Store, block, branch
-from metasched.codegen.traversal import map_children
+from metasched.codegen.traversal import map_children, walk
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Load, Node, Var
@@ -17,6 +17,8 @@ _LINE_BYTES = 64
 
 
 def place_prefetches(tree: Statement) -> Statement:
+    if not any(isinstance(each, Store) and each.prefetched for each in walk(tree)):
+        return tree
     asked_for: set[tuple[Memory, Node, int]] = set()
 
     def prefetches_of(store: Store, lane: Var | None) -> list[Statement]:

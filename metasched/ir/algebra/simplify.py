@@ -189,10 +189,15 @@ def rewrite(
 def substitute_all(roots: Sequence[Node], values: Mapping[Var, Node]) -> list[Node]:
     """Replace variables, all at once."""
     done: dict[Node, Node] = dict(values.items())
-    replaced = frozenset(values)
-    for node in postorder(roots, lambda n: n.args and not replaced.isdisjoint(n.variables)):
+    for node in _users_of(frozenset(values), tuple(roots)):
         done[node] = rebuild(node, [done.get(arg, arg) for arg in node.args])
     return [done.get(root, root) for root in roots]
+
+
+@lru_cache(maxsize=256)
+def _users_of(variables: frozenset[Var], roots: tuple[Node, ...]) -> list[Node]:
+    """Unrolling asks this once for each copy of a body."""
+    return postorder(roots, lambda node: node.args and not variables.isdisjoint(node.variables))
 
 
 def assuming(roots: Sequence[Node], known: Mapping[Node, Node]) -> list[Node]:
