@@ -48,7 +48,8 @@ async def _answer(_: Request, error: Exception) -> Response:
             # Where the database is, is for the log alone.
             log("database failed", logging.ERROR, cause=str(error))
             return _problem(503, "the service cannot use its database", {"Retry-After": "1"})
-    return _problem(500, "this is a bug in metasched; the server's log has more")
+        case _:
+            return _problem(500, "this is a bug in metasched; the server's log has more")
 
 
 def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -8,7 +8,18 @@ from typing import Any
 from tvm import te, tirx
 
 import metasched as ms
-from metasched.ir.nodes import Call, Const, Dim, Load, Node, postorder
+from metasched.ir.nodes import (
+    Call,
+    Const,
+    Dim,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    Var,
+    postorder,
+    variant,
+)
 from metasched.ir.operations import Op
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Definition, Reduction, ReductionKind
@@ -108,7 +119,7 @@ class _Translation:
         values = self._values
         for node in postorder((root,), lambda node: node not in values):
             operands = [values[each] for each in node.args]
-            match node:
+            match node := variant(node):
                 case Const(number):
                     values[node] = tirx.const(number, _type(node))
                 case Dim(name):
@@ -119,6 +130,10 @@ class _Translation:
                     values[node] = operands[0].astype(_type(node))
                 case Call(op):
                     values[node] = _OPERATIONS[op](*operands)
+                case Var() | Linear() | Intrinsic():
+                    raise AssertionError(
+                        "axes are defined first, and nothing is normalized"
+                    )
         return values[root]
 
 

@@ -35,6 +35,8 @@ def main() -> None:
             case MemoryError():
                 cause = f" ({error})" if str(error) else ""
                 _fail(f"out of memory{cause}; free some, or use smaller sizes", FAILED)
+            case _:
+                pass
         raise
 
 

@@ -61,7 +61,8 @@ def _engine(location: Location, *, write: bool) -> Engine | None:
             if engine:
                 event.listen(engine, "connect", _tolerate_damaged_text)
             return engine
-    return None
+        case _:
+            return None
 
 
 def _tolerate_damaged_text(connection: sqlite3.Connection, _: object) -> None:

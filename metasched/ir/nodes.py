@@ -13,7 +13,7 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, Self, TypeAlias, cast
 
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.interning import find, remember
@@ -257,6 +257,15 @@ class Intrinsic(Node):
         return node
 
 
+AnyNode: TypeAlias = Const | Var | Load | Call | Linear | Intrinsic
+"""Every kind of node but `Reduced`, which `compute` removes before anything else sees it."""
+
+
+def variant(node: Node) -> AnyNode:
+    """The node itself. In `match variant(node)`, mypy insists on a case for every kind."""
+    return cast(AnyNode, node)
+
+
 TRUE: Node = Const(True, DType.BOOL)
 FALSE: Node = Const(False, DType.BOOL)
 ZERO: Node = Const(0)
@@ -284,7 +293,7 @@ def with_operands(node: Node, args: tuple[Node, ...]) -> Node:
     """The node on other operands, not simplified."""
     if args == node.args:
         return node
-    match node:
+    match node := variant(node):
         case Call():
             return Call(node.op, args, node.dtype)
         case Load():
@@ -293,7 +302,7 @@ def with_operands(node: Node, args: tuple[Node, ...]) -> Node:
             return Linear(node.offset, args, node.coefficients)
         case Intrinsic():
             return Intrinsic(node.operation, args, node.dtype, node.lanes, node.source)
-        case _:
+        case Const() | Var():
             raise AssertionError("a leaf has no operands")
 
 

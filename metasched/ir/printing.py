@@ -6,7 +6,17 @@ import numpy as np
 
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Call, Const, Intrinsic, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import (
+    AnyNode,
+    Call,
+    Const,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    Var,
+    postorder,
+)
 from metasched.ir.operations import Op
 
 # Text, and how tightly its outermost operator binds.
@@ -53,6 +63,8 @@ def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]
     listed = ", ".join(text for text, _ in args)
     if (slack := index.slack_of(node)) is not None:
         return _format_inequality(slack, done)
+    if not isinstance(node, AnyNode):
+        return "reduced()", _ATOM
     match node:
         case Const(value):
             text = str(np.float32(value) if node.dtype is DType.FLOAT32 else value)
@@ -76,7 +88,6 @@ def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]
             return f"{left} {symbol} {_tighter(args[1], binding + 1)}", binding
         case Call(op):
             return f"{_FUNCTION_NAMES.get(op, op)}({listed})", _ATOM
-    return f"{type(node).__name__.lower()}({listed})", _ATOM
 
 
 def _format_sum(offset: int, terms: index.Terms, done: Mapping[Node, _Piece]) -> _Piece:

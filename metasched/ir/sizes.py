@@ -6,7 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 
 from metasched.errors import ArgumentError, unknown_choice
-from metasched.ir.nodes import MAX_EXTENT, Call, Const, Node, Var, postorder
+from metasched.ir.nodes import (
+    MAX_EXTENT,
+    Call,
+    Const,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    Var,
+    postorder,
+    variant,
+)
 from metasched.ir.operations import Op
 from metasched.ir.printing import format_node
 from metasched.ir.stage_graph import StageGraph
@@ -28,13 +39,15 @@ def size_value(size: Node, dims: Mapping[str, int]) -> int:
     """The value of a size as the user wrote it."""
     values: dict[Node, int] = {}
     for node in postorder((size,)):
-        match node:
+        match node := variant(node):
             case Const(value):
                 values[node] = value
             case Var(name):
                 values[node] = dims[name]
             case Call(op, args):
                 values[node] = _ARITHMETIC[op](*(values[arg] for arg in args))
+            case Load() | Linear() | Intrinsic():
+                raise AssertionError("a size is written with numbers, dims and operators")
     return values[size]
 
 

@@ -57,6 +57,8 @@ def _loop(schedule: ScheduleCore, stored: object) -> Loop:
             loops = state_of(schedule).stages[stage.id].loops
             if 0 <= number < len(loops):
                 return Loop(stage, number, loops[number].name, loops[number].reduces)
+        case _:
+            pass
     raise ScheduleError(f"there is no loop {stored!r:.80}")
 
 

@@ -67,7 +67,8 @@ def _sizes_in(step: Step) -> list[int | None]:
             return [block if block > 1 else None for _, block in layout]
         case Step("prefetch", (*_, distance)):
             return [distance]
-    return []
+        case _:
+            return []
 
 
 def _with_size(step: Step, number: int, size: int) -> Step:
@@ -102,6 +103,8 @@ def _moved(steps: _Steps, state: State) -> Iterator[_Steps]:
                     for other in (*loops[:depth][-1:], *loops[depth + 1 :][:1]):
                         moved = Step(step.primitive, (stage, (host, other)))
                         yield _with_item(steps, position, moved)
+            case _:
+                pass
 
 
 def _shortened(steps: _Steps) -> Iterator[_Steps]:

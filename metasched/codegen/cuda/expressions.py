@@ -11,7 +11,19 @@ from metasched.codegen.cuda.packs import Pack, packs_of
 from metasched.codegen.needs import ALWAYS, Need, Test, lies_inside, may_stray, needs_of
 from metasched.codegen.statements import Memory, Space, Store
 from metasched.ir.algebra import index
-from metasched.ir.nodes import TRUE, ZERO, Call, Const, Linear, Load, Node, SizeVar, Var
+from metasched.ir.nodes import (
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    SizeVar,
+    Var,
+    variant,
+)
 from metasched.ir.operations import Op
 
 
@@ -135,7 +147,9 @@ class Expressions:
         return name
 
     def _made(self, node: Node) -> str:
-        match node:
+        match node := variant(node):
+            case Const():
+                return arithmetic.literal(node)
             case SizeVar():
                 name = self.dims.setdefault(node, f"dim{len(self.dims)}")
                 return self._declare("int", name) if is_narrow(node) else name
@@ -144,10 +158,16 @@ class Expressions:
                 return self._declare("int", name)
             case Load():
                 return self._loaded(node)
+            case Linear():
+                operands = [self._text(arg) for arg in node.args]
+                return self._declare(type_of(node), arithmetic.weighted_sum(node, operands))
+            case Call():
+                return self._called(node)
+            case Intrinsic():
+                raise AssertionError("a GPU's passes make none")
+
+    def _called(self, node: Call) -> str:
         operands = [self._text(arg) for arg in node.args]
-        if isinstance(node, Linear):
-            return self._declare(type_of(node), arithmetic.weighted_sum(node, operands))
-        assert isinstance(node, Call)
         # A load that is not made gives zero already, and a select would wait for it too early.
         padded = node.op is Op.SELECT and node.args[2] is Const(0, node.dtype)
         if padded and (node.args[0], True) in self._zero_unless.get(operands[1], ()):

@@ -30,6 +30,7 @@ from metasched.ir.nodes import (
     Node,
     Var,
     postorder,
+    variant,
 )
 from metasched.ir.operations import Op
 
@@ -98,7 +99,7 @@ class Expressions:
 
     def _spelled(self, node: Node) -> Value:
         """Its operands are known by now."""
-        match node:
+        match node := variant(node):
             case Call():
                 operands = [self._widened(arg, node.lanes) for arg in node.args]
                 return emit_call(self._function, node.op, operands, node.dtype)
@@ -113,8 +114,8 @@ class Expressions:
                 return self._sum(node)
             case Ramp():
                 return access.vector_of(range(node.lanes), DType.INT64)
-            case _:
-                raise AssertionError(f"variable {node} is used outside its loop")
+            case Var(name):
+                raise AssertionError(f"variable {name} is used outside its loop")
 
     def _widened(self, node: Node, lanes: int) -> Value:
         if isinstance(node, Const):

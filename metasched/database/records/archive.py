@@ -189,7 +189,8 @@ def _checked(line: Line, known: set[str]) -> Workload | RecordLine | None:
             if line.workload_key not in known:
                 raise ValueError(f"no earlier line holds the workload {line.workload_key}")
             return line
-    return None
+        case _:
+            return None
 
 
 def import_into(store: SqlDatabase, entries: Iterable[Workload | Run]) -> int:

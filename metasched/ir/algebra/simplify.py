@@ -117,7 +117,8 @@ def _negate(condition: Node) -> Node | None:
             return operand
         case Call(Op.EQ | Op.NE as op, operands):
             return Call(Op.NE if op is Op.EQ else Op.EQ, operands, DType.BOOL)
-    return None
+        case _:
+            return None
 
 
 def negate(condition: Node) -> Node:

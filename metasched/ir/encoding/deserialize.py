@@ -73,7 +73,8 @@ def _node_count(part: object) -> int:
             return len(own) + len(combining)
         case {"nodes": list(own)}:
             return len(own)
-    return 0
+        case _:
+            return 0
 
 
 def _read_name(value: JsonValue) -> str | None:
@@ -214,6 +215,8 @@ class _Table:
                 if head not in self._variables:
                     entry.refuse(f"{head!r} cannot be used here")
                 return number.pick(self._variables[head], "dims" if head == "dim" else "values")
+            case _:
+                pass
         if head in _FORMS:
             entry.expected(_FORMS[head])
         entry.refuse(unknown_choice("operation", head, [*_OPS, *_FORMS]))

@@ -14,7 +14,18 @@ from typing import Any
 
 from metasched.ir import limits
 from metasched.ir.dtypes import Number
-from metasched.ir.nodes import Call, Const, Dim, Load, Node, postorder
+from metasched.ir.nodes import (
+    Call,
+    Const,
+    Dim,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    Var,
+    postorder,
+    variant,
+)
 from metasched.ir.operations import Op
 from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Axis, Combiner, Definition, Reduction, Tensor
@@ -138,7 +149,7 @@ class _Table:
 
     def _entry(self, node: Node) -> _Entry:
         args = [self._positions[arg] for arg in node.args]
-        match node:
+        match node := variant(node):
             case Const(value):
                 return "const", node.dtype, _literal(value)
             case Dim(name):
@@ -149,7 +160,10 @@ class _Table:
                 return Op.CAST, node.dtype, *args
             case Call(op):
                 return op, *args
-        return self._operands[node]
+            case Var():
+                return self._operands[node]
+            case Linear() | Intrinsic():
+                raise AssertionError("a workload keeps its expressions as they were written")
 
 
 def _literal(value: Number) -> Number | str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
+from metasched.ir.nodes import Call, Const, Intrinsic, Linear, Load, Node, Var, postorder, variant
 from metasched.ir.operations import Op
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.reading import read
@@ -42,7 +42,7 @@ class Scope:
         done: dict[Node, Marked] = {}
         for node in nodes:
             operands = [done[arg] for arg in node.args]
-            match node:
+            match node := variant(node):
                 case Const(value):
                     done[node] = Marked((np.full((1,) * ndim, value, node.dtype.numpy),))
                 case Var() if node in axes:
@@ -53,6 +53,8 @@ class Scope:
                     done[node] = self._load(node, operands, ndim)
                 case Call():
                     done[node] = self._call(node, operands)
+                case Linear() | Intrinsic():
+                    raise AssertionError("a workload keeps its expressions as they were written")
             for arg in node.args:
                 readers[arg] -= 1
                 if not readers[arg]:

@@ -97,7 +97,8 @@ def _window(node: OnnxNode, kernel: Sequence[int]) -> Window:
             return window("same")
         case "SAME_LOWER":
             return window([(after, before) for before, after in window("same").border])
-    return window(pads, bool(node("ceil_mode")))
+        case _:
+            return window(pads, bool(node("ceil_mode")))
 
 
 def _cropping(

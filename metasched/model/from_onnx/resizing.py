@@ -100,7 +100,8 @@ def _places(node: OnnxNode, axis: _Axis) -> Array:
             first, last = axis.region
             shares = i / (new - 1) if new > 1 else np.full(new, 0.5)
             return (first + shares * (last - first)) * (old - 1)
-    raise ModelError(f"the coordinate transformation {mode!r} is unknown")
+        case _:
+            raise ModelError(f"the coordinate transformation {mode!r} is unknown")
 
 
 def _closest(node: OnnxNode, axis: _Axis, places: Array) -> Array:

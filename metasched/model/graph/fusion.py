@@ -33,6 +33,8 @@ class _Layer:
                 self.room_for_products -= 1
             case Kind.REDUCTION:
                 self.room_for_reductions -= 1
+            case Kind.POINTWISE | Kind.MOVE:
+                pass
 
     def fused(self) -> Fused:
         inlined = {buffer for buffer, host in self.hosts.items() if host is not buffer}

@@ -5,7 +5,7 @@ from importlib import resources
 
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.ir.algebra import index
-from metasched.ir.nodes import MAX_EXTENT, Call, Const, Linear, Node, Var
+from metasched.ir.nodes import MAX_EXTENT, Call, Const, Intrinsic, Linear, Load, Node, Var, variant
 from metasched.ir.tensor import Tensor, normalize
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import checked_path, staging
@@ -105,7 +105,7 @@ class _HostCode:
         return self._size(index.scale(count, tensor.dtype.itemsize))
 
     def _size(self, size: Node) -> str:
-        match size:
+        match size := variant(size):
             case Const(value):
                 return f"{value}LL"
             case Var(name):
@@ -116,7 +116,8 @@ class _HostCode:
                 return f"({' + '.join([*terms, str(size.offset)])})"
             case Call(op, args):
                 return f"size_{op.value}({', '.join(map(self._size, args))})"
-        raise AssertionError(size)
+            case Load() | Intrinsic():
+                raise AssertionError("a size reads no memory")
 
 
 def _literal(content: bytes) -> str:

@@ -7,7 +7,18 @@ different kernels for one and never measures the second.
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import (
+    ONE,
+    Call,
+    Const,
+    Intrinsic,
+    Linear,
+    Load,
+    Node,
+    Var,
+    postorder,
+    variant,
+)
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.body import Body, Buffer
@@ -73,7 +84,7 @@ def _of_expressions(
     digests: dict[Node, int] = {}
     for node in postorder(root for roots in lists for root in roots):
         operands = [digests[arg] for arg in node.args]
-        match node:
+        match node := variant(node):
             case Const(value):
                 digests[node] = _digest((node.dtype.value, value))
             case Var(name):
@@ -85,6 +96,8 @@ def _of_expressions(
                 digests[node] = _digest((_name(buffer), operands))
             case Call(op):
                 digests[node] = _digest((op.value, node.dtype.value, operands))
+            case Intrinsic():
+                raise AssertionError("only lowering makes these")
     return [[digests[root] for root in roots] for roots in lists]
 
 

@@ -138,6 +138,8 @@ def _combined(node: Node, operands: list[_Span]) -> _Span:
             for factor, (low, reach) in zip(args, reversed(spans), strict=True):
                 if is_size(factor) and factor.lo >= 0:
                     return index.multiply(low, factor), index.multiply(reach, factor)
+        case _:
+            pass
     return None
 
 

@@ -132,4 +132,5 @@ def slopes(subscript: Node, workload: Workload) -> dict[Var, float]:
             return slopes(a, workload)
         case Call(Op.MIN | Op.MAX, (a, b)):
             return slopes(a, workload) | slopes(b, workload)
-    return dict.fromkeys(subscript.variables, 1e9)
+        case _:
+            return dict.fromkeys(subscript.variables, 1e9)

@@ -97,4 +97,7 @@ def _read_step(number: int, step: object) -> Step:
     match step:
         case [str(primitive), *args]:
             return Step(primitive, tuple(frozen(arg, 0) for arg in args))
-    raise ScheduleError(f"step {number} of the trace must be a list that starts with a primitive")
+        case _:
+            raise ScheduleError(
+                f"step {number} of the trace must be a list that starts with a primitive"
+            )
