@@ -131,9 +131,7 @@ class _Translation:
                 case Call(op):
                     values[node] = _OPERATIONS[op](*operands)
                 case Var() | Linear() | Intrinsic():
-                    raise AssertionError(
-                        "axes are defined first, and nothing is normalized"
-                    )
+                    raise AssertionError("axes are defined first, and nothing is normalized")
         return values[root]
 
 

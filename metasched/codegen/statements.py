@@ -223,9 +223,9 @@ def branch(condition: Node, then: Statement, otherwise: Statement = NOTHING) -> 
     return then if condition is TRUE else If(condition, then, otherwise)
 
 
-def guarded(slacks: Sequence[Node], body: Statement) -> Statement:
-    for slack in reversed(slacks):
-        body = branch(index.nonnegative(slack), body)
+def guarded(constraints: Sequence[Node], body: Statement) -> Statement:
+    for constraint in reversed(constraints):
+        body = branch(index.nonnegative(constraint), body)
     return body
 
 

@@ -137,7 +137,9 @@ def kernel_cost(
         shuffles=work.shuffles,
         totals=math.prod(max(x.extent.hi, 0) for x in own_points(group.nests[group.root])),
         unrolled_steps=work.unrolled_steps,
-        double_buffers=sum(storage.turn is not None for storage in group.storage.values()),
+        double_buffers=sum(
+            storage.double_buffer_loop is not None for storage in group.storage.values()
+        ),
     )
 
 
@@ -194,7 +196,7 @@ class _StageWork:
         rolled = [x for x in self._own if x.kind not in _FLAT and self._extents[x.variable] != 1]
         start = self._own.index(rolled[-1]) + 1 if rolled else 0
         self._flat = tuple(self._own[start:])
-        self._in_turns = group.storage[nest.stage.id].turn is not None
+        self._double_buffered = group.storage[nest.stage.id].double_buffer_loop is not None
         self._scopes = {
             buffer: "shared" if id in launch.shared else "private"
             for id in launch.shared | launch.private
@@ -223,7 +225,7 @@ class _StageWork:
         work.waits += self._wait_cycles(streamed) * ceil_div(steps, steps_per_wait)
         if nest.stage.is_cooperative:
             entries = self._trips(loop for loop in self._own if loop in nest.outer)
-            work.barriers += entries * (0.5 if self._in_turns else 1)
+            work.barriers += entries * (0.5 if self._double_buffered else 1)
         if body.combiner:
             work.arithmetic += wide * points * instructions(body.results)
             if teams := Teams.of(nest, self._launch.block):
@@ -236,7 +238,7 @@ class _StageWork:
     def _wait_cycles(self, loads: list[Load]) -> float:
         """Loads that start together take as long as the one from the farthest memory."""
         scopes, costs = {self._scopes.get(load.source) for load in loads}, self._costs
-        share = costs.double_buffer_wait_share if self._in_turns else 1
+        share = costs.double_buffer_wait_share if self._double_buffered else 1
         if None in scopes:
             return share * costs.global_wait_cycles
         return share * costs.shared_wait_cycles if "shared" in scopes else 0

@@ -93,7 +93,7 @@ def _address(storage: Storage, indices: tuple[Node, ...], workload: Workload) ->
     sizes = [max(typical_value(size, workload), 1) for size in storage.shape]
     pitches = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     moves: dict[Var, list[tuple[int, float]]] = {}
-    for axis, position in enumerate(storage.digits(indices)):
+    for axis, position in enumerate(storage.coordinates(indices)):
         for variable, slope in slopes(position, workload).items():
             moves.setdefault(variable, []).append((axis, slope))
     to_next_element = [(len(sizes) - 1, 1)]

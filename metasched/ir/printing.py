@@ -61,8 +61,8 @@ def _tighter(piece: _Piece, binding: int) -> str:
 def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]) -> _Piece:
     args = [done[arg] for arg in node.args]
     listed = ", ".join(text for text, _ in args)
-    if (slack := index.slack_of(node)) is not None:
-        return _format_inequality(slack, done)
+    if (constraint := index.constraint_of(node)) is not None:
+        return _format_inequality(constraint, done)
     if not isinstance(node, AnyNode):
         return "reduced()", _ATOM
     match node:
@@ -108,8 +108,8 @@ def _format_sum(offset: int, terms: index.Terms, done: Mapping[Node, _Piece]) ->
     return f"{'-' if is_negated else ''}{first}{rest}", _SUM
 
 
-def _format_inequality(slack: Node, done: Mapping[Node, _Piece]) -> _Piece:
-    offset, terms = index.terms_of(slack)
+def _format_inequality(constraint: Node, done: Mapping[Node, _Piece]) -> _Piece:
+    offset, terms = index.terms_of(constraint)
     below = {atom: -n for atom, n in terms.items() if n < 0}
     above = {atom: n for atom, n in terms.items() if n > 0}
     if not below:

@@ -76,7 +76,7 @@ def _may_move(state: State, stage: StageState) -> bool:
     """Whether the stage is a plain temporary, all of whose consumers lie in one small group."""
     if stage.is_output or stage.site or not is_unscheduled(stage):
         return False
-    if stage.id in state.guests or stage.body.outputs[0].constant:
+    if stage.id in state.attached or stage.body.outputs[0].constant:
         return False
     roots = {state.root_of(state.stages[id]) for id in state.consumers(stage)}
     if len(roots) != 1:

@@ -51,14 +51,14 @@ def _lay_out(view: View, cache: Stage, load: Load, position: int, width: int) ->
     others = [n for n in range(len(load.args)) if n != position]
     outside = [n for n in others if reduced.isdisjoint(load.args[n].variables)]
     inside = [n for n in others if n not in outside]
-    digits = [
+    layout = [
         *((n, 1) for n in outside),
         (position, width),
         *((n, 1) for n in inside),
         (position, 1),
     ]
     copy = View.of(schedule, cache, view.target)
-    schedule.set_layout(cache, digits)
+    schedule.set_layout(cache, layout)
     if copy:
         threaded = copy.wants_threads()
         panels, lanes = copy.split(copy.loops[position], width)

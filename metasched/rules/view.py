@@ -20,7 +20,7 @@ from metasched.schedule.analysis.access import (
     read_kind,
     write_kind,
 )
-from metasched.schedule.analysis.nest import join_digits
+from metasched.schedule.analysis.nest import ravel_index
 from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
@@ -197,4 +197,4 @@ def _step(load: Load, variable: Var) -> Node | None:
         if (stride := index.stride_of(subscript, variable)) is None:
             return None
         strides.append(Const(stride))
-    return join_digits(strides, load.source.extents)
+    return ravel_index(strides, load.source.extents)

@@ -39,7 +39,7 @@ class CpuRunner(LocalRunner):
         super().__init__(workload, target, inputs, seed, CpuBench, HostLock(), job, usable_cores())
 
     @contextmanager
-    def _turn(self, deadline: float) -> Iterator[bool]:
+    def _exclusive_use(self, deadline: float) -> Iterator[bool]:
         """The lock is kept afterwards, since compiling would disturb another tuner's timing too."""
         with self._builders.paused():
             alone = self._lock.hold(deadline)

@@ -42,7 +42,7 @@ class CudaRunner(LocalRunner):
         job = partial(_build, generate)
         super().__init__(workload, target, inputs, seed, CudaBench, lock, job, builders)
 
-    def _turn(self, deadline: float) -> AbstractContextManager[bool]:
+    def _exclusive_use(self, deadline: float) -> AbstractContextManager[bool]:
         return self._lock.turn(deadline)
 
 

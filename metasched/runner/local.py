@@ -114,7 +114,7 @@ class LocalRunner(ABC):
             built = self._builders.take(trace.to_json(), deadline)
             # Schedules that differ may still give one machine code, which needs no second run.
             if not (timing := self._timings.get(code := sha256(built.identity).digest())):
-                with self._turn(deadline) as alone:
+                with self._exclusive_use(deadline) as alone:
                     first = self._checked_run(0, built, limit, deadline)
                     limit *= _RUNS_TO_TIME
                     timing = self._ask("timing it", limit, deadline, "time", 0, first, best)
@@ -138,7 +138,7 @@ class LocalRunner(ABC):
                     break
                 try:
                     built = self._builders.take(trace.to_json(), deadline)
-                    with self._turn(deadline) as alone:
+                    with self._exclusive_use(deadline) as alone:
                         self._checked_run(slot, built, _run_limit(best), deadline)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
@@ -148,7 +148,7 @@ class LocalRunner(ABC):
                 seconds = min(seconds, (deadline - time.monotonic()) * 0.8 - 2 * len(loaded) * best)
                 limit = seconds + 2 * len(loaded) * _run_limit(best)
                 # Which of them failed is not known.
-                with suppress(CandidateFailedError), self._turn(deadline) as alone:
+                with suppress(CandidateFailedError), self._exclusive_use(deadline) as alone:
                     timings = self._ask(
                         "timing", limit, deadline, "take_turns", list(loaded), seconds
                     )
@@ -165,7 +165,7 @@ class LocalRunner(ABC):
         self.rest()
 
     @abstractmethod
-    def _turn(self, deadline: float) -> AbstractContextManager[bool]:
+    def _exclusive_use(self, deadline: float) -> AbstractContextManager[bool]:
         """A time in which the hardware is free for a kernel. Yields whether that is certain."""
 
     def _end_process(self) -> None:

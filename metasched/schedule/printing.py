@@ -64,7 +64,7 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     shape = ", ".join(format_node(size, names) for size in storage.shape)
     scope = "shared" if stage.is_cooperative else stage.scope
     padded = ", padded" if storage.alignment else ""
-    doubled = ", double-buffered" if storage.turn else ""
+    doubled = ", double-buffered" if storage.double_buffer_loop else ""
     return f"{stage.name}: {scope} [{shape}]{padded}{doubled}"
 
 

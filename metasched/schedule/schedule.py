@@ -148,23 +148,23 @@ class Schedule(SamplingSchedule):
         self._scope("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
 
     def set_layout(self, stage: Stage | str, layout: Sequence[tuple[int, int]]) -> None:
-        """Order the stage's results in memory by `(axis, block)` digits, outermost first.
+        """Order the stage's results in memory by `(axis, block)` dimensions, outermost first.
 
         `[(1, 16), (0, 1), (1, 1)]` stores `B[k, j]` at `[j // 16, k, j % 16]`.
         """
         with Refusing("set the layout of", stage):
-            pairs = [as_items(digit, "each digit") for digit in as_items(layout, "layout")]
+            pairs = [as_items(each, "each dimension") for each in as_items(layout, "layout")]
             if any(len(pair) != 2 for pair in pairs):
-                raise ScheduleError("each digit of a layout is a pair (axis, block)")
-            digits = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
-        self._restructure("set_layout", caching.set_layout, stage, digits)
+                raise ScheduleError("each dimension of a layout is a pair (axis, block)")
+            dimensions = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
+        self._restructure("set_layout", caching.set_layout, stage, dimensions)
 
     def storage_align(
         self, stage: Stage | str, buffer_index: int, axis: int, factor: int, offset: int
     ) -> None:
         """Pad the buffer, so that the stride of `axis` is `offset` plus a multiple of `factor`.
 
-        After `set_layout`, `axis` counts its digits. A stage has one such padding.
+        After `set_layout`, `axis` counts its dimensions. A stage has one such padding.
         """
         with Refusing("storage_align", stage):
             numbers = [as_int(n, "each number") for n in (buffer_index, axis, factor, offset)]

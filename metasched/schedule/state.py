@@ -37,9 +37,9 @@ class LoopInfo(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """The stride of one digit of a buffer's address is `offset` plus a multiple of `factor`."""
+    """The stride of one stored dimension of a buffer is `offset` plus a multiple of `factor`."""
 
-    digit: int
+    dimension: int
     factor: int
     offset: int
 
@@ -69,7 +69,7 @@ class Site(NamedTuple):
 
 
 Layout = tuple[tuple[int, int], ...]
-"""The digits of a buffer's address, outermost first: an axis, and how many indices one step is."""
+"""A buffer's stored dimensions, outermost first: an axis, and how many indices one step is."""
 
 
 class StageState(NamedTuple):
@@ -135,7 +135,7 @@ class State:
     next_id: int
     writers: Mapping[Buffer, int]
     readers: Mapping[Buffer, frozenset[int]]
-    guests: Mapping[int, frozenset[int]]
+    attached: Mapping[int, frozenset[int]]
     followers: frozenset[int] = frozenset()
     log: tuple[Any, ...] = ()
 
@@ -186,13 +186,13 @@ class State:
         next_id = max([self.next_id, *(stage.id + 1 for stage in stages)])
         followers = self.followers.difference(each.id for each in (*stages, without) if each)
         followers |= {stage.id for stage in stages if stage.follows}
-        indexes = self.writers, self.readers, self.guests, followers
+        indexes = self.writers, self.readers, self.attached, followers
         state = State(table, order, next_id, *indexes, log=(stages, self.log))
         return state._reindexed(pairs) if pairs else state
 
     def with_loops_of(self, stage: StageState) -> State:
         """`changed`, where the stage differs only in its loops."""
-        indexes = self.writers, self.readers, self.guests, self.followers
+        indexes = self.writers, self.readers, self.attached, self.followers
         table, log = {**self.stages, stage.id: stage}, ((stage,), self.log)
         return State(table, self.order, self.next_id, *indexes, log)
 
@@ -205,17 +205,17 @@ class State:
         return replace(self, order=tuple(order))
 
     def _reindexed(self, pairs: list[tuple[StageState | None, StageState | None]]) -> State:
-        writers, readers, guests = dict(self.writers), dict(self.readers), dict(self.guests)
+        writers, readers, attached = dict(self.writers), dict(self.readers), dict(self.attached)
         for old in [old for old, _ in pairs if old]:
             for buffer in old.body.outputs:
                 del writers[buffer]
             _toggle(readers, old.body.reads, old.id)
-            _toggle(guests, (old.site.stage,) if old.site else (), old.id)
+            _toggle(attached, (old.site.stage,) if old.site else (), old.id)
         for new in [new for _, new in pairs if new]:
             writers.update(dict.fromkeys(new.body.outputs, new.id))
             _toggle(readers, new.body.reads, new.id)
-            _toggle(guests, (new.site.stage,) if new.site else (), new.id)
-        return replace(self, writers=writers, readers=readers, guests=guests)
+            _toggle(attached, (new.site.stage,) if new.site else (), new.id)
+        return replace(self, writers=writers, readers=readers, attached=attached)
 
 
 def _toggle(table: dict[_Key, frozenset[int]], keys: tuple[_Key, ...], id: int) -> None:

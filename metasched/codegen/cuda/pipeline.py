@@ -89,5 +89,7 @@ def kernel_passes(group: Group, launch: Launch, memories: Memories) -> list[Pass
 
 def _double_buffers(group: Group, memories: Memories) -> set[Memory]:
     """Their loops come with barriers."""
-    doubled = [group.nests[id].stage for id, storage in group.storage.items() if storage.turn]
+    doubled = [
+        group.nests[id].stage for id, storage in group.storage.items() if storage.double_buffer_loop
+    ]
     return {memories.home(stage.body.outputs[0])[0] for stage in doubled}

@@ -32,7 +32,7 @@ from metasched.ir.algebra.simplify import fold
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Load, Node
 from metasched.ir.operations import Op
-from metasched.schedule.analysis.nest import join_digits
+from metasched.schedule.analysis.nest import ravel_index
 from metasched.schedule.gpu.launch import first_reduction_loop
 from metasched.schedule.gpu.teams import Teams
 from metasched.schedule.state import LoopKind
@@ -57,7 +57,7 @@ class ThreadReduction(Reduction):
         update = guarded(
             takes_part, self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
         )
-        update = stage.around(inner, guards, update, (), self._lower_guest)
+        update = stage.around(inner, guards, update, (), self._lower_attached)
         steps = [each for each in inner if each.reduces and each.kind is not LoopKind.THREAD]
         update = in_levels(update, totals, steps, stage)
         update = guarded(outside_of(self._reduce_guards, inner), update)
@@ -68,7 +68,7 @@ class ThreadReduction(Reduction):
             finish = guarded([sharing.leads], block([sharing.collect(), finish]))
         parts.append(stage.around(points, stage.spatial_guards, guarded(takes_part, finish)))
         body = allocate(totals.memories, block(parts))
-        return stage.around(outside, stage.spatial_guards, body, inner, self._lower_guest)
+        return stage.around(outside, stage.spatial_guards, body, inner, self._lower_attached)
 
 
 class _Sharing:
@@ -79,13 +79,13 @@ class _Sharing:
         numbers, sizes = thread_numbers(teams.block), list(map(Const, teams.block))
 
         def number_along(axes: Sequence[int]) -> Node:
-            return join_digits([numbers[n] for n in axes[::-1]], [sizes[n] for n in axes[::-1]])
+            return ravel_index([numbers[n] for n in axes[::-1]], [sizes[n] for n in axes[::-1]])
 
         self._member = number_along(teams.axes)
         team = number_along([axis for axis in range(3) if axis not in teams.axes])
         self._rank = thread_rank(teams.block)
         total_count = totals.memories[0].size
-        self._first_piece = join_digits(
+        self._first_piece = ravel_index(
             [totals.offset, team, ZERO], [total_count, Const(teams.count), Const(teams.pieces)]
         )
         size = index.scale(total_count, teams.count * teams.pieces)
@@ -100,7 +100,7 @@ class _Sharing:
             store = Store(self._pieces, index.add(self._first_piece, piece), held)
             # A piece is whole in the team's first thread, and in its first of each later warp.
             early = index.room_below(index.mod(self._rank, _WARP), Const(teams.stride or WARP))
-            heads = [index.nonnegative(slack) for slack in (early, self.leads)]
+            heads = [index.nonnegative(constraint) for constraint in (early, self.leads)]
             aligned = teams.stride == 1 and teams.size % WARP == 0
             steps.append(branch(heads[0] if aligned else fold(Op.OR, heads, DType.BOOL), store))
         return block(steps)
@@ -127,12 +127,12 @@ class _Sharing:
         teams = self._teams
         lanes, span = distance * (teams.stride or 1), teams.size * (teams.stride or 1)
         received = Totals.new(self._totals.combiner, (), Space.TILE)
-        slacks = [
+        constraints = [
             index.room_below(index.shift(index.mod(self._rank, _WARP), lanes), _WARP),
             index.room_below(index.shift(self._member, distance), Const(teams.size)),
         ]
         # Where teams and warps line up, the lanes that matter take only from their own team.
         lined_up = WARP % span == 0 or (span % WARP == 0 and WARP % lanes == 0)
         shuffle = Store(received.memories, ZERO, self._totals.values, shuffle=lanes)
-        merge = guarded([] if lined_up else slacks, self._totals.add(received.values))
+        merge = guarded([] if lined_up else constraints, self._totals.add(received.values))
         return allocate(received.memories, block([shuffle, merge]))

@@ -6,7 +6,7 @@ from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
-from metasched.schedule.analysis.nest import split_digits
+from metasched.schedule.analysis.nest import unravel_index
 from metasched.schedule.body import is_size
 from metasched.schedule.gpu.teams import Block
 
@@ -32,6 +32,6 @@ def spread(statement: Statement) -> tuple[Statement, Grid, Block]:
     count, block = index.product(sizes), (_THREADS, 1, 1)
     grid = Grid((index.ceildiv(count, Const(_THREADS)), ONE, ONE))
     point = index.add(index.scale(grid.number(0), _THREADS), thread_numbers(block)[0])
-    values = dict(zip(extents, split_digits(point, sizes), strict=True))
+    values = dict(zip(extents, unravel_index(point, sizes), strict=True))
     body = map_nodes(body, lambda roots: substitute_all(roots, values))
-    return grid.in_turns(guarded([index.room_below(point, count)], body)), grid, block
+    return grid.with_stride_loops(guarded([index.room_below(point, count)], body)), grid, block

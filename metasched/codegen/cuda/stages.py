@@ -25,7 +25,7 @@ from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
-from metasched.schedule.analysis.nest import Nest, NestLoop, join_digits
+from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.gpu.launch import Launch
 from metasched.schedule.gpu.teams import Teams, axis_of
@@ -39,7 +39,7 @@ def lower_kernel(group: Group, launch: Launch, memories: Memories) -> Statement:
     unconditional = _unconditional_stages(group)
 
     def lower(id: int) -> Statement:
-        if group.storage[id].turn:  # Its site's loop fetches it ahead.
+        if group.storage[id].double_buffer_loop:  # Its site's loop fetches it ahead.
             return NOTHING
         statement = ThreadLoops(group, id, launch, memories).statement(lower)
         return together(statement) if id in unconditional else statement
@@ -68,13 +68,13 @@ class ThreadLoops(StageLoops):
         self._launch = launch
         self.takes_part = [] if id in launch.private else _participation(nest, launch)
 
-    def statement(self, lower_guest: Callable[[int], Statement]) -> Statement:
+    def statement(self, lower_attached: Callable[[int], Statement]) -> Statement:
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
-            reduction = ThreadReduction(self, combiner, lower_guest)
+            reduction = ThreadReduction(self, combiner, lower_attached)
             statement = reduction.in_threads(self.takes_part, teams, self._reads_whole_tiles())
             return guarded(outside_of(self.spatial_guards, self.loops), statement)
-        return self._points(self.store(self._results()), lower_guest)
+        return self._points(self.store(self._results()), lower_attached)
 
     def _results(self) -> list[Node]:
         """A shared tile is filled up with zeros, so that its readers need no guards."""
@@ -88,12 +88,12 @@ class ThreadLoops(StageLoops):
         return [guard for guard in self.spatial_guards if guard not in self.nest.split_limits]
 
     def _points(
-        self, store: Statement, lower_guest: Callable[[int], Statement] | None
+        self, store: Statement, lower_attached: Callable[[int], Statement] | None
     ) -> Statement:
         guards = self.spatial_guards
         if self.nest.stage.is_cooperative:
             guards = [limit for limit in self.nest.split_limits if limit.lo < 0]
-        inner = self.around(self.loops, guards, guarded(self.takes_part, store), (), lower_guest)
+        inner = self.around(self.loops, guards, guarded(self.takes_part, store), (), lower_attached)
         return guarded(outside_of(guards, self.loops), inner)
 
     def _reads_whole_tiles(self) -> bool:
@@ -114,16 +114,16 @@ class ThreadLoops(StageLoops):
                     return False
         return not body.is_ragged
 
-    def _loop(self, each: NestLoop, body: Statement, *, has_guests: bool) -> Statement:
+    def _loop(self, each: NestLoop, body: Statement, *, has_attached: bool) -> Statement:
         """A double buffer's next tile waits in registers while the present one is in use."""
-        guests = self._group.before.get(each.site, ()) if has_guests else ()
+        attached = self._group.before.get(each.site, ()) if has_attached else ()
         ahead = [
             ThreadLoops(self._group, id, self._launch, self._memories)._staged()
-            for id in guests
-            if self._group.storage[id].turn
+            for id in attached
+            if self._group.storage[id].double_buffer_loop
         ]
         if not ahead:
-            return super()._loop(each, body, has_guests=has_guests)
+            return super()._loop(each, body, has_attached=has_attached)
 
         def at(step: Node, part: Sequence[Statement]) -> Statement:
             moved = map_nodes(
@@ -134,7 +134,7 @@ class ThreadLoops(StageLoops):
         registers, fetches, commits = zip(*ahead, strict=True)
         following = index.shift(each.variable, 1)
         steady = block([at(following, fetches), body, at(following, commits), Barrier()])
-        repeated = super()._loop(each, steady, has_guests=has_guests)
+        repeated = super()._loop(each, steady, has_attached=has_attached)
         return allocate(registers, block([at(ZERO, fetches + commits), Barrier(), repeated]))
 
     def _staged(self) -> tuple[Memory, Statement, Statement]:
@@ -143,7 +143,7 @@ class ThreadLoops(StageLoops):
         sizes, (output,) = [each.extent for each in own], self.outputs
         size = index.product(index.maximum(size, ZERO) for size in sizes)
         registers = Memory(output.name, output.dtype, size, output.order, Space.TILE)
-        slot = join_digits([each.value for each in own], sizes)
+        slot = ravel_index([each.value for each in own], sizes)
         fetch = Store((registers,), slot, tuple(self._results()))
         commit = self.store([Load(registers, (slot,))])
         return registers, self._points(fetch, None), self._points(commit, None)
@@ -163,5 +163,5 @@ def _participation(nest: Nest, launch: Launch) -> list[Node]:
     # An empty reduction still needs a thread to store its identity.
     extents = {axis_of(x): index.maximum(x.extent, ONE) for x in loops if x.on_threads}
     numbers = enumerate(thread_numbers(launch.block))
-    slacks = [index.room_below(number, extents.get(axis, ONE)) for axis, number in numbers]
-    return [slack for slack in slacks if slack.lo < 0]
+    constraints = [index.room_below(number, extents.get(axis, ONE)) for axis, number in numbers]
+    return [constraint for constraint in constraints if constraint.lo < 0]

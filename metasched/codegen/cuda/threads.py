@@ -17,7 +17,7 @@ from metasched.target.gpus import MAX_GRID
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """A kernel's blocks. An axis that may be longer than CUDA allows is covered in turns."""
+    """A kernel's blocks. An axis that may be longer than CUDA allows gets a grid-stride loop."""
 
     extents: tuple[Node, Node, Node]
     limits: tuple[int, int, int] = MAX_GRID
@@ -35,10 +35,10 @@ class Grid:
     def number(self, axis: int) -> Node:
         extent = self.extents[axis]
         if extent.hi > self.limits[axis]:
-            return counter(f"turn.{'xyz'[axis]}", extent)
+            return counter(f"block.{'xyz'[axis]}", extent)
         return counter(f"blockIdx.{'xyz'[axis]}", extent) if extent.hi > 1 else ZERO
 
-    def in_turns(self, body: Statement) -> Statement:
+    def with_stride_loops(self, body: Statement) -> Statement:
         """The emitter starts a loop of this kind at the block's number, and steps by the grid."""
         for axis, (extent, limit) in enumerate(zip(self.extents, self.limits, strict=True)):
             if extent.hi > limit:
@@ -75,4 +75,4 @@ def bind_loops(statement: Statement, group: Group, grid: Grid, block: Block) -> 
         return map_children(inner, unwrapped)
 
     bound = map_nodes(unwrapped(statement), lambda roots: substitute_all(roots, values))
-    return grid.in_turns(bound)
+    return grid.with_stride_loops(bound)

@@ -68,32 +68,32 @@ class StageLoops:
         guards: Sequence[Node],
         body: Statement,
         inner: Sequence[NestLoop] = (),
-        lower_guest: Callable[[int], Statement] | None = None,
+        lower_attached: Callable[[int], Statement] | None = None,
     ) -> Statement:
         """`body` inside `loops`. It holds the `inner` loops itself."""
         inside = list(inner)
         for each in reversed(loops):
-            if lower_guest:
-                body = self._with_guests(each.site, body, lower_guest)
+            if lower_attached:
+                body = self._with_attached(each.site, body, lower_attached)
             if each.extent is not ONE:
                 own = [guard for guard in guards if each.variable in guard.variables]
                 relaxed = [extreme(guard, extents_of(inside), upper=True) for guard in own]
                 body = guarded(list(dict.fromkeys(relaxed)), body)
-                body = self._loop(each, body, has_guests=lower_guest is not None)
+                body = self._loop(each, body, has_attached=lower_attached is not None)
             inside.insert(0, each)
         return body
 
-    def _loop(self, each: NestLoop, body: Statement, *, has_guests: bool) -> Statement:
+    def _loop(self, each: NestLoop, body: Statement, *, has_attached: bool) -> Statement:
         return loop(each.variable, ZERO, each.extent, each.kind, body)
 
-    def _with_guests(
-        self, site: Site, body: Statement, lower_guest: Callable[[int], Statement]
+    def _with_attached(
+        self, site: Site, body: Statement, lower_attached: Callable[[int], Statement]
     ) -> Statement:
         group = self._group
         before, after = group.before.get(site, ()), group.after.get(site, ())
         if not before and not after:
             return body
-        parts = [*map(lower_guest, before), body, *map(lower_guest, after)]
+        parts = [*map(lower_attached, before), body, *map(lower_attached, after)]
         return allocate(memories_at(group, site, self._memories), block(parts))
 
 

@@ -31,9 +31,9 @@ _MOST_REGISTER_VALUES = 256
 
 class Reduction:
     def __init__(
-        self, stage: StageLoops, combiner: Combiner, lower_guest: Callable[[int], Statement]
+        self, stage: StageLoops, combiner: Combiner, lower_attached: Callable[[int], Statement]
     ) -> None:
-        self._stage, self._combiner, self._lower_guest = stage, combiner, lower_guest
+        self._stage, self._combiner, self._lower_attached = stage, combiner, lower_attached
         self._body = stage.nest.stage.body
         loops = stage.loops
         first, start = _reduction_starts(loops)
@@ -41,15 +41,17 @@ class Reduction:
         self._conditions = stage.in_loops(self._body.conditions)
         # A condition on indices alone bounds the loops like a guard, which halves a triangular sum.
         parts = [part for condition in self._conditions for part in conjuncts(condition)]
-        slacks = [s for part in parts if not part.reads and (s := index.slack_of(part)) is not None]
+        constraints = [
+            s for part in parts if not part.reads and (s := index.constraint_of(part)) is not None
+        ]
         lanes = [each for each in loops if each.kind is LoopKind.VECTOR]
-        self._reduce_guards = stage.reduce_guards + outside_of(slacks, lanes)
+        self._reduce_guards = stage.reduce_guards + outside_of(constraints, lanes)
         self._guards = stage.spatial_guards + self._reduce_guards
 
     def statement(self) -> Statement:
         stage, inner = self._stage, self._blocks + self._run
         body = self._through_memory() if self._blocks else self._in_registers(self._finish)
-        return stage.around(self._outside, stage.spatial_guards, body, inner, self._lower_guest)
+        return stage.around(self._outside, stage.spatial_guards, body, inner, self._lower_attached)
 
     def _finish(self, totals: Sequence[Node]) -> Statement:
         results = self._stage.in_loops(self._body.results)
@@ -68,7 +70,7 @@ class Reduction:
             return partial.add(terms, may_overrun=stage.may_overrun)
 
         update = self._in_registers(add) if self._run else self._update(add)
-        update = stage.around(self._blocks, self._guards, update, self._run, self._lower_guest)
+        update = stage.around(self._blocks, self._guards, update, self._run, self._lower_attached)
         steps = [each for each in self._blocks if each.reduces]
         update = in_levels(update, partial, steps, stage, stage.spatial_guards)
         update = guarded(outside_of(self._reduce_guards, self._blocks + self._run), update)
@@ -89,7 +91,7 @@ class Reduction:
         space = Space.LANES if idle_matter else Space.TILE
         totals = Totals.new(self._combiner, points + shared, space)
         update = self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
-        update = stage.around(run, self._guards, update, (), self._lower_guest)
+        update = stage.around(run, self._guards, update, (), self._lower_attached)
         steps = [each for each in run if each not in totals.points]
         update = in_levels(update, totals, steps, stage)
         if not self._blocks:
@@ -135,7 +137,7 @@ class Reduction:
         statement = self._stage.prefetching(add(terms))
         for condition in reversed(self._conditions[:leading]):
             for part in reversed(conjuncts(condition)):
-                if index.slack_of(part) not in self._reduce_guards:
+                if index.constraint_of(part) not in self._reduce_guards:
                     statement = branch(part, statement)
         return statement
 

@@ -20,8 +20,10 @@ def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statemen
                 f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks"
             )
         hosts = [x for x in nest.loops if x.site in group.before or x.site in group.after]
-        has_guests = any(each.kind is LoopKind.UNROLLED for each in hosts)
-        stage = StageLoops(group, in_strips(nest, vector_bytes, has_guests=has_guests), memories)
+        has_attached = any(each.kind is LoopKind.UNROLLED for each in hosts)
+        stage = StageLoops(
+            group, in_strips(nest, vector_bytes, has_attached=has_attached), memories
+        )
         body = stage.nest.stage.body
         if body.combiner:
             statement = Reduction(stage, body.combiner, lower).statement()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, Const, Node
-from metasched.schedule.analysis.nest import Nest, NestLoop, join_digits
+from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS
 from metasched.schedule.body import loop_variable
 from metasched.schedule.state import LoopKind
@@ -14,7 +14,7 @@ from metasched.schedule.state import LoopKind
 _TOTALS_PER_REDUCTION = 4
 
 
-def in_strips(nest: Nest, vector_bytes: int, *, has_guests: bool) -> Nest:
+def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
     """The vector loop becomes up to three: one over strips, one unrolled in each, and the lanes."""
     if not nest.loops or nest.loops[-1].kind is not LoopKind.VECTOR:
         return nest
@@ -32,7 +32,7 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_guests: bool) -> Nest:
         sizes = [index.ceildiv(vectors, unrolled), unrolled, Const(lanes)]
     kinds = (LoopKind.SERIAL, LoopKind.UNROLLED, LoopKind.VECTOR)
     parts = [_part(whole, size, kind) for size, kind in zip(sizes, kinds, strict=True)]
-    value = {whole.variable: join_digits([part.value for part in parts], sizes)}
+    value = {whole.variable: ravel_index([part.value for part in parts], sizes)}
     tail: list[Node] = []
     if index.product(sizes) is not whole.extent:
         tail = [index.room_below(whole.variable, whole.extent)]
@@ -41,7 +41,7 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_guests: bool) -> Nest:
     values = substitute_all(list(nest.values.values()), value)
     outer = nest.loops[:-1]
     # The side of a tile that runs innermost stays in registers, so that is the shorter one.
-    cut = len(outer) if has_guests or whole.reduces else _start_of_short_rows(outer, sizes[1].hi)
+    cut = len(outer) if has_attached or whole.reduces else _start_of_short_rows(outer, sizes[1].hi)
     return replace(
         nest,
         loops=(*outer[:cut], *parts[:2], *outer[cut:], parts[2]),

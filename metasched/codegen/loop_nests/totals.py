@@ -10,7 +10,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ZERO, Load, Node
 from metasched.ir.tensor import Combiner
-from metasched.schedule.analysis.nest import NestLoop, join_digits
+from metasched.schedule.analysis.nest import NestLoop, ravel_index
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,4 +55,4 @@ def numbering(loops: Sequence[NestLoop]) -> tuple[Node, Node]:
     """How many points the loops have, and the number of the current one."""
     sizes = [each.extent for each in loops]
     count = index.product(index.maximum(size, ZERO) for size in sizes)
-    return count, join_digits([each.value for each in loops], sizes)
+    return count, ravel_index([each.value for each in loops], sizes)

@@ -62,10 +62,14 @@ def _cut_at_boundary(whole: For, test: If) -> Statement:
 
 def _boundary_of(condition: Node, variable: Var) -> _Boundary | None:
     """None unless the condition compares indices that are linear in the variable."""
-    slack = index.slack_of(condition)
-    if slack is None or index.wraps(slack) or not (stride := index.stride_of(slack, variable)):
+    constraint = index.constraint_of(condition)
+    if (
+        constraint is None
+        or index.wraps(constraint)
+        or not (stride := index.stride_of(constraint, variable))
+    ):
         return None
-    steps_to_zero = index.floordiv(substitute(slack, {variable: ZERO}), Const(abs(stride)))
+    steps_to_zero = index.floordiv(substitute(constraint, {variable: ZERO}), Const(abs(stride)))
     if stride > 0:
         iteration = index.exact_sum(((steps_to_zero, -1),))
     else:

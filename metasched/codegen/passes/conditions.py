@@ -28,10 +28,14 @@ def share_conditions(tree: Statement) -> Statement:
 
 def _coarsened(roots: Sequence[Node]) -> list[Node]:
     def coarsen(node: Node) -> Node:
-        slack = index.slack_of(node)
-        if slack is None or index.wraps(slack) or (step := index.alignment(slack)[0]) < 2:
+        constraint = index.constraint_of(node)
+        if (
+            constraint is None
+            or index.wraps(constraint)
+            or (step := index.alignment(constraint)[0]) < 2
+        ):
             return node
-        return index.nonnegative(index.floordiv(slack, Const(step)))
+        return index.nonnegative(index.floordiv(constraint, Const(step)))
 
     return rewrite(roots, coarsen, lambda node: node.variables)
 

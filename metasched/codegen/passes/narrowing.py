@@ -44,7 +44,7 @@ def _narrowed(node: Call, ramp: Ramp) -> Node | None:
         parts = tuple(Call(Op.CAST, (part,), DType.INT32) for part in (first, steps))
         return Call(Op.ADD, parts, DType.INT32)
 
-    if index.slack_of(node) is not None:
+    if index.constraint_of(node) is not None:
         # From further away, no lane reaches zero either.
         clamped = index.minimum(index.maximum(start, Const(-_LARGEST)), Const(_LARGEST))
         return Call(Op.LE, (Const(0, DType.INT32), counted_from(clamped)), DType.BOOL)

@@ -1,6 +1,6 @@
 """The cases of a tile at the end of its axis, where that leaves a tail of one known size.
 
-A guard's slack is `room + inner`. `room` is what the loops outside the tile leave, and `inner`
+A guard's constraint is `room + inner`. `room` is what the loops outside the tile leave, and `inner`
 falls as the tile's own loops go on.
 """
 

@@ -66,9 +66,9 @@ def _visit(statement: Statement, bounds: _LowerBounds, open_loops: set[Var] | No
 
 
 def _given(condition: Node, bounds: _LowerBounds) -> _LowerBounds:
-    if (slack := index.slack_of(condition)) is None:
+    if (constraint := index.constraint_of(condition)) is None:
         return bounds
-    least, subject = -index.terms_of(slack)[0], index.variable_part(slack)
+    least, subject = -index.terms_of(constraint)[0], index.variable_part(constraint)
     return {**bounds, subject: max(bounds.get(subject, least), least)}
 
 
@@ -87,7 +87,9 @@ class _Tile:
 
     def guards(self) -> list[Node]:
         """The tests of indices that differ between the tile's points."""
-        tests = [test for test in dict.fromkeys(self._tests) if index.slack_of(test) is not None]
+        tests = [
+            test for test in dict.fromkeys(self._tests) if index.constraint_of(test) is not None
+        ]
         return [test for test in tests if not test.variables.isdisjoint(self.extents)]
 
     def cases(
@@ -97,8 +99,8 @@ class _Tile:
         written = {memory for store in self.stores for memory in store.memories}
 
         def can_be_tested_outside(condition: Node) -> bool:
-            slack = index.slack_of(condition)
-            is_inequality = slack is not None and not index.wraps(slack)
+            constraint = index.constraint_of(condition)
+            is_inequality = constraint is not None and not index.wraps(constraint)
             return is_inequality and is_open(condition) and condition.reads.isdisjoint(written)
 
         guards = [guard for guard in self.guards() if serial.isdisjoint(guard.variables)]
@@ -119,7 +121,7 @@ class _Tile:
         return list(dict.fromkeys(part for test in tests for part in conjuncts(test)))
 
     def _by_room(self, guards: list[Node]) -> dict[Node, dict[Node, Node]]:
-        """Guards, each with the rest of its slack, by the part that the outer loops decide."""
+        """Guards, each with the rest of its constraint, by the part that the outer loops decide."""
         groups: dict[Node, dict[Node, Node]] = {}
         for guard in guards:
             room, inner = index.partition(

@@ -104,8 +104,8 @@ class _Vectorizer(Rewriter):
 
     def _first_lanes(self, mask: Node) -> int | None:
         """The `n` of a mask that says `lane < n`."""
-        slack = index.slack_of(mask)
-        if slack is None:
+        constraint = index.constraint_of(mask)
+        if constraint is None:
             return None
-        last_lane, terms = index.terms_of(slack)
+        last_lane, terms = index.terms_of(constraint)
         return last_lane + 1 if terms == {self._lane: -1} else None

@@ -22,8 +22,8 @@ def interior_cases(conditions: Iterable[Node], extents: Extents) -> list[Case]:
     """Either the inequalities hold in every iteration of the loops, or nothing is known."""
     tests = {}
     for condition in conditions:
-        worst_slack = extreme(condition.args[1], extents, upper=False)
-        test = index.nonnegative(worst_slack)
+        at_its_worst = extreme(condition.args[1], extents, upper=False)
+        test = index.nonnegative(at_its_worst)
         if test is not FALSE and test.variables.isdisjoint(extents):
             tests[condition] = test
     return [Case(all_of(dict.fromkeys(tests.values())), dict.fromkeys(tests, TRUE)), Case(TRUE, {})]

@@ -225,16 +225,20 @@ def maximum(a: Node, b: Node) -> Node:
     return ordered[1] if ordered else _commuted(Op.MAX, a, b)
 
 
-def nonnegative(slack: Node) -> Node:
-    """The condition `0 <= slack`: the one form that every comparison of indices takes."""
-    if slack.lo >= 0:
+def nonnegative(constraint: Node) -> Node:
+    """The condition `0 <= constraint`: the one form that every comparison of indices takes.
+
+    As in polyhedral compilers, a constraint is an index that must not be negative. `i < n` has the
+    constraint `n - i - 1`. The guards and limits of a loop nest are constraints too.
+    """
+    if constraint.lo >= 0:
         return TRUE
-    if slack.hi < 0:
+    if constraint.hi < 0:
         return FALSE
-    return Call(Op.LE, (ZERO, slack), DType.BOOL)
+    return Call(Op.LE, (ZERO, constraint), DType.BOOL)
 
 
-def slack_of(condition: Node) -> Node | None:
+def constraint_of(condition: Node) -> Node | None:
     """The inverse of `nonnegative`."""
     if isinstance(condition, Call) and condition.op is Op.LE and condition.args[0] is ZERO:
         return condition.args[1]

@@ -52,29 +52,29 @@ def proves_nonnegative(value: Node, extents: Extents, facts: Iterable[Node] = ()
     """Whether `value >= 0` throughout the extents, given conditions that are known to hold."""
     if value.lo >= 0:
         return True
-    known = [slack for fact in facts if (slack := index.slack_of(fact)) is not None]
+    known = [constraint for fact in facts if (constraint := index.constraint_of(fact)) is not None]
     # Whatever is evaluated inside a loop may assume that the loop runs.
     known += [index.shift(extent, -1) for extent in extents.values() if extent.lo <= 0]
     known = known[-_MAX_FACTS:]
-    known += [implied for slack in known for implied in _undivided(slack)]
+    known += [implied for constraint in known for implied in _undivided(constraint)]
     return _prove(value, extents, known, _MAX_CASE_DEPTH)
 
 
-def _undivided(slack: Node) -> list[Node]:
+def _undivided(constraint: Node) -> list[Node]:
     """The same fact without a division: with a coefficient of 1 or -1, `_cases` loses nothing."""
     divisions = [
         (atom, weight)
-        for atom, weight in index.terms_of(slack)[1].items()
+        for atom, weight in index.terms_of(constraint)[1].items()
         if abs(weight) == 1 and isinstance(atom, Call) and atom.op is Op.FLOORDIV
     ]
-    cases = _cases(slack, *divisions[0]) if divisions and not index.wraps(slack) else None
+    cases = _cases(constraint, *divisions[0]) if divisions and not index.wraps(constraint) else None
     return [fact for fact in cases[1] if fact] if cases else []
 
 
 def _prove(value: Node | None, extents: Extents, known: Sequence[Node], depth: int) -> bool:
     if value is None or index.wraps(value):
         return False
-    for candidate in (value, *(index.exact_difference(value, slack) for slack in known)):
+    for candidate in (value, *(index.exact_difference(value, constraint) for constraint in known)):
         if candidate is not None and extreme(candidate, extents, upper=False).lo >= 0:
             return True
     if depth == 0:

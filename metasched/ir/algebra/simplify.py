@@ -100,8 +100,8 @@ def _compare_indices(op: Op, a: Node, b: Node) -> Node | None:
     if gap is None:
         return None
     if op in (Op.LT, Op.LE):
-        slack = index.exact_sum(((gap, 1),), -(op is Op.LT))
-        return slack and index.nonnegative(slack)
+        constraint = index.exact_sum(((gap, 1),), -(op is Op.LT))
+        return constraint and index.nonnegative(constraint)
     if gap.lo > 0 or gap.hi < 0 or gap is ZERO:
         return Const((gap is ZERO) == (op is Op.EQ), DType.BOOL)
     return None
@@ -110,8 +110,8 @@ def _compare_indices(op: Op, a: Node, b: Node) -> Node | None:
 def _negate(condition: Node) -> Node | None:
     if isinstance(condition, Const):
         return Const(not condition.value, DType.BOOL)
-    if (slack := index.slack_of(condition)) is not None:
-        return index.nonnegative(index.room_below(slack, ZERO))
+    if (constraint := index.constraint_of(condition)) is not None:
+        return index.nonnegative(index.room_below(constraint, ZERO))
     match condition:
         case Call(Op.NOT, (operand,)):
             return operand

@@ -45,7 +45,7 @@ class AutoBind(TargetRule):
         *rows, flat = loops if in_rows else [schedule.fuse(*loops)]
         points, width = math.prod(map(schedule.typical_extent, [*rows, flat])), 1
         multiprocessors = self.target.gpu.multiprocessors
-        if view and not view.body.is_ragged and stage.id not in state_of(schedule).guests:
+        if view and not view.body.is_ragged and stage.id not in state_of(schedule).attached:
             ample = points_of(view) >= 2 * multiprocessors * _USUAL_THREADS
             width = vector_width(view, "vector", flat, likely=ample)
         likely = min(
@@ -66,7 +66,7 @@ def _free_loops(schedule: Schedule, stage: Stage) -> list[Loop]:
     """The leading plain spatial loops, as far as no stage is computed between them."""
     state = state_of(schedule)
     infos = state.stages[stage.id].loops
-    sites = {state.stages[id].site for id in state.guests.get(stage.id, ())}
+    sites = {state.stages[id].site for id in state.attached.get(stage.id, ())}
     loops = list(
         itertools.takewhile(
             lambda loop: not loop.reduces and infos[loop.number].kind is LoopKind.SERIAL,

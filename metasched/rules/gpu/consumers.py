@@ -116,7 +116,7 @@ def _deal_out_innermost(view: View, loops: list[Loop], team: int) -> None:
     schedule, stage = view.schedule, loops[-1].stage
     state = state_of(schedule)
     infos = [state.stages[stage.id].loops[loop.number] for loop in loops]
-    hosts = {state.stages[id].site for id in state.guests.get(stage.id, ())}
+    hosts = {state.stages[id].site for id in state.attached.get(stage.id, ())}
     alike = all(x.kind is LoopKind.SERIAL and x.reduces == loops[-1].reduces for x in infos)
     free = hosts.isdisjoint(loop.site for loop in loops)
     innermost = schedule.fuse(*loops) if alike and free else loops[-1]

@@ -91,7 +91,7 @@ class CrossThreadReduction(TargetRule):
 def _is_free(schedule: Schedule, stage: StageState) -> bool:
     """Its loops may have been split or reordered, but nothing else."""
     plain = all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
-    return plain and stage.site is None and stage.id not in state_of(schedule).guests
+    return plain and stage.site is None and stage.id not in state_of(schedule).attached
 
 
 def _is_likely(view: View) -> bool:

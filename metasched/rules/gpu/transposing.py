@@ -23,7 +23,7 @@ class GpuTransposing(TargetRule):
         """It waits until all stages are visited, since a reduction may join this one."""
         for stage in schedule.get_stages():
             state = state_of(schedule)
-            if state.stages[stage.id].site is None and stage.id not in state.guests:
+            if state.stages[stage.id].site is None and stage.id not in state.attached:
                 self._tile(schedule, stage)
 
     def _tile(self, schedule: Schedule, stage: Stage) -> None:

@@ -72,9 +72,9 @@ class CustomTotal:
     def _drifted(self, component: int, value: Interval, size: Array) -> Interval:
         dtype = self._combiner.results[component].dtype
         error = self._length * self._roundings[component] * roundoff(dtype)
-        slack = np.fmax(magnitude(value), np.abs(size)) * error
-        slack = np.where((size == value[0]) & np.isinf(size), 0, slack)
-        return between(value[0] - slack, value[-1] + slack)
+        allowance = np.fmax(magnitude(value), np.abs(size)) * error
+        allowance = np.where((size == value[0]) & np.isinf(size), 0, allowance)
+        return between(value[0] - allowance, value[-1] + allowance)
 
     def _tree(self, columns: list[Interval]) -> list[Interval]:
         while (length := columns[0][0].shape[-1]) > 1:

@@ -136,14 +136,14 @@ class FloatSum:
         exact = self._is_exact(self._magnitude)
         kernels_error = (self._additions + self._multiplications) * roundoff(self._dtype)
         own_error = (self._longest_product_sum + self._parts) * float(np.finfo(np.float64).eps)
-        slack = (kernels_error + own_error) * self._magnitude + self._underflow
+        allowance = (kernels_error + own_error) * self._magnitude + self._underflow
         if self._grain and np.all(exact):
             result: Interval = (np.asarray(self._low, self._dtype.numpy),)
         else:
-            slack = np.where(exact & bool(self._grain), 0, slack)
-            ends = self._low - slack, self._high + slack
+            allowance = np.where(exact & bool(self._grain), 0, allowance)
+            ends = self._low - allowance, self._high + allowance
             result = between(*(np.asarray(end, self._dtype.numpy) for end in ends))
-        may_overflow = ~np.less(self._magnitude + slack, float(self._info.max))
+        may_overflow = ~np.less(self._magnitude + allowance, float(self._info.max))
         return unknown_where(may_overflow | self._unknown, result)
 
 

@@ -34,7 +34,7 @@ def _copier(device: Device, rank: int, word: int) -> Module:
     parameters = "".join(
         f", long long size{n}, long long to{n}, long long of{n}" for n in range(rank)
     )
-    digits = "".join(
+    unravelling = "".join(
         f"    to += rest % size{n} * to{n}, of += rest % size{n} * of{n}, rest /= size{n};\n"
         for n in reversed(range(rank))
     )
@@ -43,7 +43,7 @@ def _copier(device: Device, rank: int, word: int) -> Module:
   const long long step = (long long)gridDim.x * {_THREADS};
   for (long long i = (long long)blockIdx.x * {_THREADS} + threadIdx.x; i < count; i += step) {{
     long long rest = i, to = 0, of = 0;
-{digits}    destination[to] = source[of];
+{unravelling}    destination[to] = source[of];
   }}
 }}
 """

@@ -200,11 +200,11 @@ class Derivation:
                 continue
             whole, sizes = relation.whole, tuple([extents[part] for part in relation.parts])
             if isinstance(relation, Split):
-                digits = tuple([values[part] for part in relation.parts])
-                values[whole], guards = _joined(digits, sizes, extents[whole])
+                indices = tuple([values[part] for part in relation.parts])
+                values[whole], guards = _joined(indices, sizes, extents[whole])
                 self.guards += guards
             else:
-                values.update(zip(relation.parts, split_digits(values[whole], sizes), strict=True))
+                values.update(zip(relation.parts, unravel_index(values[whole], sizes), strict=True))
 
 
 @lru_cache(maxsize=4096)
@@ -215,23 +215,25 @@ def _nest_loop(stage: int, number: int, info: LoopInfo, extent: Node) -> NestLoo
 
 @lru_cache(maxsize=4096)
 def _joined(
-    digits: tuple[Node, ...], sizes: tuple[Node, ...], extent: Node
+    indices: tuple[Node, ...], sizes: tuple[Node, ...], extent: Node
 ) -> tuple[Node, tuple[Node, ...]]:
     """Each split needs its own guard: one on the root would let an index through twice."""
-    value = join_digits(digits, sizes)
+    value = ravel_index(indices, sizes)
     return value, () if index.product(sizes) is extent else (index.room_below(value, extent),)
 
 
-def join_digits(digits: Sequence[Node], sizes: Sequence[Node]) -> Node:
+def ravel_index(indices: Sequence[Node], sizes: Sequence[Node]) -> Node:
+    """The row-major number of a point, as NumPy's `ravel_multi_index` gives it."""
     value: Node = ZERO
-    for digit, size in zip(digits, sizes, strict=True):
-        value = index.add(index.multiply(value, size), digit)
+    for position, size in zip(indices, sizes, strict=True):
+        value = index.add(index.multiply(value, size), position)
     return value
 
 
-def split_digits(value: Node, sizes: Sequence[Node]) -> list[Node]:
-    digits = []
+def unravel_index(value: Node, sizes: Sequence[Node]) -> list[Node]:
+    """The inverse of `ravel_index`."""
+    indices = []
     for size in reversed(sizes[1:]):
-        digits.append(index.mod(value, size))
+        indices.append(index.mod(value, size))
         value = index.floordiv(value, size)
-    return [ZERO if sizes[0] is ONE else value, *reversed(digits)]
+    return [ZERO if sizes[0] is ONE else value, *reversed(indices)]

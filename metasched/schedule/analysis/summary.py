@@ -18,7 +18,7 @@ from metasched.schedule.analysis.nest import (
     Region,
     Window,
     build_nest,
-    join_digits,
+    ravel_index,
     whole_region,
 )
 from metasched.schedule.analysis.regions import needed_region
@@ -32,14 +32,14 @@ MAX_NESTING = 128
 class Storage(NamedTuple):
     """A stage's outputs live inside `site`, or throughout if it is None, and hold `region`.
 
-    If there is a `turn`, the iterations of that loop alternate between two copies.
+    The iterations of a `double_buffer_loop` alternate between two copies.
     """
 
     site: Site | None
     region: Region
     layout: Layout | None
     alignment: Alignment | None = None
-    turn: Var | None = None
+    double_buffer_loop: Var | None = None
 
     @classmethod
     @lru_cache(maxsize=1024)
@@ -48,62 +48,67 @@ class Storage(NamedTuple):
 
     @property
     def shape(self) -> list[Node]:
-        return [size for _, _, size, _ in _digits(self.region, self.layout)]
+        return [size for _, _, size, _ in _dimensions(self.region, self.layout)]
 
-    def digits(self, indices: tuple[Node, ...]) -> list[Node]:
+    def coordinates(self, indices: tuple[Node, ...]) -> list[Node]:
         """An element's position along each axis of `shape`."""
-        digits = []
-        for axis, block, size, outermost in _digits(self.region, self.layout):
-            digit = index.floordiv(index.subtract(indices[axis], self.region[axis].base), block)
-            digits.append(digit if outermost else index.mod(digit, size))
-        return digits
+        coordinates = []
+        for axis, block, size, outermost in _dimensions(self.region, self.layout):
+            coordinate = index.floordiv(
+                index.subtract(indices[axis], self.region[axis].base), block
+            )
+            coordinates.append(coordinate if outermost else index.mod(coordinate, size))
+        return coordinates
 
     def offset(self, indices: tuple[Node, ...]) -> Node:
-        offset = self._joined(self.digits(indices))
-        if self.turn:
-            copy = index.mod(self.turn, Const(2))
+        offset = self._joined(self.coordinates(indices))
+        if self.double_buffer_loop:
+            copy = index.mod(self.double_buffer_loop, Const(2))
             return index.add(offset, index.multiply(copy, self._copy_size))
         return offset
 
     @property
     def size(self) -> Node:
         """In elements, padding included."""
-        return index.scale(self._copy_size, 2 if self.turn else 1)
+        return index.scale(self._copy_size, 2 if self.double_buffer_loop else 1)
 
     @property
     def _copy_size(self) -> Node:
         shape = [index.maximum(size, ZERO) for size in self.shape]
         if self.alignment is None:
             return index.product(shape)
-        return index.product([*shape[: self.alignment.digit + 1], self._padded_stride])
+        return index.product([*shape[: self.alignment.dimension + 1], self._padded_stride])
 
     @property
     def _padded_stride(self) -> Node:
         assert self.alignment
-        digit, factor, offset = self.alignment
-        dense = index.product(index.maximum(size, ZERO) for size in self.shape[digit + 1 :])
+        dimension, factor, offset = self.alignment
+        dense = index.product(index.maximum(size, ZERO) for size in self.shape[dimension + 1 :])
         steps = index.ceildiv(index.shift(dense, -offset), Const(factor))
         return index.shift(index.scale(steps, factor), offset)
 
-    def _joined(self, digits: list[Node]) -> Node:
+    def _joined(self, coordinates: list[Node]) -> Node:
         shape = self.shape
         if self.alignment is None:
-            return join_digits(digits, shape)
-        cut = self.alignment.digit + 1
-        row, column = join_digits(digits[:cut], shape[:cut]), join_digits(digits[cut:], shape[cut:])
+            return ravel_index(coordinates, shape)
+        cut = self.alignment.dimension + 1
+        row, column = (
+            ravel_index(coordinates[:cut], shape[:cut]),
+            ravel_index(coordinates[cut:], shape[cut:]),
+        )
         return index.add(index.multiply(row, self._padded_stride), column)
 
 
 @lru_cache(maxsize=4096)
-def _digits(region: Region, layout: Layout | None) -> list[tuple[int, Node, Node, bool]]:
-    """For each digit of an address: its axis, block and size, and if it is the axis's first."""
+def _dimensions(region: Region, layout: Layout | None) -> list[tuple[int, Node, Node, bool]]:
+    """For each stored dimension: its axis, block and size, and if it is the axis's first."""
     spans: dict[int, Node] = {}
-    digits: list[tuple[int, Node, Node, bool]] = []
+    dimensions: list[tuple[int, Node, Node, bool]] = []
     for axis, block in layout or [(axis, 1) for axis in range(len(region))]:
         size = index.ceildiv(spans.get(axis, region[axis].width), Const(block))
-        digits.append((axis, Const(block), size, axis not in spans))
+        dimensions.append((axis, Const(block), size, axis not in spans))
         spans[axis] = Const(block)
-    return digits
+    return dimensions
 
 
 @dataclass(eq=False)
@@ -195,7 +200,7 @@ class _Analysis:
         self._tiled: dict[int, Tiled] = {}
         members = [root]
         for id in members:
-            members += state.guests.get(id, ())
+            members += state.attached.get(id, ())
         if len(members) > 1:
             members.sort(key=state.order.index)
         self._members = {id: state.stages[id] for id in members}
@@ -263,8 +268,14 @@ class _Analysis:
         if stage.on_demand:
             loop = nests[stage.id].outer[-1]
             repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
-            turn = loop.variable if stage.double_buffered and repeats else None
-            return Storage(stage.site, nests[stage.id].region, stage.layout, stage.alignment, turn)
+            double_buffer_loop = loop.variable if stage.double_buffered and repeats else None
+            return Storage(
+                stage.site,
+                nests[stage.id].region,
+                stage.layout,
+                stage.alignment,
+                double_buffer_loop,
+            )
         consumers = self._state.consumers(stage)
         sites = [self._members[id].site for id in consumers if id in self._members]
         hosts = {site.stage for site in sites if site}

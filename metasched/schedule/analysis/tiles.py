@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import ONE, ZERO, Const, Node
-from metasched.schedule.analysis.nest import Nest, Region, Window, join_digits, split_digits
+from metasched.schedule.analysis.nest import Nest, Region, Window, ravel_index, unravel_index
 from metasched.schedule.state import Fuse, Split, StageState
 
 Tiled = Mapping[int, int]
@@ -47,7 +47,7 @@ def _joined(stage: StageState, parts: list[Window], sizes: list[Node], extent: N
     covered = [part == Window(ZERO, size) for part, size in zip(parts, sizes, strict=True)]
     if all(covered):
         return Window(ZERO, extent)
-    base = join_digits([part.base for part in parts], sizes)
+    base = ravel_index([part.base for part in parts], sizes)
     varying = next((n for n, part in enumerate(parts) if part.width is not ONE), None)
     if varying is None:  # The guards on a single point enclose the follower too.
         return Window(base, ONE)
@@ -68,7 +68,7 @@ def _unfused(
     if whole == Window(ZERO, extents[fuse.whole]):
         windows = [Window(ZERO, size) for size in sizes]
     elif whole.width is ONE:
-        windows = [Window(digit, ONE) for digit in split_digits(whole.base, sizes)]
+        windows = [Window(position, ONE) for position in unravel_index(whole.base, sizes)]
     else:
         windows = _aligned_windows(stage, whole, sizes)
     return dict(zip(fuse.parts, windows, strict=True))
@@ -93,7 +93,7 @@ def _aligned_windows(stage: StageState, whole: Window, sizes: list[Node]) -> lis
         ]
     if not divides(width, base, size) or limits:
         raise _not_a_box(stage)
-    *rows, column = split_digits(base, sizes)
+    *rows, column = unravel_index(base, sizes)
     return [*(Window(row, ONE) for row in rows), Window(column, width)]
 
 

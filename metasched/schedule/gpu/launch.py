@@ -107,7 +107,7 @@ def launch_of(group: Group) -> Launch:
             largest_tile = max(largest_tile, tile)
             if (teams := Teams.of(nest, block)) and teams.pieces > 1:
                 shared_bytes += sum(aligned(count * teams.count * teams.pieces * n) for n in widths)
-        elif group.storage[id].turn:
+        elif group.storage[id].double_buffer_loop:
             _check_double_buffer(group, nest)
             width = nest.stage.body.outputs[0].dtype.itemsize
             private_bytes += count * width

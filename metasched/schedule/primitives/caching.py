@@ -64,12 +64,12 @@ def storage_align(
     _pick(stage.body.outputs, position, "writes")
     if stage.is_output:
         raise ScheduleError("an output is dense; cache_write gives it a copy to pad")
-    digits = len(stage.layout or stage.body.spatial)
-    if not -digits <= axis < digits:
-        raise ScheduleError(f"its buffer has {digits} axes, and so no axis {axis}")
+    rank = len(stage.layout or stage.body.spatial)
+    if not -rank <= axis < rank:
+        raise ScheduleError(f"its buffer has {rank} axes, and so no axis {axis}")
     if not 0 <= offset < factor <= _LARGEST_ALIGNMENT:
         raise ScheduleError(f"it needs 0 <= offset < factor <= {_LARGEST_ALIGNMENT}")
-    return state.changed(stage._replace(alignment=Alignment(axis % digits, factor, offset)))
+    return state.changed(stage._replace(alignment=Alignment(axis % rank, factor, offset)))
 
 
 def double_buffer(state: State, stage: StageState) -> State:

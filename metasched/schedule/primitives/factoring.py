@@ -20,7 +20,7 @@ def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
         raise ScheduleError(f"factor_axis must lie in {-rank - 1}..{rank}, not {position}")
     if rank >= limits.MAX_RANK:
         raise ScheduleError(f"a stage may have at most {limits.MAX_RANK} axes")
-    for id in state.guests.get(stage.id, ()):
+    for id in state.attached.get(stage.id, ()):
         raise ScheduleError(f"stage {state.stages[id].name!r} is computed inside the stage's loops")
     name, id = state.unused_name(f"{stage.name}_rf"), state.next_id
     partial, factored = _partial_body(stage, loop, position % (rank + 1), name, id)

@@ -55,7 +55,7 @@ def sole_feeder(state: State, stage: StageState) -> StageState | None:
 def _require_elementwise(state: State, stage: StageState) -> None:
     if stage.body.combiner:
         raise ScheduleError("it is a reduction")
-    for id in state.guests.get(stage.id, ()):
+    for id in state.attached.get(stage.id, ()):
         raise ScheduleError(f"stage {state.stages[id].name!r} is computed inside its loops")
 
 
@@ -64,7 +64,7 @@ def _without_unread(state: State, former_readers: list[StageState]) -> State:
     for reader in former_readers:
         for id in state.producers(reader):
             stage = state.stages[id]
-            if not (stage.is_output or state.consumers(stage) or id in state.guests):
+            if not (stage.is_output or state.consumers(stage) or id in state.attached):
                 state = state.changed(without=stage)
                 former_readers.append(stage)
     return state

@@ -32,8 +32,8 @@ def fuse(state: State, stage: StageState, loops: tuple[int, ...]) -> State:
     infos = [_unmarked(stage, loop) for loop in loops]
     if len({info.reduces for info in infos}) > 1:
         raise ScheduleError("a spatial loop cannot be fused with a reduction's")
-    for guest in _guests(state, stage, loops[:-1]):
-        raise ScheduleError(f"stage {guest.name!r} is computed between the loops")
+    for inner in _attached_at(state, stage, loops[:-1]):
+        raise ScheduleError(f"stage {inner.name!r} is computed between the loops")
     name = "_".join(info.name for info in infos)[:80] + "_fused"
     fused = LoopInfo(name, infos[0].reduces)
     return _replaced(state, stage, loops, [fused], Fuse(len(stage.loops), loops))
@@ -77,9 +77,9 @@ def _unmarked(stage: StageState, loop: int) -> LoopInfo:
     return info
 
 
-def _guests(state: State, stage: StageState, loops: tuple[int, ...]) -> list[StageState]:
-    guests = [state.stages[id] for id in state.guests.get(stage.id, ())]
-    return [guest for guest in guests if guest.site and guest.site.loop in loops]
+def _attached_at(state: State, stage: StageState, loops: tuple[int, ...]) -> list[StageState]:
+    attached = [state.stages[id] for id in state.attached.get(stage.id, ())]
+    return [inner for inner in attached if inner.site and inner.site.loop in loops]
 
 
 def _replaced(
@@ -93,7 +93,7 @@ def _replaced(
         leaves=(*stage.leaves[:first], *numbers, *stage.leaves[first + len(old) :]),
         relations=(*stage.relations, how),
     )
-    if stage.id not in state.guests:
+    if stage.id not in state.attached:
         return state.with_loops_of(changed)
     site = Site(stage.id, numbers[-1])
-    return state.changed(changed, *(g._replace(site=site) for g in _guests(state, stage, old)))
+    return state.changed(changed, *(g._replace(site=site) for g in _attached_at(state, stage, old)))
