@@ -126,6 +126,7 @@ class StageState(NamedTuple):
 class State:
     """`order` lists the stages producers first. `writers` to `followers` are indexes of `stages`.
 
+    `attached` has, for each stage, those that are computed inside its loops.
     `log` holds the stages that the last change touched, and then the log before it. A state never
     changes; it is not frozen only because that would slow every primitive.
     """

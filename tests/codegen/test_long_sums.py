@@ -146,6 +146,18 @@ def test_a_users_reducer_is_added_in_blocks_too():
     assert (total / 2**22, peak) == (pytest.approx(0.1, rel=1e-4), TENTH)
 
 
+@pytest.mark.parametrize("length", [1025, 3000, 2**21 + 5])
+def test_blocks_keep_the_order_of_their_terms(length):
+    def then(first, second):
+        return first[0] * second[0], first[1] * second[0] + second[1]
+
+    x = ms.placeholder((ms.dim("n"),))
+    k, decaying = ms.reduce_axis(x.shape[0]), ms.reducer(then, (1, 0), check=False)
+    workload = ms.Workload([x], ms.compute((), lambda: decaying((0.5, x[k]), k)))
+    _, total = ms.build(ms.Schedule(workload))(np.arange(length, dtype=np.float32))
+    assert total == pytest.approx(2 * (length - 2), rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("specials", "expected"), [([np.inf], np.inf), ([np.nan], np.nan), ([np.inf, -np.inf], np.nan)]
 )

@@ -211,7 +211,9 @@ class _Levels:
         last_level = index.shift(self._level.extent, -1)
         is_last = fold(Op.EQ, (self._level.value, last_level), DType.BOOL)
         held = select(is_last, from_this_level_up, digit)
-        take = self._at_inner_points(self._totals.add(self._levels.values))
+        # The level holds the earlier terms, so it goes first, in case their order matters.
+        combined = self._levels.add(self._totals.values).values
+        take = self._at_inner_points(self._totals.store(combined))
         return branch(fold(Op.NE, (held, ZERO), DType.BOOL), take)
 
     def _shifted(self, direction: Op, count: Node) -> Node:
