@@ -25,6 +25,7 @@ from metasched.errors import (
     TuningWarning,
     WorkloadError,
 )
+from metasched.old_pickles import register_moved_modules
 from metasched.forks import abandon_other_threads_imports
 from metasched.version import VERSION
 
@@ -117,6 +118,7 @@ _LOADED_LATE = {
 }  # fmt: skip
 
 os.register_at_fork(after_in_child=abandon_other_threads_imports)
+register_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

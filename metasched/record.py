@@ -84,6 +84,10 @@ class Record:
         if not self.dims:
             object.__setattr__(self, "dims", ALONE.named_dims(self.trace.workload))
 
+    def __setstate__(self, values: list[Any]) -> None:
+        """An older release's pickle lacks the last fields, which take their defaults."""
+        Record.__init__(self, *values)
+
     @property
     def conditions(self) -> Conditions:
         return Conditions.at(self.trace.workload, self.dims, bool(self.in_model))
