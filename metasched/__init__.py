@@ -25,8 +25,8 @@ from metasched.errors import (
     TuningWarning,
     WorkloadError,
 )
-from metasched.old_pickles import register_moved_modules
 from metasched.forks import abandon_other_threads_imports
+from metasched.old_pickles import register_moved_modules
 from metasched.version import VERSION
 
 if TYPE_CHECKING:

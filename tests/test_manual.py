@@ -52,6 +52,17 @@ def test_the_programs_of_a_page_run_in_order(page, tmp_path):
         run_c(program, tmp_path)
 
 
+def test_the_architecture_shows_each_level_as_it_is():
+    page, scope = PAGES["architecture.md"], {}
+    exec(blocks("architecture.md", "python")[0], scope)
+    excerpts = re.findall(r"`([^`\n]+)`:\n\n```text\n(.*?)^```", page, re.M | re.S)
+    assert len(excerpts) == 8
+    for expression, excerpt in excerpts:
+        assert " ".join(excerpt.split()) in " ".join(str(eval(expression, scope)).split())
+    listed = re.findall(r"^\| `(\w+)` \|", page.partition("| Pass |")[2], re.M)
+    assert ["loop_nests", *listed] == list(scope["kernel"].passes)
+
+
 def test_the_clients_program(tmp_path):
     with Service(tmp_path / "service.db", tmp_path, "--with-worker").start() as service:
         start = f"import metasched as ms\ntoken = {service.token('submit')!r}\n"
