@@ -24,7 +24,8 @@ from metasched.codegen.statements import (
     Together,
     VectorStore,
 )
-from metasched.ir.nodes import TRUE, Intrinsic, Load, Node, Var, postorder
+from metasched.codegen.traversal import memories_in, nodes_of, walk
+from metasched.ir.nodes import TRUE, Intrinsic, Load, Node, SizeVar, Var, postorder
 from metasched.ir.printing import format_node
 from metasched.schedule.state import LoopKind
 
@@ -33,7 +34,9 @@ _INDENT = "  "
 
 def format_statement(statement: Statement, loop_names: Mapping[str, str] | None = None) -> str:
     """A loop's variable is only numbered. `loop_names` has the name by which users know it."""
-    return "\n".join(_Printer(loop_names or {}).lines(statement))
+    printer = _Printer(loop_names or {})
+    printer.reserve_users_names(statement)
+    return "\n".join(printer.lines(statement))
 
 
 class _Printer:
@@ -41,6 +44,19 @@ class _Printer:
         self._loop_names = loop_names
         self._names: dict[object, str] = {}
         self._uses: Counter[str] = Counter()
+
+    def reserve_users_names(self, tree: Statement) -> None:
+        """Arguments and dims are named first, so that lowering's own names get the numbers."""
+        arguments = [each for each in memories_in(tree) if each.slot >= 0 and not each.part_of]
+        # The bounds checks read an argument through a memory of their own.
+        by_slot = {memory.slot: memory for memory in arguments}
+        names = {slot: self._name(by_slot[slot]) for slot in sorted(by_slot)}
+        self._names.update({memory: names[memory.slot] for memory in arguments})
+        for statement in walk(tree):
+            for node in nodes_of(statement):
+                dims = [each for each in node.variables if isinstance(each, SizeVar)]
+                for dim in sorted(dims, key=lambda each: each.name):
+                    self._name(dim)
 
     def lines(self, statement: Statement) -> Iterator[str]:
         text, name = self._text, self._name

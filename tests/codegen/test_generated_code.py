@@ -190,3 +190,17 @@ def test_the_tree_names_loops_as_the_schedule_does():
     sch = ms.Schedule(ms.Workload.from_op("matmul", m=64, n=40, k=30))
     tree = ms.build(sch).lowered
     assert all(f"for {loop.name} in" in tree for loop in sch.get_loops("C"))
+
+
+def test_the_tree_gives_each_argument_and_dim_its_own_name():
+    """Lowering has temporaries named `t`, and the bounds checks read `ids` too."""
+    tokens = ms.dim("t", typical=4)
+    table, ids = ms.placeholder((10,), name="table"), ms.placeholder((tokens,), "int64", "ids")
+    y = ms.compute((tokens,), lambda i: table[ids[i]] + i * 2, "y")
+    sch = ms.Schedule(ms.Workload([table, ids], [y]))
+    sch.vectorize(sch.get_loops("y")[0])
+    tree = ms.build(sch, "cpu/x86-64-v3").lowered
+    assert set(re.findall(r"&(ids[.\d]*)\[", tree)) == {"ids"}
+    assert "in range(0, t)" in tree
+    assert re.search(r"^ *t\.1 = ", tree, re.M)
+    assert not re.search(r"^ *t = ", tree, re.M)
