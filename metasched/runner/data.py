@@ -81,7 +81,9 @@ def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn
         names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))
         if not names:
             raise BoundsError(f"the sizes for tuning, {dims}, break a bound: {error}") from None
-        advice = ". Give its placeholder values=(lo, hi), or pass inputs= to tune" if drawn else ""
+        advice = (
+            ". Give its placeholder values=(lo, hi), or pass arrays as inputs=" if drawn else ""
+        )
         raise BoundsError(
             f"the tuning data for input {names} breaks a bound: {error}{advice}"
         ) from None

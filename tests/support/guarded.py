@@ -27,7 +27,7 @@ _libc = ctypes.CDLL(None)
 
 
 def guarded(shape, dtype, at_end, alignment=1):
-    """An array that touches a guard at one end. `.base` holds the slack at the other."""
+    """An array that touches a guard at one end. `.base` holds the margin at the other."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     inner = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     whole = np.frombuffer(mmap.mmap(-1, inner + 2 * _GUARD), np.uint8)
@@ -64,11 +64,11 @@ class Judge:
 
     def problem(self, executable, at_end):
         """What the executable does wrong, or None."""
-        slack = []
+        margins = []
 
         def place(shape, dtype, alignment=1):
             array, around = guarded(shape, dtype, at_end, alignment)
-            slack.extend(around)
+            margins.extend(around)
             return array
 
         inputs = [place(array.shape, array.dtype) for array in self.arrays]
@@ -88,7 +88,7 @@ class Judge:
             return None if self.reference_raises() else f"raised needlessly: {error}"
         if not self.expectation:
             return "did not raise BoundsError"
-        if any((part != _FILLER).any() for part in slack):
+        if any((part != _FILLER).any() for part in margins):
             return "wrote outside a buffer"
         if any(a.tobytes() != b.tobytes() for a, b in zip(inputs, self.arrays, strict=True)):
             return "wrote to an input"
