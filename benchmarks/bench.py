@@ -8,10 +8,10 @@ import report
 from kernels import measure
 from metasched.runtime.roofline import copying
 from peers.libraries import library_versions
-from suite import OTHERS, PAPER, SUITE, WORKLOADS
+from suite import OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
 
-_GROUPS = {"suite": SUITE, "paper": PAPER, "others": OTHERS}
+_GROUPS = {"suite": SUITE, "paper": PAPER, "others": OTHERS, "winograd": WINOGRAD}
 
 
 def main() -> None:

@@ -15,10 +15,12 @@ import numpy as np
 from timing import race
 
 _TOKENS = (1, 128)
+_IMAGE_SIZES = {"resnet-50": 224, "u-net": 128}
 _TOLERANCE = 1e-4
 _SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "minilm": {"input_ids": _TOKENS},
     "resnet-50": {},
+    "u-net": {},
     "gpt-2": {"input_ids": _TOKENS},
 }
 
@@ -30,15 +32,20 @@ def _file_of(name: str, folder: Path) -> str:
         return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     import networks
 
-    network = networks.resnet() if name == "resnet-50" else networks.decoder()
+    makers: dict[str, Callable[[], Any]] = {
+        "resnet-50": networks.resnet,
+        "u-net": networks.unet,
+        "gpt-2": networks.decoder,
+    }
+    network = makers[name]()
     (path := folder / f"{name}.onnx").write_bytes(network.SerializeToString())
     return str(path)
 
 
 def _inputs(name: str) -> dict[str, Any]:
     rng = np.random.default_rng(0)
-    if name == "resnet-50":
-        return {"image": rng.standard_normal((1, 3, 224, 224), np.float32)}
+    if size := _IMAGE_SIZES.get(name):
+        return {"image": rng.standard_normal((1, 3, size, size), np.float32)}
     ids = rng.integers(1000, 30000, _TOKENS)
     masks = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     return {"input_ids": ids} | (masks if name == "minilm" else {})

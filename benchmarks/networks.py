@@ -77,6 +77,25 @@ def resnet(blocks: Sequence[int] = (3, 4, 6, 3), width: int = 64, size: int = 22
     return net.model("resnet", net.Gemm(x, net.random(1000, channels), net.random(1000), transB=1))
 
 
+def unet(widths: Sequence[int] = (32, 64, 128, 256), size: int = 128) -> Any:
+    """Two 3×3 convolutions at each level, on the way down and again on the way up."""
+    net, channels, skips = Builder(), 3, []
+
+    def level(x: str, ins: int, outs: int) -> Any:
+        return net.Relu(net.conv(net.Relu(net.conv(x, ins, outs, 3)), outs, outs, 3))
+
+    x = net.input("image", (1, channels, size, size))
+    for width in widths[:-1]:
+        skips.append(level(x, channels, width))
+        x, channels = net.MaxPool(skips[-1], kernel_shape=[2, 2], strides=[2, 2]), width
+    x, channels = level(x, channels, widths[-1]), widths[-1]
+    for width in reversed(widths[:-1]):
+        weight = net.random(channels, width, 2, 2, scale=channels**-0.5)
+        enlarged = net.ConvTranspose(x, weight, net.random(width), strides=[2, 2])
+        x, channels = level(net.Concat(skips.pop(), enlarged, axis=1), 2 * width, width), width
+    return net.model("unet", net.Conv(x, net.random(2, channels, 1, 1), net.random(2)))
+
+
 def decoder(layers: int = 12, width: int = 768, heads: int = 12, words: int = 50257) -> Any:
     """By default the shape of GPT-2, for up to 1,024 tokens."""
     net = Builder()

@@ -128,7 +128,20 @@ OTHERS = {
 }
 """Other shapes, and computations that the catalogue lacks."""
 
-WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS}
+WINOGRAD = {
+    f"winograd-{size}": _op(
+        "conv2d",
+        **_square(size),
+        in_channels=width,
+        out_channels=width,
+        **_SAME_SIZE,
+        winograd=True,
+    )
+    for size, width in ((56, 64), (28, 128), (14, 256))
+}
+"""ResNet's 3 × 3 convolutions, with the consent that a model gives them."""
+
+WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS, **WINOGRAD}
 
 
 def arguments(workload: ms.Workload) -> list[Any]:

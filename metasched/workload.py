@@ -30,6 +30,11 @@ class Workload(StageGraph):
         """What records are stored under. It ignores names, and is the same in every release."""
         return workload_key(self)
 
+    @cached_property
+    def without_winograd(self) -> Workload:
+        """The same computation with `winograd=False`, whose records serve this one too."""
+        return Workload(self.inputs, self.outputs, self.name) if self.winograd else self
+
     def to_json(self) -> str:
         """One line of text, from which `from_json` makes a workload of the same key and names."""
         return workload_json(self)
@@ -60,7 +65,7 @@ class Workload(StageGraph):
         return Workload.from_json, (self.to_json(),)
 
     def __str__(self) -> str:
-        lines = [f"workload {self.name}:"]
+        lines = [f"workload {self.name}{', which allows Winograd' * self.winograd}:"]
         for tensor in self.inputs:
             role = "constant" if tensor.constant else "input"
             lines.append(f"  {role} {self._declaration(tensor)}")

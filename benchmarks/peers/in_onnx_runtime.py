@@ -196,6 +196,9 @@ IN_ONNX_RUNTIME: dict[str, Formulations] = {
     "matmul-skinny": _graph(lambda g, a, b: g.Gemm(a, b, transB=1), 2),
     "matmul-tiny": _MATMUL,
     "conv-deep": _convolution,
+    "winograd-56": _convolution,
+    "winograd-28": _convolution,
+    "winograd-14": _convolution,
     "conv-planar": _graph(lambda g, x, w: g.Conv(x, w, pads=[1] * 4)),
     "max-pool": _max_pool,
     "distances": _graph(

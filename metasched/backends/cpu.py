@@ -36,8 +36,11 @@ class CpuBackend(Backend):
         from metasched.rules.prefetching import Prefetching
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.transposing import Transposing
+        from metasched.rules.winograd import Winograd
 
         return [
+            # First, so that padding is inlined into the copy of the tiles, or not, as pays there.
+            Winograd(target),
             AutoInline(),
             Rfactor(target),
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.

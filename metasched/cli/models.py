@@ -26,12 +26,14 @@ _ROWS_WHILE_TUNING = 16
 
 
 def model_in(
-    source: str, parameters: Sequence[str] | None, shapes: Sequence[str] | None
+    source: str, parameters: Sequence[str] | None, shapes: Sequence[str] | None, winograd: bool
 ) -> Model | None:
     """None if the source is no ONNX file."""
     if not source.lower().endswith(".onnx"):
         if shapes:
             raise ArgumentError(f"--shape is for a model's .onnx file, not for {source!r}")
+        if not winograd:
+            raise ArgumentError(f"--no-winograd is for a model's .onnx file, not for {source!r}")
         return None
     if parameters:
         raise ArgumentError(f"a model takes --shape NAME=1x128, not {parameters[0]!r}")
@@ -42,7 +44,7 @@ def model_in(
         if match["name"] in sizes:
             raise ArgumentError(f"the shape of {match['name']!r} is given twice")
         sizes[match["name"]] = list(map(int, re.findall(r"\d+", match["sizes"] or "")))
-    model: Model = metasched.load_onnx(source, sizes)
+    model: Model = metasched.load_onnx(source, sizes, winograd=winograd)
     return model
 
 

@@ -24,6 +24,9 @@ Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=1x128", help="Fix a model's input, or a named dimension."),
 ]
+Winograd = Annotated[
+    bool, Option("--winograd/--no-winograd", help="Let a model's convolutions use Winograd.")
+]
 TargetSpec = Annotated[str, Option("--target", help="One of `metasched targets`.")]
 Location = Annotated[
     str | None,

@@ -8,7 +8,7 @@ from typer import Option
 
 import metasched
 from metasched.cli.models import model_files, model_in
-from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec
+from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec, Winograd
 from metasched.cli.overwriting import spare_databases, spare_inputs
 from metasched.cli.workloads import find_with_files
 from metasched.errors import ExportError
@@ -28,13 +28,14 @@ def export(
     target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
+    winograd: Winograd = True,
     require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
 ) -> None:
     """Write the best stored kernel, or a whole model, for C programs. A header lands beside it."""
     from metasched.runtime.export.files import files_of_export
 
     compiled: metasched.Kernel | metasched.CompiledModel
-    model = model_in(source, parameters, shapes)
+    model = model_in(source, parameters, shapes, winograd)
     outputs = files_of_export(output, has_weights=bool(model))
     spare_databases(outputs, database)
     if model:
@@ -64,11 +65,12 @@ def report(
     target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
+    winograd: Winograd = True,
 ) -> None:
     """Write a page on how a workload or a model was tuned, and on its best schedule."""
     from metasched.report.page import report_page
 
-    hardware, model = Target(target), model_in(source, parameters, shapes)
+    hardware, model = Target(target), model_in(source, parameters, shapes, winograd)
     spare_databases([output], database)
     with open_database(database, write=False) as store:
         if model:

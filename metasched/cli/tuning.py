@@ -20,6 +20,7 @@ from metasched.cli.options import (
     Source,
     TargetSpec,
     Trials,
+    Winograd,
 )
 from metasched.cli.statuses import INTERRUPTED
 from metasched.cli.workloads import load_workload
@@ -37,12 +38,13 @@ def tune(
     seed: Seed = None,
     cluster: Scheduler = None,
     shapes: Shapes = None,
+    winograd: Winograd = True,
     as_json: AsJson = False,
 ) -> None:
     """Search for a fast schedule and store it. With no budget, stop when nothing improves."""
     options: dict[str, Any] = {"trials": trials, "seconds": seconds, "seed": seed}
     options |= {"database": database, "cluster": cluster}
-    if model := model_in(source, parameters, shapes):
+    if model := model_in(source, parameters, shapes, winograd):
         return tune_model(model, target, options, as_json=as_json)
     workload = load_workload(source, parameters or ())
     latest, interrupted = Progress(0, 0, None, 0, 0, target), False

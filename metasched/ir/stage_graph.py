@@ -25,7 +25,8 @@ class StageGraph:
 
     `definitions` lists the stages, producers first, in an order that only the structure decides.
     `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
-    size at which it is tuned, in the order of `dims`.
+    size at which it is tuned, in the order of `dims`. With `winograd`, schedules may compute small
+    convolutions by that algorithm, which rounds differently.
     """
 
     def __init__(
@@ -33,7 +34,11 @@ class StageGraph:
         inputs: Tensor | Iterable[Tensor],
         outputs: Tensor | Iterable[Tensor],
         name: str | None = None,
+        winograd: bool = False,
     ) -> None:
+        if not isinstance(winograd, bool):
+            raise WorkloadError(f"winograd must be True or False, not {winograd!r:.80}")
+        self.winograd = winograd
         self.name = check_name(name) or "workload"
         self.inputs = _tensors(inputs, "inputs")
         self.outputs = _tensors(outputs, "outputs")

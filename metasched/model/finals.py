@@ -23,6 +23,7 @@ from metasched.runner.host_lock import HostLock
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
 from metasched.schedule.schedule import Trace
+from metasched.search.inherited import ranked_or_inherited
 from metasched.search.rounds import dated_after
 from metasched.storage.open import Database
 from metasched.target.target import Target
@@ -69,7 +70,7 @@ def hold_finals(model: Model, target: Target, store: Database, seconds: float) -
 
 
 def _finalists(store: Database, workload: Workload, target: Target) -> list[Trace]:
-    ranked = store.ranked(workload, target.key, _PLACES[-1] + 1, ALONE)
+    ranked = ranked_or_inherited(store, workload, target.key, _PLACES[-1] + 1, ALONE)
     if not ranked:
         return []
     limit = _SLOWEST * (ranked[0].latency or 0)
@@ -81,7 +82,7 @@ def _finalists(store: Database, workload: Workload, target: Target) -> list[Trac
     if (first := store.first_record(workload, target.key)) and first.latency:
         traces.insert(1, first.trace)
     # An earlier winner inside a model must get the chance to keep its place.
-    traces[1:1] = [each.trace for each in store.ranked(workload, target.key, 1, IN_MODEL)]
+    traces[1:1] = [x.trace for x in ranked_or_inherited(store, workload, target.key, 1, IN_MODEL)]
     return list(filter(_replays, dict.fromkeys(traces)))
 
 

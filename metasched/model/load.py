@@ -5,23 +5,29 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metasched.errors import ModelError
+from metasched.errors import ArgumentError, ModelError
 from metasched.model.model import Model
 
 
 def load_onnx(
-    model: str | os.PathLike[str] | Any, shapes: Mapping[str, Sequence[int] | int] | None = None
+    model: str | os.PathLike[str] | Any,
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
+    *,
+    winograd: bool = True,
 ) -> Model:
     """From a path or a `ModelProto`.
 
     `shapes` fixes the sizes that the file leaves open: an input's shape, or a named dimension's
-    size. A named dimension that one input's shape fixes is fixed for all.
+    size. A named dimension that one input's shape fixes is fixed for all. Without `winograd`, no
+    convolution uses that algorithm, which rounds differently.
     """
+    if not isinstance(winograd, bool):
+        raise ArgumentError(f"winograd must be True or False, not {winograd!r:.80}")
     if not importlib.util.find_spec("onnx"):
         raise ModelError('ONNX models need the extra: in the clone, run pip install ".[onnx]"')
     from metasched.model.from_onnx.importer import import_model
 
-    return import_model(model, {} if shapes is None else shapes)
+    return import_model(model, {} if shapes is None else shapes, winograd=winograd)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -14,6 +14,7 @@ from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, workload_of
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
+from metasched.schedule.winograd.pattern import gains_from_winograd
 from metasched.workload import Workload
 
 
@@ -21,7 +22,12 @@ class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
     def __init__(
-        self, name: str, inputs: Mapping[str, TensorView], outputs: Sequence[tuple[str, TensorView]]
+        self,
+        name: str,
+        inputs: Mapping[str, TensorView],
+        outputs: Sequence[tuple[str, TensorView]],
+        *,
+        winograd: bool = True,
     ) -> None:
         self.name = name
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
@@ -38,6 +44,9 @@ class Model:
                 raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
             given = [numbers[each] if each.array is None else each.array for each in read]
             output = numbers.setdefault(fused.members[-1], len(numbers))
+            # Other layers have no use for the consent, which would only change their keys.
+            if winograd and gains_from_winograd(workload):
+                workload = Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
             workload = distinct.setdefault(workload.key, workload)
             self._layers.append(Layer(_name_of(fused), workload, given, output))
         self._layers = _with_weights_on_disk(self._layers)

@@ -17,6 +17,7 @@ from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.experience import is_credible
 from metasched.search.hardware import Hardware, hardware_for
+from metasched.search.inherited import ranked_or_inherited, with_ancestor
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
 from metasched.storage.open import Database, DatabaseLocation, open_database
@@ -122,12 +123,15 @@ class _Tuner:
 
     def _standing(self, workload: Workload, layers: int) -> Standing:
         target = self._hardware.target
-        trials, best = self._store.trial_count(workload, target.key), self._stored_best(workload)
+        trials = sum(self._store.trial_count(each, target.key) for each in with_ancestor(workload))
+        best = self._stored_best(workload)
         estimate = estimated_seconds(workload, target)
         return Standing(workload, layers, flop_count(workload), estimate, trials, best)
 
     def _stored_best(self, workload: Workload, conditions: Conditions = ALONE) -> float | None:
-        ranked = self._store.ranked(workload, self._hardware.target.key, 1, conditions)
+        ranked = ranked_or_inherited(
+            self._store, workload, self._hardware.target.key, 1, conditions
+        )
         return ranked[0].latency if ranked else None
 
     @property

@@ -72,7 +72,12 @@ def _linear_operators() -> Iterator[Operator]:
 
 def _image_operators() -> Iterator[Operator]:
     families = (
-        ("conv", "convolution", builders.convolution, f"{_CHANNELS} {_WINDOW} {_EPILOGUE}"),
+        (
+            "conv",
+            "convolution",
+            builders.convolution,
+            f"{_CHANNELS} {_WINDOW} {_EPILOGUE} winograd=false",
+        ),
         (
             "conv_transpose",
             "transposed convolution",
@@ -96,7 +101,7 @@ def _image_operators() -> Iterator[Operator]:
     yield _operator(
         "conv2d_bn_relu",
         "relu((conv2d + bias) * scale + offset), with one of each per channel",
-        f"{_IMAGES[2]} {_CHANNELS} {_WINDOW}",
+        f"{_IMAGES[2]} {_CHANNELS} {_WINDOW} winograd=false",
         builders.conv2d_bn_relu,
     )
 
@@ -154,8 +159,8 @@ def find_operator(name: str) -> Operator:
 
 def build_operator(
     name: str, params: Mapping[str, Any]
-) -> tuple[list[Tensor], Tensor | tuple[Tensor, ...], str]:
-    """An operator's inputs, outputs and name. A parameter is a value or its text."""
+) -> tuple[list[Tensor], Tensor | tuple[Tensor, ...], str, bool]:
+    """The arguments of an operator's `Workload`. A parameter is a value or its text."""
     operator = find_operator(name)
     given: dict[str, Any] = {}
     for written, value in params.items():
@@ -170,4 +175,5 @@ def build_operator(
     if isinstance(values.get("stride"), str) and values["stride"] == "kernel":
         values["stride"] = values["kernel"]
     read = {key: read_parameter(operator.name, key, value) for key, value in values.items()}
-    return *operator.build(**read), operator.name
+    winograd = read.pop("winograd", False)
+    return *operator.build(**read), operator.name, winograd

@@ -136,7 +136,9 @@ _NAMES_BY_TYPE = {
         "0 or more, for all axes or for each as in 1x2, or same or valid", _padding
     ): "padding",
     ParameterType("an axis, several as in 0,1, or all", _axis): "axis",
-    ParameterType("true or false", _flag): "bias causal transpose_a transpose_b count_include_pad",
+    ParameterType("true or false", _flag): (
+        "bias causal transpose_a transpose_b count_include_pad winograd"
+    ),
     ParameterType("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
     ParameterType("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",
     ParameterType("channels_last or channels_first, or letters as in NHWC", _word): "layout",

@@ -14,6 +14,7 @@ from metasched.runtime.memory import bytes_of
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.candidate import as_candidate
 from metasched.search.compile import best_stored
+from metasched.search.inherited import with_ancestor
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.workload import Workload, title_of
@@ -44,7 +45,11 @@ class Study:
         self.target_key = self.best.target_key if self.best else target.key
         dims = self.best.dims if self.best else typical_dims(workload)
         at_its_dims = Conditions.at(workload, dims) if self.best else None
-        records = store.records(workload, self.target_key, conditions=at_its_dims)
+        stored = (
+            store.records(each, self.target_key, conditions=at_its_dims)
+            for each in with_ancestor(workload)
+        )
+        records = next(filter(None, stored), [])
         self.trials, moments = len(records), _seconds_of_tuning(records)
         self.seconds = max(moments, default=0)
         self.improvements = _improvements(records, moments)

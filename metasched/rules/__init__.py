@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
     from metasched.rules.transposing import Transposing
+    from metasched.rules.winograd import Winograd
 
 __all__ = [
     "AutoBind",
@@ -41,6 +42,7 @@ __all__ = [
     "SpreadReduction",
     "StreamingReduction",
     "Transposing",
+    "Winograd",
     "default_rules",
 ]
 
@@ -60,6 +62,7 @@ _MODULES = {
     "SpreadReduction": "rules.gpu.spread_reduction",
     "StreamingReduction": "rules.gpu.streaming_reduction",
     "Transposing": "rules.transposing",
+    "Winograd": "rules.winograd",
     "default_rules": "backends.space",
 }
 

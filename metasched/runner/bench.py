@@ -47,8 +47,9 @@ class Bench(ABC):
     def first_run(self, slot: int) -> float:
         """The seconds of one run, into poisoned outputs."""
 
-    def check(self) -> None:
-        if problem := self._example.expectation.mismatch(self._outputs):
+    def check(self, uses_winograd: bool = False) -> None:
+        loose = self._example.winograd_expectation if uses_winograd else None
+        if problem := (loose or self._example.expectation).mismatch(self._outputs):
             raise WrongAnswerError(problem)
 
     def time(self, slot: int, first: float, best: float | None) -> Timing:

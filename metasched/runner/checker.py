@@ -14,6 +14,7 @@ from metasched.ir.tensor import Reduction
 from metasched.runner.tolerance.intervals import is_float, is_unknown, magnitude
 from metasched.runner.tolerance.semantics import Tolerant
 from metasched.runner.tolerance.ties import Ties, needed_for_ties
+from metasched.runner.tolerance.winograd import EITHER_WAY, with_winograd_error
 from metasched.workload import Workload
 
 _CHUNK = 1 << 16
@@ -23,15 +24,24 @@ _SHARP_WIDTH = 1 / 32
 class Expectation:
     """The least and greatest value that each output element may take, for these inputs.
 
-    Making one runs the reference, and raises what it raises. Each check is then one pass.
+    Making one runs the reference, and raises what it raises. Each check is then one pass. With
+    `winograd`, it is for schedules that use that algorithm, and allows their greater error.
     """
 
     def __init__(
-        self, workload: Workload, arrays: Sequence[object], dims: Mapping[str, int] | None = None
+        self,
+        workload: Workload,
+        arrays: Sequence[object],
+        dims: Mapping[str, int] | None = None,
+        *,
+        winograd: bool = False,
     ) -> None:
         inputs, sizes = checked_arguments(workload, arrays, dims)
+        values: list[Array | Interval] = [*inputs]
+        if winograd:
+            workload, values = with_winograd_error(workload), [*inputs, EITHER_WAY]
         wanted = set(workload.outputs).union(*map(needed_for_ties, workload.outputs))
-        tensors = run_stages(workload, inputs, sizes, Tolerant(), wanted)
+        tensors = run_stages(workload, values, sizes, Tolerant(), wanted)
         self._names = [workload.names[tensor] for tensor in workload.outputs]
         self._allowed = [tensors[tensor] for tensor in workload.outputs]
         self._ties = [
@@ -67,7 +77,12 @@ class Expectation:
     @property
     def sharpness(self) -> float:
         """The share of elements that a check pins to a number, in the output where it is least."""
-        return min(map(_sharpness, self._allowed))
+        return min(_narrow_share(each, _SHARP_WIDTH) for each in self._allowed)
+
+    @property
+    def discernment(self) -> float:
+        """Likewise, the share that could not be left at zero or doubled without a check failing."""
+        return min(_narrow_share(each, 1 / 2) for each in self._allowed)
 
 
 def ordered_reducer(workload: Workload) -> str | None:
@@ -135,7 +150,7 @@ def _outside(values: Array, allowed: Interval) -> Array:
     return np.asarray(doubtful[~right])
 
 
-def _sharpness(allowed: Interval) -> float:
+def _narrow_share(allowed: Interval, relative_width: float) -> float:
     size = allowed[0].size
     if not size:
         return 1.0
@@ -143,5 +158,5 @@ def _sharpness(allowed: Interval) -> float:
     ends = tuple(end.ravel()[sample].astype(np.float64) for end in allowed)
     with np.errstate(all="ignore"):
         width = ends[-1] - ends[0]
-        narrow = np.isfinite(width) & (width <= _SHARP_WIDTH * magnitude(ends))
+        narrow = np.isfinite(width) & (width <= relative_width * magnitude(ends))
     return float(np.mean((ends[0] == ends[-1]) | narrow))

@@ -19,6 +19,7 @@ from metasched.runtime.memory import bytes_of, require_memory
 from metasched.workload import Workload
 
 _SHARP_ENOUGH = 0.9
+_DISCERNED = 0.25
 _CHUNK = 1 << 20
 # Small whole numbers make sums exact, so that one dropped term shows. Where they leave the result
 # NaN or loosely bounded, as `log` does, the next range is tried.
@@ -28,9 +29,18 @@ _WHOLE_NUMBERS = np.array([-3, -2, -1, 1, 2, 3], np.int8)
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """Only the schedules that use Winograd are held to the looser expectation."""
+
     inputs: list[Array]
     dims: dict[str, int]
     expectation: Expectation
+    winograd_expectation: Expectation | None = None
+
+    @property
+    def sharpness(self) -> float:
+        """Winograd's bound is too wide to pin a sum of both signs, but a lost tile must show."""
+        loose = self.winograd_expectation
+        return min(self.expectation.sharpness, loose.discernment / _DISCERNED if loose else 1)
 
 
 def typical_dims(workload: Workload) -> dict[str, int]:
@@ -66,9 +76,9 @@ def make_example(
     for floats in _FLOAT_RANGES:
         inputs = [_draw(workload, tensor, dims, floats, rng) for tensor in workload.inputs]
         example = _judged(workload, inputs, dims, drawn=True)
-        if best is None or example.expectation.sharpness > best.expectation.sharpness:
+        if best is None or example.sharpness > best.sharpness:
             best = example
-        if best.expectation.sharpness >= _SHARP_ENOUGH:
+        if best.sharpness >= _SHARP_ENOUGH:
             break
     assert best
     return best
@@ -76,7 +86,9 @@ def make_example(
 
 def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn: bool) -> Example:
     try:
-        return Example(inputs, dims, Expectation(workload, inputs, dims))
+        strict = Expectation(workload, inputs, dims)
+        loose = Expectation(workload, inputs, dims, winograd=True) if workload.winograd else None
+        return Example(inputs, dims, strict, loose)
     except BoundsError as error:
         names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))
         if not names:

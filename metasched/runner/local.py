@@ -115,7 +115,7 @@ class LocalRunner(ABC):
             # Schedules that differ may still give one machine code, which needs no second run.
             if not (timing := self._timings.get(code := sha256(built.identity).digest())):
                 with self._exclusive_use(deadline) as alone:
-                    first = self._checked_run(0, built, limit, deadline)
+                    first = self._checked_run(0, trace, built, limit, deadline)
                     limit *= _RUNS_TO_TIME
                     timing = self._ask("timing it", limit, deadline, "time", 0, first, best)
                 self._timings |= {code: timing} if alone else {}
@@ -139,7 +139,7 @@ class LocalRunner(ABC):
                 try:
                     built = self._builders.take(trace.to_json(), deadline)
                     with self._exclusive_use(deadline) as alone:
-                        self._checked_run(slot, built, _run_limit(best), deadline)
+                        self._checked_run(slot, trace, built, _run_limit(best), deadline)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
                     records.append(self._record(trace, error.failure, alone))
@@ -178,12 +178,15 @@ class LocalRunner(ABC):
         self._process.send("set_up", *self._set_up)
         return self._process
 
-    def _checked_run(self, slot: int, built: object, limit: float, deadline: float) -> float:
+    def _checked_run(
+        self, slot: int, trace: Trace, built: object, limit: float, deadline: float
+    ) -> float:
         # Loading packs the constants, and checking takes a part of what the reference took.
         self._ask("building it", self._build_limit + limit, deadline, "load", slot, built)
         limit += self._set_up_seconds / 10
         first: float = self._ask("one run", limit, deadline, "first_run", slot)
-        self._ask("checking it", self._build_limit + self._set_up_seconds, deadline, "check")
+        limit = self._build_limit + self._set_up_seconds
+        self._ask("checking it", limit, deadline, "check", trace.uses_winograd)
         return first
 
     def _ask(self, what: str, limit: float, deadline: float, method: str, *arguments: Any) -> Any:

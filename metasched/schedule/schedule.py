@@ -30,6 +30,7 @@ from metasched.schedule.replay import apply_steps
 from metasched.schedule.script import as_python
 from metasched.schedule.state import LoopKind, Site, StageState, State
 from metasched.schedule.traces.steps import Step, read_steps, steps_json
+from metasched.schedule.winograd.stages import winograd
 from metasched.workload import Workload
 
 
@@ -198,6 +199,19 @@ class Schedule(SamplingSchedule):
         self._commit(state, gone, "rfactor", loop, position)
         return self._stage_handle(state.next_id - 1)
 
+    def winograd(self, stage: Stage | str, tile: int) -> Stage:
+        """Compute a small convolution in tiles, by transforms around a batch of products.
+
+        The workload must allow it. Gives the products; the old stage finishes, in fresh loops.
+        """
+        stage = self._named(stage)
+        with Refusing("apply winograd to", stage):
+            own, size = self._stage(stage), as_int(tile, "tile")
+            state, products = winograd(self._state, own, size, self.workload)
+            check_change(self._state, state)
+        self._commit(state, [Site(own.id, n) for n in own.leaves], "winograd", stage, size)
+        return self._stage_handle(products)
+
     def _common_owner(self, listed: Sequence[Loop]) -> StageState:
         owners = [self._owner(loop) for loop in listed]
         if len({stage.id for stage in owners}) != 1:
@@ -278,6 +292,10 @@ class Trace:
     workload: Workload = field(compare=False)
     steps: tuple[Step, ...] = ()
 
+    @property
+    def uses_winograd(self) -> bool:
+        return any(step.primitive == "winograd" for step in self.steps)
+
     def to_json(self) -> str:
         """Canonical text: equal traces give equal text."""
         return steps_json(self.steps)
@@ -290,7 +308,10 @@ class Trace:
     def replay(self, workload: Workload | None = None) -> Schedule:
         """The schedule that these steps make, of the trace's own workload or of an equal one."""
         workload = workload or self.workload
-        if workload is not self.workload and workload.key != self.workload.key:
+        if workload is not self.workload and self.workload.key not in (
+            workload.key,
+            workload.without_winograd.key,
+        ):
             raise ScheduleError(f"the trace was made for another workload than {workload.name!r}")
         schedule = Schedule(workload)
         apply_steps(schedule, self.steps)

@@ -10,6 +10,7 @@ from metasched.backends.table import backend_for
 from metasched.errors import ScheduleError, TuningError, TuningWarning
 from metasched.record import ALONE, Conditions, Record
 from metasched.runtime.kernel import Kernel
+from metasched.search.inherited import ranked_or_inherited, with_ancestor
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
@@ -70,7 +71,7 @@ def best_stored(
     store: Database, workload: Workload, target: Target, conditions: Conditions = ALONE
 ) -> tuple[tuple[Record, Kernel] | None, list[str]]:
     """This hardware's best at the nearest thread count, and the keys of other hardware."""
-    keys = store.targets(workload)
+    keys = sorted({key for each in with_ancestor(workload) for key in store.targets(each)})
     own_key = re.compile(re.escape(target.hardware_key) + "/threads=([1-9][0-9]{0,8})")
     threads = {key: int(found[1]) for key in keys if (found := own_key.fullmatch(key))}
     threads |= {target.key: target.threads} if target.key in keys else {}
@@ -80,7 +81,7 @@ def best_stored(
     records = (
         record
         for key in own
-        for record in store.ranked(workload, key, MOST_TRACES_TRIED, conditions)
+        for record in ranked_or_inherited(store, workload, key, MOST_TRACES_TRIED, conditions)
     )
     return first_buildable(records, target), [key for key in keys if key not in threads]
 

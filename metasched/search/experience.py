@@ -12,6 +12,7 @@ from metasched.schedule.analysis.work import axis_sizes, step_count
 from metasched.schedule.state import initial_state
 from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate
+from metasched.search.inherited import inherited
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -63,6 +64,15 @@ class Experience:
         ranked = self._store.ranked(workload, self._target.key, _SEEDS_EACH, conditions)
         elsewhere = [record for record in ranked if record.conditions != conditions]
         return [candidate for candidate, _ in self._replayed(elsewhere)]
+
+    def best_inherited(self, workload: Workload, conditions: Conditions) -> list[Candidate]:
+        """The best without Winograd, alone and inside a model."""
+        records = [
+            record
+            for wanted in (conditions, conditions._replace(in_model=True))
+            for record in inherited(self._store, workload, self._target.key, 1, wanted)
+        ]
+        return [candidate for candidate, _ in self._replayed(records)]
 
     def of_others(
         self, workload: Workload

@@ -105,10 +105,13 @@ class Search:
         for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
             self.best = self.best or latency
+        if not own:  # First, since the workload's own records hide those that it inherits.
+            inherited = experience.best_inherited(space.workload, self._conditions)
+            self._expect(evolution.take(inherited[: self._room]))
         # Schedules that were written by hand say nothing of what the rules can do.
         searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
         with suppress(TimeoutError):
-            if not searched and self._may_go_on():
+            if not searched and self._room > 0 and self._may_go_on():
                 first = as_candidate(untuned_schedule(space, self._budget.deadline), space.target)
                 self._expect(evolution.take([first]))
         seeds = []

@@ -22,6 +22,7 @@ from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
 from metasched.search.hardware import hardware_for
+from metasched.search.inherited import ranked_or_inherited
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
 from metasched.search.untuned import untuned_schedule
@@ -85,7 +86,9 @@ def tune(
         conditions = Conditions.at(workload, dims)
         search = Search(space, runner, store, budget, rng, conditions)
         search.run(show)
-        ranked = store.ranked(workload, space.target.key, MOST_TRACES_TRIED, conditions)
+        ranked = ranked_or_inherited(
+            store, workload, space.target.key, MOST_TRACES_TRIED, conditions
+        )
     best, kernel = _outcome(space, search, ranked, budget.seconds_left < runner.trial_seconds)
     return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
 

@@ -17,6 +17,7 @@ from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
 from metasched.schedule import initial
 from metasched.schedule.analysis import nest, regions
+from metasched.schedule.winograd import stages as winograd
 
 
 def _dropped_guard(needed):
@@ -71,7 +72,16 @@ def _without_levels(in_levels):
     return lambda update, *_: update
 
 
+def _last_input_of_a_tile_left_out(transforms):
+    def faulty(tile, taps):
+        real = transforms(tile, taps)
+        return real._replace(image=tuple((*row[:-1], 0) for row in real.image))
+
+    return faulty
+
+
 _ON_A_CPU = {
+    "a Winograd tile one input short": (winograd, "transforms", _last_input_of_a_tile_left_out),
     "a dropped guard": (nest, "_needed", _dropped_guard),
     "a region one short": (regions, "_window", _region_one_short),
     "a wrong identity": (initial, "_combiner", _identity_zero),

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import metasched as ms
-from fuzz.schedules import MOVES
+from fuzz.schedules import MOVES, first_schedule
 from metasched.backends.space import design_space
 from metasched.codegen.cuda.pipeline import generate
 from metasched.schedule.analysis.summary import summarize
@@ -17,7 +17,7 @@ _TEAMS = [2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 48, 64]
 def random_gpu_schedule(workload, rng, attempts=20):
     """A move that puts a kernel past the GPU's limits is taken back."""
     while True:
-        schedule, count = ms.Schedule(workload, seed=0), rng.randint(attempts // 2, attempts)
+        schedule, count = first_schedule(workload, rng), rng.randint(attempts // 2, attempts)
         if rng.random() < 0.35:
             schedule, count = any_sample(workload, rng), rng.choice([0, 0, 3])
         for _ in range(count):

@@ -8,8 +8,8 @@ from metasched.schedule.core import state_of
 
 def random_schedule(workload, rng, attempts=22):
     """A refused primitive must leave the schedule as it was."""
-    schedule = ms.Schedule(workload, seed=0)
-    if rng.random() < 0.15:
+    schedule = first_schedule(workload, rng)
+    if rng.random() < (0.4 if workload.winograd else 0.15):
         schedule = ms.design_space(workload).sample(rng.randrange(1 << 30))
     for _ in range(rng.randint(attempts // 3, attempts)):
         before = state_of(schedule), schedule.trace
@@ -17,6 +17,19 @@ def random_schedule(workload, rng, attempts=22):
             rng.choice(MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
         except ms.ScheduleError:
             assert (state_of(schedule), schedule.trace) == before
+    return schedule
+
+
+def first_schedule(workload, rng):
+    """Where Winograd is allowed, it mostly comes early, so that the other moves meet its stages."""
+    schedule = ms.Schedule(workload, seed=0)
+    if workload.winograd and rng.random() < 0.9:
+        for move in rng.choices(MOVES, k=rng.choice([0, 0, 3])):
+            with suppress(ms.ScheduleError):
+                move(schedule, rng.choice(schedule.get_stages()), rng)
+        for tile in (rng.randint(2, 5), rng.randint(2, 4), 2):
+            with suppress(ms.ScheduleError):
+                schedule.winograd("Y", tile)
     return schedule
 
 

@@ -67,7 +67,7 @@ class Trial:
 def trials_of(seed, count, kind="cpu"):
     """Random schedules of the one workload that the seed stands for."""
     rng = random.Random(seed)
-    source = random_workload(rng, long_sum=_is_long_sum(seed))
+    source = random_workload(rng, long_sum=_is_long_sum(seed), convolution=seed % 20 == 7)
     workload = load(source)
 
     def draw():
@@ -85,7 +85,7 @@ def trials_of(seed, count, kind="cpu"):
 
 
 def problem_with(schedule, target, seed):
-    judges = _judges(schedule.workload, seed)
+    judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd)
     with tiny_blocks() if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
         return first_problem(schedule, judges, target)
 
@@ -99,9 +99,9 @@ def _is_long_sum(seed):
     return seed % 20 == 19
 
 
-@lru_cache(maxsize=1)
-def _judges(workload, seed):
+@lru_cache(maxsize=2)
+def _judges(workload, seed, winograd):
     if _is_long_sum(seed):
         return [Judge(workload, *lopsided_arguments(workload))]
     draws = range(3 if workload.dims else 1)
-    return [Judge(workload, *random_arguments(workload, [seed, draw])) for draw in draws]
+    return [Judge(workload, *random_arguments(workload, [seed, draw]), winograd) for draw in draws]

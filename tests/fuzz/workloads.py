@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import metasched as ms
+from fuzz.convolutions import random_convolution
 from metasched.ir.sizes import tensor_shape
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33]
@@ -38,10 +39,13 @@ def load(source):
     return scope["workload"]
 
 
-def random_workload(rng, *, long_sum=False):
+def random_workload(rng, *, long_sum=False, convolution=False):
     """Its source. Drafts that the language refuses are drawn again."""
     while True:
-        source = _long_sum(rng) if long_sum else _Writer(rng).program()
+        if convolution:
+            source = PRELUDE + random_convolution(rng)
+        else:
+            source = _long_sum(rng) if long_sum else _Writer(rng).program()
         try:
             load(source)
         except ms.WorkloadError:

@@ -82,4 +82,6 @@ LAYERS = [
 
 @pytest.mark.parametrize(("key", "node"), LAYERS, ids=lambda each: getattr(each, "operator", each))
 def test_a_layer_keeps_its_key(key, node):
-    assert [each.key[:6] for each in ms.load_onnx(node.proto).workloads] == [key]
+    """One that allows Winograd finds the records under this key too."""
+    workloads = ms.load_onnx(node.proto).workloads
+    assert [each.without_winograd.key[:6] for each in workloads] == [key]

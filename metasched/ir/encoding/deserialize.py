@@ -37,11 +37,13 @@ _FORMS = {
 _FLOAT_WORDS = ("nan", "inf", "-inf", "-0.0")
 
 
-def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | None]:
-    """The inputs, the outputs and the name."""
+def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | None, bool]:
+    """The inputs, the outputs, the name, and whether Winograd is allowed."""
     document = parse_json(text)
     _check_format(document)
-    fields = document.fields("format", "inputs", "stages", "outputs", name=None, dims=[])
+    fields = document.fields(
+        "format", "inputs", "stages", "outputs", name=None, dims=[], winograd=False
+    )
     inputs = fields["inputs"].items(limits.MAX_INPUTS, "inputs")
     stages = fields["stages"].items(limits.MAX_STAGES, "stages")
     outputs = fields["outputs"].items(limits.MAX_STAGES * limits.MAX_TUPLE, "outputs")
@@ -52,7 +54,8 @@ def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | 
     for stage in stages:
         tensors += _read_stage(stage, dims, tensors)
     chosen = [output.pick(tensors, "tensors") for output in outputs]
-    return tensors[: len(inputs)], chosen, _read_name(fields["name"])
+    name, winograd = _read_name(fields["name"]), fields["winograd"].of_type(bool)
+    return tensors[: len(inputs)], chosen, name, winograd
 
 
 def _check_format(document: JsonValue) -> None:

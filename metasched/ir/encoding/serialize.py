@@ -69,7 +69,7 @@ class _Writer:
             "inputs": [self._input(tensor) for tensor in workload.inputs],
             "stages": [self._stage(definition) for definition in workload.definitions],
             "outputs": [self.tensors[tensor] for tensor in workload.outputs],
-        }
+        } | ({"winograd": True} if workload.winograd else {})
 
     def _input(self, tensor: Tensor) -> dict[str, Any]:
         table = _Table(self)

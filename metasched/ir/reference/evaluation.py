@@ -56,7 +56,7 @@ def with_sources(workload: StageGraph, tensors: Collection[Tensor]) -> set[Tenso
 
 def run_stages(
     workload: StageGraph,
-    inputs: Sequence[Array | None],
+    inputs: Sequence[Array | Interval | None],
     dims: Mapping[str, int],
     semantics: Semantics,
     wanted: Collection[Tensor],
@@ -66,7 +66,9 @@ def run_stages(
     An input on which none of them depends may be None.
     """
     given = zip(workload.inputs, inputs, strict=True)
-    tensors: dict[Tensor, Interval] = {t: (array,) for t, array in given if array is not None}
+    tensors: dict[Tensor, Interval] = {
+        tensor: x if isinstance(x, tuple) else (x,) for tensor, x in given if x is not None
+    }
     needed = with_sources(workload, wanted)
     stages = [each for each in workload.definitions if not needed.isdisjoint(each.outputs)]
     readers = Counter(t for stage in stages for t in tensors_read(stage))

@@ -16,7 +16,9 @@ _OLDEST_OPSET = 9
 _PROBLEMS_SHOWN = 40
 
 
-def import_model(source: object, shapes: Mapping[str, Sequence[int] | int]) -> Model:
+def import_model(
+    source: object, shapes: Mapping[str, Sequence[int] | int], *, winograd: bool
+) -> Model:
     proto, path = read_model(source)
     graph, title = proto.graph, str(path or "the model")
     opset, newest = opset_of(proto.opset_import), onnx.defs.onnx_opset_version()
@@ -35,7 +37,7 @@ def import_model(source: object, shapes: Mapping[str, Sequence[int] | int]) -> M
     if context.problems or context.unsupported:
         raise ModelError(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]
-    return Model(path.stem if path else graph.name or "model", inputs, outputs)
+    return Model(path.stem if path else graph.name or "model", inputs, outputs, winograd=winograd)
 
 
 def _listed(context: Context) -> str:

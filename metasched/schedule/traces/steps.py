@@ -53,6 +53,7 @@ _SIGNATURES = {
     "double_buffer": (STAGE,),
     "prefetch": (STAGE, PLAIN, PLAIN, PLAIN),
     "rfactor": (LOOP, PLAIN),
+    "winograd": (STAGE, PLAIN),
     "sample_categorical": (PLAIN, PLAIN, DECISION, PLAIN),
     "sample_perfect_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),
     "sample_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),

@@ -1,0 +1,122 @@
+"""Winograd's error bound, written as more stages of the workload.
+
+With `d` sliding axes and `n` channels, a convolution's total may be off by
+
+    (n + ROUNDINGS * d) * u * GAIN**d * sum(abs(weights)) * max(abs(image))
+
+where the maximum runs over all that may share a tile with the element. The bound follows from the
+workload's own formula, and not from the stages that the primitive makes, so it can judge them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr
+from metasched.ir.language import elementwise
+from metasched.ir.language.stages import define_stage
+from metasched.ir.nodes import ZERO, Call, Const, Load, Node, postorder
+from metasched.ir.operations import Op
+from metasched.ir.reference.semantics import Interval
+from metasched.ir.summation import MOST_ROUNDINGS
+from metasched.ir.tensor import Axis, Definition, Reduction, ReductionKind, Tensor, placeholder
+from metasched.runner.tolerance.sums import roundoff
+from metasched.schedule.winograd.matrices import GAIN, ROUNDINGS
+from metasched.schedule.winograd.pattern import Convolution, stated_convolutions
+from metasched.workload import Workload
+
+EITHER_WAY: Interval = (np.asarray(-1.0), np.asarray(1.0))
+
+
+def with_winograd_error(workload: Workload) -> Workload:
+    """It has one more input, the share of the bound that is used. Give it `EITHER_WAY`."""
+    share = placeholder((), "float64")
+    convolutions, tensors = stated_convolutions(workload), dict[Tensor, Tensor]()
+    for number, written in enumerate(workload.definitions):
+        name, value = workload.names[written], _reading(written.value, tensors)
+        if number in convolutions:
+            stage = Definition(name, written.axes, value)
+            value = _perturbed(stage, convolutions[number], share[()])
+        tensors.update(zip(written.outputs, define_stage(name, written.axes, value), strict=True))
+    outputs = [tensors[each] for each in workload.outputs]
+    return Workload([*workload.inputs, share], outputs, workload.name)
+
+
+def _perturbed(stage: Definition, convolution: Convolution, share: Expr) -> Node:
+    sum = stage.value
+    assert isinstance(sum, Reduction)
+    dtype, rank = sum.values[0].dtype, len(convolution.sliding)
+    factors = [elementwise.abs(Expr(each).astype(DType.FLOAT64)) for each in sum.values[0].args]
+    image, weights = factors if convolution.image_is_first else factors[::-1]
+    largest = _reduced(stage, ReductionKind.MAX, sum.axes, image)
+    for each in convolution.sliding:
+        axis = stage.axes[each.number]
+        largest = _largest_nearby(stage, largest, axis, convolution.largest_tile - 1)
+    weight = _reduced(stage, ReductionKind.SUM, sum.axes, weights)
+
+    terms = Expr(Const(1.0, DType.FLOAT64))
+    for axis in sum.axes:
+        terms *= elementwise.maximum(Expr(axis.stop) - Expr(axis.start), 0)
+    channels = terms / convolution.taps
+    roundings = elementwise.minimum(channels, MOST_ROUNDINGS) + ROUNDINGS * rank
+    # A step that underflows errs as one rounding of the least normal number does.
+    info, gain = np.finfo(dtype.numpy), GAIN**rank
+    least = terms * float(info.tiny)
+    magnitude = (largest + least) * (weight + least) + least
+    bound = roundings * (gain * roundoff(dtype)) * magnitude
+    # A NaN or an infinity anywhere in the tile fails this test too.
+    stays_finite = (largest + 1) * (weight + 1) < float(info.max) / gain**2
+
+    (totals,) = define_stage(None, stage.axes, replace(sum, dtypes=(dtype,)))
+    total = Expr(Load(totals, stage.axes)).astype(DType.FLOAT64)
+    perturbed = elementwise.where(stays_finite, total + bound * share, np.inf * share)
+    stored = perturbed.astype(dtype).node
+    return stored if sum.dtypes[0] is dtype else Call(Op.CAST, (stored,), sum.dtypes[0])
+
+
+def _reduced(stage: Definition, kind: ReductionKind, over: Sequence[Axis], term: Expr) -> Expr:
+    """It gets a stage of its own, with only the axes that it needs."""
+    reduction = Reduction(kind, tuple(over), (term.node,), (), (DType.FLOAT64,))
+    used = frozenset().union(*(root.variables for root in reduction.roots))
+    axes = tuple(axis for axis in stage.axes if axis in used)
+    (tensor,) = define_stage(None, axes, reduction)
+    # The maximum of no terms is minus infinity.
+    return elementwise.maximum(Expr(Load(tensor, axes)), 0)
+
+
+def _largest_nearby(stage: Definition, value: Expr, axis: Axis, reach: int) -> Expr:
+    step = Axis.between("step", ZERO, Const(2 * reach + 1))
+    nearby = elementwise.clip(Expr(axis) + Expr(step) - reach, 0, Expr(axis.stop) - 1)
+    moved = _rebuilt(value.node, {axis: nearby.node}, {})
+    return _reduced(stage, ReductionKind.MAX, [step], Expr(moved))
+
+
+def _reading(value: Node | Reduction, tensors: dict[Tensor, Tensor]) -> Node | Reduction:
+    """The same value, of other tensors."""
+    done: dict[Node, Node] = {}
+    if not isinstance(value, Reduction):
+        return _rebuilt(value, done, tensors)
+
+    def rebuilt(*roots: Node) -> tuple[Node, ...]:
+        return tuple(_rebuilt(root, done, tensors) for root in roots)
+
+    axes = [Axis.between(axis.name, *rebuilt(axis.start, axis.stop)) for axis in value.axes]
+    done.update(zip(value.axes, axes, strict=True))
+    values, conditions = rebuilt(*value.values), rebuilt(*value.conditions)
+    return replace(value, axes=tuple(axes), values=values, conditions=conditions)
+
+
+def _rebuilt(root: Node, done: dict[Node, Node], tensors: dict[Tensor, Tensor]) -> Node:
+    """Nothing is simplified, since the reference takes expressions only as they are written."""
+    for node in postorder((root,), lambda node: node not in done):
+        operands = tuple(done[each] for each in node.args)
+        match node:
+            case Load(source):
+                done[node] = Load(tensors.get(source, source), operands)
+            case Call(op):
+                done[node] = Call(op, operands, node.dtype)
+            case _:
+                done[node] = node
+    return done[root]
