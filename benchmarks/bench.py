@@ -8,10 +8,16 @@ import report
 from kernels import measure
 from metasched.runtime.roofline import copying
 from peers.libraries import library_versions
-from suite import OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
+from suite import ATTENTION, OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
 
-_GROUPS = {"suite": SUITE, "paper": PAPER, "others": OTHERS, "winograd": WINOGRAD}
+_GROUPS = {
+    "suite": SUITE,
+    "paper": PAPER,
+    "others": OTHERS,
+    "winograd": WINOGRAD,
+    "long-attention": ATTENTION,
+}
 
 
 def main() -> None:

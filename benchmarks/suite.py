@@ -141,7 +141,30 @@ WINOGRAD = {
 }
 """ResNet's 3 × 3 convolutions, with the consent that a model gives them."""
 
-WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS, **WINOGRAD}
+
+def _attention(
+    heads: int, groups: int, queries: int, keys: int, width: int, *, causal: bool = False
+) -> ms.Workload:
+    q = ms.placeholder((1, heads, queries, width), name="Q")
+    k, v = (ms.placeholder((1, groups, keys, width), name=name) for name in "KV")
+    return ms.Workload([q, k, v], [ms.ops.attention(q, k, v, causal=causal)])
+
+
+ATTENTION: dict[str, Callable[[], ms.Workload]] = {
+    "attention-512": partial(_attention, 8, 8, 512, 512, 64),
+    "attention-2048": partial(_attention, 4, 4, 2048, 2048, 64),
+    "attention-8192": partial(_attention, 2, 1, 8192, 8192, 64),
+    "attention-grouped": partial(_attention, 8, 2, 1024, 1024, 128),
+    "causal-512": partial(_attention, 8, 8, 512, 512, 64, causal=True),
+    "causal-2048": partial(_attention, 4, 4, 2048, 2048, 64, causal=True),
+    "causal-8192": partial(_attention, 2, 1, 8192, 8192, 64, causal=True),
+    "causal-grouped": partial(_attention, 8, 2, 1024, 1024, 128, causal=True),
+    "one-query": partial(_attention, 8, 8, 1, 4096, 64),
+    "one-query-grouped": partial(_attention, 32, 8, 1, 4096, 128),
+}
+"""Attention over many keys. PyTorch's fused kernel is its only peer."""
+
+WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS, **WINOGRAD, **ATTENTION}
 
 
 def arguments(workload: ms.Workload) -> list[Any]:

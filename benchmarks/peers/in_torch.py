@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from peers.formulation import Call, Formulation, Formulations, plain
+from suite import ATTENTION
 
 
 def _convolution(
@@ -53,6 +54,12 @@ def _packed(
 def _conv_bn_relu(x: Any, w: Any, bias: Any, scale: Any, offset: Any) -> list[Formulation]:
     """With the constants folded into the convolution."""
     return _convolution(x, w * scale, bias * scale + offset, relu=True, stride=2, padding=3)
+
+
+def _fused_attention(*, causal: bool) -> Formulations:
+    return plain(
+        partial(functional.scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
+    )
 
 
 def _ragged_sum(x: Any, lengths: Any) -> list[Formulation]:
@@ -109,6 +116,7 @@ IN_TORCH: dict[str, Formulations] = {
     "conv3x3": _SAME_SIZE,
     "layer-norm": plain(lambda x, w, b: functional.layer_norm(x, w.shape, w, b)),
     "attention": plain(functional.scaled_dot_product_attention),
+    **{name: _fused_attention(causal=name.startswith("causal")) for name in ATTENTION},
     "argmax-exp": plain(lambda x: tuple(x.exp().max(1))[::-1]),
     "ragged-sum": _ragged_sum,
     "dense-gelu": _dense_gelu,

@@ -25,7 +25,7 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
     offered = (
         IN_NUMPY[name](*arrays) if name in IN_NUMPY else [],
         IN_TORCH[name](*map(torch.from_numpy, arrays)),
-        IN_ONNX_RUNTIME[name](*arrays),
+        IN_ONNX_RUNTIME[name](*arrays) if name in IN_ONNX_RUNTIME else [],
     )
     pairs = zip(LIBRARIES, offered, strict=True)
     return {library: _fastest(formulations) for library, formulations in pairs if formulations}

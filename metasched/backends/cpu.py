@@ -35,14 +35,18 @@ class CpuBackend(Backend):
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
         from metasched.rules.prefetching import Prefetching
         from metasched.rules.rfactor import Rfactor
+        from metasched.rules.skip_masked import SkipMasked
+        from metasched.rules.streaming import Streaming
         from metasched.rules.transposing import Transposing
         from metasched.rules.winograd import Winograd
 
         return [
             # First, so that padding is inlined into the copy of the tiles, or not, as pays there.
             Winograd(target),
+            Streaming(target),
             AutoInline(),
             Rfactor(target),
+            SkipMasked(),
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.
             ComputeLocation(target),
             MultiLevelTiling(target),

@@ -26,6 +26,7 @@ from metasched.codegen.timers import BOUNDS_CHECKS, with_timer
 from metasched.codegen.traversal import memories_in
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
+from metasched.schedule.analysis.demand import used_constraints
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
@@ -73,7 +74,9 @@ def generate(
 
     def lowered(name: str, first: Statement, chosen: list[Group]) -> tuple[Statement, Node]:
         """One function's tree, and the bytes of scratch that it needs."""
-        roots = {group.root: lower_group(group, memories, target.vector_bytes) for group in chosen}
+        # What is prepared serves every call, whichever of its points that one uses.
+        used = {} if chosen is memories.prepared_groups else used_constraints(state_of(schedule))
+        roots = {x.root: lower_group(x, memories, target.vector_bytes, used) for x in chosen}
         tree = block(with_timer(body, id) if timed else body for id, body in roots.items())
         if listing:
             listing.note("loop_nests", name, tree)

@@ -26,15 +26,23 @@ def matmul(
 
     The `transpose` flags swap an operand's last two axes. Narrow integers give int32.
     """
+    return grouped_matmul(name, a, b, (transpose_a, transpose_b), out_dtype, group=1)
+
+
+def grouped_matmul(
+    name: str, a: Tensor, b: Tensor, transposed: tuple[bool, bool], out_dtype: object, group: int
+) -> Tensor:
+    """Along the last axis of the batch, each matrix of `b` serves `group` neighbours of `a`."""
     require_rank(name, a, 1, or_more=True)
     require_rank(name, b, 1, or_more=True)
-    left, right = _Operand(a, transpose_a, is_left=True), _Operand(b, transpose_b, is_left=False)
+    left = _Operand(a, transposed[0], is_left=True)
+    right = _Operand(b, transposed[1], is_left=False, group=group)
     if not same_size(left.depth, right.depth):
         raise WorkloadError(
             f"{name}: cannot multiply {a.name!r} of shape {a.shape} by {b.name!r} of shape "
             f"{b.shape}: the sizes to sum over, {left.depth} and {right.depth}, differ"
         )
-    batch = broadcast_shape(name, a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shape(name, left.batch, right.batch)
     dtype = product_type(a, b, out_dtype)
     multiplied_as = factor_type(a, b, dtype)
 
@@ -54,7 +62,10 @@ class _Operand:
     `depth` is the size summed over. `kept` holds the other one, unless the tensor is a vector.
     """
 
-    def __init__(self, tensor: Tensor, transposed: bool, *, is_left: bool) -> None:
+    def __init__(self, tensor: Tensor, transposed: bool, *, is_left: bool, group: int = 1) -> None:
+        self.batch, self._group = list(tensor.shape[:-2]), group
+        if group > 1:
+            self.batch[-1] *= group
         self._tensor, self._transposed, self._is_left = tensor, transposed, is_left
         if is_left != bool(transposed):
             *self.kept, self.depth = tensor.shape[-2:]
@@ -65,7 +76,9 @@ class _Operand:
         *batch, row, column = at
         if not self.kept:
             return self._tensor[column if self._is_left else row]
-        outer = broadcast_indices(self._tensor.shape[:-2], batch)
+        outer = broadcast_indices(self.batch, batch)
+        if self._group > 1:
+            outer[-1] //= self._group
         return self._tensor[(*outer, column, row) if self._transposed else (*outer, row, column)]
 
 

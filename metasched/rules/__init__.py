@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from metasched.rules.prefetching import Prefetching
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
+    from metasched.rules.skip_masked import SkipMasked
+    from metasched.rules.streaming import Streaming
     from metasched.rules.transposing import Transposing
     from metasched.rules.winograd import Winograd
 
@@ -39,7 +41,9 @@ __all__ = [
     "Prefetching",
     "Rfactor",
     "Rule",
+    "SkipMasked",
     "SpreadReduction",
+    "Streaming",
     "StreamingReduction",
     "Transposing",
     "Winograd",
@@ -59,7 +63,9 @@ _MODULES = {
     "Prefetching": "rules.prefetching",
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",
+    "SkipMasked": "rules.skip_masked",
     "SpreadReduction": "rules.gpu.spread_reduction",
+    "Streaming": "rules.streaming",
     "StreamingReduction": "rules.gpu.streaming_reduction",
     "Transposing": "rules.transposing",
     "Winograd": "rules.winograd",

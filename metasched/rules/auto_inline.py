@@ -29,11 +29,7 @@ class AutoInline:
         own = state.stages[stage.id]
         feeder = sole_feeder(state, own) if _is_movable(state, own) else None
         if feeder and feeder.body.combiner and feeder.site is None:
-            schedule.reverse_compute_inline(stage)
-            merged = state_of(schedule).stages[feeder.id]
-            # A transposing consumer renumbers the axes, and rules expect loops in their order.
-            if is_unscheduled(feeder) and not is_unscheduled(merged):
-                schedule.reorder(*(loop_at(schedule, Site(feeder.id, n)) for n in merged.roots))
+            inline_into_producer(schedule, stage, feeder)
         return [schedule]
 
     def _inlines(self, schedule: Schedule, producer: Stage, visited: Stage) -> bool:
@@ -67,6 +63,14 @@ class AutoInline:
             return False
         cheap = repeats * cost <= _ROUND_TRIP and not is_better_prepared(body)
         return choose(schedule, f"{producer.id}.inline", {True: 3 if cheap else 0.2, False: 1})
+
+
+def inline_into_producer(schedule: Schedule, stage: Stage, feeder: StageState) -> None:
+    schedule.reverse_compute_inline(stage)
+    merged = state_of(schedule).stages[feeder.id]
+    # A transposing consumer renumbers the axes, and rules expect loops in their order.
+    if is_unscheduled(feeder) and not is_unscheduled(merged):
+        schedule.reorder(*(loop_at(schedule, Site(feeder.id, n)) for n in merged.roots))
 
 
 def is_better_prepared(body: Body) -> bool:

@@ -1,10 +1,11 @@
 """Choosing the tile of a reduction's totals that lives in vector registers."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from metasched.integers import ceil_div, round_up
-from metasched.ir.nodes import Call, Const, Load, loads_in, postorder
+from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.rules.view import View
 
@@ -135,7 +136,7 @@ def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
     A tile is wider than a group only if that shares an operand, or adds totals that it needs.
     """
     needed = ceil_div(view.sizes[axis], view.lanes)
-    group = _group_size(view, axis)
+    group = group_size(view.operands, view.variable(axis))
     # As in a grouped convolution, where each group has operands of its own.
     groups_share_nothing = all(view.uses(load, axis) for load in view.operands)
     weights = {}
@@ -154,9 +155,9 @@ def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
     return weights
 
 
-def _group_size(view: View, axis: int) -> int:
+def group_size(operands: Iterable[Load], axis: Var) -> int:
     """The size of the groups into which indices divide the axis, or 0. A tile should fit in one."""
-    nodes = postorder(view.operands, lambda node: view.variable(axis) in node.variables)
+    nodes = postorder(operands, lambda node: axis in node.variables)
     divisors = [x.args[1] for x in nodes if isinstance(x, Call) and x.op in (Op.FLOORDIV, Op.MOD)]
     return math.gcd(*(divisor.value for divisor in divisors if isinstance(divisor, Const)))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from metasched.errors import ScheduleError
 from metasched.figures import preformatted
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.analysis.validity import (
     check_change,
     check_loops,
@@ -16,7 +17,15 @@ from metasched.schedule.analysis.validity import (
 )
 from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Loop, Stage
-from metasched.schedule.primitives import caching, factoring, inlining, loops, placement
+from metasched.schedule.primitives import (
+    caching,
+    factoring,
+    inlining,
+    loops,
+    placement,
+    skipping,
+    streaming,
+)
 from metasched.schedule.primitives.arguments import (
     Scalar,
     as_factors,
@@ -211,6 +220,25 @@ class Schedule(SamplingSchedule):
             check_change(self._state, state)
         self._commit(state, [Site(own.id, n) for n in own.leaves], "winograd", stage, size)
         return self._stage_handle(products)
+
+    def stream(self, stage: Stage | str, block: int) -> list[Stage]:
+        """Compute a sum of `exp(x - max(x))`, with that maximum, in one pass over blocks of terms.
+
+        Gives the stages that reduce one block. The old stage merges the blocks, in fresh loops.
+        """
+        stage, before = self._named(stage), self._state
+        with Refusing("stream", stage):
+            own, size = self._stage(stage), as_int(block, "block")
+            state = streaming.stream(before, own, size)
+            summarize(state)
+        gone: list[Site | int] = [Site(own.id, number) for number in own.leaves]
+        gone += before.stages.keys() - state.stages.keys()
+        self._commit(state, gone, "stream", stage, size)
+        return [self._stage_handle(id) for id in range(before.next_id, state.next_id)]
+
+    def skip_masked(self, stage: Stage | str) -> None:
+        """Leave out the terms that a comparison of indices makes the reduction's identity."""
+        self._restructure("skip_masked", skipping.skip_masked, stage)
 
     def _common_owner(self, listed: Sequence[Loop]) -> StageState:
         owners = [self._owner(loop) for loop in listed]

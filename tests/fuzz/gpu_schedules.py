@@ -14,10 +14,11 @@ from support.guarded import GPU
 _TEAMS = [2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 48, 64]
 
 
-def random_gpu_schedule(workload, rng, attempts=20):
+def random_gpu_schedule(workload, rng, attempts=20, start=None):
     """A move that puts a kernel past the GPU's limits is taken back."""
     while True:
-        schedule, count = first_schedule(workload, rng), rng.randint(attempts // 2, attempts)
+        schedule = start or first_schedule(workload, rng)
+        count = rng.randint(attempts // 2, attempts)
         if rng.random() < 0.35:
             schedule, count = any_sample(workload, rng), rng.choice([0, 0, 3])
         for _ in range(count):

@@ -6,9 +6,9 @@ import metasched as ms
 from metasched.schedule.core import state_of
 
 
-def random_schedule(workload, rng, attempts=22):
+def random_schedule(workload, rng, attempts=22, start=None):
     """A refused primitive must leave the schedule as it was."""
-    schedule = first_schedule(workload, rng)
+    schedule = start or first_schedule(workload, rng)
     if rng.random() < (0.4 if workload.winograd else 0.15):
         schedule = ms.design_space(workload).sample(rng.randrange(1 << 30))
     for _ in range(rng.randint(attempts // 3, attempts)):

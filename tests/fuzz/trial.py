@@ -9,9 +9,10 @@ from types import SimpleNamespace
 from unittest import mock
 
 import metasched as ms
+from fuzz.chains import random_chain, restructured
 from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.schedules import random_schedule
-from fuzz.workloads import load, lopsided_arguments, random_arguments, random_workload
+from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.loop_nests import levels
 from metasched.search.candidate import as_candidate
@@ -67,13 +68,18 @@ class Trial:
 def trials_of(seed, count, kind="cpu"):
     """Random schedules of the one workload that the seed stands for."""
     rng = random.Random(seed)
-    source = random_workload(rng, long_sum=_is_long_sum(seed), convolution=seed % 20 == 7)
+    if is_chain := _is_chain(seed, kind):
+        source = PRELUDE + random_chain(rng)
+    else:
+        source = random_workload(rng, long_sum=_is_long_sum(seed), convolution=seed % 20 == 7)
     workload = load(source)
 
     def draw():
+        # On a GPU, each placement must be checked against the limits.
+        start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if kind == "cuda":
-            return Trial(source, random_gpu_schedule(workload, rng).trace, GPU, seed)
-        trace = random_schedule(workload, rng).trace
+            return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
+        trace = random_schedule(workload, rng, start=start).trace
         return Trial(source, trace, rng.choice(runnable_targets()), seed)
 
     for _ in range(count):
@@ -85,7 +91,9 @@ def trials_of(seed, count, kind="cpu"):
 
 
 def problem_with(schedule, target, seed):
-    judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd)
+    # A skipped term may hide an infinity or a NaN.
+    skips = any(step.primitive == "skip_masked" for step in schedule.trace.steps)
+    judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd, skips)
     with tiny_blocks() if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
         return first_problem(schedule, judges, target)
 
@@ -99,9 +107,15 @@ def _is_long_sum(seed):
     return seed % 20 == 19
 
 
+def _is_chain(seed, kind):
+    """For a GPU, a chain is many kernels, which take long to compile."""
+    return seed % 40 == 13 if kind == "cuda" else seed % 10 == 3
+
+
 @lru_cache(maxsize=2)
-def _judges(workload, seed, winograd):
+def _judges(workload, seed, winograd, finite):
     if _is_long_sum(seed):
         return [Judge(workload, *lopsided_arguments(workload))]
     draws = range(3 if workload.dims else 1)
-    return [Judge(workload, *random_arguments(workload, [seed, draw]), winograd) for draw in draws]
+    arguments = [random_arguments(workload, [seed, draw], finite=finite) for draw in draws]
+    return [Judge(workload, *each, winograd) for each in arguments]

@@ -53,7 +53,7 @@ def random_workload(rng, *, long_sum=False, convolution=False):
         return source
 
 
-def random_arguments(workload, seed):
+def random_arguments(workload, seed, *, finite=False):
     """Small whole numbers, which keep most float sums exact, and now and then a special value."""
     rng = np.random.default_rng(seed)
     dims = {name: int(rng.choice([0, 1, 2, 5, 9, 16, 20, 21, 35])) for name in workload.dims}
@@ -62,7 +62,7 @@ def random_arguments(workload, seed):
         shape = tensor_shape(workload, tensor, dims)
         low, high = (bound.value for bound in tensor.values) if tensor.values else (-4, 5)
         array = np.asarray(rng.integers(low, high, shape)).astype(tensor.dtype.numpy)
-        if tensor.dtype.is_float and array.size and rng.random() < 0.15:
+        if tensor.dtype.is_float and array.size and rng.random() < 0.15 and not finite:
             array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, -np.inf])
         arrays.append(array)
     return arrays, dims

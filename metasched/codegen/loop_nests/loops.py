@@ -22,10 +22,11 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.proofs import extreme
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Node, postorder
+from metasched.schedule.analysis.masks import constraints_of
 from metasched.schedule.analysis.nest import Nest, NestLoop, extents_of
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Role
-from metasched.schedule.state import Site
+from metasched.schedule.state import LoopKind, Site
 
 
 class StageLoops:
@@ -36,10 +37,33 @@ class StageLoops:
         self.loops = [each._replace(extent=self.flat([each.extent])[0]) for each in nest.loops]
         self.spatial_guards = self.flat(nest.spatial_guards)
         self.reduce_guards = self.flat(nest.reduce_guards)
+        self._use_guards: dict[NestLoop, list[Node]] = {}
         homes = [memories.home(buffer) for buffer in nest.stage.body.outputs]
         self.outputs = tuple(memory for memory, _ in homes)
         self.offset = homes[0][1].offset(nest.point)
         self.may_overrun = _lengths_may_differ(nest)
+
+    def skip_idle_work(self, used: Sequence[Node]) -> None:
+        """Guard the loops by the reduction's conditions, and by the constraints on `used` points.
+
+        Neither test need be exact, since the conditions stay and an unused point may be computed.
+        """
+        conditions = self.nest.stage.body.conditions
+        constraints = self.in_loops(
+            [constraint for each in conditions for constraint in constraints_of(each)]
+        )
+        lanes = extents_of(each for each in self.loops if each.kind is LoopKind.VECTOR)
+        self.reduce_guards += _tests(
+            [extreme(constraint, lanes, upper=True) for constraint in constraints]
+        )
+        unused = self.in_loops(used)
+        for depth in reversed(range(len(self.loops))):
+            each, inside = self.loops[depth], extents_of(self.loops[depth + 1 :])
+            if each.site in self._group.before or each.site in self._group.after:
+                break  # The stages that are computed here have their own uses.
+            if each.kind is LoopKind.SERIAL:
+                own = [constraint for constraint in unused if each.variable in constraint.variables]
+                self._use_guards[each] = _tests([extreme(x, inside, upper=True) for x in own])
 
     def flat(self, roots: Sequence[Node]) -> list[Node]:
         return self._memories.flattened(roots)
@@ -78,6 +102,7 @@ class StageLoops:
             if each.extent is not ONE:
                 own = [guard for guard in guards if each.variable in guard.variables]
                 relaxed = [extreme(guard, extents_of(inside), upper=True) for guard in own]
+                relaxed += self._use_guards.get(each, ())
                 body = guarded(list(dict.fromkeys(relaxed)), body)
                 body = self._loop(each, body, has_attached=lower_attached is not None)
             inside.insert(0, each)
@@ -95,6 +120,14 @@ class StageLoops:
             return body
         parts = [*map(lower_attached, before), body, *map(lower_attached, after)]
         return allocate(memories_at(group, site, self._memories), block(parts))
+
+
+def _tests(constraints: Sequence[Node]) -> list[Node]:
+    return [
+        constraint
+        for constraint in constraints
+        if constraint.lo < 0 and not index.wraps(constraint)
+    ]
 
 
 def memories_at(group: Group, site: Site | None, memories: Memories) -> list[Memory]:

@@ -1,17 +1,25 @@
 """From the nest summary to statements."""
 
+from collections.abc import Mapping, Sequence
+
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.strips import in_strips
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import Statement, guarded
 from metasched.errors import ScheduleError
+from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.state import LoopKind
 
 
-def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statement:
-    """The caller allocates what lives outside the group's loops."""
+def lower_group(
+    group: Group, memories: Memories, vector_bytes: int, used: Mapping[int, Sequence[Node]] = {}
+) -> Statement:
+    """The caller allocates what lives outside the group's loops.
+
+    `used` has, for each stage, the constraints that the points which its consumers use meet.
+    """
 
     def lower(id: int) -> Statement:
         nest = group.nests[id]
@@ -24,6 +32,7 @@ def lower_group(group: Group, memories: Memories, vector_bytes: int) -> Statemen
         stage = StageLoops(
             group, in_strips(nest, vector_bytes, has_attached=has_attached), memories
         )
+        stage.skip_idle_work(used.get(id, ()))
         body = stage.nest.stage.body
         if body.combiner:
             statement = Reduction(stage, body.combiner, lower).statement()

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
-from metasched.ir.nodes import ONE, Const, Node
+from metasched.ir.nodes import ONE, Call, Const, Node, postorder
+from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
-from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS
+from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS, step_cost
 from metasched.schedule.body import loop_variable
 from metasched.schedule.state import LoopKind
 
 _TOTALS_PER_REDUCTION = 4
+_INTERLEAVED_VECTORS = 4
+_MOST_INTERLEAVED_INSTRUCTIONS = 24
 
 
 def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
@@ -22,9 +25,11 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
     if whole.extent.hi <= 0:
         return replace(nest, loops=(*nest.loops[:-1], whole._replace(kind=LoopKind.SERIAL)))
     lanes = vector_bytes // nest.stage.body.itemsize
+    if interleaved := _gains_from_interleaving(nest, lanes, vector_bytes):
+        lanes *= _INTERLEAVED_VECTORS
     lanes = min(lanes, 1 << (whole.extent.hi - 1).bit_length())
     vectors = index.ceildiv(whole.extent, Const(lanes))
-    if isinstance(vectors, Const) and vectors.value <= MOST_UNROLLED_VECTORS:
+    if isinstance(vectors, Const) and vectors.value <= MOST_UNROLLED_VECTORS and not interleaved:
         sizes: list[Node] = [ONE, vectors, Const(lanes)]
     else:
         # A single total would wait for the previous addition.
@@ -49,6 +54,28 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
         spatial_limits=tuple(substitute_all(spatial, value)),
         reduce_limits=tuple(substitute_all(reduce, value)),
     )
+
+
+def _gains_from_interleaving(nest: Nest, lanes: int, vector_bytes: int) -> bool:
+    """An exponential is one long chain of steps, each of which waits for the one before.
+
+    LLVM cuts a wider vector into the target's, and lets their steps take turns. That needs spare
+    registers, and pays in long loops with plain accesses. AVX-512 has a shorter exponential.
+    """
+    body, whole = nest.stage.body, nest.loops[-1]
+    width = _INTERLEAVED_VECTORS * lanes
+    if body.combiner or vector_bytes > 32 or step_cost(body) > _MOST_INTERLEAVED_INSTRUCTIONS:
+        return False
+    if not isinstance(whole.extent, Const) or whole.extent.value % width:
+        return False
+    accesses = [*nest.accesses.values(), nest.point]
+    is_plain = all(
+        not any(whole.variable in subscript.variables for subscript in at[:-1])
+        and all(index.stride_of(last, whole.variable) in (0, 1) for last in at[-1:])
+        for at in accesses
+    )
+    calls = [node.op for node in postorder(body.results) if isinstance(node, Call)]
+    return is_plain and Op.EXP in calls
 
 
 def _start_of_short_rows(loops: tuple[NestLoop, ...], vectors: int) -> int:

@@ -62,6 +62,15 @@ def softmax(slices: Slices[_T], x: _T, dtype: DType) -> _T:
     return slices.map(operator.mul, powers, scale, dtype=dtype)
 
 
+def softmax_or_zeros(slices: Slices[_T], x: _T) -> _T:
+    """A slice that is all `-inf` gives zeros, where `softmax` gives NaN."""
+    shift = Step("shift", lambda peak: where(peak == -math.inf, 0, peak))
+    shifted = slices.map(operator.sub, x, slices.reduce("max", reductions.max, x, shift))
+    powers = slices.keep("exp", slices.map(exp, shifted))
+    inverse = Step("scale", lambda total: where(total == 0, 0, 1 / total))
+    return slices.map(operator.mul, powers, slices.reduce("sum", reductions.sum, powers, inverse))
+
+
 def log_softmax(slices: Slices[_T], x: _T, dtype: DType, *, keeps_tiny_terms: bool = True) -> _T:
     """`keeps_tiny_terms` sums the maximum's own 1 apart from the others, which it would swallow."""
 

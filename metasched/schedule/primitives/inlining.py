@@ -18,7 +18,7 @@ def compute_inline(state: State, stage: StageState) -> State:
         raise ScheduleError("it is an output, and must be stored")
     consumers = [state.stages[id] for id in state.consumers(stage)]
     merged = [each._replace(body=_inlined(stage.body, each.body)) for each in consumers]
-    return _without_unread(state.changed(*merged, without=stage), [stage, *consumers])
+    return without_unread(state.changed(*merged, without=stage), [stage, *consumers])
 
 
 def reverse_compute_inline(state: State, stage: StageState) -> State:
@@ -39,7 +39,7 @@ def reverse_compute_inline(state: State, stage: StageState) -> State:
         alignment=stage.alignment,
     )
     state = state.placed(producer.id, stage.id).changed(merged, without=stage)
-    return _without_unread(state, [stage, producer])
+    return without_unread(state, [stage, producer])
 
 
 def sole_feeder(state: State, stage: StageState) -> StageState | None:
@@ -59,7 +59,7 @@ def _require_elementwise(state: State, stage: StageState) -> None:
         raise ScheduleError(f"stage {state.stages[id].name!r} is computed inside its loops")
 
 
-def _without_unread(state: State, former_readers: list[StageState]) -> State:
+def without_unread(state: State, former_readers: list[StageState]) -> State:
     """Folding may have removed a stage's last read."""
     for reader in former_readers:
         for id in state.producers(reader):

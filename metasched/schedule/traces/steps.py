@@ -54,6 +54,8 @@ _SIGNATURES = {
     "prefetch": (STAGE, PLAIN, PLAIN, PLAIN),
     "rfactor": (LOOP, PLAIN),
     "winograd": (STAGE, PLAIN),
+    "stream": (STAGE, PLAIN),
+    "skip_masked": (STAGE,),
     "sample_categorical": (PLAIN, PLAIN, DECISION, PLAIN),
     "sample_perfect_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),
     "sample_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),

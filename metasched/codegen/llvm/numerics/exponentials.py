@@ -59,15 +59,16 @@ _ERF_FAR = (
 )
 
 
-def _reduced(x: Term) -> tuple[Term, Term, Term]:
-    """A whole `n`, as an integer and as a float, and a small `q`: `exp(x) = 2^n * (1 + q)`."""
+def _reduced(x: Term, bias: int = 0) -> tuple[Term, Term, Term]:
+    """`n + bias` as an integer, `n` as a float, and a small `q`: `exp(x) = 2^n * (1 + q)`."""
     form = _FORMATS[x.dtype]
     # Adding this leaves no bits for a fraction, so the low bits hold the rounded product.
-    magic = x.like(1.5 * 2**form.fraction_bits)
-    shifted = x.times_plus(1 / math.log(2), magic)
-    whole = shifted - magic
+    magic = 1.5 * 2**form.fraction_bits
+    shifted = x.times_plus(1 / math.log(2), magic + bias)
+    whole = shifted - (magic + bias)
     r = whole.times_plus(-form.ln2[1], whole.times_plus(-form.ln2[0], x))
-    return shifted.bits() - magic.bits(), whole, (r * r).times_plus(r.polynomial(form.exp_tail), r)
+    q = (r * r).times_plus(r.polynomial(form.exp_tail), r)
+    return shifted.bits() - x.like(magic).bits(), whole, q
 
 
 def _power_of_two(n: Term, form: _Format) -> Term:
@@ -76,15 +77,18 @@ def _power_of_two(n: Term, form: _Format) -> Term:
 
 def exp(x: Term) -> Term:
     form = _FORMATS[x.dtype]
-    n, whole, q = _reduced(x.at_least(form.exp_range[0]).at_most(form.exp_range[1]))
+    clamped = x.at_least(form.exp_range[0]).at_most(form.exp_range[1])
+    biased, whole, q = _reduced(clamped, 2 * form.bias)
     if x.target_has("avx512f") and x.dtype is DType.FLOAT32 and x.lanes == 16:
         # One instruction for the steps below, with the same bits.
         name, result = "llvm.x86.avx512.mask.scalef.ps.512", x.value.type
         return x.emit(f"call {result} @{name}({q + 1}, {whole}, {result} poison, i16 -1, i32 4)")
     # Scaling in two steps reaches subnormal results, and the largest ones.
-    half = n >> 1
-    scale = _power_of_two(half, form)
-    return q.times_plus(scale, scale) * _power_of_two(n - half, form)
+    # The scales' exponents are the halves of `n`, rounded down and up.
+    half = biased << (form.fraction_bits - 1)
+    lower = half & (-1 << form.fraction_bits)
+    scale = lower.as_float()
+    return q.times_plus(scale, scale) * (half + (half - lower)).as_float()
 
 
 def log(x: Term) -> Term:

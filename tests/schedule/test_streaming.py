@@ -1,0 +1,129 @@
+"""`stream`, and the rule that uses it."""
+
+import math
+
+import numpy as np
+import pytest
+
+import metasched as ms
+from metasched.codegen.pipeline import generate
+from metasched.search.untuned import likeliest_schedule, untuned_schedule
+from support.checking import assert_right, assert_right_on_gpu
+
+AVX2 = ms.Target("cpu/x86-64-v3", threads=2)
+
+
+def attention(queries, keys, heads=2, groups=2, width=8, dtype="float32", **options):
+    q = ms.placeholder((heads, queries, width), dtype, "q")
+    k, v = (ms.placeholder((groups, keys, width), dtype, name) for name in "kv")
+    return ms.Workload([q, k, v], [ms.ops.attention(q, k, v, **options)])
+
+
+def log_sum_exp(columns):
+    x, k = ms.placeholder((7, columns), name="x"), ms.reduce_axis(columns)
+    peak = ms.compute((7,), lambda i: ms.max(x[i, k], k), "peak")
+    shift = ms.compute((7,), lambda i: ms.where(ms.abs(peak[i]) == math.inf, 0, peak[i]))
+    total = ms.compute((7,), lambda i: ms.sum(ms.exp(x[i, k] - shift[i]), k), "total")
+    return ms.Workload([x], [ms.compute((7,), lambda i: ms.log(total[i]) + shift[i], "lse")])
+
+
+def normal(workload, scale=1):
+    rng = np.random.default_rng(0)
+    return [(scale * rng.standard_normal(x.shape)).astype(x.dtype.numpy) for x in workload.inputs]
+
+
+def streamed(workload, name, block):
+    schedule = ms.Schedule(workload)
+    schedule.stream(name, block)
+    return schedule
+
+
+def primitives(schedule):
+    return [step.primitive for step in schedule.trace.steps]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("block", [1, 5, 64])
+def test_streamed_attention_stays_within_the_tolerance(block, dtype):
+    workload = attention(9, 23, dtype=dtype)
+    product = "attention_sum" if dtype == "float16" else "attention"  # A later stage rounds it.
+    assert_right(streamed(workload, product, block), *normal(workload, scale=4))
+
+
+def test_streamed_attention_runs_on_a_gpu():
+    workload = attention(9, 23, causal=True)
+    schedule = streamed(workload, "attention", 8)
+    schedule.skip_masked("attention_block_peak")
+    assert_right_on_gpu(schedule, *normal(workload))
+
+
+def test_the_chain_is_replaced_by_stages_of_blocks():
+    schedule = streamed(attention(9, 23), "attention", 8)
+    names = [stage.name.removeprefix("attention") for stage in schedule.get_stages()]
+    blocks = ["_block_peak", "_block_weights", "_block_sum", "_block_sum_"]
+    assert names == ["_scores", "_logits", *blocks, ""]
+
+
+def test_special_values_in_one_block_keep_their_meaning():
+    x = np.random.default_rng(0).standard_normal((7, 12)).astype("float32")
+    x[0], x[1, :4], x[2, 4:8], x[3, 5], x[4, 9] = -np.inf, -np.inf, -np.inf, np.inf, np.nan
+    x[5, :4], x[6, :4], x[6, 4:] = np.finfo("float32").min, -3e38, 3e38
+    assert_right(streamed(log_sum_exp(12), "total", 4), x)
+    softmax = ms.Workload.from_op("softmax", rows=7, cols=12)
+    assert_right(streamed(softmax, "softmax_sum", 4), x)
+
+
+def test_the_streamed_sum_stores_the_maximum_for_its_other_readers():
+    names = [stage.name for stage in streamed(log_sum_exp(12), "total", 4).get_stages()]
+    assert "peak" not in names
+
+
+def test_attention_over_no_keys_is_zero():
+    schedule = streamed(attention(3, ms.dim("n", 9)), "attention", 4)
+    empty = np.zeros((2, 0, 8), "float32")
+    assert not ms.build(schedule)(np.ones((2, 3, 8), "float32"), empty, empty).any()
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        (lambda x, y, peak: ms.exp(y - peak), "not the maximum of the exponents"),
+        (lambda x, y, peak: ms.exp(x - peak) + y, "must be one exp"),
+        (lambda x, y, peak: ms.exp(x - peak) * (y - peak), "must be one exp"),
+        (lambda x, y, peak: y / ms.exp(x - peak), "must be one exp"),
+        (lambda x, y, peak: ms.exp(x), "depend on no maximum"),
+    ],
+)
+def test_other_sums_are_refused(term, cause):
+    x, y, k = ms.placeholder((4, 9)), ms.placeholder((4, 9)), ms.reduce_axis(9)
+    peak = ms.compute((4,), lambda i: ms.max(x[i, k], k))
+    total = ms.compute((4,), lambda i: ms.sum(term(x[i, k], y[i, k], peak[i]), k), "total")
+    with pytest.raises(ms.ScheduleError, match=f"cannot stream stage 'total'.*{cause}"):
+        streamed(ms.Workload([x, y], [total, peak]), "total", 4)
+
+
+def test_a_block_holds_at_least_one_term():
+    with pytest.raises(ms.ScheduleError, match="a block must hold 1 to"):
+        streamed(attention(3, 9), "attention", 0)
+
+
+def test_untuned_attention_needs_no_array_of_scores():
+    def scratch(tokens):
+        workload = attention(tokens, tokens, width=64, causal=True)
+        return generate(untuned_schedule(ms.design_space(workload, AVX2)), AVX2).scratch_at({})
+
+    assert scratch(8192) <= 4 * scratch(2048) < 2048 * 2048 * 4
+
+
+def test_threads_share_the_keys_of_a_single_query():
+    workload = attention(1, 4096, heads=1, groups=1, width=64)
+    schedule = likeliest_schedule(ms.design_space(workload, AVX2))
+    assert {"stream", "rfactor", "parallel"} <= set(primitives(schedule))
+    assert_right(schedule, *normal(workload))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sampled_schedules_of_grouped_causal_attention_are_right(seed):
+    workload = attention(270, 300, heads=4, causal=True)
+    space = ms.design_space(workload, AVX2)
+    assert_right(space.sample(seed), *normal(workload))
