@@ -5,6 +5,7 @@ from pathlib import Path
 
 import metasched as ms
 import report
+from images import IMAGES
 from kernels import measure
 from metasched.runtime.roofline import copying
 from peers.libraries import library_versions
@@ -17,6 +18,7 @@ _GROUPS = {
     "others": OTHERS,
     "winograd": WINOGRAD,
     "long-attention": ATTENTION,
+    "images": IMAGES,
 }
 
 

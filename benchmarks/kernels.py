@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
+from images import IMAGES
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds
 from peers.formulation import Formulation
@@ -61,8 +62,10 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     row.compile_seconds = time.perf_counter() - started
     result = tune(seconds)
     row.trials = len(result.records)
-    contenders = {TUNED: ours(result.kernel), UNTUNED: ours(untuned)}
-    if against_tvm:
+    # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
+    called = as_tvm_is_called if name in IMAGES else ours
+    contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
+    if against_tvm and name not in IMAGES:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)

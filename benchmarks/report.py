@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from kernels import HURRIED, TUNED, TVM, UNTUNED, Row
-from peers.libraries import LIBRARIES
+from peers.libraries import PEERS
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Run:
 
 
 def _over_libraries(row: Row) -> float:
-    return min(row.times[each] for each in LIBRARIES if each in row.times) / row.times[TUNED]
+    return min(row.times[each] for each in PEERS if each in row.times) / row.times[TUNED]
 
 
 def _over_tvm(row: Row) -> float:
@@ -46,7 +46,7 @@ def _columns(row: Row) -> dict[str, str]:
         "Workload": row.name,
         "Trials": str(row.trials),
         "metasched": microseconds(TUNED),
-        **{library: microseconds(library) for library in LIBRARIES},
+        **{library: microseconds(library) for library in PEERS},
         "Speed-up": f"{_over_libraries(row):.2f}",
         "Of peak": f"{row.flops / row.times[TUNED] / row.peak:.0%}",
         "Untuned": f"{_untuned(row):.2f}",
@@ -64,6 +64,8 @@ def line(row: Row) -> str:
 
 def table(run: Run) -> str:
     rows = [_columns(row) for row in run.rows]
+    filled = [title for title in rows[0] if any(row[title] for row in rows)]
+    rows = [{title: row[title] for title in filled} for row in rows]
     cells = [list(rows[0]), ["---", *["--:"] * (len(rows[0]) - 1)], *(x.values() for x in rows)]
 
     def summary(title: str, ratio: Callable[[Row], float]) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
+from images import IMAGES
+from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
 
@@ -164,16 +166,25 @@ ATTENTION: dict[str, Callable[[], ms.Workload]] = {
 }
 """Attention over many keys. PyTorch's fused kernel is its only peer."""
 
-WORKLOADS: dict[str, Callable[[], ms.Workload]] = {**SUITE, **OTHERS, **WINOGRAD, **ATTENTION}
+WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
+    **SUITE,
+    **OTHERS,
+    **WINOGRAD,
+    **ATTENTION,
+    **IMAGES,
+}
 
 
 def arguments(workload: ms.Workload) -> list[Any]:
-    """Normal floats, and integers from their stated ranges, at the typical sizes."""
+    """Numbers from their stated ranges, or else normal floats, at the typical sizes."""
     rng, dims = np.random.default_rng(0), typical_dims(workload)
     arrays: list[Any] = []
     for tensor in workload.inputs:
         shape = tensor_shape(workload, tensor, dims)
-        if tensor.values:
+        if tensor.values and tensor.dtype.is_float:
+            ends = [end.value for end in tensor.values if isinstance(end, Const)]
+            arrays.append(rng.uniform(ends[0], ends[1], shape).astype(tensor.dtype.numpy))
+        elif tensor.values:
             low, high = (size_value(end, dims) for end in tensor.values)
             arrays.append(rng.integers(low, high, shape).astype(tensor.dtype.numpy))
         else:

@@ -6,20 +6,27 @@ from typing import Any
 import torch
 
 import metasched as ms
+from images import IMAGES
 from peers.formulation import Formulation
+from peers.in_halide import BY_ADAMS, BY_HAND, in_halide
 from peers.in_numpy import IN_NUMPY
 from peers.in_onnx_runtime import IN_ONNX_RUNTIME
 from peers.in_torch import IN_TORCH
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
+PEERS = (*LIBRARIES, BY_HAND, BY_ADAMS)
 
 
 def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("numpy", "torch", "onnxruntime", "apache-tvm")}
+    names = ("numpy", "torch", "onnxruntime", "apache-tvm", "halide")
+    return {name: version(name) for name in names}
 
 
 def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
+    if name in IMAGES:
+        schedules = in_halide(name, arrays, ms.Target())
+        return {label: _fastest(formulations) for label, formulations in schedules.items()}
     torch.set_num_threads(ms.Target().threads)
     torch.set_grad_enabled(False)
     offered = (

@@ -33,6 +33,7 @@ class CpuBackend(Backend):
         from metasched.rules.compute_location import ComputeLocation
         from metasched.rules.multi_level_tiling import MultiLevelTiling
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+        from metasched.rules.pipelines.fusion import PipelineFusion
         from metasched.rules.prefetching import Prefetching
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.skip_masked import SkipMasked
@@ -44,6 +45,8 @@ class CpuBackend(Backend):
             # First, so that padding is inlined into the copy of the tiles, or not, as pays there.
             Winograd(target),
             Streaming(target),
+            # Before inlining, which it decides for a whole pipeline at once.
+            PipelineFusion(target),
             AutoInline(),
             Rfactor(target),
             SkipMasked(),

@@ -1,6 +1,7 @@
 """Where each buffer of a schedule lives."""
 
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from metasched.codegen.statements import Memory, Space
 from metasched.ir.algebra.simplify import rebuild
@@ -30,12 +31,15 @@ class Memories:
         for group in groups:
             in_advance = group in self.prepared_groups
             for id, storage in group.storage.items():
-                for buffer in group.nests[id].stage.body.outputs:
+                stage = group.nests[id].stage
+                for buffer in stage.body.outputs:
                     if in_advance and storage.site is None:
                         slot = first_free_slot + len(self.prepared)
                         self.prepared.append(self._add(buffer, storage, Space.ARGUMENT, slot))
                     elif buffer.role is Role.OUTPUT and not scratch_outputs:
-                        self._add(buffer, storage, Space.ARGUMENT, buffer.slot)
+                        memory = self._add(buffer, storage, Space.ARGUMENT, buffer.slot)
+                        memory = replace(memory, bypasses_cache=stage.bypasses_cache)
+                        self._homes[buffer] = memory, storage
                     else:
                         self._add(buffer, storage, Space.SHARED if id in shared else Space.LOCAL)
 

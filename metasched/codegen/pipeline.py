@@ -8,6 +8,7 @@ from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
+from metasched.codegen.passes.borders import peel_borders
 from metasched.codegen.passes.bounds import tighten_bounds
 from metasched.codegen.passes.hoisting import hoist_indices
 from metasched.codegen.passes.masks import mask_lanes
@@ -40,6 +41,8 @@ def loop_passes() -> list[Pass]:
         version_register_tiles,
         # After versions, so that a loop whose last iteration is a tail is cut in two.
         tighten_bounds,
+        # After bounds, which have cut off the tail.
+        peel_borders,
         unroll_loops,
     ]
 

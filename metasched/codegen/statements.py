@@ -39,6 +39,7 @@ class Memory:
     """`slot` is an argument's place among the kernel's buffers.
 
     A memory that is `part_of` another is only a second name for some of its elements.
+    If it `bypasses_cache`, a CPU writes its whole vectors with non-temporal stores.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Memory:
     space: Space
     slot: int = -1
     part_of: Memory | None = None
+    bypasses_cache: bool = False
 
     @property
     def extents(self) -> tuple[Node, ...]:

@@ -7,8 +7,12 @@ from typing import NamedTuple
 from metasched.cost_model.cpu_costs import CpuCosts
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.traffic import LINE_BYTES, Access, Region
-from metasched.ir.nodes import Load
+from metasched.ir.algebra import index
+from metasched.ir.nodes import Const, Load
 from metasched.target.target import Target
+
+# Subscripts that differ by much more than this lead to other parts of a buffer.
+_NEAR = 32
 
 
 class Fetches(NamedTuple):
@@ -31,6 +35,7 @@ def fetches_of(
     warm_from: int,
 ) -> Fetches:
     """Caches from level `warm_from` on, counted from 0, keep the data from one call to the next."""
+    reads = _without_neighbours(reads)
     accesses, extents = [*reads.values(), write], list(loops.extents.values())
     pressures = _pressures(loops, accesses, costs.way_bytes)
     own_l3_bytes = max(target.l3_bytes * loops.threading.share, target.l2_bytes)
@@ -54,6 +59,18 @@ def fetches_of(
             lone += far / stream.pieces
     whole_tiles = sum(l1_misses), sum(l2_misses), sum(l3_misses), starts, unforeseen, lone
     return Fetches(*[amount / loops.overshoot for amount in whole_tiles])
+
+
+def _without_neighbours(reads: Mapping[Load, Access]) -> dict[Load, Access]:
+    """A stencil's reads follow each other through the same lines, so only one of them misses."""
+    firsts: dict[tuple[object, ...], Load] = {}
+    for load in reads:
+        # A constant subscript picks a plane of its own, unless it is the last: a pixel's channel.
+        planes = [subscript for subscript in load.args[:-1] if isinstance(subscript, Const)]
+        walks = [(x.variables, round(index.terms_of(x)[0] / _NEAR)) for x in load.args]
+        own = load if any(subscript.reads for subscript in load.args) else None
+        firsts.setdefault((load.source, own, *planes, *walks), load)
+    return {load: reads[load] for load in firsts.values()}
 
 
 def _pressures(loops: Loops, accesses: Sequence[Access], way_bytes: int) -> list[float]:

@@ -7,8 +7,10 @@ from metasched.cost_model.caches import fetches_of
 from metasched.cost_model.cpu_costs import CpuCosts
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.moves import border_loads, moves_of, prefetches
+from metasched.cost_model.sharing import unrolled_stencil
 from metasched.cost_model.totals import reduce_blocks, totals_of
 from metasched.cost_model.traffic import Access, access_of
+from metasched.cost_model.windows import Shares
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.work import shared_costs, step_cost
@@ -74,12 +76,13 @@ def counts_of(
     target: Target,
     costs: CpuCosts,
     warm_from: int,
+    shares: Shares,
 ) -> Counts:
     """`storages` belong to the body's reads, in order, and last to its outputs.
 
     The whole kernel's data fits the cache of level `warm_from`, counted from 0.
     """
-    body, loops = nest.stage.body, Loops(nest, workload, target)
+    body, loops = nest.stage.body, Loops(nest, workload, target, shares)
     homes = dict(zip(body.reads, storages, strict=False))
     reads = {
         load: access_of(load.source, homes[load.source], indices, loops.extents, workload)
@@ -90,14 +93,19 @@ def counts_of(
 
     # Tails do less work than whole tiles, but do it less well.
     steps = loops.trips((*nest.outer, *loops.own)) / loops.overshoot**costs.tail_exponent
+    steps *= loops.rounding
     iterations = steps / max(loops.trips(loops.unrolled), 1)
     inner_extent = loops.trips(loops.outside(loops.unrolled)[-1:])
     totals = totals_of(loops, steps, target.vector_registers)
-    moves = moves_of(loops, reads, write, iterations, totals.stores)
+    arithmetic, load_share = _arithmetic(loops, steps, iterations), 1.0
+    if stencil := unrolled_stencil(loops):
+        arithmetic = stencil.instructions * steps / loops.trips(loops.rows)
+        load_share = stencil.load_share
+    moves = moves_of(loops, reads, write, iterations * load_share, totals.stores)
     fetches = fetches_of(loops, reads, write, target, costs, warm_from)
     threading = loops.threading
     return Counts(
-        arithmetic=_arithmetic(loops, steps, iterations),
+        arithmetic=arithmetic,
         vector_loads=moves.vector_loads,
         scalar_loads=moves.scalar_loads,
         straddling=moves.straddling,

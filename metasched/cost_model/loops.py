@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from metasched.cost_model.windows import Shares
 from metasched.integers import ceil_div
 from metasched.ir.nodes import Var
 from metasched.schedule.analysis.nest import Nest, NestLoop
@@ -42,12 +43,18 @@ class Loops:
 
     `extents` covers the loops around the stage too, outermost first. The vectorized loop, whose
     variable is the `lane`, has `width` iterations, which take `vectors` vectors of `lanes` each.
+    A sliding window shortens a loop, and `rounding` makes up for its extent being a whole number.
     """
 
-    def __init__(self, nest: Nest, workload: Workload, target: Target) -> None:
+    def __init__(self, nest: Nest, workload: Workload, target: Target, shares: Shares) -> None:
         self.nest = nest
         self.sizes = typical_extents(nest, workload)
         self.extents = dict(typical_loops(nest, workload))
+        self.rounding = 1.0
+        for variable, share in shares:
+            running = self.extents[variable] * share
+            self.extents[variable] = max(round(running), 1)
+            self.rounding *= running / self.extents[variable]
         self.own = [loop for loop in nest.loops if self.extents[loop.variable] != 1]
         self.threading = self._share_among(target.threads)
 

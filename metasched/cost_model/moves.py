@@ -9,11 +9,14 @@ from metasched.cost_model.loops import Loops
 from metasched.cost_model.traffic import LINE_BYTES, Access
 from metasched.ir.nodes import Load, Node
 from metasched.schedule.analysis.access import (
+    INTERLEAVED_STRIDES,
     AccessKind,
     Broadcast,
     Contiguous,
     Gather,
+    Permuted,
     Strided,
+    interior_read_kind,
     read_kind,
     write_kind,
 )
@@ -47,13 +50,15 @@ def moves_of(
             case Contiguous():
                 moves.vector_loads += count
                 moves.straddling += count * _straddling_share(loops, load)
-            case Strided():
+            case Strided() | Permuted():
                 moves.shuffled += count
             case Gather():
                 _add_lane_by_lane(moves, loops, access, count)
             case _:
                 assert_never(kind)
-    if is_scattered(loops, write):
+    if _is_interleaved(loops, write):
+        moves.shuffled += stores
+    elif is_scattered(loops, write):
         _add_lane_by_lane(moves, loops, write, stores)
     return moves
 
@@ -61,7 +66,7 @@ def moves_of(
 def kind_of_read(loops: Loops, access: Access) -> AccessKind:
     if loops.lane is None or loops.lane not in access.variables:
         return Broadcast()
-    return read_kind(_offset(access.storage, access.indices), loops.lane, loops.lanes)
+    return interior_read_kind(_offset(access.storage, access.indices), loops.lane, loops.lanes)
 
 
 def is_scattered(loops: Loops, write: Access) -> bool:
@@ -108,6 +113,15 @@ def _add_lane_by_lane(moves: Moves, loops: Loops, access: Access, count: float) 
         moves.shuffled += count
     else:
         moves.gathered_lanes += count * loops.lanes
+
+
+def _is_interleaved(loops: Loops, write: Access) -> bool:
+    """Whether the unrolled code stores all channels of its pixels, which lowering interleaves."""
+    if loops.lane is None or loops.lanes_reduce or loops.width < loops.lanes:
+        return False
+    channels = loops.copies(write.neighbours)
+    kind = write_kind(_offset(write.storage, write.indices), loops.lane, loops.lanes)
+    return channels in INTERLEAVED_STRIDES and kind == Gather(channels)
 
 
 def _is_transposed(loops: Loops, access: Access) -> bool:

@@ -13,6 +13,7 @@ from metasched.schedule.body import Buffer
 from metasched.workload import Workload
 
 LINE_BYTES = 64
+_PIXEL_BYTES = 16
 
 
 class Region(NamedTuple):
@@ -77,6 +78,10 @@ def _region(address: _Address, spans: list[float], elements: int, itemsize: int)
     """Of a box with these `spans` on the stored axes, in which at most `elements` are touched."""
     # A run goes on through the inner axes that the box covers whole.
     run_axis = len(spans) - 1
+    if run_axis and spans[-2] > 1 and address.sizes[-1] * itemsize <= _PIXEL_BYTES:
+        # One channel of neighbouring pixels brings the others with it.
+        elements = elements * math.ceil(address.sizes[-1] / spans[-1])
+        spans = [*spans[:-1], address.sizes[-1]]
     while run_axis and spans[run_axis] >= address.sizes[run_axis]:
         run_axis -= 1
     run_bytes = min(spans[run_axis] * address.pitches[run_axis], elements) * itemsize

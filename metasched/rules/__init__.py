@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.transposing import GpuTransposing
     from metasched.rules.multi_level_tiling import MultiLevelTiling
     from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
+    from metasched.rules.pipelines.fusion import PipelineFusion
     from metasched.rules.prefetching import Prefetching
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
@@ -38,6 +39,7 @@ __all__ = [
     "GpuTransposing",
     "MultiLevelTiling",
     "ParallelVectorizeUnroll",
+    "PipelineFusion",
     "Prefetching",
     "Rfactor",
     "Rule",
@@ -60,6 +62,7 @@ _MODULES = {
     "GpuTransposing": "rules.gpu.transposing",
     "MultiLevelTiling": "rules.multi_level_tiling",
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
+    "PipelineFusion": "rules.pipelines.fusion",
     "Prefetching": "rules.prefetching",
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",

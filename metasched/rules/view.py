@@ -16,8 +16,9 @@ from metasched.schedule.analysis.access import (
     Broadcast,
     Contiguous,
     Gather,
+    Permuted,
     Strided,
-    read_kind,
+    interior_read_kind,
     write_kind,
 )
 from metasched.schedule.analysis.nest import ravel_index
@@ -95,7 +96,7 @@ class View:
         """How lowering would move the load, or the `output`, in vectors along the axis."""
         if not self.uses(load, axis):
             return Broadcast()
-        kind_of = write_kind if load is self.output else read_kind
+        kind_of = write_kind if load is self.output else interior_read_kind
         return kind_of(_flat_offset(load), self.variable(axis), self.lanes)
 
     def step(self, load: Load, axis: int) -> Node | None:
@@ -115,7 +116,7 @@ class View:
         match self.access(load, axis):
             case Broadcast() | Contiguous():
                 return 1
-            case Strided():
+            case Strided() | Permuted():
                 return 0.3
             case Gather():
                 return 0.03

@@ -59,13 +59,14 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
 def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     stage = nest.stage
     if stage.is_output:
-        return stage.name
+        return stage.name + (", bypassing the cache" if stage.bypasses_cache else "")
     storage = group.storage[stage.id]
     shape = ", ".join(format_node(size, names) for size in storage.shape)
     scope = "shared" if stage.is_cooperative else stage.scope
     padded = ", padded" if storage.alignment else ""
     doubled = ", double-buffered" if storage.double_buffer_loop else ""
-    return f"{stage.name}: {scope} [{shape}]{padded}{doubled}"
+    ring = "" if storage.ring is None else f", sliding along axis {storage.ring}"
+    return f"{stage.name}: {scope} [{shape}]{padded}{doubled}{ring}"
 
 
 def _notes(nest: Nest, loop: int | None) -> str:

@@ -24,6 +24,7 @@ from metasched.schedule.primitives import (
     loops,
     placement,
     skipping,
+    sources,
     streaming,
 )
 from metasched.schedule.primitives.arguments import (
@@ -128,6 +129,13 @@ class Schedule(SamplingSchedule):
         """Compute, after each iteration of a producer's loop, the tile that it has finished."""
         self._place("reverse_compute_at", placement.reverse_compute_at, stage, loop)
 
+    def slide(self, stage: Stage | str) -> None:
+        """Store a stage outside the loop at which it is computed, and compute only what is new.
+
+        The buffer holds one iteration's region, as a ring along the axis on which that moves.
+        """
+        self._restructure("slide", placement.slide, stage)
+
     def compute_inline(self, stage: Stage | str) -> None:
         """Replace each read of an elementwise stage by its formula."""
         self._restructure("compute_inline", inlining.compute_inline, stage)
@@ -194,6 +202,16 @@ class Schedule(SamplingSchedule):
         with Refusing("prefetch for", stage):
             numbers = [as_int(n, "each number") for n in (read_buffer_index, axis, distance)]
         self._restructure("prefetch", caching.prefetch, stage, *numbers)
+
+    def prefetch_inputs(self, stage: Stage | str, axis: int, distance: int) -> None:
+        """With each point, ask a CPU for the inputs of the one `distance` further along an axis."""
+        with Refusing("prefetch for", stage):
+            numbers = [as_int(n, "each number") for n in (axis, distance)]
+        self._restructure("prefetch_inputs", sources.prefetch_inputs, stage, *numbers)
+
+    def bypass_cache(self, stage: Stage | str) -> None:
+        """Let a CPU write an output's whole, aligned vectors straight to memory."""
+        self._restructure("bypass_cache", caching.bypass_cache, stage)
 
     def rfactor(self, loop: Loop, factor_axis: int = -1) -> Stage:
         """Give a new stage with one partial total for each iteration of a reduction's loop.

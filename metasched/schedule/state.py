@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from metasched.errors import ScheduleError
-from metasched.ir.nodes import Var
+from metasched.ir.nodes import Load, Var
 from metasched.schedule.body import Body, Buffer, Role
 from metasched.schedule.initial import initial_body
 from metasched.workload import Workload
@@ -45,9 +45,12 @@ class Alignment(NamedTuple):
 
 
 class Prefetch(NamedTuple):
+    """`loads` stand in for the stage's own reads of the buffer, if others read it for the stage."""
+
     buffer: Buffer
     axis: Var
     distance: int
+    loads: tuple[Load, ...] = ()
 
 
 class Split(NamedTuple):
@@ -93,6 +96,8 @@ class StageState(NamedTuple):
     annotations: tuple[tuple[int | None, str, object], ...] = ()
     alignment: Alignment | None = None
     double_buffered: bool = False
+    slides: bool = False
+    bypasses_cache: bool = False
     prefetches: tuple[Prefetch, ...] = ()
 
     @classmethod

@@ -21,7 +21,16 @@ _SCALES = (0.5, 0.75, 1.5, 2)
 # A register tile's sides are this small, and one row more or less matters there.
 _LARGEST_SMALL_SIZE = 8
 # No later step depends on these, and each may cost more than it gains.
-_OPTIONAL = ("unroll", "parallel", "prefetch", "double_buffer", "storage_align")
+_OPTIONAL = (
+    "unroll",
+    "parallel",
+    "double_buffer",
+    "slide",
+    "storage_align",
+    "bypass_cache",
+    "prefetch",
+    "prefetch_inputs",
+)
 
 
 def edits_of(trace: Trace) -> list[Trace]:
@@ -65,7 +74,7 @@ def _sizes_in(step: Step) -> list[int | None]:
             return list(factors) if None in factors else [None, *factors[1:]]
         case Step("set_layout", (_, layout)):
             return [block if block > 1 else None for _, block in layout]
-        case Step("prefetch", (*_, distance)):
+        case Step("prefetch" | "prefetch_inputs", (*_, distance)):
             return [distance]
         case _:
             return []

@@ -168,10 +168,10 @@ def test_each_kind_of_read_has_its_own_load():
         """
         B[0 : +8] = A[j]
         B[0 : +8] = A[j : +8]
-        B[0 : +8] = A[0 : +8 by 2]
+        B[0 : +8] = shuffle(A[0 : +8], A[7 : +8], [0, 2, 4, 6, 9, 11, 13, 15])
         B[0 : +8] = A[9 : +8 by -1]
         B[0 : +8] = A[0 : gather int32(ramp(8) * 9)]
-        B[0 : +8] = A[0 : gather int32(ramp(8) // 3)]
+        B[0 : +8] = shuffle(A[0 : +2], A[1 : +2], [0, 0, 0, 1, 1, 1, 3, 3])
         B[0 : +8] = A[0 : gather ids[0 : +8]]
         """,
     )

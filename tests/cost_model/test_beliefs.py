@@ -19,8 +19,9 @@ from metasched.schedule.analysis.access import (
     Broadcast,
     Contiguous,
     Gather,
+    Permuted,
     Strided,
-    read_kind,
+    interior_read_kind,
     write_kind,
 )
 from metasched.schedule.analysis.summary import summarize
@@ -65,7 +66,7 @@ def lowered_kinds(groups, target):
     (store,) = [x for x in walk(loop) if isinstance(x, Store)]
     (load,) = loads_in(store.values)
     vector = loop.variable, loop.end.value
-    return read_kind(load.args[0], *vector), write_kind(store.offset, *vector)
+    return interior_read_kind(load.args[0], *vector), write_kind(store.offset, *vector)
 
 
 def estimated_moves(groups, workload, target):
@@ -99,15 +100,18 @@ def test_the_rules_and_the_estimate_agree_with_the_lowered_code(target):
 
         read, write = lowered_kinds(groups, target)
         assert by_rules == (read, write), schedule
-        lowered = Counter([type(read)]) + Counter({Gather: isinstance(write, Gather)})
+        counted_as = Strided if isinstance(read, Permuted) else type(read)
+        lowered = Counter([counted_as]) + Counter({Gather: isinstance(write, Gather)})
         assert estimated_moves(groups, schedule.workload, target) == lowered, schedule
         seen |= {type(read), write}
-    assert seen >= {Broadcast, Contiguous, Strided, Gather, Contiguous(), Gather(3)}
+    assert seen >= {Broadcast, Contiguous, Strided, Permuted, Gather, Contiguous(), Gather(3)}
 
 
-@pytest.mark.parametrize(("group", "speed", "gathers"), [(2, 0.03, True), (32, 1, False)])
+@pytest.mark.parametrize(
+    ("group", "speed", "gathers"), [(2, 0.3, False), (3, 0.03, True), (32, 1, False)]
+)
 def test_a_repeated_element_is_rated_as_it_is_compiled(group, speed, gathers):
-    q = ms.placeholder((8, 256 // group), name="q")
+    q = ms.placeholder((8, 256 // group + 1), name="q")
     workload = ms.Workload([q], [ms.compute((8, 256), lambda j, k: q[j, k // group], "B")])
     schedule, stage, (_, k) = opened(workload, "B")
     assert View(schedule, stage, TARGETS[1]).vector_speed(1) == speed

@@ -83,6 +83,16 @@ def _compute_at(schedule, stage, rng):
         schedule.compute_at(stage, _loop(schedule, host, rng))
 
 
+def _slide(schedule, stage, rng):
+    """Placing the stage first makes it likely to be accepted."""
+    trial = schedule.copy()
+    place = trial.sample_compute_location(stage)
+    trial.compute_at(stage, place)
+    trial.slide(stage)
+    schedule.compute_at(stage, place)
+    schedule.slide(stage)
+
+
 def _reverse_compute_at(schedule, stage, rng):
     host = rng.choice(schedule.get_producers(stage) or schedule.get_stages())
     if rng.random() < 0.3:
@@ -122,6 +132,14 @@ def _prefetch(schedule, stage, rng):
     schedule.prefetch(stage, rng.choice([0, 0, 1]), rng.randint(-2, 1), rng.choice([1, 3, 500]))
 
 
+def _prefetch_inputs(schedule, stage, rng):
+    schedule.prefetch_inputs(stage, rng.randint(-2, 1), rng.choice([1, 3, 500]))
+
+
+def _bypass_cache(schedule, stage, rng):
+    schedule.bypass_cache(stage)
+
+
 def _transposing_tile(schedule, stage, rng):
     """Lanes along one loop, unrolled along another: what lowering transposes in registers."""
     trial, loops = schedule.copy(), schedule.get_loops(stage)
@@ -138,9 +156,9 @@ def _transposing_tile(schedule, stage, rng):
 
 MOVES = [
     *[_split] * 5,
-    *[_compute_at] * 4,
+    *[_compute_at, _slide] * 4,
     *[_reverse_compute_at, _reorder, _vectorize] * 3,
     *[_fuse, _unroll, _inline] * 2,
     *[_parallel, _cache, _rfactor, _set_layout, _storage_align, _prefetch],
-    _transposing_tile,
+    *[_transposing_tile, _prefetch_inputs, _bypass_cache],
 ]

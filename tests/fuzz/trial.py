@@ -11,6 +11,7 @@ from unittest import mock
 import metasched as ms
 from fuzz.chains import random_chain, restructured
 from fuzz.gpu_schedules import random_gpu_schedule
+from fuzz.pipelines import fused_sample
 from fuzz.schedules import random_schedule
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
@@ -71,7 +72,12 @@ def trials_of(seed, count, kind="cpu"):
     if is_chain := _is_chain(seed, kind):
         source = PRELUDE + random_chain(rng)
     else:
-        source = random_workload(rng, long_sum=_is_long_sum(seed), convolution=seed % 20 == 7)
+        source = random_workload(
+            rng,
+            long_sum=_is_long_sum(seed),
+            convolution=seed % 20 == 7,
+            pipeline=_is_pipeline(seed),
+        )
     workload = load(source)
 
     def draw():
@@ -79,13 +85,16 @@ def trials_of(seed, count, kind="cpu"):
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if kind == "cuda":
             return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
-        trace = random_schedule(workload, rng, start=start).trace
+        if _is_pipeline(seed) and rng.random() < 0.6:
+            trace = fused_sample(workload, rng.randrange(1 << 30)).trace
+        else:
+            trace = random_schedule(workload, rng, start=start).trace
         return Trial(source, trace, rng.choice(runnable_targets()), seed)
 
     for _ in range(count):
         trial = draw()
         # A long sum with a barrier in each step would take the emulator minutes.
-        while _is_long_sum(seed) and trial.is_too_slow():
+        while (_is_long_sum(seed) or _is_pipeline(seed)) and trial.is_too_slow():
             trial = draw()
         yield trial
 
@@ -101,6 +110,10 @@ def problem_with(schedule, target, seed):
 def tiny_blocks():
     """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
     return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=2, MOST_ROUNDINGS=0))
+
+
+def _is_pipeline(seed):
+    return seed % 20 == 9
 
 
 def _is_long_sum(seed):

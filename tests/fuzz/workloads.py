@@ -8,6 +8,7 @@ import numpy as np
 
 import metasched as ms
 from fuzz.convolutions import random_convolution
+from fuzz.pipelines import pipeline_source
 from metasched.ir.sizes import tensor_shape
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33]
@@ -39,11 +40,13 @@ def load(source):
     return scope["workload"]
 
 
-def random_workload(rng, *, long_sum=False, convolution=False):
+def random_workload(rng, *, long_sum=False, convolution=False, pipeline=False):
     """Its source. Drafts that the language refuses are drawn again."""
     while True:
         if convolution:
             source = PRELUDE + random_convolution(rng)
+        elif pipeline:
+            source = PRELUDE + pipeline_source(rng)
         else:
             source = _long_sum(rng) if long_sum else _Writer(rng).program()
         try:

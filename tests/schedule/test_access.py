@@ -8,6 +8,7 @@ from metasched.schedule.analysis.access import (
     Broadcast,
     Contiguous,
     Gather,
+    Permuted,
     Strided,
     lane_parts,
     read_kind,
@@ -33,7 +34,7 @@ def quotient(dividend, divisor):
         (index.scale(K, -2), Gather(-2), Gather(-2)),
         (index.multiply(K, N), Gather(None), Gather(None)),
         (index.minimum(K, Const(100)), Gather(None), Gather(None)),
-        (quotient(K, 2), Gather(None), Gather(None)),
+        (quotient(K, 2), Permuted((0, 0, 1, 1, 2, 2, 3, 3)), Gather(None)),
         (quotient(K, 32), Broadcast(), Gather(0)),
         (quotient(index.shift(K, 1), 32), Gather(None), Gather(None)),
         (index.mod(K, Const(32)), Contiguous(), Contiguous()),
@@ -47,7 +48,7 @@ def test_the_kind_follows_from_the_offset(along, read, write):
 
 def test_wider_vectors_cross_a_group_that_narrow_ones_stay_in():
     assert read_kind(quotient(K, 8), K, 8) == Broadcast()
-    assert read_kind(quotient(K, 8), K, 16) == Gather(None)
+    assert read_kind(quotient(K, 8), K, 16) == Permuted((0,) * 8 + (1,) * 8)
 
 
 def test_the_shared_part_keeps_the_constant():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from metasched.codegen.llvm.builder import Function, Value, constant, mangled, type_name
+from metasched.codegen.llvm.control import either
 from metasched.ir.dtypes import DType
 
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
@@ -75,6 +76,17 @@ def store(function: Function, value: Value, address: str, mask: Value | None) ->
         function.line(f"call void @{name}({value}, ptr align {align} {address}, {mask})")
     else:
         function.line(f"store {value}, ptr {address}, align {align}")
+
+
+def store_past_cache(function: Function, value: Value, address: str) -> None:
+    """A non-temporal store needs an aligned address. Any other gets a plain one."""
+    value = _to_stored(function, value)
+    size = value.lanes * value.dtype.itemsize
+    number = function.assign(f"ptrtoint ptr {address} to i64")
+    excess = function.assign(f"and i64 {number}, {size - 1}")
+    for is_aligned in either(function, function.emit(DType.BOOL, 1, f"icmp eq i64 {excess}, 0")):
+        hints = f"{size}, !nontemporal !{{i32 1}}" if is_aligned else value.dtype.itemsize
+        function.line(f"store {value}, ptr {address}, align {hints}")
 
 
 def store_first(function: Function, value: Value, address: str, count: int) -> None:

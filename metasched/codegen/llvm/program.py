@@ -33,7 +33,7 @@ from metasched.codegen.statements import (
     Together,
     VectorStore,
 )
-from metasched.codegen.traversal import memories_in
+from metasched.codegen.traversal import memories_in, memories_written
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, Var
 from metasched.schedule.state import LoopKind
@@ -50,9 +50,21 @@ def emit_program(prepare: Statement, run: Statement, dims: Sequence[Var], target
         parameters = ", ".join(f"ptr {pointer}" for pointer in (*_POINTERS, "%pool"))
         function = Function(module, name, f"define i32 @{name}({parameters}) {_ATTRIBUTES}")
         _Emitter(function, dims if name == "run" else (), memories_in(body)).emit(body)
+        _finish_stores(function, memories_written(body))
         function.line("ret i32 0")
         function.close()
     return module.text()
+
+
+def _is_non_temporal(store: VectorStore, memory: Memory, value: Value) -> bool:
+    is_whole = store.mask is TRUE and store.count == value.lanes
+    return memory.bypasses_cache and is_whole and value.lanes * memory.dtype.itemsize >= 16
+
+
+def _finish_stores(function: Function, memories: set[Memory]) -> None:
+    """Without a fence, another thread might not see non-temporal stores yet."""
+    if any(memory.bypasses_cache for memory in memories):
+        function.line("fence seq_cst")
 
 
 class _Emitter:
@@ -113,6 +125,9 @@ class _Emitter:
             match store:
                 case Store():
                     access.store(function, value, expressions.address(memory, store.offset), None)
+                case VectorStore() if _is_non_temporal(store, memory, value):
+                    address = expressions.address(memory, store.start)
+                    access.store_past_cache(function, value, address)
                 case VectorStore() if store.mask is TRUE:
                     address = expressions.address(memory, store.start)
                     access.store_first(function, value, address, store.count)
@@ -146,6 +161,7 @@ class _Emitter:
         function = self._function
         begin, end = self._expressions.values([parallel.begin, parallel.end])
         used = memories_in(parallel.body)
+        _finish_stores(function, used)
         local = [each for each in self._bases if each.space is not Space.ARGUMENT]
         shared = [each for each in local if each in used and each is not SCRATCH]
         captured = [f"ptr {pointer}" for pointer in _POINTERS]
@@ -183,6 +199,7 @@ class _Emitter:
         define(parallel.first, function.emit(DType.INT64, 1, f"add {begin}, %first"))
         define(parallel.stop, function.emit(DType.INT64, 1, f"add {begin}, %stop"))
         task.emit(parallel.body)
+        _finish_stores(function, used)
         function.line("ret void")
         function.close()
         return name

@@ -79,10 +79,11 @@ class StageLoops:
         """The store of one point or term, which then also asks for what later ones will read."""
         stage, values = self.nest.stage, self.nest.values
         ahead: list[Node] = []
-        for buffer, axis, distance in stage.prefetches:
+        for buffer, axis, distance, sources in stage.prefetches:
             if axis in values:
                 later = {**values, axis: index.shift(values[axis], distance)}
-                ahead += substitute_all([x for x in stage.body.loads if x.source is buffer], later)
+                loads = sources or [x for x in stage.body.loads if x.source is buffer]
+                ahead += substitute_all(loads, later)
         assert isinstance(statement, Store)
         return replace(statement, prefetched=tuple(self.flat(ahead)))
 
@@ -105,6 +106,9 @@ class StageLoops:
                 relaxed += self._use_guards.get(each, ())
                 body = guarded(list(dict.fromkeys(relaxed)), body)
                 body = self._loop(each, body, has_attached=lower_attached is not None)
+                if lower_attached:
+                    rings = memories_at(self._group, each.site, self._memories, sliding=True)
+                    body = allocate(rings, body)
             inside.insert(0, each)
         return body
 
@@ -130,8 +134,12 @@ def _tests(constraints: Sequence[Node]) -> list[Node]:
     ]
 
 
-def memories_at(group: Group, site: Site | None, memories: Memories) -> list[Memory]:
+def memories_at(
+    group: Group, site: Site | None, memories: Memories, *, sliding: bool = False
+) -> list[Memory]:
+    """Those that last for one iteration of the site's loop, or if `sliding` for all of them."""
     stages = [group.nests[id].stage for id, home in group.storage.items() if home.site == site]
+    stages = [stage for stage in stages if stage.slides == sliding]
     homes = [memories.home(buffer)[0] for stage in stages for buffer in stage.body.outputs]
     return [memory for memory in homes if memory.space is Space.LOCAL]
 

@@ -4,12 +4,13 @@ Before: a tile tests its guards at each of its points, and loops are not unrolle
 After: one test outside the tile chooses between the copy for the interior and the general one.
 
 On a CPU, a tile is a reduction's registers or a statement that holds no serial loop. The conditions
-of its `where`s count too, and a tail of one known size gets a copy with fixed masks. On a GPU, a
-tile is a nest of unrolled loops.
+of its `where`s and the clamps of its indices count too, and a tail of one known size gets a copy
+with fixed masks. On a GPU, a tile is a nest of unrolled loops.
 """
 
 from collections.abc import Callable, Mapping
 
+from metasched.codegen.passes.clamps import clamp_cases
 from metasched.codegen.passes.tails import tail_cases
 from metasched.codegen.passes.versions import Case, in_versions, interior_cases
 from metasched.codegen.statements import Allocate, Barrier, Block, For, If, Statement, Store, branch
@@ -113,7 +114,9 @@ class _Tile:
                 tails.append(cases)
             else:
                 others += inner_parts
-        return [*tails, interior_cases(others, self.extents)]
+        lanes = dict.fromkeys(each.variable for each in self.loops if each.kind is LoopKind.VECTOR)
+        clamps = clamp_cases(self.stores, lanes, self.extents, is_open)
+        return [*tails, interior_cases(others, self.extents), clamps]
 
     def _conditions_of_wheres(self) -> list[Node]:
         nodes = postorder([value for store in self.stores for value in store.values])

@@ -3,7 +3,8 @@
 Before: straight-line vector code gathers, or scatters, at the same offsets from starts that are
 one element apart.
 After: each lane moves its 16 bytes at once, as a piece, and shuffles turn the pieces into one
-element of each of several vectors. Accesses under a mask stay as they are.
+element of each of several vectors. Those that together fill a run without gaps, as the channels
+of an image do, move it in plain vectors. Accesses under a mask stay as they are.
 """
 
 import itertools
@@ -11,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from metasched.codegen.intrinsics import GatherLoad, gather_load, ramp, shuffle, vector_load
+from metasched.codegen.intrinsics import GatherLoad, VectorLoad, ramp, shuffle, vector_load
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import (
     Block,
@@ -29,6 +30,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import cast, substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, Const, Intrinsic, Node, Var, postorder
+from metasched.schedule.analysis.access import INTERLEAVED_STRIDES
 from metasched.schedule.analysis.work import PIECE_BYTES
 
 
@@ -47,7 +49,7 @@ class _Column(NamedTuple):
 
 
 _Tile = tuple[_Column, ...]
-"""As many columns as a piece has elements, in the order of their addresses."""
+"""A column for each element of a piece, or each channel of a pixel, in their order in memory."""
 
 
 def transpose_in_registers(tree: Statement) -> Statement:
@@ -69,7 +71,7 @@ def _is_vector_code(statement: Statement) -> bool:
 def _transposed(run: list[Statement]) -> Statement:
     """Accesses move past each other, so a memory that is both read and written is left alone."""
     gathers = [_gathers_of(statement) for statement in run]
-    gathered = [column for found in gathers for column in found]
+    gathered = [column for found in gathers for column in found.values()]
     scattered = [column for statement in run for column in _columns_of(statement)]
     if not gathered and not scattered:
         return block(run)
@@ -83,15 +85,17 @@ def _transposed(run: list[Statement]) -> Statement:
     return block(_with_stored_tiles(_with_loaded_tiles(run, gathers, loaded_tiles), stored_tiles))
 
 
-def _gathers_of(store: Statement) -> list[_Column]:
+def _gathers_of(store: Statement) -> dict[Node, _Column]:
+    """Strided loads count too."""
     values = store.values if isinstance(store, VectorStore | Scatter) else ()
-    found = []
-    # Gathers at offsets from data, which have no ramp, never form a tile.
-    for node in postorder(values, lambda node: node.lanes > 1 and node.variables):
-        if isinstance(node, Intrinsic) and isinstance(node.operation, GatherLoad):
-            start, offsets, mask = node.args
-            if mask is TRUE:
-                found.append(_Column(node.source, start, offsets, node.lanes))
+    found: dict[Node, _Column] = {}
+    for node in postorder(values, lambda node: node.lanes > 1 and node.reads):
+        match node:
+            case Intrinsic(GatherLoad(), (start, offsets, mask)) if mask is TRUE:
+                found[node] = _Column(node.source, start, offsets, node.lanes)
+            case Intrinsic(VectorLoad(stride), (start, mask)) if mask is TRUE and stride > 1:
+                offsets = index.scale(ramp(node.lanes), stride)
+                found[node] = _Column(node.source, start, offsets, node.lanes)
     return found
 
 
@@ -109,13 +113,21 @@ def _tiles(columns: Iterable[_Column]) -> dict[_Column, _Tile]:
         origin = column._replace(start=index.variable_part(column.start))
         positions[origin].add(index.terms_of(column.start)[0])
     for origin, free in positions.items():
-        width = PIECE_BYTES // origin.memory.dtype.itemsize
+        width = _channel_count(origin) or PIECE_BYTES // origin.memory.dtype.itemsize
         for first in sorted(free):
             if free.issuperset(taken := range(first, first + width)):
                 free.difference_update(taken)
                 tile = tuple(origin._replace(start=index.shift(origin.start, n)) for n in taken)
                 tiles |= dict.fromkeys(tile, tile)
     return tiles
+
+
+def _channel_count(column: _Column) -> int | None:
+    """The distance between the lanes, if that many columns are best interleaved whole."""
+    offsets = cast(column.offsets, DType.INT64)
+    stride = index.stride_of(offsets, ramp(column.lanes))
+    piece = PIECE_BYTES // column.memory.dtype.itemsize
+    return stride if stride in INTERLEAVED_STRIDES and stride != piece else None
 
 
 def _can_move_in_pieces(column: _Column) -> bool:
@@ -126,18 +138,17 @@ def _can_move_in_pieces(column: _Column) -> bool:
 
 
 def _with_loaded_tiles(
-    run: list[Statement], gathers: list[list[_Column]], tiles: dict[_Column, _Tile]
+    run: list[Statement], gathers: list[dict[Node, _Column]], tiles: dict[_Column, _Tile]
 ) -> list[Statement]:
     """A tile is loaded just before the first statement that needs one of its columns."""
     code, from_tiles = _VectorCode(), Rewriter()
-    loaded: set[_Tile] = set()
+    loaded: dict[_Column, Node] = {}
     for statement, columns in zip(run, gathers, strict=True):
-        needed = [tiles[column] for column in columns if column in tiles]
-        for tile in needed:
-            if tile not in loaded:
-                loaded.add(tile)
-                for column, vector in zip(tile, code.load(tile), strict=True):
-                    from_tiles.done[gather_load(*column, TRUE)] = vector
+        needed = {load: column for load, column in columns.items() if column in tiles}
+        for load, column in needed.items():
+            if column not in loaded:
+                loaded |= dict(zip(tiles[column], code.load(tiles[column]), strict=True))
+            from_tiles.done[load] = loaded[column]
         code.statements.append(map_nodes(statement, from_tiles) if needed else statement)
     return code.statements
 
@@ -177,6 +188,8 @@ class _VectorCode:
     def load(self, tile: _Tile) -> list[Node]:
         """A vector for each column."""
         first, width = tile[0], len(tile)
+        if _channel_count(first):
+            return self._load_interleaved(first, width)
         starts = first.piece_starts()
         pieces = [self.named(vector_load(first.memory, start, width)) for start in starts]
         rows = [self._joined(pieces[row::width]) for row in range(width)]
@@ -184,11 +197,34 @@ class _VectorCode:
 
     def store(self, tile: _Tile, vectors: list[Node]) -> None:
         first, width = tile[0], len(tile)
+        if _channel_count(first):
+            return self._store_interleaved(first, vectors)
         rows = self._transposed_squares(vectors, first.lanes)
         for lane, start in enumerate(first.piece_starts()):
             square, row = divmod(lane, width)
             piece = shuffle([rows[row]], first.lanes, range(square * width, (square + 1) * width))
             self.statements.append(VectorStore((first.memory,), start, (piece,), width))
+
+    def _load_interleaved(self, first: _Column, count: int) -> list[Node]:
+        size, lanes = count * first.lanes, first.lanes
+        starts = [index.shift(first.start, begin) for begin in range(0, size, lanes)]
+        run = self._in_a_row([vector_load(first.memory, start, lanes) for start in starts])
+        return [shuffle([run], run.lanes, range(channel, size, count)) for channel in range(count)]
+
+    def _store_interleaved(self, first: _Column, vectors: list[Node]) -> None:
+        """Element `n` of the run is lane `n // count` of vector `n % count`."""
+        count, lanes = len(vectors), first.lanes
+        # A shuffle spreads a scalar over the lanes.
+        joined = self._in_a_row([shuffle([vector], lanes, range(lanes)) for vector in vectors])
+        for begin in range(0, count * lanes, lanes):
+            order = [n % count * lanes + n // count for n in range(begin, begin + lanes)]
+            start, part = index.shift(first.start, begin), shuffle([joined], joined.lanes, order)
+            self.statements.append(VectorStore((first.memory,), start, (part,), lanes))
+
+    def _in_a_row(self, vectors: list[Node]) -> Node:
+        """Joining takes a power of two of them, so the last one fills up."""
+        missing = (1 << (len(vectors) - 1).bit_length()) - len(vectors)
+        return self._joined(vectors + vectors[-1:] * missing)
 
     def _joined(self, parts: Sequence[Node]) -> Node:
         if len(parts) == 1:

@@ -2,13 +2,22 @@
 
 Before: a vector loop holds no loop, and no test that differs between its lanes.
 After: there is no vector loop. Each access in one has become what `read_kind` or `write_kind` says:
-a scalar load, a `VectorLoad`, a `GatherLoad`, a `VectorStore` or a `Scatter`. Where the loop's
-variable served as a value, a `Ramp` stands.
+a scalar load, a `VectorLoad`, a `Shuffle` of such, a `GatherLoad`, a `VectorStore` or a `Scatter`.
+Where the loop's variable served as a value, a `Ramp` stands.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
-from metasched.codegen.intrinsics import Freeze, MaskedLoad, freeze, gather_load, ramp, vector_load
+from metasched.codegen.intrinsics import (
+    Freeze,
+    MaskedLoad,
+    freeze,
+    gather_load,
+    ramp,
+    shuffle,
+    vector_load,
+)
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import For, Memory, Scatter, Statement, Store, VectorStore
 from metasched.codegen.traversal import map_children, map_nodes
@@ -20,6 +29,7 @@ from metasched.schedule.analysis.access import (
     Broadcast,
     Contiguous,
     Gather,
+    Permuted,
     Strided,
     lane_parts,
     read_kind,
@@ -47,6 +57,22 @@ def in_32_bits(value: Node) -> Node:
     """If it fits. A vector of narrow offsets takes half the registers."""
     low, high = DType.INT32.limits
     return Call(Op.CAST, (value,), DType.INT32) if low <= value.lo and value.hi <= high else value
+
+
+def _picked(memory: Memory, start: Node, places: Sequence[int]) -> Node:
+    """The elements at these distances from `start`, read with at most two plain loads.
+
+    The loads overlap as far as they must to stay between the first element and the last.
+    """
+    first, span = min(places), max(places) - min(places) + 1
+    if span == 1:
+        return Load(memory, (index.shift(start, first),))
+    width = 1 << (span.bit_length() - 1)
+    overlap = 2 * width - span
+    firsts = dict.fromkeys((first, first + span - width))
+    pieces = [vector_load(memory, index.shift(start, each), width) for each in firsts]
+    order = [n if n < width else n + overlap for n in (place - first for place in places)]
+    return shuffle(pieces, width, order)
 
 
 class _Vectorizer(Rewriter):
@@ -84,10 +110,14 @@ class _Vectorizer(Rewriter):
         match read_kind(offset, self._lane, self._lanes):
             case Contiguous():
                 return vector_load(memory, start, self._lanes, 1, mask)
+            case Permuted(places) if mask is TRUE:
+                return _picked(memory, start, places)
+            case Strided(2) if mask is TRUE:
+                return _picked(memory, start, range(0, 2 * self._lanes, 2))
             case Strided(stride):
                 return vector_load(memory, start, self._lanes, stride, mask)
             # A load that all lanes share comes here only if its mask differs between them.
-            case Gather() | Broadcast():
+            case Gather() | Permuted() | Broadcast():
                 return gather_load(memory, start, in_32_bits(self.one(spread)), self._lanes, mask)
 
     def _store(self, store: Store) -> Statement:

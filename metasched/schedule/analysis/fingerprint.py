@@ -58,8 +58,16 @@ def _of_stage(nest: Nest, storage: Storage, hosts: frozenset[Site]) -> int:
     loops = [(loop.kind.value, loop.thread, loop.reduces) for loop in own]
     place = stage.site and stage.site.stage, len(outer), stage.follows, stage.is_cooperative
     stored_at = [loop.site == storage.site for loop in outer + own]
-    stored_as = storage.layout, storage.alignment, storage.double_buffer_loop is not None
-    prefetches = [(_name(each.buffer), each.axis.name, each.distance) for each in stage.prefetches]
+    stored_as = (
+        storage.layout,
+        storage.alignment,
+        storage.double_buffer_loop is not None,
+        storage.ring,
+        stage.bypasses_cache,
+    )
+    prefetches = [
+        (_name(x.buffer), x.axis.name, x.distance, len(x.loads)) for x in stage.prefetches
+    ]
     notes = [note[1:] for note in stage.annotations]
     formulas = _of_body(stage.body), _of_expressions(indices, depths)
     return _digest((formulas, loops, place, stored_at, stored_as, prefetches, notes))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 
 from metasched.ir.algebra import index
-from metasched.ir.algebra.proofs import extreme
+from metasched.ir.algebra.proofs import extreme, proves_nonnegative
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Call, Const, Linear, Node, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, Region, Window, extents_of
@@ -22,11 +23,18 @@ _FURTHEST_APART = 1 << 60
 
 @lru_cache(maxsize=4096)
 def needed_region(
-    buffers: tuple[Buffer, ...], consumers: tuple[Nest, ...], depth: int, whole_block: bool
+    buffers: tuple[Buffer, ...],
+    consumers: tuple[Nest, ...],
+    depth: int,
+    whole_block: bool,
+    *,
+    overhang: bool = False,
 ) -> Region:
     """The hull of the consumers' reads, over the loops inside their first `depth`.
 
     For a `whole_block`, it also spans the outer loops that are bound to a block's threads.
+    With `overhang`, a window of clipped reads may start outside the buffer. It then moves evenly,
+    which keeps its hull with other windows tight.
     """
     spans: list[list[_Span]] = [[] for _ in buffers[0].extents]
     extents, clamped = buffers[0].extents, set[int]()
@@ -48,7 +56,9 @@ def needed_region(
             if load.source in buffers:
                 for axis, subscript in enumerate(indices):
                     bare = _unclamped(subscript, extents[axis])
-                    if bare is not subscript:
+                    if bare is not subscript and not (
+                        overhang and _holds_edges(consumer, load.source, axis, depth)
+                    ):
                         clamped.add(axis)
                     spans[axis].append(_span_of(bare, inner, known))
     windows = list(map(_window, spans, extents))
@@ -65,6 +75,36 @@ def _unclamped(subscript: Node, extent: Node) -> Node:
         first, second = subscript.args
         subscript = second if first is ends[subscript.op] else first
     return subscript
+
+
+@lru_cache(maxsize=4096)
+def _holds_edges(consumer: Nest, buffer: Buffer, axis: int, depth: int) -> bool:
+    """Whether a window of the bare reads holds the edge whenever it holds an index beyond it.
+
+    It does if each point has one read that is not before the axis, and one that is not after it.
+    """
+    body, extent = consumer.stage.body, buffer.extents[axis]
+    if body.is_ragged or any(loop.reduces for loop in consumer.loops[: _own(consumer, depth)]):
+        return False
+    points = {each.variable: each.extent for each in body.spatial}
+    # A window spans all terms of a reduction, so its first or its last may serve.
+    ends = [{each.variable: ZERO for each in body.reduce}]
+    ends.append({each.variable: index.shift(each.extent, -1) for each in body.reduce})
+    reads = []
+    for load, indices in consumer.accesses.items():
+        if load.source is buffer:
+            bare = _unclamped(load.args[axis], extent)
+            if substitute(bare, consumer.values) is _unclamped(indices[axis], extent):
+                reads += [substitute(bare, end) for end in ends]
+    reaches_start = any(proves_nonnegative(read, points) for read in reads)
+    return reaches_start and any(
+        proves_nonnegative(index.room_below(read, extent), points) for read in reads
+    )
+
+
+def _own(nest: Nest, depth: int) -> int:
+    """How many of the first `depth` loops are the nest's own."""
+    return max(depth - len(nest.outer), 0)
 
 
 def _window(spans: Sequence[_Span], extent: Node) -> Window:

@@ -22,6 +22,7 @@ from metasched.schedule.analysis.nest import (
     whole_region,
 )
 from metasched.schedule.analysis.regions import needed_region
+from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
 from metasched.schedule.body import Buffer
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
@@ -33,6 +34,7 @@ class Storage(NamedTuple):
     """A stage's outputs live inside `site`, or throughout if it is None, and hold `region`.
 
     The iterations of a `double_buffer_loop` alternate between two copies.
+    With a `ring` axis, they outlast the iterations of the site's loop, and wrap around on it.
     """
 
     site: Site | None
@@ -40,6 +42,7 @@ class Storage(NamedTuple):
     layout: Layout | None
     alignment: Alignment | None = None
     double_buffer_loop: Var | None = None
+    ring: int | None = None
 
     @classmethod
     @lru_cache(maxsize=1024)
@@ -54,11 +57,15 @@ class Storage(NamedTuple):
         """An element's position along each axis of `shape`."""
         coordinates = []
         for axis, block, size, outermost in _dimensions(self.region, self.layout):
-            coordinate = index.floordiv(
-                index.subtract(indices[axis], self.region[axis].base), block
-            )
+            coordinate = index.floordiv(self._position(axis, indices[axis]), block)
             coordinates.append(coordinate if outermost else index.mod(coordinate, size))
         return coordinates
+
+    def _position(self, axis: int, subscript: Node) -> Node:
+        window = self.region[axis]
+        if axis == self.ring:
+            return index.mod(subscript, window.width)
+        return index.subtract(subscript, window.base)
 
     def offset(self, indices: tuple[Node, ...]) -> Node:
         offset = self._joined(self.coordinates(indices))
@@ -190,7 +197,8 @@ def demanded_region(stage: StageState, site: Site, consumers: list[Nest]) -> Reg
             not node.reads.isdisjoint(stage.body.outputs) for node in body.outside_reduction
         ):
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside its reduction's loops")
-    return needed_region(stage.body.outputs, tuple(consumers), depth, stage.is_cooperative)
+    outputs, whole_block = stage.body.outputs, stage.is_cooperative
+    return needed_region(outputs, tuple(consumers), depth, whole_block, overhang=stage.slides)
 
 
 class _Analysis:
@@ -234,7 +242,10 @@ class _Analysis:
             name = self._state.stages[outside[0]].name
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside that loop")
         region = demanded_region(stage, site, [self.group.nests[id] for id in consumers])
-        self._add(stage, region, enclosing_loops(self.group.nests[site.stage], site))
+        nests = self.group.nests
+        self._add(stage, region, enclosing_loops(nests[site.stage], site))
+        if stage.slides:
+            nests[stage.id] = without_kept_points(nests[stage.id], nests[site.stage])
         self.group.before.setdefault(site, []).insert(0, stage.id)
 
     def _add_follower(self, stage: StageState, site: Site) -> None:
@@ -269,12 +280,10 @@ class _Analysis:
             loop = nests[stage.id].outer[-1]
             repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
             double_buffer_loop = loop.variable if stage.double_buffered and repeats else None
+            region = nests[stage.id].region
+            ring = sliding_axis(region, loop) if stage.slides else None
             return Storage(
-                stage.site,
-                nests[stage.id].region,
-                stage.layout,
-                stage.alignment,
-                double_buffer_loop,
+                stage.site, region, stage.layout, stage.alignment, double_buffer_loop, ring
             )
         consumers = self._state.consumers(stage)
         sites = [self._members[id].site for id in consumers if id in self._members]

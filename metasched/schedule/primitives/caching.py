@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from metasched.errors import ScheduleError, unknown_choice
-from metasched.ir.nodes import MAX_EXTENT
+from metasched.ir.nodes import MAX_EXTENT, Var
 from metasched.schedule.body import Body, Buffer, copy_body
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
@@ -81,14 +81,25 @@ def double_buffer(state: State, stage: StageState) -> State:
 
 
 def prefetch(state: State, stage: StageState, position: int, axis: int, distance: int) -> State:
-    buffer, axes = _pick(stage.body.reads, position, "reads"), stage.body.axes
+    buffer = _pick(stage.body.reads, position, "reads")
+    wanted = Prefetch(buffer, checked_prefetch_axis(stage, axis, distance), distance)
+    others = [each for each in stage.prefetches if each.buffer is not buffer]
+    return state.changed(stage._replace(prefetches=(*others, wanted)))
+
+
+def checked_prefetch_axis(stage: StageState, axis: int, distance: int) -> Var:
+    axes = stage.body.axes
     if not -len(axes) <= axis < len(axes):
         raise ScheduleError(f"it has {len(axes)} axes, its reduction's included, so no axis {axis}")
     if not 0 < distance <= _FURTHEST_PREFETCH:
         raise ScheduleError(f"the distance must lie in 1..{_FURTHEST_PREFETCH}, not {distance}")
-    others = [each for each in stage.prefetches if each.buffer is not buffer]
-    wanted = Prefetch(buffer, axes[axis].variable, distance)
-    return state.changed(stage._replace(prefetches=(*others, wanted)))
+    return axes[axis].variable
+
+
+def bypass_cache(state: State, stage: StageState) -> State:
+    if not stage.is_output:
+        raise ScheduleError("it is no output, so another stage needs its results")
+    return state.changed(stage._replace(bypasses_cache=True))
 
 
 def _pick(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:

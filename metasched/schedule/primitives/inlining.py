@@ -17,7 +17,7 @@ def compute_inline(state: State, stage: StageState) -> State:
     if stage.is_output:
         raise ScheduleError("it is an output, and must be stored")
     consumers = [state.stages[id] for id in state.consumers(stage)]
-    merged = [each._replace(body=_inlined(stage.body, each.body)) for each in consumers]
+    merged = [each._replace(body=inlined(stage.body, each.body)) for each in consumers]
     return without_unread(state.changed(*merged, without=stage), [stage, *consumers])
 
 
@@ -71,7 +71,7 @@ def without_unread(state: State, former_readers: list[StageState]) -> State:
 
 
 @lru_cache(maxsize=1024)
-def _inlined(producer: Body, consumer: Body) -> Body:
+def inlined(producer: Body, consumer: Body) -> Body:
     reads = sum(load.source in producer.outputs for load in consumer.loads)
     if consumer.size + reads * producer.size > MAX_BODY_NODES:
         raise ScheduleError(f"a stage may grow to at most {MAX_BODY_NODES} operations")

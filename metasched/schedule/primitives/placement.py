@@ -12,7 +12,7 @@ from metasched.schedule.state import Site, StageState, State
 
 
 def compute_at(state: State, stage: StageState, site: Site | None) -> State:
-    moved = stage._replace(site=site, follows=False)
+    moved = stage._replace(site=site, follows=False, slides=False)
     consumers = [state.stages[id] for id in state.consumers(stage)]
     if site is None or not stage.is_output or not consumers:
         return state.changed(moved)
@@ -26,7 +26,13 @@ def compute_at(state: State, stage: StageState, site: Site | None) -> State:
 
 
 def reverse_compute_at(state: State, stage: StageState, site: Site) -> State:
-    return state.changed(stage._replace(site=site, follows=True))
+    return state.changed(stage._replace(site=site, follows=True, slides=False))
+
+
+def slide(state: State, stage: StageState) -> State:
+    if not stage.on_demand:
+        raise ScheduleError("it must first be placed at a loop, with compute_at")
+    return state.changed(stage._replace(slides=True))
 
 
 def demand_sites(state: State, stage: StageState) -> Iterator[tuple[Site, Region]]:

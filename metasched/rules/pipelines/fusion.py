@@ -1,0 +1,211 @@
+"""Fusing a pipeline of stencils, so that no image but its result is ever stored whole.
+
+    for strips of rows, and blocks of columns:   shared among threads; they overlap at their edges
+      for a few rows of the strip:
+        each stored stage: the rows that are new in its sliding window
+        the result's rows
+
+Cheap stages are inlined. One whose overlap would cost more than its traffic starts a new group.
+"""
+
+import math
+from contextlib import suppress
+
+from metasched.errors import ScheduleError
+from metasched.integers import ceil_div, round_up
+from metasched.rules.pipelines.costs import stage_cost
+from metasched.rules.pipelines.grouping import Member, has_stencil, pipeline_of
+from metasched.rules.pipelines.inlining import inlining_plan
+from metasched.rules.pipelines.rows import LINE_BYTES, vectorize_rows
+from metasched.rules.pipelines.stencils import Image, image_of, period_of, shares_rows
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import View, choose
+from metasched.schedule.analysis.work import axis_sizes, point_count
+from metasched.schedule.body import Role
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.schedule import Schedule
+
+_FEWEST_COLUMNS = 64
+_MOST_ROWS_PER_STEP = 16
+_MOST_UNROLLED_NODES = 2048
+# A strip should be this many times as high as its overlap with the next.
+_ROWS_PER_OVERLAP = 12
+# What writing a point to a far cache and reading it again costs, as `stage_cost` counts.
+_ROUND_TRIP = 24
+# A result that costs less than this is done too soon to hide the wait for memory.
+_HIDING_COST = 20
+
+
+class PipelineFusion(TargetRule):
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        members = _members(schedule, stage)
+        if not has_stencil(state_of(schedule), members) or not self._is_large(schedule, members):
+            return [schedule]
+        if choose(schedule, f"{stage.id}.fused", {True: 1, False: 0.05}):
+            _inline_cheap_stages(schedule, members)
+            _Group(View(schedule, stage, self.target)).build()
+        return [schedule]
+
+    def _is_large(self, schedule: Schedule, members: dict[int, Member]) -> bool:
+        """Whether rows fill many vectors, and the images together overflow a core's cache."""
+        workload, stages = schedule.workload, state_of(schedule).stages
+        bodies = [stages[id].body for id in members]
+        image = image_of(bodies[0], workload)
+        assert image
+        columns = axis_sizes(bodies[0], workload)[bodies[0].spatial[image.columns].variable]
+        size = sum(point_count(body, workload) * body.outputs[0].dtype.itemsize for body in bodies)
+        return columns >= _FEWEST_COLUMNS and size > self.target.l2_bytes
+
+
+def _members(schedule: Schedule, result: Stage) -> dict[int, Member]:
+    state = state_of(schedule)
+    return pipeline_of(state, state.stages[result.id], schedule.workload)
+
+
+def _handle(schedule: Schedule, id: int) -> Stage:
+    return Stage(id, state_of(schedule).stages[id].name, schedule.workload)
+
+
+def _inline_cheap_stages(schedule: Schedule, members: dict[int, Member]) -> None:
+    ids = {state_of(schedule).stages[id].body: id for id in reversed(members)}
+    for body, ratio in inlining_plan(tuple(ids), schedule.workload).items():
+        # Only a close call is worth the search's trials.
+        weights = {True: 1.001, False: ratio**8} if 0.85 < ratio < 1.4 else {ratio < 1: 1}
+        id = ids[body]
+        if id in state_of(schedule).stages and choose(schedule, f"{id}.recomputed", weights):
+            schedule.compute_inline(_handle(schedule, id))
+
+
+class _Group:
+    """A result, and the stages that are computed in its loops."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._schedule = view, view.schedule
+        self._members = _members(view.schedule, view.stage)
+        self._row_loops: dict[int, Loop] = {}
+        """For each stage that is placed, the loop in which it goes from row to row."""
+        self._bypasses = self._bypasses_cache()
+        self._height = self._rows_at_once(view, self._image(view))
+        self._step = self._rows_per_step(self._height)
+
+    def build(self) -> None:
+        view, schedule = self._view, self._schedule
+        image, height, step = self._image(view), self._height, self._step
+        strip_height = self._strip_height(image, step)
+        strips, rows = view.split(view.loops[image.rows], strip_height)
+        steps, rows = view.split(rows, step)
+        blocks, columns = self._column_blocks(image)
+        tasks = [*(view.loops[axis] for axis in image.batch), strips, *blocks]
+        channels = [view.loops[axis] for axis in image.channels]
+        schedule.reorder(*tasks, steps, rows, columns, *channels)
+        rows = vectorize_rows(view, image, rows, columns, height, whole_lines=self._bypasses)
+        self._row_loops[view.stage.id] = rows
+        if self._bypasses:
+            schedule.bypass_cache(view.stage)
+        self._prefetch(image, step)
+        if view.wants_threads():
+            view.share(tasks)
+        for id, member in list(self._members.items())[1:]:
+            if self._row_loops.keys() >= member.stencils.keys() and self._joins(id, strip_height):
+                self._place(_handle(schedule, id), member, steps)
+
+    def _image(self, view: View) -> Image:
+        image = image_of(view.body, self._schedule.workload)
+        assert image
+        return image
+
+    def _rows_at_once(self, view: View, image: Image) -> int:
+        """Rows that are computed together share their loads, and what is inlined into them."""
+        period = period_of(view.body, image.rows)
+        terms = math.prod(view.sizes[axis] for axis in (*view.reduce, *image.channels))
+        most = _MOST_UNROLLED_NODES // (terms * view.body.size)
+        # Stores that bypass the cache are fastest as one stream.
+        gains = period == 1 and shares_rows(view.body, image) and not self._bypasses
+        liking = 1.2 if gains else 0.5
+        weights = {period: 1.0}
+        weights |= {n: 2 * liking / n for n in (2 * period, 4 * period) if n <= min(most, 4)}
+        return view.choose("rows_at_once", weights)
+
+    def _rows_per_step(self, height: int) -> int:
+        """In each step, every stage moves on by a whole number of its rows."""
+        step = height
+        for member in self._members.values():
+            if (longer := math.lcm(step, member.rate.denominator)) <= _MOST_ROWS_PER_STEP:
+                step = longer
+        return step
+
+    def _strip_height(self, image: Image, step: int) -> int:
+        view = self._view
+        height, images = view.sizes[image.rows], math.prod(view.sizes[n] for n in image.batch)
+        overlap = max(member.overlap for member in self._members.values())
+        weights: dict[int, float] = {}
+        for tasks_per_thread, liking in {1: 0.3, 2: 0.6, 4: 0.9, 8: 1, 16: 0.5}.items():
+            strips = ceil_div(tasks_per_thread * view.target.threads, images)
+            rows = round_up(ceil_div(height, strips), step)
+            weights[rows] = liking * min(rows / (_ROWS_PER_OVERLAP * float(overlap) + 1), 1) ** 2
+        return view.choose("strip_height", weights)
+
+    def _column_blocks(self, image: Image) -> tuple[list[Loop], Loop]:
+        """Narrow blocks keep the windows in the nearest cache, but break memory's long streams."""
+        view = self._view
+        columns, width = view.loops[image.columns], view.sizes[image.columns]
+        widths = {n: round_up(ceil_div(width, n), _FEWEST_COLUMNS) for n in (2, 4, 8)}
+        weights = {0: 1.0} | {size: 0.6 / n for n, size in widths.items() if 256 <= size < width}
+        if not (size := view.choose("block_width", weights)):
+            return [], columns
+        blocks, columns = view.split(columns, size)
+        return [blocks], columns
+
+    def _bypasses_cache(self) -> bool:
+        """That saves reading each line before it is written, but leaves nothing for the caller."""
+        view, target = self._view, self._view.target
+        size = math.prod(view.sizes[axis] for axis in view.spatial) * view.output.dtype.itemsize
+        is_last = view.output.source.role is Role.OUTPUT and not self._schedule.get_consumers(
+            view.stage
+        )
+        if not is_last or size <= target.l2_bytes * target.threads:
+            return False
+        return view.choose("bypass_cache", {False: 1, True: 0.8})
+
+    def _prefetch(self, image: Image, step: int) -> None:
+        """While the result is computed, the rows arrive that the first stages will need next."""
+        view, workload = self._view, self._schedule.workload
+        cost = stage_cost(view.body, workload) / point_count(view.body, workload)
+        if view.choose("prefetch_inputs", {True: cost / _HIDING_COST, False: 1}):
+            overlap = max(member.overlap for member in self._members.values())
+            with suppress(ScheduleError):  # It may read no input.
+                self._schedule.prefetch_inputs(view.stage, image.rows, int(overlap) + 2 * step)
+
+    def _joins(self, id: int, strip_height: int) -> bool:
+        """Weighs what the strips' overlap recomputes against the traffic of a whole image."""
+        schedule, workload = self._schedule, self._schedule.workload
+        body = state_of(schedule).stages[id].body
+        repeated = self._members[id].overlap / strip_height * stage_cost(body, workload)
+        ratio = repeated / (_ROUND_TRIP * point_count(body, workload))
+        return ratio < 0.2 or choose(schedule, f"{id}.joins", {True: 1, False: ratio**2})
+
+    def _place(self, stage: Stage, member: Member, steps: Loop) -> None:
+        schedule = self._schedule
+        (consumer, stencil), *others = member.stencils.items()
+        if not others and stencil.taps == 1 and stencil.rate.denominator == 1:
+            # No two rows of its consumer share anything, so one row is all that it keeps.
+            schedule.compute_at(stage, self._row_loops[consumer])
+        else:
+            schedule.compute_at(stage, steps)
+            with suppress(ScheduleError):  # In a strip of one step, or a low image, nothing moves.
+                schedule.slide(stage)
+        view = View(schedule, stage, self._view.target)
+        image = self._image(view)
+        rows, columns = view.loops[image.rows], view.loops[image.columns]
+        outer = [view.loops[axis] for axis in image.batch]
+        schedule.reorder(*outer, rows, columns, *(view.loops[axis] for axis in image.channels))
+        height = period_of(view.body, image.rows, tests_only=True)
+        # Pairs of rows must neither straddle the edge of what is new, nor leave a row over.
+        is_even = view.sizes[image.rows] % 2 == 0 and member.rate * self._step % 2 == 0
+        if height == 1 and is_even and shares_rows(view.body, image):
+            height = view.choose("rows_at_once", {2: 1, 1: 0.5})
+        self._row_loops[stage.id] = vectorize_rows(view, image, rows, columns, height)
+        # Rows start at cache lines, an odd number apart, so that they compete for no set.
+        line = LINE_BYTES // view.body.outputs[0].dtype.itemsize
+        schedule.storage_align(stage, 0, image.columns - 1, 2 * line, line)

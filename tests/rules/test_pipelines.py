@@ -1,0 +1,58 @@
+import re
+
+import pytest
+
+import metasched as ms
+from fuzz.pipelines import fused_sample
+from images import IMAGES
+from metasched.codegen.pipeline import generate
+from metasched.search.untuned import untuned_schedule
+from support.checking import assert_right
+
+TARGET = ms.Target("cpu/x86-64-v3", threads=2)
+
+
+def likeliest(workload):
+    return ms.design_space(workload, TARGET).derive({})
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_the_untuned_choice_stores_no_whole_image(name):
+    schedule = untuned_schedule(ms.design_space(IMAGES[name](), TARGET))
+    one_plane = 1536 * 2048 * 4
+    assert generate(schedule, TARGET).scratch_at({}) < one_plane / 4
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", IMAGES)
+def test_fused_schedules_agree_with_the_reference(name, seed):
+    schedule = fused_sample(IMAGES[name](48, 80), seed)
+    assert any(step.args[-1].endswith(".fused") for step in schedule.trace.steps[:1])
+    assert_right(schedule)
+
+
+def test_stencils_written_as_sums_slide_too():
+    image, weights = ms.placeholder((2, 1004, 1004)), ms.placeholder((5,))
+    j, k = ms.reduce_axis(5), ms.reduce_axis(5)
+    across = ms.compute((2, 1004, 1000), lambda n, y, x: ms.sum(image[n, y, x + k] * weights[k], k))
+    down = ms.compute((2, 1000, 1000), lambda n, y, x: ms.sum(across[n, y + j, x] * weights[j], j))
+    assert "sliding" in str(likeliest(ms.Workload([image, weights], [down])))
+
+
+def test_a_stage_whose_overlap_would_cost_more_than_its_traffic_is_left_out():
+    image, k = ms.placeholder((144, 4096)), ms.reduce_axis(81)
+    costly = ms.compute(image.shape, lambda y, x: ms.tanh(ms.exp(image[y, x])), "costly")
+    total = ms.compute((64, 4096), lambda y, x: ms.sum(costly[y + k, x], k))
+    assert "costly: global [144, 4096]" in str(likeliest(ms.Workload([image], [total])))
+
+
+@pytest.mark.parametrize(
+    ("operator", "sizes"),
+    [
+        ("depthwise_conv2d", {"channels": 64}),
+        ("conv2d", {"in_channels": 3, "out_channels": 16, "layout": "NCHW"}),
+    ],
+)
+def test_padded_convolutions_are_left_to_register_tiles(operator, sizes):
+    workload = ms.Workload.from_op(operator, height=256, width=256, kernel=3, padding=1, **sizes)
+    assert not re.search(r'\.fused"', likeliest(workload).trace.to_json())
