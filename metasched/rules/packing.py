@@ -5,6 +5,7 @@ import math
 from metasched.ir.nodes import Load
 from metasched.rules.register_tile import RegisterTile, packing_axis
 from metasched.rules.view import View
+from metasched.schedule.analysis.work import axis_sizes
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 
@@ -41,7 +42,15 @@ def _places(
         in_place = 0.3 if large else 1.2
     if load.source.constant:
         return {"whole": 1, "none": in_place / 20}
-    return {"none": in_place, "whole": 0.5} | ({"block": 1} if blocked else {})
+    whole = 2 if _is_copied_again(view, load) else 0.5
+    return {"none": in_place, "whole": whole} | ({"block": 1} if blocked else {})
+
+
+def _is_copied_again(view: View, load: Load) -> bool:
+    """In a streamed reduction, each block of rows would copy the same operands."""
+    sizes = axis_sizes(view.body, view.schedule.workload)
+    sharing = [sizes[view.variable(axis)] for axis in view.spatial if not view.uses(load, axis)]
+    return view.is_inside_reduction and math.prod(sharing) >= 4 * view.reuse(load)
 
 
 def _lay_out(view: View, cache: Stage, load: Load, position: int, width: int) -> None:

@@ -28,7 +28,7 @@ from metasched.schedule.schedule import Schedule
 _SHORTEST_REDUCTION = 256
 _BLOCK_LENGTHS = {128: 0.2, 256: 0.4, 512: 0.7, 1024: 1.0, 2048: 0.5}
 # Multiples of the usual heights of register tiles.
-_BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 0.7, 96: 1.0, 192: 0.3}
+_BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 1.0, 96: 0.8, 192: 0.3}
 _TASKS_PER_THREAD = 4
 
 
