@@ -13,6 +13,7 @@ from metasched.schedule.body import Body
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import StageState
 from metasched.workload import Workload
 
 # Below these, the tests at the mask's edge cost more than the terms that they save.
@@ -23,15 +24,15 @@ _SAMPLES = 128
 
 class SkipMasked:
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        state = state_of(schedule)
-        own = state.stages[stage.id]
-        constraints = idle_constraints(state, own) if own.body.combiner else ()
-        worthwhile = any(
-            _pays(constraint, own.body, schedule.workload) for constraint in constraints
-        )
+        worthwhile = is_worth_skipping(schedule, state_of(schedule).stages[stage.id])
         if worthwhile and choose(schedule, f"{stage.id}.skips", {True: 1, False: 0.02}):
             schedule.skip_masked(stage)
         return [schedule]
+
+
+def is_worth_skipping(schedule: Schedule, stage: StageState) -> bool:
+    constraints = idle_constraints(state_of(schedule), stage) if stage.body.combiner else ()
+    return any(_pays(constraint, stage.body, schedule.workload) for constraint in constraints)
 
 
 @lru_cache(maxsize=1024)

@@ -17,6 +17,7 @@ from metasched.ir.nodes import Load, loads_in
 from metasched.rules.auto_inline import inline_into_producer
 from metasched.rules.register_tile import group_size
 from metasched.rules.rule import TargetRule
+from metasched.rules.skip_masked import is_worth_skipping
 from metasched.rules.view import View, fills_threads, is_unscheduled
 from metasched.schedule.analysis.chains import Chain, chain_ending_in
 from metasched.schedule.analysis.work import point_count
@@ -74,7 +75,10 @@ def _odds(view: View, chain: Chain) -> dict[bool, float]:
     if not chain.last.varying:
         return {True: 0.5, False: 1} if row_bytes > cache else {False: 1}
     rows = max((view.sizes[axis] for axis in _sharing_rows(view, chain)), default=1)
-    return {True: 1} if rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
+    # Only a streamed chain can skip what is masked, a gain that the estimate does not see.
+    peaks = [link.stage for link in chain.links.values() if link.sum is None]
+    is_masked = any(is_worth_skipping(view.schedule, peak) for peak in peaks)
+    return {True: 1} if is_masked or rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
 
 
 def _rows(view: View, chain: Chain) -> list[int]:

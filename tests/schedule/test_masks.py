@@ -56,6 +56,27 @@ def test_a_length_from_data_bounds_the_loops_of_both_products():
     assert sum("lengths[" in loop for loop in loops) >= 3, loops
 
 
+def test_a_product_skips_the_totals_that_an_inlined_mask_discards():
+    schedule = ms.Schedule(masked_product(MASKS["causal"]))
+    schedule.reverse_compute_inline("kept")
+    assert "if i1 < i0 + 1:" in ms.build(schedule).passes["loop_nests"]
+    assert_right(schedule)
+
+
+def test_a_sliding_window_misses_no_step_for_a_discarded_total():
+    x, k = ms.placeholder((3, 12)), ms.reduce_axis(3)
+    doubled = ms.compute(x.shape, lambda i, j: x[i, j] * 2, "doubled")
+    sums = ms.compute((10,), lambda j: ms.sum(doubled[k, j] * doubled[k, j + 2], k), "sums")
+    late = ms.compute((10,), lambda j: ms.where(j >= 4, sums[j], 0), "late")
+    schedule = ms.Schedule(ms.Workload([x], [late]))
+    schedule.reverse_compute_inline("late")
+    columns, terms = schedule.get_loops("sums")
+    schedule.reorder(terms, columns)
+    schedule.compute_at("doubled", columns)
+    schedule.slide("doubled")
+    assert_right(schedule)
+
+
 def test_a_skipped_term_hides_a_nan():
     workload = masked_product(MASKS["causal"])
     a, b, c, lengths = small_integers(workload)

@@ -22,11 +22,14 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.proofs import extreme
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, ZERO, Node, postorder
+from metasched.schedule.analysis.demand import total_constraints
 from metasched.schedule.analysis.masks import constraints_of
 from metasched.schedule.analysis.nest import Nest, NestLoop, extents_of
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Role
 from metasched.schedule.state import LoopKind, Site
+
+_WITHIN_TILES = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 class StageLoops:
@@ -48,22 +51,24 @@ class StageLoops:
 
         Neither test need be exact, since the conditions stay and an unused point may be computed.
         """
-        conditions = self.nest.stage.body.conditions
-        constraints = self.in_loops(
-            [constraint for each in conditions for constraint in constraints_of(each)]
-        )
-        lanes = extents_of(each for each in self.loops if each.kind is LoopKind.VECTOR)
-        self.reduce_guards += _tests(
-            [extreme(constraint, lanes, upper=True) for constraint in constraints]
-        )
+        body = self.nest.stage.body
+        required = [constraint for each in body.conditions for constraint in constraints_of(each)]
+        lanes = [each for each in self.loops if each.kind is LoopKind.VECTOR]
+        self.reduce_guards += _tests(self.in_loops(required), lanes)
+        # Totals that the results discard are skipped by whole tiles. A window must not miss a step.
+        unbroken = [x for x in self.loops if x.kind in _WITHIN_TILES or self._has_window(x.site)]
+        self.reduce_guards += _tests(self.in_loops(total_constraints(body)), unbroken)
         unused = self.in_loops(used)
         for depth in reversed(range(len(self.loops))):
-            each, inside = self.loops[depth], extents_of(self.loops[depth + 1 :])
+            each = self.loops[depth]
             if each.site in self._group.before or each.site in self._group.after:
                 break  # The stages that are computed here have their own uses.
             if each.kind is LoopKind.SERIAL:
                 own = [constraint for constraint in unused if each.variable in constraint.variables]
-                self._use_guards[each] = _tests([extreme(x, inside, upper=True) for x in own])
+                self._use_guards[each] = _tests(own, self.loops[depth + 1 :])
+
+    def _has_window(self, site: Site) -> bool:
+        return any(self._group.nests[id].stage.slides for id in self._group.before.get(site, ()))
 
     def flat(self, roots: Sequence[Node]) -> list[Node]:
         return self._memories.flattened(roots)
@@ -126,12 +131,10 @@ class StageLoops:
         return allocate(memories_at(group, site, self._memories), block(parts))
 
 
-def _tests(constraints: Sequence[Node]) -> list[Node]:
-    return [
-        constraint
-        for constraint in constraints
-        if constraint.lo < 0 and not index.wraps(constraint)
-    ]
+def _tests(constraints: Sequence[Node], loops: Sequence[NestLoop]) -> list[Node]:
+    """Whether any iteration of the loops meets each constraint, unless that is certain."""
+    widest = [extreme(constraint, extents_of(loops), upper=True) for constraint in constraints]
+    return [each for each in widest if each.lo < 0 and not index.wraps(each)]
 
 
 def memories_at(

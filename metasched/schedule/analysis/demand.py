@@ -7,7 +7,7 @@ or at a point that nobody uses in turn. A stage may leave such points unwritten,
 from collections.abc import Iterator, Sequence
 
 from metasched.ir.algebra import index
-from metasched.ir.algebra.paths import paths_to
+from metasched.ir.algebra.paths import Path, paths_to
 from metasched.ir.algebra.proofs import extreme, proves_nonnegative
 from metasched.ir.algebra.simplify import negate, substitute, substitute_all
 from metasched.ir.nodes import Call, Load, Node, Var, loads_in, postorder
@@ -34,6 +34,15 @@ def used_constraints(state: State) -> dict[int, list[Node]]:
     return used
 
 
+def total_constraints(body: Body) -> list[Node]:
+    """The same for a reduction's totals, which its own results may discard."""
+    totals = frozenset(body.combiner.left if body.combiner else ())
+    paths = paths_to([(x, ()) for x in body.results], lambda node: node.variables & totals)
+    first, *others = [_on_path(paths[total]) for total in paths if total in totals] or [[]]
+    shared = [x for x in first if all(x in other for other in others)]
+    return [constraint for constraint in shared if totals.isdisjoint(constraint.variables)]
+
+
 def _reads(body: Body, used: Sequence[Node]) -> Iterator[tuple[Load, list[Node]]]:
     """Each load, with constraints that are not negative wherever its value counts."""
     # Addresses, lengths and branches must never depend on memory that was not written.
@@ -42,12 +51,11 @@ def _reads(body: Body, used: Sequence[Node]) -> Iterator[tuple[Load, list[Node]]
     roots = [(term, body.conditions) for term in body.terms] + [(x, ()) for x in body.results]
     for node, path in paths_to(roots, lambda node: node.reads).items():
         if isinstance(node, Load):
-            tested = [
-                constraint
-                for condition in path
-                for constraint in constraints_of(_normal(condition))
-            ]
-            yield node, [*used, *tested]
+            yield node, [*used, *_on_path(path)]
+
+
+def _on_path(path: Path) -> list[Node]:
+    return [constraint for condition in path for constraint in constraints_of(_normal(condition))]
 
 
 def _normal(condition: Node) -> Node:
