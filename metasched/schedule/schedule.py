@@ -17,25 +17,22 @@ from metasched.schedule.analysis.validity import (
 )
 from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.memory import MemorySchedule
 from metasched.schedule.primitives import (
-    caching,
     factoring,
     inlining,
     loops,
     placement,
     skipping,
-    sources,
     streaming,
 )
 from metasched.schedule.primitives.arguments import (
     Scalar,
     as_factors,
     as_int,
-    as_items,
     as_scalar,
     as_text,
 )
-from metasched.schedule.primitives.sampling import SamplingSchedule
 from metasched.schedule.replay import apply_steps
 from metasched.schedule.script import as_python
 from metasched.schedule.state import LoopKind, Site, StageState, State
@@ -44,7 +41,7 @@ from metasched.schedule.winograd.stages import winograd
 from metasched.workload import Workload
 
 
-class Schedule(SamplingSchedule):
+class Schedule(MemorySchedule):
     """How a workload's loops run. `str()` shows them, and `trace` holds the steps so far.
 
     A primitive either keeps the meaning, or raises `ScheduleError` and changes nothing.
@@ -144,75 +141,6 @@ class Schedule(SamplingSchedule):
         """Let the producer, which may be a reduction, apply this elementwise stage as it stores."""
         self._restructure("reverse_compute_inline", inlining.reverse_compute_inline, stage)
 
-    def cache_read(
-        self, stage: Stage | str, read_buffer_index: int, storage_scope: str = "global"
-    ) -> Stage:
-        """Read a buffer through a copy, and give the copying stage.
-
-        Buffers count from 0, in the order in which the stage's formula first reads them.
-        """
-        self._scope("cache_read", caching.cache_read, stage, read_buffer_index, storage_scope)
-        return self._stage_handle(self._state.next_id - 1)
-
-    def cache_write(
-        self, stage: Stage | str, write_buffer_index: int = 0, storage_scope: str = "global"
-    ) -> Stage:
-        """Write to a new buffer, and give the stage that copies it to the original."""
-        self._scope("cache_write", caching.cache_write, stage, write_buffer_index, storage_scope)
-        return self._stage_handle(self._state.next_id - 1)
-
-    def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
-        """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""
-        self._scope("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
-
-    def set_layout(self, stage: Stage | str, layout: Sequence[tuple[int, int]]) -> None:
-        """Order the stage's results in memory by `(axis, block)` dimensions, outermost first.
-
-        `[(1, 16), (0, 1), (1, 1)]` stores `B[k, j]` at `[j // 16, k, j % 16]`.
-        """
-        with Refusing("set the layout of", stage):
-            pairs = [as_items(each, "each dimension") for each in as_items(layout, "layout")]
-            if any(len(pair) != 2 for pair in pairs):
-                raise ScheduleError("each dimension of a layout is a pair (axis, block)")
-            dimensions = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
-        self._restructure("set_layout", caching.set_layout, stage, dimensions)
-
-    def storage_align(
-        self, stage: Stage | str, buffer_index: int, axis: int, factor: int, offset: int
-    ) -> None:
-        """Pad the buffer, so that the stride of `axis` is `offset` plus a multiple of `factor`.
-
-        After `set_layout`, `axis` counts its dimensions. A stage has one such padding.
-        """
-        with Refusing("storage_align", stage):
-            numbers = [as_int(n, "each number") for n in (buffer_index, axis, factor, offset)]
-        self._restructure("storage_align", caching.storage_align, stage, *numbers)
-
-    def double_buffer(self, stage: Stage | str) -> None:
-        """Fetch a shared stage's next tile while the present one is used. It takes two copies."""
-        self._restructure("double_buffer", caching.double_buffer, stage)
-
-    def prefetch(
-        self, stage: Stage | str, read_buffer_index: int, axis: int, distance: int
-    ) -> None:
-        """With each read of the buffer, ask a CPU for the one `distance` further along an axis.
-
-        Axes count as in `get_loops` before any split: the output's, then the reduction's.
-        """
-        with Refusing("prefetch for", stage):
-            numbers = [as_int(n, "each number") for n in (read_buffer_index, axis, distance)]
-        self._restructure("prefetch", caching.prefetch, stage, *numbers)
-
-    def prefetch_inputs(self, stage: Stage | str, axis: int, distance: int) -> None:
-        """With each point, ask a CPU for the inputs of the one `distance` further along an axis."""
-        with Refusing("prefetch for", stage):
-            numbers = [as_int(n, "each number") for n in (axis, distance)]
-        self._restructure("prefetch_inputs", sources.prefetch_inputs, stage, *numbers)
-
-    def bypass_cache(self, stage: Stage | str) -> None:
-        """Let a CPU write an output's whole, aligned vectors straight to memory."""
-        self._restructure("bypass_cache", caching.bypass_cache, stage)
-
     def rfactor(self, loop: Loop, factor_axis: int = -1) -> Stage:
         """Give a new stage with one partial total for each iteration of a reduction's loop.
 
@@ -306,29 +234,6 @@ class Schedule(SamplingSchedule):
 
     def _site(self, loop: Any) -> Site:
         return Site(self._owner(loop).id, loop.number)
-
-    def _scope(
-        self,
-        primitive: str,
-        change: Callable[..., State],
-        stage: Stage | str,
-        position: int,
-        scope: str,
-    ) -> None:
-        with Refusing(primitive, stage):
-            arguments = as_int(position, "the buffer's index"), as_text(scope, "the scope")
-        self._restructure(primitive, change, stage, *arguments)
-
-    def _restructure(
-        self, primitive: str, change: Callable[..., State], stage: Stage | str, *args: Any
-    ) -> None:
-        stage = self._named(stage)
-        with Refusing(primitive, stage):
-            state = change(self._state, self._stage(stage), *args)
-            check_change(self._state, state)
-        self._commit(
-            state, [*self._state.stages.keys() - state.stages.keys()], primitive, stage, *args
-        )
 
 
 @dataclass(frozen=True)
