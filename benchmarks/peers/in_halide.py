@@ -112,7 +112,9 @@ def _unsharp_mask(rgb: Any) -> _Algorithm:
     result = _stage(ratio[x, y] * rgb[c, x, y], c, x, y)
 
     def schedule(rows: int, variant: int) -> None:
-        _in_strips(result, rows, [gray, down, ratio] if variant else [gray, down])
+        _in_strips(result, rows, [gray])
+        for func in (down, ratio) if variant else (down,):
+            func.compute_at(result, y).vectorize(x, _lanes(func))
         gray.fold_storage(y, 8)
         result.unroll(c).vectorize(x, _lanes(result))
 

@@ -39,6 +39,20 @@ def test_stencils_written_as_sums_slide_too():
     assert "sliding" in str(likeliest(ms.Workload([image, weights], [down])))
 
 
+@pytest.mark.parametrize(
+    ("source", "result", "read"),
+    [
+        ((3, 512, 512), (512, 512, 3), lambda a, y, x, c: a[c, y, x]),
+        ((512, 512, 3), (3, 512, 512), lambda a, c, y, x: a[y, x, c]),
+    ],
+)
+def test_channels_change_their_layout_by_shuffles(source, result, read):
+    a = ms.placeholder(source)
+    schedule = likeliest(ms.Workload([a], [ms.compute(result, lambda *i: read(a, *i))]))
+    assert "llvm.masked" not in generate(schedule, TARGET).source
+    assert_right(schedule)
+
+
 def test_a_stage_whose_overlap_would_cost_more_than_its_traffic_is_left_out():
     image, k = ms.placeholder((144, 4096)), ms.reduce_axis(81)
     costly = ms.compute(image.shape, lambda y, x: ms.tanh(ms.exp(image[y, x])), "costly")

@@ -6,6 +6,7 @@
         the result's rows
 
 Cheap stages are inlined. One whose overlap would cost more than its traffic starts a new group.
+A lone output with interleaved channels takes these loops too, since they unroll the channels.
 """
 
 import math
@@ -17,7 +18,13 @@ from metasched.rules.pipelines.costs import stage_cost
 from metasched.rules.pipelines.grouping import Member, has_stencil, pipeline_of
 from metasched.rules.pipelines.inlining import inlining_plan
 from metasched.rules.pipelines.rows import LINE_BYTES, vectorize_rows
-from metasched.rules.pipelines.stencils import Image, image_of, period_of, shares_rows
+from metasched.rules.pipelines.stencils import (
+    Image,
+    image_of,
+    mixes_layouts,
+    period_of,
+    shares_rows,
+)
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
 from metasched.schedule.analysis.work import axis_sizes, point_count
@@ -40,7 +47,13 @@ _HIDING_COST = 20
 class PipelineFusion(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         members = _members(schedule, stage)
-        if not has_stencil(state_of(schedule), members) or not self._is_large(schedule, members):
+        state = state_of(schedule)
+        own = state.stages[stage.id]
+        # A copy that feeds another stage may do better inside that one's loops.
+        is_conversion = own.is_output and mixes_layouts(own.body, schedule.workload)
+        if not members or not (is_conversion or has_stencil(state, members)):
+            return [schedule]
+        if not self._is_large(schedule, members):
             return [schedule]
         if choose(schedule, f"{stage.id}.fused", {True: 1, False: 0.05}):
             _inline_cheap_stages(schedule, members)

@@ -122,6 +122,18 @@ def period_of(body: Body, axis: int, *, tests_only: bool = False) -> int:
     return period if period <= LONGEST_PERIOD else 1
 
 
+def mixes_layouts(body: Body, workload: Workload) -> bool:
+    """Whether an elementwise stage moves interleaved channels other than as one flat array."""
+    image = image_of(body, workload)
+    if image is None or body.combiner:
+        return False
+    channels = {body.spatial[axis].variable for axis in image.channels}
+    column = body.spatial[image.columns].variable
+    images = [load.args for load in body.loads if column in load.variables]
+    is_interleaved = any(at[-1] in channels for at in (body.point, *images))
+    return is_interleaved and any(at[-2:] != body.point[-2:] for at in images)
+
+
 def shares_rows(body: Body, image: Image) -> bool:
     """Whether some of what a row reads is read by the next row too."""
     row = body.spatial[image.rows].variable
