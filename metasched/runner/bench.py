@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from metasched.ir.sizes import tensor_shape
+from metasched.runner.checker import Expectation
 from metasched.runner.data import Example
 from metasched.runtime.arrays import aligned_empty
 from metasched.target.target import Target
@@ -48,9 +49,17 @@ class Bench(ABC):
         """The seconds of one run, into poisoned outputs."""
 
     def check(self, uses_winograd: bool = False) -> None:
-        loose = self._example.winograd_expectation if uses_winograd else None
-        if problem := (loose or self._example.expectation).mismatch(self._outputs):
+        if problem := self._expectation(uses_winograd).mismatch(self._outputs):
             raise WrongAnswerError(problem)
+
+    def check_elsewhere(self, uses_winograd: bool) -> None:
+        """After `check`, for a candidate that no other has confirmed."""
+        if problem := self._expectation(uses_winograd).mismatch_elsewhere(self._outputs):
+            raise WrongAnswerError(problem)
+
+    def _expectation(self, uses_winograd: bool) -> Expectation:
+        loose = self._example.winograd_expectation if uses_winograd else None
+        return loose or self._example.expectation
 
     def time(self, slot: int, first: float, best: float | None) -> Timing:
         """A clear loser is timed only briefly."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from metasched.ir.reference.evaluation import checked_arguments, with_sources
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Tensor
 from metasched.runner.checker import Expectation
+from metasched.runner.sampling import cell_shapes
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.workload import Workload
@@ -59,9 +61,10 @@ def example_arrays(
         pairs = zip(given, workload.inputs, strict=True)
         views = [as_array(value, tensor.dtype, workload.names[tensor]) for value, tensor in pairs]
         arrays, dims = checked_arguments(workload, views, None, dims)
-    stages = [bytes_of(workload, each.outputs, dims) for each in workload.definitions]
+    computed_whole = [] if cell_shapes(workload, dims) else workload.definitions
+    stages = [bytes_of(workload, each.outputs, dims) for each in computed_whole]
     # Beside each result, the checker holds the two ends of its tolerance.
-    needed = bytes_of(workload, workload.inputs, dims) + 3 * max(stages)
+    needed = bytes_of(workload, workload.inputs, dims) + 3 * max(stages, default=0)
     require_memory(workload, "tuning", max(needed, 3 * bytes_of(workload, workload.outputs, dims)))
     return arrays, dims
 
@@ -86,9 +89,8 @@ def make_example(
 
 def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn: bool) -> Example:
     try:
-        strict = Expectation(workload, inputs, dims)
-        loose = Expectation(workload, inputs, dims, winograd=True) if workload.winograd else None
-        return Example(inputs, dims, strict, loose)
+        judged = partial(Expectation, workload, inputs, dims, cell_shapes(workload, dims))
+        return Example(inputs, dims, judged(), judged(winograd=True) if workload.winograd else None)
     except BoundsError as error:
         names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))
         if not names:

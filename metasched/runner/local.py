@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
@@ -27,6 +27,8 @@ _BUILD_SECONDS_PER_STAGE = 0.1
 _SHORTEST_RUN_LIMIT = 1
 _UNPROVEN_RUN_LIMIT = 10
 _RUNS_TO_TIME = 8
+# A check may have to compute all of a sampled reference, which is no fault of the candidate's.
+_CHECK_SECONDS = 3600
 _MOST_BUILDERS = 8
 
 
@@ -58,6 +60,8 @@ class LocalRunner(ABC):
         self._ready = False
         self._set_up_seconds = 0.0
         self._timings: dict[bytes, Timing] = {}
+        # The codes that have confirmed each other. Those that use Winograd are judged apart.
+        self._passed: defaultdict[bool, set[bytes]] = defaultdict(set)
         self._expected: deque[tuple[Trace, float]] = deque()
         self._trials, self._seconds = 0, 0.0
         self._start()
@@ -140,6 +144,8 @@ class LocalRunner(ABC):
                     built = self._builders.take(trace.to_json(), deadline)
                     with self._exclusive_use(deadline) as alone:
                         self._checked_run(slot, trace, built, _run_limit(best), deadline)
+                    if len(self._passed[loose := trace.uses_winograd]) == 1:
+                        self._ask("checking it", _CHECK_SECONDS, deadline, "check_elsewhere", loose)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
                     records.append(self._record(trace, error.failure, alone))
@@ -172,6 +178,7 @@ class LocalRunner(ABC):
         if self._process:
             self._process.close()
         self._process, self._ready = None, False
+        self._passed.clear()
 
     def _start(self) -> MeasuringProcess:
         self._started, self._process = time.monotonic(), MeasuringProcess()
@@ -179,14 +186,14 @@ class LocalRunner(ABC):
         return self._process
 
     def _checked_run(
-        self, slot: int, trace: Trace, built: object, limit: float, deadline: float
+        self, slot: int, trace: Trace, built: Any, limit: float, deadline: float
     ) -> float:
-        # Loading packs the constants, and checking takes a part of what the reference took.
+        # Loading packs the constants.
         self._ask("building it", self._build_limit + limit, deadline, "load", slot, built)
         limit += self._set_up_seconds / 10
         first: float = self._ask("one run", limit, deadline, "first_run", slot)
-        limit = self._build_limit + self._set_up_seconds
-        self._ask("checking it", limit, deadline, "check", trace.uses_winograd)
+        self._ask("checking it", _CHECK_SECONDS, deadline, "check", trace.uses_winograd)
+        self._passed[trace.uses_winograd].add(sha256(built.identity).digest())
         return first
 
     def _ask(self, what: str, limit: float, deadline: float, method: str, *arguments: Any) -> Any:

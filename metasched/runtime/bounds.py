@@ -12,7 +12,6 @@ from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.reference.evaluation import run_stages, with_sources
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.faults import describe_fault, tensors_behind
-from metasched.ir.reference.points import Scope
 from metasched.ir.sizes import tensor_shape
 from metasched.runtime.arrays import Array, aligned_empty, as_dense
 from metasched.workload import Workload
@@ -35,7 +34,7 @@ def located(
     # The reference may round otherwise than the kernel, and so meet another fault on its way.
     with suppress(MemoryError, BoundsError):
         for obligation in failed:
-            if fault := _find_fault(obligation, workload, dims, read):
+            if fault := find_fault(obligation, workload, dims, read):
                 return BoundsError(f"{error}: {fault}")
     return error
 
@@ -54,7 +53,7 @@ def copying_inputs(
     return read
 
 
-def _find_fault(
+def find_fault(
     obligation: Obligation, workload: Workload, dims: Mapping[str, int], read: ReadInput
 ) -> str | None:
     wanted = tensors_behind(obligation)
@@ -65,5 +64,5 @@ def _find_fault(
             if (array := read(slot)) is None:
                 return None
             inputs[slot] = as_dense(array)
-    tensors = run_stages(workload, inputs, dims, Exact(), wanted)
-    return describe_fault(obligation, Scope(Exact(), dims, tensors), workload.names)
+    scope = run_stages(workload, inputs, dims, Exact(), wanted)
+    return describe_fault(obligation, scope, workload.names)

@@ -54,3 +54,18 @@ def generate_cuda(schedule, target):
 def _fault_of(schedule):
     (fault,) = {step.args[2] for step in schedule.trace.steps if step.primitive == "annotate"}
     return fault
+
+
+def generate_with_one_wrong_element(schedule, target):
+    """For a float32 workload of two inputs. The element lies some way into the output."""
+    program = pipeline.generate(schedule, target)
+    spoiled = """
+        define i32 @run(ptr %buffers, ptr %dims, ptr %scratch, ptr %pool) {
+          %status = call i32 @sound(ptr %buffers, ptr %dims, ptr %scratch, ptr %pool)
+          %slot = getelementptr ptr, ptr %buffers, i64 2
+          %output = load ptr, ptr %slot
+          %element = getelementptr float, ptr %output, i64 1234567
+          store float 0.5, ptr %element
+          ret i32 %status
+        }"""
+    return replace(program, source=program.source.replace("@run(", "@sound(") + spoiled)

@@ -10,7 +10,7 @@ from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
 from metasched.ir.reference.semantics import Interval, Semantics
-from metasched.ir.reference.stage import StageEvaluation
+from metasched.ir.reference.stage import Box, StageEvaluation
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Definition, Tensor
@@ -21,7 +21,7 @@ def evaluate_workload(
 ) -> tuple[Array, ...]:
     """The workload's outputs for these inputs."""
     inputs, sizes = checked_arguments(workload, arrays, dims)
-    results = run_stages(workload, inputs, sizes, Exact(), workload.outputs)
+    results = run_stages(workload, inputs, sizes, Exact(), workload.outputs).tensors
     return tuple(results[tensor][0] for tensor in workload.outputs)
 
 
@@ -60,10 +60,12 @@ def run_stages(
     dims: Mapping[str, int],
     semantics: Semantics,
     wanted: Collection[Tensor],
-) -> dict[Tensor, Interval]:
-    """The wanted tensors. Each of the others is dropped after its last reader.
+    boxes: Mapping[Definition, Box] | None = None,
+) -> Scope:
+    """The wanted tensors, whole or in the `boxes` of a `Slice`.
 
-    An input on which none of them depends may be None.
+    Each of the others is dropped after its last reader. An input on which none of the wanted
+    depends may be None.
     """
     given = zip(workload.inputs, inputs, strict=True)
     tensors: dict[Tensor, Interval] = {
@@ -73,17 +75,20 @@ def run_stages(
     stages = [each for each in workload.definitions if not needed.isdisjoint(each.outputs)]
     readers = Counter(t for stage in stages for t in tensors_read(stage))
     readers.update(wanted)
+    origins: dict[Tensor, tuple[int, ...]] = {}
     for definition in stages:
         shape = tensor_shape(workload, definition.outputs[0], dims)
-        scope = Scope(semantics, dims, tensors)
+        box = boxes[definition] if boxes else tuple(map(range, shape))
+        origins |= dict.fromkeys(definition.outputs, tuple(side.start for side in box))
+        scope = Scope(semantics, dims, tensors, origins)
         with np.errstate(all="ignore"):
-            results = StageEvaluation(scope, definition, workload.names, shape).run()
+            results = StageEvaluation(scope, definition, workload.names, box).run()
         tensors.update(zip(definition.outputs, results, strict=True))
         readers.subtract(tensors_read(definition))
         for tensor in (*tensors_read(definition), *definition.outputs):
             if not readers[tensor]:
                 del tensors[tensor]
-    return {tensor: tensors[tensor] for tensor in wanted}
+    return Scope(semantics, dims, {tensor: tensors[tensor] for tensor in wanted}, origins)
 
 
 def _as_array(given: object, tensor: Tensor, name: str) -> Array:

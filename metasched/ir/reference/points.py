@@ -28,11 +28,15 @@ class Marked(NamedTuple):
 
 @dataclass(slots=True)
 class Scope:
-    """What a stage's expressions can see. `bad_reads` numbers the reads that left a mark."""
+    """What a stage's expressions can see. `bad_reads` numbers the reads that left a mark.
+
+    Of a tensor that has an origin, only a box is held. It starts there, and holds all that is read.
+    """
 
     semantics: Semantics
     dims: Mapping[str, int]
     tensors: Mapping[Tensor, Interval]
+    origins: Mapping[Tensor, tuple[int, ...]] = field(default_factory=dict)
     bad_reads: dict[Load, int] = field(default_factory=dict)
 
     def evaluate(self, roots: Sequence[Node], axes: Mapping[Var, Array], ndim: int) -> list[Marked]:
@@ -63,7 +67,12 @@ class Scope:
 
     def _load(self, load: Load, indices: list[Marked], ndim: int) -> Marked:
         source = self.tensors[load.source]
-        value, outside = read(self.semantics, source, [index.value for index in indices], ndim)
+        places = [index.value for index in indices]
+        if any(origin := self.origins.get(load.source, ())):
+            places = [
+                tuple(x - first for x in ends) for ends, first in zip(places, origin, strict=True)
+            ]
+        value, outside = read(self.semantics, source, places, ndim)
         faults = [index.faults for index in indices]
         if outside is not None:
             number = self.bad_reads.setdefault(load, len(self.bad_reads) + 1)

@@ -63,21 +63,32 @@ def _span(axis: Axis, start: Interval, stop: Interval) -> _Span:
     return _Span(axis, start, stop, start[0], longest)
 
 
+def product_factors(definition: Definition) -> tuple[list[Node], list[Node]] | None:
+    """The conditions and the factors of a stage that sums products."""
+    value = definition.value
+    if not isinstance(value, Reduction) or value.kind is not ReductionKind.SUM:
+        return None
+    conditions, factors = split_product(value.values[0])
+    return ([*value.conditions, *conditions], factors) if len(factors) > 1 else None
+
+
 class StageEvaluation:
+    """Of the points in `box`."""
+
     def __init__(
-        self, scope: Scope, definition: Definition, names: Mapping[object, str], shape: Shape
+        self, scope: Scope, definition: Definition, names: Mapping[object, str], box: Box
     ) -> None:
-        self._scope, self._definition, self._names, self._shape = scope, definition, names, shape
+        self._scope, self._definition, self._names, self._box = scope, definition, names, box
+        self._shape = tuple(map(len, box))
         value = definition.value
         self._rank = len(value.axes) if isinstance(value, Reduction) else 0
-        self._ndim = len(shape) + self._rank
+        self._ndim = len(box) + self._rank
 
     def run(self) -> list[Interval]:
         outputs = self._definition.outputs
         results = [[np.empty(self._shape, tensor.dtype.numpy)] for tensor in outputs]
-        sums_products = self._product() is not None
-        whole = tuple(map(range, self._shape))
-        pending = [] if 0 in self._shape else [(whole, sums_products)]
+        sums_products = product_factors(self._definition) is not None
+        pending = [] if 0 in self._shape else [(self._box, sums_products)]
         while pending:
             box, as_product = pending.pop()
             outcome = self._attempt(box, as_product)
@@ -86,7 +97,7 @@ class StageEvaluation:
             elif isinstance(outcome, int):
                 pending += [(half, as_product) for half in _halves(box, outcome)]
             else:
-                region = tuple(slice(each.start, each.stop) for each in box)
+                region = tuple(map(_place_in, self._box, box))
                 for planes, value, tensor in zip(results, outcome, outputs, strict=True):
                     if len(value) > len(planes):
                         planes.append(planes[0].copy())
@@ -121,13 +132,6 @@ class StageEvaluation:
         parts = (self._terms(reduction, axes, spans, sizes, piece) for piece in pieces)
         return self._scope.semantics.fold(reduction, parts, length)
 
-    def _product(self) -> tuple[list[Node], list[Node]] | None:
-        value = self._definition.value
-        if not isinstance(value, Reduction) or value.kind is not ReductionKind.SUM:
-            return None
-        conditions, factors = split_product(value.values[0])
-        return ([*value.conditions, *conditions], factors) if len(factors) > 1 else None
-
     def _contract(
         self,
         reduction: Reduction,
@@ -136,7 +140,7 @@ class StageEvaluation:
         sizes: Shape,
         length: int,
     ) -> list[Interval] | int | None:
-        conditions, factors = self._product() or ([], [])
+        conditions, factors = product_factors(self._definition) or ([], [])
         point = (1,) * self._ndim
         shapes = {axis: values.shape for axis, values in axes.items()}
         shapes |= {
@@ -249,7 +253,8 @@ class StageEvaluation:
             f"stage {names[self._definition]!r} reads {format_node(load, names)} outside "
             f"tensor {names[load.source]!r}, whose shape is {tensors[load.source][0].shape}"
         )
-        exact = Scope(Exact(), self._scope.dims, {t: ends[:1] for t, ends in tensors.items()})
+        least = {tensor: ends[:1] for tensor, ends in tensors.items()}
+        exact = Scope(Exact(), self._scope.dims, least, self._scope.origins)
         for obligation in obligations(self._definition):
             if obligation.load is load and (fault := describe_fault(obligation, exact, names)):
                 return f"{message}: {fault}"
@@ -269,6 +274,10 @@ def _position(spans: list[_Span], axes: Mapping[Var, Array]) -> Array:
         start, stop = span.start[0], span.stop[0]
         position = position * (stop - start) + axes[span.axis] - start
     return position
+
+
+def _place_in(whole: range, part: range) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
 
 
 def _with(shape: Shape, position: int, size: int) -> Shape:

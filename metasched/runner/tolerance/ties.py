@@ -1,6 +1,6 @@
 """Whether an `argmax` index may be right, where several terms come within tolerance of the best."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +8,9 @@ from metasched.ir.nodes import Var
 from metasched.ir.reference.evaluation import tensors_read
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.reference.semantics import Interval
 from metasched.ir.tensor import Reduction, ReductionKind, Tensor
 from metasched.runner.tolerance.extremes import ranks
 from metasched.runner.tolerance.intervals import is_point
-from metasched.runner.tolerance.semantics import Tolerant
 
 
 def needed_for_ties(tensor: Tensor) -> set[Tensor]:
@@ -28,14 +26,15 @@ def needed_for_ties(tensor: Tensor) -> set[Tensor]:
 class Ties:
     """An index's interval also holds the losers between rivals, so their terms are looked up."""
 
-    def __init__(self, index: Tensor, tensors: Mapping[Tensor, Interval], dims: Mapping[str, int]):
-        definition = index.definition
+    def __init__(self, index: Tensor, scope: Scope) -> None:
+        definition, tensors = index.definition, scope.tensors
         assert definition and isinstance(definition.value, Reduction)
         self._reduction = definition.value
-        self._scope = Scope(Tolerant(), dims, {t: tensors[t] for t in tensors_read(definition)})
+        self._scope = replace(scope, tensors={t: tensors[t] for t in tensors_read(definition)})
         low, high = tensors[index]
         self._points = np.flatnonzero(low < high)
-        coordinates = np.unravel_index(self._points, low.shape) if low.ndim else ()
+        in_box = np.unravel_index(self._points, low.shape) if low.ndim else ()
+        coordinates = map(np.add, in_box, scope.origins.get(index, (0,) * low.ndim))
         self._axes: dict[Var, Array] = dict(zip(definition.axes, coordinates, strict=True))
         self._winning = tuple(end.ravel()[self._points] for end in tensors[definition.outputs[1]])
 
