@@ -76,4 +76,4 @@ def _migrations_folder() -> str:
     """Python that starts in a clone imports the clone, whose migrations lie beside the package."""
     if find_spec("metasched.migrations"):
         return str(resources.files("metasched.migrations"))
-    return str(Path(__file__).parents[2] / "migrations")
+    return str(Path(__file__).parents[3] / "migrations")
