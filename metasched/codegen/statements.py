@@ -209,7 +209,7 @@ NOTHING = Block(())
 def block(statements: Iterable[Statement]) -> Statement:
     flat: list[Statement] = []
     for statement in statements:
-        flat += parts_of(statement)
+        flat += statement.statements if isinstance(statement, Block) else (statement,)
     return flat[0] if len(flat) == 1 else Block(tuple(flat)) if flat else NOTHING
 
 
@@ -237,8 +237,3 @@ def allocate(memories: Sequence[Memory], body: Statement) -> Statement:
 
 def together(body: Statement) -> Statement:
     return body if body is NOTHING else Together(body)
-
-
-def parts_of(statement: Statement) -> tuple[Statement, ...]:
-    """The inverse of `block`."""
-    return statement.statements if isinstance(statement, Block) else (statement,)

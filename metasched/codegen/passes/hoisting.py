@@ -181,6 +181,8 @@ class _Hoister(Rewriter):
         return Intrinsic(node.operation, (offset, *others), node.dtype, node.lanes, memory)
 
     def _operation(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        if all(each.reads for each in operands):
+            return with_operands(node, operands)
         depth = max([self._depth_of(each) for each in operands])
         result = with_operands(node, tuple([self._seen_from(depth, each) for each in operands]))
         self._depths[result] = depth

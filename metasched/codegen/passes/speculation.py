@@ -13,15 +13,33 @@ from metasched.codegen.intrinsics import freeze, masked_load
 from metasched.codegen.needs import ALWAYS, lies_inside, may_stray, needs_of
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import For, If, Space, Statement, Store
-from metasched.codegen.traversal import map_children, map_nodes
+from metasched.codegen.traversal import map_children, map_nodes, nodes_of, walk
 from metasched.ir.algebra import index
-from metasched.ir.nodes import TRUE, Load, Node, Var, with_operands
+from metasched.ir.nodes import TRUE, Call, Load, Node, Var, postorder, with_operands
+from metasched.ir.operations import Op
 from metasched.schedule.analysis.access import Contiguous, lane_parts, read_kind
 from metasched.schedule.state import LoopKind
 
 
 def protect_loads(tree: Statement) -> Statement:
-    return _visit(tree, None)
+    return _visit(tree, None) if _may_have_strays(tree) else tree
+
+
+def _may_have_strays(tree: Statement) -> bool:
+    """One quick walk, which spares most unrolled products an analysis of each store."""
+    values: list[Node] = []
+    for statement in walk(tree):
+        if isinstance(statement, Store) and not (statement.may_overrun or statement.offset.reads):
+            values += statement.values
+        elif any(node.reads for node in nodes_of(statement)):
+            return True
+    return any(map(_may_hide_a_stray, postorder(values, lambda node: node.reads)))
+
+
+def _may_hide_a_stray(node: Node) -> bool:
+    if isinstance(node, Load):
+        return bool(node.args[0].reads)
+    return isinstance(node, Call) and node.op is Op.SELECT
 
 
 def _visit(statement: Statement, full_lane: Var | None) -> Statement:

@@ -25,7 +25,7 @@ from metasched.codegen.statements import (
     VectorStore,
     block,
 )
-from metasched.codegen.traversal import map_children, map_nodes, walk
+from metasched.codegen.traversal import map_children, map_nodes, nodes_of, walk
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import cast, substitute
 from metasched.ir.dtypes import DType
@@ -75,9 +75,10 @@ def _transposed(run: list[Statement]) -> Statement:
     scattered = [column for statement in run for column in _columns_of(statement)]
     if not gathered and not scattered:
         return block(run)
-    stores = [each for each in walk(block(run)) if isinstance(each, VectorStore | Scatter)]
+    parts = list(walk(block(run)))
+    stores = [each for each in parts if isinstance(each, VectorStore | Scatter)]
     written = Counter((memory, store.start) for store in stores for memory in store.memories)
-    read = {memory for store in stores for value in store.values for memory in value.reads}
+    read = {memory for each in parts for node in nodes_of(each) for memory in node.reads}
     changing = read & {memory for memory, _ in written}
     written_once = [each for each in scattered if written[each.memory, each.start] == 1]
     loaded_tiles = _tiles(column for column in gathered if column.memory not in changing)

@@ -44,6 +44,7 @@ _EXACT_OPS: dict[Op, Callable[..., Any]] = {
     Op.LT: operator.lt,
     Op.LE: operator.le,
 }
+_FOLDED_FLOAT_OPS = frozenset((Op.SELECT, Op.CAST, Op.POW))
 _MAX_MULTIPLIED_POWER = 4
 
 
@@ -51,6 +52,8 @@ def fold(op: Op, args: Sequence[Node], dtype: DType) -> Node:
     """`Call(op, args, dtype)` in normal form, given operands that are."""
     if dtype is DType.INT64 and op in _INDEX_OPS:
         return _INDEX_OPS[op](*args)
+    if dtype.is_float and op not in _FOLDED_FLOAT_OPS:
+        return Call(op, tuple(args), dtype)
     folded = _fold_special(op, args, dtype)
     node = Call(op, tuple(args), dtype) if folded is None else folded
     return Const(node.lo, dtype) if node.lo == node.hi else node
