@@ -57,9 +57,11 @@ bench-models: $(PEERS)/.installed
 calibrate: $(INSTALLED)
 	$(BIN)/python benchmarks/calibrate.py $(ARGS)
 
+# OpenVINO comes without its dependencies, since the only one besides NumPy sends telemetry.
 $(PEERS)/.installed: pyproject.toml constraints.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(PEERS)/bin/python -m pip install --quiet --no-deps openvino==2026.5.1
 	touch $@
 
 # Each part takes under 8 minutes: make gpu-check PARTS="tests large"

@@ -1,4 +1,4 @@
-"""Whole models against ONNX Runtime: speed untuned and tuned, time to compile, and peak memory."""
+"""Whole models against ONNX Runtime and OpenVINO: speed, time to compile, and peak memory."""
 
 import argparse
 import json
@@ -67,6 +67,23 @@ def _theirs(name: str, path: str, threads: str) -> Callable[[], Any]:
     return partial(onnxruntime.InferenceSession(path, options).run, None, _inputs(name))
 
 
+def _in_openvino(name: str, path: str, threads: str) -> Callable[[], Any]:
+    import openvino
+
+    core, inputs = openvino.Core(), _inputs(name)
+    model = core.read_model(path)
+    model.reshape({key: list(array.shape) for key, array in inputs.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": int(threads),
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_HYPER_THREADING": True,  # Or it may leave out a virtual machine's cores.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+
 def _alone(maker: Callable[..., Any], *arguments: str) -> Any:
     """In a fresh process: the seconds until it is ready, and the peak megabytes after ten runs."""
     command = [sys.executable, __file__, "--alone", maker.__name__, *arguments]
@@ -96,16 +113,18 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
     if seconds:
         ms.tune_model(ms.load_onnx(path, _SHAPES[name]), seconds=seconds, database=database)
     runs = [_ours(name, path, each) for each in (str(database), ":memory:")]
-    runs.append(_theirs(name, path, threads))
-    *ours, (theirs,) = (run() for run in runs)
-    error = max(np.abs(each - theirs).max() for (each,) in ours) / np.abs(theirs).max()
-    assert error < _TOLERANCE, f"{name} is off by {error:.1e} of the largest output"
-    tuned, untuned, peer = race(runs, bursts=21)
+    runs += [_in_openvino(name, path, threads), _theirs(name, path, threads)]
+    *others, (theirs,) = (run() for run in runs)
+    errors = [np.abs(each - theirs).max() / np.abs(theirs).max() for (each,) in others]
+    assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"
+    tuned, untuned, in_openvino, in_onnx_runtime = race(runs, bursts=21)
+    error, peer = max(errors[:2]), min(in_openvino, in_onnx_runtime)
     ready, memory = _alone(_ours, name, path, str(database))
     _, peers_memory = _alone(_theirs, name, path, threads)
     cells = [
         f"{tuned * 1e3:.1f}",
-        f"{peer * 1e3:.1f}",
+        f"{in_onnx_runtime * 1e3:.1f}",
+        f"{in_openvino * 1e3:.1f}",
         f"{peer / tuned:.2f}",
         f"{peer / untuned:.2f}",
     ]
@@ -127,7 +146,8 @@ def main() -> None:
         parser.error(f"no model is named {unknown[0]!r}; --help lists them")
     options.out.mkdir(parents=True, exist_ok=True)
     print(
-        "| Model | ms | ONNX Runtime, ms | Speed-up | Untuned | Ready in, s | MB / its MB | Error |"
+        "| Model | ms | ONNX Runtime, ms | OpenVINO, ms | Speed-up over the faster | Untuned "
+        "| Ready in, s | MB / ONNX Runtime's | Error |"
     )
     for name in options.names or _SHAPES:
         print(measure(name, options.seconds, options.out, resume=options.resume), flush=True)

@@ -5,17 +5,20 @@ import math
 from metasched.ir.nodes import Load, Var, loads_in
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import choose
+from metasched.schedule.analysis.panels import panel_of
 from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
+from metasched.schedule.primitives.caching import FURTHEST_PREFETCH
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, StageState, State
 
 _LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
 _OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}
 _WEIGHT_DISTANCES = {0: 0.7, 8: 0.3, 32: 1}
+_NEXT_PANEL_WEIGHT = 2
 
 
 class Prefetching(TargetRule):
@@ -35,11 +38,24 @@ class Prefetching(TargetRule):
                 distances = _LOOKUP_DISTANCES
             elif (axis := _streaming_axis(state, own, load)) is not None:
                 distances = _WEIGHT_DISTANCES if buffer.constant else _OPERAND_DISTANCES
+                if terms := self._next_panel(state, own, load):
+                    distances = dict(sorted((distances | {terms: _NEXT_PANEL_WEIGHT}).items()))
             else:
                 continue
             if distance := choose(schedule, f"{stage.id}.prefetch{position}", distances):
                 schedule.prefetch(stage, position, axis, distance)
         return [schedule]
+
+    def _next_panel(self, state: State, stage: StageState, load: Load) -> int | None:
+        """The distance to it, for packed weights. It must fit the cache beside the present one."""
+        writer = state.writers.get(load.source)
+        if not load.source.constant or writer is None or state.stages[writer].layout is None:
+            return None
+        if (panel := panel_of(nest_of(state, stage), load)) is None:
+            return None
+        size = panel.terms * panel.unrolled[-1].extent.hi * load.dtype.itemsize
+        fits = size <= self.target.l2_bytes // 4 and panel.terms <= FURTHEST_PREFETCH
+        return panel.terms if fits else None
 
 
 def _last_axis(body: Body, variables: frozenset[Var]) -> int | None:

@@ -35,6 +35,26 @@ def test_a_prefetch_past_the_end_of_a_buffer_is_harmless():
     assert_right(schedule)
 
 
+def test_tiles_that_read_one_panel_each_ask_for_a_share_of_the_next():
+    schedule, stage, (i, j, k) = opened(ms.Workload.from_op("matmul", m=8, n=64, k=32), "C")
+    (tiles, rows), (panels, lanes) = schedule.split(i, [4, 2]), schedule.split(j, [4, 16])
+    steps, terms = schedule.split(k, [8, 4])
+    schedule.reorder(panels, tiles, steps, terms, rows, lanes)
+    schedule.unroll(terms)
+    schedule.unroll(rows)
+    schedule.vectorize(lanes)
+    schedule.set_layout(schedule.cache_read(stage, 1), [(1, 16), (0, 1), (1, 1)])
+    for distance, lines_in_a_step in {31: 4, 32: 1}.items():
+        schedule.prefetch(stage, 1, 2, distance)
+        assert machine_code(schedule, TARGETS[0]).count("prefetcht0") == lines_in_a_step
+        assert_right(schedule)
+
+
+def test_the_rules_ask_for_the_next_panel_of_large_weights():
+    workload = ms.Workload.from_op("dense", batch=48, in_features=200, out_features=4096)
+    assert " 200 ahead" in str(likeliest(workload, TARGETS[0]))
+
+
 def test_prefetching_a_looked_up_row_reads_no_index_past_the_last():
     schedule = ms.Schedule(workload := gather())
     (stage,) = schedule.get_stages()

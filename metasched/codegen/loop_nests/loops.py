@@ -7,6 +7,7 @@ whether any inner iteration passes, from which a later pass takes that loop's bo
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from metasched.codegen.loop_nests.prefetching import shared_among_tiles
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import (
     Memory,
@@ -25,6 +26,7 @@ from metasched.ir.nodes import ONE, ZERO, Node, postorder
 from metasched.schedule.analysis.demand import total_constraints
 from metasched.schedule.analysis.masks import constraints_of
 from metasched.schedule.analysis.nest import Nest, NestLoop, extents_of
+from metasched.schedule.analysis.panels import panel_of
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Role
 from metasched.schedule.state import LoopKind, Site
@@ -87,10 +89,15 @@ class StageLoops:
         for buffer, axis, distance, sources in stage.prefetches:
             if axis in values:
                 later = {**values, axis: index.shift(values[axis], distance)}
-                loads = sources or [x for x in stage.body.loads if x.source is buffer]
-                ahead += substitute_all(loads, later)
+                for load in sources or [x for x in stage.body.loads if x.source is buffer]:
+                    (read,) = self.flat(substitute_all([load], later))
+                    panel = None if sources else panel_of(self.nest, load)
+                    if panel and panel.terms == distance:
+                        ahead += shared_among_tiles(read, panel)
+                    else:
+                        ahead.append(read)
         assert isinstance(statement, Store)
-        return replace(statement, prefetched=tuple(self.flat(ahead)))
+        return replace(statement, prefetched=tuple(ahead))
 
     def around(
         self,

@@ -11,7 +11,7 @@ from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, St
 
 SCOPES = ("global", "shared", "local")
 _LARGEST_ALIGNMENT = 1 << 12
-_FURTHEST_PREFETCH = 1 << 16
+FURTHEST_PREFETCH = 1 << 16
 
 
 def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
@@ -91,8 +91,8 @@ def checked_prefetch_axis(stage: StageState, axis: int, distance: int) -> Var:
     axes = stage.body.axes
     if not -len(axes) <= axis < len(axes):
         raise ScheduleError(f"it has {len(axes)} axes, its reduction's included, so no axis {axis}")
-    if not 0 < distance <= _FURTHEST_PREFETCH:
-        raise ScheduleError(f"the distance must lie in 1..{_FURTHEST_PREFETCH}, not {distance}")
+    if not 0 < distance <= FURTHEST_PREFETCH:
+        raise ScheduleError(f"the distance must lie in 1..{FURTHEST_PREFETCH}, not {distance}")
     return axes[axis].variable
 
 

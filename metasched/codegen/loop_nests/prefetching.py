@@ -1,0 +1,37 @@
+"""Tiles that read the same panel each ask for their share of the next one.
+
+If each asked for all of it, the first would wait for memory, which would idle during the others.
+"""
+
+from metasched.integers import ceil_div
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import substitute
+from metasched.ir.nodes import ZERO, Load, Node
+from metasched.schedule.analysis.nest import ravel_index
+from metasched.schedule.analysis.panels import Panel, trips
+
+_LINE_BYTES = 64
+
+
+def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
+    """What to ask for in place of `ahead`, a read of the next panel from flat memory."""
+    if not isinstance(ahead, Load) or (step_size := _step_size(ahead.args[0], panel)) is None:
+        return [ahead]
+    inner = panel.steps + panel.unrolled
+    start = substitute(ahead.args[0], {loop.variable: ZERO for loop in inner})
+    serial = panel.tiles + panel.steps
+    step = ravel_index([loop.variable for loop in serial], [loop.extent for loop in serial])
+    share = ceil_div(step_size, trips(panel.tiles))
+    first = index.add(start, index.scale(step, share))
+    line = _LINE_BYTES // ahead.dtype.itemsize
+    return [Load(ahead.source, (index.shift(first, n),)) for n in range(0, share, line)]
+
+
+def _step_size(offset: Node, panel: Panel) -> int | None:
+    """The elements that one step reads, if the panel is one piece that is read in order."""
+    size = expected = trips([loop for loop in panel.unrolled if loop.variable in offset.variables])
+    for loop in reversed(panel.steps):
+        if index.stride_of(offset, loop.variable) != expected:
+            return None
+        expected *= loop.extent.hi
+    return size

@@ -1,0 +1,44 @@
+"""A panel is the part of an operand that several register tiles read, one after the other."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from metasched.ir.nodes import ONE, Const, Load
+from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.state import LoopKind
+
+
+class Panel(NamedTuple):
+    """A stage's innermost loops. Each of the `tiles` runs all `steps`, of one `unrolled` body."""
+
+    tiles: list[NestLoop]
+    steps: list[NestLoop]
+    unrolled: list[NestLoop]
+
+    @property
+    def terms(self) -> int:
+        return trips([loop for loop in self.steps + self.unrolled if loop.reduces])
+
+
+def panel_of(nest: Nest, load: Load) -> Panel | None:
+    used = frozenset().union(*(subscript.variables for subscript in nest.accesses[load]))
+    loops = [loop for loop in nest.loops if loop.extent is not ONE]
+
+    def take_innermost(belongs: Callable[[NestLoop], bool]) -> list[NestLoop]:
+        taken = list(itertools.takewhile(belongs, reversed(loops)))
+        del loops[len(loops) - len(taken) :]
+        return taken[::-1]
+
+    unrolled = take_innermost(lambda loop: loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR))
+    steps = take_innermost(lambda loop: loop.reduces)
+    tiles = take_innermost(
+        lambda loop: loop.kind is LoopKind.SERIAL and not loop.reduces and loop.variable not in used
+    )
+    is_fixed = all(isinstance(loop.extent, Const) for loop in tiles + steps + unrolled)
+    return Panel(tiles, steps, unrolled) if is_fixed and steps and trips(tiles) > 1 else None
+
+
+def trips(loops: list[NestLoop]) -> int:
+    return math.prod(loop.extent.hi for loop in loops)
