@@ -5,8 +5,8 @@ import math
 from metasched.ir.nodes import Load, Var, loads_in
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import choose
-from metasched.schedule.analysis.panels import panel_of
-from metasched.schedule.analysis.summary import nest_of
+from metasched.schedule.analysis.panels import panel_of, trips
+from metasched.schedule.analysis.summary import group_of, nest_of
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
@@ -51,9 +51,13 @@ class Prefetching(TargetRule):
         writer = state.writers.get(load.source)
         if not load.source.constant or writer is None or state.stages[writer].layout is None:
             return None
-        if (panel := panel_of(nest_of(state, stage), load)) is None:
+        nest = nest_of(state, stage)
+        storage = group_of(state, state.root_of(state.stages[writer])).storage[writer]
+        panel = panel_of(nest, load)
+        step_size = panel.step_size(storage.offset(nest.accesses[load])) if panel else None
+        if panel is None or step_size is None:
             return None
-        size = panel.terms * panel.unrolled[-1].extent.hi * load.dtype.itemsize
+        size = trips(panel.steps) * step_size * load.dtype.itemsize
         fits = size <= self.target.l2_bytes // 4 and panel.terms <= FURTHEST_PREFETCH
         return panel.terms if fits else None
 

@@ -55,6 +55,12 @@ def test_the_rules_ask_for_the_next_panel_of_large_weights():
     assert " 200 ahead" in str(likeliest(workload, TARGETS[0]))
 
 
+def test_the_rules_do_not_take_scattered_weights_for_a_panel():
+    sizes = {"height": 4, "width": 4, "in_channels": 512, "out_channels": 256}
+    workload = ms.Workload.from_op("conv_transpose2d", **sizes, kernel=4, stride=2, padding=1)
+    assert " 32 ahead" in str(likeliest(workload, TARGETS[0]))
+
+
 def test_prefetching_a_looked_up_row_reads_no_index_past_the_last():
     schedule = ms.Schedule(workload := gather())
     (stage,) = schedule.get_stages()

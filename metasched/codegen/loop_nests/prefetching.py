@@ -15,7 +15,7 @@ _LINE_BYTES = 64
 
 def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
     """What to ask for in place of `ahead`, a read of the next panel from flat memory."""
-    if not isinstance(ahead, Load) or (step_size := _step_size(ahead.args[0], panel)) is None:
+    if not isinstance(ahead, Load) or (step_size := panel.step_size(ahead.args[0])) is None:
         return [ahead]
     inner = panel.steps + panel.unrolled
     start = substitute(ahead.args[0], {loop.variable: ZERO for loop in inner})
@@ -25,13 +25,3 @@ def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
     first = index.add(start, index.scale(step, share))
     line = _LINE_BYTES // ahead.dtype.itemsize
     return [Load(ahead.source, (index.shift(first, n),)) for n in range(0, share, line)]
-
-
-def _step_size(offset: Node, panel: Panel) -> int | None:
-    """The elements that one step reads, if the panel is one piece that is read in order."""
-    size = expected = trips([loop for loop in panel.unrolled if loop.variable in offset.variables])
-    for loop in reversed(panel.steps):
-        if index.stride_of(offset, loop.variable) != expected:
-            return None
-        expected *= loop.extent.hi
-    return size

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from metasched.ir.nodes import ONE, Const, Load
+from metasched.ir.algebra import index
+from metasched.ir.nodes import ONE, Const, Load, Node
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.state import LoopKind
 
@@ -20,6 +21,16 @@ class Panel(NamedTuple):
     @property
     def terms(self) -> int:
         return trips([loop for loop in self.steps + self.unrolled if loop.reduces])
+
+    def step_size(self, offset: Node) -> int | None:
+        """The elements that one step reads, if the panel is one piece that is read in order."""
+        size = trips([loop for loop in self.unrolled if loop.variable in offset.variables])
+        expected = size
+        for loop in reversed(self.steps):
+            if index.stride_of(offset, loop.variable) != expected:
+                return None
+            expected *= loop.extent.hi
+        return size
 
 
 def panel_of(nest: Nest, load: Load) -> Panel | None:

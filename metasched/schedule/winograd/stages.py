@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from metasched.errors import ScheduleError
 from metasched.ir import limits
@@ -30,6 +31,8 @@ from metasched.schedule.winograd.pattern import MOST_TAPS, Convolution, convolut
 from metasched.workload import Workload
 
 
+# Candidates then share the new bodies, and with them all that is known of those.
+@lru_cache(maxsize=64)
 def winograd(state: State, stage: StageState, tile: int, workload: Workload) -> tuple[State, int]:
     """With the number of the stage of products."""
     if not workload.winograd:
