@@ -3,6 +3,8 @@
 from contextlib import suppress
 
 import metasched as ms
+from metasched.schedule.analysis.panels import panel_of
+from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.core import state_of
 
 
@@ -17,6 +19,8 @@ def random_schedule(workload, rng, attempts=22, start=None):
             rng.choice(MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
         except ms.ScheduleError:
             assert (state_of(schedule), schedule.trace) == before
+    if len(schedule.trace) % 4 == 0:
+        _prefetch_next_panels(schedule)
     return schedule
 
 
@@ -138,6 +142,17 @@ def _prefetch_inputs(schedule, stage, rng):
 
 def _bypass_cache(schedule, stage, rng):
     schedule.bypass_cache(stage)
+
+
+def _prefetch_next_panels(schedule):
+    """No random distance would be just that of a panel. It draws nothing."""
+    for stage in schedule.get_stages():
+        state = state_of(schedule)
+        own = state.stages[stage.id]
+        for load in own.body.operands:
+            if panel := panel_of(nest_of(state, own), load):
+                with suppress(ms.ScheduleError):
+                    schedule.prefetch(stage, own.body.reads.index(load.source), -1, panel.terms)
 
 
 def _transposing_tile(schedule, stage, rng):
