@@ -3,7 +3,8 @@
 import math
 import random
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import filterfalse
 from numbers import Integral
@@ -82,10 +83,10 @@ class DesignSpace:
             if len(visited) > _MOST_NEW_STAGES_EACH * (len(self.workload.definitions) + 4):
                 raise ArgumentError("the rules keep adding stages to the stages that they add")
             stage = Stage(id, state_of(schedule).stages[id].name, self.workload)
-            for position, rule in enumerate(self.rules):
+            for name, rule in _named(self.rules):
                 if id in state_of(schedule).stages:
                     variants = rule.apply(schedule, stage)
-                    schedule = _pick(rule, variants, f"{id}.variant{position}")
+                    schedule = _pick(rule, variants, f"{id}.{name}")
             self._remember(schedule, visited)
         for rule in self.rules:
             if finish := getattr(rule, "finish", None):
@@ -123,6 +124,15 @@ def seeded(seed: int | None) -> random.Random:
     if seed is not None and not isinstance(seed, Integral):
         raise ArgumentError(f"seed must be an integer, not {seed!r}")
     return random.Random(None if seed is None else int(seed))
+
+
+def _named(rules: Iterable[Rule]) -> Iterator[tuple[str, Rule]]:
+    """By their classes, so that a new rule renames no decision in stored traces."""
+    seen: Counter[str] = Counter()
+    for rule in rules:
+        kind = type(rule).__name__
+        yield f"{kind}{seen[kind] or ''}", rule
+        seen[kind] += 1
 
 
 def _last_unvisited(schedule: Schedule, visited: set[int]) -> int | None:
