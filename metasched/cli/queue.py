@@ -21,7 +21,6 @@ from metasched.cli.options import (
     Source,
     Trials,
     Url,
-    Winograd,
     chosen_url,
 )
 from metasched.cli.quantities import count, quantity
@@ -44,11 +43,10 @@ def submit(
     priority: Annotated[int, Option(help="Higher goes first.")] = 0,
     wait: Annotated[bool, Option("--wait", help="Follow it. Ctrl-C leaves it running.")] = False,
     shapes: Shapes = None,
-    winograd: Winograd = True,
     as_json: AsJson = False,
 ) -> None:
     """Queue a search on a service, and print the job's id. A model makes one for each workload."""
-    if model := model_in(source, parameters, shapes, winograd):
+    if model := model_in(source, parameters, shapes, winograd=False):
         from metasched.model.shares import split_budget
 
         budgets = split_budget(model.workloads, trials, seconds)

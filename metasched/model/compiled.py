@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
-from metasched.model.model import Model, checked_model, layers_of
+from metasched.model.model import Model, checked_model, layers_of, searched_workloads
 from metasched.model.runnable import Runnable
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
@@ -38,7 +38,11 @@ def compile_model(
     model, target = checked_model(model, "compile_model"), as_target(target)
     with open_database(database, write=False, or_memory=True) as store:
         kernels = compile_all(
-            list(model.workloads), target, store, require_tuned=require_tuned, conditions=IN_MODEL
+            list(searched_workloads(model)),
+            target,
+            store,
+            require_tuned=require_tuned,
+            conditions=IN_MODEL,
         )
     return CompiledModel(model, target, dict(zip(model.workloads, kernels, strict=True)))
 

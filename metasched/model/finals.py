@@ -17,7 +17,7 @@ from metasched.backends.table import backend_for
 from metasched.errors import BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
 from metasched.model.compiled import CompiledModel
-from metasched.model.model import Model, layers_of
+from metasched.model.model import Model, layers_of, searched_as
 from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.runner.host_lock import HostLock
 from metasched.runtime.kernel import Kernel
@@ -49,7 +49,8 @@ def finalist_count(model: Model, target: Target) -> int:
 def hold_finals(model: Model, target: Target, store: Database, seconds: float) -> None:
     """Every finalist has been checked before, so they can run in this process."""
     started = time.monotonic()
-    finalists = {each: _finalists(store, each, target) for each in model.workloads}
+    searched = searched_as(model)
+    finalists = {each: _finalists(store, searched[each], target) for each in model.workloads}
     if not all(finalists.values()) or seconds < _SECONDS_TO_COMPILE_TWO * len(finalists):
         return
     rivals: list[CompiledModel] = []
@@ -65,7 +66,7 @@ def hold_finals(model: Model, target: Target, store: Database, seconds: float) -
                 rivals.append(CompiledModel(model, target, kernels))
         if len(rivals) > 1:
             for workload, records in _timed(rivals, target, started + seconds).items():
-                earlier = store.ranked(workload, target.key, len(_PLACES), IN_MODEL)
+                earlier = store.ranked(searched[workload], target.key, len(_PLACES), IN_MODEL)
                 store.add_round(dated_after(filter(lambda x: x.in_model, earlier), records))
 
 

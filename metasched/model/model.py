@@ -35,7 +35,7 @@ class Model:
         results = _own_buffers([value for _, value in outputs])
         ends = [*(value.buffer for value in inputs.values()), *results]
         numbers = {buffer: number for number, buffer in enumerate(ends)}
-        distinct: dict[str, Workload] = {}
+        searched: dict[str, Workload] = {}
         self._layers: list[Layer] = []
         for fused in fuse([each for each in results if each.size]):
             try:
@@ -44,11 +44,11 @@ class Model:
                 raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
             given = [numbers[each] if each.array is None else each.array for each in read]
             output = numbers.setdefault(fused.members[-1], len(numbers))
-            # Other layers have no use for the consent, which would only change their keys.
-            if winograd and gains_from_winograd(workload):
-                workload = Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
-            workload = distinct.setdefault(workload.key, workload)
-            self._layers.append(Layer(_name_of(fused), workload, given, output))
+            if workload.key not in searched:
+                searched[workload.key] = _with_consent(workload) if winograd else workload
+            plain = searched[workload.key].without_winograd
+            self._layers.append(Layer(_name_of(fused), plain, given, output))
+        self._searched = {each.without_winograd: each for each in searched.values()}
         self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
 
@@ -67,10 +67,31 @@ def layers_of(model: Model) -> Sequence[Layer]:
     return model._layers
 
 
+def searched_as(model: Model) -> Mapping[Workload, Workload]:
+    """For each of the model's workloads, the one that is tuned and compiled in its place.
+
+    That one has the model's consent to Winograd, and so may have another key. The model's own
+    workloads keep the keys that they have in every release.
+    """
+    return model._searched
+
+
+def searched_workloads(model: Model) -> Mapping[Workload, int]:
+    """Like `model.workloads`."""
+    return {searched_as(model)[each]: layers for each, layers in model.workloads.items()}
+
+
 def checked_model(model: object, function: str) -> Model:
     if not isinstance(model, Model):
         raise ArgumentError(f"{function} takes what load_onnx gives, not {type(model).__name__}")
     return model
+
+
+def _with_consent(workload: Workload) -> Workload:
+    """A layer that has no use for it stays as it is."""
+    if not gains_from_winograd(workload):
+        return workload
+    return Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
 
 
 def _with_weights_on_disk(layers: Sequence[Layer]) -> list[Layer]:

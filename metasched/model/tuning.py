@@ -4,11 +4,12 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from metasched.backends.space import design_space
 from metasched.errors import ClusterError, TuningError, TuningWarning
 from metasched.model.finals import finalist_count, hold_finals
-from metasched.model.model import Model, checked_model
+from metasched.model.model import Model, checked_model, searched_workloads
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.record import ALONE, IN_MODEL, Conditions
@@ -90,13 +91,15 @@ class _Tuner:
     ) -> None:
         self._hardware, self._store, self._budget, self._show = hardware, store, budget, show
         self._rng, self._trials = seeded(seed), 0
-        self._standings = [self._standing(*each) for each in model.workloads.items()]
+        self._standings = [self._standing(*each) for each in searched_workloads(model).items()]
 
     def run(self) -> None:
         self._show(self.progress())
         waiting = sorted(filter(_is_unproven, self._standings), key=lambda x: -x.seconds)
         while waiting and self._may_go_on():
-            self._first_slice(waiting)
+            measured = self._measure_without_winograd(waiting[0])
+            if not measured or (self._may_go_on() and self._trials_left >= len(waiting)):
+                self._first_slice(waiting)
             del waiting[0]
         is_open_ended = self._budget.trials is None and self._budget.seconds is None
         while self._may_go_on():
@@ -116,7 +119,9 @@ class _Tuner:
     def progress(self) -> ModelProgress:
         total = self._total_seconds
         rows = [
-            WorkloadProgress(x.workload, x.layers, x.seconds / total, x.trials, x.best)
+            WorkloadProgress(
+                x.workload.without_winograd, x.layers, x.seconds / total, x.trials, x.best
+            )
             for x in sorted(self._standings, key=lambda each: -each.seconds)
         ]
         return ModelProgress(rows, self._trials, self._budget.elapsed, self._hardware.target.key)
@@ -151,6 +156,16 @@ class _Tuner:
     def _may_go_on(self) -> bool:
         least = LEAST_SECONDS / 2 if self._trials else 0
         return self._trials_left > 0 and self._budget.seconds_left > least
+
+    def _measure_without_winograd(self, standing: Standing) -> bool:
+        """One trial, if need be, so that `ms.compile` finds the model's own workload tuned."""
+        plain = standing.workload.without_winograd
+        if plain is standing.workload or self._stored_best(plain):
+            return False
+        direct = replace(standing, workload=plain)
+        self._slice(direct, 2 * _SLICE_SECONDS, 1, most_trials=1)
+        standing.trials, standing.best = direct.trials, direct.best
+        return direct.best is not None
 
     def _first_slice(self, waiting: list[Standing]) -> None:
         """Every workload gets one, the costliest first and the longest."""

@@ -35,9 +35,7 @@ def test_a_decoders_attention_is_one_workload_and_its_blocks_share_theirs():
 def test_the_keys_of_a_models_workloads_stay_as_they_are():
     """Users' databases are found by them."""
     models = [ms.load_onnx(small_resnet()), ms.load_onnx(small_decoder(), TOKENS)]
-    # A layer that allows Winograd finds the records under this key too.
-    plain = [each.without_winograd for model in models for each in model.workloads]
-    assert " ".join(each.key[:6] for each in plain) == (
+    assert " ".join(each.key[:6] for model in models for each in model.workloads) == (
         "290693 ecae98 031851 29232f e5c8c9 23073f 13be21 243f8e 538902 82f647 93e5c2 918803 "
         "bd5999 6879df bad100 c863e2 d18929 016413 ddeebd d8c5a8 5696da 23cd65 76428e"
     )

@@ -84,4 +84,4 @@ LAYERS = [
 def test_a_layer_keeps_its_key(key, node):
     """One that allows Winograd finds the records under this key too."""
     workloads = ms.load_onnx(node.proto).workloads
-    assert [each.without_winograd.key[:6] for each in workloads] == [key]
+    assert [each.key[:6] for each in workloads] == [key]

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import metasched as ms
+from metasched.model.model import searched_workloads
 from metasched.storage.open import open_database
 from support.service import Service
 from support.single_nodes import Single
@@ -86,14 +87,15 @@ def test_a_model_that_was_tuned_without_winograd_stays_tuned(tmp_path):
     ((workload, kernel),) = ms.compile_model(
         model, database=database, require_tuned=True
     ).kernels.items()
-    assert (layer.winograd, workload.winograd) == (False, True)
+    assert workload.key == layer.key and workload in model.workloads
+    assert kernel.workload.winograd
     assert kernel.schedule.trace == schedule.trace
     assert ms.tune_model(model, trials=0, database=database).latency == 1e-4
 
 
 @pytest.mark.parametrize("proto", [convolution(1), convolution(3, strides=[2, 2])], ids=["1", "2"])
 def test_a_layer_that_has_no_use_for_consent_does_not_carry_it(proto):
-    assert not any(each.winograd for each in ms.load_onnx(proto).workloads)
+    assert not any(each.winograd for each in searched_workloads(ms.load_onnx(proto)))
 
 
 def test_the_command_line_forbids_it(tmp_path):
@@ -104,3 +106,16 @@ def test_the_command_line_forbids_it(tmp_path):
         [sys.executable, "-m", "metasched", *words], capture_output=True, check=True
     )
     assert json.loads(done.stdout)["workloads"][0]["key"] == plain.key
+    assert ms.compile(plain).tuned
+
+
+def test_a_model_is_tuned_with_winograd_and_keeps_its_keys():
+    model = ms.load_onnx(convolution(3))
+    (row,) = ms.tune_model(model, trials=3).workloads
+    (plain,) = model.workloads
+    assert row.workload is plain and not plain.winograd
+    assert not ms.compile(plain, require_tuned=True).schedule.trace.uses_winograd
+    kernel = ms.compile_model(model, require_tuned=True).kernels[plain]
+    with open_database(write=False) as stored:
+        records = stored.records(kernel.workload, ms.Target().key)
+    assert any(record.trace.uses_winograd for record in records)
