@@ -44,6 +44,7 @@ class Expressions:
         self._known: dict[Node, Value] = {}
         self._made_in_scope: list[Node] = []
         self._broadcasts: dict[tuple[Value, int], Value] = {}
+        self._addresses: dict[tuple[str, Node], str] = {}
         self._readers: defaultdict[Memory, list[Node]] = defaultdict(list)
 
     def define(self, variable: Var, value: Value) -> None:
@@ -53,9 +54,9 @@ class Expressions:
     def scope(self) -> Iterator[None]:
         """For code that may not run. What it computes is not used after it."""
         outer, self._made_in_scope = self._made_in_scope, []
-        self._broadcasts.clear()
+        self._start_block()
         yield
-        self._broadcasts.clear()
+        self._start_block()
         self._forget(self._made_in_scope)
         self._made_in_scope = outer
         self.forget_loads()
@@ -82,6 +83,13 @@ class Expressions:
         return None if mask is TRUE else self._function.broadcast(self.value(mask), lanes)
 
     def address(self, memory: Memory, offset: Node) -> str:
+        if not isinstance(offset, Const):
+            return self._new_address(memory, offset)
+        if (key := (self.bases[memory], offset)) not in self._addresses:
+            self._addresses[key] = self._new_address(memory, offset)
+        return self._addresses[key]
+
+    def _new_address(self, memory: Memory, offset: Node) -> str:
         """A constant term is added last, so that it becomes the instruction's displacement."""
         is_sum = isinstance(offset, Call) and offset.op is Op.ADD
         terms = offset.args if is_sum and isinstance(offset.args[1], Const) else (offset,)
@@ -92,6 +100,11 @@ class Expressions:
                     self._function, memory.dtype, address, self.value(term)
                 )
         return address
+
+    def _start_block(self) -> None:
+        """Broadcasts and addresses are cheap, so they are kept for straight-line code only."""
+        self._broadcasts.clear()
+        self._addresses.clear()
 
     def _forget(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
