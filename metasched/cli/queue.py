@@ -46,9 +46,10 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Queue a search on a service, and print the job's id. A model makes one for each workload."""
-    if model := model_in(source, parameters, shapes, winograd=False):
+    if model := model_in(source, parameters, shapes, winograd=True):
         from metasched.model.shares import split_budget
 
+        # These have no consent to Winograd, so a service of any release takes them.
         budgets = split_budget(model.workloads, trials, seconds)
     else:
         budgets = {load_workload(source, parameters or ()): (trials, seconds)}
