@@ -16,6 +16,9 @@ _VENDORS = {"GenuineIntel": "intel", "AuthenticAMD": "amd"}
 _VECTOR_SETS = {"avx512f": "avx512", "avx2": "avx2", "avx": "avx", "sve": "sve", "neon": "neon"}
 _EXTENSIONS = {"vnni": {"avx512vnni", "avxvnni"}, "bf16": {"avx512bf16", "bf16"}}
 
+# LLVM overlooks these on Arm. Each is given by Linux's name for it, and then by LLVM's.
+_ARM_FLAGS = {"asimddp": "dotprod", "asimdhp": "fullfp16", "i8mm": "i8mm", "bf16": "bf16"}
+
 
 @cache
 def host_triple() -> str:
@@ -35,11 +38,20 @@ def host_processor() -> Processor:
 
     with LLVM_LOCK:
         known, cpu_name = binding.get_host_cpu_features(), binding.get_host_cpu_name()
-    features = frozenset(name for name, present in known.items() if present)
+    return processor_from(_read(Path("/proc/cpuinfo")), cpu_name, known)
+
+
+def processor_from(cpuinfo: str, cpu_name: str, known: Mapping[str, bool]) -> Processor:
+    """This machine's, as Linux and LLVM report it. `known` says which features LLVM found."""
+    first_core = cpuinfo.split("\n\n")[0]
+    fields = dict(re.findall(r"^(.*?)\s*: *(.*)$", first_core, re.MULTILINE))
+    found = frozenset(name for name, present in known.items() if present)
+    flags = fields.get("Features", "").split()
+    features = found | {name for flag, name in _ARM_FLAGS.items() if flag in flags}
     caches = _cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(allowed_cores())}/cache"))
     l2_bytes = caches.get(2, 512 * KIB)
     return Processor(
-        name=_processor_name(_read(Path("/proc/cpuinfo")), cpu_name, features),
+        name=_processor_name(fields, cpu_name, found),
         architecture=host_architecture(),
         cpu_name=cpu_name,
         features=features,
@@ -50,13 +62,11 @@ def host_processor() -> Processor:
     )
 
 
-def _processor_name(cpuinfo: str, cpu_name: str, features: Set[str]) -> str:
+def _processor_name(fields: Mapping[str, str], cpu_name: str, features: Set[str]) -> str:
     """Name the core by the numbers that it reports.
 
     LLVM's name for a chip changes once LLVM learns of it, and hypervisors rewrite the brand text.
     """
-    first = cpuinfo.split("\n\n")[0]
-    fields: Mapping[str, str] = dict(re.findall(r"^(.*?)\s*: *(.*)$", first, re.MULTILINE))
     if "vendor_id" in fields:
         vendor = _VENDORS.get(fields["vendor_id"], fields["vendor_id"])
         model = f"{vendor}-family{fields['cpu family']}-model{fields['model']}"

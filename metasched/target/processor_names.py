@@ -10,16 +10,21 @@ _BY_DESCRIBED = {
         goldmont-plus ivybridge nehalem sandybridge silvermont slm tremont westmere x86-64-v2
     """,
     "x86-64-v3": """
-        alderlake arrowlake arrowlake-s bdver4 broadwell clearwaterforest core-avx2
-        core-4th-gen-avx core-4th-gen-avx-tsx core-5th-gen-avx core-5th-gen-avx-tsx gracemont
-        grandridge haswell knl knm lunarlake meteorlake mic-avx512 pantherlake raptorlake
-        sierraforest skylake wildcatlake x86-64-v3 znver1 znver2 znver3
+        bdver4 broadwell core-avx2 core-4th-gen-avx core-4th-gen-avx-tsx core-5th-gen-avx
+        core-5th-gen-avx-tsx haswell knl knm mic-avx512 skylake x86-64-v3 znver1 znver2 znver3
     """,
-    "x86-64-v4": """
-        cannonlake cascadelake cooperlake diamondrapids emeraldrapids graniterapids
-        graniterapids-d icelake-client icelake-server novalake rocketlake sapphirerapids skx
-        skylake-avx512 tigerlake x86-64-v4 znver4 znver5
+    "x86-64-v4": "cannonlake skx skylake-avx512 x86-64-v4",
+    "alderlake": """
+        alderlake arrowlake arrowlake-s clearwaterforest gracemont grandridge lunarlake
+        meteorlake pantherlake raptorlake sierraforest wildcatlake
     """,
+    "cascadelake": "cascadelake",
+    "icelake-server": "icelake-client icelake-server rocketlake tigerlake",
+    "sapphirerapids": """
+        diamondrapids emeraldrapids graniterapids graniterapids-d novalake sapphirerapids
+    """,
+    "znver4": "cooperlake znver4",
+    "znver5": "znver5",
     "neoverse-n1": """
         ampere1 ampere1a ampere1b apple-a13 apple-a14 apple-a15 apple-a16 apple-a17 apple-a18
         apple-a19 apple-m1 apple-m2 apple-m3 apple-m4 apple-m5 apple-s10 apple-s6 apple-s7

@@ -33,6 +33,10 @@ class Processor:
 _V2 = frozenset({"cx16", "popcnt", "sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2"})
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_AVX_VNNI = _V3 | {"avxvnni"}
+_VNNI = _V4 | {"avx512vnni"}
+_BF16 = _VNNI | {"avx512bf16"}
+_ALL_VNNI = _BF16 | {"avxvnni"}
 _N1 = frozenset({"neon", "fp-armv8", "crc", "lse", "dotprod", "fullfp16"})
 _V1 = _N1 | {"bf16", "i8mm", "sve"}
 
@@ -42,6 +46,13 @@ DESCRIBED = {
         Processor("x86-64-v2", "x86_64", "x86-64-v2", _V2, 32 * KIB, 256 * KIB, 8 * MIB),
         Processor("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32 * KIB, 512 * KIB, 16 * MIB),
         Processor("x86-64-v4", "x86_64", "x86-64-v4", _V4, 32 * KIB, MIB, 32 * MIB),
+        # Given these chips' own names, LLVM would use more than the features that are listed.
+        Processor("alderlake", "x86_64", "x86-64-v3", _AVX_VNNI, 48 * KIB, 1280 * KIB, 24 * MIB),
+        Processor("cascadelake", "x86_64", "x86-64-v4", _VNNI, 32 * KIB, MIB, 32 * MIB),
+        Processor("icelake-server", "x86_64", "x86-64-v4", _VNNI, 48 * KIB, 1280 * KIB, 32 * MIB),
+        Processor("sapphirerapids", "x86_64", "x86-64-v4", _ALL_VNNI, 48 * KIB, 2 * MIB, 32 * MIB),
+        Processor("znver4", "x86_64", "x86-64-v4", _BF16, 32 * KIB, MIB, 32 * MIB),
+        Processor("znver5", "x86_64", "x86-64-v4", _ALL_VNNI, 48 * KIB, MIB, 32 * MIB),
         Processor("neoverse-n1", "aarch64", "neoverse-n1", _N1, 64 * KIB, MIB, 32 * MIB),
         Processor("neoverse-v1", "aarch64", "neoverse-v1", _V1, 64 * KIB, MIB, 32 * MIB),
         Processor("neoverse-v2", "aarch64", "neoverse-v2", _V1 | {"sve2"}, 64 * KIB, MIB, 32 * MIB),

@@ -8,7 +8,7 @@ import pytest
 from llvmlite import binding
 
 import metasched as ms
-from metasched.target.host import usable_cores
+from metasched.target.host import processor_from, usable_cores
 from metasched.target.processors import DESCRIBED
 from metasched.target.target import known_targets
 
@@ -59,10 +59,11 @@ def suggested(spec):
 @pytest.mark.parametrize(
     ("spec", "meant"),
     [
-        ("sapphirerapids", "cpu/x86-64-v4"),
-        ("cpu/Saphire Rapids", "cpu/x86-64-v4"),
+        ("emeraldrapids", "cpu/sapphirerapids"),
+        ("cpu/Saphire Rapids", "cpu/sapphirerapids"),
         ("llvm -mcpu=skylake-avx512 -num-cores 4", "cpu/x86-64-v4"),
         ("zen3", "cpu/x86-64-v3"),
+        ("cpu/zen4", "cpu/znver4"),
         ("graviton3", "cpu/neoverse-v1"),
         ("-march=native", "cpu"),
         ("gpu", "cuda"),
@@ -122,8 +123,19 @@ def test_each_of_llvms_processors_is_offered_the_best_target_that_it_runs(archit
     names = llvm_processors(triple)
     assert len(names) > 90
     for name in names:
-        suiting = (f"cpu/{each.name}" for each in family if llvm_has(triple, name, each.features))
-        assert suggested(name) == next(suiting, None), name
+        best = next((x.features for x in family if llvm_has(triple, name, x.features)), None)
+        offered = suggested(name)
+        assert (offered and ms.Target(offered).features) == best, name
+
+
+def test_an_arm_machines_products_are_found_and_leave_its_key_alone():
+    cpuinfo = "Features\t: fp asimd asimddp {}\nCPU implementer\t: 0x41\nCPU part\t: 0xd40\n"
+    old, new = (
+        processor_from(cpuinfo.format(more), "neoverse-v1", {"neon": True})
+        for more in ("svei8mm svebf16", "i8mm bf16")
+    )
+    assert (old.features, new.features) == ({"neon", "dotprod"}, {*old.features, "i8mm", "bf16"})
+    assert old.name == new.name == "arm-implementer41-partd40-neon"
 
 
 def test_a_cgroup_quota_limits_the_threads(tmp_path):
