@@ -1,24 +1,27 @@
 """Tune workloads from an empty database, race the peers, and write JSON, a table and a plot."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 import metasched as ms
 import report
 from images import IMAGES
 from kernels import measure
+from low_precision import INT8
 from metasched.runtime.roofline import copying
 from peers.libraries import library_versions
 from suite import ATTENTION, OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
 
-_GROUPS = {
+_GROUPS: dict[str, Iterable[str]] = {
     "suite": SUITE,
     "paper": PAPER,
     "others": OTHERS,
     "winograd": WINOGRAD,
     "long-attention": ATTENTION,
     "images": IMAGES,
+    "int8": INT8,
 }
 
 

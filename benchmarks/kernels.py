@@ -9,6 +9,7 @@ import numpy as np
 
 import metasched as ms
 from images import IMAGES
+from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds
 from peers.formulation import Formulation
@@ -62,10 +63,13 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     row.compile_seconds = time.perf_counter() - started
     result = tune(seconds)
     row.trials = len(result.records)
+    if name in INT8:
+        _require_exact([result.kernel, untuned], arrays)
+        arrays[1] >>= 1  # Without VNNI, the peers' products saturate on weights of 8 bits.
     # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
     called = as_tvm_is_called if name in IMAGES else ours
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
-    if against_tvm and name not in IMAGES:
+    if against_tvm and name not in IMAGES and name not in LOW_PRECISION:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)
@@ -74,6 +78,12 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     *times, spinning = race([*(each.call for each in contenders.values()), spin])
     row.times, row.peak = dict(zip(contenders, times, strict=True)), operations / spinning
     return row
+
+
+def _require_exact(kernels: list[ms.Kernel], arrays: list[Any]) -> None:
+    expected = kernels[0].workload.reference(*arrays)
+    for kernel in kernels:
+        np.testing.assert_array_equal(kernel(*arrays), expected)
 
 
 def _require_agreement(contenders: dict[str, Formulation]) -> None:
@@ -85,5 +95,5 @@ def _require_agreement(contenders: dict[str, Formulation]) -> None:
     expected = outputs(contenders[TUNED])
     for label, formulation in contenders.items():
         for theirs, own in zip(outputs(formulation), expected, strict=True):
-            rounding = 1e-5 * np.abs(own).max()
+            rounding = formulation.rounding * np.abs(own).max()
             np.testing.assert_allclose(theirs, own, rtol=1e-4, atol=rounding, err_msg=label)

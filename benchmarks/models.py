@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from peers.in_openvino import openvino_call
 from timing import race
 
 _TOKENS = (1, 128)
@@ -67,23 +68,6 @@ def _theirs(name: str, path: str, threads: str) -> Callable[[], Any]:
     return partial(onnxruntime.InferenceSession(path, options).run, None, _inputs(name))
 
 
-def _in_openvino(name: str, path: str, threads: str) -> Callable[[], Any]:
-    import openvino
-
-    core, inputs = openvino.Core(), _inputs(name)
-    model = core.read_model(path)
-    model.reshape({key: list(array.shape) for key, array in inputs.items()})
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": int(threads),
-        "INFERENCE_PRECISION_HINT": "f32",
-        "ENABLE_HYPER_THREADING": True,  # Or it may leave out a virtual machine's cores.
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
-
-
 def _alone(maker: Callable[..., Any], *arguments: str) -> Any:
     """In a fresh process: the seconds until it is ready, and the peak megabytes after ten runs."""
     command = [sys.executable, __file__, "--alone", maker.__name__, *arguments]
@@ -113,7 +97,7 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
     if seconds:
         ms.tune_model(ms.load_onnx(path, _SHAPES[name]), seconds=seconds, database=database)
     runs = [_ours(name, path, each) for each in (str(database), ":memory:")]
-    runs += [_in_openvino(name, path, threads), _theirs(name, path, threads)]
+    runs += [openvino_call(path, _inputs(name), int(threads), "f32"), _theirs(name, path, threads)]
     *others, (theirs,) = (run() for run in runs)
     errors = [np.abs(each - theirs).max() / np.abs(theirs).max() for (each,) in others]
     assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"

@@ -8,6 +8,7 @@ import numpy as np
 
 import metasched as ms
 from images import IMAGES
+from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
@@ -172,11 +173,12 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **WINOGRAD,
     **ATTENTION,
     **IMAGES,
+    **LOW_PRECISION,
 }
 
 
 def arguments(workload: ms.Workload) -> list[Any]:
-    """Numbers from their stated ranges, or else normal floats, at the typical sizes."""
+    """At the typical sizes: numbers from their stated ranges, or any integers and normal floats."""
     rng, dims = np.random.default_rng(0), typical_dims(workload)
     arrays: list[Any] = []
     for tensor in workload.inputs:
@@ -187,8 +189,11 @@ def arguments(workload: ms.Workload) -> list[Any]:
         elif tensor.values:
             low, high = (size_value(end, dims) for end in tensor.values)
             arrays.append(rng.integers(low, high, shape).astype(tensor.dtype.numpy))
+        elif tensor.dtype.is_integer:
+            low, high = tensor.dtype.limits
+            arrays.append(rng.integers(low, high + 1, shape).astype(tensor.dtype.numpy))
         else:
-            arrays.append(rng.standard_normal(shape, "float32"))
+            arrays.append(rng.standard_normal(shape, "float32").astype(tensor.dtype.numpy))
     return arrays
 
 

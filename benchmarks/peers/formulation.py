@@ -7,10 +7,14 @@ Call = Callable[[], Any]
 
 
 class Formulation(NamedTuple):
-    """Only `call` is timed. `in_our_layout` turns its result into what our kernel gives."""
+    """Only `call` is timed. `in_our_layout` turns its result into what our kernel gives.
+
+    `rounding` is how far that may be from ours, as a share of the largest element.
+    """
 
     call: Call
     in_our_layout: Callable[[Any], Any] = lambda result: result
+    rounding: float = 1e-5
 
 
 Formulations = Callable[..., list[Formulation]]

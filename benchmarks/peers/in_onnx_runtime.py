@@ -14,16 +14,16 @@ from peers.formulation import Formulation, Formulations
 _OPSETS = {"": 23, "com.microsoft": 1}
 
 
-class _Graph:
+class Graph:
     """`graph.Relu(x)` adds a node and gives its output's name. Arrays become initializers."""
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
-        self._feeds: dict[str, Any] = {}
+        self.feeds: dict[str, Any] = {}
 
     def input(self, array: Any) -> str:
-        self._feeds[name := f"input{len(self._feeds)}"] = np.ascontiguousarray(array)
+        self.feeds[name := f"input{len(self.feeds)}"] = np.ascontiguousarray(array)
         return name
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
@@ -40,36 +40,39 @@ class _Graph:
         self._constants.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
         return name
 
-    def giving(self, *outputs: str, in_our_layout: Any = lambda results: results) -> Formulation:
+    def model(self, *outputs: str) -> bytes:
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in self._feeds.items()
+            for name, x in self.feeds.items()
         ]
         results = list(map(helper.make_empty_tensor_value_info, outputs))
         graph = helper.make_graph(self._nodes, "workload", inputs, results, self._constants)
         opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return bytes(model.SerializeToString())
+
+    def giving(self, *outputs: str, in_our_layout: Any = lambda results: results) -> Formulation:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = ms.Target().threads
         options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        return Formulation(partial(session.run, list(outputs), self._feeds), in_our_layout)
+        session = onnxruntime.InferenceSession(self.model(*outputs), options)
+        return Formulation(partial(session.run, list(outputs), self.feeds), in_our_layout)
 
 
 def _graph(describe: Callable[..., Any], inputs: int = 1) -> Formulations:
     """Arrays after the first few `inputs` are constants."""
 
     def formulations(*arrays: Any) -> list[Formulation]:
-        graph = _Graph()
+        graph = Graph()
         outputs = describe(graph, *map(graph.input, arrays[:inputs]), *arrays[inputs:])
         return [graph.giving(*(outputs if isinstance(outputs, tuple) else [outputs]))]
 
     return formulations
 
 
-def _on_image(x: Any, layer: Callable[[_Graph, str], str]) -> list[Formulation]:
+def _on_image(x: Any, layer: Callable[[Graph, str], str]) -> list[Formulation]:
     """Channels first, and channels last, whose transposes merge into its own reordering."""
-    planar, last = _Graph(), _Graph()
+    planar, last = Graph(), Graph()
     result = layer(planar, planar.input(np.moveaxis(x, -1, 1)))
     spatial = range(1, x.ndim - 1)
     image = last.Transpose(last.input(x), perm=[0, x.ndim - 1, *spatial])
@@ -98,7 +101,7 @@ def _convolution(
     }
     weights = np.moveaxis(w, (-2, -1) if transposed else (-1, -2), (0, 1))
 
-    def layer(graph: _Graph, image: str) -> str:
+    def layer(graph: Graph, image: str) -> str:
         convolve = graph.ConvTranspose if transposed else graph.Conv
         result = convolve(image, weights, *bias, group=groups, **window)
         return graph.Relu(result) if relu else result
@@ -115,7 +118,7 @@ def _max_pool(x: Any) -> list[Formulation]:
     return _on_image(x, lambda graph, image: graph.MaxPool(image, **window))
 
 
-def _attention_scores(graph: _Graph, q: str, k: str) -> str:
+def _attention_scores(graph: Graph, q: str, k: str) -> str:
     return graph.MatMul(
         graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1])
     )
@@ -124,12 +127,12 @@ def _attention_scores(graph: _Graph, q: str, k: str) -> str:
 def _attention(q: Any, k: Any, v: Any) -> list[Formulation]:
     """The standard operator, its parts, and the vendor's own, which takes tokens before heads."""
 
-    def in_parts(graph: _Graph, query: str, key: str, value: str) -> str:
+    def in_parts(graph: Graph, query: str, key: str, value: str) -> str:
         scores = graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2]))
         logits = graph.Mul(scores, np.float32(q.shape[-1] ** -0.5))
         return graph.MatMul(graph.Softmax(logits), value)
 
-    graph, (batch, heads, tokens, _) = _Graph(), q.shape
+    graph, (batch, heads, tokens, _) = Graph(), q.shape
     merged = [graph.input(each.swapaxes(1, 2).reshape(batch, tokens, -1)) for each in (q, k, v)]
     vendors = graph.giving(
         graph.MultiHeadAttention(*merged, num_heads=heads, domain="com.microsoft"),
@@ -139,30 +142,30 @@ def _attention(q: Any, k: Any, v: Any) -> list[Formulation]:
     return [*standard(q, k, v), *_graph(in_parts, 3)(q, k, v), vendors]
 
 
-def _largest_exp(graph: _Graph, x: str) -> tuple[str, str]:
+def _largest_exp(graph: Graph, x: str) -> tuple[str, str]:
     powers = graph.Exp(x)
     return graph.ArgMax(powers, axis=1, keepdims=0), graph.ReduceMax(powers, [1], keepdims=0)
 
 
 def _ragged_sum(x: Any, lengths: Any) -> list[Formulation]:
-    def masked(graph: _Graph, values: str, ends: str) -> str:
+    def masked(graph: Graph, values: str, ends: str) -> str:
         inside = graph.Less(np.arange(x.shape[1], dtype="int32"), graph.Unsqueeze(ends, [1]))
         return graph.ReduceSum(graph.Where(inside, values, np.float32(0)), [1], keepdims=0)
 
     return _graph(masked, 2)(x, lengths)
 
 
-def _gated_layer(graph: _Graph, x: str, gate: Any, up: Any) -> str:
+def _gated_layer(graph: Graph, x: str, gate: Any, up: Any) -> str:
     gates = graph.MatMul(x, gate.T)
     return graph.Mul(graph.Mul(gates, graph.Sigmoid(gates)), graph.MatMul(x, up.T))
 
 
-def _laplacian(graph: _Graph, x: str) -> str:
+def _laplacian(graph: Graph, x: str) -> str:
     stencil = np.array([[[[0, 1, 0], [1, -4, 1], [0, 1, 0]]]], "float32")
     return graph.Squeeze(graph.Conv(graph.Unsqueeze(x, [0, 1]), stencil))
 
 
-def _column_scores(graph: _Graph, x: str) -> str:
+def _column_scores(graph: Graph, x: str) -> str:
     centred = graph.Sub(x, graph.ReduceMean(x, [0]))
     return graph.Div(centred, graph.Sqrt(graph.ReduceMean(graph.Mul(centred, centred), [0])))
 

@@ -7,19 +7,21 @@ import torch
 
 import metasched as ms
 from images import IMAGES
+from low_precision import LOW_PRECISION
 from peers.formulation import Formulation
 from peers.in_halide import BY_ADAMS, BY_HAND, in_halide
 from peers.in_numpy import IN_NUMPY
 from peers.in_onnx_runtime import IN_ONNX_RUNTIME
 from peers.in_torch import IN_TORCH
+from peers.low_precision import OPENVINO, in_low_precision
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
-PEERS = (*LIBRARIES, BY_HAND, BY_ADAMS)
+PEERS = (*LIBRARIES, OPENVINO, BY_HAND, BY_ADAMS)
 
 
 def library_versions() -> dict[str, str]:
-    names = ("numpy", "torch", "onnxruntime", "apache-tvm", "halide")
+    names = ("numpy", "torch", "onnxruntime", "openvino", "apache-tvm", "halide")
     return {name: version(name) for name in names}
 
 
@@ -29,6 +31,9 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
         return {label: _fastest(formulations) for label, formulations in schedules.items()}
     torch.set_num_threads(ms.Target().threads)
     torch.set_grad_enabled(False)
+    if name in LOW_PRECISION:
+        offers = in_low_precision(LOW_PRECISION[name], *arrays)
+        return {library: _fastest(formulations) for library, formulations in offers.items()}
     offered = (
         IN_NUMPY[name](*arrays) if name in IN_NUMPY else [],
         IN_TORCH[name](*map(torch.from_numpy, arrays)),

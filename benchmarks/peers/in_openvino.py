@@ -1,0 +1,23 @@
+"""An ONNX graph in OpenVINO, set for the least latency."""
+
+from typing import Any
+
+from peers.formulation import Call
+
+
+def openvino_call(model: str | bytes, feeds: dict[str, Any], threads: int, floats: str) -> Call:
+    """`model` is a file's path or its content. `floats` is the least precision, such as "f32"."""
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": floats,
+        "ENABLE_HYPER_THREADING": True,  # Or it may leave out a virtual machine's cores.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
