@@ -23,6 +23,7 @@ from metasched.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
+from metasched.ops.quantized import quantize_weights, quantized_dense
 from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod, sum
 
 __all__ = [
@@ -30,6 +31,6 @@ __all__ = [
     "batch_matmul", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
     "conv_transpose3d", "dense", "depthwise_conv2d", "elu", "gelu", "hardswish", "layer_norm",
     "leaky_relu", "log_softmax", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "mean",
-    "min", "multiply", "norm", "pad", "prod", "relu", "rms_norm", "sigmoid", "silu", "softmax",
-    "sum", "tanh", "transpose",
+    "min", "multiply", "norm", "pad", "prod", "quantize_weights", "quantized_dense", "relu",
+    "rms_norm", "sigmoid", "silu", "softmax", "sum", "tanh", "transpose",
 ]  # fmt: skip

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from metasched import ops
+from metasched.integers import ceil_div
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise, reductions
 from metasched.ir.language.compute import compute
 from metasched.ir.tensor import Size, Tensor, placeholder
 from metasched.ops.checks import per_axis, whole_number
 from metasched.ops.formulas.convolution import Groups, weight_axes
-from metasched.ops.formulas.precision import product_type
+from metasched.ops.formulas.precision import float_type, product_type
 from metasched.ops.formulas.transposed import transposed_weight_shape
 from metasched.ops.formulas.windows import Layout
 from metasched.ops.parameters import ACTIVATIONS
+from metasched.ops.quantized import bytes_per_group
 
 Ends: TypeAlias = tuple[list[Tensor], Tensor | tuple[Tensor, ...]]
 """A workload's inputs and outputs."""
@@ -47,6 +49,35 @@ def dense(
     weight = _weights("W", (out_features, in_features), dtype)
     inputs = [x, weight, *_biases(bias, out_features, x)]
     return inputs, _activated(ops.dense(*inputs), activation)
+
+
+def quantized_dense(
+    batch: Size,
+    in_features: Size,
+    out_features: Size,
+    bits: int,
+    group_size: int,
+    zero_points: bool,
+    scale_dtype: str,
+    int8_activations: bool,
+    bias: bool,
+    activation: str,
+    dtype: str,
+) -> Ends:
+    name = "quantized_dense"
+    group_bytes = bytes_per_group(name, group_size, bits)
+    groups = ceil_div(whole_number(name, "in_features", in_features, least=0), group_size)
+    x = placeholder((batch, in_features), dtype, "X")
+    codes = _weights("codes", (out_features, groups, group_bytes), "uint8")
+    scales = _weights("scales", (out_features, groups), scale_dtype)
+    zeros_shape = out_features, ceil_div(groups * bits, 8)
+    zeros = _weights("zero_points", zeros_shape, "uint8") if zero_points else None
+    biases = _weights("bias", (out_features,), float_type(x)) if bias else None
+    y = ops.quantized_dense(
+        x, codes, scales, zeros, biases, bits=bits, int8_activations=int8_activations
+    )
+    inputs = [each for each in (x, codes, scales, zeros, biases) if each is not None]
+    return inputs, _activated(y, activation)
 
 
 def _image(options: dict[str, Any], channels: Size) -> tuple[Tensor, Layout]:

@@ -60,6 +60,13 @@ def _linear_operators() -> Iterator[Operator]:
         builders.dense,
     )
     yield _operator(
+        "quantized_dense",
+        "dense, with weights of a few bits and a scale for each group",
+        "batch=1 in_features=4096 out_features=4096 bits=4 group_size=32 zero_points=false "
+        f"scale_dtype=float32 int8_activations=false {_EPILOGUE}",
+        builders.quantized_dense,
+    )
+    yield _operator(
         "attention", "scaled dot-product attention", f"{_HEADS} causal=false", builders.attention
     )
     yield _operator(

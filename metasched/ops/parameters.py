@@ -125,7 +125,7 @@ _NAMES_BY_TYPE = {
     ),
     ParameterType(
         "a positive integer", lambda value: _integer(value, least=1)
-    ): "groups multiplier",
+    ): "groups multiplier bits group_size",
     ParameterType(
         "a positive integer, or one for each axis as in 3x5", lambda v: _integers(v, least=1)
     ): ("kernel stride dilation"),
@@ -137,13 +137,14 @@ _NAMES_BY_TYPE = {
     ): "padding",
     ParameterType("an axis, several as in 0,1, or all", _axis): "axis",
     ParameterType("true or false", _flag): (
-        "bias causal transpose_a transpose_b count_include_pad winograd"
+        "bias causal transpose_a transpose_b count_include_pad winograd zero_points "
+        "int8_activations"
     ),
     ParameterType("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
     ParameterType("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",
     ParameterType("channels_last or channels_first, or letters as in NHWC", _word): "layout",
     ParameterType(f"none, {', '.join(ACTIVATIONS)}", _activation): "activation",
-    ParameterType("a data type, as in float32", _dtype): "dtype",
+    ParameterType("a data type, as in float32", _dtype): "dtype scale_dtype",
 }
 _TYPES = {name: kind for kind, names in _NAMES_BY_TYPE.items() for name in names.split()}
 
