@@ -9,21 +9,14 @@ Where the rows are too few for the threads, each thread takes a part of the bloc
 """
 
 import math
-from contextlib import suppress
 
-from metasched.errors import ScheduleError
-from metasched.ir.limits import MAX_RANK
-from metasched.ir.nodes import Load, loads_in
-from metasched.rules.auto_inline import inline_into_producer
+from metasched.rules.chains import chain_of, merged_sources, operands_of, rows_of, sharing_rows
 from metasched.rules.register_tile import group_size
 from metasched.rules.rule import TargetRule
 from metasched.rules.skip_masked import is_worth_skipping
-from metasched.rules.view import View, fills_threads, is_unscheduled
-from metasched.schedule.analysis.chains import Chain, chain_ending_in
-from metasched.schedule.analysis.work import point_count
-from metasched.schedule.core import state_of
+from metasched.rules.view import View, fills_threads
+from metasched.schedule.analysis.chains import Chain
 from metasched.schedule.handles import Loop, Stage
-from metasched.schedule.primitives.inlining import sole_feeder
 from metasched.schedule.schedule import Schedule
 
 _SHORTEST_REDUCTION = 256
@@ -36,10 +29,10 @@ _TASKS_PER_THREAD = 4
 class Streaming(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = View.of(schedule, stage, self.target)
-        chain = _chain_of(view) if view else None
+        chain = chain_of(view, _SHORTEST_REDUCTION) if view else None
         if not view or not chain or not view.choose("streams", _odds(view, chain)):
             return [schedule]
-        rows = _rows(view, chain)
+        rows = rows_of(view, chain)
         threaded = fills_threads(view.body, math.prod(view.sizes), self.target)
         heights = _block_heights(view, chain, threaded=threaded)
         tasks = math.prod(-(-view.sizes[axis] // heights[axis]) for axis in rows)
@@ -51,22 +44,11 @@ class Streaming(TargetRule):
             outer, _ = schedule.split(schedule.get_loops(stage)[-1], [parts, None])
             stage = schedule.rfactor(outer, 0)
             heights = {0: 1} | {axis + 1: height for axis, height in heights.items()}
-        exponents = view.sizes[-1] * math.prod(view.sizes[axis] for axis in rows)
-        sources = _merged(schedule, _sources(schedule, block_stages, exponents))
+        sources = merged_sources(view, chain, block_stages)
         blocks = _tile_rows(schedule, stage, heights, threaded=threaded)
         for each in reversed(sources + block_stages):
             schedule.compute_at(each, blocks)
         return [schedule]
-
-
-def _chain_of(view: View) -> Chain | None:
-    if view.is_attached or not view.reduce or view.sizes[-1] < _SHORTEST_REDUCTION:
-        return None
-    state = state_of(view.schedule)
-    if len(view.spatial) + 2 <= MAX_RANK and view.stage.id not in state.attached:
-        with suppress(ScheduleError):
-            return chain_ending_in(state, state.stages[view.stage.id])
-    return None
 
 
 def _odds(view: View, chain: Chain) -> dict[bool, float]:
@@ -74,30 +56,16 @@ def _odds(view: View, chain: Chain) -> dict[bool, float]:
     row_bytes, cache = view.sizes[-1] * view.body.itemsize, view.target.l2_bytes
     if not chain.last.varying:
         return {True: 0.5, False: 1} if row_bytes > cache else {False: 1}
-    rows = max((view.sizes[axis] for axis in _sharing_rows(view, chain)), default=1)
+    rows = max((view.sizes[axis] for axis in sharing_rows(view, chain)), default=1)
     # Only a streamed chain can skip what is masked, a gain that the estimate does not see.
     peaks = [link.stage for link in chain.links.values() if link.sum is None]
     is_masked = any(is_worth_skipping(view.schedule, peak) for peak in peaks)
     return {True: 1} if is_masked or rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
 
 
-def _rows(view: View, chain: Chain) -> list[int]:
-    return [axis for axis in view.spatial if view.variable(axis) in chain.exponent.variables]
-
-
-def _operands(chain: Chain) -> list[Load]:
-    return loads_in(factor.value for factor in chain.last.varying)
-
-
-def _sharing_rows(view: View, chain: Chain) -> list[int]:
-    """The axes along which rows are multiplied by the same operands, as queries are."""
-    operands = _operands(chain)
-    return [axis for axis in _rows(view, chain) if not any(view.uses(x, axis) for x in operands)]
-
-
 def _block_heights(view: View, chain: Chain, *, threaded: bool) -> dict[int, int]:
     """A block spans rows that read the same operands: queries, and the heads of one group."""
-    rows, sharing, operands = _rows(view, chain), _sharing_rows(view, chain), _operands(chain)
+    rows, sharing, operands = rows_of(view, chain), sharing_rows(view, chain), operands_of(chain)
     heights = {axis: max(group_size(operands, view.variable(axis)), 1) for axis in rows}
     if not operands or not sharing:
         return heights
@@ -126,35 +94,6 @@ def _parts(view: View, tasks: int, blocks: int) -> int:
         return 1
     parts = min(-(-_TASKS_PER_THREAD * threads // tasks), blocks)
     return view.choose("parts_of_blocks", {1: 0.3 if tasks % threads else 1, parts: 0.6})
-
-
-def _sources(schedule: Schedule, block_stages: list[Stage], exponents: int) -> list[Stage]:
-    """The stages before the maximum that hold a number for each exponent, for the blocks alone."""
-    state, inside = state_of(schedule), {stage.id for stage in block_stages}
-    needed = set(state.producers(state.stages[block_stages[0].id]))
-    sources: list[Stage] = []
-    for stage in reversed(schedule.get_stages()):
-        own = state.stages[stage.id]
-        if stage.id not in needed or point_count(own.body, schedule.workload) != exponents:
-            continue
-        is_private = inside.issuperset(state.consumers(own)) and not own.is_output
-        is_free = is_unscheduled(own) and not own.site and stage.id not in state.attached
-        if is_private and is_free and not own.body.outputs[0].constant:
-            inside.add(stage.id)
-            sources.insert(0, stage)
-            needed.update(() if own.body.combiner else state.producers(own))
-    return sources
-
-
-def _merged(schedule: Schedule, sources: list[Stage]) -> list[Stage]:
-    """A scale, a bias or a mask is applied as the product before it is stored. Gives the rest."""
-    for stage in sources:
-        state = state_of(schedule)
-        own = state.stages[stage.id]
-        feeder = None if own.body.combiner else sole_feeder(state, own)
-        if feeder and feeder.id in [each.id for each in sources]:
-            inline_into_producer(schedule, stage, feeder)
-    return [stage for stage in schedule.get_stages() if stage in sources]
 
 
 def _tile_rows(
