@@ -12,6 +12,7 @@ from metasched.codegen.passes.borders import peel_borders
 from metasched.codegen.passes.bounds import tighten_bounds
 from metasched.codegen.passes.hoisting import hoist_indices
 from metasched.codegen.passes.masks import mask_lanes
+from metasched.codegen.passes.narrow_values import narrow_values
 from metasched.codegen.passes.narrowing import narrow_indices
 from metasched.codegen.passes.parallel import share_out_loops
 from metasched.codegen.passes.prefetches import place_prefetches
@@ -58,6 +59,7 @@ def machine_passes(target: Target, scratch: ScratchLayout) -> list[Pass]:
         # Before narrowing, which hides where each lane's address is.
         transpose_in_registers,
         narrow_indices,
+        narrow_values,
         partial(share_out_loops, threads=target.threads),
         partial(place_memories, scratch=scratch),
         # Last, since it takes indices out of their normal form.

@@ -13,6 +13,7 @@ from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives import (
     caching,
+    precomputing,
     sources,
 )
 from metasched.schedule.primitives.arguments import (
@@ -42,6 +43,33 @@ class MemorySchedule(SamplingSchedule):
     ) -> Stage:
         """Write to a new buffer, and give the stage that copies it to the original."""
         self._scope("cache_write", caching.cache_write, stage, write_buffer_index, storage_scope)
+        return self._stage_handle(self._state.next_id - 1)
+
+    def precompute(self, stage: Stage | str, read_buffer_index: int) -> Stage:
+        """Give a new stage for the largest part of a term that has only the axes of that read.
+
+        In `x[i, k] * (w[j, k] * scale[j])`, that is the second factor for `w`.
+        """
+        with Refusing("precompute for", stage):
+            position = as_int(read_buffer_index, "the buffer's index")
+        self._restructure("precompute", precomputing.precompute, stage, position)
+        return self._stage_handle(self._state.next_id - 1)
+
+    def pack_bits(
+        self,
+        stage: Stage | str,
+        read_buffer_index: int,
+        axis: int,
+        word_bits: int = 8,
+        step: int = 1,
+    ) -> Stage:
+        """Give a new stage of words, which hold the codes of up to 4 bits taken from that buffer.
+
+        A word's codes lie `step` apart along one of the stage's axes, counted as in `prefetch`.
+        """
+        with Refusing("pack bits for", stage):
+            numbers = [as_int(n, "each number") for n in (read_buffer_index, axis, word_bits, step)]
+        self._restructure("pack_bits", precomputing.pack_bits, stage, *numbers)
         return self._stage_handle(self._state.next_id - 1)
 
     def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:

@@ -114,6 +114,15 @@ def _cache(schedule, stage, rng):
     )
 
 
+def precompute(schedule, stage, rng):
+    schedule.precompute(stage, rng.choice([0, 0, 1, 1, 2]))
+
+
+def pack_bits(schedule, stage, rng):
+    position, axis = rng.choice([0, 1, 1]), rng.choice([-1, -1, -2, 0, 1])
+    schedule.pack_bits(stage, position, axis, rng.choice([8, 16, 32]), rng.choice([1, 1, 3, 4]))
+
+
 def _rfactor(schedule, stage, rng):
     loops = [loop for loop in schedule.get_loops(stage) if loop.reduces or rng.random() < 0.1]
     schedule.rfactor(rng.choice(loops or [None]), rng.choice([-1, 0, 1]))
@@ -176,4 +185,5 @@ MOVES = [
     *[_fuse, _unroll, _inline] * 2,
     *[_parallel, _cache, _rfactor, _set_layout, _storage_align, _prefetch],
     *[_transposing_tile, _prefetch_inputs, _bypass_cache],
+    *[precompute, pack_bits],
 ]

@@ -10,6 +10,7 @@ from unittest import mock
 
 import metasched as ms
 from fuzz.chains import random_chain, restructured
+from fuzz.codes import random_codes, repacked
 from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.pipelines import fused_sample
 from fuzz.schedules import random_schedule
@@ -71,6 +72,8 @@ def trials_of(seed, count, kind="cpu"):
     rng = random.Random(seed)
     if is_chain := _is_chain(seed, kind):
         source = PRELUDE + random_chain(rng)
+    elif _has_codes(seed):
+        source = PRELUDE + random_codes(rng)
     else:
         source = random_workload(
             rng,
@@ -83,6 +86,12 @@ def trials_of(seed, count, kind="cpu"):
     def draw():
         # On a GPU, each placement must be checked against the limits.
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
+        if _has_codes(seed) and rng.random() < 0.5:
+            start = repacked(workload, rng)
+        elif _has_codes(seed) and kind == "cpu":
+            target = rng.choice(runnable_targets())
+            trace = ms.design_space(workload, target).sample(rng.randrange(1 << 30)).trace
+            return Trial(source, trace, target, seed)
         if kind == "cuda":
             return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
         if _is_pipeline(seed) and rng.random() < 0.6:
@@ -114,6 +123,10 @@ def tiny_blocks():
 
 def _is_pipeline(seed):
     return seed % 20 == 9
+
+
+def _has_codes(seed):
+    return seed % 20 == 16
 
 
 def _is_long_sum(seed):

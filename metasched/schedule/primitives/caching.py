@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT, Var
-from metasched.schedule.body import Body, Buffer, copy_body
+from metasched.schedule.body import Axis, Body, Buffer, copy_body
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
 SCOPES = ("global", "shared", "local")
@@ -15,7 +15,7 @@ FURTHEST_PREFETCH = 1 << 16
 
 
 def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
-    source = _pick(stage.body.reads, position, "reads")
+    source = pick_buffer(stage.body.reads, position, "reads")
     name = state.unused_name(f"{source.name}_{_checked_scope(scope)}")
     copy, reader = _through_cache(stage.body, source, name, state.next_id)
     cache = StageState.of(state.next_id, name, copy)._replace(scope=scope)
@@ -25,7 +25,7 @@ def cache_read(state: State, stage: StageState, position: int, scope: str) -> St
 
 
 def cache_write(state: State, stage: StageState, position: int, scope: str) -> State:
-    output = _pick(stage.body.outputs, position, "writes")
+    output = pick_buffer(stage.body.outputs, position, "writes")
     name = state.unused_name(f"{stage.name}_{_checked_scope(scope)}")
     cached = output.temporary_copy(name, -state.next_id)
     outputs = tuple(cached if each is output else each for each in stage.body.outputs)
@@ -36,7 +36,7 @@ def cache_write(state: State, stage: StageState, position: int, scope: str) -> S
 
 
 def set_scope(state: State, stage: StageState, position: int, scope: str) -> State:
-    _pick(stage.body.outputs, position, "writes")
+    pick_buffer(stage.body.outputs, position, "writes")
     if _checked_scope(scope) != "global" and stage.is_output:
         raise ScheduleError("an output is global; cache_write gives it a copy in another scope")
     return state.changed(stage._replace(scope=scope))
@@ -61,7 +61,7 @@ def set_layout(state: State, stage: StageState, layout: Layout) -> State:
 def storage_align(
     state: State, stage: StageState, position: int, axis: int, factor: int, offset: int
 ) -> State:
-    _pick(stage.body.outputs, position, "writes")
+    pick_buffer(stage.body.outputs, position, "writes")
     if stage.is_output:
         raise ScheduleError("an output is dense; cache_write gives it a copy to pad")
     rank = len(stage.layout or stage.body.spatial)
@@ -81,19 +81,24 @@ def double_buffer(state: State, stage: StageState) -> State:
 
 
 def prefetch(state: State, stage: StageState, position: int, axis: int, distance: int) -> State:
-    buffer = _pick(stage.body.reads, position, "reads")
+    buffer = pick_buffer(stage.body.reads, position, "reads")
     wanted = Prefetch(buffer, checked_prefetch_axis(stage, axis, distance), distance)
     others = [each for each in stage.prefetches if each.buffer is not buffer]
     return state.changed(stage._replace(prefetches=(*others, wanted)))
 
 
-def checked_prefetch_axis(stage: StageState, axis: int, distance: int) -> Var:
+def checked_axis(stage: StageState, axis: int) -> Axis:
     axes = stage.body.axes
     if not -len(axes) <= axis < len(axes):
         raise ScheduleError(f"it has {len(axes)} axes, its reduction's included, so no axis {axis}")
+    return axes[axis]
+
+
+def checked_prefetch_axis(stage: StageState, axis: int, distance: int) -> Var:
+    variable = checked_axis(stage, axis).variable
     if not 0 < distance <= FURTHEST_PREFETCH:
         raise ScheduleError(f"the distance must lie in 1..{FURTHEST_PREFETCH}, not {distance}")
-    return axes[axis].variable
+    return variable
 
 
 def bypass_cache(state: State, stage: StageState) -> State:
@@ -102,7 +107,7 @@ def bypass_cache(state: State, stage: StageState) -> State:
     return state.changed(stage._replace(bypasses_cache=True))
 
 
-def _pick(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:
+def pick_buffer(buffers: tuple[Buffer, ...], position: int, verb: str) -> Buffer:
     if not 0 <= position < len(buffers):
         listed = ", ".join(f"{n}: {buffer.name!r}" for n, buffer in enumerate(buffers))
         raise ScheduleError(f"there is no buffer {position}; the stage {verb} {listed or 'none'}")

@@ -46,6 +46,8 @@ _SIGNATURES = {
     "compute_inline": (STAGE,),
     "reverse_compute_inline": (STAGE,),
     "cache_read": (STAGE, PLAIN, PLAIN),
+    "precompute": (STAGE, PLAIN),
+    "pack_bits": (STAGE, PLAIN, PLAIN, PLAIN, PLAIN),
     "cache_write": (STAGE, PLAIN, PLAIN),
     "set_scope": (STAGE, PLAIN, PLAIN),
     "set_layout": (STAGE, PLAIN),
