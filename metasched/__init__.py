@@ -32,8 +32,10 @@ from metasched.version import VERSION
 if TYPE_CHECKING:
     from metasched import ops, rules, testing
     from metasched.backends.build import build
+    from metasched.backends.instructions import add_instruction
     from metasched.backends.space import design_space
     from metasched.client import Client, Job
+    from metasched.instructions.instruction import Instruction
     from metasched.ir.expr import Expr
     from metasched.ir.language.compute import compute
     from metasched.ir.language.elementwise import (
@@ -77,22 +79,24 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "ArgumentError", "BoundsError", "Client", "ClusterError", "CompiledModel", "DatabaseError",
-    "DeviceError", "Error", "ExportError", "Expr", "Job", "JobError", "Kernel", "Loop", "Model",
-    "ModelError", "Record", "Schedule", "ScheduleError", "ServiceError", "Stage", "Target",
-    "TargetError", "Tensor", "Trace", "TuneResult", "TuningError", "TuningWarning", "Workload",
-    "WorkloadError", "abs", "argmax", "argmin", "build", "ceil", "clip", "compile", "compile_model",
-    "compute", "cos", "design_space", "dim", "erf", "exp", "floor", "isnan", "load", "load_onnx",
-    "log", "max", "maximum", "measure", "min", "minimum", "ops", "placeholder", "pow", "prod",
-    "reduce_axis", "reducer", "round", "rsqrt", "rules", "sigmoid", "sin", "sqrt", "sum", "tanh",
-    "testing", "tune", "tune_model", "where",
+    "DeviceError", "Error", "ExportError", "Expr", "Instruction", "Job", "JobError", "Kernel",
+    "Loop", "Model", "ModelError", "Record", "Schedule", "ScheduleError", "ServiceError", "Stage",
+    "Target", "TargetError", "Tensor", "Trace", "TuneResult", "TuningError", "TuningWarning",
+    "Workload", "WorkloadError", "abs", "add_instruction", "argmax", "argmin", "build", "ceil",
+    "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim", "erf", "exp",
+    "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min", "minimum",
+    "ops", "placeholder", "pow", "prod", "reduce_axis", "reducer", "round", "rsqrt", "rules",
+    "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "tune", "tune_model", "where",
 ]  # fmt: skip
 
 # Only the errors load at once. A program pays for no part that it does not use, and the command
 # can take charge of Ctrl-C before NumPy loads.
 _LOADED_LATE = {
     "backends.build": ("build",),
+    "backends.instructions": ("add_instruction",),
     "backends.space": ("design_space",),
     "client": ("Client", "Job"),
+    "instructions.instruction": ("Instruction",),
     "ir.expr": ("Expr",),
     "ir.language.compute": ("compute",),
     "ir.language.elementwise": (

@@ -38,6 +38,7 @@ class CpuBackend(Backend):
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.skip_masked import SkipMasked
         from metasched.rules.streaming import Streaming
+        from metasched.rules.tensorize import Tensorize
         from metasched.rules.transposing import Transposing
         from metasched.rules.winograd import Winograd
 
@@ -52,6 +53,7 @@ class CpuBackend(Backend):
             SkipMasked(),
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.
             ComputeLocation(target),
+            Tensorize(target),
             MultiLevelTiling(target),
             Transposing(target),
             ParallelVectorizeUnroll(target),

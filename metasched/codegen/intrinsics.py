@@ -9,6 +9,7 @@ from functools import cache
 from typing import TypeAlias
 
 from metasched.codegen.statements import Memory
+from metasched.instructions.instruction import Instruction
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, Intrinsic, Node, Var
 
@@ -80,7 +81,19 @@ class Freeze:
         return f"freeze({operands[0]})"
 
 
-Operation: TypeAlias = MaskedLoad | VectorLoad | GatherLoad | Shuffle | AnyLane | Freeze
+@dataclass(frozen=True, slots=True)
+class InstructionCall:
+    """`(totals, *operands)`: the totals after the instruction."""
+
+    instruction: Instruction
+
+    def text(self, operands: Sequence[str], lanes: int, source: str) -> str:
+        return f"{self.instruction.name}({', '.join(operands)})"
+
+
+Operation: TypeAlias = (
+    MaskedLoad | VectorLoad | GatherLoad | Shuffle | AnyLane | Freeze | InstructionCall
+)
 
 
 def masked_load(memory: Memory, offset: Node, mask: Node) -> Node:
@@ -107,6 +120,11 @@ def any_lane(mask: Node) -> Node:
 
 def freeze(load: Node) -> Node:
     return Intrinsic(Freeze(), (load,), load.dtype, load.lanes)
+
+
+def instruction_call(instruction: Instruction, totals: Node, operands: Sequence[Node]) -> Node:
+    lanes = instruction.meaning.total.lanes
+    return Intrinsic(InstructionCall(instruction), (totals, *operands), totals.dtype, lanes)
 
 
 def _subscripted(source: str, place: str, mask: str) -> str:

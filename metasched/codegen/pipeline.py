@@ -81,7 +81,10 @@ def generate(
         """One function's tree, and the bytes of scratch that it needs."""
         # What is prepared serves every call, whichever of its points that one uses.
         used = {} if chosen is memories.prepared_groups else used_constraints(state_of(schedule))
-        roots = {x.root: lower_group(x, memories, target.vector_bytes, used) for x in chosen}
+        roots = {
+            group.root: lower_group(group, memories, target.vector_bytes, used, target.features)
+            for group in chosen
+        }
         tree = block(with_timer(body, id) if timed else body for id, body in roots.items())
         if listing:
             listing.note("loop_nests", name, tree)

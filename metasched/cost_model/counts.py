@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from metasched.cost_model.caches import fetches_of
 from metasched.cost_model.cpu_costs import CpuCosts
+from metasched.cost_model.instructions import arithmetic_of
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.moves import border_loads, moves_of, prefetches
 from metasched.cost_model.sharing import unrolled_stencil
@@ -141,6 +142,8 @@ def counts_of(
 
 def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
     """Unrolled code computes once what several of its steps have in common."""
+    if loops.fit:
+        return arithmetic_of(loops, loops.fit, steps, iterations)
     body, values, saved = loops.nest.stage.body, loops.nest.values, 0.0
     for axes, cost in shared_costs(body).items():
         variables = {each for axis in axes if axis in values for each in values[axis].variables}

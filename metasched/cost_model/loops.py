@@ -9,13 +9,12 @@ from metasched.cost_model.windows import Shares
 from metasched.integers import ceil_div
 from metasched.ir.nodes import Var
 from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.typical import typical_extents, typical_loops
 from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS
-from metasched.schedule.state import LoopKind
+from metasched.schedule.state import WRITTEN_OUT, LoopKind
 from metasched.target.target import Target
 from metasched.workload import Workload
-
-_WRITTEN_OUT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 class Threading(NamedTuple):
@@ -43,6 +42,7 @@ class Loops:
 
     `extents` covers the loops around the stage too, outermost first. The vectorized loop, whose
     variable is the `lane`, has `width` iterations, which take `vectors` vectors of `lanes` each.
+    The loops of an instruction, which has a `fit`, make one trip together.
     A sliding window shortens a loop, and `rounding` makes up for its extent being a whole number.
     """
 
@@ -67,9 +67,14 @@ class Loops:
             self.width = self.extents[self.lane]
             self.vectors = self._trips[self.lane] = ceil_div(self.width, self.lanes)
         self.lanes_reduce = self.lane is not None and self.own[-1].reduces
+        self.fit = tensorized(nest)
+        if self.fit:
+            self.lanes = self.width = self.fit.total.vector.lanes
+            self.lanes_reduce = self.fit.loops[0].reduces
+            self._trips |= dict.fromkeys(self.fit.total.places, 1)
 
         stays_a_loop = self.vectors > MOST_UNROLLED_VECTORS and not self.lanes_reduce
-        self.unrolled = [] if stays_a_loop else self._innermost(lambda x: x.kind in _WRITTEN_OUT)
+        self.unrolled = [] if stays_a_loop else self._innermost(lambda x: x.kind in WRITTEN_OUT)
         self.tile = self._innermost(lambda loop: loop.reduces or loop in self.unrolled)
         self.block = self._innermost(lambda loop: loop in self.tile or _is_serial_spatial(loop))
 

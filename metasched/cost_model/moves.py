@@ -7,6 +7,7 @@ from typing import assert_never
 
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.traffic import LINE_BYTES, Access
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import Load, Node
 from metasched.schedule.analysis.access import (
     INTERLEAVED_STRIDES,
@@ -21,8 +22,12 @@ from metasched.schedule.analysis.access import (
     write_kind,
 )
 from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.tensorized import Tensorized
 from metasched.schedule.analysis.work import PIECE_BYTES, tested_axes
 from metasched.schedule.body import Role
+
+# Narrower broadcasts take a shuffle besides the load.
+_LEAST_BROADCAST_BYTES = 4
 
 
 @dataclass(slots=True)
@@ -44,7 +49,7 @@ def moves_of(
     for load in loops.nest.stage.body.operands:
         access = reads[load]
         count = iterations * loops.copies(access.variables)
-        match kind := kind_of_read(loops, access):
+        match kind := kind_of_read(loops, access, load):
             case Broadcast():
                 moves.scalar_loads += count
             case Contiguous():
@@ -63,18 +68,36 @@ def moves_of(
     return moves
 
 
-def kind_of_read(loops: Loops, access: Access) -> AccessKind:
+def kind_of_read(loops: Loops, access: Access, load: Load | None = None) -> AccessKind:
+    if loops.fit and load:
+        return _kind_of_operand(loops.fit, load, _offset(access.storage, access.indices))
     if loops.lane is None or loops.lane not in access.variables:
         return Broadcast()
     return interior_read_kind(_offset(access.storage, access.indices), loops.lane, loops.lanes)
 
 
+def _kind_of_operand(fit: Tensorized, load: Load, offset: Node) -> AccessKind:
+    """A few neighbours that repeat in all lanes are one broadcast, if they fill 4 bytes."""
+    for lanes, value in fit.operands:
+        if load.source in value.reads:
+            kind = read_kind(substitute(offset, lanes.places), lanes.lane, lanes.vector.lanes)
+            if isinstance(kind, Permuted):
+                run = tuple(range(max(kind.places) + 1))
+                repeats = kind.places == run * (len(kind.places) // len(run))
+                if repeats and len(run) * load.dtype.itemsize >= _LEAST_BROADCAST_BYTES:
+                    return Broadcast()
+            return kind
+    return Broadcast()
+
+
 def is_scattered(loops: Loops, write: Access) -> bool:
     """Lanes that share a reduction are folded first, and stored as one number."""
-    if loops.lane is None or loops.lanes_reduce:
+    offset, lane = _offset(write.storage, write.indices), loops.lane
+    if loops.fit:
+        offset, lane = substitute(offset, loops.fit.total.places), loops.fit.total.lane
+    if lane is None or loops.lanes_reduce:
         return False
-    offset = _offset(write.storage, write.indices)
-    return isinstance(write_kind(offset, loops.lane, loops.lanes), Gather)
+    return isinstance(write_kind(offset, lane, loops.lanes), Gather)
 
 
 def border_loads(loops: Loops, reads: Mapping[Load, Access]) -> float:
@@ -126,7 +149,8 @@ def _is_interleaved(loops: Loops, write: Access) -> bool:
 
 def _is_transposed(loops: Loops, access: Access) -> bool:
     """Whether the unrolled code moves a solid tile, which lowering transposes in registers."""
-    assert loops.lane
+    if loops.lane is None:
+        return False
     offset = _offset(access.storage, access.indices)
     far_apart = isinstance(read_kind(offset, loops.lane, loops.lanes), Gather)
     if not far_apart or offset.reads or loops.width < loops.lanes:

@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from metasched.cost_model.instructions import operand_registers
 from metasched.cost_model.loops import Loops
 from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Body
@@ -29,6 +30,8 @@ def totals_of(loops: Loops, steps: float, registers: int) -> Totals:
         return Totals(stores=steps)
     # The innermost unrolled loop has a total for each iteration, even if it reduces.
     apart = [loop for loop in loops.unrolled if not loop.reduces or loop is loops.unrolled[-1]]
+    if loops.fit and loops.lanes_reduce:
+        apart = loops.unrolled
     totals = max(loops.trips(apart), 1)
     tiles = steps / max(loops.trips(loops.tile), 1)
     links = 1 + _combining_cost(body) // _INSTRUCTIONS_PER_LINK
@@ -48,6 +51,8 @@ def reduce_blocks(loops: Loops) -> int:
 
 def _operand_registers(loops: Loops) -> int:
     """A tile holds the operands of its shorter side, and takes the others one at a time."""
+    if loops.fit:
+        return operand_registers(loops, loops.fit)
     if not loops.rows or loops.unrolled[-1].reduces:
         return 2
     rows, vectors = loops.trips(loops.rows), loops.vectors

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from metasched.rules.rule import Rule
     from metasched.rules.skip_masked import SkipMasked
     from metasched.rules.streaming import Streaming
+    from metasched.rules.tensorize import Tensorize
     from metasched.rules.transposing import Transposing
     from metasched.rules.winograd import Winograd
 
@@ -47,6 +48,7 @@ __all__ = [
     "SpreadReduction",
     "Streaming",
     "StreamingReduction",
+    "Tensorize",
     "Transposing",
     "Winograd",
     "default_rules",
@@ -70,6 +72,7 @@ _MODULES = {
     "SpreadReduction": "rules.gpu.spread_reduction",
     "Streaming": "rules.streaming",
     "StreamingReduction": "rules.gpu.streaming_reduction",
+    "Tensorize": "rules.tensorize",
     "Transposing": "rules.transposing",
     "Winograd": "rules.winograd",
     "default_rules": "backends.space",

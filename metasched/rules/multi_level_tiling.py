@@ -12,6 +12,7 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 import math
 
 from metasched.integers import ceil_div
+from metasched.rules.instruction_packing import pack_for_instruction
 from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
@@ -33,24 +34,38 @@ class MultiLevelTiling(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = View.of(schedule, stage, self.target)
         tile = sample_register_tile(view) if view and view.body.combiner else None
-        if not view or not tile:
-            return [schedule]
-        threaded = view.wants_threads()
-        coarse, registers = dict(enumerate(view.loops)), {}
-        for axis, size in tile.sizes.items():
-            coarse[axis], registers[axis] = view.split(coarse[axis], size)
-        blocks, tiles = _spatial_blocks(view, tile, coarse, threaded=threaded)
-        reduce_blocks, reduce = _reduce_blocks(view, tile)
-        reduce, unrolled = _unrolled_reduction(view, tile, reduce)
-        lanes = registers.pop(tile.vector)
-        rows = [registers[axis] for axis in sorted(registers)]
-        schedule.reorder(*blocks, *reduce_blocks, *tiles, *reduce, *unrolled, *rows, lanes)
-        for loop in unrolled + rows:
-            schedule.unroll(loop)
-        schedule.vectorize(lanes)
-        outer = [view.share(blocks) if threaded else blocks[-1], *reduce_blocks]
-        pack_operands(view, tile, outer[-1])
+        if view and tile:
+            tile_stage(view, tile)
         return [schedule]
+
+
+def tile_stage(view: View, tile: RegisterTile) -> None:
+    schedule, threaded = view.schedule, view.wants_threads()
+    coarse, registers = dict(enumerate(view.loops)), {}
+    for axis, size in tile.sizes.items():
+        coarse[axis], registers[axis] = view.split(coarse[axis], size)
+    innermost = []  # The lanes, or the loops of an instruction.
+    for axis, extent in tile.use.extents.items() if tile.use else ():
+        whole = registers if axis in registers else coarse
+        whole[axis], part = view.split(whole[axis], extent)
+        innermost.append(part)
+    blocks, tiles = _spatial_blocks(view, tile, coarse, threaded=threaded)
+    reduce_blocks, reduce = _reduce_blocks(view, tile, coarse)
+    reduce, unrolled = _unrolled_reduction(view, tile, reduce)
+    unrolled += [registers[axis] for axis in sorted(registers) if axis != tile.vector]
+    (unrolled if tile.use else innermost).append(registers[tile.vector])
+    schedule.reorder(*blocks, *reduce_blocks, *tiles, *reduce, *unrolled, *innermost)
+    for loop in unrolled:
+        schedule.unroll(loop)
+    if tile.use:
+        schedule.tensorize(innermost[0], tile.use.instruction)
+    else:
+        schedule.vectorize(innermost[0])
+    outer = [view.share(blocks) if threaded else blocks[-1], *reduce_blocks]
+    if tile.use:
+        pack_for_instruction(view, tile, tile.use, outer[-1])
+    else:
+        pack_operands(view, tile, outer[-1])
 
 
 def _spatial_blocks(
@@ -116,18 +131,23 @@ def _likely_blocks(
     return sizes
 
 
-def _reduce_blocks(view: View, tile: RegisterTile) -> tuple[list[Loop], list[Loop]]:
-    loops = {axis: view.loops[axis] for axis in view.reduce}
+def _reduce_blocks(
+    view: View, tile: RegisterTile, coarse: dict[int, Loop]
+) -> tuple[list[Loop], list[Loop]]:
+    loops = {axis: coarse[axis] for axis in view.reduce}
     length = math.prod(view.sizes[axis] for axis in loops)
     streams = _crosses_rows(view, tile)
     if (length < _SHORTEST_BLOCKED_REDUCTION and not streams) or view.body.is_ragged:
         return [], list(loops.values())
     axis = max(loops, key=lambda axis: view.sizes[axis])
-    overflows = length * tile.sizes[tile.vector] * view.body.itemsize / (view.target.l2_bytes / 2)
+    itemsize = (
+        tile.use.instruction.meaning.operands[0].dtype.itemsize if tile.use else view.body.itemsize
+    )
+    overflows = length * tile.sizes[tile.vector] * itemsize / (view.target.l2_bytes / 2)
     if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 or streams else 0.4}):
         return [], list(loops.values())
     likely = _STREAMS if streams else int(view.sizes[axis] / max(overflows, 2))
-    outer, loops[axis] = view.tile(loops[axis], "reduce_block", likely)
+    outer, loops[axis] = view.tile(loops[axis], "reduce_block", likely // tile.term_extent(axis))
     return [outer], list(loops.values())
 
 
@@ -136,6 +156,8 @@ def _unrolled_reduction(
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
     totals, cost = math.prod(tile.sizes.values()) // view.lanes, max(step_cost(view.body), 1)
+    if tile.use:
+        cost = tile.use.instruction.cost
     allowed = {
         n: 2 ** -abs(math.log2(n * totals * cost / _STEPS_PER_ITERATION))
         for n in _UNROLL_COUNTS

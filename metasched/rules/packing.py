@@ -6,7 +6,6 @@ from metasched.ir.nodes import Load
 from metasched.rules.register_tile import RegisterTile, packing_axis
 from metasched.rules.view import View
 from metasched.schedule.analysis.work import axis_sizes
-from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 
 
@@ -20,8 +19,7 @@ def pack_operands(view: View, tile: RegisterTile, block: Loop | None) -> None:
         weights = _places(view, load, axis, tile, blocked=block is not None)
         place = view.choose(f"pack{number}", weights)
         if place != "none":
-            reads = state_of(view.schedule).stages[view.stage.id].body.reads
-            cache = view.schedule.cache_read(view.stage, reads.index(load.source))
+            cache = view.cache(load)
             if place == "block":
                 view.schedule.compute_at(cache, block)
             _lay_out(view, cache, load, position, tile.sizes[axis])

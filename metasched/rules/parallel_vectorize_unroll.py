@@ -2,6 +2,7 @@
 
 import math
 
+from metasched.instructions.instruction import Instruction
 from metasched.integers import ceil_div
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Load
@@ -20,13 +21,19 @@ class ParallelVectorizeUnroll(TargetRule):
         view = View.of(schedule, stage, self.target)
         if not view or not view.loops:
             return [schedule]
-        threaded = view.wants_threads()
         if view.reduce:
-            _chunks(view, _vectorize_reduction(view), threaded=threaded)
+            reduce_in_lanes(view)
         else:
+            threaded = view.wants_threads()
             *_, lanes = _chunks(view, _vector_axis_last(view, view.spatial), threaded=threaded)
             schedule.vectorize(lanes)
         return [schedule]
+
+
+def reduce_in_lanes(view: View, instruction: Instruction | None = None) -> None:
+    """The lanes of plain vectors, or of an instruction, share each sum."""
+    threaded = view.wants_threads()
+    _chunks(view, _vectorize_reduction(view, instruction), threaded=threaded)
 
 
 def _vector_axis_last(view: View, axes: range) -> list[Loop]:
@@ -68,18 +75,19 @@ def _continues(view: View, load: Load, inner: int, outer: int) -> bool:
     return step is not None and view.step(load, outer) is index.scale(step, view.sizes[inner])
 
 
-def _vectorize_reduction(view: View) -> list[Loop]:
+def _vectorize_reduction(view: View, instruction: Instruction | None) -> list[Loop]:
     """Several vectors of totals, for one or several points at once. Gives the spatial loops."""
     schedule = view.schedule
     *reduce, last = _vector_axis_last(view, view.reduce)
-    needed = ceil_div(schedule.typical_extent(last), view.lanes)
+    width = instruction.meaning.term_count if instruction else view.lanes
+    needed = ceil_div(schedule.typical_extent(last), width)
     room = (view.target.vector_registers * 7 // 8) // len(view.body.terms)
     tile = {} if view.body.is_ragged else _points_at_once(view, room)
     points = math.prod(tile.values())
     counts = {n: 2 ** -abs(math.log2(n * points / 4)) for n in (1, 2, 4, 8)}
     most = min(needed, max(room // (2 * points), 1))
     vectors = view.choose("totals", {n: w for n, w in counts.items() if n <= most})
-    strips, lanes = view.split(last, vectors * view.lanes)
+    strips, lanes = view.split(last, vectors * width)
     spatial, unrolled = {axis: view.loops[axis] for axis in view.spatial}, []
     for axis, size in tile.items():
         spatial[axis], part = view.split(spatial[axis], size)
@@ -91,7 +99,12 @@ def _vectorize_reduction(view: View) -> list[Loop]:
         schedule.reorder(*outer, *reduce, strips, *unrolled, lanes)
     for loop in unrolled:
         schedule.unroll(loop)
-    schedule.vectorize(lanes)
+    if instruction:
+        copies, first, *_ = schedule.split(lanes, [None, *instruction.meaning.extents])
+        schedule.unroll(copies)
+        schedule.tensorize(first, instruction)
+    else:
+        schedule.vectorize(lanes)
     return outer
 
 

@@ -19,6 +19,7 @@ _LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
 _OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}
 _WEIGHT_DISTANCES = {0: 0.7, 8: 0.3, 32: 1}
 _NEXT_PANEL_WEIGHT = 2
+_LANES = (LoopKind.VECTOR, LoopKind.TENSORIZED)
 
 
 class Prefetching(TargetRule):
@@ -75,10 +76,12 @@ def _lookup_axis(body: Body, load: Load) -> int | None:
 
 def _streaming_axis(state: State, stage: StageState, load: Load) -> int | None:
     """The reduction's innermost axis, if a register tile reads the load in vectors across it."""
-    body, lanes = stage.body, [stage.loops[number] for number in stage.leaves[-1:]]
+    body, infos = stage.body, [stage.loops[number] for number in stage.leaves]
+    lanes = [each for each in infos if each.kind in _LANES and not each.reduces]
     in_place = load.source.role is Role.INPUT or load.source.constant
-    if not (in_place and body.reduce and lanes[0].kind is LoopKind.VECTOR) or lanes[0].reduces:
+    if not (in_place and body.reduce and lanes):
         return None
     nest = nest_of(state, stage)
-    in_vectors = any(nest.loops[-1].variable in each.variables for each in nest.accesses[load])
+    lane = [loop for loop in nest.loops if loop.kind in _LANES and not loop.reduces][-1]
+    in_vectors = any(lane.variable in each.variables for each in nest.accesses[load])
     return len(body.axes) - 1 if in_vectors and body.reduce[-1].variable in load.variables else None

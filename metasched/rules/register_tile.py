@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
 from metasched.ir.operations import Op
+from metasched.rules.instruction_use import InstructionUse
 from metasched.rules.view import View
 
 _VECTOR_COUNTS = (1, 2, 3, 4, 6, 8)
@@ -20,35 +21,54 @@ _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 
 @dataclass(frozen=True, slots=True)
 class RegisterTile:
-    """`sizes` gives the tile's extent on the `vector` axis and on each unrolled one."""
+    """`sizes` gives the tile's extent on the `vector` axis and on each unrolled one.
+
+    With a `use`, each vector of totals is an instruction's.
+    """
 
     vector: int
     sizes: dict[int, int]
+    use: InstructionUse | None = None
+
+    def term_extent(self, axis: int) -> int:
+        """How many terms along one of the reduction's axes a vector takes at once."""
+        return self.use.extents.get(axis, 1) if self.use else 1
 
 
 def sample_register_tile(view: View) -> RegisterTile | None:
     """None leaves the stage to be vectorized along its reduction."""
-    free = [axis for axis in view.spatial if view.sizes[axis] > 1 and not is_pinned(view, axis)]
-    vector = view.choose("vector", _vector_axis_weights(view, free))
-    if vector is None:
-        return None
-    row_axes = {axis: _row_axis_weight(view, axis, vector) for axis in free if axis != vector}
-    longest_two = sorted(view.sizes[axis] for axis in row_axes)[-2:]
-    vectors = view.choose("vectors", _vector_counts(view, vector, math.prod(longest_two)))
-    sizes = {vector: vectors * view.lanes}
+    vector = view.choose("vector", _vector_axis_weights(view, free_axes(view)))
+    return None if vector is None else sample_tile_along(view, vector)
+
+
+def sample_tile_along(view: View, vector: int, use: InstructionUse | None = None) -> RegisterTile:
+    units = {axis: use.extents[axis] for axis in use.spatial_axes} if use else {vector: view.lanes}
+    spare = int(use.instruction.cost > 1) if use else 0
+    free = [axis for axis in free_axes(view) if axis != vector]
+    row_axes = {axis: _row_axis_weight(view, axis, vector) for axis in free}
+    most_rows = math.prod(sorted(view.sizes[axis] for axis in row_axes)[-2:])
+    vectors = view.choose("vectors", _vector_counts(view, vector, units[vector], most_rows, spare))
+    sizes = {vector: vectors * units[vector]}
     rows = 1  # Over all the unrolled axes so far. Each row holds `vectors` totals.
     for decision in ("rows", "planes"):
-        room = _registers_for_totals(view, vectors) // (vectors * rows)
+        room = _registers_for_totals(view, vectors, spare) // (vectors * rows)
         if not row_axes or room < 2:
             break
         axis = view.choose(f"{decision}_axis", row_axes)
         del row_axes[axis]
-        extent = view.sizes[axis]
+        extent = ceil_div(view.sizes[axis], units.get(axis, 1))
         options = range(1, min(room, extent) + 1)
         weights = {size: merit(vectors, rows * size, extent, size) for size in options}
-        sizes[axis] = view.choose(decision, weights)
-        rows *= sizes[axis]
-    return RegisterTile(vector, {axis: size for axis, size in sizes.items() if size > 1})
+        count = view.choose(decision, weights)
+        sizes[axis] = count * units.get(axis, 1)
+        rows *= count
+    sizes |= {axis: unit for axis, unit in units.items() if axis not in sizes}
+    return RegisterTile(vector, {axis: size for axis, size in sizes.items() if size > 1}, use)
+
+
+def free_axes(view: View) -> list[int]:
+    """The spatial ones that a tile could span."""
+    return [axis for axis in view.spatial if view.sizes[axis] > 1 and not is_pinned(view, axis)]
 
 
 def is_pinned(view: View, axis: int) -> bool:
@@ -59,16 +79,14 @@ def is_pinned(view: View, axis: int) -> bool:
 
 def packing_axis(view: View, load: Load, axis: int) -> int | None:
     """The buffer's axis that a copy could lay out in the tile's order, if that can pay."""
-    variable = view.variable(axis)
-    positions = [n for n, subscript in enumerate(load.args) if variable in subscript.variables]
-    is_plain_subscript = len(positions) == 1 and load.args[positions[0]] is variable
-    has_index_from_data = load.reads != {load.source}
-    if not is_plain_subscript or has_index_from_data or view.body.is_ragged:
-        return None
-    is_only_read = sum(other.source is load.source for other in view.body.loads) == 1
     pays = view.reuse(load) >= _LEAST_REUSE or load.source.constant
     is_reduced = any(view.uses(load, each) for each in view.reduce)
-    return positions[0] if is_only_read and pays and is_reduced else None
+    return view.plain_position(load, axis) if pays and is_reduced else None
+
+
+def plain_speed(view: View) -> float:
+    """From 0 to 1, with plain vectors along the axis that suits them best."""
+    return max([_speed_along_reduction(view), *(_speed_along(view, x) for x in free_axes(view))])
 
 
 def _vector_axis_weights(view: View, free: list[int]) -> dict[int | None, float]:
@@ -124,27 +142,29 @@ def _row_axis_weight(view: View, axis: int, vector: int) -> float:
     return float(min(view.sizes[axis], 8) * (1 + axis) / 10**unshared)
 
 
-def _registers_for_totals(view: View, vectors: int) -> int:
+def _registers_for_totals(view: View, vectors: int, spare: int) -> int:
     """Those that are left beside one row of each operand, for each component of a tuple."""
-    for_operands = min(vectors, 4) + 1
+    for_operands = min(vectors, 4) + 1 + spare
     return (view.target.vector_registers - for_operands) // len(view.body.terms)
 
 
-def _vector_counts(view: View, axis: int, most_rows: int) -> dict[int, float]:
+def _vector_counts(
+    view: View, axis: int, lanes: int, most_rows: int, spare: int
+) -> dict[int, float]:
     """A weight for each width of the tile, in vectors, with as many rows as would then fit.
 
     A tile is wider than a group only if that shares an operand, or adds totals that it needs.
     """
-    needed = ceil_div(view.sizes[axis], view.lanes)
+    needed = ceil_div(view.sizes[axis], lanes)
     group = group_size(view.operands, view.variable(axis))
     # As in a grouped convolution, where each group has operands of its own.
     groups_share_nothing = all(view.uses(load, axis) for load in view.operands)
     weights = {}
     for vectors in _VECTOR_COUNTS:
-        registers = _registers_for_totals(view, vectors)
+        registers = _registers_for_totals(view, vectors, spare)
         if vectors > 1 and vectors > min(needed, registers):
             continue
-        width = vectors * view.lanes
+        width = vectors * lanes
         rows = max(min(registers // vectors, most_rows), 1)
         straddles_groups = group % width != 0
         penalty = 0.01 if straddles_groups else 1

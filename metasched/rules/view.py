@@ -108,6 +108,22 @@ class View:
         """How many points share each element."""
         return math.prod(self.sizes[axis] for axis in self.spatial if not self.uses(load, axis))
 
+    def can_copy(self, load: Load) -> bool:
+        """Whether a copy of the buffer would serve this load alone, at places known in advance."""
+        is_only_read = sum(other.source is load.source for other in self.body.loads) == 1
+        return is_only_read and load.reads == {load.source} and not self.body.is_ragged
+
+    def plain_position(self, load: Load, axis: int) -> int | None:
+        """The one subscript that is the axis itself, so that a copy could be blocked along it."""
+        variable = self.variable(axis)
+        positions = [n for n, subscript in enumerate(load.args) if variable in subscript.variables]
+        is_plain = len(positions) == 1 and load.args[positions[0]] is variable
+        return positions[0] if is_plain and self.can_copy(load) else None
+
+    def cache(self, load: Load) -> Stage:
+        reads = state_of(self.schedule).stages[self.stage.id].body.reads
+        return self.schedule.cache_read(self.stage, reads.index(load.source))
+
     def lane_use(self, axis: int) -> float:
         size = self.sizes[axis]
         return size / round_up(size, self.lanes)

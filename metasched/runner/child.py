@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from metasched.instructions import table
 from metasched.runner.bench import Bench
 from metasched.runner.data import make_example
 from metasched.target.target import Target
@@ -34,6 +35,7 @@ def main(descriptor: int, parent: int) -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     with suppress(EOFError, OSError):
+        table.add(connection.recv())
         while True:
             method, arguments = connection.recv()
             try:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
+from metasched.instructions import table
 from metasched.target.affinity import allowed_cores, openmp_may_pin
 
 
@@ -36,6 +37,8 @@ class MeasuringProcess:
                 # Ctrl-C is for the parent, which then ends this process.
                 start_new_session=True,
             )
+        with suppress(OSError):  # Traces only name the user's instructions.
+            self._connection.send(table.added())
         if openmp_may_pin():
             with suppress(OSError):  # If it has died already, `receive` says how.
                 os.sched_setaffinity(self._process.pid, allowed_cores())

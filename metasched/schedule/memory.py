@@ -88,6 +88,12 @@ class MemorySchedule(SamplingSchedule):
             dimensions = tuple((as_int(a, "an axis"), as_int(b, "a block")) for a, b in pairs)
         self._restructure("set_layout", caching.set_layout, stage, dimensions)
 
+    def set_dtype(self, stage: Stage | str, dtype: str) -> None:
+        """Store an integer stage's results in another type, which must hold all their values."""
+        with Refusing("set the type of", stage):
+            name = as_text(dtype, "the type")
+        self._restructure("set_dtype", caching.set_dtype, stage, str(name))
+
     def storage_align(
         self, stage: Stage | str, buffer_index: int, axis: int, factor: int, offset: int
     ) -> None:

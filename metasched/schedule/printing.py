@@ -28,7 +28,8 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
             name += "'"
         names[loop.variable] = name
     ahead = "".join(f", prefetching {x.buffer.name} {x.distance} ahead" for x in stage.prefetches)
-    yield f"{indent}# {_heading(group, nest, names)}{ahead}{_notes(nest, None)}"
+    using = f", with {stage.instruction.name}" if stage.instruction else ""
+    yield f"{indent}# {_heading(group, nest, names)}{using}{ahead}{_notes(nest, None)}"
     guards = [*nest.spatial_guards, *nest.reduce_guards]
     endings: list[Iterator[str]] = []
     for depth in range(len(nest.loops) + 1):

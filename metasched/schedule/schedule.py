@@ -8,6 +8,8 @@ from typing import Any
 
 from metasched.errors import ScheduleError
 from metasched.figures import preformatted
+from metasched.instructions import table
+from metasched.instructions.instruction import Instruction
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.analysis.validity import (
     check_change,
@@ -25,6 +27,7 @@ from metasched.schedule.primitives import (
     placement,
     skipping,
     streaming,
+    tensorizing,
 )
 from metasched.schedule.primitives.arguments import (
     Scalar,
@@ -96,6 +99,21 @@ class Schedule(MemorySchedule):
     def unroll(self, loop: Loop) -> None:
         """Copy the loop's body. Totals of unrolled loops inside a reduction live in registers."""
         self._mark("unroll", loop, LoopKind.UNROLLED)
+
+    def tensorize(self, loop: Loop, instruction: Instruction | str) -> None:
+        """Let one instruction do the work of this loop and those inside it.
+
+        They are its axes in order: the totals', then the sum's. They may be shorter than those.
+        """
+        with Refusing("tensorize", loop):
+            stage = self._owner(loop)
+            name = instruction.name if isinstance(instruction, Instruction) else instruction
+            known = table.named(as_text(name, "the instruction"))
+            if known is not instruction and isinstance(instruction, Instruction):
+                raise ScheduleError(f"this is not the {name} that ms.add_instruction was given")
+            state = tensorizing.tensorize(self._state, stage, loop.number, known)
+            self._check_reshaped(state, stage.id)
+        self._commit(state, [], "tensorize", loop, name)
 
     def bind(self, loop: Loop, thread_axis: str) -> None:
         """Give each iteration to a GPU thread or block, as in `bind(i, "threadIdx.x")`.

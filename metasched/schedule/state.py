@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from metasched.errors import ScheduleError
+from metasched.instructions.instruction import Instruction
 from metasched.ir.nodes import Load, Var
 from metasched.schedule.body import Body, Buffer, Role
 from metasched.schedule.initial import initial_body
@@ -23,6 +24,11 @@ class LoopKind(StrEnum):
     VECTOR = "vectorized"
     UNROLLED = "unrolled"
     THREAD = "bound"
+    TENSORIZED = "tensorized"
+
+
+WRITTEN_OUT = (LoopKind.UNROLLED, LoopKind.VECTOR, LoopKind.TENSORIZED)
+"""The kinds of loop that become straight-line code."""
 
 
 class LoopInfo(NamedTuple):
@@ -79,7 +85,8 @@ class StageState(NamedTuple):
     """Loops are numbered by their place in `loops`, which keeps the replaced ones too.
 
     `roots` holds the loop of each of the body's axes, and `leaves` the loops that run, outermost
-    first. A stage that `follows` was placed by `reverse_compute_at`.
+    first. A stage that `follows` was placed by `reverse_compute_at`. An `instruction` does the work
+    of the tensorized loops.
     """
 
     id: int
@@ -99,6 +106,7 @@ class StageState(NamedTuple):
     slides: bool = False
     bypasses_cache: bool = False
     prefetches: tuple[Prefetch, ...] = ()
+    instruction: Instruction | None = None
 
     @classmethod
     def of(cls, id: int, name: str, body: Body) -> StageState:
@@ -109,7 +117,9 @@ class StageState(NamedTuple):
         fresh += [LoopInfo(axis.name, True) for axis in body.reduce]
         numbers = tuple(range(len(self.loops), len(self.loops) + len(fresh)))
         loops = (*self.loops, *fresh)
-        return self._replace(body=body, loops=loops, roots=numbers, leaves=numbers, relations=())
+        return self._replace(
+            body=body, loops=loops, roots=numbers, leaves=numbers, relations=(), instruction=None
+        )
 
     @property
     def on_demand(self) -> bool:

@@ -8,6 +8,7 @@ from metasched.codegen.intrinsics import (
     AnyLane,
     Freeze,
     GatherLoad,
+    InstructionCall,
     MaskedLoad,
     Operation,
     Ramp,
@@ -17,6 +18,7 @@ from metasched.codegen.intrinsics import (
 from metasched.codegen.llvm import access
 from metasched.codegen.llvm.arithmetic import emit_call
 from metasched.codegen.llvm.builder import Function, Value, constant
+from metasched.codegen.llvm.instructions import call_instruction
 from metasched.codegen.statements import Memory
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import (
@@ -166,6 +168,8 @@ class Expressions:
             case Shuffle(width, order):
                 first, *second = (self._widened(arg, width) for arg in node.args)
                 return access.shuffle(function, first, order, *second)
+            case InstructionCall(instruction):
+                return call_instruction(function, instruction, [self._known[x] for x in node.args])
             case AnyLane():
                 mask_value = self._known[node.args[0]]
                 any_lane = f"call i1 @llvm.vector.reduce.or.v{mask_value.lanes}i1({mask_value})"

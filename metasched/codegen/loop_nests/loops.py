@@ -84,20 +84,24 @@ class StageLoops:
 
     def prefetching(self, statement: Statement) -> Statement:
         """The store of one point or term, which then also asks for what later ones will read."""
-        stage, values = self.nest.stage, self.nest.values
+        assert isinstance(statement, Store)
+        return replace(statement, prefetched=tuple(self.reads_ahead(self.nest)))
+
+    def reads_ahead(self, nest: Nest) -> list[Node]:
+        """What the stage's prefetches ask for, in terms of that nest's loops."""
+        stage, values = nest.stage, nest.values
         ahead: list[Node] = []
         for buffer, axis, distance, sources in stage.prefetches:
             if axis in values:
                 later = {**values, axis: index.shift(values[axis], distance)}
                 for load in sources or [x for x in stage.body.loads if x.source is buffer]:
                     (read,) = self.flat(substitute_all([load], later))
-                    panel = None if sources else panel_of(self.nest, load)
+                    panel = None if sources else panel_of(nest, load)
                     if panel and panel.terms == distance:
                         ahead += shared_among_tiles(read, panel)
                     else:
                         ahead.append(read)
-        assert isinstance(statement, Store)
-        return replace(statement, prefetched=tuple(ahead))
+        return ahead
 
     def around(
         self,

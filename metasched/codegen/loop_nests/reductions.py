@@ -14,6 +14,7 @@ Where either kind of total would take too many terms of a long sum, `levels` add
 
 from collections.abc import Callable, Sequence
 
+from metasched.codegen.loop_nests.instructions import InstructionStep
 from metasched.codegen.loop_nests.levels import in_levels
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.totals import Totals
@@ -30,13 +31,21 @@ _MOST_REGISTER_VALUES = 256
 
 
 class Reduction:
+    """With a `step`, an instruction adds the terms of the innermost loop's lanes."""
+
     def __init__(
-        self, stage: StageLoops, combiner: Combiner, lower_attached: Callable[[int], Statement]
+        self,
+        stage: StageLoops,
+        combiner: Combiner,
+        lower_attached: Callable[[int], Statement],
+        step: InstructionStep | None = None,
     ) -> None:
         self._stage, self._combiner, self._lower_attached = stage, combiner, lower_attached
-        self._body = stage.nest.stage.body
+        self._body, self._step = stage.nest.stage.body, step
         loops = stage.loops
         first, start = _reduction_starts(loops)
+        if step:  # An instruction's totals are always in registers.
+            start = min(start, len(loops) - 1)
         self._outside, self._blocks, self._run = loops[:first], loops[first:start], loops[start:]
         self._conditions = stage.in_loops(self._body.conditions)
         # A condition on indices alone bounds the loops like a guard, which halves a triangular sum.
@@ -90,9 +99,14 @@ class Reduction:
         idle_matter = outside_of(self._reduce_guards, lanes) != self._reduce_guards
         space = Space.LANES if idle_matter else Space.TILE
         totals = Totals.new(self._combiner, points + shared, space)
-        update = self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
-        update = stage.around(run, self._guards, update, (), self._lower_attached)
-        steps = [each for each in run if each not in totals.points]
+        steps, registers = [each for each in run if each not in totals.points], totals.memories
+        if self._step:
+            steps, registers = steps + self._step.terms, registers + self._step.registers
+            update = self._if_met(self._uniform_parts(), self._step.statement(stage, totals))
+            update = stage.around(run[:-1], self._guards, update, run[-1:], self._lower_attached)
+        else:
+            update = self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
+            update = stage.around(run, self._guards, update, (), self._lower_attached)
         update = in_levels(update, totals, steps, stage)
         if not self._blocks:
             update = guarded(outside_of(self._reduce_guards, run), update)
@@ -100,7 +114,7 @@ class Reduction:
         results = block([*self._fold(first, shared), deliver(first.values)])
         start = stage.around(totals.points, (), totals.start())
         finish = stage.around(points, stage.spatial_guards, results)
-        return allocate(totals.memories, block([start, update, finish]))
+        return allocate(registers, block([start, update, finish]))
 
     def _fold(self, first: Totals, shared: list[NestLoop]) -> list[Statement]:
         """Combine the vectors pairwise, then the halves of the last, until one lane is left."""
@@ -134,8 +148,15 @@ class Reduction:
         for condition in reversed(self._conditions[leading:]):
             pairs = zip(terms, self._combiner.identity, strict=True)
             terms = [select(condition, term, identity) for term, identity in pairs]
-        statement = self._stage.prefetching(add(terms))
-        for condition in reversed(self._conditions[:leading]):
+        return self._if_met(self._conditions[:leading], self._stage.prefetching(add(terms)))
+
+    def _uniform_parts(self) -> list[Node]:
+        """Of the conditions. An instruction's operands are zero where the other parts fail."""
+        parts = [part for condition in self._conditions for part in conjuncts(condition)]
+        return outside_of(parts, self._run[-1:])
+
+    def _if_met(self, conditions: Sequence[Node], statement: Statement) -> Statement:
+        for condition in reversed(conditions):
             for part in reversed(conjuncts(condition)):
                 if index.constraint_of(part) not in self._reduce_guards:
                     statement = branch(part, statement)

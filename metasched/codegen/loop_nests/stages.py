@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from metasched.codegen.loop_nests.instructions import InstructionStep, with_lanes_of_totals
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.strips import in_strips
@@ -10,11 +11,16 @@ from metasched.codegen.statements import Statement, guarded
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.state import LoopKind
 
 
 def lower_group(
-    group: Group, memories: Memories, vector_bytes: int, used: Mapping[int, Sequence[Node]] = {}
+    group: Group,
+    memories: Memories,
+    vector_bytes: int,
+    used: Mapping[int, Sequence[Node]] = {},
+    features: frozenset[str] = frozenset(),
 ) -> Statement:
     """The caller allocates what lives outside the group's loops.
 
@@ -29,13 +35,16 @@ def lower_group(
             )
         hosts = [x for x in nest.loops if x.site in group.before or x.site in group.after]
         has_attached = any(each.kind is LoopKind.UNROLLED for each in hosts)
-        stage = StageLoops(
-            group, in_strips(nest, vector_bytes, has_attached=has_attached), memories
-        )
+        step = None
+        if fit := tensorized(nest):
+            step, nest = InstructionStep(nest, fit, features), with_lanes_of_totals(nest, fit)
+        else:
+            nest = in_strips(nest, vector_bytes, has_attached=has_attached)
+        stage = StageLoops(group, nest, memories)
         stage.skip_idle_work(used.get(id, ()))
         body = stage.nest.stage.body
         if body.combiner:
-            statement = Reduction(stage, body.combiner, lower).statement()
+            statement = Reduction(stage, body.combiner, lower, step).statement()
         else:
             store = stage.prefetching(stage.store(stage.in_loops(body.results)))
             statement = stage.around(stage.loops, stage.spatial_guards, store, (), lower)

@@ -2,18 +2,21 @@
 
 Before: a vector loop may hold an `If` on its variable, with nothing on the other side.
 After: all lanes take the same path. The stores that stood under such a test have a `mask`, and so
-do their loads that differ between the lanes.
+do their loads that differ between the lanes, unless those are narrow and safe without one.
 """
 
+import math
 from dataclasses import replace
 
-from metasched.codegen.intrinsics import MaskedLoad, any_lane, masked_load
+from metasched.codegen.intrinsics import MaskedLoad, any_lane, freeze, masked_load
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import NOTHING, For, If, Space, Statement, Store, branch
 from metasched.codegen.traversal import map_children, map_nodes
+from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of
 from metasched.ir.nodes import TRUE, Call, Intrinsic, Load, Node, Var, with_operands
 from metasched.ir.operations import Op
+from metasched.schedule.analysis.access import lane_parts
 from metasched.schedule.state import LoopKind
 
 
@@ -68,6 +71,8 @@ class _Masker(Rewriter):
 
     def after(self, node: Node, operands: tuple[Node, ...]) -> Node:
         match node:
+            case Load() if _is_safe_whole(node, self._lane):
+                return freeze(node) if node.source.space is Space.LOCAL else node
             case Load() if not node.source.in_registers:
                 return masked_load(node.source, operands[0], self._mask)
             case Intrinsic(MaskedLoad()):
@@ -75,3 +80,16 @@ class _Masker(Rewriter):
                 return masked_load(node.source, offset, all_of((self._mask, own_mask)))
             case _:
                 return with_operands(node, operands)
+
+
+def _is_safe_whole(load: Load, lane: Var) -> bool:
+    """Few processors can mask lanes of 1 or 2 bytes, and a packed, padded buffer needs no mask.
+
+    If the memory is whole blocks and all lanes read in one block, then all are inside when one is.
+    """
+    (offset,) = load.args
+    if load.dtype.itemsize >= 4 or load.source.in_registers or offset.reads or index.wraps(offset):
+        return False
+    start, spread = lane_parts(offset, lane)
+    block = math.gcd(*index.alignment(start), *index.alignment(load.source.size))
+    return spread.lo >= 0 and spread.hi < block

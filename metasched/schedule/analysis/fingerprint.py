@@ -70,7 +70,9 @@ def _of_stage(nest: Nest, storage: Storage, hosts: frozenset[Site]) -> int:
     ]
     notes = [note[1:] for note in stage.annotations]
     formulas = _of_body(stage.body), _of_expressions(indices, depths)
-    return _digest((formulas, loops, place, stored_at, stored_as, prefetches, notes))
+    return _digest(
+        (formulas, loops, stage.instruction, place, stored_at, stored_as, prefetches, notes)
+    )
 
 
 def _shapes_code(loop: NestLoop, hosts: frozenset[Site]) -> bool:

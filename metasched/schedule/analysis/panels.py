@@ -8,7 +8,7 @@ from typing import NamedTuple
 from metasched.ir.algebra import index
 from metasched.ir.nodes import ONE, Const, Load, Node
 from metasched.schedule.analysis.nest import Nest, NestLoop
-from metasched.schedule.state import LoopKind
+from metasched.schedule.state import WRITTEN_OUT, LoopKind
 
 
 class Panel(NamedTuple):
@@ -42,7 +42,7 @@ def panel_of(nest: Nest, load: Load) -> Panel | None:
         del loops[len(loops) - len(taken) :]
         return taken[::-1]
 
-    unrolled = take_innermost(lambda loop: loop.kind in (LoopKind.UNROLLED, LoopKind.VECTOR))
+    unrolled = take_innermost(lambda loop: loop.kind in WRITTEN_OUT)
     steps = take_innermost(lambda loop: loop.reduces)
     tiles = take_innermost(
         lambda loop: loop.kind is LoopKind.SERIAL and not loop.reduces and loop.variable not in used

@@ -23,6 +23,7 @@ from metasched.schedule.analysis.nest import (
 )
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
+from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
 from metasched.schedule.body import Buffer
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
@@ -179,8 +180,9 @@ def group_of(state: State, root: int) -> Group:
 
 def enclosing_loops(host: Nest, site: Site) -> tuple[NestLoop, ...]:
     kinds = [host.stage.loops[number].kind for number in host.stage.leaves]
-    if LoopKind.VECTOR in kinds[: host.stage.leaves.index(site.loop) + 1]:
-        raise ScheduleError("no stage can be computed at or inside a vectorized loop")
+    for kind in kinds[: host.stage.leaves.index(site.loop) + 1]:
+        if kind in (LoopKind.VECTOR, LoopKind.TENSORIZED):
+            raise ScheduleError(f"no stage can be computed at or inside a {kind} loop")
     return (host.outer + host.loops)[: host.depth_of(site)]
 
 
@@ -221,6 +223,8 @@ class _Analysis:
                 self._add_on_demand(stage, stage.site)
         for stage in self._members.values():
             self.group.storage[stage.id] = self._storage(stage)
+            if stage.instruction:
+                tensorized(self.group.nests[stage.id])
 
     def _add(self, stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -> None:
         if len(outer) + len(stage.leaves) > MAX_NESTING:

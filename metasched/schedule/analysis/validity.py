@@ -34,7 +34,7 @@ def check_unrolled(state: State, stage: StageState) -> None:
 
 def needs_no_check(state: State, stage: StageState) -> bool:
     """Whether every way to split, fuse and order the stage's loops is legal."""
-    if stage.id in state.attached or stage.body.is_ragged or stage.slides:
+    if stage.id in state.attached or stage.body.is_ragged or stage.slides or stage.instruction:
         return False
     if stage.site is None:
         return True

@@ -143,6 +143,8 @@ def _stored_bytes(group: Group, id: int) -> int:
 
 def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) -> None:
     stage = nest.stage
+    if stage.instruction:
+        raise ScheduleError(f"stage {stage.name!r} uses {stage.instruction.name}, which is a CPU's")
     for loop in nest.loops:
         where = f"loop {stage.loops[loop.site.loop].name!r} of stage {stage.name!r}"
         if loop.on_blocks and not is_root:

@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from metasched.errors import ScheduleError, unknown_choice
-from metasched.ir.nodes import MAX_EXTENT, Var
+from metasched.ir.algebra.simplify import cast
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import MAX_EXTENT, Load, Node, Var
 from metasched.schedule.body import Axis, Body, Buffer, copy_body
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
@@ -56,6 +58,29 @@ def set_layout(state: State, stage: StageState, layout: Layout) -> State:
                 f"the blocks of axis {axis} must fall to 1, each dividing the last, not {blocks}"
             )
     return state.changed(stage._replace(layout=layout, alignment=None))
+
+
+def set_dtype(state: State, stage: StageState, name: str) -> State:
+    if stage.is_output or len(stage.body.outputs) > 1:
+        raise ScheduleError("it must have one result, which is no output")
+    integers = [str(each) for each in DType if each.is_integer]
+    if name not in integers:
+        raise ScheduleError(unknown_choice("integer type", name, integers))
+    (old,), (result,), dtype = stage.body.outputs, stage.body.results, DType(name)
+    (low, high), (least, greatest) = old.value_range, dtype.limits
+    if not old.dtype.is_integer or low < least or high > greatest:
+        raise ScheduleError(f"{dtype} may not hold all its values")
+    new = replace(old, dtype=dtype)
+
+    def read(load: Load) -> Node:
+        return cast(Load(new, load.args), old.dtype)
+
+    writer = stage._replace(
+        body=replace(stage.body, outputs=(new,), results=(cast(result, dtype),))
+    )
+    readers = [state.stages[id] for id in state.consumers(stage)]
+    readers = [each._replace(body=each.body.with_loads({old: (new,)}, read)) for each in readers]
+    return state.changed(writer, *readers)
 
 
 def storage_align(

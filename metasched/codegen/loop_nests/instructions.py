@@ -1,0 +1,121 @@
+"""The loops of a tensorized stage, as one instruction.
+
+    vector for lane: a[lane] = its part of the term, or 0 past the end of a loop
+    vector for lane: b[lane] = ...
+    vector for lane: totals[lane] = instruction(totals, a, b)[lane]
+
+The operands are filled by plain vector loops, so the passes give them tails and masks like any.
+"""
+
+import itertools
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from metasched.codegen.intrinsics import instruction_call, shuffle, vector_load
+from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.totals import Totals
+from metasched.codegen.statements import Memory, Space, Statement, Store, block, guarded, loop
+from metasched.instructions.meaning import Meaning, Vector
+from metasched.ir.algebra.simplify import evaluate, substitute_all
+from metasched.ir.nodes import ZERO, Call, Const, Node, replace_nodes
+from metasched.ir.operations import Op
+from metasched.schedule.analysis.nest import Nest
+from metasched.schedule.analysis.tensorized import Lanes, Tensorized
+from metasched.schedule.state import LoopKind
+
+
+def with_lanes_of_totals(nest: Nest, fit: Tensorized) -> Nest:
+    """One vector loop takes the place of the instruction's, and sees each total's first term."""
+    total, first = fit.total, fit.loops[0]
+    lanes = first._replace(
+        variable=total.lane, extent=Const(total.vector.lanes), kind=LoopKind.VECTOR
+    )
+    values = substitute_all(list(nest.values.values()), total.places)
+    spatial = substitute_all(nest.spatial_guards, total.places)
+    return replace(
+        nest,
+        loops=(*nest.loops[: -len(fit.loops)], lanes),
+        values=dict(zip(nest.values, values, strict=True)),
+        spatial_limits=(*spatial, *(() if first.reduces else total.limits)),
+        reduce_limits=tuple(substitute_all(nest.reduce_guards, total.places)),
+    )
+
+
+class InstructionStep:
+    """`nest` still has the instruction's loops. A target that lacks it gets its meaning instead."""
+
+    def __init__(self, nest: Nest, fit: Tensorized, features: frozenset[str]) -> None:
+        self._nest, self._fit = nest, fit
+        self._is_present = fit.instruction.features <= features
+        self.terms = [each for each in fit.loops[1:] if each.reduces]
+        zeroed = _zeroed_operands(nest, fit)
+        self.registers = tuple(
+            Memory(x.name, x.dtype, Const(x.lanes), n, Space.LANES if n in zeroed else Space.TILE)
+            for n, x in enumerate(fit.instruction.meaning.operands)
+        )
+        guards = (*nest.spatial_guards, *nest.reduce_guards, *fit.skips)
+        self._guards = [x for x in guards if not x.variables.isdisjoint(fit.total.places)]
+
+    def statement(self, stage: StageLoops, totals: Totals) -> Statement:
+        operands = zip(self._fit.operands, self.registers, strict=True)
+        fills = [self._fill(stage, lanes, value, memory) for (lanes, value), memory in operands]
+        vectors = [vector_load(memory, ZERO, memory.size.hi) for memory in self.registers]
+        instruction, (old,) = self._fit.instruction, totals.values
+        if self._is_present:
+            new = instruction_call(instruction, old, vectors)
+        else:
+            new = _as_it_means(instruction.meaning, old, vectors)
+        first_point = dict.fromkeys(self._fit.total.places, ZERO)
+        ahead = substitute_all(stage.reads_ahead(self._nest), first_point)
+        update = replace(totals.store([new]), prefetched=tuple(ahead))
+        # The stage's other loops test whether any point is left, but only for the guards they use.
+        untested = outside_of(stage.flat(substitute_all(self._guards, first_point)), stage.loops)
+        return guarded(untested, block([*fills, _over(self._fit.total, update)]))
+
+    def _fill(self, stage: StageLoops, lanes: Lanes, value: Node, memory: Memory) -> Statement:
+        in_loops = [*substitute_all([value], self._nest.values), *self._guards]
+        value, *guards = stage.flat(substitute_all(in_loops, lanes.places))
+        own = [guard for guard in (*guards, *lanes.limits) if lanes.lane in guard.variables]
+        store = Store((memory,), lanes.lane, (value,), stage.may_overrun)
+        if not own or memory.space is Space.TILE:
+            return _over(lanes, guarded(own, store))
+        zeros = Store((memory,), lanes.lane, (Const(0, memory.dtype),))
+        return _over(lanes, block([zeros, guarded(own, store)]))
+
+
+def _zeroed_operands(nest: Nest, fit: Tensorized) -> Container[int]:
+    """Those that must be zero past the end of the sum. The totals of idle lanes are never used."""
+    meaning, summed = fit.instruction.meaning, [each for each in fit.loops if each.reduces]
+    guards = (*nest.reduce_guards, *fit.skips)
+    is_short = any(x.extent.hi < n for x, n in zip(fit.loops, meaning.extents, strict=True))
+    if not is_short and outside_of(guards, summed) == list(guards):
+        return ()
+    numbers = range(len(fit.operands))
+    enough = [n for n in numbers if meaning.is_zero_with({meaning.loads[n]})]
+    # A tile has fewer vectors than broadcasts, so it is cheaper to clear those.
+    last_lane = fit.loops[meaning.spatial[-1]].variable
+    in_loops = substitute_all([value for _, value in fit.operands], nest.values)
+    return [max(enough, key=lambda n: last_lane in in_loops[n].variables)] if enough else numbers
+
+
+def _over(lanes: Lanes, body: Statement) -> Statement:
+    return loop(lanes.lane, ZERO, Const(lanes.vector.lanes), LoopKind.VECTOR, body)
+
+
+def _as_it_means(meaning: Meaning, totals: Node, operands: Sequence[Node]) -> Node:
+    """One vector of terms for each point of the sum, with the operands shuffled into place."""
+
+    def picked(vector: Vector, operand: Node, point: Sequence[int]) -> Node:
+        order = []
+        for lane in range(meaning.total.lanes):
+            own = [meaning.position(meaning.total, axis, Const(lane)) for axis in meaning.spatial]
+            at = [*(evaluate(position, {}) for position in own), *point]
+            order.append(sum(at[axis] * stride for axis, stride in vector.strides.items()))
+        return shuffle([operand], vector.lanes, order)
+
+    terms = []
+    for point in itertools.product(*(range(meaning.extents[axis]) for axis in meaning.reduce)):
+        values = [picked(x, y, point) for x, y in zip(meaning.operands, operands, strict=True)]
+        terms += replace_nodes([meaning.term], dict(zip(meaning.loads, values, strict=True)))
+    return reduce(lambda total, term: Call(Op.ADD, (total, term), total.dtype), terms, totals)

@@ -1,0 +1,24 @@
+"""The meanings that the built-in instructions share."""
+
+from functools import cache
+
+from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.tensor import placeholder
+from metasched.workload import Workload
+
+
+@cache
+def dot_products(lanes: int, terms: int, first: str, second: str, total: str = "int32") -> Workload:
+    """Each lane adds up the products of its own few elements of `a` and `b`."""
+    a, b = (
+        placeholder((lanes, terms), first, name="a"),
+        placeholder((lanes, terms), second, name="b"),
+    )
+    k = reductions.reduce_axis(terms)
+
+    def element(i: Expr) -> Expr:
+        return reductions.sum(a[i, k].astype(total) * b[i, k].astype(total), k)
+
+    return Workload([a, b], [compute((lanes,), element, "total")])

@@ -1,0 +1,53 @@
+"""The instructions that this process knows: the built-in ones, and those that its user added."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from metasched.errors import ScheduleError, unknown_choice
+from metasched.instructions.instruction import Instruction
+from metasched.instructions.x86 import x86_instructions
+
+_added: dict[str, Instruction] = {}
+
+
+@cache
+def built_in() -> dict[str, Instruction]:
+    return {each.name: each for each in x86_instructions()}
+
+
+def added() -> list[Instruction]:
+    return list(_added.values())
+
+
+def add(instructions: Iterable[Instruction]) -> None:
+    """Without testing them. One takes the place of an earlier one of its name."""
+    _added.update((each.name, each) for each in instructions)
+
+
+@contextmanager
+def trying(instruction: Instruction) -> Iterator[None]:
+    """Add it, unless the block raises."""
+    before = dict(_added)
+    add([instruction])
+    try:
+        yield
+    except BaseException:
+        _added.clear()
+        _added.update(before)
+        raise
+
+
+def named(name: str) -> Instruction:
+    """A trace holds only the name, so no stored record can bring code of its own."""
+    known = built_in() | _added
+    if name not in known:
+        raise ScheduleError(
+            f"{unknown_choice('instruction', name, known)} "
+            "(one of your own needs ms.add_instruction in each process)"
+        )
+    return known[name]
+
+
+def available(features: frozenset[str]) -> list[Instruction]:
+    return [each for each in (built_in() | _added).values() if each.features <= features]

@@ -1,0 +1,66 @@
+"""Giving a sum to one of the target's instructions, in a register tile of such."""
+
+from contextlib import suppress
+
+from metasched.errors import ScheduleError
+from metasched.instructions import table
+from metasched.instructions.matching import matches
+from metasched.ir.nodes import Node
+from metasched.rules.instruction_use import InstructionUse, speed_of, uses_of
+from metasched.rules.multi_level_tiling import tile_stage
+from metasched.rules.parallel_vectorize_unroll import reduce_in_lanes
+from metasched.rules.register_tile import free_axes, plain_speed, sample_tile_along
+from metasched.rules.rule import TargetRule
+from metasched.rules.view import View
+from metasched.schedule.analysis.tensorized import summed_term
+from metasched.schedule.core import state_of
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+
+# Without an instruction: a multiply-add of floats, or a slow multiplication and an addition.
+_PLAIN_FLOAT_COST, _PLAIN_INTEGER_COST = 1, 3
+# Speeds become weights by this power, which favours the fastest. The hopeless are left out.
+_SHARPNESS, _HOPELESS = 3, 0.1
+
+
+class Tensorize(TargetRule):
+    def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
+        term = summed_term(state_of(schedule).stages[stage.id].body)
+        known = table.available(self.target.features)
+        fitting = [each for each in known if term and matches(each, term)]
+        view = View.of(schedule, stage, self.target) if fitting else None
+        if not view or not term:
+            return [schedule]
+        uses = [use for each in fitting for use in uses_of(view, each, term, free_axes(view))]
+        if use := _sample_use(view, uses, term):
+            # Guards that an instruction cannot honour are rare, and show only in the finished nest.
+            with suppress(ScheduleError):
+                return [_tensorized(View(schedule.copy(), stage, self.target), use)]
+        return [schedule]
+
+
+def _sample_use(view: View, uses: list[InstructionUse], term: Node) -> InstructionUse | None:
+    """Speeds are in terms for the time of one plain vector instruction."""
+    plain_cost = _PLAIN_FLOAT_COST if term.dtype.is_float else _PLAIN_INTEGER_COST
+    speeds: dict[str | None, float] = {None: plain_speed(view) * view.lanes / plain_cost}
+    widest = max((use.instruction.meaning.total.lanes for use in uses), default=0)
+    named = {_name(use): use for use in uses if use.instruction.meaning.total.lanes == widest}
+    for name, use in named.items():
+        peak = use.instruction.meaning.term_count / use.instruction.cost
+        speeds[name] = peak * speed_of(view, use)
+    least = _HOPELESS * max(speeds.values())
+    weights = {name: speed**_SHARPNESS for name, speed in speeds.items() if speed >= least}
+    chosen = view.choose("instruction", weights)
+    return None if chosen is None else named[chosen]
+
+
+def _name(use: InstructionUse) -> str:
+    return " ".join(map(str, (use.instruction.name, *use.axes)))
+
+
+def _tensorized(view: View, use: InstructionUse) -> Schedule:
+    if use.axes:
+        tile_stage(view, sample_tile_along(view, use.spatial_axes[-1], use))
+    else:
+        reduce_in_lanes(view, use.instruction)
+    return view.schedule
