@@ -43,7 +43,11 @@ class Builder:
     def model(self, name: str, *outputs: str) -> onnx.ModelProto:
         self._graph.name = name
         self._graph.output.extend(onnx.ValueInfoProto(name=each) for each in outputs)
-        opsets = [helper.make_opsetid("", self._opset)]
+        domains = sorted({node.domain for node in self._graph.node} - {""})
+        opsets = [
+            helper.make_opsetid("", self._opset),
+            *(helper.make_opsetid(x, 1) for x in domains),
+        ]
         return helper.make_model(self._graph, opset_imports=opsets, ir_version=10)
 
     def conv(self, x: str, ins: int, outs: int, size: int, stride: int = 1, groups: int = 1) -> Any:

@@ -68,6 +68,7 @@ def report(
     winograd: Winograd = True,
 ) -> None:
     """Write a page on how a workload or a model was tuned, and on its best schedule."""
+    from metasched.model.former_layers import as_it_was_tuned
     from metasched.model.model import searched_workloads
     from metasched.report.page import report_page
 
@@ -76,7 +77,10 @@ def report(
     with open_database(database, write=False) as store:
         if model:
             spare_inputs([output], model_files(source))
-            name, workloads = model.name, searched_workloads(model)
+            name, workloads = (
+                model.name,
+                searched_workloads(as_it_was_tuned(model, hardware, store)),
+            )
         else:
             workload, inputs = find_with_files(store, source, parameters)
             spare_inputs([output], inputs)

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
-from metasched.model.model import Model, checked_model, layers_of, searched_workloads
+from metasched.model.former_layers import as_it_was_tuned
+from metasched.model.model import (
+    Model,
+    checked_model,
+    layers_of,
+    searched_workloads,
+    without_source,
+)
 from metasched.model.runnable import Runnable
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
@@ -37,6 +44,7 @@ def compile_model(
     """As `compile` for each workload, but timings inside a model lead. The weights are packed."""
     model, target = checked_model(model, "compile_model"), as_target(target)
     with open_database(database, write=False, or_memory=True) as store:
+        model = as_it_was_tuned(model, target, store)
         kernels = compile_all(
             list(searched_workloads(model)),
             target,
@@ -53,7 +61,7 @@ class CompiledModel(Runnable):
     def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
         super().__init__(model.name, model.inputs, model.outputs)
         self.target, self.kernels = target, kernels
-        self._model, layers = model, layers_of(model)
+        self._model, layers = without_source(model), layers_of(model)
         self._network = Network(model.name, model.inputs, model.outputs, layers, kernels, target)
         self._engine = backend_for(target).engine(self._network) if target.runs_here else None
 

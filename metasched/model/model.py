@@ -12,6 +12,7 @@ from metasched.model.builder.operations import copy
 from metasched.model.graph.buffers import Buffer, Kind, TensorView
 from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, workload_of
+from metasched.model.source import Source
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
 from metasched.schedule.winograd.pattern import gains_from_winograd
@@ -21,6 +22,8 @@ from metasched.workload import Workload
 class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
+    _source: Source | None = None
+
     def __init__(
         self,
         name: str,
@@ -28,8 +31,9 @@ class Model:
         outputs: Sequence[tuple[str, TensorView]],
         *,
         winograd: bool = True,
+        source: Source | None = None,
     ) -> None:
-        self.name = name
+        self.name, self._source = name, source
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
         self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
         results = _own_buffers([value for _, value in outputs])
@@ -38,14 +42,11 @@ class Model:
         searched: dict[str, Workload] = {}
         self._layers: list[Layer] = []
         for fused in fuse([each for each in results if each.size]):
-            try:
-                workload, read = workload_of(fused)
-            except (IndexError, ValueError) as error:  # Its operands' shapes do not fit.
-                raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
+            workload, read = _checked_workload(fused)
             given = [numbers[each] if each.array is None else each.array for each in read]
             output = numbers.setdefault(fused.members[-1], len(numbers))
             if workload.key not in searched:
-                searched[workload.key] = _with_consent(workload) if winograd else workload
+                searched[workload.key] = with_consent(workload) if winograd else workload
             plain = searched[workload.key].without_winograd
             self._layers.append(Layer(_name_of(fused), plain, given, output))
         self._searched = {each.without_winograd: each for each in searched.values()}
@@ -65,6 +66,23 @@ class Model:
 
 def layers_of(model: Model) -> Sequence[Layer]:
     return model._layers
+
+
+def source_of(model: Model) -> Source | None:
+    """Only a model that once had other layers keeps it."""
+    return model._source
+
+
+def without_source(model: Model) -> Model:
+    bare = object.__new__(Model)
+    bare.__dict__.update(model.__dict__, _source=None)
+    return bare
+
+
+def workloads_behind(outputs: Sequence[TensorView]) -> list[Workload]:
+    """Those of the layers that a model with these outputs would have."""
+    results = [each for each in _own_buffers(outputs) if each.size]
+    return [_checked_workload(fused)[0] for fused in fuse(results)]
 
 
 def searched_as(model: Model) -> Mapping[Workload, Workload]:
@@ -87,11 +105,18 @@ def checked_model(model: object, function: str) -> Model:
     return model
 
 
-def _with_consent(workload: Workload) -> Workload:
+def with_consent(workload: Workload) -> Workload:
     """A layer that has no use for it stays as it is."""
     if not gains_from_winograd(workload):
         return workload
     return Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
+
+
+def _checked_workload(fused: Fused) -> tuple[Workload, list[Buffer]]:
+    try:
+        return workload_of(fused)
+    except (IndexError, ValueError) as error:  # Its operands' shapes do not fit.
+        raise ModelError(f"layer {_name_of(fused)!r} cannot be taken: {error}") from None
 
 
 def _with_weights_on_disk(layers: Sequence[Layer]) -> list[Layer]:

@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
@@ -67,10 +68,14 @@ def compile_all(
     ]
 
 
-def best_stored(
-    store: Database, workload: Workload, target: Target, conditions: Conditions = ALONE
-) -> tuple[tuple[Record, Kernel] | None, list[str]]:
-    """This hardware's best at the nearest thread count, and the keys of other hardware."""
+class StoredTargets(NamedTuple):
+    """Keys that have records: this hardware's, with the nearest thread count first, and others."""
+
+    own: list[str]
+    foreign: list[str]
+
+
+def stored_targets(store: Database, workload: Workload, target: Target) -> StoredTargets:
     keys = sorted({key for each in with_ancestor(workload) for key in store.targets(each)})
     own_key = re.compile(re.escape(target.hardware_key) + "/threads=([1-9][0-9]{0,8})")
     threads = {key: int(found[1]) for key in keys if (found := own_key.fullmatch(key))}
@@ -78,12 +83,20 @@ def best_stored(
     own = sorted(
         threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
     )
+    return StoredTargets(own, [key for key in keys if key not in threads])
+
+
+def best_stored(
+    store: Database, workload: Workload, target: Target, conditions: Conditions = ALONE
+) -> tuple[tuple[Record, Kernel] | None, list[str]]:
+    """This hardware's best at the nearest thread count, and the keys of other hardware."""
+    own, foreign = stored_targets(store, workload, target)
     records = (
         record
         for key in own
         for record in ranked_or_inherited(store, workload, key, MOST_TRACES_TRIED, conditions)
     )
-    return first_buildable(records, target), [key for key in keys if key not in threads]
+    return first_buildable(records, target), foreign
 
 
 def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:

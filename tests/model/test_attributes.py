@@ -23,7 +23,7 @@ def refusal(proto):
 
 @pytest.mark.parametrize("node", UNUSUAL_NODES, ids=lambda x: f"{x.operator}-{x.opset}")
 def test_an_unusual_attribute_is_heeded(node):
-    if node.operator in ("Conv", "ConvInteger", "Upsample"):  # The reference lacks these options.
+    if "Conv" in node.operator or node.operator == "Upsample":  # The reference lacks these options.
         judge = onnxruntime.InferenceSession(node.proto.SerializeToString())
     else:
         judge = ReferenceEvaluator(node.proto)

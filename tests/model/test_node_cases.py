@@ -14,7 +14,7 @@ from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
 from metasched.model.from_onnx.attributes import HEEDED, WITHOUT_EFFECT
 from metasched.model.from_onnx.operators import EXPANDED, SUPPORTED
-from metasched.model.model import layers_of
+from support.models import interpreted
 from support.single_nodes import UNUSUAL_NODES
 
 # The inputs that decide a shape or an order.
@@ -116,16 +116,6 @@ def test_a_few_cases_pass(operator, cases):
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
 def test_all_cases_pass(operator, cases):
     check_all(cases[operator])
-
-
-def interpreted(model, feeds):
-    """By NumPy, layer by layer, which is quicker than to compile."""
-    buffers = dict(enumerate(feeds[name] for name in model.inputs))
-    for layer in layers_of(model):
-        given = [buffers[each] if isinstance(each, int) else each for each in layer.inputs]
-        shapes = [each.shape for each in layer.workload.inputs]
-        buffers[layer.output] = layer.workload.reference(*map(np.reshape, given, shapes))
-    return [buffers.get(len(feeds) + n, np.empty(0)) for n in range(len(model.outputs))]
 
 
 def check_rounds_once(case):

@@ -7,6 +7,7 @@ import onnxruntime
 
 import metasched as ms
 import networks
+from metasched.model.model import layers_of
 from networks import Builder
 
 TOKENS = {"input_ids": (2, 9)}
@@ -38,13 +39,27 @@ def inputs_for(model, seed=0):
     }
 
 
-def assert_agrees(proto, compiled):
-    feeds = inputs_for(compiled)
+def interpreted(model, feeds):
+    """By NumPy, layer by layer, which is quicker than to compile."""
+    buffers = dict(enumerate(feeds[name] for name in model.inputs))
+    for layer in layers_of(model):
+        given = [buffers[each] if isinstance(each, int) else each for each in layer.inputs]
+        shapes = [each.shape for each in layer.workload.inputs]
+        buffers[layer.output] = layer.workload.reference(*map(np.reshape, given, shapes))
+    return [buffers.get(len(feeds) + n, np.empty(0)) for n in range(len(model.outputs))]
+
+
+def in_onnx_runtime(proto, feeds):
+    """Node by node, just as the file has them."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    expected = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
-    for ours, theirs in zip(compiled.run(feeds), expected, strict=True):
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+def assert_agrees(proto, compiled):
+    feeds = inputs_for(compiled)
+    for ours, theirs in zip(compiled.run(feeds), in_onnx_runtime(proto, feeds), strict=True):
         atol = 2e-5 * np.abs(theirs.astype(float)).max(initial=0)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol, strict=True)
 

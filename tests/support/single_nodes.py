@@ -47,6 +47,8 @@ _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()  
 _WINDOW = {"dilations": [2, 2], "group": 2}
 _STRIDED = {"auto_pad": "SAME_LOWER", "group": 2, "kernel_shape": [2, 2], "strides": [2, 2]}
 _SCALES = _random(2)
+_CODED = [_BYTES, np.float32(0.3), np.uint8(4)]
+_CODED_FILTERS = [_random(6, 2, 2, 2, dtype="uint8"), np.float32(0.11), np.uint8(3)]
 
 UNUSUAL_NODES = [
     Single("Clip", 9, [_X], {"min": 2.0, "max": 5.0}),
@@ -60,6 +62,8 @@ UNUSUAL_NODES = [
     Single("DequantizeLinear", 23, [_X.astype("int8"), _SCALES], {"axis": 0}),
     Single("DequantizeLinear", 23, [_X.astype("int8"), _SCALES[0]], {"output_dtype": FLOAT16}),
     Single("Pad", 9, [_X], {"pads": [0, 1, 0, 0, 0, 2], "value": 7.0}),
+    Single("QLinearConv", 10, [*_CODED, *_CODED_FILTERS, *_CODED[1:]], _WINDOW | {"pads": [1] * 4}),
+    Single("QLinearConv", 10, [*_CODED, *_CODED_FILTERS, *_CODED[1:]], _STRIDED),
     Single("QuantizeLinear", 23, [_X * 20, _SCALES], {"axis": 0}),
     Single("QuantizeLinear", 23, [_random(2000) * 200, _SCALES[0]], {"precision": FLOAT16}),
     *(Single(f"Reduce{name}", 11, [_X], {"axes": [-1]}) for name in _REDUCTIONS),

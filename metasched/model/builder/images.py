@@ -7,6 +7,7 @@ read their operands that way too.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -16,10 +17,18 @@ from metasched.ir.dtypes import DType, Number
 from metasched.ir.expr import Expr, as_expr
 from metasched.ir.language.compute import compute
 from metasched.ir.tensor import Size, Tensor
-from metasched.model.builder.operations import cast, laid_out, operation, pointwise
-from metasched.model.builder.products import matmul
+from metasched.model.builder.operations import cast, dequantized, laid_out, operation, pointwise
+from metasched.model.builder.products import matrix_sums
+from metasched.model.builder.quantized_products import plus_bias, quantized_sums
 from metasched.model.builder.views import along, reshape, reshapes_freely, transpose
-from metasched.model.graph.buffers import Kind, Order, TensorView, constant, dense_strides
+from metasched.model.graph.buffers import (
+    Kind,
+    Order,
+    Quantized,
+    TensorView,
+    constant,
+    dense_strides,
+)
 from metasched.ops.formulas.convolution import Convolution, Groups
 from metasched.ops.formulas.pooling import Pooling, least_value
 from metasched.ops.formulas.readers import Point, Reader, permuted
@@ -42,22 +51,63 @@ def convolution_sums(
 ) -> TensorView:
     """With no bias, and in `dtype` throughout."""
     outputs, inputs = weight.shape[:2]
-    group = Groups.of("convolution", groups, x.shape[1], outputs)
-    if group.inputs != inputs:
+    if Groups.of("convolution", groups, x.shape[1], outputs).inputs != inputs:
         raise ModelError(f"weights of {weight.shape} do not suit the shape {x.shape}")
-    pixels = transpose(x, _channels_last(x.rank))
-    rows = (math.prod(pixels.shape[:-1]), inputs)
-    if groups == 1 and _is_one_pixel(window) and reshapes_freely(pixels, rows):
-        sums = matmul(pixels, transpose(reshape(weight, (outputs, inputs)), (1, 0)), dtype)
-        return transpose(sums, (0, x.rank - 1, *range(1, x.rank - 1)))
+    product = _Convolving(window, groups)
+    if x.quantized or weight.quantized:
+        return quantized_sums(product, x, weight, dtype)
+    return product.sums(x, weight, dtype, None)
 
-    formula = Convolution(_LAYOUT, window, group, dtype)
-    kernel_first = (*range(2, x.rank), 1, 0)
 
-    def element(at: Point, image: Reader, weights: Reader) -> Expr:
-        return formula.element(_padded(x, image, window, 0), permuted(weights, kernel_first), at)
+@dataclass(frozen=True, slots=True)
+class _Convolving:
+    """A `Product` of an image `a` and weights `b`."""
 
-    return _on_image([x, laid_out(weight, kernel_first)], element, window.output, outputs, dtype)
+    window: Window
+    groups: int
+
+    @property
+    def summed_in_a(self) -> range:
+        """With the batch, since the border is one number."""
+        return range(-len(self.window.axes) - 2, 0)
+
+    @property
+    def summed_in_b(self) -> range:
+        return range(-len(self.window.axes) - 1, 0)
+
+    def sums(
+        self, a: TensorView, b: TensorView, dtype: DType, border: TensorView | None
+    ) -> TensorView:
+        (outputs, inputs), window = b.shape[:2], self.window
+        pixels = transpose(a, _channels_last(a.rank))
+        rows = (math.prod(pixels.shape[:-1]), inputs)
+        if self.groups == 1 and _is_one_pixel(window) and reshapes_freely(pixels, rows):
+            sums = matrix_sums(pixels, transpose(reshape(b, (outputs, inputs)), (1, 0)), dtype)
+            return transpose(sums, (0, a.rank - 1, *range(1, a.rank - 1)))
+
+        group = Groups.of("convolution", self.groups, a.shape[1], outputs)
+        formula = Convolution(_LAYOUT, window, group, dtype)
+        kernel_first = (*range(2, a.rank), 1, 0)
+
+        def element(
+            at: Point, image: Reader, weights: Reader, outside: Reader | None = None
+        ) -> Expr:
+            filling = outside[[0] * border.rank] if outside and border else 0
+            padded = _padded(a, image, window, filling)
+            return formula.element(padded, permuted(weights, kernel_first), at)
+
+        operands = [a, laid_out(b, kernel_first), *filter(None, [border])]
+        return _on_image(operands, element, window.output, outputs, dtype)
+
+    def sums_of_a(self, a: TensorView, border: TensorView | None) -> TensorView | None:
+        if self.groups > 1:
+            return None
+        kernel = [axis.kernel for axis in self.window.axes]
+        ones = constant(np.broadcast_to(np.int8(1), (1, a.shape[1], *kernel)))
+        return self.sums(a, ones, DType.INT32, border)
+
+    def along_result(self, of_b: TensorView) -> TensorView:
+        return along(reshape(of_b, (of_b.size,)), 1, len(self.window.axes) + 2)
 
 
 def transposed_convolution(
@@ -88,6 +138,9 @@ def transposed_convolution(
 
 
 def max_pool(x: TensorView, window: Window) -> TensorView:
+    form = x.quantized
+    if form and _greatest_code_wins(form, window):
+        return dequantized(replace(form, codes=max_pool(form.codes, window)), x.dtype)
     return _pooled(x, window, least_value(x.dtype), Pooling(_LAYOUT, window).maximum, x.dtype)
 
 
@@ -127,9 +180,17 @@ def _is_one_pixel(window: Window) -> bool:
     return all(axis.kernel == axis.stride == 1 and not any(axis.border) for axis in window.axes)
 
 
+def _greatest_code_wins(form: Quantized, window: Window) -> bool:
+    """No code stands for the `-inf` of a window that lies wholly in the border."""
+    scale = form.constant_scale
+    rises = scale is not None and bool(np.all(scale > 0)) and form.codes.dtype.itemsize <= 2
+    meets_image = all(x.dilation == 1 and max(x.border) < x.kernel for x in window.axes)
+    return rises and meets_image and form.is_uniform_along(range(-len(window.axes), 0))
+
+
 def _with_bias(sums: TensorView, bias: TensorView | None, dtype: DType) -> TensorView:
     if bias:
-        sums = pointwise(operator.add, sums, along(bias, 1, sums.rank))
+        sums = plus_bias(sums, along(bias, 1, sums.rank))
     return cast(sums, dtype)
 
 
@@ -164,7 +225,7 @@ def _on_image(
     return operation(Kind.WINDOW, operands, reordered, shape, dtype, order)
 
 
-def _padded(x: TensorView, image: Reader, window: Window, filling: Number) -> Reader:
+def _padded(x: TensorView, image: Reader, window: Window, filling: Number | Expr) -> Reader:
     """The image that reads `x`, with its channels last and inside the window's border."""
     order = _channels_last(x.rank)
     if not any(map(any, window.border)):

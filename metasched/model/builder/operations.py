@@ -1,5 +1,6 @@
 """Adding operations to the graph. One whose operands are all constant is computed at once."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,11 +12,13 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.reductions import reduce_axis
+from metasched.model.builder.decoding import decoder, on_stored_parts, stored_parts
 from metasched.model.graph.buffers import (
     Buffer,
     Kind,
     Operation,
     Order,
+    Quantized,
     Shape,
     TensorView,
     constant,
@@ -49,6 +52,7 @@ def operation(
         raise ModelError(f"its result would have the shape {sizes}")
     if 0 in sizes:
         return empty(sizes, dtype)
+    operands, element = on_stored_parts(operands, element)
     made = Operation(kind, operands, element, sizes, order or tuple(range(len(sizes))))
     buffer = Buffer(loops or loops_over(sizes, order), dtype, made)
     result = TensorView.dense(buffer, sizes, order)
@@ -68,6 +72,27 @@ def _fold(buffer: Buffer) -> None:
     buffer.operation = None
 
 
+def dequantized(form: Quantized, dtype: DType) -> TensorView:
+    """The quantized tensor with these parts. Even a constant one is not computed."""
+    codes, order = form.codes, form.codes.order
+    if not codes.size:
+        return empty(codes.shape, dtype)
+    if not form.parameters and codes.dtype is dtype:
+        return codes
+
+    def element(at: Point, *readers: Reader) -> Expr:
+        return decoder(form, dtype, iter(readers))[at]
+
+    made = Operation(Kind.POINTWISE, stored_parts(form), element, codes.shape, order, decodes=form)
+    loops = codes.buffer.loops if codes.is_dense(order) else loops_over(codes.shape, order)
+    return TensorView.dense(Buffer(loops, dtype, made), codes.shape, order)
+
+
+def decoded(x: TensorView) -> TensorView:
+    """A plain tensor with the same values."""
+    return pointwise(lambda v: v, x) if x.quantized else x
+
+
 def labelled(result: TensorView, operator: str, name: str) -> TensorView:
     """The operations behind it that have no label yet get this one, which names their layer."""
     waiting = [result]
@@ -82,7 +107,9 @@ def labelled(result: TensorView, operator: str, name: str) -> TensorView:
 def broadcast(x: TensorView, shape: Shape) -> TensorView:
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ModelError(f"the shape {x.shape} does not broadcast to {shape}")
-    if x.array is not None:
+    if form := x.quantized:
+        return dequantized(replace(form, codes=broadcast(form.codes, shape)), x.dtype)
+    if x.array is not None and not x.buffer.is_parameter:
         return constant(np.broadcast_to(x.array, shape))
     if 0 in shape:
         return empty(shape, x.dtype)
@@ -95,7 +122,11 @@ def pointwise(
 ) -> TensorView:
     """It loops as its newest whole operand did, so that it can become that one's last step."""
     shape = np.broadcast_shapes(*(each.shape for each in operands))
-    lead = max(operands, key=lambda x: (x.buffer.array is None, x.size, x.buffer.serial))
+    # A quantized constant that is read over and over, such as a bias, is better decoded once.
+    size = math.prod(shape)
+    operands = tuple(decoded(x) if x.is_constant and x.size < size else x for x in operands)
+    stored = [x.quantized.codes if x.quantized else x for x in operands]
+    lead = max(stored, key=lambda x: (x.buffer.array is None, x.size, x.buffer.serial))
     lead = broadcast(lead, shape)
     order = lead.order
     spread = [laid_out(broadcast(each, shape), order) for each in operands]
@@ -109,7 +140,9 @@ def pointwise(
 
 def laid_out(x: TensorView, order: Order) -> TensorView:
     """A constant takes any layout for free. Other values stay as they are."""
-    return x if x.array is None else constant(x.array, order=order)
+    if form := x.quantized:
+        return dequantized(replace(form, codes=laid_out(form.codes, order)), x.dtype)
+    return x if x.array is None or x.buffer.is_parameter else constant(x.array, order=order)
 
 
 def copy(x: TensorView, order: Order | None = None) -> TensorView:

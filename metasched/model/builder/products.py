@@ -12,7 +12,8 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.model.builder.operations import broadcast, cast, operation, pointwise
+from metasched.model.builder.operations import broadcast, cast, decoded, operation, pointwise
+from metasched.model.builder.quantized_products import plus_bias, quantized_sums, summed
 from metasched.model.builder.views import reshape, reshapes_freely, without
 from metasched.model.graph.buffers import Kind, TensorView
 from metasched.ops.formulas.products import matrix_product
@@ -29,12 +30,19 @@ def matmul(a: TensorView, b: TensorView, dtype: DType | None = None) -> TensorVi
         return without(product, [max(product.rank - 2, 0)])
     if b.rank == 1:
         return without(matmul(a, reshape(b, (b.size, 1)), dtype), [a.rank - 1])
-    depth, columns = b.shape[-2:]
-    if a.shape[-1] != depth:
+    if a.shape[-1] != b.shape[-2]:
         raise ModelError(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
+    if a.quantized or b.quantized:
+        return quantized_sums(_MatrixProduct(), a, b, dtype or a.dtype)
+    return matrix_sums(a, b, dtype)
+
+
+def matrix_sums(a: TensorView, b: TensorView, dtype: DType | None) -> TensorView:
+    """Of operands that fit together, have two axes or more, and are read just as they are."""
+    depth, columns = b.shape[-2:]
     rows = (math.prod(a.shape[:-1]), depth)
     if a.rank > 2 and b.rank == 2 and reshapes_freely(a, rows):
-        return reshape(matmul(reshape(a, rows), b, dtype), (*a.shape[:-1], columns))
+        return reshape(matrix_sums(reshape(a, rows), b, dtype), (*a.shape[:-1], columns))
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     multiplied_as = (dtype or a.dtype).computed_as
 
@@ -43,6 +51,21 @@ def matmul(a: TensorView, b: TensorView, dtype: DType | None = None) -> TensorVi
 
     operands = [broadcast(each, (*batch, *each.shape[-2:])) for each in (a, b)]
     return operation(Kind.PRODUCT, operands, element, (*batch, a.shape[-2], columns), dtype)
+
+
+class _MatrixProduct:
+    summed_in_a, summed_in_b = (-1,), (-2,)
+
+    def sums(
+        self, a: TensorView, b: TensorView, dtype: DType, border: TensorView | None
+    ) -> TensorView:
+        return matrix_sums(a, b, dtype)
+
+    def sums_of_a(self, a: TensorView, border: TensorView | None) -> TensorView:
+        return summed(a, self.summed_in_a)
+
+    def along_result(self, of_b: TensorView) -> TensorView:
+        return of_b
 
 
 def gemm(
@@ -57,8 +80,10 @@ def gemm(
         return pointwise(lambda v: v.astype(scaled_as) * factor, x, dtype=scaled_as)
 
     result = scaled(matmul(a, b, a.dtype.computed_as), alpha)
-    if addend and beta:
-        addend = broadcast(scaled(addend, beta), result.shape)
+    if addend and beta == 1 and result.quantized and result.dtype.is_float:
+        result = plus_bias(result, addend)
+    elif addend and beta:
+        addend = broadcast(decoded(scaled(addend, beta)), result.shape)
         result = pointwise(operator.add, result, addend, dtype=promote(result.dtype, addend.dtype))
     return cast(result, a.dtype)
 
@@ -90,7 +115,7 @@ def einsum(equation: str, operands: Sequence[TensorView]) -> TensorView:
         return reductions.sum(term, list(over.values())) if over else term
 
     spread = [
-        broadcast(x, tuple(sizes[label] for label in own))
+        broadcast(x if x.is_constant else decoded(x), tuple(sizes[label] for label in own))
         for x, own in zip(operands, labels, strict=True)
     ]
     return operation(Kind.PRODUCT, spread, element, (sizes[label] for label in kept))

@@ -1,4 +1,7 @@
-"""Reshapes, transposes and slices. They change strides, and move nothing."""
+"""Reshapes, transposes and slices. They change strides, and move nothing.
+
+A quantized tensor stays one wherever its parameters can follow its codes.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,13 +11,15 @@ from typing import Any
 
 from metasched.errors import ModelError
 from metasched.model.builder.axes import axis_of, distinct_axes_of
-from metasched.model.builder.operations import broadcast, copy
-from metasched.model.graph.buffers import Shape, TensorView, constant, empty
+from metasched.model.builder.operations import broadcast, copy, decoded, dequantized
+from metasched.model.graph.buffers import Quantized, Shape, TensorView, constant, empty
 
 
 def transpose(x: TensorView, axes: Sequence[int]) -> TensorView:
     if sorted(axes) != list(range(x.rank)):
         raise ModelError(f"{list(axes)} is no order of {x.rank} axes")
+    if form := x.quantized:
+        return dequantized(_transposed_parts(form, axes), x.dtype)
     if x.array is not None:
         return constant(x.array.transpose(axes))
     shape, strides = (tuple(each[axis] for axis in axes) for each in (x.shape, x.strides))
@@ -29,6 +34,9 @@ def matrix_transpose(x: TensorView) -> TensorView:
 
 def sliced(x: TensorView, parts: Mapping[int, slice]) -> TensorView:
     """As Python slices, by axis."""
+    if x.quantized and not x.quantized.blocks:
+        return dequantized(_sliced_parts(x.quantized, parts), x.dtype)
+    x = decoded(x)
     cuts: list[Any] = [parts.get(axis, slice(None)) for axis in range(x.rank)]
     if x.array is not None:
         return constant(x.array[(*cuts, ...)])
@@ -55,6 +63,9 @@ def reshape(x: TensorView, sizes: Iterable[int]) -> TensorView:
     shape = tuple(sizes)
     if math.prod(shape) != x.size or min(shape, default=0) < 0:
         raise ModelError(f"the shape {x.shape} cannot become {shape}")
+    if x.quantized and (form := _reshaped_parts(x.quantized, shape)):
+        return dequantized(form, x.dtype)
+    x = decoded(x)
     if x.array is not None:
         return constant(x.array.reshape(shape))
     groups = list(_groups(x.shape, shape))
@@ -105,6 +116,46 @@ def tile(x: TensorView, repeats: Sequence[int]) -> TensorView:
     spaced = reshape(x, (each for size in x.shape for each in (1, size)))
     repeated = broadcast(spaced, tuple(each for pair in pairs for each in pair))
     return reshape(repeated, map(math.prod, pairs))
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (*[1] * (rank - len(shape)), *shape)
+
+
+def _transposed_parts(form: Quantized, axes: Sequence[int]) -> Quantized:
+    def view(x: TensorView) -> TensorView:
+        return transpose(reshape(x, _with_rank(x.shape, len(axes))), axes)
+
+    blocks = form.blocks and tuple(_with_rank(form.blocks, len(axes))[axis] for axis in axes)
+    return replace(form.viewed(view(form.codes), view), blocks=blocks)
+
+
+def _sliced_parts(form: Quantized, parts: Mapping[int, slice]) -> Quantized:
+    def view(x: TensorView) -> TensorView:
+        x = reshape(x, _with_rank(x.shape, form.codes.rank))
+        return sliced(x, {axis: cut for axis, cut in parts.items() if x.shape[axis] != 1})
+
+    return form.viewed(sliced(form.codes, parts), view)
+
+
+def _reshaped_parts(form: Quantized, shape: Shape) -> Quantized | None:
+    """None if there are blocks, or an axis along which a parameter varies merges with another."""
+    old = form.codes.shape
+    if old == shape:
+        return form
+    if form.blocks:
+        return None
+    shapes = {}
+    for parameter in form.parameters:
+        own, new = _with_rank(parameter.shape, len(old)), [1] * len(shape)
+        for old_run, new_run in _groups(old, shape):
+            if any(own[axis] > 1 for axis in old_run):
+                for axis in new_run:
+                    new[axis] = shape[axis]
+        if math.prod(new) != parameter.size:
+            return None
+        shapes[parameter] = new
+    return form.viewed(reshape(form.codes, shape), lambda x: reshape(x, shapes[x]))
 
 
 def _stored_side_by_side(x: TensorView, runs: list[list[int]]) -> TensorView:

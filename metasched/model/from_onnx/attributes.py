@@ -54,6 +54,7 @@ HEEDED = {
     "Mod": "fmod",
     "OneHot": "axis",
     "Pad": "mode pads value",
+    "QLinearConv": f"{_WINDOW} group",
     "QuantizeLinear": "axis block_size output_dtype precision",
     "RMSNormalization": "axis epsilon stash_type",
     "Reshape": "allowzero",

@@ -1,6 +1,7 @@
 """Reading a model's file, and its tensors."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,8 @@ from metasched.errors import ArgumentError, ModelError
 from metasched.model.from_onnx.external_data import LFS_POINTER, LFS_POINTER_START, read_external
 from metasched.model.from_onnx.node import dtype_of
 from metasched.model.graph.buffers import TensorView, constant
+from metasched.runtime.arrays import Array
+from metasched.runtime.engine.weights import kept_on_disk
 
 _LARGEST_FILE_BYTES = 2 << 30
 _OTHER_FORMATS = {
@@ -50,13 +53,39 @@ def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
     raise ModelError(f"{path} is {'not an ONNX model' if content else 'empty'}")
 
 
+def taken_apart(
+    model: onnx.ModelProto, path: Path | None
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A copy without its initializers, and those by name. A faulty one stays, to be reported."""
+    graph, faulty = model.graph, []
+
+    def readable() -> Iterator[tuple[str, Array]]:
+        for tensor in graph.initializer:
+            try:
+                yield tensor.name, _read_array(tensor, path)
+            except ModelError:
+                faulty.append(tensor)
+
+    weights = kept_on_disk(readable())
+    inputs = [each for each in graph.input if each.name not in weights]
+    bare = onnx.GraphProto(
+        name=graph.name, node=graph.node, input=inputs, output=graph.output, initializer=faulty
+    )
+    rest = onnx.ModelProto(graph=bare, opset_import=model.opset_import, functions=model.functions)
+    return rest, weights
+
+
 def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> TensorView:
+    return constant(_read_array(tensor, path))
+
+
+def _read_array(tensor: onnx.TensorProto, path: Path | None) -> Array:
     dtype_of(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         if path is None:
             raise ModelError("its data is in another file; pass load_onnx the model's path")
-        return constant(read_external(tensor, path))
+        return read_external(tensor, path)
     try:
-        return constant(onnx.numpy_helper.to_array(tensor))
+        return onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
         raise ModelError(f"its data does not fit its shape: {error}") from None

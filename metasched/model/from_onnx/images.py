@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from metasched.errors import ModelError
-from metasched.ir.dtypes import DType
 from metasched.model.builder import images
-from metasched.model.builder.quantization import minus_zero_point
-from metasched.model.builder.views import along
 from metasched.model.from_onnx.node import OnnxNode, converts
 from metasched.model.graph.buffers import TensorView
 from metasched.ops.formulas.transposed import transposed_axes
@@ -17,22 +14,17 @@ _MOST_TRANSPOSED_AXES = 3
 
 @converts("Conv")
 def convolve(node: OnnxNode) -> TensorView:
-    window = _window(node, _kernel(node))
+    window = convolution_window(node, node[1])
     return images.convolution(node[0], node[1], node.optional(2), window, node("group"))
 
 
-@converts("ConvInteger")
-def _convolve_integers(node: OnnxNode) -> TensorView:
-    of_weights = node.optional(3)
-    x = minus_zero_point(node[0], node.optional(2))
-    weight = minus_zero_point(node[1], of_weights and along(of_weights, 0, x.rank))
-    window = _window(node, _kernel(node))
-    return images.convolution_sums(x, weight, window, node("group"), DType.INT32)
+def convolution_window(node: OnnxNode, weight: TensorView) -> Window:
+    return _window(node, _kernel(node, weight))
 
 
 @converts("ConvTranspose")
 def _convolve_transposed(node: OnnxNode) -> TensorView:
-    sizes, kernel = node[0].shape[2:], _kernel(node)
+    sizes, kernel = node[0].shape[2:], _kernel(node, node[1])
     if not 0 < len(sizes) <= _MOST_TRANSPOSED_AXES:
         raise ModelError("it must have one to three spatial axes")
     ones = [1] * len(sizes)
@@ -63,8 +55,8 @@ def _average_pool(node: OnnxNode) -> TensorView:
     return images.average_pool(node[0], window, bool(node("count_include_pad")))
 
 
-def _kernel(node: OnnxNode) -> list[int]:
-    kernel = list(node[1].shape[2:])
+def _kernel(node: OnnxNode, weight: TensorView) -> list[int]:
+    kernel = list(weight.shape[2:])
     if (stated := node("kernel_shape", kernel)) != kernel:
         raise ModelError(f"its kernel_shape is {stated}, but that of its weights is {kernel}")
     return kernel

@@ -1,35 +1,83 @@
 """From an ONNX file to a `Model`, or to one message with all that stands in the way."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
 from metasched.errors import ModelError
-from metasched.model.from_onnx.files import read_model
+from metasched.model.from_onnx.files import read_model, taken_apart
+from metasched.model.from_onnx.former import former_converters, has_former_layers
 from metasched.model.from_onnx.inputs import fixed_inputs
+from metasched.model.from_onnx.node import Converter
+from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.standard import opset_of
-from metasched.model.graph.buffers import TensorView
-from metasched.model.model import Model
+from metasched.model.graph.buffers import TensorView, constant
+from metasched.model.model import Model, workloads_behind
+from metasched.model.source import Source
+from metasched.runtime.arrays import Array
+from metasched.workload import Workload
 
 _OLDEST_OPSET = 9
 _PROBLEMS_SHOWN = 40
+
+
+class _Graph(NamedTuple):
+    name: str
+    inputs: Mapping[str, TensorView]
+    outputs: Sequence[tuple[str, TensorView]]
 
 
 def import_model(
     source: object, shapes: Mapping[str, Sequence[int] | int], *, winograd: bool
 ) -> Model:
     proto, path = read_model(source)
+    if not has_former_layers(proto):
+        return Model(*_graph_of(proto, {}, path, shapes, CONVERTERS), winograd=winograd)
+    proto, weights = taken_apart(proto, path)
+    graph = _graph_of(proto, weights, path, shapes, CONVERTERS)
+    kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
+    return Model(*graph, winograd=winograd, source=kept)
+
+
+def former_model(source: Source) -> Model:
+    return Model(*_former_graph(source, hollow=False), winograd=source.winograd)
+
+
+def former_workloads(source: Source) -> list[Workload]:
+    """Those of `former_model`, with no weight computed."""
+    return workloads_behind([value for _, value in _former_graph(source, hollow=True).outputs])
+
+
+def _former_graph(source: Source, *, hollow: bool) -> _Graph:
+    proto = onnx.ModelProto.FromString(source.skeleton)
+    converters = CONVERTERS | former_converters(hollow=hollow)
+    return _graph_of(proto, source.weights, source.path, source.shapes, converters)
+
+
+def _graph_of(
+    proto: onnx.ModelProto,
+    weights: Mapping[str, Array],
+    path: Path | None,
+    shapes: Mapping[str, Sequence[int] | int],
+    converters: Mapping[str, Converter],
+) -> _Graph:
+    """`weights` are initializers that have been taken out of the model."""
     graph, title = proto.graph, str(path or "the model")
     opset, newest = opset_of(proto.opset_import), onnx.defs.onnx_opset_version()
     if opset is not None and not _OLDEST_OPSET <= opset <= newest:
         remedy = "upgrade onnx" if opset > newest else "convert it with onnx.version_converter"
         raise ModelError(f"{title} has opset {opset}, not {_OLDEST_OPSET} to {newest}; {remedy}")
-    context = Context(path, {(x.domain, x.name, x.overload): x for x in proto.functions})
+    functions = {(x.domain, x.name, x.overload): x for x in proto.functions}
+    context = Context(path, functions, converters)
     inputs = fixed_inputs(graph, shapes, context.problems)
     values: dict[str, TensorView | None] = {
         each.name: inputs.get(each.name) for each in graph.input
     }
+    values |= {name: constant(array) for name, array in weights.items()}
     try:
         results = Scope(context, opset or newest, values).of_graph(graph)
     except RecursionError as error:
@@ -37,7 +85,7 @@ def import_model(
     if context.problems or context.unsupported:
         raise ModelError(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]
-    return Model(path.stem if path else graph.name or "model", inputs, outputs, winograd=winograd)
+    return _Graph(path.stem if path else graph.name or "model", inputs, outputs)
 
 
 def _listed(context: Context) -> str:

@@ -10,6 +10,7 @@ import onnx
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
+from metasched.model.builder.operations import decoded
 from metasched.model.graph.buffers import TensorView
 from metasched.runtime.arrays import Array
 
@@ -70,7 +71,7 @@ class OnnxNode:
 
     def known(self, position: int) -> Array:
         """An input that decides a shape or an order, and so must not depend on data."""
-        if (array := self[position].array) is None:
+        if (array := decoded(self[position]).array) is None:
             raise ModelError(f"input {position} must be constant, but depends on the model's data")
         return array
 

@@ -11,9 +11,17 @@ from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
     resizing,
     shapes,
 )
+from metasched.model.from_onnx.contributed import CONTRIBUTED, CONTRIBUTED_DOMAIN
 from metasched.model.from_onnx.node import CONVERTERS
 
-__all__ = ["CONVERTERS", "EXPANDED", "STANDARD_DOMAINS", "SUPPORTED"]
+__all__ = [
+    "CONTRIBUTED",
+    "CONTRIBUTED_DOMAIN",
+    "CONVERTERS",
+    "EXPANDED",
+    "STANDARD_DOMAINS",
+    "SUPPORTED",
+]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 EXPANDED = frozenset({"Attention", "GeGLU", "RotaryEmbedding", "SwiGLU"})

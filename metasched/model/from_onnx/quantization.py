@@ -1,16 +1,42 @@
-"""Between floats and 8-bit integers."""
+"""Between floats and narrow integers, and the standard's products of those."""
 
 from collections.abc import Sequence
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.model.builder.quantization import dequantize, quantize, quantize_dynamically, spread
+from metasched.model.builder import images
+from metasched.model.builder.axes import axis_of
+from metasched.model.builder.operations import cast, pointwise
+from metasched.model.builder.products import matmul
+from metasched.model.builder.quantization import (
+    aligned,
+    dequantize,
+    minus_zero_point,
+    quantize,
+    quantize_dynamically,
+    spread,
+)
+from metasched.model.builder.views import reshape
+from metasched.model.from_onnx.images import convolution_window
 from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
 from metasched.model.graph.buffers import TensorView, constant
 
 
-def _spread(node: OnnxNode, parameter: TensorView) -> TensorView:
+def quantizing_parameters(node: OnnxNode) -> tuple[TensorView, TensorView, DType]:
+    """The scale and the zero point of a `QuantizeLinear`, and the type in which it divides."""
+    stated = dtype_of(node("output_dtype")) if node("output_dtype") else None
+    zero = node.optional(2) or constant(0, stated or DType.UINT8)
+    if stated and stated is not zero.dtype:
+        raise ModelError(f"its output_dtype is {stated}, but its zero point is {zero.dtype}")
+    return spread_over_input(node, node[1]), spread_over_input(node, zero), _precision(node)
+
+
+def spread_over_input(node: OnnxNode, parameter: TensorView) -> TensorView:
     return spread(parameter, node[0].shape, node("axis", 1), node("block_size", 0))
+
+
+def dequantized_type(node: OnnxNode) -> DType:
+    return dtype_of(node("output_dtype")) if node("output_dtype") else node[1].dtype
 
 
 def _precision(node: OnnxNode) -> DType:
@@ -22,21 +48,89 @@ def _precision(node: OnnxNode) -> DType:
 
 
 @converts("QuantizeLinear")
-def _quantize(node: OnnxNode) -> TensorView:
-    stated = dtype_of(node("output_dtype")) if node("output_dtype") else None
-    zero = node.optional(2) or constant(0, stated or DType.UINT8)
-    if stated and stated is not zero.dtype:
-        raise ModelError(f"its output_dtype is {stated}, but its zero point is {zero.dtype}")
-    return quantize(node[0], _spread(node, node[1]), _spread(node, zero), _precision(node))
+def quantize_linear(node: OnnxNode) -> TensorView:
+    return quantize(node[0], *quantizing_parameters(node))
 
 
 @converts("DequantizeLinear")
-def _dequantize(node: OnnxNode) -> TensorView:
-    zero = _spread(node, node.optional(2) or constant(0, DType.INT32))
-    dtype = dtype_of(node("output_dtype")) if node("output_dtype") else node[1].dtype
-    return dequantize(node[0], _spread(node, node[1]), zero, dtype)
+def dequantize_linear(node: OnnxNode) -> TensorView:
+    codes, axis, block = node[0], node("axis", 1), node("block_size", 0)
+    scale, zero = (x and aligned(x, codes.shape, axis, block) for x in (node[1], node.optional(2)))
+    blocks: tuple[int, ...] = ()
+    if block and any(x and x.rank for x in (scale, zero)):
+        blocks = tuple(block if n == axis_of(axis, codes.rank) else 1 for n in range(codes.rank))
+    return dequantize(codes, scale, zero, dequantized_type(node), blocks)
 
 
 @converts("DynamicQuantizeLinear")
 def _quantize_dynamically(node: OnnxNode) -> Sequence[TensorView]:
     return quantize_dynamically(node[0])
+
+
+@converts("MatMulInteger")
+def _integer_matmul(node: OnnxNode) -> TensorView:
+    a = minus_zero_point(node[0], by_row(node.optional(2), node[0]))
+    return matmul(a, minus_zero_point(node[1], node.optional(3)), DType.INT32)
+
+
+@converts("ConvInteger")
+def _convolve_integers(node: OnnxNode) -> TensorView:
+    x = minus_zero_point(node[0], node.optional(2))
+    weight = minus_zero_point(node[1], _by_filter(node.optional(3), node[1]))
+    window = convolution_window(node, weight)
+    return images.convolution_sums(x, weight, window, node("group"), DType.INT32)
+
+
+@converts("QLinearMatMul")
+def _quantized_matmul(node: OnnxNode) -> TensorView:
+    a = real_values(node[0], by_row(node[1], node[0]), by_row(node[2], node[0]))
+    product = matmul(a, real_values(node[3], node[4], node[5]))
+    return as_codes(product, node[6], node[7])
+
+
+@converts("QLinearConv")
+def quantized_convolution(node: OnnxNode) -> TensorView:
+    x = real_values(node[0], one_number(node[1]), one_number(node[2]))
+    weight = real_values(node[3], _by_filter(node[4], node[3]), _by_filter(node[5], node[3]))
+    bias = node.optional(8)
+    bias = bias and integer_bias(bias, node[1], node[4])
+    result = images.convolution(x, weight, bias, convolution_window(node, weight), node("group"))
+    return as_codes(result, node[6], node[7])
+
+
+def real_values(codes: TensorView, scale: TensorView | None, zero: TensorView | None) -> TensorView:
+    """An operand of an operator that takes codes. Whatever the scale's type, it is float32."""
+    if not scale or not scale.dtype.is_float:
+        raise ModelError("each of its quantized inputs needs a scale, which is a float")
+    if not codes.dtype.is_integer or (zero and zero.dtype is not codes.dtype):
+        raise ModelError(f"its codes are {codes.dtype}, not integers of their zero point's type")
+    scale, zero = (x and (one_number(x) if x.size == 1 else x) for x in (scale, zero))
+    return dequantize(codes, scale and cast(scale, DType.FLOAT32), zero, DType.FLOAT32)
+
+
+def as_codes(result: TensorView, scale: TensorView, zero: TensorView) -> TensorView:
+    if not scale.dtype.is_float or not zero.dtype.is_integer:
+        raise ModelError("its result needs a scale that is a float, and an integer zero point")
+    return quantize(result, one_number(scale), one_number(zero), DType.FLOAT32)
+
+
+def integer_bias(codes: TensorView, a_scale: TensorView, b_scale: TensorView) -> TensorView:
+    """It has the scale of the sums."""
+    scale = pointwise(lambda a, b: a * b, one_number(a_scale), b_scale, dtype=DType.FLOAT32)
+    return real_values(codes, scale, None)
+
+
+def one_number(parameter: TensorView) -> TensorView:
+    if parameter.size != 1:
+        raise ModelError(f"a parameter of {parameter.shape} must be one number")
+    return reshape(parameter, ())
+
+
+def by_row(parameter: TensorView | None, a: TensorView) -> TensorView | None:
+    """For the left factor, a vector has one element for each row."""
+    is_vector = parameter and parameter.rank == 1 and a.rank > 1
+    return reshape(parameter, (parameter.size, 1)) if parameter and is_vector else parameter
+
+
+def _by_filter(parameter: TensorView | None, weight: TensorView) -> TensorView | None:
+    return parameter and aligned(parameter, weight.shape, 0)

@@ -14,8 +14,14 @@ from metasched.errors import Error, ModelError
 from metasched.model.builder.operations import labelled
 from metasched.model.from_onnx.attributes import check_known
 from metasched.model.from_onnx.files import read_tensor
-from metasched.model.from_onnx.node import OnnxNode
-from metasched.model.from_onnx.operators import CONVERTERS, EXPANDED, STANDARD_DOMAINS, SUPPORTED
+from metasched.model.from_onnx.node import Converter, OnnxNode
+from metasched.model.from_onnx.operators import (
+    CONTRIBUTED,
+    CONTRIBUTED_DOMAIN,
+    EXPANDED,
+    STANDARD_DOMAINS,
+    SUPPORTED,
+)
 from metasched.model.from_onnx.standard import (
     check_form,
     check_types,
@@ -37,6 +43,7 @@ class Context:
 
     path: Path | None
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    converters: Mapping[str, Converter]
     problems: list[str] = field(default_factory=list)
     unsupported: Counter[str] = field(default_factory=Counter)
     nodes_met: int = 0
@@ -95,7 +102,8 @@ class Scope:
     ) -> Sequence[TensorView | None]:
         function = self.context.functions.get((proto.domain, proto.op_type, proto.overload))
         is_standard = proto.domain in STANDARD_DOMAINS
-        if not function and not (is_standard and proto.op_type in SUPPORTED):
+        is_contributed = proto.domain == CONTRIBUTED_DOMAIN and proto.op_type in CONTRIBUTED
+        if not (function or is_contributed or (is_standard and proto.op_type in SUPPORTED)):
             self.context.unsupported[f"{proto.domain}.{proto.op_type}".lstrip(".")] += 1
             return ()
         if undefined := [name for name in proto.input if name and name not in self.values]:
@@ -106,6 +114,8 @@ class Scope:
         attributes = dict(self._attributes(proto))
         if function:
             return self._call(function, proto, inputs, attributes)
+        if is_contributed:
+            return self._contributed(proto, inputs, attributes)
         if proto.op_type == "If":
             (holds,) = OnnxNode("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
             branch = attributes["then_branch" if holds else "else_branch"].g
@@ -130,11 +140,22 @@ class Scope:
         )
         if readers[proto.output[0]] == 1:
             feeders[proto.output[0]] = replace(node, feeder=None)
-        made = CONVERTERS[proto.op_type](node)
-        results = [made] if isinstance(made, TensorView) else made
-        if len(results) < node.output_count:
-            raise ModelError(f"it has {len(results)} outputs, not {node.output_count}")
-        return [labelled(each, node.operator, node.name) for each in results]
+        return _converted(node, self.context.converters[proto.op_type])
+
+    def _contributed(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[TensorView | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+    ) -> Sequence[TensorView]:
+        converter, known = CONTRIBUTED[proto.op_type]
+        if unknown := sorted(attributes.keys() - known.keys()):
+            raise ModelError(f"its attribute {unknown[0]} is not supported")
+        given = self._values_of(attributes)
+        defaults = {name: value for name, value in known.items() if value is not None}
+        name = _name_of(proto)
+        node = OnnxNode(proto.op_type, name, self.opset, inputs, given, defaults, proto.output)
+        return _converted(node, converter)
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:
@@ -168,6 +189,14 @@ class Scope:
         scope = Scope(self.context, opset, dict(given), arguments, self.depth + 1)
         results = dict(zip(wanted, scope.convert(nodes, wanted), strict=True))
         return [results.get(name) for name in function.output]
+
+
+def _converted(node: OnnxNode, converter: Converter) -> Sequence[TensorView]:
+    made = converter(node)
+    results = [made] if isinstance(made, TensorView) else made
+    if len(results) < node.output_count:
+        raise ModelError(f"it has {len(results)} outputs, not {node.output_count}")
+    return [labelled(each, node.operator, node.name) for each in results]
 
 
 def _names_read(proto: onnx.NodeProto) -> Iterator[str]:

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -40,6 +40,8 @@ class Operation:
     """`element(at, *readers)` gives the result at one point of `shape`.
 
     It gets one reader for each operand. The order of its reads becomes that of the layer's inputs.
+    `decodes` is the quantized tensor whose values it gives, if that is all that it does. One
+    that `rescales_sums` turns a product's int32 sums into codes.
     """
 
     kind: Kind
@@ -49,16 +51,22 @@ class Operation:
     order: Order
     operator: str = ""
     name: str = ""
+    decodes: Quantized | None = None
+    rescales_sums: bool = False
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Dense memory: an input, a constant `array`, or what an `operation` stores by looping."""
+    """Dense memory: an input, a constant `array`, or what an `operation` stores by looping.
+
+    A constant of one element becomes a literal in its layer, unless it `is_parameter`.
+    """
 
     loops: Shape
     dtype: DType
     operation: Operation | None = None
     array: Array | None = None
+    is_parameter: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -119,6 +127,57 @@ class TensorView:
         compact = [1 if self.strides[axis] == 0 else self.shape[axis] for axis in order]
         stored = self.buffer.array.reshape(compact)
         return np.broadcast_to(stored.transpose(np.argsort(order)), self.shape)
+
+    @property
+    def quantized(self) -> Quantized | None:
+        """The codes and parameters of a tensor that has them."""
+        made = self.buffer.operation
+        if made and made.decodes and self.shape == made.shape and self.is_dense(made.order):
+            return made.decodes
+        return None
+
+    @property
+    def is_constant(self) -> bool:
+        """A quantized tensor may be constant too, though it has no `array`."""
+        parts = [form.codes, *form.parameters] if (form := self.quantized) else [self]
+        return all(each.buffer.array is not None for each in parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Quantized:
+    """The values `(codes - zero) * scale`. A missing scale is 1, and a missing zero point 0.
+
+    The two parameters broadcast against the codes. If there are `blocks`, they give for each axis,
+    counted from the end, how many neighbouring codes share one of their elements.
+    """
+
+    codes: TensorView
+    scale: TensorView | None = None
+    zero: TensorView | None = None
+    blocks: Shape = ()
+
+    @property
+    def parameters(self) -> list[TensorView]:
+        return [each for each in (self.scale, self.zero) if each]
+
+    @property
+    def constant_scale(self) -> Array | None:
+        """None if it depends on the model's data, as with the next."""
+        return self.scale.array if self.scale else np.ones((), np.float32)
+
+    @property
+    def constant_zero(self) -> Array | None:
+        return self.zero.array if self.zero else np.zeros((), self.codes.dtype.numpy)
+
+    def is_uniform_along(self, axes: Iterable[int]) -> bool:
+        """Whether it has no blocks, and the same parameters along these axes from the end."""
+        sizes = [x.shape[axis] for axis in axes for x in self.parameters if -axis <= x.rank]
+        return not self.blocks and all(size == 1 for size in sizes)
+
+    def viewed(self, codes: TensorView, view: Callable[[TensorView], TensorView]) -> Quantized:
+        """With other codes, and with the view of each parameter that is more than one number."""
+        scale, zero = (view(x) if x and x.rank else x for x in (self.scale, self.zero))
+        return replace(self, codes=codes, scale=scale, zero=zero)
 
 
 def dense_strides(shape: Shape, order: Order | None = None) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ class _Layer:
     members: list[Buffer] = field(default_factory=list)
     hosts: dict[Buffer, Buffer] = field(default_factory=dict)
     room_for_products: int = 1
+    room_for_rescaling: int = 1
     room_for_reductions: int = _MOST_REDUCTIONS
 
     def add(self, buffer: Buffer, host: Buffer) -> None:
@@ -34,7 +35,7 @@ class _Layer:
             case Kind.REDUCTION:
                 self.room_for_reductions -= 1
             case Kind.POINTWISE | Kind.MOVE:
-                pass
+                self.room_for_rescaling -= _operation(buffer).rescales_sums
 
     def fused(self) -> Fused:
         inlined = {buffer for buffer, host in self.hosts.items() if host is not buffer}
@@ -58,6 +59,7 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
             layer.add(buffer, _host(buffer, own, layer))
             if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in own):
                 layer.room_for_products += 1  # In attention, for the product that gives the scores.
+                layer.room_for_rescaling += 1
         else:
             layer = _Layer()
             layer.add(buffer, host=buffer)
@@ -89,6 +91,10 @@ def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
             return False
         case Kind.REDUCTION if layer.room_for_reductions <= 0:
             return False
+    # If its product could not follow it, sums would be stored in place of the narrower codes.
+    room_for_sums = min(layer.room_for_products, layer.room_for_rescaling)
+    if _operation(buffer).rescales_sums and room_for_sums <= 0:
+        return False
     return len(layer.members) < _MOST_MEMBERS and all(
         _operation(consumer).kind in (Kind.POINTWISE, Kind.REDUCTION)
         or _weighs_rows(_operation(consumer), operand)

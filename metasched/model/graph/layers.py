@@ -70,7 +70,8 @@ class _Scope:
     def _read(self, view: TensorView, subscripts: Sequence[object]) -> Expr:
         buffer, dtype, at = view.buffer, view.dtype, list(map(_normal, subscripts))
         must_be_checked = buffer.size == 1 and any(each.reads for each in at)
-        if buffer.array is not None and buffer.size <= 1 and not must_be_checked:
+        is_literal = buffer.size <= 1 and not (must_be_checked or buffer.is_parameter)
+        if buffer.array is not None and is_literal:
             literal = dtype.convert(buffer.array.item() if buffer.size else 0)
             return Expr(Const(literal, dtype.computed_as), dtype)
         if buffer in self._inlined:

@@ -87,9 +87,10 @@ class Border:
         return source
 
 
-def padded_stage(name: str, x: Tensor, pairs: Sequence[Sequence[int]], value: Number) -> Tensor:
+def padded_stage(
+    name: str, x: Tensor, pairs: Sequence[Sequence[int]], value: Number | Expr
+) -> Tensor:
     """`pairs` gives `(before, after)` for each axis."""
     border = Border(x.shape, dict(enumerate(pairs)))
-    return compute(
-        border.shape, lambda *at: border.filled(x, at, lambda: x.dtype.convert(value)), name
-    )
+    filling = value if isinstance(value, Expr) else x.dtype.convert(value)
+    return compute(border.shape, lambda *at: border.filled(x, at, lambda: filling), name)

@@ -48,7 +48,7 @@ class Layout:
     def split(self, axes: Sequence[_T]) -> tuple[_T, Sequence[_T], _T]:
         return axes[0], axes[1:-1] if self.channels_last else axes[2:], axes[self.channel_axis]
 
-    def padded(self, name: str, image: Tensor, pairs: Pairs, value: Number = 0) -> Tensor:
+    def padded(self, name: str, image: Tensor, pairs: Pairs, value: Number | Expr = 0) -> Tensor:
         """The image with a border around its spatial axes, as a stage only if there is a border."""
         if not any(map(any, pairs)):
             return image

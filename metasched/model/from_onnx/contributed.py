@@ -1,0 +1,146 @@
+"""The quantized operators of ONNX Runtime's own domain, which its quantizer and optimizer write.
+
+The `onnx` package has no schemas for them, so each names its attributes and their defaults here.
+Most are a standard operator between a `DequantizeLinear` and a `QuantizeLinear`.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from metasched.errors import ModelError
+from metasched.ir.dtypes import DType
+from metasched.model.builder.operations import cast, pointwise
+from metasched.model.builder.products import gemm, matmul
+from metasched.model.builder.quantization import aligned, quantize_dynamically
+from metasched.model.builder.views import matrix_transpose, transpose
+from metasched.model.from_onnx import quantization
+from metasched.model.from_onnx.node import CONVERTERS, Converter, OnnxNode
+from metasched.model.from_onnx.quantization import (
+    as_codes,
+    by_row,
+    integer_bias,
+    one_number,
+    real_values,
+)
+from metasched.model.graph.buffers import TensorView, constant
+
+CONTRIBUTED_DOMAIN = "com.microsoft"
+
+
+class Contributed(NamedTuple):
+    """`attributes` has all that a node may set, each with its default or None."""
+
+    converter: Converter
+    attributes: dict[str, Any]
+
+
+CONTRIBUTED: dict[str, Contributed] = {
+    "DequantizeLinear": Contributed(quantization.dequantize_linear, {"axis": 1}),
+    "QuantizeLinear": Contributed(quantization.quantize_linear, {"axis": 1}),
+}
+
+_C = TypeVar("_C", bound=Converter)
+_WINDOW = dict.fromkeys(["auto_pad", "kernel_shape", "pads", "strides"])
+
+
+def contributes(name: str, **attributes: Any) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
+        CONTRIBUTED[name] = Contributed(converter, attributes)
+        return converter
+
+    return register
+
+
+@contributes("DynamicQuantizeMatMul")
+def _dynamic_matmul(node: OnnxNode) -> TensorView:
+    a = real_values(*quantize_dynamically(node[0]))
+    return _plus(matmul(a, real_values(node[1], node[2], node.optional(3))), node.optional(4))
+
+
+@contributes("MatMulIntegerToFloat")
+def _matmul_to_float(node: OnnxNode) -> TensorView:
+    a = real_values(node[0], by_row(node[2], node[0]), by_row(node.optional(4), node[0]))
+    b = real_values(node[1], node[3], node.optional(5))
+    return cast(_plus(matmul(a, b), node.optional(6)), node[2].dtype)
+
+
+@contributes("QGemm", alpha=1.0, transA=0, transB=0)
+def _gemm(node: OnnxNode) -> TensorView:
+    """`alpha` applies to the bias too."""
+    a_scale = pointwise(operator.mul, one_number(node[1]), constant(node("alpha"), DType.FLOAT32))
+    a = real_values(matrix_transpose(node[0]) if node("transA") else node[0], a_scale, node[2])
+    codes = matrix_transpose(node[3]) if node("transB") else node[3]
+    b = real_values(codes, *(aligned(node[n], codes.shape, -1) for n in (4, 5)))
+    bias = node.optional(6)
+    result = gemm(a, b, bias and integer_bias(bias, a_scale, node[4]), 1, 1)
+    return as_codes(result, node[7], node[8]) if node.optional(7) else result
+
+
+@contributes("QLinearConv", **_WINDOW, channels_last=0, dilations=None, group=1)
+def _convolution(node: OnnxNode) -> TensorView:
+    return _in_either_layout(quantization.quantized_convolution, node)
+
+
+@contributes("QLinearAdd")
+@contributes("QLinearMul")
+def _binary(node: OnnxNode) -> TensorView:
+    return _between(node, [_operand(node, 0), _operand(node, 3)], 6)
+
+
+@contributes("QLinearSigmoid")
+@contributes("QLinearLeakyRelu", alpha=0.01)
+def _unary(node: OnnxNode) -> TensorView:
+    return _between(node, [_operand(node, 0)], 3)
+
+
+@contributes("QLinearSoftmax", axis=-1, opset=13)
+def _softmax(node: OnnxNode) -> TensorView:
+    return _unary(replace(node, opset=node("opset")))
+
+
+@contributes("QLinearGlobalAveragePool", channels_last=0)
+@contributes("QLinearAveragePool", **_WINDOW, ceil_mode=0, channels_last=0, count_include_pad=0)
+def _pooling(node: OnnxNode) -> TensorView:
+    return _in_either_layout(_unary, node)
+
+
+@contributes("QLinearWhere")
+def _where(node: OnnxNode) -> TensorView:
+    return _between(node, [node[0], _operand(node, 1), _operand(node, 4)], 7)
+
+
+@contributes("QLinearConcat", axis=None)
+def _concatenate(node: OnnxNode) -> TensorView:
+    return _between(node, [_operand(node, n) for n in range(2, len(node.inputs), 3)], 0)
+
+
+def _operand(node: OnnxNode, position: int) -> TensorView:
+    """Its codes, scale and zero point are three inputs in a row."""
+    zero = node.optional(position + 2)
+    return real_values(node[position], one_number(node[position + 1]), zero and one_number(zero))
+
+
+def _between(node: OnnxNode, operands: Sequence[TensorView], scale_position: int) -> TensorView:
+    """The standard's operator of the same name, with its result quantized."""
+    name = node.operator.removeprefix("QLinear")
+    result = CONVERTERS[name](replace(node, operator=name, inputs=operands))
+    assert isinstance(result, TensorView)
+    zero = node.optional(scale_position + 1) or constant(0, node[0].dtype)
+    return as_codes(result, node[scale_position], zero)
+
+
+def _in_either_layout(convert: Callable[[OnnxNode], TensorView], node: OnnxNode) -> TensorView:
+    if not node("channels_last"):
+        return convert(node)
+    rank = node[0].rank
+    image = transpose(node[0], (0, rank - 1, *range(1, rank - 1)))
+    result = convert(replace(node, inputs=[image, *node.inputs[1:]]))
+    return transpose(result, (0, *range(2, rank), 1))
+
+
+def _plus(product: TensorView, bias: TensorView | None) -> TensorView:
+    if bias and bias.shape != product.shape[-1:]:
+        raise ModelError(f"a bias of {bias.shape} does not suit the shape {product.shape}")
+    return pointwise(operator.add, product, bias) if bias else product

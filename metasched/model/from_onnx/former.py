@@ -1,0 +1,106 @@
+"""How quantized operators were once converted, with no quantized tensors in the graph.
+
+Stored records are found by the keys of the layers that this gives, so none of it may change.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import onnx
+
+from metasched.ir.dtypes import DType, promote
+from metasched.ir.expr import Expr
+from metasched.ir.language import reductions
+from metasched.model.builder import images
+from metasched.model.builder.operations import pointwise, reduction
+from metasched.model.builder.products import matmul
+from metasched.model.builder.quantization import dynamic_scale, dynamic_zero_point, rounded_to_codes
+from metasched.model.builder.views import along, reshape
+from metasched.model.from_onnx.contributed import CONTRIBUTED_DOMAIN
+from metasched.model.from_onnx.images import convolution_window
+from metasched.model.from_onnx.node import Converter, OnnxNode
+from metasched.model.from_onnx.quantization import (
+    by_row,
+    dequantized_type,
+    quantizing_parameters,
+    spread_over_input,
+)
+from metasched.model.graph.buffers import TensorView, constant
+
+_ADDED_SINCE = frozenset({"QLinearConv", "QLinearMatMul"})
+_TYPES_ADDED_SINCE = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
+# The contents of a smaller constant might decide a shape.
+_SMALLEST_HOLLOW = 1024
+
+
+def has_former_layers(model: onnx.ModelProto) -> bool:
+    """Whether it could be taken then, and gave other layers."""
+    nodes = [*_all_in(model.graph.node), *(x for f in model.functions for x in _all_in(f.node))]
+    if any(x.domain == CONTRIBUTED_DOMAIN or x.op_type in _ADDED_SINCE for x in nodes):
+        return False
+    if any(x.data_type in _TYPES_ADDED_SINCE for x in model.graph.initializer):
+        return False
+    return not former_converters(hollow=False).keys().isdisjoint(x.op_type for x in nodes)
+
+
+def former_converters(*, hollow: bool) -> dict[str, Converter]:
+    """With `hollow`, the layers are the same, but large weights are zeros that take no memory."""
+    fold = _hollow if hollow else pointwise
+    return {
+        "ConvInteger": partial(_convolve_integers, fold),
+        "DequantizeLinear": partial(_dequantize, fold),
+        "DynamicQuantizeLinear": _quantize_dynamically,
+        "MatMulInteger": partial(_integer_matmul, fold),
+        "QuantizeLinear": lambda node: rounded_to_codes(node[0], *quantizing_parameters(node)),
+    }
+
+
+_Pointwise = Callable[..., TensorView]
+
+
+def _all_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_in(attribute.g.node)
+
+
+def _hollow(fn: Callable[..., Expr], *operands: TensorView, dtype: DType) -> TensorView:
+    if operands[0].size < _SMALLEST_HOLLOW or not all(each.is_constant for each in operands):
+        return pointwise(fn, *operands, dtype=dtype)
+    return constant(np.zeros(operands[0].shape, dtype.numpy))
+
+
+def _dequantize(fold: _Pointwise, node: OnnxNode) -> TensorView:
+    zero = spread_over_input(node, node.optional(2) or constant(0, DType.INT32))
+    operands, dtype = [node[0], spread_over_input(node, node[1]), zero], dequantized_type(node)
+    return fold(lambda v, s, z: (v.astype(DType.INT32) - z) * s, *operands, dtype=dtype)
+
+
+def _quantize_dynamically(node: OnnxNode) -> Sequence[TensorView]:
+    x = node[0]
+    least = reshape(reduction(reductions.min, x, range(x.rank)), ())
+    greatest = reshape(reduction(reductions.max, x, range(x.rank)), ())
+    scale = pointwise(dynamic_scale, least, greatest)
+    zero = pointwise(dynamic_zero_point, least, scale, dtype=DType.UINT8)
+    return rounded_to_codes(x, scale, zero, promote(x.dtype, DType.FLOAT32)), scale, zero
+
+
+def _integer_matmul(fold: _Pointwise, node: OnnxNode) -> TensorView:
+    a = _minus_zero_point(fold, node[0], by_row(node.optional(2), node[0]))
+    return matmul(a, _minus_zero_point(fold, node[1], node.optional(3)), DType.INT32)
+
+
+def _convolve_integers(fold: _Pointwise, node: OnnxNode) -> TensorView:
+    of_weights = node.optional(3)
+    x = _minus_zero_point(fold, node[0], node.optional(2))
+    weight = _minus_zero_point(fold, node[1], of_weights and along(of_weights, 0, x.rank))
+    window = convolution_window(node, weight)
+    return images.convolution_sums(x, weight, window, node("group"), DType.INT32)
+
+
+def _minus_zero_point(fold: _Pointwise, x: TensorView, zero: TensorView | None) -> TensorView:
+    if zero is None:
+        return x
+    return fold(lambda v, z: v.astype(DType.INT16) - z, x, zero, dtype=DType.INT16)

@@ -1,0 +1,64 @@
+"""A quantized model whose former layers have records keeps them until it is tuned again."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+
+import metasched as ms
+from metasched.model.from_onnx.importer import former_model, former_workloads
+from metasched.model.model import source_of
+from networks import Builder
+from support.models import in_onnx_runtime, inputs_for
+from support.records import keep
+
+FORMER_KEYS = "03882a 2281c8 30e810 8ae774 a37a63 b92594"
+
+
+def quantized():
+    net, rng = Builder(), np.random.default_rng(0)
+    filters, matrix = (rng.integers(-9, 9, x, "int8") for x in [(32, 4, 3, 3), (9, 200)])
+    codes, _, zero = net.DynamicQuantizeLinear(net.input("x", (1, 4, 3, 3)), outputs=3)
+    sums = net.ConvInteger(codes, filters, zero, np.int8(1), pads=[1] * 4)
+    x = net.QuantizeLinear(net.Cast(net.Reshape(sums, [32, 9]), to=1), 64.0, np.uint8(128))
+    weight = net.DequantizeLinear(matrix, np.full(200, 0.25))
+    y = net.MatMul(net.DequantizeLinear(x, 0.5, np.uint8(128)), weight)
+    return net.model("quantized", y, net.MatMulInteger(x, matrix, np.uint8(3), np.int8(1)))
+
+
+def keys(workloads):
+    return " ".join(sorted({each.key[:6] for each in workloads}))
+
+
+def as_if_tuned(workloads, database):
+    traces = [ms.Schedule(each).trace for each in workloads]
+    keep(database, *(ms.Record(trace, 1e-3, None, ms.Target().key, "0") for trace in traces))
+
+
+def test_the_former_layers_keep_their_keys():
+    source = source_of(ms.load_onnx(quantized()))
+    assert keys(former_workloads(source)) == keys(former_model(source).workloads) == FORMER_KEYS
+
+
+def test_a_model_keeps_its_former_layers_until_all_its_present_ones_are_tuned(tmp_path):
+    proto, path, database = quantized(), tmp_path / "model.onnx", tmp_path / "records.db"
+    onnx.save(proto, path)
+    model = pickle.loads(pickle.dumps(ms.load_onnx(path)))
+    path.unlink()
+    with pytest.raises(ms.TuningError):
+        ms.compile_model(model, database=":memory:", require_tuned=True)
+
+    as_if_tuned(former_workloads(source_of(model)), database)
+    as_if_tuned(list(model.workloads)[:-1], database)
+    former = ms.compile_model(model, database=database, require_tuned=True)
+    assert keys(former.kernels) == FORMER_KEYS
+
+    as_if_tuned(model.workloads, database)
+    present = ms.compile_model(model, database=database, require_tuned=True)
+    assert keys(present.kernels) == keys(model.workloads) != FORMER_KEYS
+
+    feeds = inputs_for(model)
+    for compiled in (former, present):
+        for ours, theirs in zip(compiled.run(feeds), in_onnx_runtime(proto, feeds), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
