@@ -15,12 +15,11 @@ from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType, as_dtype
 from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
-from metasched.ir.tensor import Size, Tensor
+from metasched.ir.tensor import Tensor
 from metasched.ops.checks import require_rank, require_shape, require_tensors, whole_number
 from metasched.ops.formulas.grouped import (
     CODE_BITS,
     GroupedWeights,
-    Int8Rows,
     in_groups,
     middle_code,
     unpacked,
@@ -51,7 +50,7 @@ def quantized_dense(
     depth = whole_number(name, f"the last size of {x.name!r}", x.shape[-1], least=0)
     weights = _grouped_weights(name, depth, codes, scales, zero_points, bits, signed)
     rows, grouped = x.shape[:-1], in_groups(x, depth, weights.size)
-    rounded = _int8_rows(name, grouped, rows, weights) if int8_activations else None
+    rounded = weights.int8_rows(name, grouped, rows) if int8_activations else None
     dtype = float_type(x)
     summed_as = dtype if bias is None else dtype.computed_as
 
@@ -96,16 +95,6 @@ def _require_bytes(name: str, packed: Tensor) -> None:
         raise WorkloadError(
             f"{name}: {packed.name!r} is {packed.dtype}, but must hold packed codes as uint8"
         )
-
-
-def _int8_rows(name: str, x: Reader, rows: tuple[Size, ...], weights: GroupedWeights) -> Int8Rows:
-    shape = (*rows, weights.groups)
-    steps = compute(shape, lambda *at: weights.int8_step(x, at), f"{name}_steps")
-    codes = compute(
-        (*shape, weights.size), lambda *at: weights.int8_code(x, steps, at), f"{name}_int8"
-    )
-    sums = compute(shape, lambda *at: weights.int8_sum(codes, at), f"{name}_sums")
-    return Int8Rows(steps, codes, sums)
 
 
 def codes_per_byte(name: str, bits: int) -> int:
@@ -155,8 +144,8 @@ def quantize_weights(
     divisors = np.where(scales == 0, 1, scales.astype(grouped.dtype))
     zeros = np.rint(-low / divisors).clip(0, largest_code) if zero_points else np.array(middle)
     codes = (np.rint(grouped / divisors[..., None]) + zeros[..., None]).clip(0, largest_code)
-    arrays = _packed(codes, bits), scales
-    return (*arrays, _packed(zeros, bits)) if zero_points else arrays
+    arrays = packed(codes, bits), scales
+    return (*arrays, packed(zeros, bits)) if zero_points else arrays
 
 
 def _finite_matrix(name: str, weights: ArrayLike) -> NDArray[np.float64]:
@@ -179,8 +168,9 @@ def _as_groups(array: NDArray[Any], size: int) -> NDArray[Any]:
     return padded.reshape(*outer, ceil_div(length, size), size)
 
 
-def _packed(codes: NDArray[Any], bits: int) -> NDArray[Any]:
+def packed(codes: NDArray[Any], bits: int) -> NDArray[Any]:
+    """Along the last axis, with the lowest bits first."""
     fields = _as_groups(codes.astype(np.uint8), 8 // bits)
     shifted = fields << np.arange(0, 8, bits, dtype=np.uint8)
-    packed: NDArray[Any] = np.bitwise_or.reduce(shifted, axis=-1)
-    return packed
+    joined: NDArray[Any] = np.bitwise_or.reduce(shifted, axis=-1)
+    return joined

@@ -12,7 +12,7 @@ import quantizing
 from metasched.model.from_onnx.contributed import CONTRIBUTED
 from metasched.model.model import layers_of
 from networks import Builder
-from support.models import in_onnx_runtime, inputs_for, interpreted, small_decoder
+from support.models import in_onnx_runtime, inputs_for, interpreted, small_decoder, weight_bytes
 
 THEIRS = {"domain": "com.microsoft"}
 RNG = np.random.default_rng(0)
@@ -50,10 +50,6 @@ def compiled(model, feeds):
 def types_between_layers(model):
     inner = [x for x in layers_of(model) if x.output >= len(model.inputs) + len(model.outputs)]
     return {str(x.workload.outputs[0].dtype) for x in inner}
-
-
-def weight_bytes(model):
-    return sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
 
 
 def mobile_network():
@@ -179,7 +175,9 @@ WEIGHT_READERS = {
     "on the left": lambda net, w: net.MatMul(w, net.input("x", (64, 3))),
     "transposed": lambda net, w: net.Gemm(net.input("x", (3, 64)), w, transB=1),
     "sliced": lambda net, w: net.MatMul(net.input("x", (3, 30)), net.Slice(w, [1, 3], [31, 60])),
-    "reshaped": lambda net, w: net.Conv(net.input("x", (1, 16, 5, 5)), net.Reshape(w, [32, 16, 2, 2])),
+    "reshaped": lambda net, w: net.Conv(
+        net.input("x", (1, 16, 5, 5)), net.Reshape(w, [32, 16, 2, 2])
+    ),
     "looked up": lambda net, w: net.Gather(w, net.input("x", (5,), "int64")),
     "einsum": lambda net, w: net.Einsum(net.input("x", (64, 3)), w, equation="kj,ik->ij"),
 }
@@ -254,6 +252,10 @@ THEIR_NODES = {
     "MatMulIntegerToFloat": (
         [Given(4, 9), codes(9, 5), SCALE, scales(5), codes(), codes(5), scales(5)],
         {},
+    ),
+    "MatMulNBits": (
+        [Given(2, 3, 40, dtype="f4"), codes(5, 3, 8), scales(15), codes(5, 2), "", scales(5)],
+        {"K": 40, "N": 5, "block_size": 16},
     ),
     "QGemm": (
         [*coded(9, 4), codes(5, 9), *COLUMNS, BIAS],

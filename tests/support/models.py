@@ -49,6 +49,10 @@ def interpreted(model, feeds):
     return [buffers.get(len(feeds) + n, np.empty(0)) for n in range(len(model.outputs))]
 
 
+def weight_bytes(model):
+    return sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
+
+
 def in_onnx_runtime(proto, feeds):
     """Node by node, just as the file has them."""
     options = onnxruntime.SessionOptions()

@@ -12,6 +12,7 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
+from metasched.model.builder.grouped_products import grouped_matmul, packed_columns
 from metasched.model.builder.operations import broadcast, cast, decoded, operation, pointwise
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums, summed
 from metasched.model.builder.views import reshape, reshapes_freely, without
@@ -32,6 +33,10 @@ def matmul(a: TensorView, b: TensorView, dtype: DType | None = None) -> TensorVi
         return without(matmul(a, reshape(b, (b.size, 1)), dtype), [a.rank - 1])
     if a.shape[-1] != b.shape[-2]:
         raise ModelError(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
+    # Codes times codes are better off in integers, even if the weights then take a byte each.
+    form = b.quantized
+    if form and (form.blocks or not a.quantized) and (weights := packed_columns(form)):
+        return grouped_matmul(a, weights, dtype or a.dtype)
     if a.quantized or b.quantized:
         return quantized_sums(_MatrixProduct(), a, b, dtype or a.dtype)
     return matrix_sums(a, b, dtype)

@@ -52,11 +52,12 @@ def dequantize(
     zero: TensorView | None,
     dtype: DType,
     blocks: Shape = (),
+    bits: int | None = None,
 ) -> TensorView:
-    """`(codes - zero) * scale`, which stays a quantized tensor. `blocks` is as in `Quantized`."""
+    """`(codes - zero) * scale`, which stays a quantized tensor. The rest is as in `Quantized`."""
     if zero and zero.array is not None and not zero.array.any():
         zero = None
-    form = Quantized(codes, scale, zero, blocks)
+    form = Quantized(codes, scale, zero, blocks, bits)
     for each in form.parameters:
         if not blocks and np.broadcast_shapes(each.shape, codes.shape) != codes.shape:
             raise ModelError(f"parameters of {each.shape} do not suit the shape {codes.shape}")

@@ -9,12 +9,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from metasched.errors import ModelError
+from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
+from metasched.model.builder.grouped_products import PackedWeights, grouped_matmul
 from metasched.model.builder.operations import cast, pointwise
 from metasched.model.builder.products import gemm, matmul
 from metasched.model.builder.quantization import aligned, quantize_dynamically
-from metasched.model.builder.views import matrix_transpose, transpose
+from metasched.model.builder.views import matrix_transpose, reshape, transpose
 from metasched.model.from_onnx import quantization
 from metasched.model.from_onnx.node import CONVERTERS, Converter, OnnxNode
 from metasched.model.from_onnx.quantization import (
@@ -25,6 +29,7 @@ from metasched.model.from_onnx.quantization import (
     real_values,
 )
 from metasched.model.graph.buffers import TensorView, constant
+from metasched.ops.formulas.grouped import CODE_BITS, middle_code
 
 CONTRIBUTED_DOMAIN = "com.microsoft"
 
@@ -64,6 +69,40 @@ def _matmul_to_float(node: OnnxNode) -> TensorView:
     a = real_values(node[0], by_row(node[2], node[0]), by_row(node.optional(4), node[0]))
     b = real_values(node[1], node[3], node.optional(5))
     return cast(_plus(matmul(a, b), node.optional(6)), node[2].dtype)
+
+
+@contributes("MatMulNBits", K=None, N=None, accuracy_level=0, bits=4, block_size=None)
+def _matmul_n_bits(node: OnnxNode) -> TensorView:
+    """Level 4 allows int8 activations. Levels 2 and 3 allow 16-bit floats, which we skip."""
+    x, weights = node[0], _packed_weights(node)
+    if not x.dtype.is_float or x.shape[-1] != node("K"):
+        raise ModelError(f"its input must be floats with K={node('K')} columns, not {x.shape}")
+    zeros = weights.zero_points
+    has_whole_zeros = isinstance(zeros, int) or zeros.dtype.is_integer
+    in_int8 = node.choice("accuracy_level", *range(5)) == 4 and has_whole_zeros
+    product = grouped_matmul(x, weights, x.dtype.computed_as, int8_activations=in_int8)
+    return cast(_plus(product, node.optional(5)), x.dtype)
+
+
+def _packed_weights(node: OnnxNode) -> PackedWeights:
+    """Older files have flat scales and zero points."""
+    if lacking := [name for name in ("K", "N", "block_size") if node(name, 0) < 1]:
+        raise ModelError(f"its attribute {lacking[0]} must be given, and positive")
+    bits, size, columns = node.choice("bits", *CODE_BITS), node("block_size"), node("N")
+    if size * bits % 8 or node[1].dtype is not DType.UINT8 or not node[2].dtype.is_float:
+        raise ModelError("its blocks must be whole bytes of uint8, with floats as their scales")
+    if node.optional(4) and not np.array_equal(node.known(4), np.arange(node[4].size) // size):
+        raise ModelError("a g_idx that reorders its weights is not supported")
+    groups, zeros = ceil_div(node("K"), size), node.optional(3)
+    if zeros:
+        if not zeros.dtype.is_float and zeros.dtype is not DType.UINT8:
+            raise ModelError(f"its zero points are {zeros.dtype}, not floats or packed in uint8")
+        width = groups if zeros.dtype.is_float else ceil_div(groups * bits, 8)
+        zeros = reshape(zeros, (columns, width))
+    codes = reshape(node[1], (columns, groups, size * bits // 8))
+    return PackedWeights(
+        codes, reshape(node[2], (columns, groups)), zeros or middle_code(bits), bits
+    )
 
 
 @contributes("QGemm", alpha=1.0, transA=0, transB=0)

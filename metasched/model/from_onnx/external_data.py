@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 
 from metasched.errors import ModelError
-from metasched.model.from_onnx.node import dtype_of
+from metasched.integers import ceil_div
+from metasched.model.from_onnx.small_integers import stored_type, widened
 from metasched.runtime.arrays import Array
 
 LFS_POINTER_START = b"version https://git-lfs"
@@ -21,8 +22,8 @@ LFS_POINTER = "a Git LFS pointer; fetch the file with `git lfs pull`"
 def read_external(tensor: onnx.TensorProto, model_path: Path) -> Array:
     entries = {each.key: each.value for each in tensor.external_data}
     file = _located(entries.get("location", ""), model_path)
-    dtype, shape = dtype_of(tensor.data_type).numpy, list(tensor.dims)
-    size = math.prod(shape) * dtype.itemsize
+    (dtype, bits), shape = stored_type(tensor.data_type), list(tensor.dims)
+    size = ceil_div(math.prod(shape) * (bits or 8 * dtype.itemsize), 8)
     offset = _byte_count("offset", entries.get("offset", "0"))
     length = _byte_count("length", entries.get("length", str(size)))
     if length != size or min(shape, default=0) < 0:
@@ -34,7 +35,8 @@ def read_external(tensor: onnx.TensorProto, model_path: Path) -> Array:
         raise ModelError(f"its data is missing or truncated: {file} {cause}") from None
     except OSError as error:
         raise ModelError(f"cannot read its data in {file}: {error.strerror}") from None
-    return np.frombuffer(content, dtype).reshape(shape)
+    stored = np.frombuffer(content, dtype.numpy)
+    return widened(stored, shape, dtype, bits) if bits else stored.reshape(shape)
 
 
 def places_of(location: str, model_path: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.from_onnx.external_data import LFS_POINTER, LFS_POINTER_START, read_external
-from metasched.model.from_onnx.node import dtype_of
+from metasched.model.from_onnx.small_integers import stored_type, with_bits
 from metasched.model.graph.buffers import TensorView, constant
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.weights import kept_on_disk
@@ -76,16 +76,18 @@ def taken_apart(
 
 
 def read_tensor(tensor: onnx.TensorProto, path: Path | None) -> TensorView:
-    return constant(_read_array(tensor, path))
+    _, bits = stored_type(tensor.data_type)
+    return with_bits(constant(_read_array(tensor, path)), bits)
 
 
 def _read_array(tensor: onnx.TensorProto, path: Path | None) -> Array:
-    dtype_of(tensor.data_type)
+    dtype, bits = stored_type(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         if path is None:
             raise ModelError("its data is in another file; pass load_onnx the model's path")
         return read_external(tensor, path)
     try:
-        return onnx.numpy_helper.to_array(tensor)
+        array = onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
         raise ModelError(f"its data does not fit its shape: {error}") from None
+    return array.astype(dtype.numpy) if bits else array

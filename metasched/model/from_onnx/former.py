@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import onnx
 
+from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
@@ -25,11 +26,12 @@ from metasched.model.from_onnx.quantization import (
     dequantized_type,
     quantizing_parameters,
     spread_over_input,
+    zero_point_of,
 )
+from metasched.model.from_onnx.small_integers import SMALL_TYPES, bits_of
 from metasched.model.graph.buffers import TensorView, constant
 
 _ADDED_SINCE = frozenset({"QLinearConv", "QLinearMatMul"})
-_TYPES_ADDED_SINCE = (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
 # The contents of a smaller constant might decide a shape.
 _SMALLEST_HOLLOW = 1024
 
@@ -39,7 +41,7 @@ def has_former_layers(model: onnx.ModelProto) -> bool:
     nodes = [*_all_in(model.graph.node), *(x for f in model.functions for x in _all_in(f.node))]
     if any(x.domain == CONTRIBUTED_DOMAIN or x.op_type in _ADDED_SINCE for x in nodes):
         return False
-    if any(x.data_type in _TYPES_ADDED_SINCE for x in model.graph.initializer):
+    if any(x.data_type in SMALL_TYPES for x in model.graph.initializer):
         return False
     return not former_converters(hollow=False).keys().isdisjoint(x.op_type for x in nodes)
 
@@ -52,7 +54,7 @@ def former_converters(*, hollow: bool) -> dict[str, Converter]:
         "DequantizeLinear": partial(_dequantize, fold),
         "DynamicQuantizeLinear": _quantize_dynamically,
         "MatMulInteger": partial(_integer_matmul, fold),
-        "QuantizeLinear": lambda node: rounded_to_codes(node[0], *quantizing_parameters(node)),
+        "QuantizeLinear": _quantize,
     }
 
 
@@ -70,6 +72,12 @@ def _hollow(fn: Callable[..., Expr], *operands: TensorView, dtype: DType) -> Ten
     if operands[0].size < _SMALLEST_HOLLOW or not all(each.is_constant for each in operands):
         return pointwise(fn, *operands, dtype=dtype)
     return constant(np.zeros(operands[0].shape, dtype.numpy))
+
+
+def _quantize(node: OnnxNode) -> TensorView:
+    if bits := bits_of(zero_point_of(node)):
+        raise ModelError(f"there were no integers of {bits} bits")
+    return rounded_to_codes(node[0], *quantizing_parameters(node))
 
 
 def _dequantize(fold: _Pointwise, node: OnnxNode) -> TensorView:

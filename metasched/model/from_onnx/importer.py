@@ -14,6 +14,7 @@ from metasched.model.from_onnx.inputs import fixed_inputs
 from metasched.model.from_onnx.node import Converter
 from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
+from metasched.model.from_onnx.small_integers import bits_of
 from metasched.model.from_onnx.standard import opset_of
 from metasched.model.graph.buffers import TensorView, constant
 from metasched.model.model import Model, workloads_behind
@@ -82,6 +83,9 @@ def _graph_of(
         results = Scope(context, opset or newest, values).of_graph(graph)
     except RecursionError as error:
         raise ModelError(f"{title} cannot be taken: {error}") from None
+    for output, value in zip(graph.output, results, strict=True):
+        if bits := bits_of(value):
+            context.problems.append(f"output {output.name!r}: it has {bits} bits; add a Cast")
     if context.problems or context.unsupported:
         raise ModelError(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]

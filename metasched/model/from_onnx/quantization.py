@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import onnx
+
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
+from metasched.ir.language.elementwise import clip
 from metasched.model.builder import images
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import cast, pointwise
@@ -19,16 +22,28 @@ from metasched.model.builder.quantization import (
 from metasched.model.builder.views import reshape
 from metasched.model.from_onnx.images import convolution_window
 from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
+from metasched.model.from_onnx.small_integers import bits_of, limits_of, stored_type, with_bits
 from metasched.model.graph.buffers import TensorView, constant
 
 
 def quantizing_parameters(node: OnnxNode) -> tuple[TensorView, TensorView, DType]:
     """The scale and the zero point of a `QuantizeLinear`, and the type in which it divides."""
-    stated = dtype_of(node("output_dtype")) if node("output_dtype") else None
-    zero = node.optional(2) or constant(0, stated or DType.UINT8)
-    if stated and stated is not zero.dtype:
-        raise ModelError(f"its output_dtype is {stated}, but its zero point is {zero.dtype}")
+    zero = zero_point_of(node)
     return spread_over_input(node, node[1]), spread_over_input(node, zero), _precision(node)
+
+
+def zero_point_of(node: OnnxNode) -> TensorView:
+    """Of a `QuantizeLinear`. It has the type of the codes."""
+    stated, bits = stored_type(node("output_dtype") or onnx.TensorProto.UINT8)
+    zero = node.optional(2) or with_bits(constant(0, stated), bits)
+    if node("output_dtype") and (stated, bits) != (zero.dtype, bits_of(zero)):
+        wanted, given = _type_name(stated, bits), _type_name(zero.dtype, bits_of(zero))
+        raise ModelError(f"its output_dtype is {wanted}, but its zero point is {given}")
+    return zero
+
+
+def _type_name(dtype: DType, bits: int | None) -> str:
+    return dtype.replace("8", str(bits)) if bits else dtype
 
 
 def spread_over_input(node: OnnxNode, parameter: TensorView) -> TensorView:
@@ -49,7 +64,11 @@ def _precision(node: OnnxNode) -> DType:
 
 @converts("QuantizeLinear")
 def quantize_linear(node: OnnxNode) -> TensorView:
-    return quantize(node[0], *quantizing_parameters(node))
+    codes, bits = quantize(node[0], *quantizing_parameters(node)), bits_of(zero_point_of(node))
+    if bits:
+        least, greatest = limits_of(codes.dtype, bits)
+        codes = pointwise(lambda v: clip(v, least, greatest), codes)
+    return with_bits(codes, bits)
 
 
 @converts("DequantizeLinear")
@@ -59,7 +78,9 @@ def dequantize_linear(node: OnnxNode) -> TensorView:
     blocks: tuple[int, ...] = ()
     if block and any(x and x.rank for x in (scale, zero)):
         blocks = tuple(block if n == axis_of(axis, codes.rank) else 1 for n in range(codes.rank))
-    return dequantize(codes, scale, zero, dequantized_type(node), blocks)
+    if zero and bits_of(node[2]) != bits_of(codes):
+        raise ModelError("its zero point must have the type of its input")
+    return dequantize(codes, scale, zero, dequantized_type(node), blocks, bits_of(codes))
 
 
 @converts("DynamicQuantizeLinear")

@@ -22,6 +22,7 @@ from metasched.model.from_onnx.operators import (
     STANDARD_DOMAINS,
     SUPPORTED,
 )
+from metasched.model.from_onnx.small_integers import small_type_read, typed_result
 from metasched.model.from_onnx.standard import (
     check_form,
     check_types,
@@ -192,11 +193,12 @@ class Scope:
 
 
 def _converted(node: OnnxNode, converter: Converter) -> Sequence[TensorView]:
+    bits_read = small_type_read(node)
     made = converter(node)
     results = [made] if isinstance(made, TensorView) else made
     if len(results) < node.output_count:
         raise ModelError(f"it has {len(results)} outputs, not {node.output_count}")
-    return [labelled(each, node.operator, node.name) for each in results]
+    return [typed_result(node, labelled(x, node.operator, node.name), bits_read) for x in results]
 
 
 def _names_read(proto: onnx.NodeProto) -> Iterator[str]:

@@ -148,13 +148,15 @@ class Quantized:
     """The values `(codes - zero) * scale`. A missing scale is 1, and a missing zero point 0.
 
     The two parameters broadcast against the codes. If there are `blocks`, they give for each axis,
-    counted from the end, how many neighbouring codes share one of their elements.
+    counted from the end, how many neighbouring codes share one of their elements. `bits` is
+    given if the codes need fewer than their type has.
     """
 
     codes: TensorView
     scale: TensorView | None = None
     zero: TensorView | None = None
     blocks: Shape = ()
+    bits: int | None = None
 
     @property
     def parameters(self) -> list[TensorView]:

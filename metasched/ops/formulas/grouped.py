@@ -6,12 +6,15 @@ Each group is summed on its own and scaled once. All of it is plain shifts, mask
 same mathematics written by hand gets the same schedules.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise, reductions
+from metasched.ir.language.compute import compute
+from metasched.ir.tensor import Size
 from metasched.ops.formulas.precision import as_float
 from metasched.ops.formulas.readers import Inlined, Point, Reader
 
@@ -99,6 +102,15 @@ class GroupedWeights:
             excess = excess * self.zero_points[[column, group]]
         scale = x.steps[[*rows, group]] * as_float(self.scales[[column, group]])
         return reductions.sum(as_float(in_group - excess) * scale, group)
+
+    def int8_rows(self, name: str, x: Reader, rows: Sequence[Size]) -> Int8Rows:
+        shape = (*rows, self.groups)
+        steps = compute(shape, lambda *at: self.int8_step(x, at), f"{name}_steps")
+        codes = compute(
+            (*shape, self.size), lambda *at: self.int8_code(x, steps, at), f"{name}_int8"
+        )
+        sums = compute(shape, lambda *at: self.int8_sum(codes, at), f"{name}_sums")
+        return Int8Rows(steps, codes, sums)
 
     def int8_step(self, x: Reader, at: Point) -> Expr:
         """Of `Int8Rows.steps`: what a code of 1 stands for, so that the largest is 127."""
