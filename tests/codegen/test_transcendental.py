@@ -7,9 +7,11 @@ import mpmath
 import numpy as np
 import pytest
 
+import metasched as ms
 from metasched.ir.operations import Op
 from metasched.ir.reference.operations import operate
 from support.elementwise import FLOATS, TARGETS, Case, evaluate
+from support.guarded import runnable_targets
 
 # These are the bounds that docs/kernels.md states.
 MOST_ULP = {
@@ -73,6 +75,19 @@ def test_the_error_is_within_the_stated_bound(dtype, target):
             worst = errors(case.op, dtype, case.operands, results).max()
             print(f"{case}: {worst:.2f} ulp")
             assert worst <= MOST_ULP[case.op], case
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_exponential_that_cannot_overflow_has_its_own_bound(dtype):
+    (x,) = operands(Op.EXP, dtype)
+    special = np.array([0, -0.0, np.inf, -np.inf, np.nan], dtype.numpy)
+    given = ms.placeholder((ms.dim("n", 64),), dtype.numpy)
+    decay = ms.compute(given.shape, lambda i: ms.exp(-abs(given[i])))
+    for target in runnable_targets():
+        kernel = ms.compile(ms.Workload([given], [decay]), target)
+        with np.errstate(all="ignore"):
+            assert errors(Op.EXP, dtype, (-abs(x),), kernel(x)).max() <= 2.5
+        np.testing.assert_equal(kernel(special), [1, 1, 0, 0, np.nan])
 
 
 def test_a_result_does_not_depend_on_the_width_of_its_vector():

@@ -19,6 +19,8 @@ from metasched.codegen.llvm import access
 from metasched.codegen.llvm.arithmetic import emit_call
 from metasched.codegen.llvm.builder import Function, Value, constant
 from metasched.codegen.llvm.instructions import call_instruction
+from metasched.codegen.llvm.numerics.exponentials import exp_of_nonpositive
+from metasched.codegen.llvm.numerics.term import Term
 from metasched.codegen.statements import Memory
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import (
@@ -115,6 +117,8 @@ class Expressions:
     def _spelled(self, node: Node) -> Value:
         """Its operands are known by now."""
         match node := variant(node):
+            case Call(Op.EXP, (Call(Op.NEG, (Call(Op.ABS),)) as exponent,)):
+                return exp_of_nonpositive(Term(self._function, self._known[exponent])).value
             case Call():
                 operands = [self._widened(arg, node.lanes) for arg in node.args]
                 return emit_call(self._function, node.op, operands, node.dtype)

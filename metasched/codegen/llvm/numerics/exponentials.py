@@ -16,7 +16,13 @@ class _Format(NamedTuple):
     ln2: tuple[float, float]
     exp_range: tuple[float, float]
     exp_tail: tuple[float, ...]
+    short_exp: tuple[float, ...]
     log_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this leaves no bits for a fraction, so the low bits hold the rounded number."""
+        return 1.5 * (1 << self.fraction_bits)
 
 
 _FORMATS = {
@@ -27,6 +33,8 @@ _FORMATS = {
         (-104.0, 89.0),
         # A minimax fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2.
         (0.5, 0.16666543, 0.0416662821, 0.00836658251, 0.00139464453),
+        # One of exp(r) itself, with a term less.
+        (1, 0.99999946, 0.4999914, 0.16668111, 0.041899107, 0.008265924),
         4,
     ),
     DType.FLOAT64: _Format(
@@ -35,6 +43,7 @@ _FORMATS = {
         (0.6931471803691238, 1.9082149292705877e-10),
         (-746.0, 710.0),
         tuple(1 / math.factorial(n) for n in range(2, 14)),
+        tuple(1 / math.factorial(n) for n in range(14)),
         10,
     ),
 }
@@ -59,16 +68,21 @@ _ERF_FAR = (
 )
 
 
+def _remainder(x: Term, bias: int) -> tuple[Term, Term, Term]:
+    """A float with `n + bias` in its low bits, `n` itself, and a small `r`: `x = n ln(2) + r`."""
+    form = _FORMATS[x.dtype]
+    shifted = x.times_plus(1 / math.log(2), form.rounder + bias)
+    whole = shifted - (form.rounder + bias)
+    r = whole.times_plus(-form.ln2[1], whole.times_plus(-form.ln2[0], x))
+    return shifted, whole, r
+
+
 def _reduced(x: Term, bias: int = 0) -> tuple[Term, Term, Term]:
     """`n + bias` as an integer, `n` as a float, and a small `q`: `exp(x) = 2^n * (1 + q)`."""
     form = _FORMATS[x.dtype]
-    # Adding this leaves no bits for a fraction, so the low bits hold the rounded product.
-    magic = 1.5 * 2**form.fraction_bits
-    shifted = x.times_plus(1 / math.log(2), magic + bias)
-    whole = shifted - (magic + bias)
-    r = whole.times_plus(-form.ln2[1], whole.times_plus(-form.ln2[0], x))
+    shifted, whole, r = _remainder(x, bias)
     q = (r * r).times_plus(r.polynomial(form.exp_tail), r)
-    return shifted.bits() - x.like(magic).bits(), whole, q
+    return shifted.bits() - x.like(form.rounder).bits(), whole, q
 
 
 def _power_of_two(n: Term, form: _Format) -> Term:
@@ -89,6 +103,14 @@ def exp(x: Term) -> Term:
     lower = half & (-1 << form.fraction_bits)
     scale = lower.as_float()
     return q.times_plus(scale, scale) * (half + (half - lower)).as_float()
+
+
+def exp_of_nonpositive(x: Term) -> Term:
+    """It cannot overflow, so the polynomial can hold one of the two scales that `exp` needs."""
+    form, headroom = _FORMATS[x.dtype], 64
+    shifted, _, r = _remainder(x.at_least(form.exp_range[0]), form.bias + headroom)
+    lowered = r.polynomial([each * 2.0**-headroom for each in form.short_exp])
+    return lowered * (shifted.bits() << form.fraction_bits).as_float()
 
 
 def log(x: Term) -> Term:
