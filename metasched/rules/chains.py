@@ -9,6 +9,7 @@ from metasched.ir.nodes import Load, loads_in
 from metasched.rules.auto_inline import inline_into_producer
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.chains import Chain, chain_ending_in
+from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import point_count
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
@@ -17,17 +18,24 @@ from metasched.schedule.schedule import Schedule
 
 
 def chain_of(view: View, shortest: int) -> Chain | None:
-    if view.is_attached or not view.reduce or view.sizes[-1] < shortest:
+    if view.is_attached or not view.reduce:
+        return None
+    if view.sizes[-1] < shortest and not view.body.is_ragged:
         return None
     state = state_of(view.schedule)
     if len(view.spatial) + 2 <= MAX_RANK and view.stage.id not in state.attached:
         with suppress(ScheduleError):
-            return chain_ending_in(state, state.stages[view.stage.id])
+            chain = chain_ending_in(state, state.stages[view.stage.id])
+            return chain if length_of(view, chain) >= shortest else None
     return None
 
 
+def length_of(view: View, chain: Chain) -> int:
+    return typical_value(chain.length, view.schedule.workload)
+
+
 def rows_of(view: View, chain: Chain) -> list[int]:
-    return [axis for axis in view.spatial if view.variable(axis) in chain.exponent.variables]
+    return [axis for axis in view.spatial if view.variable(axis) in chain.variables]
 
 
 def operands_of(chain: Chain) -> list[Load]:
@@ -42,7 +50,9 @@ def sharing_rows(view: View, chain: Chain) -> list[int]:
 
 def merged_sources(view: View, chain: Chain, block_stages: list[Stage]) -> list[Stage]:
     """The earlier stages that can be computed block by block too. Elementwise ones are merged."""
-    exponents = view.sizes[-1] * math.prod(view.sizes[axis] for axis in rows_of(view, chain))
+    exponents = length_of(view, chain) * math.prod(
+        view.sizes[axis] for axis in rows_of(view, chain)
+    )
     return _merged(view.schedule, _sources(view.schedule, block_stages, exponents))
 
 

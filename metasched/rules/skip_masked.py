@@ -31,15 +31,18 @@ class SkipMasked:
 
 
 def is_worth_skipping(schedule: Schedule, stage: StageState) -> bool:
-    constraints = idle_constraints(state_of(schedule), stage) if stage.body.combiner else ()
-    return any(_pays(constraint, stage.body, schedule.workload) for constraint in constraints)
+    state = state_of(schedule)
+    constraints = idle_constraints(state, stage) if stage.body.combiner else ()
+    # A term that is a whole block of other stages' work is worth a test of its own.
+    shortest = 2 if stage.id in state.attached else _SHORTEST_MASKED_AXIS
+    return any(_pays(each, stage.body, schedule.workload, shortest) for each in constraints)
 
 
 @lru_cache(maxsize=1024)
-def _pays(constraint: Node, body: Body, workload: Workload) -> bool:
+def _pays(constraint: Node, body: Body, workload: Workload, shortest: int) -> bool:
     sizes = axis_sizes(body, workload)
     masked = [size for variable, size in sizes.items() if variable in constraint.variables]
-    if max(masked, default=0) < _SHORTEST_MASKED_AXIS or 0 in sizes.values():
+    if max(masked, default=0) < shortest or 0 in sizes.values():
         return False
     if constraint.reads:  # Only the data knows how much it masks.
         return True

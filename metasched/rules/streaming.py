@@ -10,7 +10,14 @@ Where the rows are too few for the threads, each thread takes a part of the bloc
 
 import math
 
-from metasched.rules.chains import chain_of, merged_sources, operands_of, rows_of, sharing_rows
+from metasched.rules.chains import (
+    chain_of,
+    length_of,
+    merged_sources,
+    operands_of,
+    rows_of,
+    sharing_rows,
+)
 from metasched.rules.register_tile import group_size
 from metasched.rules.rule import TargetRule
 from metasched.rules.skip_masked import is_worth_skipping
@@ -20,9 +27,9 @@ from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 
 _SHORTEST_REDUCTION = 256
-_BLOCK_LENGTHS = {128: 0.2, 256: 0.4, 512: 0.7, 1024: 1.0, 2048: 0.5}
+_BLOCK_LENGTHS = {128: 0.2, 256: 0.7, 512: 1.0, 1024: 0.7, 2048: 0.2}
 # Multiples of the usual heights of register tiles.
-_BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 1.0, 96: 0.8, 192: 0.3}
+_BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 0.7, 96: 1.0, 192: 0.6}
 _TASKS_PER_THREAD = 4
 
 
@@ -37,9 +44,9 @@ class Streaming(TargetRule):
         heights = _block_heights(view, chain, threaded=threaded)
         tasks = math.prod(-(-view.sizes[axis] // heights[axis]) for axis in rows)
 
-        length = view.choose("block_length", _block_lengths(view))
+        length = view.choose("block_length", _block_lengths(length_of(view, chain)))
         block_stages = schedule.stream(stage, length)
-        parts = _parts(view, tasks, -(-view.sizes[-1] // length)) if threaded else 1
+        parts = _parts(view, tasks, -(-length_of(view, chain) // length)) if threaded else 1
         if parts > 1:
             outer, _ = schedule.split(schedule.get_loops(stage)[-1], [parts, None])
             stage = schedule.rfactor(outer, 0)
@@ -53,13 +60,13 @@ class Streaming(TargetRule):
 
 def _odds(view: View, chain: Chain) -> dict[bool, float]:
     """A chain that ends in a product gains the most. A plain sum saves one pass over its rows."""
-    row_bytes, cache = view.sizes[-1] * view.body.itemsize, view.target.l2_bytes
+    row_bytes, cache = length_of(view, chain) * view.body.itemsize, view.target.l2_bytes
     if not chain.last.varying:
         return {True: 0.5, False: 1} if row_bytes > cache else {False: 1}
     rows = max((view.sizes[axis] for axis in sharing_rows(view, chain)), default=1)
     # Only a streamed chain can skip what is masked, a gain that the estimate does not see.
     peaks = [link.stage for link in chain.links.values() if link.sum is None]
-    is_masked = any(is_worth_skipping(view.schedule, peak) for peak in peaks)
+    is_masked = chain.conditions or any(is_worth_skipping(view.schedule, peak) for peak in peaks)
     return {True: 1} if is_masked or rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
 
 
@@ -82,9 +89,9 @@ def _block_heights(view: View, chain: Chain, *, threaded: bool) -> dict[int, int
     return heights | {axis: view.choose("block_height", weights or {view.sizes[axis]: 1})}
 
 
-def _block_lengths(view: View) -> dict[int, float]:
-    """Merging a block costs as much as some twenty of its terms. One block may hold them all."""
-    return {size: weight for size, weight in _BLOCK_LENGTHS.items() if size < 2 * view.sizes[-1]}
+def _block_lengths(whole: int) -> dict[int, float]:
+    """Merging a block costs as much as a few of its terms. One block may hold them all."""
+    return {size: weight for size, weight in _BLOCK_LENGTHS.items() if size < 2 * whole}
 
 
 def _parts(view: View, tasks: int, blocks: int) -> int:

@@ -8,12 +8,14 @@ _SIZES = [1, 2, 3, 5, 8, 13, 17, 32, 40, "n", "m", 0]
 _MASKS = [
     *["k <= i", "k <= i", "k < i - 1", "i <= k + 2", "(k <= i) & (i - k < 4)", "i // 4 == k // 4"],
     *["k < lengths[h]", "(k < lengths[h]) & (k <= i + 3)", "flags[i, k]", "(i + k) % 3 > 0"],
+    "ms.abs(i - k) < 3",
 ]
+_LENGTHS = ["ms.minimum(lengths[h], keys)", "ms.minimum(i + 1, keys)"]
 _SOFTMAX = """\
-peak = ms.compute([heads, rows], lambda h, i: ms.max(x[h, i, j], j))
+peak = ms.compute([heads, rows], lambda h, i: over(ms.max, h, i, lambda j: x[h, i, j]))
 shift = ms.compute([heads, rows], lambda h, i: {shift})
 powers = ms.compute(x.shape, lambda h, i, k: ms.exp(x[h, i, k] - shift[h, i]))
-total = ms.compute([heads, rows], lambda h, i: ms.sum(powers[h, i, j], j))
+total = ms.compute([heads, rows], lambda h, i: over(ms.sum, h, i, lambda j: powers[h, i, j]))
 weights = ms.compute(x.shape, lambda h, i, k: {weight})
 """
 _SHIFTS = ["peak[h, i]", "ms.where(ms.abs(peak[h, i]) == inf, 0, peak[h, i])"]
@@ -22,7 +24,8 @@ _WEIGHTS = [
     "powers[h, i, k] * ms.where(total[h, i] == 0, 0, 1 / total[h, i])",
 ]
 _PRODUCT = (
-    "ms.compute([heads, rows, width], lambda h, i, d: ms.sum({}[h, i, j] * v[h // 2, j, d], j))"
+    "ms.compute([heads, rows, width], "
+    "lambda h, i, d: over(ms.sum, h, i, lambda j: {}[h, i, j] * v[h // 2, j, d]))"
 )
 _ENDS = [
     *[_PRODUCT.format("weights")] * 4,
@@ -42,13 +45,20 @@ def random_chain(rng):
     lines = [
         f"heads, rows, keys = {rng.choice([1, 2, 4])}, {rows}, {keys}",
         f"width = {rng.choice([1, 3, 8])}",
-        "inf, j, c = float('inf'), ms.reduce_axis(keys), ms.reduce_axis(width)",
+        "inf, c = float('inf'), ms.reduce_axis(width)",
         f"q = ms.placeholder([heads, rows, width], {dtype!r})",
         f"u, v = (ms.placeholder([2, keys, width], {dtype!r}, constant={constant}) for _ in 'uv')",
         f"lengths = ms.placeholder([heads], {rng.choice(['int32', 'int64'])!r}, values=(-1, 20))",
         "flags = ms.placeholder([rows, keys], 'bool')",
         "score = lambda h, i, k: ms.sum(q[h, i, c] * u[h // 2, k, c], c)",
         "s = ms.compute([heads, rows, keys], score)",
+    ]
+    length = rng.choice(["keys"] * 10 + _LENGTHS)
+    where = f", where={rng.choice(_MASKS)}" if length == "keys" and rng.random() < 0.25 else ""
+    lines += [
+        "def over(reduce, h, i, term):",
+        f"    k = ms.reduce_axis({length})",
+        f"    return reduce(term(k), k{where})",
     ]
     is_softmax = rng.random() < 0.75
     value, fill = "s[h, i, k] * 0.125", "-inf" if is_softmax else "0"

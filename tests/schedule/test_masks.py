@@ -34,6 +34,7 @@ def loops_of(schedule):
 MASKS = {
     "causal": lambda i, j, lengths: j <= i,
     "banded": lambda i, j, lengths: (j <= i + 1) & (i - j < 3),
+    "near": lambda i, j, lengths: abs(i - j) < 3,
     "block-diagonal": lambda i, j, lengths: i // 4 == j // 4,
     "lengths": lambda i, j, lengths: j < lengths[i],
 }
@@ -49,6 +50,14 @@ def test_finite_inputs_keep_their_results(mask):
 def test_a_mask_bounds_the_loops_of_both_products():
     loops = loops_of(skipping(masked_product(MASKS["causal"]), "second"))
     assert sum("+ 1" in loop for loop in loops) >= 3, loops
+
+
+@pytest.mark.parametrize("mask", ["near", "block-diagonal"])
+def test_a_mask_with_two_edges_leaves_no_test_in_the_loops(mask):
+    schedule = skipping(masked_product(MASKS[mask]), "second")
+    tree = str(ms.build(schedule).passes["tighten_bounds"])
+    second_product = tree[tree.rindex("registers") :]
+    assert "if " not in second_product
 
 
 def test_a_length_from_data_bounds_the_loops_of_both_products():

@@ -27,6 +27,29 @@ def log_sum_exp(columns):
     return ms.Workload([x], [ms.compute((7,), lambda i: ms.log(total[i]) + shift[i], "lse")])
 
 
+def over_some_keys(rows, keys, length=None, where=None):
+    """Attention on given scores. `length` and `where` see the row and its entry in `lengths`."""
+    x, v = ms.placeholder((rows, keys), name="x"), ms.placeholder((keys, 8), name="v")
+    lengths = ms.placeholder((rows,), "int32", "lengths")
+
+    def over(reduce, i, term):
+        k = ms.reduce_axis(length(i, lengths[i]) if length else keys)
+        return reduce(term(k), k, where=where(i, k, lengths[i]) if where else None)
+
+    peak = ms.compute((rows,), lambda i: over(ms.max, i, lambda k: x[i, k]), "peak")
+    powers = ms.compute(x.shape, lambda i, k: ms.exp(x[i, k] - peak[i]))
+    total = ms.compute((rows,), lambda i: over(ms.sum, i, lambda k: powers[i, k]))
+    weights = ms.compute(x.shape, lambda i, k: powers[i, k] / total[i])
+    y = ms.compute((rows, 8), lambda i, d: over(ms.sum, i, lambda k: weights[i, k] * v[k, d]), "y")
+    return ms.Workload([x, v, lengths], [y])
+
+
+SOME_KEYS = {
+    "length": {"length": lambda i, length: length},
+    "where": {"where": lambda i, k, length: (k < length) & (k != i)},
+}
+
+
 def normal(workload, scale=1):
     rng = np.random.default_rng(0)
     return [(scale * rng.standard_normal(x.shape)).astype(x.dtype.numpy) for x in workload.inputs]
@@ -76,6 +99,44 @@ def test_special_values_in_one_block_keep_their_meaning():
 def test_the_streamed_sum_stores_the_maximum_for_its_other_readers():
     names = [stage.name for stage in streamed(log_sum_exp(12), "total", 4).get_stages()]
     assert "peak" not in names
+
+
+@pytest.mark.parametrize("form", SOME_KEYS)
+def test_a_row_without_terms_is_zero_and_one_of_masked_terms_is_nan(form):
+    workload = over_some_keys(4, 11, **SOME_KEYS[form])
+    x, v, _ = normal(workload)
+    x[1], x[2, 6:], lengths = -np.inf, np.nan, np.array([0, 5, 6, 11], "int32")
+    schedule = streamed(workload, "y", 4)
+    assert_right(schedule, x, v, lengths)
+    y = ms.build(schedule)(x, v, lengths)
+    assert not y[0].any()
+    assert np.isnan(y).all(axis=1).tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("form", SOME_KEYS)
+def test_the_rule_streams_reductions_over_some_keys(form):
+    workload = over_some_keys(20, 600, **SOME_KEYS[form])
+    schedule = likeliest_schedule(ms.design_space(workload, AVX2))
+    assert {"stream", "skip_masked"} <= set(primitives(schedule))
+    assert_right(schedule, *normal(workload)[:2], np.arange(0, 600, 30, "int32"))
+
+
+def test_a_maximum_of_other_terms_is_refused():
+    x, k = ms.placeholder((4, 9)), ms.reduce_axis(9)
+    peak = ms.compute((4,), lambda i: ms.max(x[i, k], k, where=k <= i), "peak")
+    total = ms.compute((4,), lambda i: ms.sum(ms.exp(x[i, k] - peak[i]), k), "total")
+    with pytest.raises(ms.ScheduleError, match="'peak' has another length, or another `where`"):
+        streamed(ms.Workload([x], [total]), "total", 4)
+
+
+def test_a_row_is_rescaled_by_one_exponential():
+    schedule = streamed(attention(9, 23, width=20), "attention", 8)
+    *rows, columns, blocks = schedule.get_loops("attention")
+    schedule.reorder(blocks, *rows, columns)
+    schedule.vectorize(columns)
+    lines = str(ms.build(schedule).passes["loop_nests"]).splitlines()
+    assert not any("exp(" in line for line in lines if line.strip().startswith("total0["))
+    assert_right(schedule, *normal(schedule.workload, scale=4))
 
 
 def test_attention_over_no_keys_is_zero():

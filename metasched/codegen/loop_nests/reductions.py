@@ -18,6 +18,7 @@ from metasched.codegen.loop_nests.instructions import InstructionStep
 from metasched.codegen.loop_nests.levels import in_levels
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.totals import Totals
+from metasched.codegen.loop_nests.uniform import UniformRow
 from metasched.codegen.statements import Space, Statement, allocate, block, branch, guarded, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts, select, substitute, substitute_all
@@ -78,8 +79,15 @@ class Reduction:
         def add(terms: Sequence[Node]) -> Statement:
             return partial.add(terms, may_overrun=stage.may_overrun)
 
-        update = self._in_registers(add) if self._run else self._update(add)
-        update = stage.around(self._blocks, self._guards, update, self._run, self._lower_attached)
+        outer, inner = self._blocks, self._run
+        if self._run:
+            update = self._in_registers(add)
+        elif (row := UniformRow(stage, partial, self._blocks)).loops:
+            outer, inner = self._blocks[: -len(row.loops)], row.loops
+            update = self._conditional(row.add)
+        else:
+            update = self._update(add)
+        update = stage.around(outer, self._guards, update, inner, self._lower_attached)
         steps = [each for each in self._blocks if each.reduces]
         update = in_levels(update, partial, steps, stage, stage.spatial_guards)
         update = guarded(outside_of(self._reduce_guards, self._blocks + self._run), update)
@@ -138,6 +146,9 @@ class Reduction:
         return steps
 
     def _update(self, add: Callable[[Sequence[Node]], Statement]) -> Statement:
+        return self._conditional(lambda terms: self._stage.prefetching(add(terms)))
+
+    def _conditional(self, add: Callable[[Sequence[Node]], Statement]) -> Statement:
         """A condition that differs between lanes gives them the identity; others skip the term."""
         terms = self._stage.in_loops(self._body.terms)
         lanes = [each for each in self._stage.loops if each.kind is LoopKind.VECTOR]
@@ -148,7 +159,7 @@ class Reduction:
         for condition in reversed(self._conditions[leading:]):
             pairs = zip(terms, self._combiner.identity, strict=True)
             terms = [select(condition, term, identity) for term, identity in pairs]
-        return self._if_met(self._conditions[:leading], self._stage.prefetching(add(terms)))
+        return self._if_met(self._conditions[:leading], add(terms))
 
     def _uniform_parts(self) -> list[Node]:
         """Of the conditions. An instruction's operands are zero where the other parts fail."""

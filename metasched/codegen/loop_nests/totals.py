@@ -44,11 +44,13 @@ class Totals:
     def start(self) -> Store:
         return self.store(self.combiner.identity)
 
-    def add(self, terms: Sequence[Node], *, may_overrun: bool = False) -> Store:
+    def combined(self, terms: Sequence[Node]) -> tuple[Node, ...]:
         combiner = self.combiner
         operands = dict(zip(combiner.left + combiner.right, (*self.values, *terms), strict=True))
-        combined = substitute_all(combiner.results, operands)
-        return Store(self.memories, self.offset, tuple(combined), may_overrun)
+        return tuple(substitute_all(combiner.results, operands))
+
+    def add(self, terms: Sequence[Node], *, may_overrun: bool = False) -> Store:
+        return Store(self.memories, self.offset, self.combined(terms), may_overrun)
 
 
 def numbering(loops: Sequence[NestLoop]) -> tuple[Node, Node]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from metasched.codegen.statements import NOTHING, For, If, Statement, block, loop
 from metasched.codegen.traversal import map_children
 from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import without_division
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.state import LoopKind
@@ -63,11 +64,10 @@ def _cut_at_boundary(whole: For, test: If) -> Statement:
 def _boundary_of(condition: Node, variable: Var) -> _Boundary | None:
     """None unless the condition compares indices that are linear in the variable."""
     constraint = index.constraint_of(condition)
-    if (
-        constraint is None
-        or index.wraps(constraint)
-        or not (stride := index.stride_of(constraint, variable))
-    ):
+    if constraint is None or index.wraps(constraint):
+        return None
+    constraint = without_division(constraint, variable)
+    if not (stride := index.stride_of(constraint, variable)):
         return None
     steps_to_zero = index.floordiv(substitute(constraint, {variable: ZERO}), Const(abs(stride)))
     if stride > 0:

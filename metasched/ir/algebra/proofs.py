@@ -71,6 +71,17 @@ def _undivided(constraint: Node) -> list[Node]:
     return [fact for fact in cases[1] if fact] if cases else []
 
 
+def without_division(constraint: Node, variable: Var) -> Node:
+    """The same constraint, multiplied out where it adds or subtracts a quotient of the variable."""
+    for atom, weight in index.terms_of(constraint)[1].items():
+        is_quotient = isinstance(atom, Call) and atom.op is Op.FLOORDIV and not index.wraps(atom)
+        if is_quotient and abs(weight) == 1 and variable in atom.variables:
+            cases = _cases(constraint, atom, weight)
+            if cases and (product := cases[1][0]) and not index.wraps(product):
+                return product
+    return constraint
+
+
 def _prove(value: Node | None, extents: Extents, known: Sequence[Node], depth: int) -> bool:
     if value is None or index.wraps(value):
         return False

@@ -5,16 +5,20 @@
     y[i, d]  = sum(exp(x[i, k] - peak[i]) / total[i] * v[k, d] for k)
 
 The elementwise stages between them are looked through, so it does not matter how they were cut.
+All of them must leave out the same terms, by `where=` or by their lengths.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from metasched.errors import ScheduleError
-from metasched.ir.algebra.simplify import rewrite, substitute_all
-from metasched.ir.nodes import ONE, ZERO, Call, Load, Node, Var, loads_in
+from metasched.ir.algebra import index
+from metasched.ir.algebra.paths import paths_to
+from metasched.ir.algebra.simplify import fold, rewrite, substitute_all
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import ONE, ZERO, Call, Const, Load, Node, Var, loads_in, postorder
 from metasched.ir.operations import Op
-from metasched.schedule.body import Body
+from metasched.schedule.body import Body, Role
 from metasched.schedule.state import StageState, State
 
 _MOST_FACTORS = 64
@@ -48,20 +52,32 @@ class Link(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """All is in terms of the last sum's axes. `links` has each after those that it reads."""
+    """All is in terms of the last sum's axes. `links` has each after those that it reads.
+
+    The terms are those below `length` that meet the `conditions`. That length is fixed for a call.
+    """
 
     exponent: Node
     links: dict[Load, Link]
     last: WeightedSum
     results: tuple[Node, ...]
+    length: Node
+    conditions: tuple[Node, ...]
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        """The axes on which a term's weight depends."""
+        return self.exponent.variables.union(*(each.variables for each in self.conditions))
+
+    @property
+    def sums(self) -> list[WeightedSum]:
+        return [*(link.sum for link in self.links.values() if link.sum), self.last]
 
 
 def chain_ending_in(state: State, stage: StageState) -> Chain:
     """Raises a `ScheduleError` that says why there is none."""
     if not _is_plain(stage.body, Op.ADD):
-        raise ScheduleError(
-            "it must be a float sum over one axis, with no `where`, of a length that is not data"
-        )
+        raise ScheduleError("it must be a float sum over one axis")
     refusal = ScheduleError("its terms depend on no maximum over an axis of the same length")
     for peak in _maxima_before(state, stage):
         try:
@@ -72,8 +88,8 @@ def chain_ending_in(state: State, stage: StageState) -> Chain:
 
 
 def _is_plain(body: Body, op: Op) -> bool:
-    """Whether the body combines floats by `op`, over the whole of one axis."""
-    if body.combiner is None or len(body.reduce) != 1 or body.conditions or body.is_ragged:
+    """Whether the body combines floats by `op`, over one axis."""
+    if body.combiner is None or len(body.reduce) != 1:
         return False
     left, right, dtype = body.combiner.left, body.combiner.right, body.terms[0].dtype
     return dtype.is_float and body.combiner.results == (Call(op, left + right, dtype),)
@@ -89,8 +105,28 @@ def _maxima_before(state: State, stage: StageState) -> Iterator[StageState]:
             fresh = [each for each in state.producers(producer) if each not in reached]
             reached.update(dict.fromkeys(fresh))
             pending += fresh
-        elif _is_plain(producer.body, Op.MAX) and producer.body.reduce[0].extent is length:
+        elif _is_plain(producer.body, Op.MAX) and (
+            producer.body.is_ragged or producer.body.reduce[0].extent is length
+        ):
             yield producer
+
+
+def _as_conditions(body: Body) -> tuple[Node, tuple[Node, ...]]:
+    """A length that differs between rows becomes a condition on the whole axis that is read."""
+    (axis,) = body.reduce
+    if not body.is_ragged:
+        return axis.extent, body.conditions
+    is_exact = all(not node.dtype.is_float for node in postorder((axis.extent,)))
+    if not is_exact or any(buffer.role is not Role.INPUT for buffer in axis.extent.reads):
+        raise ScheduleError("a length from data must be made of integer inputs")
+    paths = paths_to([(body.terms[0], body.conditions)], lambda node: node.reads)
+    for load, path in paths.items():
+        # The bounds checks keep every row's length within what each of its terms reads.
+        if isinstance(load, Load) and not path and axis.variable in load.args:
+            whole = load.source.extents[load.args.index(axis.variable)]
+            is_term = fold(Op.LT, (axis.variable, axis.extent), DType.BOOL)
+            return index.minimum(whole, Const(max(axis.extent.hi, 0))), (is_term,)
+    raise ScheduleError("with a length that differs between rows, each term must read at its index")
 
 
 class _Matcher:
@@ -110,7 +146,7 @@ class _Matcher:
         results = self._expanded(self._last.results)
         self._link_all(results)
         assert self._exponent
-        return Chain(self._exponent, self._links, last, tuple(results))
+        return Chain(self._exponent, self._links, last, tuple(results), *_as_conditions(self._last))
 
     def _depends(self, node: Node) -> bool:
         return not self._dependent.keys().isdisjoint(node.reads)
@@ -167,8 +203,7 @@ class _Matcher:
     def _link(self, load: Load) -> Link:
         stage = self._dependent[load.source]
         body, is_peak = stage.body, stage is self._peak
-        is_sum = _is_plain(body, Op.ADD) and body.reduce[0].extent is self._axis.extent
-        if not (is_peak or is_sum) or not self._reads_own_row(load):
+        if not (is_peak or _is_plain(body, Op.ADD)) or not self._reads_own_row(load):
             raise ScheduleError(f"it reads {stage.name!r}, which is no total of the same row")
         assert body.combiner
         total = Var.unique(stage.name, body.terms[0].dtype.limits, body.terms[0].dtype)
@@ -176,6 +211,9 @@ class _Matcher:
             body.reduce[0].variable: self._axis.variable,
             body.combiner.left[0]: total,
         }
+        extent, *conditions = substitute_all((body.reduce[0].extent, *body.conditions), renamed)
+        if extent is not self._axis.extent or tuple(conditions) != self._last.conditions:
+            raise ScheduleError(f"{stage.name!r} has another length, or another `where`")
         stored = body.results[body.outputs.index(load.source)]
         term, result = self._expanded(substitute_all((body.terms[0], stored), renamed))
         if is_peak:

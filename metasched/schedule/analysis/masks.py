@@ -5,8 +5,9 @@ read the workload's inputs, as `lengths[b] - 1 - k` does.
 """
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from metasched.ir.algebra import index
@@ -54,10 +55,21 @@ def constraints_of(condition: Node) -> list[Node]:
                 if op is Op.EQ:
                     constraints.append(index.exact_difference(a, b))
     return [
-        constraint
+        side
         for constraint in constraints
-        if constraint and constraint.lo < 0 and not index.wraps(constraint)
+        if constraint and not index.wraps(constraint)
+        for side in _sides(constraint)
+        if side and side.lo < 0 and not index.wraps(side)
     ]
+
+
+def _sides(constraint: Node) -> list[Node | None]:
+    """A band that is written with `abs` has two edges, and each of them can bound a loop."""
+    for atom, weight in index.terms_of(constraint)[1].items():
+        if isinstance(atom, Call) and atom.op is Op.ABS and weight < 0 and atom.lo >= 0:
+            rest = index.partition(constraint, partial(operator.is_, atom))[1]
+            return [index.exact_sum(((rest, 1), (atom.args[0], n))) for n in (weight, -weight)]
+    return [constraint]
 
 
 def _within_reach(value: Node, other: Node) -> Node:
@@ -199,6 +211,8 @@ def _folded(call: Call, values: list[float | None]) -> Const | None:
             result = 0
         case Op.CAST, [float(a)] if math.isinf(a) and call.dtype.is_float:
             result = a
+        case Op.NEG | Op.ABS, [float(a)] if math.isinf(a):
+            result = -a if call.op is Op.NEG else math.inf
         case Op.EXP, [a] if a == -math.inf:
             result = 0
         case Op.MUL, [0, None] | [None, 0]:

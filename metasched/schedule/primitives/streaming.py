@@ -40,10 +40,10 @@ def stream(state: State, stage: StageState, size: int) -> State:
     if len(stage.body.spatial) + 2 > limits.MAX_RANK:
         raise ScheduleError(f"a stage may have at most {limits.MAX_RANK} axes")
     chain = chain_ending_in(state, stage)
-    blocks = _Blocks(state, stage, chain.exponent, size)
-    sums = [link.sum for link in chain.links.values() if link.sum] + [chain.last]
-    terms = (blocks.peak, *(blocks.sum_of(each.varying) for each in sums))
-    merged, values = _merging_body(stage.body, chain, blocks.axis, terms)
+    blocks = _Blocks(state, stage, chain, size)
+    terms = (blocks.peak, *(blocks.sum_of(each.varying) for each in chain.sums))
+    has_terms = blocks.has_terms() if chain.conditions else None
+    merged, values = _merging_body(stage.body, chain, blocks.axis, terms, has_terms)
 
     streamed = stage.with_fresh_loops(merged)
     state = state.changed(*blocks.stages, streamed)
@@ -58,26 +58,30 @@ def stream(state: State, stage: StageState, size: int) -> State:
 class _Blocks:
     """Makes the stages that reduce each block. `axis` counts the blocks."""
 
-    def __init__(self, state: State, stage: StageState, exponent: Node, size: int) -> None:
+    def __init__(self, state: State, stage: StageState, chain: Chain, size: int) -> None:
         self._state, self._stage = state, stage
         self.stages: list[StageState] = []
         (whole,) = stage.body.reduce
-        length = index.maximum(whole.extent, ZERO)
+        length = index.maximum(chain.length, ZERO)
         width = Const(max(min(size, length.hi), 1))
         self.axis = self._new_axis(f"{whole.name}_block", "b", index.ceildiv(length, width))
         self._inner = self._new_axis(whole.name, "k", width)
         block = self.axis.variable if self.axis.extent.hi > 1 else ZERO
         position = index.add(index.multiply(block, width), self._inner.variable)
         self._in_block = {whole.variable: position}
-        self._exists = index.nonnegative(index.room_below(position, length))
+        exists = index.nonnegative(index.room_below(position, length))
+        conditions = (exists, *substitute_all(chain.conditions, self._in_block))
+        self._conditions = tuple(each for each in conditions if each is not TRUE)
 
-        x = substitute(exponent, self._in_block)
-        self._rows = [axis for axis in stage.body.spatial if axis.variable in x.variables]
+        x = substitute(chain.exponent, self._in_block)
+        self._rows = [axis for axis in stage.body.spatial if axis.variable in chain.variables]
         peak = self._reduction(Op.MAX, -math.inf, x)
         (total,) = peak.results
         self.peak, shift = self._add("peak", replace(peak, results=(total, _finite(total))))
-        power = _apply(Op.EXP, _apply(Op.SUB, x, shift))
-        weight = select(self._exists, power, Const(0, x.dtype))
+        gap = _apply(Op.SUB, x, shift)
+        weight = _exp_of_distance(gap) if _is_void_at_infinity(chain) else _apply(Op.EXP, gap)
+        for condition in reversed(self._conditions):
+            weight = select(condition, weight, Const(0, x.dtype))
         axes = (*self._rows, self.axis, self._inner)
         (self._weight,) = self._add("weights", Body((), axes, (weight,), ()))
 
@@ -87,11 +91,17 @@ class _Blocks:
         (total,) = self._add("sum", self._reduction(Op.ADD, 0, _times(self._weight, moved)))
         return total
 
+    def has_terms(self) -> Load:
+        """1 or 0. The peak does not tell a row without terms from one whose terms are `-inf`."""
+        (found,) = self._add("any", self._reduction(Op.MAX, 0, Const(1, self.peak.dtype)))
+        return found
+
     def _new_axis(self, name: str, letter: str, extent: Node) -> Axis:
         return Axis(name, loop_variable(f"{letter}{self._state.next_id}", extent), extent)
 
     def _reduction(self, op: Op, identity: float, term: Node) -> Body:
-        used = [axis for axis in self._stage.body.spatial if axis.variable in term.variables]
+        variables = term.variables.union(*(each.variables for each in self._conditions))
+        used = [axis for axis in self._stage.body.spatial if axis.variable in variables]
         total, operand = Var("total0", dtype=term.dtype), Var("term0", dtype=term.dtype)
         combined = _apply(op, total, operand)
         return Body(
@@ -101,7 +111,7 @@ class _Blocks:
             read_order=(),
             reduce=(self._inner,),
             terms=(term,),
-            conditions=() if self._exists is TRUE else (self._exists,),
+            conditions=self._conditions,
             combiner=Combiner((total,), (operand,), (combined,), (Const(identity, term.dtype),)),
             most_terms=self._inner.extent.hi,
         )
@@ -119,13 +129,16 @@ class _Blocks:
 
 
 def _merging_body(
-    body: Body, chain: Chain, blocks: Axis, terms: tuple[Node, ...]
+    body: Body, chain: Chain, blocks: Axis, terms: tuple[Node, ...], has_terms: Load | None
 ) -> tuple[Body, dict[Node, Node]]:
     """The body that reduces the blocks, and what each link stores in terms of its totals."""
     assert body.combiner
     combiner = _combiner(len(terms), terms[0].dtype, rescales=blocks.extent.hi > 1)
     peak, sums = combiner.left[0], iter(combiner.left[1:])
-    has_terms = index.nonnegative(index.shift(body.reduce[0].extent, -1))
+    any_term = index.nonnegative(index.shift(chain.length, -1))
+    if has_terms:
+        combiner, terms = _with_flag(combiner), (*terms, has_terms)
+        any_term = fold(Op.LT, (Const(0, peak.dtype), combiner.left[-1]), DType.BOOL)
     values: dict[Node, Node] = {}
 
     def total_of(weighted: WeightedSum) -> Node:
@@ -135,7 +148,7 @@ def _merging_body(
         scale = _apply(Op.ADD, gap, Const(1, gap.dtype)) if shift is peak else _apply(Op.EXP, gap)
         factors = [Factor(x.op, value) for x, value in zip(weighted.fixed, fixed, strict=True)]
         total = _times(next(sums), [Factor(Op.MUL, scale), *factors])
-        return select(has_terms, total, Const(0, total.dtype))
+        return select(any_term, total, Const(0, total.dtype))
 
     for load, link in chain.links.items():
         total = total_of(link.sum) if link.sum else peak
@@ -147,6 +160,7 @@ def _merging_body(
         read_order=_buffers_in((*terms, *results, *values.values())),
         reduce=(blocks,),
         terms=terms,
+        conditions=(),
         combiner=combiner,
         most_terms=blocks.extent.hi,
     )
@@ -158,16 +172,48 @@ def _combiner(count: int, dtype: DType, *, rescales: bool) -> Combiner:
     left = tuple(Var(f"total{n}", dtype=dtype) for n in range(count))
     right = tuple(Var(f"term{n}", dtype=dtype) for n in range(count))
     gap = _apply(Op.SUB, _finite(left[0]), _finite(right[0]))
-    scale = _apply(Op.EXP, _apply(Op.NEG, _apply(Op.ABS, gap)))
+    scale, one = _exp_of_distance(gap), Const(1, dtype)
     rises = fold(Op.LT, (gap, Const(0, dtype)), DType.BOOL)
+    old_scale, new_scale = select(rises, scale, one), select(rises, one, scale)
     sums = [
-        _apply(Op.ADD, select(rises, new, old), _apply(Op.MUL, select(rises, old, new), scale))
+        _apply(Op.ADD, _apply(Op.MUL, old, old_scale), _apply(Op.MUL, new, new_scale))
         if rescales
         else _apply(Op.ADD, old, new)
         for old, new in zip(left[1:], right[1:], strict=True)
     ]
     identity = (Const(-math.inf, dtype), *(Const(0, dtype) for _ in sums))
     return Combiner(left, right, (_apply(Op.MAX, left[0], right[0]), *sums), identity)
+
+
+def _with_flag(combiner: Combiner) -> Combiner:
+    """With one more component, which is 1 if any block's is."""
+    count, dtype = len(combiner.left), combiner.left[0].dtype
+    total, operand = Var(f"total{count}", dtype=dtype), Var(f"term{count}", dtype=dtype)
+    return Combiner(
+        (*combiner.left, total),
+        (*combiner.right, operand),
+        (*combiner.results, _apply(Op.MAX, total, operand)),
+        (*combiner.identity, Const(0, dtype)),
+    )
+
+
+def _exp_of_distance(gap: Node) -> Node:
+    """`exp(-|gap|)`, which cannot overflow, and so takes fewer instructions than `exp(gap)`."""
+    return _apply(Op.EXP, _apply(Op.NEG, _apply(Op.ABS, gap)))
+
+
+def _is_void_at_infinity(chain: Chain) -> bool:
+    """Whether an infinite maximum makes every sum NaN, whatever its weights are.
+
+    Only then does an exponent exceed its block's finite peak.
+    """
+    values: dict[Node, Node] = {}
+    for load, link in chain.links.items():
+        if link.sum is None:
+            infinity = Const(math.inf, link.total.dtype)
+            (values[load],) = assuming([link.result], values | {link.total: infinity})
+    shifts = assuming([each.shift for each in chain.sums], values)
+    return all(isinstance(shift, Const) and shift.value == math.inf for shift in shifts)
 
 
 def _finite(peak: Node) -> Node:
