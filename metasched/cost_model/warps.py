@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metasched.ir.algebra import index
+from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Linear, Load, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.access import Contiguous, read_kind
@@ -99,7 +100,7 @@ def _value(order: Sequence[Node], lanes: Mapping[Var, Any], workload: Workload) 
         args = [values[arg] for arg in node.args]
         match node:
             case Const(value):
-                values[node] = int(value) if node.dtype.is_integer else 0
+                values[node] = DType.INT64.wrap(value) if node.dtype.is_integer else 0
             case SizeVar():
                 values[node] = workload.typical[node]
             case Var():

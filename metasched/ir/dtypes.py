@@ -17,8 +17,11 @@ class DType(StrEnum):
     INT8 = "int8"
     UINT8 = "uint8"
     INT16 = "int16"
+    UINT16 = "uint16"
     INT32 = "int32"
+    UINT32 = "uint32"
     INT64 = "int64"
+    UINT64 = "uint64"
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
@@ -47,6 +50,10 @@ class DType(StrEnum):
     @cached_property
     def is_integer(self) -> bool:
         return "int" in self.value
+
+    @cached_property
+    def is_signed(self) -> bool:
+        return self.is_float or self.limits[0] < 0
 
     @cached_property
     def computed_as(self) -> "DType":
@@ -80,13 +87,12 @@ _OTHER_NAMES = {
     **dict.fromkeys(["int", "i32"], DType.INT32),
     **dict.fromkeys(["long", "i64"], DType.INT64),
     **{"short": DType.INT16, "i16": DType.INT16, "i8": DType.INT8, "u8": DType.UINT8},
+    **{"u16": DType.UINT16, "u32": DType.UINT32, "uint": DType.UINT32, "u64": DType.UINT64},
     "bf16": DType.BFLOAT16,
 }
 _MISSING_TYPES = {
     r"(u?int|i|u)[1-7]": "keep each value in an int8, or pack them in a uint8 and use >> and &",
-    r"(uint|u)16": "int32 holds all its values",
-    r"(uint|u)32": "int64 holds all its values",
-    r"uint(64)?|u64|u?int(128|256)": "the widest integer is int64",
+    r"u?int(128|256)": "the widest integers are int64 and uint64",
     r"(float|fp|f|nf)[468](_?e\d\w*)?": "convert the data to bfloat16, or decode it from a uint8",
     r"float(80|96|128)|longdouble": "the widest float is float64",
     r"complex\d*": "keep the real and the imaginary parts in two tensors of floats",
@@ -113,8 +119,13 @@ def unknown_dtype(name: str) -> str:
     return unknown_choice("data type", name, map(str, DType))
 
 
+def no_integer_holds(a: DType, b: DType) -> bool:
+    """Whether one type is uint64, and the other a signed integer."""
+    return DType.UINT64 in (a, b) and any(x.is_integer and x.is_signed for x in (a, b))
+
+
 def promote(a: DType, b: DType) -> DType:
-    """NumPy's promotion, except that an integer never widens a float."""
+    """NumPy's promotion, except that an integer never widens a float, nor becomes one."""
     if a is b:
         return a
     if a.is_float != b.is_float:
@@ -123,4 +134,9 @@ def promote(a: DType, b: DType) -> DType:
         return DType.FLOAT32
     if a.is_float:
         return a if a.itemsize > b.itemsize else b
+    if no_integer_holds(a, b):
+        raise WorkloadError(
+            f"no integer type holds both {a} and {b}; convert one operand with "
+            ".astype('uint64') or .astype('int64'). Indices and dims are int64"
+        )
     return DType(np.promote_types(a.numpy, b.numpy).name)

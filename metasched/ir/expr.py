@@ -11,7 +11,7 @@ import numpy as np
 from metasched.errors import WorkloadError
 from metasched.ir import limits, numpy_calls
 from metasched.ir.algebra.simplify import rewrite
-from metasched.ir.dtypes import DType, Number, as_dtype, promote
+from metasched.ir.dtypes import DType, Number, as_dtype, no_integer_holds, promote
 from metasched.ir.nodes import Call, Const, Dim, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.printing import format_node
@@ -19,6 +19,7 @@ from metasched.ir.printing import format_node
 Operand: TypeAlias = "Expr | Number | np.generic"
 
 _FLOAT_RESULT = TRANSCENDENTAL - {Op.POW} | {Op.DIV, Op.SQRT, Op.RSQRT}
+_GREATEST_INDEX = DType.INT64.limits[1]
 _ON_BOOLS = {Op.MUL: Op.AND, Op.MIN: Op.AND, Op.MAX: Op.OR}
 
 
@@ -149,6 +150,14 @@ def convert(node: Node, dtype: DType) -> Node:
     return node if node.dtype is dtype else Call(Op.CAST, (node,), dtype)
 
 
+def stored(expr: Expr) -> Node:
+    """The value in its storage type. Widening a 16-bit float and rounding it again does nothing."""
+    match expr.node:
+        case Call(Op.CAST, (narrow,)) if narrow.dtype is expr.dtype:
+            return narrow
+    return convert(expr.node, expr.dtype)
+
+
 def _checked(value: object) -> Expr | Number:
     """An expression, or a weak Python number. NumPy's scalars keep their type, but for float64."""
     if isinstance(value, Expr):
@@ -170,14 +179,25 @@ def _checked(value: object) -> Expr | Number:
     raise WorkloadError(f"expected an expression or a number, got {type(value).__name__}{hint}")
 
 
-def _common_type(operands: Sequence[Expr | Number]) -> DType:
+def _common_type(operands: Sequence[Expr | Number], *, fractional: bool = False) -> DType:
+    """It is a float if the result is `fractional`, or any operand is."""
     strong = [operand.dtype for operand in operands if isinstance(operand, Expr)]
-    dtype = reduce(promote, strong, DType.BOOL)
-    if not dtype.is_float and any(isinstance(operand, float) for operand in operands):
+    if floats := [dtype for dtype in strong if dtype.is_float]:
+        return reduce(promote, floats)
+    if fractional or any(isinstance(operand, float) for operand in operands):
         return DType.FLOAT32
-    if dtype is DType.BOOL and any(not isinstance(operand, Expr | bool) for operand in operands):
-        return DType.INT64
+    dtype = reduce(promote, strong, DType.BOOL)
+    integers = [operand for operand in operands if not isinstance(operand, Expr | bool)]
+    if dtype is DType.BOOL and integers:
+        return DType.UINT64 if max(integers) > _GREATEST_INDEX else DType.INT64
     return dtype
+
+
+def _literal_type(number: Number) -> DType:
+    """What a Python number counts as when it is compared. Bool goes with every type."""
+    if isinstance(number, float) or 0 <= number <= _GREATEST_INDEX:
+        return DType.BOOL
+    return DType.INT64 if number < 0 else DType.UINT64
 
 
 def _fits(operand: Expr | Number, dtype: DType) -> bool:
@@ -216,6 +236,9 @@ def as_index(value: object, what: str) -> Node:
             f"{what} must be an integer, but {expr!r} is {expr.dtype}; "
             "divide with //, or convert with .astype('int64')"
         )
+    if expr.node.hi > _GREATEST_INDEX:
+        # A huge uint64 must lie beyond every tensor, and not turn negative.
+        expr = apply(Op.MIN, expr, _GREATEST_INDEX)
     return convert(expr.node, DType.INT64)
 
 
@@ -228,14 +251,24 @@ def as_condition(value: object, what: str) -> Node:
     return expr.node
 
 
+def _compared_across_signs(op: Op, a: Expr, b: Expr) -> Expr:
+    """A negative number is below every uint64. Any other converts to one exactly."""
+    signed = a if a.dtype.is_signed else b
+    as_unsigned = apply(op, a.astype(DType.UINT64), b.astype(DType.UINT64))
+    holds_if_negative = op is Op.NE or (op is not Op.EQ and signed is a)
+    return (signed < 0) | as_unsigned if holds_if_negative else (signed >= 0) & as_unsigned
+
+
 def apply(op: Op, *values: object) -> Expr:
     """An elementwise operation, typed as NumPy would type it."""
     operands = [_checked(value) for value in values]
-    dtype = _common_type(operands)
-    if op in _FLOAT_RESULT and not dtype.is_float:
-        dtype = DType.FLOAT32
+    if op in COMPARISONS:
+        a, b = (x.dtype if isinstance(x, Expr) else _literal_type(x) for x in operands)
+        if no_integer_holds(a, b):
+            return _compared_across_signs(op, *map(as_expr, operands))
+    dtype = _common_type(operands, fractional=op in _FLOAT_RESULT)
     if op in COMPARISONS and dtype.is_integer and not all(_fits(x, dtype) for x in operands):
-        dtype = DType.INT64
+        dtype = DType.UINT64 if DType.UINT64 in (a, b) else DType.INT64
     if op in COMPARISONS and dtype.is_float and all(_fits(x, dtype) for x in operands):
         # A float16 that was made from 0.1 must equal 0.1.
         operands = [x if isinstance(x, Expr) else dtype.convert(x) for x in operands]

@@ -5,7 +5,7 @@
 
 Nodes are immutable and interned, so equal nodes are one object and an inlined chain stays a
 small graph. The constructors here build exactly what they are given; `index` and `simplify` hold
-the ones that normalize. No `Call` but a cast takes or gives a 16-bit float.
+the ones that normalize. Only casts and bit casts take or give a 16-bit float.
 """
 
 from __future__ import annotations

@@ -47,7 +47,11 @@ class Op(StrEnum):
     ISNAN = auto()
     CAST = auto()
     SELECT = auto()
+    BITCAST = auto()
 
+
+CASTS = frozenset({Op.CAST, Op.BITCAST})
+"""The operations whose result type does not follow from their operand's."""
 
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 BITWISE = frozenset({Op.AND, Op.OR, Op.XOR, Op.NOT})

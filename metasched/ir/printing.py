@@ -80,6 +80,8 @@ def _format(node: Node, done: Mapping[Node, _Piece], names: Mapping[object, str]
             return operation.text([text for text, _ in args], node.lanes, source), _ATOM
         case Call(Op.CAST):
             return f"{node.dtype}({listed})", _ATOM
+        case Call(Op.BITCAST):
+            return f"bitcast({listed}, {node.dtype})", _ATOM
         case Call(Op.NEG | Op.NOT as op):
             return ("-" if op is Op.NEG else "~") + _tighter(args[0], _PREFIX), _PREFIX
         case Call(op) if op in _INFIX:

@@ -267,6 +267,13 @@ def _data_range(values: object, dtype: DType, name: str) -> tuple[Node, Node]:
             if not math.isfinite(value):
                 raise WorkloadError(f"the values of {name!r} must be finite")
             return Const(float(value), DType.FLOAT64)
+        node = value.node if isinstance(value, Expr) else None
+        number = node.value if isinstance(node, Const) else value
+        if dtype is DType.UINT64 and isinstance(number, int | np.integer) and number >= 1 << 63:
+            if number > 1 << 64:
+                raise WorkloadError(f"the values of {name!r} do not fit {dtype}")
+            # No type holds 2**64 itself, so the greatest uint64 is never drawn.
+            return Const(min(int(number), dtype.limits[1]), dtype)
         return _as_size(value, f"a bound on the values of {name!r}")
 
     low, high = map(bound, values)

@@ -134,7 +134,7 @@ def _draw(
         part = flat[start : start + _CHUNK]
         if not dtype.is_float:
             low, high = stated or _integer_range(dtype)
-            part[:] = rng.integers(low, high, part.size)
+            part[:] = rng.integers(low, high, part.size, np.uint64 if high > 1 << 63 else np.int64)
         elif stated or floats:
             low, high = stated or floats or ()
             part[:] = rng.uniform(low, high, part.size)

@@ -27,6 +27,7 @@ template <class T> T __shfl_down_sync(unsigned lanes, T value, unsigned distance
 }
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
+inline long long __double_as_longlong(double x) { return same_bits<long long>(x); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 
 // The float versions round a double's result, so they are nearer to the truth than a GPU's.

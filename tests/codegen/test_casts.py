@@ -23,27 +23,8 @@ def inputs(dtype):
     if dtype in HALVES:
         with np.errstate(over="ignore"):
             return inputs(DType.FLOAT32).astype(dtype.numpy)
-    exponents = [
-        -150,
-        -149,
-        -134,
-        -133,
-        -25,
-        -24,
-        -15,
-        -14,
-        0,
-        7,
-        8,
-        15,
-        16,
-        30,
-        31,
-        53,
-        62,
-        63,
-        127,
-    ]
+    exponents = [-150, -149, -134, -133, -25, -24, -15, -14]
+    exponents += [0, 7, 8, 15, 16, 30, 31, 32, 53, 62, 63, 64, 127]
     ties = [1 + Fraction(odd, 2**bits) for bits in (8, 11, 24, 53) for odd in (1, 3)]
     ties += [1, Fraction(3, 2), 2 - Fraction(1, 2**8), 2 - Fraction(1, 2**11)]
     centres = [sign * tie * Fraction(2) ** e for e in exponents for tie in ties for sign in (1, -1)]

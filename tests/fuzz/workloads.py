@@ -16,6 +16,14 @@ DTYPES = [
     *["float32"] * 6,
     *["int32"] * 3,
     *["bool", "int8", "uint8", "int16", "int64", "float16", "bfloat16", "float64"],
+    *["uint16", "uint32", "uint64"],
+]
+# Each float, the integer of its width, and the bits of 1.0.
+_FLOAT_FORMATS = [
+    ("float16", "uint16", 0x3C00),
+    ("bfloat16", "int16", 0x3F80),
+    ("float32", "uint32", 0x3F80 << 16),
+    ("float64", "uint64", 0x3FF0 << 48),
 ]
 MOST_STEPS = 6000
 PRELUDE = """\
@@ -188,7 +196,7 @@ class _Writer:
             return f"({computed} % {size})" if self.chance(0.8) else f"ms.abs({computed})"
         indexed = self.rng.sample(list(axes), min(len(axes), 1))
         top = (size if isinstance(size, int) else 2) + extra + self.chance(0.05)
-        dtype = self.rng.choice(["int32", "int64", "uint8"])
+        dtype = self.rng.choice(["int32", "int64", "uint8", "uint16", "uint32", "uint64"])
         table = self.new_input([axes[a] for a in indexed], dtype, f", values=(0, {max(top, 1)})")
         return f"{table.name}[{', '.join(indexed) or '()'}].astype('int64')"
 
@@ -205,12 +213,25 @@ class _Writer:
             inner, size = f"j{len(axes)}", rng.choice([2, 3, 5])
             term, kind = self.number(axes | {inner: size}, 0, dtype), rng.choice(["sum", "max"])
             return f"(lambda {inner}: ms.{kind}({term}, {inner}))(ms.reduce_axis({size}))"
+        if self.chance(0.06):
+            return self.from_bits(axes, depth, dtype)
         a, b = (self.number(axes, rng.randrange(depth), dtype) for _ in "ab")
         if self.chance(0.15):
             return f"ms.where({self.condition(axes)}, {a}, {b})"
         forms = ["{} * {}", "{} * {}", "{} + {}", "{} - {}", "ms.maximum({}, {})"]
         forms += ["{} // 3 + {}", "{} % 3 * {}", "ms.abs({}) + ms.tanh({})"][: rng.randrange(4)]
         return f"({rng.choice(forms).format(a, b)})"
+
+    def from_bits(self, axes, depth, dtype):
+        """A small number that is hashed out of a value's bits, or a float that is made of some."""
+        real, bits, one = self.rng.choice(_FLOAT_FORMATS)
+        value = self.number(axes, depth - 1, dtype)
+        if self.chance(0.5):
+            eighth = (one & -one) // 8
+            made = f"ms.bitcast(({value}.astype({bits!r}) & 7) * {eighth} | {one}, {real!r})"
+        else:
+            made = f"(ms.bitcast(({value} + 0.5).astype({real!r}), {bits!r}) * {one + 77} % 7)"
+        return f"{made}.astype({'int8' if dtype == 'bool' else dtype!r})"
 
     def condition(self, axes):
         rng = self.rng

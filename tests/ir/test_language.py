@@ -7,7 +7,8 @@ import metasched as ms
 from support.checking import assert_gives, assert_samples_right
 from support.workloads import elementwise, over_rows
 
-NUMERIC = ["int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
+NUMERIC = [*INTEGERS, "float16", "float32", "float64"]
 
 
 def scalar(dtype):
@@ -32,14 +33,14 @@ def test_numbers_are_weak_and_nothing_becomes_float64_unasked():
         scalar("int8") + 300
 
 
-@pytest.mark.parametrize("dtype", ["bool", "bfloat16", *NUMERIC])
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "uint64", *NUMERIC])
 def test_reductions_of_every_type(dtype):
     array = (
         np.random.default_rng(0)
         .integers(0, 3, (3, 41))
         .astype(ms.placeholder((), dtype).dtype.numpy)
     )
-    summed_as = "int32" if dtype in ("bool", "int8", "uint8", "int16") else dtype
+    summed_as = "int32" if dtype in ("bool", "int8", "uint8", "int16", "uint16") else dtype
     assert over_rows(ms.sum, array.shape, dtype).outputs[0].dtype == summed_as
     for ours, expected in [
         (ms.sum, array.astype(int).sum(1)),

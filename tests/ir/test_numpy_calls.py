@@ -90,8 +90,8 @@ def test_a_refusal_names_the_remedy(mistake, remedy):
     ("dtype", "advice"),
     [
         ("int4", "no data type 'int4'.*int8"),
-        (np.uint16, "no data type 'uint16'; int32"),
-        ("uint64", "widest integer"),
+        ("u16", "did you mean 'uint16'"),
+        ("uint128", "widest integer"),
         ("float8_e4m3fn", "no data type.*bfloat16"),
         (complex, "two tensors"),
         ("double", "did you mean 'float64'"),

@@ -31,7 +31,8 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
 QUICK_CASES = 3
 # The standard itself says where these round, or their result is not of their inputs' type.
-ROUND_BY_THE_STANDARD = {*EXPANDED, "Cast", "CastLike", "DynamicQuantizeLinear", "QuantizeLinear"}
+ROUND_BY_THE_STANDARD = {*EXPANDED, "BitCast", "Cast", "CastLike"}
+ROUND_BY_THE_STANDARD |= {"DynamicQuantizeLinear", "QuantizeLinear"}
 # test_attributes.py has tests for these alone.
 TRIED_APART = {
     "Constant": {"sparse_value", "value_string", "value_strings"},

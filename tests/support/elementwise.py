@@ -160,7 +160,8 @@ def edge_values(dtype):
         return np.array([False, True])
     if dtype.is_integer:
         low, high = dtype.limits
-        small = [0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 63, 64, 100, high // 2, high - 1, high]
+        small = [0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 63, 64, 100]
+        small += [high // 2, high // 2 + 1, high - 1, high]
         return np.array([n for n in [*small, *(-n for n in small), low] if n >= low], dtype.numpy)
     ordinary = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 7, 1000.5, 2**23 + 1, 2**53, 1e30, np.inf, np.nan]
     info = np.finfo(dtype.numpy)

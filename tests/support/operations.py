@@ -20,6 +20,8 @@ _EXACT = [
     *(lambda a, b, f=f: f(a) for f in (operator.neg, operator.invert, abs, ms.sqrt, ms.isnan)),
     *(lambda a, b, f=f: f(a) for f in (ms.floor, ms.ceil, ms.round)),
     *(lambda a, b, to=to: a.astype(to) for to in DTYPES),
+    *(lambda a, b, to=to: ms.bitcast(a, to) for to in DTYPES),
+    lambda a, b: (a >> 1) + (b >> 1),
     lambda a, b: a // 3 + b % 5,
     lambda a, b: a % -3,
     ms.maximum,

@@ -14,14 +14,21 @@ C_TYPES = {
     DType.INT8: "signed char",
     DType.UINT8: "unsigned char",
     DType.INT16: "short",
+    DType.UINT16: "unsigned short",
     DType.INT32: "int",
+    DType.UINT32: "unsigned",
     DType.INT64: "long long",
+    DType.UINT64: "unsigned long long",
     DType.FLOAT16: "unsigned short",
     DType.BFLOAT16: "unsigned short",
     DType.FLOAT32: "float",
     DType.FLOAT64: "double",
 }
+_SUFFIXES = {"long long": "LL", "unsigned": "U", "unsigned long long": "ULL"}
+_TO_BITS = {DType.FLOAT32: "__float_as_uint", DType.FLOAT64: "__double_as_longlong"}
+_FROM_BITS = {DType.FLOAT32: "__uint_as_float", DType.FLOAT64: "__longlong_as_double"}
 _COMPARISONS = {Op.EQ: "==", Op.NE: "!=", Op.LT: "<", Op.LE: "<="}
+_WIDE_UNSIGNED = (DType.UINT32, DType.UINT64)
 _RING = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*"}
 _BITS = {Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
 _LIBRARY = {Op.ABS: "fabs", Op.ROUND: "rint"}
@@ -49,8 +56,8 @@ def literal(constant: Const) -> str:
     if dtype is DType.BOOL:
         return "true" if value else "false"
     if dtype.is_integer:
-        suffix = "LL" if type_of(constant) == "long long" else ""
-        least = value == dtype.limits[0] and dtype.itemsize >= 4
+        suffix = _SUFFIXES.get(type_of(constant), "")
+        least = value == dtype.limits[0] and value < 0 and dtype.itemsize >= 4
         text = f"{value + 1}{suffix} - 1" if least else f"{value}{suffix}"
         return f"({text})" if value < 0 else text
     bits = int(np.array(value, dtype.numpy).view(f"u{dtype.itemsize}"))
@@ -82,6 +89,9 @@ def call(node: Call, operands: Sequence[str]) -> str:
         return "{} ? {} : {}".format(*operands)
     if op is Op.CAST:
         return _cast(operands[0], source, node.dtype)
+    if op is Op.BITCAST:
+        # A 16-bit float is held as its bits already.
+        return f"{_TO_BITS.get(source) or _FROM_BITS.get(node.dtype, '')}({operands[0]})"
     if op in _COMPARISONS:
         return f" {_COMPARISONS[op]} ".join(operands)
     return _on_floats(node, operands) if source.is_float else _on_integers(node, operands)
@@ -105,13 +115,16 @@ def _on_integers(node: Call, operands: Sequence[str]) -> str:
     narrow = node.dtype.itemsize < 8 or all(map(is_narrow, (node, *node.args)))
     working = "int" if narrow else "long long"
     # Unsigned arithmetic wraps, where signed overflow would be undefined.
-    ring = f"(unsigned {working})" if (node.lo, node.hi) == node.dtype.limits else f"({working})"
+    may_overflow = (node.lo, node.hi) == node.dtype.limits or node.dtype in _WIDE_UNSIGNED
+    ring = f"(unsigned {working})" if may_overflow else f"({working})"
     if op in _RING:
         return f"{ring}{a} {_RING[op]} {ring}{b}"
     if op in _BITS:
         return f"{a} {_BITS[op]} {b}"
     if op is Op.NOT:
         return f"!{a}" if node.dtype is DType.BOOL else f"~{a}"
+    if op is Op.ABS and not node.dtype.is_signed:
+        return a
     if op in (Op.NEG, Op.ABS):
         return f"{a} < 0 ? -{ring}{a} : {ring}{a}" if op is Op.ABS else f"-{ring}{a}"
     if op in (Op.FLOORDIV, Op.MOD) and node.args[0].lo >= 0 and node.args[1].lo > 0:
@@ -130,7 +143,8 @@ def _cast(text: str, source: DType, dtype: DType) -> str:
         narrow = "__nv_float2half_rn" if dtype is DType.FLOAT16 else "to_bfloat16"
         if source is DType.FLOAT32 or source.itemsize < 4:
             return f"{narrow}({text})"
-        return f"{narrow}(to_odd(({'double' if source.is_float else 'long long'}){text}))"
+        wide = C_TYPES[source] if source.itemsize == 8 else "long long"
+        return f"{narrow}(to_odd(({wide}){text}))"
     if source.is_float and dtype.is_integer:
         low, high = (literal(Const(end, dtype)) for end in dtype.limits)
         return f"saturate<{C_TYPES[dtype]}>({text}, {low}, {high})"

@@ -13,6 +13,8 @@ template <class T> HELPER T shuffle(unsigned lanes, T value, unsigned distance) 
   return (T)__shfl_down_sync(lanes, +value, distance);
 }
 
+template <class T> HELPER bool is_negative(T x) { return T(-1) < T(1) && (long long)x < 0; }
+template <class T> HELPER bool is_minus_one(T x) { return is_negative(x) && x == T(-1); }
 template <class T> HELPER T greatest(T a, T b) { return a != a || a > b ? a : b; }
 template <class T> HELPER T least(T a, T b) { return a != a || a < b ? a : b; }
 template <class T> HELPER T sigmoid(T x) {
@@ -24,8 +26,8 @@ template <class T> HELPER T modulo(T a, T b) {
     const T rest = fmod(a, b);
     return copysign(rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest, b);
   } else {
-    const T rest = b == 0 || (long long)b == -1 ? 0 : a % b;
-    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+    const T rest = b == 0 || is_minus_one(b) ? 0 : a % b;
+    return rest != 0 && is_negative<T>(rest ^ b) ? rest + b : rest;
   }
 }
 template <class T> HELPER T floor_divide(T a, T b) {
@@ -35,19 +37,19 @@ template <class T> HELPER T floor_divide(T a, T b) {
     const T whole = floor(quotient);
     return b == 0 ? a / b : copysign(quotient - whole > T(0.5) ? whole + 1 : whole, a / b);
   } else {
-    if (b == 0 || (long long)b == -1) return (unsigned long long)a * b;
-    return a / b - (a % b != 0 && (a ^ b) < 0);
+    if (b == 0 || is_minus_one(b)) return (unsigned long long)a * b;
+    return a / b - (a % b != 0 && is_negative<T>(a ^ b));
   }
 }
 template <class T> HELPER T shift_left(T a, T count) {
   return (unsigned long long)count < 8 * sizeof(T) ? (unsigned long long)a << count : 0;
 }
 template <class T> HELPER T shift_right(T a, T count) {
-  return (unsigned long long)count < 8 * sizeof(T) ? a >> count : -((long long)a < 0);
+  return (unsigned long long)count < 8 * sizeof(T) ? a >> count : -is_negative(a);
 }
 template <class T> HELPER T power(T base, T exponent) {
-  const bool negative = (long long)exponent < 0;
-  if (negative && base != 1 && (long long)base != -1) return 0;
+  const bool negative = is_negative(exponent);
+  if (negative && base != 1 && !is_minus_one(base)) return 0;
   unsigned long long result = 1, square = base;
   for (T rest = negative ? exponent & 1 : exponent; rest; rest >>= 1, square *= square)
     if (rest & 1) result *= square;
@@ -66,6 +68,9 @@ HELPER float to_odd(double x) {
 HELPER float to_odd(long long x) {
   const bool exact = x < 1LL << 53 && x > -(1LL << 53);
   return to_odd((double)(exact ? x : (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffLL));
+}
+HELPER float to_odd(unsigned long long x) {
+  return to_odd((double)(x < 1ULL << 53 ? x : (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffULL));
 }
 HELPER float from_bfloat16(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
 HELPER unsigned short to_bfloat16(float x) {

@@ -77,5 +77,7 @@ def emit_call(function: Function, op: Op, operands: Sequence[Value], dtype: DTyp
     terms = [Term(function, operand) for operand in operands]
     if op is Op.CAST:
         return cast(terms[0], dtype).value
+    if op is Op.BITCAST:
+        return terms[0].convert("bitcast", dtype).value
     emitters = _ON_FLOATS if operands[-1].dtype.is_float else _ON_INTEGERS
     return emitters[op](*terms).value

@@ -11,8 +11,11 @@ _ELEMENT_TYPES = {
     DType.INT8: "i8",
     DType.UINT8: "i8",
     DType.INT16: "i16",
+    DType.UINT16: "i16",
     DType.INT32: "i32",
+    DType.UINT32: "i32",
     DType.INT64: "i64",
+    DType.UINT64: "i64",
     # 16-bit floats are only loaded, stored and converted, so they travel as their bits.
     DType.FLOAT16: "i16",
     DType.BFLOAT16: "i16",

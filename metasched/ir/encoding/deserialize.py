@@ -12,7 +12,7 @@ from metasched.ir.encoding.serialize import FORMAT
 from metasched.ir.expr import Expr
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import Const, Node, Var
-from metasched.ir.operations import Op
+from metasched.ir.operations import CASTS, Op
 from metasched.ir.tensor import (
     Axis,
     Combiner,
@@ -24,10 +24,11 @@ from metasched.ir.tensor import (
     placeholder,
 )
 
-_OPS = {op.value: op for op in Op if op is not Op.CAST}
+_OPS = {op.value: op for op in Op if op not in CASTS}
 _FORMS = {
     "const": '["const", dtype, value]',
     "cast": '["cast", dtype, operand]',
+    "bitcast": '["bitcast", dtype, operand]',
     "axis": '["axis", name, start, stop]',
     "load": '["load", tensor, index, ...]',
     "dim": '["dim", number]',
@@ -209,6 +210,8 @@ class _Table:
                 return _read_const(dtype.dtype(), literal)
             case "cast", JsonValue() as dtype, JsonValue() as operand:
                 return typecheck.checked_cast(self.node(operand), dtype.dtype())
+            case "bitcast", JsonValue() as dtype, JsonValue() as operand:
+                return typecheck.checked_bitcast(self.node(operand), dtype.dtype())
             case "load", JsonValue() as number, *_:
                 tensor = number.pick(self._tensors, "tensors")
                 return typecheck.checked_load(tensor, tuple(map(self.node, parts[2:])))

@@ -156,8 +156,8 @@ class _Table:
                 return "dim", self._writer.dims[name]
             case Load(source):
                 return "load", self._writer.tensors[source], *args
-            case Call(Op.CAST):
-                return Op.CAST, node.dtype, *args
+            case Call(Op.CAST | Op.BITCAST as op):
+                return op, node.dtype, *args
             case Call(op):
                 return op, *args
             case Var():

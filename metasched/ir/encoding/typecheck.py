@@ -53,6 +53,14 @@ def checked_cast(value: Node, dtype: DType) -> Call:
     return Call(Op.CAST, (value,), dtype)
 
 
+def checked_bitcast(value: Node, dtype: DType) -> Call:
+    if value.dtype.itemsize != dtype.itemsize:
+        raise WorkloadError(f"bitcast needs types of one width, not {value.dtype} and {dtype}")
+    if value.dtype is dtype or not (value.dtype.is_float or dtype.is_float):
+        raise WorkloadError(f"bitcast does not take {value.dtype} to {dtype}; use a cast, or none")
+    return Call(Op.BITCAST, (value,), dtype)
+
+
 def checked_load(tensor: Tensor, indices: tuple[Node, ...]) -> Load:
     if len(indices) != tensor.ndim:
         raise WorkloadError(f"{tensor.name!r} takes {tensor.ndim} indices, not {len(indices)}")

@@ -6,12 +6,11 @@ from typing import Any, overload
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.expr import Expr, Operand, as_expr, convert
+from metasched.ir.expr import Expr, Operand, as_expr, stored
 from metasched.ir.language.hoisting import hoist_from, hoist_inside
 from metasched.ir.language.reductions import Reduced
 from metasched.ir.language.stages import define_stage
-from metasched.ir.nodes import ZERO, Call, Node
-from metasched.ir.operations import Op
+from metasched.ir.nodes import ZERO, Node
 from metasched.ir.tensor import Axis, Reduction, Shape, Tensor, as_extents, check_name
 
 
@@ -32,8 +31,8 @@ def compute(shape: Shape, fn: Callable[..., Any], name: str | None = None) -> An
     axes = tuple(Axis.between(n, ZERO, extent) for n, extent in zip(names, extents, strict=True))
     result = fn(*map(Expr, axes))
     if not isinstance(result, tuple | list):
-        return _define(name, axes, [_stored(as_expr(result))])[0]
-    return _define(name, axes, [_stored(as_expr(item)) for item in result])
+        return _define(name, axes, [stored(as_expr(result))])[0]
+    return _define(name, axes, [stored(as_expr(item)) for item in result])
 
 
 def _index_names(fn: Callable[..., Any], rank: int, label: str) -> list[str]:
@@ -48,14 +47,6 @@ def _index_names(fn: Callable[..., Any], rank: int, label: str) -> list[str]:
         ) from None
     names = [name for name, value in bound.arguments.items() if isinstance(value, int)]
     return names + [f"i{position}" for position in range(len(names), rank)]
-
-
-def _stored(expr: Expr) -> Node:
-    """The value in its storage type. Widening a 16-bit float and rounding it again does nothing."""
-    match expr.node:
-        case Call(Op.CAST, (narrow,)) if narrow.dtype is expr.dtype:
-            return narrow
-    return convert(expr.node, expr.dtype)
 
 
 def _check_size(values: Sequence[Node]) -> None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from metasched.ir.expr import Expr, Operand, apply, as_condition, unify
+from metasched.errors import WorkloadError
+from metasched.ir.dtypes import as_dtype
+from metasched.ir.expr import Expr, Operand, apply, as_condition, as_expr, stored, unify
 from metasched.ir.nodes import Call
 from metasched.ir.operations import Op
 
@@ -34,6 +36,20 @@ def clip(x: Operand, lo: "Operand | None", hi: "Operand | None") -> Expr:
 def pow(a: Operand, b: Operand) -> Expr:
     """`a ** b`."""
     return apply(Op.POW, a, b)
+
+
+def bitcast(x: Operand, dtype: object) -> Expr:
+    """The bits of `x`, read as another type of the same width, like NumPy's `view`."""
+    value, result = as_expr(x), as_dtype(dtype)
+    if value.dtype.itemsize != result.itemsize:
+        raise WorkloadError(
+            f"bitcast needs two types of one width, but {value!r} is {value.dtype}, of "
+            f"{8 * value.dtype.itemsize} bits, and {result} has {8 * result.itemsize}; convert it "
+            "with .astype(dtype) first, or take its parts with >> and &"
+        )
+    if value.dtype is result or not (value.dtype.is_float or result.is_float):
+        return value.astype(result)  # Integers wrap, which keeps their bits.
+    return Expr(Call(Op.BITCAST, (stored(value),), result))
 
 
 def _unary(op: Op, meaning: str) -> Callable[[Operand], Expr]:

@@ -13,15 +13,20 @@ from metasched.ir.reference.semantics import combine
 from metasched.ir.tensor import Combiner
 
 _TRIALS = 32
-_TYPES = {bool: DType.BOOL, int: DType.INT64}
+_FALLBACK_TYPES = (DType.UINT64, DType.FLOAT32, DType.UINT32, DType.UINT16)
 
 
 def check_laws(make: Callable[[Sequence[DType]], Combiner], identity: Sequence[Number]) -> None:
     """The identity's own types are tried first, but `0` may as well stand for a float."""
-    written = tuple(_TYPES.get(type(np.asarray(n).item()), DType.FLOAT64) for n in identity)
+    written = tuple(map(_widest_type, identity))
     uniform = [(dtype,) * len(identity) for dtype in (DType.FLOAT64, DType.INT64)]
-    broken, untypable = [], []
-    for dtypes in dict.fromkeys([written, *uniform]):
+    # These are for a reducer that none of those suits, as one with a bit cast or a huge literal.
+    fallbacks = [(dtype,) * len(identity) for dtype in _FALLBACK_TYPES]
+    broken: list[WorkloadError] = []
+    untypable: list[WorkloadError] = []
+    for dtypes in dict.fromkeys([written, *uniform, *fallbacks]):
+        if broken and dtypes in fallbacks:
+            break
         try:
             combiner = make(dtypes)
         except WorkloadError as error:
@@ -31,6 +36,15 @@ def check_laws(make: Callable[[Sequence[DType]], Combiner], identity: Sequence[N
             return
         broken.append(WorkloadError(f"the reducer {problem}; check=False skips this test"))
     raise (broken + untypable)[0]
+
+
+def _widest_type(number: Number) -> DType:
+    value = np.asarray(number).item()
+    if isinstance(value, bool):
+        return DType.BOOL
+    if isinstance(value, int):
+        return DType.INT64 if value <= DType.INT64.limits[1] else DType.UINT64
+    return DType.FLOAT64
 
 
 def keeps_identity(combiner: Combiner) -> bool:

@@ -69,6 +69,8 @@ def operate(op: Op, dtype: DType, *operands: Array) -> Array:
     """The operation's result, of type `dtype`."""
     if op is Op.CAST:
         return cast(operands[0], dtype)
+    if op is Op.BITCAST:
+        return np.asarray(operands[0]).view(dtype.numpy)
     if op is Op.POW and dtype.is_integer:
         return _integer_power(*operands)
     if op in _IN_FLOAT64:

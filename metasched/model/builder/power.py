@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metasched.ir.dtypes import DType
+from metasched.ir.dtypes import DType, no_integer_holds
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
 from metasched.model.builder.operations import cast, pointwise
@@ -41,6 +41,10 @@ def _float_to_integer(x: Expr, n: Expr) -> Expr:
 
 def _of_integers(x: Expr, n: Expr) -> Expr:
     """A negative power truncates. The language does that too, but refuses one that is certain."""
+    if no_integer_holds(x.dtype, n.dtype):
+        # Powers wrap alike in signed and unsigned types.
+        wrapped = x.astype(DType.UINT64) ** n.astype(DType.UINT64)
+        return ew.where((n < 0) & (x != 1), 0, wrapped)
     if n.node.hi < 0:
         return ew.where(abs(x) == 1, x ** (n & 1), 0)
     return x**n

@@ -162,6 +162,18 @@ def _cast_like(node: OnnxNode) -> TensorView:
     return cast(node[0], node[1].dtype)
 
 
+@converts("BitCast")
+def _bit_cast(node: OnnxNode) -> TensorView:
+    dtype = dtype_of(node("to"))
+    return pointwise(lambda x: ew.bitcast(x, dtype), node[0], dtype=dtype)
+
+
+@converts("BitShift")
+def _bit_shift(node: OnnxNode) -> TensorView:
+    is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return pointwise(operator.lshift if is_left else operator.rshift, node[0], node[1])
+
+
 @converts("Dropout")
 def _dropout(node: OnnxNode) -> list[TensorView]:
     is_training = node.listed(2, "", [False])[0]

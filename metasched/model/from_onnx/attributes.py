@@ -18,6 +18,8 @@ HEEDED = {
     "ArgMin": "axis keepdims select_last_index",
     "AveragePool": f"{_WINDOW} ceil_mode count_include_pad",
     "BatchNormalization": "epsilon training_mode",
+    "BitCast": "to",
+    "BitShift": "direction",
     "Cast": "to",
     "Celu": "alpha",
     "Clip": "max min",

@@ -1,6 +1,6 @@
 """The types in which operators work, so that 16-bit floats round once and int8 does not wrap."""
 
-from metasched.ir.dtypes import DType, as_dtype, promote
+from metasched.ir.dtypes import DType, as_dtype, no_integer_holds, promote
 from metasched.ir.expr import Expr
 from metasched.ir.tensor import Tensor
 
@@ -20,12 +20,14 @@ def product_type(a: Tensor, b: Tensor, out_dtype: object) -> DType:
     if out_dtype is not None:
         return as_dtype(out_dtype)
     common = promote(a.dtype, b.dtype)
-    return common if common.is_float else promote(common, DType.INT32)
+    return DType.INT32 if not common.is_float and common.itemsize < 4 else common
 
 
 def factor_type(a: Tensor, b: Tensor, result: DType) -> DType:
     """A type for `a * b` that is wide enough for both, and for accumulating a `result`."""
     common = product_type(a, b, None)
+    if no_integer_holds(common, result):
+        return common if common.itemsize == 8 else result  # The low 64 bits are alike in either.
     return promote(common, result) if common.is_float == result.is_float else common
 
 

@@ -14,6 +14,7 @@ from metasched.ir.nodes import Call
 from metasched.ir.operations import COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.reference.operations import Array, operate
 from metasched.ir.reference.semantics import Interval
+from metasched.runner.tolerance.bitcasts import bitcast
 from metasched.runner.tolerance.intervals import (
     between,
     choose,
@@ -36,6 +37,8 @@ _MAY_WRAP = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.CAST, Op.FLOORDIV}
 def apply(node: Call, operands: Sequence[Interval]) -> Interval:
     if node.op is Op.SELECT:
         return select(*operands)
+    if node.op is Op.BITCAST:
+        return bitcast(node, operands[0])
     unknown = functools.reduce(np.logical_or, map(is_unknown, operands))
     if node.dtype.is_float:
         return unknown_where(unknown, _float_result(node, operands))

@@ -36,7 +36,9 @@ def ranks(value: Interval, greatest_wins: bool) -> tuple[Array, Array]:
 
     def rank(x: Array) -> Array:
         if not is_float(x):
-            return x.astype(np.int64) if greatest_wins else ~x.astype(np.int64)
+            # Taking 2**63 from every uint64 keeps their order.
+            ordered = (x ^ (1 << 63) if x.dtype == np.uint64 else x).astype(np.int64)
+            return ordered if greatest_wins else ~ordered
         size = np.asarray(np.abs(x)).view(f"i{x.itemsize}")
         signed = np.where((x < 0) == greatest_wins, -size, size)
         return np.where(np.isnan(x), np.iinfo(size.dtype).max, signed)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
-from metasched.ir.operations import TRANSCENDENTAL, Op
+from metasched.ir.operations import CASTS, TRANSCENDENTAL, Op
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body
 from metasched.schedule.state import initial_state
@@ -106,7 +106,7 @@ def arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
     def count(roots: Iterable[Node]) -> int:
         nodes = postorder(roots, lambda node: not isinstance(node, Load))
         calls = [node for node in nodes if isinstance(node, Call) and node.reads]
-        return sum(call.op not in (Op.CAST, Op.SELECT) for call in calls)
+        return sum(call.op not in (*CASTS, Op.SELECT) for call in calls)
 
     points = math.prod(sizes[axis.variable] for axis in body.spatial)
     terms = (count(body.terms) + 1) * math.prod(sizes.values()) if body.combiner else 0

@@ -47,10 +47,10 @@ def _lacks_int64_conversions(x: Term) -> bool:
 
 
 def _integer_to_float(x: Term, dtype: DType) -> Term:
-    if x.dtype is DType.INT64 and x.lanes > 1 and not x.target_has("avx512dq"):
+    if x.width == 64 and x.lanes > 1 and not x.target_has("avx512dq"):
         if dtype is DType.FLOAT32:
             return cast(cast(_to_odd_53_bits(x), DType.FLOAT64), dtype)
-        if _lacks_int64_conversions(x):
+        if x.is_signed and _lacks_int64_conversions(x):
             return _join_halves(x)
     return x.convert("sitofp" if x.is_signed else "uitofp", dtype)
 
@@ -63,19 +63,21 @@ def _join_halves(x: Term) -> Term:
 
 
 def _saturate(x: Term, dtype: DType) -> Term:
+    name = "fptosi" if dtype.is_signed else "fptoui"
     if x.target_has("neon"):
-        name = "fptoui" if dtype is DType.UINT8 else "fptosi"
         suffix = f"{mangled(dtype, x.lanes)}.{mangled(x.dtype, x.lanes)}"
         return x.emit(f"call {type_name(dtype, x.lanes)} @llvm.{name}.sat.{suffix}({x})", dtype)
     low, high = dtype.limits
     raised = where(x.is_nan(), 0, x.at_least(low))
     if dtype.itemsize < x.dtype.itemsize:
+        if dtype is DType.UINT32:
+            return raised.at_most(high).convert(name, dtype)
         return cast(raised.at_most(high).convert("fptosi", DType.INT32), dtype)
     # The float type cannot hold `high`, so it is chosen after the conversion.
-    if dtype is DType.INT64 and _lacks_int64_conversions(x):
-        whole = _split_halves(cast(raised.intrinsic("trunc"), DType.FLOAT64))
+    if dtype.itemsize == 8 and _lacks_int64_conversions(x):
+        whole = _split_halves(cast(raised.intrinsic("trunc"), DType.FLOAT64)).viewed_as(dtype)
     else:
-        whole = raised.convert("fptosi", dtype)
+        whole = raised.convert(name, dtype)
     return where(x >= high + 1, high, whole)
 
 
@@ -86,16 +88,17 @@ def _split_halves(whole: Term) -> Term:
 
 
 def _to_odd_53_bits(x: Term) -> Term:
-    """An int64 that float64 holds exactly, and that rounds to any shorter float as `x` does."""
+    """An integer that float64 holds exactly, and that rounds to any shorter float as `x` does."""
     sticky = (x | ((x & 0x7FF) + 0x7FF)) & ~0x7FF
-    return where((x + (1 << 53)).apply("lshr", 54).equals(0), x, sticky)
+    excess = (x + (1 << 53)).apply("lshr", 54) if x.is_signed else x >> 53
+    return where(excess.equals(0), x, sticky)
 
 
 def _to_odd_float32(x: Term) -> Term:
     """Truncate, and set the last bit if any was lost, so that a second rounding does no harm."""
     if x.dtype is DType.FLOAT32 or x.width < 32:
         return cast(x, DType.FLOAT32)
-    wide = cast(_to_odd_53_bits(x) if x.dtype is DType.INT64 else x, DType.FLOAT64)
+    wide = cast(_to_odd_53_bits(x) if x.dtype.is_integer and x.width == 64 else x, DType.FLOAT64)
     nearest = cast(wide, DType.FLOAT32)
     back = cast(nearest, DType.FLOAT64)
     truncated = nearest.bits() - cast(abs(back) > abs(wide), DType.INT32)

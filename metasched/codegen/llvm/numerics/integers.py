@@ -44,6 +44,8 @@ def _divide_as_floats(a: Term, b: Term) -> Term:
     real = DType.FLOAT64 if a.width == 32 else DType.FLOAT32
     widen = "sitofp" if a.is_signed else "uitofp"
     quotient = (a.convert(widen, real) / b.convert(widen, real)).intrinsic("floor")
+    if a.dtype is DType.UINT32:
+        return where(b.equals(0), 0, quotient.convert("fptoui", a.dtype))
     whole = quotient.convert("fptosi", DType.INT32)
     if a.width < 32:
         return where(b.equals(0), 0, whole.convert("trunc", a.dtype))

@@ -86,7 +86,7 @@ class Term:
 
     @property
     def is_signed(self) -> bool:
-        return self.dtype not in (DType.BOOL, DType.UINT8)
+        return self.dtype.is_signed
 
     @property
     def literal(self) -> int | float | None:
