@@ -93,6 +93,17 @@ def test_the_lanes_may_share_one_sum():
     assert_right(sch, *full_range(workload))
 
 
+def test_unrolled_rows_keep_their_own_totals_where_lanes_share_a_sum():
+    workload = product(k=37)
+    sch = ms.Schedule(workload)
+    i, j, k = sch.get_loops("c")
+    steps, lane, _ = sch.split(k, [None, 8, 2])
+    sch.reorder(j, steps, i)
+    sch.unroll(i)
+    sch.tensorize(lane, PAIRS)
+    assert_right(sch, *full_range(workload))
+
+
 def test_a_target_without_the_instruction_gets_its_meaning():
     sch = in_lanes(product(n=40), "vpmaddwd.512", 16)
     assert "pmaddw.d.512" in ms.build(sch, "cpu/x86-64-v4").source

@@ -102,7 +102,7 @@ class Reduction:
         points = [each for each in run if not each.reduces]
         # The strip's unrolled loop and its lanes each keep totals of their own.
         shared = run[-2:] if run and run[-1].reduces and run[-1].kind is LoopKind.VECTOR else []
-        shared = [each for each in shared if each.kind is not LoopKind.SERIAL]
+        shared = [each for each in shared if each.reduces and each.kind is not LoopKind.SERIAL]
         lanes = [each for each in run if each.kind is LoopKind.VECTOR]
         idle_matter = outside_of(self._reduce_guards, lanes) != self._reduce_guards
         space = Space.LANES if idle_matter else Space.TILE
