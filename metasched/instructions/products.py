@@ -8,6 +8,8 @@ from metasched.ir.language.compute import compute
 from metasched.ir.tensor import placeholder
 from metasched.workload import Workload
 
+BYTE_TYPES = {"u8s8": ("uint8", "int8"), "s8s8": ("int8", "int8"), "u8u8": ("uint8", "uint8")}
+
 
 @cache
 def dot_products(lanes: int, terms: int, first: str, second: str, total: str = "int32") -> Workload:
@@ -22,3 +24,18 @@ def dot_products(lanes: int, terms: int, first: str, second: str, total: str = "
         return reductions.sum(a[i, k].astype(total) * b[i, k].astype(total), k)
 
     return Workload([a, b], [compute((lanes,), element, "total")])
+
+
+@cache
+def matrix_product(
+    rows: int, columns: int, terms: int, first: str, second: str, total: str = "int32"
+) -> Workload:
+    """Each row of `a` meets each row of `b`."""
+    a = placeholder((rows, terms), first, name="a")
+    b = placeholder((columns, terms), second, name="b")
+    k = reductions.reduce_axis(terms)
+
+    def element(i: Expr, j: Expr) -> Expr:
+        return reductions.sum(a[i, k].astype(total) * b[j, k].astype(total), k)
+
+    return Workload([a, b], [compute((rows, columns), element, "total")])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from metasched.errors import ScheduleError, unknown_choice
+from metasched.instructions.arm import arm_instructions
 from metasched.instructions.instruction import Instruction
 from metasched.instructions.x86 import x86_instructions
 
@@ -13,7 +14,7 @@ _added: dict[str, Instruction] = {}
 
 @cache
 def built_in() -> dict[str, Instruction]:
-    return {each.name: each for each in x86_instructions()}
+    return {each.name: each for each in (*x86_instructions(), *arm_instructions())}
 
 
 def added() -> list[Instruction]:
@@ -51,3 +52,15 @@ def named(name: str) -> Instruction:
 
 def available(features: frozenset[str]) -> list[Instruction]:
     return [each for each in (built_in() | _added).values() if each.features <= features]
+
+
+def stand_in(instruction: Instruction, features: frozenset[str]) -> Instruction | None:
+    """The instruction itself if the features allow it, or else the cheapest that means the same."""
+    if instruction.features <= features:
+        return instruction
+    alike = [
+        each
+        for each in available(features)
+        if each.workload.key == instruction.workload.key and each.ranges in ({}, instruction.ranges)
+    ]
+    return min(alike, key=lambda each: each.cost, default=None)

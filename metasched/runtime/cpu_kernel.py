@@ -99,7 +99,7 @@ class CpuKernel(HostKernel):
             # Packed buffers depend on the schedule alone, so this machine can fill another's.
             bound = {self._names[slot]: array for slot, array in self._bound.items()}
             packer = self.of(self._schedule, Target()).bind(**bound)
-        export_for_cpu(self, self._program, self._bound, packer._prepared, file, name)
+        export_for_cpu(self, self._bound, packer._prepared, file, name)
 
     def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
         self._repeated = None if inputs is None else self._made_quick(inputs, sizes)
@@ -185,8 +185,3 @@ class CpuKernel(HostKernel):
 def executable_of(kernel: Kernel) -> Executable:
     assert isinstance(kernel, CpuKernel)
     return kernel._executable
-
-
-def program_of(kernel: Kernel) -> Program:
-    assert isinstance(kernel, CpuKernel)
-    return kernel._program

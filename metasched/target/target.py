@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from types import EllipsisType
+from typing import Self
 
 from metasched.errors import TargetError
 from metasched.target import devices, host
@@ -121,6 +122,19 @@ class Target:
         return self._processor.missing
 
     @property
+    def is_described(self) -> bool:
+        """Whether it was named, as `"cpu/x86-64-v3"` is, and not found on this machine."""
+        return self.hardware_key in _DESCRIBED_SPECS
+
+    def limited_to(self, features: frozenset[str]) -> Self:
+        """The same processor under the same key, with code that uses only these features."""
+        limited, processor = copy.copy(self), self._processor
+        missing = processor.missing | (processor.features - features)
+        hardware = replace(processor, features=processor.features & features, missing=missing)
+        object.__setattr__(limited, "_hardware", hardware)
+        return limited
+
+    @property
     def vector_bytes(self) -> int:
         """The width of the widest load."""
         return self._hardware.vector_bytes
@@ -171,7 +185,7 @@ class Target:
         name = self.hardware_key
         if isinstance(self._hardware, Gpu) and self._hardware.ordinal is not None:
             name = f"cuda:{self._hardware.ordinal}"
-        elif isinstance(self._hardware, Processor) and name not in _DESCRIBED_SPECS:
+        elif isinstance(self._hardware, Processor) and not self.is_described:
             name = "cpu"
         return self.key.replace(self.hardware_key, name)
 

@@ -13,62 +13,21 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from support.c_programs import ARM, STRICT, call_from_c, needs
 from support.checking import small_integers
 from support.models import TOKENS, inputs_for, small_decoder, small_resnet
 from support.workloads import dense_relu, ragged_rows
 
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-ARM = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 HOSTILE = '*/ x; "é" <b> /* ??/\n'
-PROGRAM = r"""
-#include <stdio.h>
-#include <stdlib.h>
-#include "kernel.h"
-/* Each array starts 8 bytes into a block, so it is aligned to no vector. */
-static void *take(long bytes) { return (char *)malloc(bytes + 8) + 8; }
-int main(void) {
-    void *at[9];
-    long bytes[] = {SIZES};
-    for (int n = 0; n < COUNT; n++) at[n] = take(bytes[n]);
-    for (int n = 0; n < INPUTS; n++) if (bytes[n] && !fread(at[n], bytes[n], 1, stdin)) return 99;
-    int status = FIRST;
-    for (int n = 0; n < 2 && !status; n++) status = kernel(ARGUMENTS);
-    if (status) fprintf(stderr, "%d %s", status, kernel_message(status));
-    for (int n = INPUTS; n < COUNT; n++) fwrite(at[n], bytes[n], 1, stdout);
-    return status != 0;
-}
-"""
 
 
-def needs(*tools):
-    return pytest.mark.skipif(not all(map(shutil.which, tools)), reason=f"needs {tools}")
-
-
-def from_c(
-    folder, inputs, expected, dims=(), *, file="kernel.o", first="0", tools=("cc",), more=()
-):
+def from_c(folder, inputs, expected, dims=(), **options):
     """Gives what the program complained of, or checks its outputs."""
-    arrays = [*inputs, *expected]
-    values = {
-        "SIZES": ",".join(str(each.nbytes) for each in arrays),
-        "COUNT": len(arrays),
-        "INPUTS": len(inputs),
-        "FIRST": first,
-        "ARGUMENTS": ",".join([*(f"at[{n}]" for n in range(len(arrays))), *map(str, dims)]),
-    }
-    (folder / "main.c").write_text(PROGRAM)
-    command = [tools[0], *STRICT, *(f"-D{name}={x}" for name, x in values.items()), "main.c"]
-    subprocess.run([*command, f"./{file}", *more, "-pthread", "-lm"], cwd=folder, check=True)
-    given = b"".join(each.tobytes() for each in inputs)
-    done = subprocess.run([*tools[1:], "./a.out"], cwd=folder, input=given, capture_output=True)
-    if done.returncode:
-        return done.stderr.decode()
-    for each in expected:
-        got, done.stdout = (
-            np.frombuffer(done.stdout, each.dtype, each.size),
-            done.stdout[each.nbytes :],
-        )
-        np.testing.assert_allclose(got, each.ravel(), rtol=0, atol=1e-5 * abs(each).max())
+    outputs = list(map(np.empty_like, expected))
+    if complaint := call_from_c(folder, inputs, outputs, dims, **options):
+        return complaint
+    for got, each in zip(outputs, expected, strict=True):
+        np.testing.assert_allclose(got, each, rtol=0, atol=1e-5 * abs(each).max())
     return None
 
 

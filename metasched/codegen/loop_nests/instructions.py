@@ -17,6 +17,7 @@ from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.totals import Totals
 from metasched.codegen.statements import Memory, Space, Statement, Store, block, guarded, loop
 from metasched.instructions.meaning import Meaning, Vector
+from metasched.instructions.table import stand_in
 from metasched.ir.algebra.simplify import evaluate, substitute_all
 from metasched.ir.nodes import ZERO, Call, Const, Node, replace_nodes
 from metasched.ir.operations import Op
@@ -43,11 +44,14 @@ def with_lanes_of_totals(nest: Nest, fit: Tensorized) -> Nest:
 
 
 class InstructionStep:
-    """`nest` still has the instruction's loops. A target that lacks it gets its meaning instead."""
+    """`nest` still has the instruction's loops.
+
+    A target that lacks it gets another that means the same, or else its meaning in plain code.
+    """
 
     def __init__(self, nest: Nest, fit: Tensorized, features: frozenset[str]) -> None:
         self._nest, self._fit = nest, fit
-        self._is_present = fit.instruction.features <= features
+        self._spelled_as = stand_in(fit.instruction, features)
         self.terms = [each for each in fit.loops[1:] if each.reduces]
         zeroed = _zeroed_operands(nest, fit)
         self.registers = tuple(
@@ -61,11 +65,11 @@ class InstructionStep:
         operands = zip(self._fit.operands, self.registers, strict=True)
         fills = [self._fill(stage, lanes, value, memory) for (lanes, value), memory in operands]
         vectors = [vector_load(memory, ZERO, memory.size.hi) for memory in self.registers]
-        instruction, (old,) = self._fit.instruction, totals.values
-        if self._is_present:
-            new = instruction_call(instruction, old, vectors)
+        (old,) = totals.values
+        if self._spelled_as:
+            new = instruction_call(self._spelled_as, old, vectors)
         else:
-            new = _as_it_means(instruction.meaning, old, vectors)
+            new = _as_it_means(self._fit.instruction.meaning, old, vectors)
         first_point = dict.fromkeys(self._fit.total.places, ZERO)
         ahead = substitute_all(stage.reads_ahead(self._nest), first_point)
         update = replace(totals.store([new]), prefetched=tuple(ahead))

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from metasched.codegen.pipeline import generate
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const
-from metasched.runtime.cpu_kernel import CpuKernel, program_of
+from metasched.runtime.cpu_kernel import CpuKernel
 from metasched.runtime.engine.memory import plan_memory
 from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.engine.on_cpu import Argument, OnCpu
@@ -24,6 +25,7 @@ from metasched.runtime.export.files import (
 from metasched.runtime.export.interface import Interface, Parameter, function_name
 from metasched.runtime.export.kernels import FORMAT
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
+from metasched.runtime.export.processors import export_target
 from metasched.target.target import Target
 
 
@@ -34,7 +36,10 @@ def export_network(
     file, function = checked_path(path, (".so", ".o")), function_name(name, network.name)
     packer = engine or _engine_here(network)
     assert isinstance(packer, OnCpu)
-    programs = list(map(program_of, network.layer_kernels))
+    schedules = {workload: kernel.schedule for workload, kernel in network.kernels.items()}
+    target = export_target(network.target, schedules.values())
+    generated = {workload: generate(each, target) for workload, each in schedules.items()}
+    programs = [generated[layer.workload] for layer in network.layers]
     plan = plan_memory(network.layers, network.ends, [each.scratch_at({}) for each in programs])
     ends = list(network.inputs.items()), network.outputs
     inputs, outputs = ([Parameter(n, DType(x.dtype), x.shape) for n, x in each] for each in ends)
@@ -54,7 +59,7 @@ def export_network(
     with staging(file, has_weights=True) as [code_draft, header_draft, weights_draft]:
         stamp = _write_weights(weights, weights_draft)
         text, memory = json.dumps(description), Const(plan.size)
-        library = Library(interface, network.target, steps, memory, text, stamp, weights.size)
+        library = Library(interface, target, steps, memory, text, stamp, weights.size)
         write_library(library, code_draft, header_draft, [loader])
 
 

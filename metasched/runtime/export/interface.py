@@ -24,7 +24,7 @@ class Status(IntEnum):
 
 
 MESSAGES: dict[int, str] = {
-    Status.UNSUPPORTED_CPU: "this processor lacks instructions that the code needs",
+    Status.UNSUPPORTED_CPU: "this processor lacks some of the instructions that the code needs",
     Status.OUT_OF_MEMORY: "there is too little memory",
     Status.BAD_SIZE: "a dim is negative or too large, or makes a tensor's size so",
     Status.NO_WEIGHTS: "the weights are not loaded, or their file is missing or another export's",

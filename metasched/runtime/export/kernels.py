@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from metasched.codegen.program import Program
+from metasched.codegen.pipeline import generate
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
 from metasched.ir.tensor import Tensor, normalize
@@ -12,6 +12,7 @@ from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import Packing, staging, write_library
 from metasched.runtime.export.interface import Interface, Parameter, function_name
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
+from metasched.runtime.export.processors import export_target
 from metasched.runtime.kernel import Kernel
 from metasched.workload import Workload
 
@@ -42,7 +43,6 @@ def sizes_to_check(workload: Workload, bound: Mapping[int, Array]) -> list[Node]
 
 def export_for_cpu(
     kernel: Kernel,
-    program: Program,
     bound: Mapping[int, Array],
     prepared: Sequence[Array] | None,
     path: Path,
@@ -50,6 +50,8 @@ def export_for_cpu(
 ) -> None:
     """Without `prepared` buffers, every call packs the constants."""
     workload, weights, memory = kernel.workload, Packing(), Packing()
+    target = export_target(kernel.target, [kernel.schedule])
+    program = generate(kernel.schedule, target)
     interface = interface_of(workload, name, bound, program.failures)
     free = (Address(f"%in{n}") for n in range(len(interface.inputs)))
 
@@ -75,7 +77,7 @@ def export_for_cpu(
     }
     library = Library(
         interface,
-        kernel.target,
+        target,
         [Step(program, each, buffers, Address(MEMORY, memory.size)) for each in functions],
         index.shift(program.scratch_bytes, memory.size),
         json.dumps(description),

@@ -12,9 +12,10 @@ from metasched.codegen.llvm.machine import compile_for_family
 from metasched.codegen.program import Program
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Node, Var
+from metasched.runtime.export.detection import support_test
 from metasched.runtime.export.interface import Interface, Status
 from metasched.runtime.export.linking import linked
-from metasched.runtime.export.processors import support_test, with_needed_features
+from metasched.runtime.export.processors import needed_features, with_needed_features
 from metasched.runtime.pool import pool_source
 from metasched.target.target import Target
 
@@ -52,6 +53,7 @@ class Step(NamedTuple):
 class Library:
     """`sizes` must lie within the limits, for the values that a call gives `dims`.
 
+    `target` comes from `export_target`, and the steps' programs were generated for it.
     `weights` are embedded. With a `weights_size`, they are only the start of a file of that size.
     """
 
@@ -97,7 +99,7 @@ def _source(library: Library, room_for_weights: str) -> str:
         parts[prefixes[key]] = with_needed_features(program.source, target)
     _add_size_check(module, library)
     _add_entry(module, library, [prefixes[id(step.program)] for step in library.steps])
-    _add_messages(module, library.interface)
+    _add_messages(module, library)
     if library.weights_size:
         _add_loader(module, library)
     description = _text(f"@{DESCRIPTION_SYMBOL} = weak", library.description.encode())
@@ -109,7 +111,7 @@ def _support_source(target: Target) -> str:
     support = resources.files(__package__).joinpath("support.ll").read_text()
     for status in Status:
         support = support.replace(status.name, str(status.value))
-    return "\n".join([pool_source(target), support, support_test(target)])
+    return "\n".join([pool_source(target), support, support_test(needed_features(target))])
 
 
 def _text(start: str, content: bytes) -> str:
@@ -198,12 +200,13 @@ def _call_steps(
     function.line("ret i32 0")
 
 
-def _add_messages(module: Module, interface: Interface) -> None:
-    name = f"{interface.name}_message"
+def _add_messages(module: Module, library: Library) -> None:
+    name, messages = f"{library.interface.name}_message", library.interface.messages
+    messages[Status.UNSUPPORTED_CPU] += f": {' '.join(needed_features(library.target))}"
     function = Function(module, name, f"define ptr @{name}(i32 %status) nounwind")
     module.definitions["@message.other"] = _text("@message.other = private", b"unknown status")
     result = "@message.other"
-    for number, (status, message) in enumerate(interface.messages.items()):
+    for number, (status, message) in enumerate(messages.items()):
         symbol, content = f"@message.{number}", message.encode(errors="backslashreplace")
         module.definitions[symbol] = _text(f"{symbol} = private", content)
         matches = function.assign(f"icmp eq i32 %status, {int(status)}")
