@@ -8,10 +8,10 @@ from unittest import mock
 from metasched.codegen.cuda import barriers, divergence, packs, stages
 from metasched.codegen.cuda import expressions as cuda_expressions
 from metasched.codegen.cuda import reductions as thread_reductions
-from metasched.codegen.loop_nests import checks, levels, reductions
+from metasched.codegen.loop_nests import checks, instructions, levels, reductions
 from metasched.codegen.needs import ALWAYS
 from metasched.codegen.passes import bounds, masks, speculation
-from metasched.codegen.statements import NOTHING, Barrier, Together, block
+from metasched.codegen.statements import NOTHING, Barrier, Store, Together, block
 from metasched.codegen.traversal import children, walk
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
@@ -80,7 +80,12 @@ def _last_input_of_a_tile_left_out(transforms):
     return faulty
 
 
+def _lanes_past_the_end_filled(guarded):
+    return lambda guards, store: store if isinstance(store, Store) else guarded(guards, store)
+
+
 _ON_A_CPU = {
+    "an operand that goes on past its sum": (instructions, "guarded", _lanes_past_the_end_filled),
     "a Winograd tile one input short": (winograd, "transforms", _last_input_of_a_tile_left_out),
     "a dropped guard": (nest, "_needed", _dropped_guard),
     "a region one short": (regions, "_window", _region_one_short),

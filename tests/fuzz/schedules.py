@@ -9,11 +9,16 @@ from metasched.schedule.core import state_of
 
 
 def random_schedule(workload, rng, attempts=22, start=None):
-    """A refused primitive must leave the schedule as it was."""
     schedule = start or first_schedule(workload, rng)
     if rng.random() < (0.4 if workload.winograd else 0.15):
         schedule = ms.design_space(workload).sample(rng.randrange(1 << 30))
-    for _ in range(rng.randint(attempts // 3, attempts)):
+    make_moves(schedule, rng, rng.randint(attempts // 3, attempts))
+    return schedule
+
+
+def make_moves(schedule, rng, attempts):
+    """A refused primitive must leave the schedule as it was."""
+    for _ in range(attempts):
         before = state_of(schedule), schedule.trace
         try:
             rng.choice(MOVES)(schedule, rng.choice(schedule.get_stages()), rng)
@@ -21,7 +26,6 @@ def random_schedule(workload, rng, attempts=22, start=None):
             assert (state_of(schedule), schedule.trace) == before
     if len(schedule.trace) % 4 == 0:
         _prefetch_next_panels(schedule)
-    return schedule
 
 
 def first_schedule(workload, rng):

@@ -13,6 +13,7 @@ from fuzz.chains import random_chain, restructured
 from fuzz.codes import random_codes, repacked
 from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.pipelines import fused_sample
+from fuzz.products import random_product, tensorized
 from fuzz.schedules import random_schedule
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
@@ -74,6 +75,8 @@ def trials_of(seed, count, kind="cpu"):
         source = PRELUDE + random_chain(rng)
     elif _has_codes(seed):
         source = PRELUDE + random_codes(rng)
+    elif _is_product(seed):
+        source = PRELUDE + random_product(rng)
     else:
         source = random_workload(
             rng,
@@ -96,6 +99,8 @@ def trials_of(seed, count, kind="cpu"):
             return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
         if _is_pipeline(seed) and rng.random() < 0.6:
             trace = fused_sample(workload, rng.randrange(1 << 30)).trace
+        elif _is_product(seed):
+            trace = tensorized(workload, rng).trace
         else:
             trace = random_schedule(workload, rng, start=start).trace
         return Trial(source, trace, rng.choice(runnable_targets()), seed)
@@ -112,13 +117,14 @@ def problem_with(schedule, target, seed):
     # A skipped term may hide an infinity or a NaN.
     skips = any(step.primitive == "skip_masked" for step in schedule.trace.steps)
     judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd, skips)
-    with tiny_blocks() if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
+    length = 4 if _is_product(seed) else 2  # A block holds at least one instruction's floats.
+    with tiny_blocks(length) if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
         return first_problem(schedule, judges, target)
 
 
-def tiny_blocks():
+def tiny_blocks(length=2):
     """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
-    return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=2, MOST_ROUNDINGS=0))
+    return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0))
 
 
 def _is_pipeline(seed):
@@ -127,6 +133,10 @@ def _is_pipeline(seed):
 
 def _has_codes(seed):
     return seed % 20 == 16
+
+
+def _is_product(seed):
+    return seed % 20 == 15
 
 
 def _is_long_sum(seed):
@@ -143,5 +153,6 @@ def _judges(workload, seed, winograd, finite):
     if _is_long_sum(seed):
         return [Judge(workload, *lopsided_arguments(workload))]
     draws = range(3 if workload.dims else 1)
-    arguments = [random_arguments(workload, [seed, draw], finite=finite) for draw in draws]
+    options = {"finite": finite, "extreme": _is_product(seed)}
+    arguments = [random_arguments(workload, [seed, draw], **options) for draw in draws]
     return [Judge(workload, *each, winograd) for each in arguments]

@@ -64,8 +64,11 @@ def random_workload(rng, *, long_sum=False, convolution=False, pipeline=False):
         return source
 
 
-def random_arguments(workload, seed, *, finite=False):
-    """Small whole numbers, which keep most float sums exact, and now and then a special value."""
+def random_arguments(workload, seed, *, finite=False, extreme=False):
+    """Small whole numbers, which keep most float sums exact, and now and then a special value.
+
+    If `extreme`, many integers are at their types' ends.
+    """
     rng = np.random.default_rng(seed)
     dims = {name: int(rng.choice([0, 1, 2, 5, 9, 16, 20, 21, 35])) for name in workload.dims}
     arrays = []
@@ -73,6 +76,9 @@ def random_arguments(workload, seed, *, finite=False):
         shape = tensor_shape(workload, tensor, dims)
         low, high = (bound.value for bound in tensor.values) if tensor.values else (-4, 5)
         array = np.asarray(rng.integers(low, high, shape)).astype(tensor.dtype.numpy)
+        if extreme and tensor.dtype.is_integer and not tensor.values:
+            ends = rng.choice(np.array(tensor.dtype.limits, array.dtype), shape)
+            array = np.where(rng.random(shape) < 0.6, ends, array)
         if tensor.dtype.is_float and array.size and rng.random() < 0.15 and not finite:
             array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, -np.inf])
         arrays.append(array)
