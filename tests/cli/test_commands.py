@@ -46,6 +46,7 @@ def test_tune_then_best_then_show():
     assert "run `metasched tune` first" in metasched("show", "relu", status=1).stderr
 
 
+@pytest.mark.large
 def test_show_prints_each_form_of_a_hand_schedules_code():
     schedule = ms.Schedule(ms.Workload.from_op("matmul", m=24, n=40, k=16))
     schedule.vectorize(schedule.get_loops("C")[1])

@@ -11,17 +11,23 @@ from fuzz.schedules import random_schedule
 from fuzz.workloads import load, random_workload
 
 
-def test_random_schedules_agree_with_the_reference():
-    tally, failures = fuzz(range(150), 6)
+def large(seeds):
+    return pytest.param(seeds, marks=pytest.mark.large)
+
+
+@pytest.mark.parametrize("seeds", [range(50), large(range(50, 150))])
+def test_random_schedules_agree_with_the_reference(seeds):
+    tally, failures = fuzz(seeds, 6)
     assert not failures, failures[0]
-    assert tally["trial"] == 900
+    assert tally["trial"] == 6 * len(seeds)
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
-def test_random_cuda_schedules_agree_with_the_reference():
-    tally, failures = fuzz(range(40), 4, target="cuda")
+@pytest.mark.parametrize("seeds", [range(12), large(range(12, 40))])
+def test_random_cuda_schedules_agree_with_the_reference(seeds):
+    tally, failures = fuzz(seeds, 4, target="cuda")
     assert not failures, failures[0]
-    assert tally["trial"] == 160
+    assert tally["trial"] == 4 * len(seeds)
     assert tally["primitives"] >= 5 * tally["trial"]
 
 

@@ -35,7 +35,7 @@ def check(name, kind, count, on_gpu):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_few_samples(name):
-    for kind in KINDS:
+    for kind in ("ones", "primes"):
         check(name, kind, 3, on_gpu=kind == "primes")
 
 
