@@ -22,6 +22,7 @@ _SHIFTS = ["peak[h, i]", "ms.where(ms.abs(peak[h, i]) == inf, 0, peak[h, i])"]
 _WEIGHTS = [
     "powers[h, i, k] / total[h, i]",
     "powers[h, i, k] * ms.where(total[h, i] == 0, 0, 1 / total[h, i])",
+    "ms.where(peak[h, i] == -inf, 0, powers[h, i, k] / total[h, i])",
 ]
 _PRODUCT = (
     "ms.compute([heads, rows, width], "

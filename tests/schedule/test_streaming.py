@@ -8,7 +8,8 @@ import pytest
 import metasched as ms
 from metasched.codegen.pipeline import generate
 from metasched.search.untuned import likeliest_schedule, untuned_schedule
-from support.checking import assert_right, assert_right_on_gpu
+from support.checking import assert_right, assert_right_on_gpu, small_integers
+from support.single_nodes import Single
 
 AVX2 = ms.Target("cpu/x86-64-v3", threads=2)
 
@@ -152,6 +153,9 @@ def test_attention_over_no_keys_is_zero():
         (lambda x, y, peak: ms.exp(x - peak) + y, "must be one exp"),
         (lambda x, y, peak: ms.exp(x - peak) * (y - peak), "must be one exp"),
         (lambda x, y, peak: y / ms.exp(x - peak), "must be one exp"),
+        (lambda x, y, peak: ms.where(y > 0, ms.exp(x - peak), 0), "must be one exp"),
+        (lambda x, y, peak: ms.where(peak > 0, ms.exp(x - peak), 1), "must be one exp"),
+        (lambda x, y, peak: ms.where(peak > 0, ms.exp(x - peak) * y, 0), "must be one exp"),
         (lambda x, y, peak: ms.exp(x), "depend on no maximum"),
     ],
 )
@@ -161,6 +165,56 @@ def test_other_sums_are_refused(term, cause):
     total = ms.compute((4,), lambda i: ms.sum(term(x[i, k], y[i, k], peak[i]), k), "total")
     with pytest.raises(ms.ScheduleError, match=f"cannot stream stage 'total'.*{cause}"):
         streamed(ms.Workload([x, y], [total, peak]), "total", 4)
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        lambda power, peak, total: ms.where(peak == -math.inf, 0, power / total),
+        lambda power, peak, total: ms.where(total > 2, power / total, 0) * 3,
+        lambda power, peak, total: ms.where(peak > 1, power, 0) / total,
+    ],
+)
+def test_a_where_may_make_a_whole_row_zero(weight):
+    x, v, k = ms.placeholder((7, 12)), ms.placeholder((12,)), ms.reduce_axis(12)
+    peak = ms.compute((7,), lambda i: ms.max(x[i, k], k))
+    powers = ms.compute(x.shape, lambda i, j: ms.exp(x[i, j] - peak[i]))
+    total = ms.compute((7,), lambda i: ms.sum(powers[i, k], k))
+    y = ms.compute((7,), lambda i: ms.sum(weight(powers[i, k], peak[i], total[i]) * v[k], k), "y")
+    workload = ms.Workload([x, v], [y])
+    logits, values = normal(workload)
+    logits[0], logits[1, 1:], logits[2] = -np.inf, -np.inf, logits[2] - 9
+    result = ms.build(streamed(workload, "y", 5))(logits, values)
+    np.testing.assert_allclose(result, workload.reference(logits, values), atol=1e-5)
+
+
+def test_the_attention_of_onnx_streams():
+    arrays = [np.zeros((1, 2, 512, 8), "float32")] * 3
+    *_, layer = ms.load_onnx(Single("Attention", 23, arrays, {"is_causal": 1}).proto).workloads
+    schedule = likeliest_schedule(ms.design_space(layer, AVX2))
+    assert "stream" in primitives(schedule)
+    assert_right(schedule)
+
+
+def test_a_sum_without_points_reads_nothing():
+    """Its reads are then not checked, so `v` may be shorter than the rows of `x`."""
+    x, k = ms.placeholder((3, 20)), ms.reduce_axis(20)
+    v, scales = ms.placeholder((ms.dim("m"),)), ms.placeholder((ms.dim("n"),))
+    peak = ms.compute((3,), lambda i: ms.max(x[i, k], k))
+
+    def total(b, i):
+        return ms.sum(ms.exp(x[i, k] - peak[i]) * v[k] * scales[b], k)
+
+    workload = ms.Workload([x, v, scales], [ms.compute((*scales.shape, 3), total, "y"), peak])
+    for sizes in ({"m": 1, "n": 0}, {"m": 20, "n": 1}):
+        assert_right(streamed(workload, "y", 8), *small_integers(workload, **sizes))
+
+
+def test_a_refusal_names_the_stages_that_can_stream():
+    with pytest.raises(
+        ms.ScheduleError, match="streamed: 'attention_softmax_sum', 'attention_sum'"
+    ):
+        streamed(attention(3, 9, dtype="float16"), "attention", 4)
 
 
 def test_a_block_holds_at_least_one_term():

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.algebra.paths import paths_to
-from metasched.ir.algebra.simplify import fold, rewrite, substitute_all
+from metasched.ir.algebra.simplify import fold, negate, rewrite, substitute_all
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, ZERO, Call, Const, Load, Node, Var, loads_in, postorder
 from metasched.ir.operations import Op
@@ -25,7 +25,10 @@ _MOST_FACTORS = 64
 
 
 class Factor(NamedTuple):
-    """`op` says whether it multiplies or divides."""
+    """`op` says whether it multiplies or divides.
+
+    With `SELECT` it is a condition, without which the product of the factors before it becomes 0.
+    """
 
     op: Op
     value: Node
@@ -177,12 +180,30 @@ class _Matcher:
                 ):
                     self._require_exponent(x)
                     shift = by
+                case Factor(Op.MUL, Call(Op.SELECT) as choice) if shift is None:
+                    shift, _, inside = self._sum_unless_zeroed(choice)
+                    fixed[:0] = inside
                 case _:
                     raise self._not_a_product()
         if shift is None:
             raise self._not_a_product()
         self._link_all([shift, *(factor.value for factor in fixed)])
         return WeightedSum(shift, tuple(varying), tuple(fixed))
+
+    def _sum_unless_zeroed(self, choice: Call) -> WeightedSum:
+        """For a `where` that makes all of a row's weights 0, as when the whole row is masked."""
+        match choice.args:
+            case condition, kept, Const(0):
+                pass
+            case zeroes, Const(0), kept:
+                condition = negate(zeroes)
+            case _:
+                raise self._not_a_product()
+        weighted = self._weighted_sum(kept)
+        # The blocks would read a varying factor without the `where` that may keep it in bounds.
+        if weighted.varying or self._axis.variable in condition.variables:
+            raise self._not_a_product()
+        return weighted._replace(fixed=(*weighted.fixed, Factor(Op.SELECT, condition)))
 
     def _not_a_product(self) -> ScheduleError:
         return ScheduleError(

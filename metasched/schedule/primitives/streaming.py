@@ -13,15 +13,15 @@ of these are ordinary stages, which every other primitive may go on to change.
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
 from metasched.errors import ScheduleError
 from metasched.ir import limits
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import assuming, fold, select, substitute, substitute_all
+from metasched.ir.algebra.simplify import all_of, assuming, fold, select, substitute, substitute_all
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, ONE, TRUE, ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
@@ -31,6 +31,8 @@ from metasched.schedule.body import Axis, Body, Buffer, loop_variable
 from metasched.schedule.primitives.inlining import without_unread
 from metasched.schedule.state import StageState, State
 
+_MOST_NAMED = 8
+
 
 def stream(state: State, stage: StageState, size: int) -> State:
     if not 0 < size <= MAX_EXTENT:
@@ -39,7 +41,7 @@ def stream(state: State, stage: StageState, size: int) -> State:
         raise ScheduleError("it shares loops with another stage; stream it before placing either")
     if len(stage.body.spatial) + 2 > limits.MAX_RANK:
         raise ScheduleError(f"a stage may have at most {limits.MAX_RANK} axes")
-    chain = chain_ending_in(state, stage)
+    chain = _required_chain(state, stage)
     blocks = _Blocks(state, stage, chain, size)
     terms = (blocks.peak, *(blocks.sum_of(each.varying) for each in chain.sums))
     has_terms = blocks.has_terms() if chain.conditions else None
@@ -53,6 +55,19 @@ def stream(state: State, stage: StageState, size: int) -> State:
     for load, link in chain.links.items():
         state = _taken_over(state, state.stages[stage.id], link.stage.id, load, values[load])
     return _with_readers_after(state, stage)
+
+
+def _required_chain(state: State, stage: StageState) -> Chain:
+    try:
+        return chain_ending_in(state, stage)
+    except ScheduleError as refusal:
+        others = []
+        for other in (state.stages[id] for id in state.order):
+            with suppress(ScheduleError):
+                chain_ending_in(state, other)
+                others.append(repr(other.name))
+        advice = f". These can be streamed: {', '.join(others[:_MOST_NAMED])}" if others else ""
+        raise ScheduleError(f"{refusal}{advice}") from None
 
 
 class _Blocks:
@@ -118,6 +133,7 @@ class _Blocks:
 
     def _add(self, what: str, body: Body) -> list[Load]:
         """Give the body buffers and a stage. The results read them at the body's own point."""
+        body = self._idle_without_points(body)
         id, dtype = self._state.next_id + len(self.stages), body.results[0].dtype
         name = self._state.changed(*self.stages).unused_name(f"{self._stage.name}_block_{what}")
         extents = tuple(axis.extent for axis in body.spatial)
@@ -126,6 +142,17 @@ class _Blocks:
         body = replace(body, outputs=outputs, read_order=_buffers_in(body.roots))
         self.stages.append(StageState.of(id, name, body))
         return [Load(output, body.point) for output in outputs]
+
+    def _idle_without_points(self, body: Body) -> Body:
+        """Where the old stage has no points, its reads are never checked, so none may be made."""
+        absent = [axis for axis in self._stage.body.spatial if axis not in body.spatial]
+        has_points = all_of(index.nonnegative(index.shift(axis.extent, -1)) for axis in absent)
+        if has_points is TRUE:
+            return body
+        if body.combiner:
+            return replace(body, conditions=(has_points, *body.conditions))
+        (value,) = body.results
+        return replace(body, results=(select(has_points, value, Const(0, value.dtype)),))
 
 
 def _merging_body(
@@ -252,7 +279,12 @@ def _apply(op: Op, *operands: Node) -> Node:
 
 
 def _times(value: Node, factors: Iterable[Factor]) -> Node:
-    return reduce(lambda product, factor: _apply(factor.op, product, factor.value), factors, value)
+    for op, operand in factors:
+        if op is Op.SELECT:
+            value = select(operand, value, Const(0, value.dtype))
+        else:
+            value = _apply(op, value, operand)
+    return value
 
 
 def _buffers_in(roots: Iterable[Node]) -> tuple[Buffer, ...]:
