@@ -56,6 +56,8 @@ def _vector_axis_last(view: View, axes: range) -> list[Loop]:
 def _contiguous_run(view: View, axes: range, last: int) -> list[int]:
     """The axes up to `last` that every access walks as one, as far as fusing them saves tails."""
     run, size = [last], view.sizes[last]
+    if view.is_padded and last in view.spatial:
+        return run
     accesses = [*view.operands, view.output]
     while run[0] > axes[0] and (
         size % view.lanes or (last in view.reduce and size <= 64 * view.lanes)

@@ -70,6 +70,7 @@ class View:
         self.operands = self.body.operands
         self.output = Load(self.body.outputs[0], self.body.point)
         self._variables = [axis.variable for axis in self.body.axes]
+        self.is_padded = own.alignment is not None
         self.is_attached = own.site is not None
         self.is_inside_reduction = any(loop.reduces for loop in nest.outer)
         self._in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)

@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 
 from metasched.codegen.intrinsics import MaskedLoad, any_lane, freeze, masked_load
+from metasched.codegen.passes.storage import may_lie_on_stack
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import NOTHING, For, If, Space, Statement, Store, branch
 from metasched.codegen.traversal import map_children, map_nodes
@@ -72,7 +73,7 @@ class _Masker(Rewriter):
     def after(self, node: Node, operands: tuple[Node, ...]) -> Node:
         match node:
             case Load() if _is_safe_whole(node, self._lane):
-                return freeze(node) if node.source.space is Space.LOCAL else node
+                return freeze(node) if may_lie_on_stack(node.source) else node
             case Load() if not node.source.in_registers:
                 return masked_load(node.source, operands[0], self._mask)
             case Intrinsic(MaskedLoad()):

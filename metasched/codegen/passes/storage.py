@@ -47,6 +47,12 @@ class ScratchLayout:
         return index.add(self._offsets[memory], index.multiply(worker or ZERO, padded))
 
 
+def may_lie_on_stack(memory: Memory) -> bool:
+    """Only there can LLVM see that an element was never written."""
+    size = memory.size.hi * memory.dtype.itemsize
+    return memory.space is Space.LOCAL and size <= _LARGEST_ON_STACK
+
+
 def place_memories(tree: Statement, *, scratch: ScratchLayout) -> Statement:
     return _Frame(scratch, None).around(tree)
 
@@ -79,7 +85,7 @@ class _Frame:
         if memory in self._on_stack or memory in self._in_scratch:
             return  # Another version of the same tile has placed it.
         size = memory.size.hi * memory.dtype.itemsize
-        if size <= _LARGEST_ON_STACK and sum(self._on_stack.values()) + size <= _STACK_BUDGET:
+        if may_lie_on_stack(memory) and sum(self._on_stack.values()) + size <= _STACK_BUDGET:
             self._on_stack[memory] = max(size, ALIGNMENT)
         else:
             offset = self._scratch.offset_of(memory, self._worker)
