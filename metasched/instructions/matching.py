@@ -38,7 +38,7 @@ def _unify(meaning: Meaning, pattern: Node, subject: Node, bound: _Bound) -> Ite
         if operand is not None and bound.get(number, operand) is operand:
             yield bound | {number: operand}
         return
-    subject = _widened_first(subject)
+    subject = widened_first(subject)
     if pattern is subject:
         yield bound
     for order in _pairings(pattern, subject):
@@ -72,7 +72,7 @@ def _as_operand(operand: Vector, value: Node) -> Node | None:
     return value if value.dtype is operand.dtype else None
 
 
-def _widened_first(node: Node) -> Node:
+def widened_first(node: Node) -> Node:
     """`int32(a * b)` as `int32(a) * int32(b)`, where the narrow product cannot wrap."""
     match node:
         case Call(Op.CAST, (Call(op, operands) as inner,)) if op in _WIDENABLE:

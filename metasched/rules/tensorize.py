@@ -16,6 +16,7 @@ from metasched.schedule.analysis.tensorized import summed_term
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
+from metasched.target.target import Target
 
 # Without an instruction: a multiply-add of floats, or a slow multiplication and an addition.
 _PLAIN_FLOAT_COST, _PLAIN_INTEGER_COST = 1, 3
@@ -37,6 +38,21 @@ class Tensorize(TargetRule):
             with suppress(ScheduleError):
                 return [_tensorized(View(schedule.copy(), stage, self.target), use)]
         return [schedule]
+
+
+def tensorize_now(view: View) -> None:
+    """For a rule that must see how the operands are packed. It may leave the stage as it is."""
+    if term := summed_term(view.body):
+        known, free = table.available(view.target.features), free_axes(view)
+        uses = [use for each in known for use in uses_of(view, each, term, free)]
+        if use := _sample_use(view, uses, term):
+            _tensorized(view, use)
+
+
+def peak_speed(term: Node, target: Target) -> float:
+    """Of the best instruction for such terms, or 0."""
+    fitting = [each for each in table.available(target.features) if matches(each, term)]
+    return max((each.meaning.term_count / each.cost for each in fitting), default=0)
 
 
 def _sample_use(view: View, uses: list[InstructionUse], term: Node) -> InstructionUse | None:

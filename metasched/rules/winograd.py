@@ -14,13 +14,22 @@ import math
 from collections.abc import Sequence
 
 from metasched.integers import ceil_div
+from metasched.ir.algebra.simplify import cast
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Call, Var
+from metasched.ir.operations import Op
 from metasched.rules.multi_level_tiling import MultiLevelTiling
 from metasched.rules.rule import TargetRule
+from metasched.rules.tensorize import peak_speed, tensorize_now
 from metasched.rules.view import View
+from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import StageState
 from metasched.schedule.winograd.pattern import Convolution, convolution_of
+from metasched.target.target import Target
+from metasched.workload import Workload
 
 # A chunk of one tile, with its transforms, fits the nearest cache.
 _VECTORS_PER_CHUNK = 8
@@ -29,14 +38,16 @@ _TILES_IN_A_SMALL_BLOCK = 18
 _TILES_IN_A_LARGE_BLOCK = 64
 _TASKS_PER_THREAD = 4
 _LINE_BYTES = 64
+# With fewer uses of each, fetching the larger weights takes the time that they save.
+_USES_TO_GROW_INTEGER_WEIGHTS = 128
 
 
 class Winograd(TargetRule):
-    """It acts only on workloads that allow it."""
+    """For floats, it acts only on workloads that allow it."""
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         workload, own = schedule.workload, state_of(schedule).stages[stage.id]
-        found = convolution_of(own, workload) if workload.winograd else None
+        found = _offered_convolution(own, workload, self.target)
         is_free = own.site is None and stage.id not in state_of(schedule).attached
         if not (found and found.shares_transforms and is_free):
             return [schedule]
@@ -46,6 +57,29 @@ class Winograd(TargetRule):
             if tile := view.choose("winograd", tiles | {found.largest_tile: 1}):
                 _Nest(view, found, tile).arrange()
         return [schedule]
+
+
+def _offered_convolution(
+    stage: StageState, workload: Workload, target: Target
+) -> Convolution | None:
+    found = convolution_of(stage, workload)
+    if found and found.is_exact:
+        return (
+            found if target.kind == "cpu" and _pays_for_integers(found, workload, target) else None
+        )
+    return found if workload.winograd else None
+
+
+def _pays_for_integers(convolution: Convolution, workload: Workload, target: Target) -> bool:
+    """The products become those of int16, and the weights take over three times the memory."""
+    in_16_bits = tuple(cast(Var(name, dtype=DType.INT16), DType.INT32) for name in "ab")
+    transformed = Call(Op.MUL, in_16_bits, DType.INT32)
+    direct = Call(Op.MUL, (convolution.image, convolution.weights), DType.INT32)
+    if peak_speed(transformed, target) < peak_speed(direct, target):
+        return False
+    axes = (*convolution.batch, *(each.output for each in convolution.sliding))
+    uses_of_a_weight = math.prod(typical_value(axis.extent, workload) for axis in axes)
+    return uses_of_a_weight >= _USES_TO_GROW_INTEGER_WEIGHTS
 
 
 class _Nest:
@@ -73,6 +107,8 @@ class _Nest:
         self._transform(image, threaded=self._threaded and not in_block)
         for stage in (image, products):
             self._spread_points(stage)
+        if self._convolution.is_exact and (own := View.of(schedule, products, view.target)):
+            tensorize_now(own)
         MultiLevelTiling(view.target).apply(schedule, products)
         self._prepare(weights, products)
 
@@ -146,7 +182,8 @@ class _Nest:
         _, *earlier, copy = self._chain(last)
         loops = schedule.get_loops(last)
         points, others, channels = loops[: self._rank], loops[self._rank : -1], loops[-1]
-        chunks, vectors, lanes = schedule.split(channels, [None, _VECTORS_PER_CHUNK, view.lanes])
+        factors = [None, _VECTORS_PER_CHUNK, view.target.vector_bytes // self._itemsize(last)]
+        chunks, vectors, lanes = schedule.split(channels, factors)
         schedule.reorder(*others, chunks, *points[:-1], vectors, points[-1], lanes)
         schedule.unroll(points[-1])
         schedule.vectorize(lanes)
@@ -158,20 +195,23 @@ class _Nest:
 
     def _in_chunk(self, stages: list[Stage], chunk: Loop) -> None:
         """`stages` are the transforms before the last, from the latest back."""
-        schedule = self._schedule
+        schedule, vector_bytes = self._schedule, self._view.target.vector_bytes
         for stage, axis in zip(stages, reversed(range(self._rank - 1)), strict=True):
             schedule.compute_at(stage, chunk)
             *loops, channels = schedule.get_loops(stage)
             own = loops.pop(axis)
-            vectors, lanes = self._view.split(channels, self._view.lanes)
+            vectors, lanes = self._view.split(channels, vector_bytes // self._itemsize(stage))
             schedule.reorder(*loops, vectors, own, lanes)
             schedule.unroll(own)
             schedule.vectorize(lanes)
 
     def _spread_points(self, stage: Stage) -> None:
         """Points that lie an odd number of lines apart fall into different sets of a cache."""
-        line = _LINE_BYTES // self._view.body.itemsize
+        line = _LINE_BYTES // self._itemsize(stage)
         self._schedule.storage_align(stage, 0, self._rank - 1, 2 * line, line)
+
+    def _itemsize(self, stage: Stage) -> int:
+        return state_of(self._schedule).stages[stage.id].body.itemsize
 
     def _prepare(self, weights: Stage, products: Stage) -> None:
         schedule = self._schedule

@@ -175,7 +175,7 @@ class Schedule(MemorySchedule):
     def winograd(self, stage: Stage | str, tile: int) -> Stage:
         """Compute a small convolution in tiles, by transforms around a batch of products.
 
-        The workload must allow it. Gives the products; the old stage finishes, in fresh loops.
+        Floats need the workload's consent. Gives the products, and the old stage fresh loops.
         """
         stage = self._named(stage)
         with Refusing("apply winograd to", stage):

@@ -1,7 +1,8 @@
 """Random small convolutions that allow Winograd, written as Python as the other workloads are."""
 
-_TYPES = [*["float32"] * 5, "float64", "float16"]
+_TYPES = [*["float32"] * 5, "float64", "float16", "int8", "uint8"]
 _FACTORS = ["{}", "{}", "{}", "ms.maximum({}, 0)", "({} * 0.3)", "ms.tanh({})"]
+_INTEGER_FACTORS = ["{}.astype('int32')", "({}.astype('int32') - 77)"]
 _ENDINGS = [
     "Y",
     "Y",
@@ -39,9 +40,10 @@ def random_convolution(rng):
         rng.shuffle(axes)
 
     dtype, constant = rng.choice(_TYPES), rng.random() < 0.6
-    pixel = rng.choice(_FACTORS).format(f"X[{_indices(image)}]")
+    forms = _INTEGER_FACTORS if "int" in dtype else _FACTORS
+    pixel = rng.choice(forms).format(f"X[{_indices(image)}]")
     pixel = f"ms.where({' & '.join(inside)}, {pixel}, {rng.choice([0, 0, 1])})" if inside else pixel
-    factors = rng.sample([pixel, rng.choice(_FACTORS).format(f"W[{_indices(weights)}]")], 2)
+    factors = rng.sample([pixel, rng.choice(forms).format(f"W[{_indices(weights)}]")], 2)
     total = f"ms.sum({' * '.join(factors)}, [{', '.join(x.split()[0] for x in reduced)}])"
     lines = [
         f"X = ms.placeholder([{_sizes(image)}], {dtype!r})",

@@ -95,7 +95,7 @@ def test_a_nan_spreads_no_further_than_its_tiles():
         (conv(winograd=False), 2, "make it with winograd=True"),
         (conv(stride=2), 2, r"sum of image\[i \+ r\]"),
         (conv(dilation=2), 2, r"sum of image\[i \+ r\]"),
-        (conv(dtype="int32"), 2, "a float sum"),
+        (conv(dtype="int32"), 2, "or of small integers"),
         (conv(kernel=7), 2, "2 to 5 values"),
         (conv(), 5, r"must lie in 2\.\.4, not 5"),
         (conv(kernel=5), 1, r"must lie in 2\.\.2, not 1"),

@@ -22,6 +22,8 @@ _FINITE_POINTS = {
     6: "0 5/8 -5/8 13/8 -13/8",
 }
 MOST_POINTS = max(_FINITE_POINTS)
+MOST_WHOLE_POINTS = 4
+"""Up to so many, the only fractions are halves, in the weights' transform."""
 
 GAIN = 13
 """No output's terms, by magnitude, exceed this times `max(abs(inputs)) * sum(abs(filter))`."""
@@ -50,6 +52,15 @@ def transforms(tile: int, taps: int) -> Transforms:
     weights.append(tuple(Fraction(tap == taps - 1) for tap in range(taps)))
     inverse = [(*(point**n for point in points), Fraction(n == tile - 1)) for n in range(tile)]
     return Transforms(tuple(image), tuple(weights), tuple(inverse))
+
+
+def whole_transforms(tile: int, taps: int) -> tuple[Transforms, int]:
+    """Of whole numbers only, and how many bits too far to the left they leave the outputs."""
+    assert tile + taps - 1 <= MOST_WHOLE_POINTS
+    image, weights, inverse = transforms(tile, taps)
+    scale = math.lcm(*(entry.denominator for row in weights for entry in row))
+    scaled = tuple(tuple(entry * scale for entry in row) for row in weights)
+    return Transforms(image, scaled, inverse), scale.bit_length() - 1
 
 
 def _polynomial_with_roots(roots: Sequence[Fraction]) -> tuple[Fraction, ...]:

@@ -4,19 +4,23 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
+from metasched.instructions.matching import widened_first
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Node, Var
 from metasched.ir.operations import Op
 from metasched.ir.tensor import Reduction, ReductionKind
+from metasched.schedule.analysis.tensorized import summed_term
 from metasched.schedule.body import Axis, Body, loop_variable
 from metasched.schedule.state import StageState, initial_state
-from metasched.schedule.winograd.matrices import MOST_POINTS
+from metasched.schedule.winograd.matrices import MOST_POINTS, MOST_WHOLE_POINTS
 from metasched.workload import Workload
 
 MOST_TAPS = MOST_POINTS - 1
 _MOST_SLIDING_AXES = 3
+# The most by which the transforms of whole numbers magnify these, along each axis.
+_IMAGE_GAIN, _WEIGHTS_GAIN, _TOTALS_GAIN = 2, 3, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +63,14 @@ class Convolution:
         return math.prod(each.taps for each in self.sliding)
 
     @property
+    def is_exact(self) -> bool:
+        """Integers do not round, so they need no consent."""
+        return self.image.dtype.is_integer
+
+    @property
     def largest_tile(self) -> int:
-        return MOST_POINTS + 1 - max(each.taps for each in self.sliding)
+        points = MOST_WHOLE_POINTS if self.is_exact else MOST_POINTS
+        return points + 1 - max(each.taps for each in self.sliding)
 
     @property
     def shares_transforms(self) -> bool:
@@ -87,7 +97,9 @@ def gains_from_winograd(workload: Workload) -> bool:
 
 
 def convolution_of(stage: StageState, workload: Workload) -> Convolution | None:
-    """As the stage has it now, if it still slides as the workload states."""
+    """As the stage has it now. One of floats must still slide as the workload states."""
+    if exact := _exact_convolution_in(stage.body):
+        return exact
     stated = stated_convolutions(workload).get(stage.id)
     found = _convolution_in(stage.body) if stated else None
     if stated and found and _slides(stated) == _slides(found):
@@ -105,12 +117,37 @@ def _convolution_in(body: Body) -> Convolution | None:
         return None
     match body.terms[0]:
         case Call(Op.MUL, (left, right)) if left.dtype in (DType.FLOAT32, DType.FLOAT64):
-            return _with_roles(body, left, right) or _with_roles(body, right, left)
+            return _in_product(body, left, right)
     return None
 
 
-def _with_roles(body: Body, image: Node, weights: Node) -> Convolution | None:
-    image_is_first = image is body.terms[0].args[0]
+@lru_cache(maxsize=1024)
+def _exact_convolution_in(body: Body) -> Convolution | None:
+    """Its transformed factors must fit int16, and its totals int32 even when they are scaled."""
+    term = summed_term(body)
+    if term is None or term.dtype is not DType.INT32 or body.conditions or body.is_ragged:
+        return None
+    term = widened_first(term)
+    is_product = isinstance(term, Call) and term.op is Op.MUL
+    found = _in_product(body, *term.args) if is_product else None
+    if found is None or found.largest_tile < 2:
+        return None
+    rank = len(found.sliding)
+    image, weights = (max(-each.lo, each.hi) for each in (found.image, found.weights))
+    factors = image * _IMAGE_GAIN**rank, weights * _WEIGHTS_GAIN**rank
+    scaled_total = image * weights * body.most_terms * _TOTALS_GAIN**rank
+    fits = max(factors) <= DType.INT16.limits[1] and scaled_total <= DType.INT32.limits[1]
+    return found if fits else None
+
+
+def _in_product(body: Body, left: Node, right: Node) -> Convolution | None:
+    found = _with_roles(body, left, right, image_is_first=True)
+    return found or _with_roles(body, right, left, image_is_first=False)
+
+
+def _with_roles(
+    body: Body, image: Node, weights: Node, *, image_is_first: bool
+) -> Convolution | None:
     channels, sliding = list(body.reduce), list[Sliding]()
     for number, output in enumerate(body.spatial):
         moves_image_alone = output.variable in image.variables - weights.variables

@@ -8,6 +8,9 @@ With two sliding axes, whose tiles `t` are numbered row by row:
 
 The old stage then reads its totals from the last of these. A transform chooses its row by `where`,
 which costs nothing once that axis is unrolled.
+
+Integers are transformed in int16 and multiplied in int32. The stages after the products may wrap,
+which does no harm since the totals fit.
 """
 
 import math
@@ -19,14 +22,14 @@ from functools import lru_cache
 from metasched.errors import ScheduleError
 from metasched.ir import limits
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import all_of, fold, select, substitute, substitute_all
+from metasched.ir.algebra.simplify import all_of, cast, fold, select, substitute, substitute_all
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import ravel_index, unravel_index
 from metasched.schedule.body import Axis, Body, Buffer, loop_variable
 from metasched.schedule.state import StageState, State
-from metasched.schedule.winograd.matrices import Matrix, transforms
+from metasched.schedule.winograd.matrices import Matrix, transforms, whole_transforms
 from metasched.schedule.winograd.pattern import MOST_TAPS, Convolution, convolution_of
 from metasched.workload import Workload
 
@@ -35,16 +38,16 @@ from metasched.workload import Workload
 @lru_cache(maxsize=64)
 def winograd(state: State, stage: StageState, tile: int, workload: Workload) -> tuple[State, int]:
     """With the number of the stage of products."""
-    if not workload.winograd:
-        raise ScheduleError(
-            "it rounds differently, and the workload does not allow that; "
-            "make it with winograd=True"
-        )
     convolution = convolution_of(stage, workload)
     if convolution is None:
         raise ScheduleError(
-            "as the workload states it, it must be a float sum of image[i + r] * weights[r], "
-            f"with 2 to {MOST_TAPS} values of r, along 1 to 3 axes"
+            "as the workload states it, it must be a sum of image[i + r] * weights[r] along 1 to 3 "
+            f"axes: of floats with 2 to {MOST_TAPS} values of r, or of small integers with 2 or 3"
+        )
+    if not (workload.winograd or convolution.is_exact):
+        raise ScheduleError(
+            "it rounds differently, and the workload does not allow that; "
+            "make it with winograd=True"
         )
     if not 2 <= tile <= convolution.largest_tile:
         raise ScheduleError(f"the tile must lie in 2..{convolution.largest_tile}, not {tile}")
@@ -70,7 +73,12 @@ class _Rewrite:
         self.stages: list[StageState] = []
         self._state, self._stage, self._convolution, self._tile = state, stage, convolution, tile
         self._dtype, sliding = convolution.image.dtype, convolution.sliding
+        self._factor_dtype, self._excess_bits = self._dtype, 0
         self._transforms = [transforms(tile, each.taps) for each in sliding]
+        if convolution.is_exact:
+            whole = [whole_transforms(tile, each.taps) for each in sliding]
+            self._factor_dtype, self._excess_bits = DType.INT16, sum(bits for _, bits in whole)
+            self._transforms = [matrices for matrices, _ in whole]
         self._counts = [index.ceildiv(each.output.extent, Const(tile)) for each in sliding]
         self._tiles = self._axis("tile", index.product(self._counts))
 
@@ -104,7 +112,8 @@ class _Rewrite:
         assert old.combiner
         points = image.spatial[: len(convolution.sliding)]
         axes = (*points, *convolution.batch, self._tiles, *convolution.filters)
-        term = fold(Op.MUL, (_element(image), _element(weights)), self._dtype)
+        factors = [cast(_element(each), self._dtype) for each in (image, weights)]
+        term = fold(Op.MUL, factors, self._dtype)
         if not convolution.channels:
             return self._add("products", axes, term)
         return self._add(
@@ -130,6 +139,8 @@ class _Rewrite:
         corners = [index.floordiv(output, tile) for output in outputs]
         at[self._tiles.variable] = ravel_index(corners, self._counts)
         total = substitute(_element(totals), at)
+        if self._excess_bits:
+            total = fold(Op.SHR, (total, Const(self._excess_bits, self._dtype)), self._dtype)
         results = substitute_all(old.results, {old.combiner.left[0]: total})
         return Body(old.outputs, old.spatial, tuple(results), totals.outputs + old.reads)
 
@@ -137,7 +148,7 @@ class _Rewrite:
         """Where the old stage had no terms, its reads were never checked, so none is made."""
         absent = [axis for axis in self._stage.body.axes if axis not in axes]
         has_terms = [index.nonnegative(index.shift(axis.extent, -1)) for axis in absent]
-        zero = Const(0.0, self._dtype)
+        value, zero = cast(value, self._factor_dtype), Const(0, self._factor_dtype)
         return self._add(name, axes, select(all_of(has_terms + inside), value, zero))
 
     def _transformed(self, name: str, source: Body, matrices: Sequence[Matrix]) -> Body:
@@ -167,7 +178,7 @@ class _Rewrite:
         is_fixed = replace(body, read_order=reads).is_static
         is_fixed &= all(isinstance(extent, Const) for extent in extents)
         constant = is_fixed and all(buffer.constant for buffer in reads)
-        output = Buffer(name, self._dtype, extents, self._dtype.limits, -id, constant=constant)
+        output = Buffer(name, result.dtype, extents, result.dtype.limits, -id, constant=constant)
         body = replace(body, outputs=(output,), read_order=reads)
         site = self._stage.site if self._stage.on_demand else None
         self.stages.append(StageState.of(id, name, body)._replace(site=site))
