@@ -30,13 +30,19 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.auto_bind import AutoBind
         from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
         from metasched.rules.gpu.inline import GpuInline
+        from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
+        from metasched.rules.gpu.streaming import GpuStreaming
         from metasched.rules.gpu.streaming_reduction import StreamingReduction
         from metasched.rules.gpu.tiling import GpuTiling
         from metasched.rules.gpu.transposing import GpuTransposing
+        from metasched.rules.gpu.winograd import GpuWinograd
 
         return [
+            GpuWinograd(target),
+            GpuStreaming(target),
             GpuInline(before_tiling=True),
+            GpuSkipMasked(),
             SpreadReduction(target),
             CrossThreadReduction(target),
             StreamingReduction(target),

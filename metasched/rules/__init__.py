@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.auto_bind import AutoBind
     from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
     from metasched.rules.gpu.inline import GpuInline
+    from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
+    from metasched.rules.gpu.streaming import GpuStreaming
     from metasched.rules.gpu.streaming_reduction import StreamingReduction
     from metasched.rules.gpu.tiling import GpuTiling
     from metasched.rules.gpu.transposing import GpuTransposing
+    from metasched.rules.gpu.winograd import GpuWinograd
     from metasched.rules.multi_level_tiling import MultiLevelTiling
     from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
     from metasched.rules.pipelines.fusion import PipelineFusion
@@ -36,8 +39,11 @@ __all__ = [
     "ComputeLocation",
     "CrossThreadReduction",
     "GpuInline",
+    "GpuSkipMasked",
+    "GpuStreaming",
     "GpuTiling",
     "GpuTransposing",
+    "GpuWinograd",
     "MultiLevelTiling",
     "ParallelVectorizeUnroll",
     "PipelineFusion",
@@ -60,8 +66,11 @@ _MODULES = {
     "ComputeLocation": "rules.compute_location",
     "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
     "GpuInline": "rules.gpu.inline",
+    "GpuSkipMasked": "rules.gpu.skip_masked",
+    "GpuStreaming": "rules.gpu.streaming",
     "GpuTiling": "rules.gpu.tiling",
     "GpuTransposing": "rules.gpu.transposing",
+    "GpuWinograd": "rules.gpu.winograd",
     "MultiLevelTiling": "rules.multi_level_tiling",
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
     "PipelineFusion": "rules.pipelines.fusion",

@@ -46,17 +46,35 @@ class Winograd(TargetRule):
     """For floats, it acts only on workloads that allow it."""
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        workload, own = schedule.workload, state_of(schedule).stages[stage.id]
-        found = _offered_convolution(own, workload, self.target)
-        is_free = own.site is None and stage.id not in state_of(schedule).attached
-        if not (found and found.shares_transforms and is_free):
-            return [schedule]
-        if view := View.of(schedule, stage, self.target):
-            # No tile is the direct sum. The largest saves the most products.
-            tiles = {0: 0.5} | dict.fromkeys(range(2, found.largest_tile), 0.3)
-            if tile := view.choose("winograd", tiles | {found.largest_tile: 1}):
-                _Nest(view, found, tile).arrange()
+        own = state_of(schedule).stages[stage.id]
+        found = _offered_convolution(own, schedule.workload, self.target)
+        view = winograd_view(schedule, stage, found, self.target) if found else None
+        if found and view and (tile := sample_tile(view, found)):
+            _Nest(view, found, tile).arrange()
         return [schedule]
+
+
+def winograd_view(
+    schedule: Schedule, stage: Stage, convolution: Convolution, target: Target
+) -> View | None:
+    """None unless the stage is free, and its transforms would serve several products."""
+    state = state_of(schedule)
+    is_free = state.stages[stage.id].site is None and stage.id not in state.attached
+    return View.of(schedule, stage, target) if is_free and convolution.shares_transforms else None
+
+
+def sample_tile(view: View, convolution: Convolution) -> int:
+    """0 is the direct sum. The largest tile saves the most products."""
+    tiles = {0: 0.5} | dict.fromkeys(range(2, convolution.largest_tile), 0.3)
+    return view.choose("winograd", tiles | {convolution.largest_tile: 1})
+
+
+def transforms_before(schedule: Schedule, last: Stage, rank: int) -> list[Stage]:
+    """The transforms along each axis, from the last back, and then their source."""
+    chain = [last]
+    for _ in range(rank):
+        chain += schedule.get_producers(chain[-1])
+    return chain
 
 
 def _offered_convolution(
@@ -64,9 +82,7 @@ def _offered_convolution(
 ) -> Convolution | None:
     found = convolution_of(stage, workload)
     if found and found.is_exact:
-        return (
-            found if target.kind == "cpu" and _pays_for_integers(found, workload, target) else None
-        )
+        return found if _pays_for_integers(found, workload, target) else None
     return found if workload.winograd else None
 
 
@@ -113,11 +129,7 @@ class _Nest:
         self._prepare(weights, products)
 
     def _chain(self, last: Stage) -> list[Stage]:
-        """The transforms along each axis, from the last back, and then their source."""
-        chain = [last]
-        for _ in range(self._rank):
-            chain += self._schedule.get_producers(chain[-1])
-        return chain
+        return transforms_before(self._schedule, last, self._rank)
 
     def _tile_count(self) -> int:
         sizes, convolution = self._sizes, self._convolution

@@ -1,11 +1,13 @@
 """Random schedules that a GPU accepts: the rules' own, or random primitives with bindings."""
 
 from contextlib import suppress
+from unittest import mock
 
 import metasched as ms
 from fuzz.schedules import MOVES, first_schedule
 from metasched.backends.space import design_space
 from metasched.codegen.cuda.pipeline import generate
+from metasched.rules.gpu import streaming
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
 from metasched.schedule.gpu.launch import checked_launch
@@ -19,7 +21,7 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
     while True:
         schedule = start or first_schedule(workload, rng)
         count = rng.randint(attempts // 2, attempts)
-        if rng.random() < 0.35:
+        if rng.random() < (0.6 if start or workload.winograd else 0.35):
             schedule, count = any_sample(workload, rng), rng.choice([0, 0, 3])
         for _ in range(count):
             trial = schedule.copy()
@@ -39,8 +41,9 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
             return schedule
 
 
+@mock.patch.multiple(streaming, _SHORTEST_REDUCTION=2, _HEIGHTS=(2, 8, 16), _LENGTHS=(2, 4, 16))
 def any_sample(workload, rng):
-    """With every option equally likely, and with teams of any size."""
+    """With every option equally likely, teams of any size, and tiles that cut short chains."""
     rules = [
         ms.rules.CrossThreadReduction(GPU, _TEAMS)
         if isinstance(rule, ms.rules.CrossThreadReduction)
@@ -90,8 +93,13 @@ def _fetch_together(schedule, stage, rng):
         schedule.double_buffer(cache)
 
 
+def _skip_masked(schedule, stage, rng):
+    schedule.skip_masked(stage)
+
+
 _GPU_MOVES = [
     *MOVES,
+    *[_skip_masked] * 2,
     *[_bind_threads] * 12,
     *[_bind_blocks, _fetch_together] * 4,
     *[_share] * 2,

@@ -57,18 +57,10 @@ def test_the_rules_first_choice_is_winograd_and_is_far_inside_its_bound(workload
 
 def test_it_runs_on_a_gpu():
     workload = conv(height=5, width=6, out_channels=4)
-    rules = [UsesWinograd(), *ms.rules.default_rules(GPU)]
-    schedule = ms.design_space(workload, GPU, rules).sample(0)
+    schedule = ms.design_space(workload, GPU).derive({})
     assert schedule.trace.uses_winograd
     judge = Judge(workload, normal_arrays(workload), winograd=True)
     assert first_problem(schedule, [judge], GPU) is None
-
-
-class UsesWinograd:
-    def apply(self, schedule, stage):
-        if not schedule.trace.uses_winograd:
-            schedule.winograd(stage, 2)
-        return [schedule]
 
 
 def test_constant_weights_are_transformed_ahead_and_kept_once():

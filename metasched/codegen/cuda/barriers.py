@@ -15,10 +15,12 @@ from metasched.codegen.statements import (
     Barrier,
     Block,
     For,
+    If,
     Memory,
     Statement,
     Store,
     block,
+    branch,
 )
 from metasched.codegen.traversal import map_children, memories_written, nodes_of, walk
 
@@ -58,7 +60,7 @@ def _place(statement: Statement, communal: frozenset[Memory]) -> _Placed:
     def visit(child: Statement) -> Statement:
         placed = _place(child, communal)
         if isinstance(statement, For) and placed.pending.clash(placed.uses):
-            placed = _Placed(block([placed.statement, Barrier()]), placed.uses, _Uses())
+            placed = _Placed(_with_barrier(placed.statement, communal), placed.uses, _Uses())
         inside.append(placed)
         return placed.statement
 
@@ -67,6 +69,15 @@ def _place(statement: Statement, communal: frozenset[Memory]) -> _Placed:
     for placed in inside:
         uses, pending = uses.plus(placed.uses), pending.plus(placed.pending)
     return _Placed(changed, uses, pending)
+
+
+def _with_barrier(body: Statement, communal: frozenset[Memory]) -> Statement:
+    """A step that is skipped needs none, so a test that fills the loop can become its bounds."""
+    match body:
+        case If(test, then, otherwise) if otherwise is NOTHING and communal.isdisjoint(test.reads):
+            return branch(test, _with_barrier(then, communal))
+        case _:
+            return block([body, Barrier()])
 
 
 def _place_between(statements: tuple[Statement, ...], communal: frozenset[Memory]) -> _Placed:

@@ -9,9 +9,12 @@ from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.threads import thread_numbers
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.memories import Memories
+from metasched.codegen.passes.bounds import guarded_range
 from metasched.codegen.statements import (
     NOTHING,
     Barrier,
+    For,
+    If,
     Memory,
     Space,
     Statement,
@@ -19,6 +22,7 @@ from metasched.codegen.statements import (
     allocate,
     block,
     guarded,
+    loop,
     together,
 )
 from metasched.codegen.traversal import map_nodes
@@ -66,6 +70,10 @@ class ThreadLoops(StageLoops):
         nest = group.nests[id]
         super().__init__(group, replace(nest, loops=tuple(map(_in_a_thread, nest.loops))), memories)
         self._launch = launch
+        threads = [each for each in nest.outer + nest.loops if each.on_threads]
+        self._thread_variables = {each.variable for each in threads}
+        # A test that all of a block's threads answer alike may bound a loop that holds barriers.
+        self.skip_idle_tiles([*threads, *(x for x in self.loops if x.kind is LoopKind.UNROLLED)])
         self.takes_part = [] if id in launch.private else _participation(nest, launch)
 
     def statement(self, lower_attached: Callable[[int], Statement]) -> Statement:
@@ -125,17 +133,29 @@ class ThreadLoops(StageLoops):
         if not ahead:
             return super()._loop(each, body, has_attached=has_attached)
 
+        begin, end = self._steps_of_block(each, body)
+
         def at(step: Node, part: Sequence[Statement]) -> Statement:
             moved = map_nodes(
                 block(part), lambda roots: substitute_all(roots, {each.variable: step})
             )
-            return guarded([index.room_below(step, each.extent)], together(moved))
+            return guarded([index.room_below(step, end)], together(moved))
 
         registers, fetches, commits = zip(*ahead, strict=True)
         following = index.shift(each.variable, 1)
         steady = block([at(following, fetches), body, at(following, commits), Barrier()])
-        repeated = super()._loop(each, steady, has_attached=has_attached)
-        return allocate(registers, block([at(ZERO, fetches + commits), Barrier(), repeated]))
+        repeated = loop(each.variable, begin, end, each.kind, steady)
+        return allocate(registers, block([at(begin, fetches + commits), Barrier(), repeated]))
+
+    def _steps_of_block(self, each: NestLoop, body: Statement) -> tuple[Node, Node]:
+        """The loop's bounds, less the steps that a mask on indices rules out for all threads."""
+        tested = body
+        bare: Statement = NOTHING
+        while each.kind is LoopKind.SERIAL and isinstance(tested, If):
+            test, tested = tested.condition, tested.then
+            if not test.reads and self._thread_variables.isdisjoint(test.variables):
+                bare = If(test, bare, NOTHING)
+        return guarded_range(For(each.variable, ZERO, each.extent, each.kind, bare))
 
     def _staged(self) -> tuple[Memory, Statement, Statement]:
         """Registers, what fetches the thread's part of a tile into them, and what stores it."""

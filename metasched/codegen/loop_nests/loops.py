@@ -69,6 +69,14 @@ class StageLoops:
                 own = [constraint for constraint in unused if each.variable in constraint.variables]
                 self._use_guards[each] = _tests(own, self.loops[depth + 1 :])
 
+    def skip_idle_tiles(self, tile: Sequence[NestLoop]) -> None:
+        """Guard a reduction by tests that are the same in all iterations of the `tile`'s loops."""
+        body = self.nest.stage.body
+        required = [constraint for each in body.conditions for constraint in constraints_of(each)]
+        self.reduce_guards += _tests(self.in_loops(required), tile)
+        unbroken = [*tile, *(x for x in self.loops if self._has_window(x.site))]
+        self.reduce_guards += _tests(self.in_loops(total_constraints(body)), unbroken)
+
     def _has_window(self, site: Site) -> bool:
         return any(self._group.nests[id].stage.slides for id in self._group.before.get(site, ()))
 

@@ -21,28 +21,49 @@ _MOST_VALUES_FETCHED_AHEAD = 32
 def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
     """An operand is copied at each step if the block's threads share it, or read it scattered."""
     schedule = view.schedule
-    reduced = {view.variable(axis) for axis in view.reduce}
-    streams = {x.source: x for x in view.operands if not reduced.isdisjoint(x.variables)}
+    block = (math.prod(tile.threads.values()), tile.slices)
     copies: dict[Stage, int] = {}
-    for number, (buffer, load) in enumerate(streams.items()):
-        widths = _block_region(view, buffer, step)
-        if not widths or math.prod(widths) * buffer.dtype.itemsize > _LARGEST_COPY_BYTES:
+    for number, load in enumerate(streamed_operands(view)):
+        widths = block_region(view, load.source, step)
+        if not widths or math.prod(widths) * load.dtype.itemsize > _LARGEST_COPY_BYTES:
             continue
         readers = math.prod(min(n, sharers(view, load, axis)) for axis, n in tile.threads.items())
         pays = readers >= 4 or is_spread(view, load, tile.column)
         if view.choose(f"share{number}", {True: 1, False: 0.1 if pays else 2}):
-            reads = state_of(schedule).stages[view.stage.id].body.reads
-            cache = schedule.cache_read(view.stage, reads.index(buffer), "shared")
-            schedule.compute_at(cache, step)
-            _lay_out(view, number, cache, load, tile, widths)
-            copies[cache] = _fetch_together(view, number, cache, buffer, widths, tile)
+            cache, values = copy_to_shared(view, number, load, step, tile, widths, block)
+            copies[cache] = values
     fits = sum(copies.values()) <= _MOST_VALUES_FETCHED_AHEAD
     if copies and fits and schedule.typical_extent(step) > 2:
         for cache in copies if view.choose("double_buffer", {True: 1, False: 0.5}) else ():
             schedule.double_buffer(cache)
 
 
-def _block_region(view: View, buffer: Buffer, step: Loop) -> list[int] | None:
+def streamed_operands(view: View) -> list[Load]:
+    """One load of each buffer that the reduction runs through."""
+    reduced = {view.variable(axis) for axis in view.reduce}
+    streams = {x.source: x for x in view.operands if not reduced.isdisjoint(x.variables)}
+    return list(streams.values())
+
+
+def copy_to_shared(
+    view: View,
+    number: int,
+    load: Load,
+    site: Loop,
+    tile: ThreadTile,
+    widths: list[int],
+    block: tuple[int, int],
+) -> tuple[Stage, int]:
+    """`block` counts threads along x and y. Gives the copy, and the values that each fetches."""
+    schedule = view.schedule
+    reads = state_of(schedule).stages[view.stage.id].body.reads
+    cache = schedule.cache_read(view.stage, reads.index(load.source), "shared")
+    schedule.compute_at(cache, site)
+    _lay_out(view, number, cache, load, tile, widths)
+    return cache, _fetch_together(view, number, cache, load.source, widths, block)
+
+
+def block_region(view: View, buffer: Buffer, step: Loop) -> list[int] | None:
     """The widths of what a block reads in one step, if they are fixed."""
     state = state_of(view.schedule)
     nest = nest_of(state, state.stages[view.stage.id])
@@ -74,21 +95,21 @@ def _lay_out(
 
 
 def _fetch_together(
-    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], tile: ThreadTile
+    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], block: tuple[int, int]
 ) -> int:
     """Neighbouring threads copy neighbouring vectors. Gives how many values each one takes."""
     schedule, volume = view.schedule, math.prod(widths)
-    across, row = math.prod(tile.threads.values()), buffer.extents[-1]
-    threads = across * tile.slices
+    (across, down), row = block, buffer.extents[-1]
+    threads = across * down
     widest = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, widths[-1])
     widest = math.gcd(widest, row.hi) if isinstance(row, Const) else 1
     weights = {n: n if volume >= n * threads else 0.3 for n in (1, 2, 4, 8, 16) if n <= widest}
     width = view.choose(f"fetch{number}", weights)
     flat = schedule.fuse(*schedule.get_loops(cache))
     turns, members, lanes = schedule.split(flat, [None, threads, width])
-    if tile.slices > 1:
-        slices, members = view.split(members, across)
-        schedule.bind(slices, "threadIdx.y")
+    if down > 1:
+        rows, members = view.split(members, across)
+        schedule.bind(rows, "threadIdx.y")
     schedule.bind(members, "threadIdx.x")
     schedule.vectorize(lanes)
     if (count := schedule.typical_extent(turns)) > _MOST_UNROLLED_FETCHES:
