@@ -155,7 +155,8 @@ class ThreadLoops(StageLoops):
             test, tested = tested.condition, tested.then
             if not test.reads and self._thread_variables.isdisjoint(test.variables):
                 bare = If(test, bare, NOTHING)
-        return guarded_range(For(each.variable, ZERO, each.extent, each.kind, bare))
+        begin, end, _ = guarded_range(For(each.variable, ZERO, each.extent, each.kind, bare))
+        return begin, end
 
     def _staged(self) -> tuple[Memory, Statement, Statement]:
         """Registers, what fetches the thread's part of a tile into them, and what stores it."""

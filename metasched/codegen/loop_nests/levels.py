@@ -162,9 +162,10 @@ class _Levels:
 
     def _rolled_chunks(self, whole: For) -> Statement:
         """The loop keeps its variable, which the stages computed inside it use."""
-        first, stop = whole.begin, whole.end
+        first, stop, step = whole.begin, whole.end, whole.body
         if not _runs_together(whole):
-            first, stop = guarded_range(whole)
+            # Guards that stayed would bound each chunk twice, on which NVRTC may never finish.
+            first, stop, step = guarded_range(whole)
         # Bounds from data may be anything, and their difference must not wrap.
         stop = _clamped(stop, Const(whole.variable.hi + 1))
         first = _clamped(first, stop)
@@ -173,7 +174,7 @@ class _Levels:
         chunk = loop_variable(f"{whole.variable.name}_chunk", chunk_count)
         begin = index.add(first, index.multiply(chunk, length))
         end = index.minimum(index.add(begin, length), stop)
-        steps = loop(whole.variable, begin, end, whole.kind, whole.body)
+        steps = loop(whole.variable, begin, end, whole.kind, step)
         body = block([self._make_room(index.subtract(end, begin)), steps])
         return loop(chunk, ZERO, chunk_count, LoopKind.SERIAL, body)
 

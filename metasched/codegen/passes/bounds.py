@@ -32,8 +32,8 @@ def tighten_bounds(statement: Statement) -> Statement:
             return map_children(statement, tighten_bounds)
 
 
-def guarded_range(whole: For) -> tuple[Node, Node]:
-    """The loop's bounds, less the iterations that the guards around its body rule out."""
+def guarded_range(whole: For) -> tuple[Node, Node, Statement]:
+    """The loop's bounds, less the iterations that its guards rule out, and the guarded body."""
     begin, end, body = whole.begin, whole.end, whole.body
     while isinstance(body, If) and body.otherwise is NOTHING:
         if (boundary := _boundary_of(body.condition, whole.variable)) is None:
@@ -43,7 +43,7 @@ def guarded_range(whole: For) -> tuple[Node, Node]:
         else:
             end = index.minimum(end, boundary.iteration)
         body = body.then
-    return begin, end
+    return begin, end, body
 
 
 def _cut_at_boundary(whole: For, test: If) -> Statement:
