@@ -24,6 +24,8 @@ from metasched.schedule.schedule import Schedule
 _TASKS_PER_THREAD = 4
 _SHORTEST_BLOCKED_REDUCTION = 128
 _STREAMS = 8
+_LINE_BYTES = 64
+_TILES_TO_SHARE_A_PANEL = 3
 _MOST_UNROLLED_NODES = 4096
 _UNROLL_COUNTS = (1, 2, 4, 9, 25)
 # Enough to hide the loop's own instructions. More only takes longer to compile.
@@ -125,10 +127,28 @@ def _likely_blocks(
     shared = _sharing_axes(view, tile) or [tile.vector]
     sizes = {axis: counts[axis] if axis in shared else 1 for axis in counts}
     wanted = _TASKS_PER_THREAD * threads if threads > 1 else 1
+    if tile.use and tile.vector not in shared:
+        sizes[tile.vector] = _columns_for_narrow_numbers(view, tile, counts, wanted)
     for axis in shared:
         tasks = math.prod(ceil_div(counts[each], sizes[each]) for each in counts)
         sizes[axis] = ceil_div(counts[axis], ceil_div(wanted, tasks))
     return sizes
+
+
+def _columns_for_narrow_numbers(
+    view: View, tile: RegisterTile, counts: dict[int, int], tasks: int
+) -> int:
+    """All, if their operands stay in cache: a thread then converts only the rows that it uses.
+
+    Otherwise enough that two threads do not write to one cache line.
+    """
+    columns, terms = counts[tile.vector], math.prod(view.sizes[axis] for axis in view.reduce)
+    itemsize = sum(load.dtype.itemsize for load in view.vector_operands(tile.vector))
+    stay_in_cache = view.sizes[tile.vector] * terms * itemsize <= view.target.l2_bytes // 2
+    if stay_in_cache and math.prod(counts.values()) // columns >= _TILES_TO_SHARE_A_PANEL * tasks:
+        return columns
+    written = tile.sizes[tile.vector] * view.output.dtype.itemsize
+    return min(ceil_div(_LINE_BYTES, written), columns)
 
 
 def _reduce_blocks(
