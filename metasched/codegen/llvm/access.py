@@ -136,9 +136,22 @@ def shuffle(
     function: Function, value: Value, lanes: Sequence[int], second: Value | None = None
 ) -> Value:
     """Lane numbers past the vector's end are those of the second, which by default is zero."""
+    if _repeats_a_word(value, lanes):
+        # Arm has no vector as short as a word, so LLVM would widen the lanes and narrow them again.
+        word = function.emit(DType.INT32, 1, f"bitcast {value} to i32")
+        words, result = function.broadcast(word, len(lanes) // value.lanes), len(lanes)
+        return function.emit(
+            value.dtype, result, f"bitcast {words} to {type_name(value.dtype, result)}"
+        )
     other = second or f"{value.type} zeroinitializer"
     instruction = f"shufflevector {value}, {other}, {vector_of(lanes)}"
     return function.emit(value.dtype, len(lanes), instruction)
+
+
+def _repeats_a_word(value: Value, lanes: Sequence[int]) -> bool:
+    is_word = value.lanes * value.dtype.itemsize == 4 and value.dtype is not DType.BOOL
+    copies = len(lanes) // value.lanes
+    return is_word and copies > 1 and list(lanes) == [*range(value.lanes)] * copies
 
 
 def _from_stored(function: Function, value: Value, dtype: DType) -> Value:

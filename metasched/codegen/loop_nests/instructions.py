@@ -19,7 +19,7 @@ from metasched.codegen.statements import Memory, Space, Statement, Store, block,
 from metasched.instructions.meaning import Meaning, Vector
 from metasched.instructions.table import stand_in
 from metasched.ir.algebra.simplify import evaluate, substitute_all
-from metasched.ir.nodes import ZERO, Call, Const, Node, replace_nodes
+from metasched.ir.nodes import ZERO, Call, Const, Load, Node, replace_nodes
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.tensorized import Lanes, Tensorized
@@ -53,18 +53,21 @@ class InstructionStep:
         self._nest, self._fit = nest, fit
         self._spelled_as = stand_in(fit.instruction, features)
         self.terms = [each for each in fit.loops[1:] if each.reduces]
+        self._loaded = [_register(x.vector, n, Space.TILE) for n, (x, _) in enumerate(fit.operands)]
         zeroed = _zeroed_operands(nest, fit)
-        self.registers = tuple(
-            Memory(x.name, x.dtype, Const(x.lanes), n, Space.LANES if n in zeroed else Space.TILE)
-            for n, x in enumerate(fit.instruction.meaning.operands)
+        self._operands = [
+            _register(lanes.vector, n, Space.LANES) if n in zeroed else self._loaded[n]
+            for n, (lanes, _) in enumerate(fit.operands)
+        ]
+        self.registers = tuple(dict.fromkeys(self._loaded + self._operands))
+        self._spatial_guards, self._reduce_guards = (
+            [x for x in guards if not x.variables.isdisjoint(fit.total.places)]
+            for guards in (nest.spatial_guards, (*nest.reduce_guards, *fit.skips))
         )
-        guards = (*nest.spatial_guards, *nest.reduce_guards, *fit.skips)
-        self._guards = [x for x in guards if not x.variables.isdisjoint(fit.total.places)]
 
     def statement(self, stage: StageLoops, totals: Totals) -> Statement:
-        operands = zip(self._fit.operands, self.registers, strict=True)
-        fills = [self._fill(stage, lanes, value, memory) for (lanes, value), memory in operands]
-        vectors = [vector_load(memory, ZERO, memory.size.hi) for memory in self.registers]
+        fills = [self._fill(stage, number) for number in range(len(self._operands))]
+        vectors = [vector_load(memory, ZERO, memory.size.hi) for memory in self._operands]
         (old,) = totals.values
         if self._spelled_as:
             new = instruction_call(self._spelled_as, old, vectors)
@@ -74,18 +77,36 @@ class InstructionStep:
         ahead = substitute_all(stage.reads_ahead(self._nest), first_point)
         update = replace(totals.store([new]), prefetched=tuple(ahead))
         # The stage's other loops test whether any point is left, but only for the guards they use.
-        untested = outside_of(stage.flat(substitute_all(self._guards, first_point)), stage.loops)
+        guards = substitute_all(self._spatial_guards + self._reduce_guards, first_point)
+        untested = outside_of(stage.flat(guards), stage.loops)
         return guarded(untested, block([*fills, _over(self._fit.total, update)]))
 
-    def _fill(self, stage: StageLoops, lanes: Lanes, value: Node, memory: Memory) -> Statement:
-        in_loops = [*substitute_all([value], self._nest.values), *self._guards]
-        value, *guards = stage.flat(substitute_all(in_loops, lanes.places))
-        own = [guard for guard in (*guards, *lanes.limits) if lanes.lane in guard.variables]
-        store = Store((memory,), lanes.lane, (value,), stage.may_overrun)
-        if not own or memory.space is Space.TILE:
-            return _over(lanes, guarded(own, store))
-        zeros = Store((memory,), lanes.lane, (Const(0, memory.dtype),))
-        return _over(lanes, block([zeros, guarded(own, store)]))
+    def _fill(self, stage: StageLoops, number: int) -> Statement:
+        """Lanes past the end of any loop load nothing. Only those past the sum's must be zero."""
+        lanes, value = self._fit.operands[number]
+        loaded, operand = self._loaded[number], self._operands[number]
+        (value,) = substitute_all([value], self._nest.values)
+        # Lanes that repeat a value are as safe as the first of them.
+        varying = value.variables & lanes.places.keys()
+        spatial = [x for x in self._spatial_guards if not x.variables.isdisjoint(varying)]
+
+        def in_lanes(guards: Sequence[Node]) -> list[Node]:
+            placed = (*stage.flat(substitute_all(guards, lanes.places)), *lanes.limits)
+            return [guard for guard in placed if lanes.lane in guard.variables]
+
+        values = tuple(stage.flat(substitute_all([value], lanes.places)))
+        store = Store((loaded,), lanes.lane, values, stage.may_overrun)
+        load = _over(lanes, guarded(in_lanes(spatial + self._reduce_guards), store))
+        if operand is loaded:
+            return load
+        zeros = Store((operand,), lanes.lane, (Const(0, operand.dtype),))
+        keep = Store((operand,), lanes.lane, (Load(loaded, (lanes.lane,)),))
+        clear = block([zeros, guarded(in_lanes(self._reduce_guards), keep)])
+        return block([load, _over(lanes, clear)])
+
+
+def _register(vector: Vector, order: int, space: Space) -> Memory:
+    return Memory(vector.name, vector.dtype, Const(vector.lanes), order, space)
 
 
 def _zeroed_operands(nest: Nest, fit: Tensorized) -> Container[int]:
