@@ -12,6 +12,7 @@ from metasched.model.builder.operations import copy
 from metasched.model.graph.buffers import Buffer, Kind, TensorView
 from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, workload_of
+from metasched.model.graph.precision import keep_float32
 from metasched.model.source import Source
 from metasched.runtime.engine.layer import Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
@@ -32,11 +33,12 @@ class Model:
         *,
         winograd: bool = True,
         source: Source | None = None,
+        rounds_each_step: bool = False,
     ) -> None:
         self.name, self._source = name, source
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
         self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
-        results = _own_buffers([value for _, value in outputs])
+        results = _results([value for _, value in outputs], rounds_each_step=rounds_each_step)
         ends = [*(value.buffer for value in inputs.values()), *results]
         numbers = {buffer: number for number, buffer in enumerate(ends)}
         searched: dict[str, Workload] = {}
@@ -79,9 +81,9 @@ def without_source(model: Model) -> Model:
     return bare
 
 
-def workloads_behind(outputs: Sequence[TensorView]) -> list[Workload]:
+def workloads_behind(outputs: Sequence[TensorView], *, rounds_each_step: bool) -> list[Workload]:
     """Those of the layers that a model with these outputs would have."""
-    results = [each for each in _own_buffers(outputs) if each.size]
+    results = [each for each in _results(outputs, rounds_each_step=rounds_each_step) if each.size]
     return [_checked_workload(fused)[0] for fused in fuse(results)]
 
 
@@ -125,6 +127,13 @@ def _with_weights_on_disk(layers: Sequence[Layer]) -> list[Layer]:
         replace(layer, inputs=[moved.get(id(each), each) for each in layer.inputs])
         for layer in layers
     ]
+
+
+def _results(outputs: Sequence[TensorView], *, rounds_each_step: bool) -> list[Buffer]:
+    """The outputs' buffers, with the graph behind them made ready for fusion."""
+    if not rounds_each_step:
+        keep_float32({value.buffer for value in outputs})
+    return _own_buffers(outputs)
 
 
 def _own_buffers(outputs: Sequence[TensorView]) -> list[Buffer]:

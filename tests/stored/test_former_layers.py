@@ -1,4 +1,4 @@
-"""A quantized model whose former layers have records keeps them until it is tuned again."""
+"""A model of low precision whose former layers have records keeps them until it is tuned again."""
 
 import pickle
 
@@ -27,6 +27,15 @@ def quantized():
     return net.model("quantized", y, net.MatMulInteger(x, matrix, np.uint8(3), np.int8(1)))
 
 
+def in_halves():
+    net, rng = Builder(), np.random.default_rng(0)
+    first, second = (rng.normal(size=(40, 40)).astype("float16") for _ in range(2))
+    x = net.Tanh(net.MatMul(net.input("x", (3, 40), "float16"), first))
+    x = net.MatMul(net.Cast(net.Softmax(net.MatMul(x, first)), to=1), net.Cast(second, to=1))
+    codes = net.Cast(rng.integers(-9, 9, (40, 50), "int8"), to=1)
+    return net.model("halves", net.MatMul(x, net.Mul(codes, rng.normal(size=50))))
+
+
 def keys(workloads):
     return " ".join(sorted({each.key[:6] for each in workloads}))
 
@@ -36,9 +45,12 @@ def as_if_tuned(workloads, database):
     keep(database, *(ms.Record(trace, 1e-3, None, ms.Target().key, "0") for trace in traces))
 
 
-def test_the_former_layers_keep_their_keys():
-    source = source_of(ms.load_onnx(quantized()))
-    assert keys(former_workloads(source)) == keys(former_model(source).workloads) == FORMER_KEYS
+@pytest.mark.parametrize(
+    ("proto", "expected"), [(quantized, FORMER_KEYS), (in_halves, "8f0303 a71b87 e75284 fdc785")]
+)
+def test_the_former_layers_keep_their_keys(proto, expected):
+    source = source_of(ms.load_onnx(proto()))
+    assert keys(former_workloads(source)) == keys(former_model(source).workloads) == expected
 
 
 def test_a_model_keeps_its_former_layers_until_all_its_present_ones_are_tuned(tmp_path):

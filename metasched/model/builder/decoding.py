@@ -29,7 +29,8 @@ def decoder(x: Quantized, dtype: DType, readers: Iterator[Reader]) -> Reader:
     scale, zero = (each and _spread(next(readers), each.shape, x) for each in (x.scale, x.zero))
 
     def element(at: Point) -> Expr:
-        value = codes[at].astype(DType.INT32)
+        value = codes[at]
+        value = value if value.dtype.is_float else value.astype(DType.INT32)
         value = value - zero[at] if zero else value
         return (value * scale[at] if scale else value).astype(dtype)
 

@@ -167,6 +167,6 @@ def _have_one_scale(a: Quantized, b: Quantized) -> bool:
 
 def _is_small_constant(bias: Quantized) -> bool:
     codes = bias.codes.array
-    if codes is None or bias.zero:
+    if codes is None or bias.zero or bias.codes.dtype.is_float:
         return False
     return bool(codes.min() > -_LARGEST_BIAS and codes.max() < _LARGEST_BIAS)

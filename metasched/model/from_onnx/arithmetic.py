@@ -10,7 +10,8 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
-from metasched.model.builder.operations import broadcast, cast, combined, pointwise
+from metasched.model.builder.casts import converted, multiplied, reinterpreted
+from metasched.model.builder.operations import broadcast, combined, pointwise
 from metasched.model.builder.power import power
 from metasched.model.builder.views import reshape
 from metasched.model.from_onnx.node import CONVERTERS, OnnxNode, converts, dtype_of
@@ -35,7 +36,6 @@ _PLAIN: dict[str, Callable[..., Expr]] = {
     "Log": ew.log,
     "Log1p": arithmetic.log_of_one_plus,
     "Mish": activations.mish,
-    "Mul": operator.mul,
     "Neg": operator.neg,
     "Not": operator.invert,
     "Or": operator.or_,
@@ -82,6 +82,11 @@ for _name, _function in (_PLAIN | _WITH_ATTRIBUTES).items():
     CONVERTERS[_name] = partial(_apply, _function, None)
 for _name, _function in _TESTS.items():
     CONVERTERS[_name] = partial(_apply, _function, DType.BOOL)
+
+
+@converts("Mul")
+def _multiply(node: OnnxNode) -> TensorView:
+    return multiplied(node[0], node[1])
 
 
 @converts("Max", "Min")
@@ -154,18 +159,17 @@ def _has_finite_default(node: OnnxNode, name: str) -> bool:
 
 @converts("Cast")
 def _cast(node: OnnxNode) -> TensorView:
-    return cast(node[0], dtype_of(node("to")))
+    return converted(node[0], dtype_of(node("to")))
 
 
 @converts("CastLike")
 def _cast_like(node: OnnxNode) -> TensorView:
-    return cast(node[0], node[1].dtype)
+    return converted(node[0], node[1].dtype)
 
 
 @converts("BitCast")
 def _bit_cast(node: OnnxNode) -> TensorView:
-    dtype = dtype_of(node("to"))
-    return pointwise(lambda x: ew.bitcast(x, dtype), node[0], dtype=dtype)
+    return reinterpreted(node[0], dtype_of(node("to")))
 
 
 @converts("BitShift")

@@ -1,4 +1,4 @@
-"""How quantized operators were once converted, with no quantized tensors in the graph.
+"""How quantized operators and casts were once converted, with no quantized tensors in the graph.
 
 Stored records are found by the keys of the layers that this gives, so none of it may change.
 """
@@ -14,13 +14,14 @@ from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.model.builder import images
+from metasched.model.builder.casts import are_narrow_weights
 from metasched.model.builder.operations import pointwise, reduction
 from metasched.model.builder.products import matmul
 from metasched.model.builder.quantization import dynamic_scale, dynamic_zero_point, rounded_to_codes
 from metasched.model.builder.views import along, reshape
 from metasched.model.from_onnx.contributed import CONTRIBUTED_DOMAIN
 from metasched.model.from_onnx.images import convolution_window
-from metasched.model.from_onnx.node import Converter, OnnxNode
+from metasched.model.from_onnx.node import Converter, OnnxNode, dtype_of
 from metasched.model.from_onnx.quantization import (
     by_row,
     dequantized_type,
@@ -32,6 +33,11 @@ from metasched.model.from_onnx.small_integers import SMALL_TYPES, bits_of
 from metasched.model.graph.buffers import TensorView, constant
 
 _ADDED_SINCE = frozenset({"QLinearConv", "QLinearMatMul"})
+_QUANTIZED = frozenset(
+    {"ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"}
+)
+_HALVES = frozenset({onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
+_NARROW = _HALVES | {onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.INT16}
 # The contents of a smaller constant might decide a shape.
 _SMALLEST_HOLLOW = 1024
 
@@ -43,13 +49,15 @@ def has_former_layers(model: onnx.ModelProto) -> bool:
         return False
     if any(x.data_type in SMALL_TYPES for x in model.graph.initializer):
         return False
-    return not former_converters(hollow=False).keys().isdisjoint(x.op_type for x in nodes)
+    return any(x.op_type in _QUANTIZED for x in nodes) or _has_narrow_tensors(model, nodes)
 
 
 def former_converters(*, hollow: bool) -> dict[str, Converter]:
     """With `hollow`, the layers are the same, but large weights are zeros that take no memory."""
     fold = _hollow if hollow else pointwise
     return {
+        "Cast": lambda node: _cast(fold, node[0], dtype_of(node("to"))),
+        "CastLike": lambda node: _cast(fold, node[0], node[1].dtype),
         "ConvInteger": partial(_convolve_integers, fold),
         "DequantizeLinear": partial(_dequantize, fold),
         "DynamicQuantizeLinear": _quantize_dynamically,
@@ -68,10 +76,25 @@ def _all_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from _all_in(attribute.g.node)
 
 
+def _has_narrow_tensors(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> bool:
+    """16-bit floats were rounded after each operator, and weights widened at once."""
+    attributes = [(node, each) for node in nodes for each in node.attribute]
+    graphs = [model.graph, *(each.g for _, each in attributes)]
+    constants = [x for graph in graphs for x in graph.initializer] + [x.t for _, x in attributes]
+    made = [each.i for node, each in attributes if node.op_type == "Cast" and each.name == "to"]
+    given = [each.type.tensor_type.elem_type for each in model.graph.input]
+    return any(x.data_type in _NARROW for x in constants) or not _HALVES.isdisjoint(made + given)
+
+
 def _hollow(fn: Callable[..., Expr], *operands: TensorView, dtype: DType) -> TensorView:
     if operands[0].size < _SMALLEST_HOLLOW or not all(each.is_constant for each in operands):
         return pointwise(fn, *operands, dtype=dtype)
     return constant(np.zeros(operands[0].shape, dtype.numpy))
+
+
+def _cast(fold: _Pointwise, x: TensorView, dtype: DType) -> TensorView:
+    convert = fold if are_narrow_weights(x, dtype) else pointwise
+    return x if x.dtype is dtype else convert(lambda v: v.astype(dtype), x, dtype=dtype)
 
 
 def _quantize(node: OnnxNode) -> TensorView:

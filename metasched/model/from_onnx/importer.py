@@ -45,12 +45,14 @@ def import_model(
 
 
 def former_model(source: Source) -> Model:
-    return Model(*_former_graph(source, hollow=False), winograd=source.winograd)
+    graph = _former_graph(source, hollow=False)
+    return Model(*graph, winograd=source.winograd, rounds_each_step=True)
 
 
 def former_workloads(source: Source) -> list[Workload]:
     """Those of `former_model`, with no weight computed."""
-    return workloads_behind([value for _, value in _former_graph(source, hollow=True).outputs])
+    outputs = [value for _, value in _former_graph(source, hollow=True).outputs]
+    return workloads_behind(outputs, rounds_each_step=True)
 
 
 def _former_graph(source: Source, *, hollow: bool) -> _Graph:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -41,7 +41,8 @@ class Operation:
 
     It gets one reader for each operand. The order of its reads becomes that of the layer's inputs.
     `decodes` is the quantized tensor whose values it gives, if that is all that it does. One
-    that `rescales_sums` turns a product's int32 sums into codes.
+    that `rescales_sums` turns a product's int32 sums into codes. One that `rounds` must give
+    its very type, though that is a 16-bit float.
     """
 
     kind: Kind
@@ -53,6 +54,7 @@ class Operation:
     name: str = ""
     decodes: Quantized | None = None
     rescales_sums: bool = False
+    rounds: bool = False
 
 
 @dataclass(eq=False)
@@ -149,7 +151,8 @@ class Quantized:
 
     The two parameters broadcast against the codes. If there are `blocks`, they give for each axis,
     counted from the end, how many neighbouring codes share one of their elements. `bits` is
-    given if the codes need fewer than their type has.
+    given if the codes need fewer than their type has. Codes without parameters may also be 16-bit
+    floats.
     """
 
     codes: TensorView
@@ -180,6 +183,17 @@ class Quantized:
         """With other codes, and with the view of each parameter that is more than one number."""
         scale, zero = (view(x) if x and x.rank else x for x in (self.scale, self.zero))
         return replace(self, codes=codes, scale=scale, zero=zero)
+
+
+def computed_behind(outputs: Collection[Buffer]) -> Iterator[Buffer]:
+    seen, waiting = set(outputs), list(set(outputs))
+    while waiting:
+        buffer = waiting.pop()
+        if buffer.operation:
+            yield buffer
+            fresh = {each.buffer for each in buffer.operation.operands} - seen
+            seen |= fresh
+            waiting += fresh
 
 
 def dense_strides(shape: Shape, order: Order | None = None) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ ones would give the search more decisions and less to share, and save no memory 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from metasched.model.graph.buffers import Buffer, Kind, Operation, TensorView
+from metasched.model.graph.buffers import Buffer, Kind, Operation, TensorView, computed_behind
 from metasched.model.graph.layers import Fused
 
 _MOST_MEMBERS = 32
@@ -51,7 +51,7 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
     uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
     homes: dict[Buffer, _Layer] = {}
     # From the last to the first, so that all of a buffer's consumers have their layers already.
-    for buffer in sorted(_computed_behind(outputs), key=lambda each: -each.serial):
+    for buffer in sorted(computed_behind(outputs), key=lambda each: -each.serial):
         own = uses[buffer]
         layers = {homes[consumer] for consumer, _ in own}
         if buffer not in outputs and len(layers) == 1 and _may_join(buffer, own, *layers):
@@ -72,17 +72,6 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
 def _operation(buffer: Buffer) -> Operation:
     assert buffer.operation
     return buffer.operation
-
-
-def _computed_behind(outputs: Collection[Buffer]) -> Iterator[Buffer]:
-    seen, waiting = set(outputs), list(set(outputs))
-    while waiting:
-        buffer = waiting.pop()
-        if buffer.operation:
-            yield buffer
-            fresh = {each.buffer for each in buffer.operation.operands} - seen
-            seen |= fresh
-            waiting += fresh
 
 
 def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
