@@ -52,6 +52,7 @@ def moves_of(
         match kind := kind_of_read(loops, access, load):
             case Broadcast():
                 moves.scalar_loads += count
+                moves.shuffled += count * _is_widened_alone(loops, load)
             case Contiguous():
                 moves.vector_loads += count
                 moves.straddling += count * _straddling_share(loops, load)
@@ -74,6 +75,13 @@ def kind_of_read(loops: Loops, access: Access, load: Load | None = None) -> Acce
     if loops.lane is None or loops.lane not in access.variables:
         return Broadcast()
     return interior_read_kind(_offset(access.storage, access.indices), loops.lane, loops.lanes)
+
+
+def _is_widened_alone(loops: Loops, load: Load) -> bool:
+    """A narrow factor that all lanes share is converted as a scalar, and then spread over them."""
+    terms = loops.nest.stage.body.terms
+    in_float_lanes = bool(terms) and terms[0].dtype.is_float and loops.lane is not None
+    return in_float_lanes and not loops.fit and load.dtype.itemsize < _LEAST_BROADCAST_BYTES
 
 
 def _kind_of_operand(fit: Tensorized, load: Load, offset: Node) -> AccessKind:
