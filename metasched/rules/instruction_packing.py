@@ -1,7 +1,8 @@
 """Copying operands into the lane order and the type that an instruction takes."""
 
 from metasched.instructions.meaning import Vector
-from metasched.ir.nodes import Load
+from metasched.ir.algebra import index
+from metasched.ir.nodes import ZERO, Const, Load
 from metasched.rules.instruction_use import InstructionUse, lies_in_order, positions_of
 from metasched.rules.register_tile import RegisterTile
 from metasched.rules.view import View
@@ -37,7 +38,8 @@ def _convert(
     likely = view.reuse(load) >= _REUSE_TO_CONVERT
     converts, extent = _converts(view, vector, load, number, likely=likely), use.extents[axis]
     # Rows that end within a vector are padded, so that its load needs no mask.
-    pads = likely and len(load.args) > 1 and view.sizes[axis] % extent != 0
+    is_whole = index.mod(view.body.axes[axis].extent, Const(extent)) is ZERO
+    pads = likely and len(load.args) > 1 and not is_whole
     if converts or pads:
         cache = view.cache(load)
         if converts:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -223,3 +225,12 @@ def test_a_meaning_that_no_lanes_can_hold_is_refused(term, cause):
     meaning = ms.Workload([a, b], [ms.compute((4,), lambda i: ms.sum(term(a, b, i, k), k))])
     with pytest.raises(ms.ArgumentError, match=cause):
         ms.Instruction("mine", meaning, "")
+
+
+def test_packed_operands_need_no_masks_where_sizes_are_dims():
+    workload = product(ms.dim("m", 64), ms.dim("k", 128), ms.dim("n", 64))
+    kernel = ms.compile(workload, "cpu/x86-64-v3")
+    loads = re.findall(r"= .*\b[ab]_global\[[^\]]*\]", kernel.passes["vectorize_loops"])
+    assert loads
+    assert not [load for load in loads if " if " in load.rpartition("_global")[2]]
+    assert_right(kernel.schedule, *full_range(workload, m=7, k=9, n=37))

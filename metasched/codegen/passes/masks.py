@@ -20,6 +20,8 @@ from metasched.ir.operations import Op
 from metasched.schedule.analysis.access import lane_parts
 from metasched.schedule.state import LoopKind
 
+_LARGEST_BLOCK = 1 << 10
+
 
 def mask_lanes(tree: Statement) -> Statement:
     if isinstance(tree, For) and tree.kind is LoopKind.VECTOR:
@@ -89,8 +91,9 @@ def _is_safe_whole(load: Load, lane: Var) -> bool:
     If the memory is whole blocks and all lanes read in one block, then all are inside when one is.
     """
     (offset,) = load.args
-    if load.dtype.itemsize >= 4 or load.source.in_registers or offset.reads or index.wraps(offset):
+    if load.dtype.itemsize >= 4 or load.source.in_registers or offset.reads:
         return False
     start, spread = lane_parts(offset, lane)
-    block = math.gcd(*index.alignment(start), *index.alignment(load.source.size))
+    # A power of two still divides a sum that wraps.
+    block = math.gcd(*index.alignment(start), *index.alignment(load.source.size), _LARGEST_BLOCK)
     return spread.lo >= 0 and spread.hi < block
