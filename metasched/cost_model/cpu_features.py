@@ -1,7 +1,5 @@
 """A processor's schedule as numbers: its estimate, and the counts of its costliest stages."""
 
-import math
-
 from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
@@ -9,7 +7,7 @@ from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
-from metasched.schedule.analysis.typical import typical_value
+from metasched.schedule.analysis.work import buffer_bytes
 from metasched.schedule.body import Body, Buffer
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -38,7 +36,7 @@ def stage_counts(
     nests = [nest for group in groups if group not in prepared for nest in group.nests.values()]
     used = {nest: _storages(nest.stage.body, homes) for nest in nests}
     whole = {buffer for each in used.values() for buffer, home in each.items() if not home.site}
-    size = sum(_bytes(buffer, workload) for buffer in whole)
+    size = sum(buffer_bytes(buffer, workload) for buffer in whole)
     capacities = target.l1_bytes * target.threads, target.l2_bytes * target.threads, target.l3_bytes
     warm_from = sum(size > capacity for capacity in capacities)
     shares = {k: v for group in groups for k, v in running_shares(group, workload).items()}
@@ -52,7 +50,3 @@ def stage_counts(
 def _storages(body: Body, homes: dict[Buffer, Storage]) -> dict[Buffer, Storage]:
     buffers = (*body.reads, body.outputs[0])
     return {buffer: homes.get(buffer) or Storage.dense(buffer) for buffer in buffers}
-
-
-def _bytes(buffer: Buffer, workload: Workload) -> int:
-    return math.prod([typical_value(x, workload) for x in buffer.extents]) * buffer.dtype.itemsize

@@ -56,6 +56,10 @@ def moves_of(
             case Contiguous():
                 moves.vector_loads += count
                 moves.straddling += count * _straddling_share(loops, load)
+            case Strided(2) if not loops.nest.stage.body.combiner:
+                # All such reads share the dear one of their two shuffles.
+                moves.vector_loads += 2 * count
+                moves.shuffled += count / len(loops.nest.stage.body.operands)
             case Strided() | Permuted():
                 moves.shuffled += count
             case Gather():

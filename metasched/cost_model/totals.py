@@ -27,7 +27,7 @@ class Totals(NamedTuple):
 def totals_of(loops: Loops, steps: float, registers: int) -> Totals:
     body = loops.nest.stage.body
     if not body.combiner:
-        return Totals(stores=steps)
+        return Totals(stores=steps * len(body.outputs))
     # The innermost unrolled loop has a total for each iteration, even if it reduces.
     apart = [loop for loop in loops.unrolled if not loop.reduces or loop is loops.unrolled[-1]]
     if loops.fit and loops.lanes_reduce:

@@ -86,6 +86,6 @@ def _is_movable(state: State, stage: StageState) -> bool:
 
 def _only_renames(body: Body) -> bool:
     """Whether it is a transpose, a slice or a broadcast, which costs nothing inside a read."""
-    (result,) = body.results
+    result, *others = body.results
     atoms = [atom for subscript in result.args for atom in index.terms_of(subscript)[1]]
-    return isinstance(result, Load) and all(isinstance(atom, Var) for atom in atoms)
+    return not others and isinstance(result, Load) and all(isinstance(atom, Var) for atom in atoms)

@@ -1,14 +1,16 @@
 """The bodies with which every schedule of a workload starts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from metasched.ir.algebra import index
+from metasched.ir.algebra.proofs import proves_nonnegative
 from metasched.ir.algebra.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.bounds.domain import Domain
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.nodes import ZERO, Const, Dim, Load, Node, Var, loads_in
+from metasched.ir.nodes import ZERO, Call, Const, Dim, Load, Node, Var, loads_in
 from metasched.ir.operations import Op
 from metasched.ir.tensor import (
     Combiner,
@@ -62,8 +64,8 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     spatial, reduce = axes[: len(definition.axes)], axes[len(definition.axes) :]
     reduction = definition.value
     if not isinstance(reduction, Reduction):
-        return Body(outputs, spatial, tuple(domain.normalize((reduction,))), written)
-    terms = tuple(domain.normalize(reduction.values))
+        return Body(outputs, spatial, _unclipped(domain.normalize((reduction,)), spatial), written)
+    terms = _unclipped(domain.normalize(reduction.values), spatial)
     conditions = tuple(domain.normalize(reduction.conditions))
     most_terms = math.prod(max(axis.extent.hi, 0) for axis in reduce)
     body = Body(outputs, spatial, (), written, reduce, terms, conditions, most_terms=most_terms)
@@ -73,6 +75,23 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     combiner = _combiner(reduction, [term.dtype for term in terms])
     results = tuple(map(cast, combiner.left, reduction.dtypes))
     return replace(body, results=results, combiner=combiner)
+
+
+def _unclipped(roots: Sequence[Node], spatial: tuple[Axis, ...]) -> tuple[Node, ...]:
+    """Without clamps that an axis never reaches. Ranges show that only if its extent is fixed."""
+    extents = {axis.variable: axis.extent for axis in spatial if not isinstance(axis.extent, Const)}
+    if not extents:
+        return tuple(roots)
+
+    def unclip(node: Node) -> Node:
+        if isinstance(node, Call) and node.op is Op.MIN and node.dtype is DType.INT64:
+            for subject, bound in (node.args, node.args[::-1]):
+                room = None if node.reads else index.exact_difference(bound, subject)
+                if room is not None and proves_nonnegative(room, extents):
+                    return subject
+        return node
+
+    return tuple(rewrite(roots, unclip))
 
 
 def _operands(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:

@@ -23,6 +23,7 @@ from metasched.schedule.memory import MemorySchedule
 from metasched.schedule.primitives import (
     factoring,
     inlining,
+    joining,
     loops,
     placement,
     skipping,
@@ -150,6 +151,17 @@ class Schedule(MemorySchedule):
         The buffer holds one iteration's region, as a ring along the axis on which that moves.
         """
         self._restructure("slide", placement.slide, stage)
+
+    def compute_with(self, stage: Stage | str, host: Stage | str) -> None:
+        """Let the host's loops compute this stage too, so that the two share their loads.
+
+        Both are elementwise and of one shape, and neither needs the other. The host remains.
+        """
+        stage, host = self._named(stage), self._named(host)
+        with Refusing("compute_with", stage):
+            state = joining.compute_with(self._state, self._stage(stage), self._stage(host))
+            summarize(state)
+        self._commit(state, [stage.id], "compute_with", stage, host)
 
     def compute_inline(self, stage: Stage | str) -> None:
         """Replace each read of an elementwise stage by its formula."""

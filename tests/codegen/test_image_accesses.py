@@ -38,6 +38,13 @@ def test_the_interior_of_a_clipped_read_has_plain_loads():
     assert code_of(vectorized((size,), (size,), clipped)).count("= load <8 x float>") >= 2
 
 
+def test_the_loop_over_the_interior_has_no_test_when_the_length_is_a_dim():
+    size = ms.dim("n", 64)
+    lowered = str(ms.build(vectorized((size,), (size,), clipped), TARGET).lowered)
+    (interior,) = [loop for loop in lowered.split("for ")[1:] if "gather" not in loop]
+    assert "if " not in interior and "shuffle(" in lowered
+
+
 def test_the_borders_of_a_row_of_fixed_length_need_no_gather():
     assert "llvm.masked" not in code_of(vectorized((64,), (64,), clipped))
 
@@ -61,6 +68,16 @@ def test_a_fixed_pattern_is_a_shuffle_of_plain_loads(name, dtype):
     size, read = RESAMPLINGS[name]
     schedule = vectorized((96,), (size,), read, dtype)
     assert "llvm.masked" not in code_of(schedule)
+    assert_right(schedule)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_reads_of_every_other_element_are_put_in_order_once(dtype):
+    def halved(a, x):
+        return ms.where(a[2 * x] < a[2 * x + 1], a[2 * x + 2], a[2 * x + 3])
+
+    schedule = vectorized((96,), (194,), halved, dtype)
+    assert str(ms.build(schedule, TARGET).lowered).count("shuffle(") == 4 + 1
     assert_right(schedule)
 
 

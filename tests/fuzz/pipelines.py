@@ -19,7 +19,7 @@ def pipeline_source(rng):
         f"h0, w0 = {height}, {width}",
         f"T0 = ms.placeholder([{layout.format('h0', 'w0', c=channels)}], {dtype!r})",
     ]
-    layouts = [layout]
+    layouts, siblings = [layout], set()
 
     def read(source, sides, own_layout):
         """An element near the point, which `sides` map to the source's rows and columns."""
@@ -33,7 +33,8 @@ def pipeline_source(rng):
             places.append(place)
         shares_channel = "c" in own_layout and rng.random() < 0.9
         channel = "c" if shares_channel else rng.randrange(channels)
-        element = f"T{source}[{layouts[source].format(*places, c=channel)}]"
+        name = rng.choice("ST") if source in siblings else "T"
+        element = f"{name}{source}[{layouts[source].format(*places, c=channel)}]"
         return f"ms.where({' & '.join(tests)}, {element}, 1)" if tests else element
 
     stages = rng.randint(2, 5)
@@ -58,6 +59,10 @@ def pipeline_source(rng):
         lines.append(
             f"T{number} = ms.compute([{shape}], lambda {axes}: ({value}).astype({dtype!r}))"
         )
+        if number < stages and rng.random() < 0.4:  # A sibling, which the next stage reads too.
+            other = read(last, (down, across), own)
+            lines.append(f"S{number} = ms.compute([{shape}], lambda {axes}: {other} + {taps[0]})")
+            siblings.add(number)
         layouts.append(own)
     return "\n".join(lines) + f"\nworkload = ms.Workload([T0], [T{stages}])\n"
 

@@ -112,6 +112,14 @@ def _inline(schedule, stage, rng):
     rng.choice([schedule.compute_inline, schedule.reverse_compute_inline])(stage)
 
 
+def _compute_with(schedule, stage, rng):
+    """Few pairs are accepted, so all are tried."""
+    hosts = schedule.get_stages()
+    for host in rng.sample(hosts, len(hosts)):
+        with suppress(ms.ScheduleError):
+            return schedule.compute_with(stage, host)
+
+
 def _cache(schedule, stage, rng):
     rng.choice([schedule.cache_read, schedule.cache_write])(
         stage, rng.choice([0, 0, 1, 2]), "local"
@@ -189,5 +197,5 @@ MOVES = [
     *[_fuse, _unroll, _inline] * 2,
     *[_parallel, _cache, _rfactor, _set_layout, _storage_align, _prefetch],
     *[_transposing_tile, _prefetch_inputs, _bypass_cache],
-    *[precompute, pack_bits],
+    *[precompute, pack_bits, _compute_with, _compute_with],
 ]

@@ -31,6 +31,36 @@ def test_fused_schedules_agree_with_the_reference(name, seed):
     assert_right(schedule)
 
 
+def test_gradients_of_one_image_share_a_loop():
+    assert re.search(r"dy\[.*\], dx\[.*\] = ", str(likeliest(IMAGES["harris"]())))
+
+
+def test_work_is_inlined_into_a_result_that_waits_for_memory():
+    def stages(height):
+        return len(likeliest(IMAGES["demosaic"](height, 2048)).get_stages())
+
+    assert stages(8192) == 1 < stages(128)
+
+
+def test_windows_stay_a_few_rows_high_when_sizes_are_dims():
+    workload = IMAGES["unsharp-mask"](ms.dim("h", 1536), ms.dim("w", 2048))
+    assert re.search(r"gray: global \[\d+, w\], padded, sliding", str(likeliest(workload)))
+
+
+def test_a_stage_whose_window_would_span_the_image_is_left_out():
+    image = ms.placeholder((2048, 512))
+    costly = ms.compute(image.shape, lambda y, x: ms.exp(image[y, x]), "costly")
+    held = ms.compute(image.shape, lambda y, x: costly[ms.minimum(y, 100), x] + costly[y, x])
+    assert str(likeliest(ms.Workload([image], [held]))).startswith("# costly: global [2048, 512]")
+
+
+def test_a_dilation_of_bytes_is_fused_untuned():
+    image, j, k = ms.placeholder((1536, 2048), "uint8"), ms.reduce_axis(7), ms.reduce_axis(7)
+    wide = ms.compute(image.shape, lambda y, x: ms.max(image[y, ms.clip(x + k - 3, 0, 2047)], k))
+    tall = ms.compute(image.shape, lambda y, x: ms.max(wide[ms.clip(y + j - 3, 0, 1535), x], j))
+    assert "sliding" in str(untuned_schedule(ms.design_space(ms.Workload([image], [tall]), TARGET)))
+
+
 def test_stencils_written_as_sums_slide_too():
     image, weights = ms.placeholder((2, 1004, 1004)), ms.placeholder((5,))
     j, k = ms.reduce_axis(5), ms.reduce_axis(5)

@@ -10,7 +10,7 @@ from metasched.codegen.statements import NOTHING, For, If, Statement, block, loo
 from metasched.codegen.traversal import map_children
 from metasched.ir.algebra import index
 from metasched.ir.algebra.proofs import without_division
-from metasched.ir.algebra.simplify import substitute
+from metasched.ir.algebra.simplify import conjuncts, substitute
 from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.state import LoopKind
 
@@ -44,6 +44,19 @@ def guarded_range(whole: For) -> tuple[Node, Node, Statement]:
             end = index.minimum(end, boundary.iteration)
         body = body.then
     return begin, end, body
+
+
+def passing_range(whole: For, condition: Node) -> tuple[Node, Node] | None:
+    """The iterations in which it holds. None unless each of its parts bounds the variable."""
+    begin, end = whole.begin, whole.end
+    for part in conjuncts(condition):
+        if (boundary := _boundary_of(part, whole.variable)) is None:
+            return None
+        if boundary.holds_after:
+            begin = index.maximum(begin, boundary.iteration)
+        else:
+            end = index.minimum(end, boundary.iteration)
+    return begin, end
 
 
 def _cut_at_boundary(whole: For, test: If) -> Statement:

@@ -12,6 +12,7 @@ from functools import cache
 from metasched.codegen.intrinsics import (
     Freeze,
     MaskedLoad,
+    Shuffle,
     freeze,
     gather_load,
     ramp,
@@ -35,6 +36,7 @@ from metasched.schedule.analysis.access import (
     read_kind,
     write_kind,
 )
+from metasched.schedule.analysis.work import PIECE_BYTES
 from metasched.schedule.state import LoopKind
 
 
@@ -75,6 +77,40 @@ def _picked(memory: Memory, start: Node, places: Sequence[int]) -> Node:
     return shuffle(pieces, width, order)
 
 
+def _every_other(memory: Memory, start: Node, lanes: int) -> Node:
+    """A cheap shuffle within each piece of 16 bytes, and then a dear one that orders their halves.
+
+    The second is the same for all such reads, so it can wait until after the arithmetic on them.
+    """
+    half = PIECE_BYTES // memory.dtype.itemsize // 2
+    if lanes <= 2 * half:
+        return _picked(memory, start, range(0, 2 * lanes, 2))
+    # Each piece takes its first half from the first load, and its second half from the other.
+    firsts = [first for low in range(0, lanes // 2, half) for first in (low, low + lanes // 2)]
+    held = [first + n for first in firsts for n in range(half)]
+    mixed = _picked(memory, start, [2 * lane for lane in held])
+    return shuffle([mixed], lanes, [held.index(lane) for lane in range(lanes)])
+
+
+def _reordered_last(call: Call, operands: tuple[Node, ...]) -> Node:
+    """If all its vectors have had their lanes reordered alike, only its result is."""
+    vectors = [operand for operand in operands if operand.lanes > 1]
+    orders = {_reordering(vector) for vector in vectors}
+    sizes = {x.dtype.itemsize for x in (call, *vectors) if x.dtype is not DType.BOOL}
+    if len(orders) != 1 or len(sizes) > 1 or not (order := orders.pop()):
+        return with_operands(call, operands)
+    unordered = tuple(x.args[0] if x.lanes > 1 else x for x in operands)
+    return shuffle([with_operands(call, unordered)], len(order), order)
+
+
+def _reordering(vector: Node) -> tuple[int, ...] | None:
+    match vector:
+        case Intrinsic(Shuffle(width, order), (_,)) if sorted(order) == list(range(width)):
+            return order
+        case _:
+            return None
+
+
 class _Vectorizer(Rewriter):
     def __init__(self, lane: Var, quick_masked_stores: bool) -> None:
         super().__init__()
@@ -102,6 +138,8 @@ class _Vectorizer(Rewriter):
                 return self._load(node.source, offset, operands[1])
             case Intrinsic(Freeze()):
                 return freeze(operands[0])
+            case Call():
+                return _reordered_last(node, operands)
             case _:
                 return with_operands(node, operands)
 
@@ -113,7 +151,7 @@ class _Vectorizer(Rewriter):
             case Permuted(places) if mask is TRUE:
                 return _picked(memory, start, places)
             case Strided(2) if mask is TRUE:
-                return _picked(memory, start, range(0, 2 * self._lanes, 2))
+                return _every_other(memory, start, self._lanes)
             case Strided(stride):
                 return vector_load(memory, start, self._lanes, stride, mask)
             # A load that all lanes share comes here only if its mask differs between them.

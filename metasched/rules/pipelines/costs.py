@@ -26,6 +26,9 @@ from metasched.workload import Workload
 _LOAD, _SHUFFLE, _GATHER, _STORE = 1.5, 3, 24, 5
 _LANES = 8
 
+WAIT_FOR_MEMORY = 20
+"""As many instructions as these could run while a vector goes to memory, or comes from there."""
+
 
 def stage_cost(body: Body, workload: Workload) -> float:
     """The instructions for all its points, as if a vector held one."""
@@ -38,11 +41,11 @@ def channel_costs(body: Body, workload: Workload) -> dict[bool, float]:
     image = image_of(body, workload)
     assert image
     column, roots = body.spatial[image.columns], body.terms or body.results
-    steps, points = step_count(body, workload), point_count(body, workload)
+    steps, stores = step_count(body, workload), point_count(body, workload) * len(body.outputs)
     interleaved = [axis for axis in image.interleaved if body.spatial[axis].extent.hi > 1]
     copies = [substitute_all(roots, phase) for phase in _phases(body, image)]
     each = _cost_of(list(itertools.chain(*copies)), column.variable) / len(copies)
-    costs = {False: steps * each + points * (_STORE + _SHUFFLE * bool(interleaved))}
+    costs = {False: steps * each + stores * (_STORE + _SHUFFLE * bool(interleaved))}
     is_plain = len(interleaved) == 1 and is_plain_channel(body, interleaved[0])
     if is_plain and period_of(body, image.columns) == 1:
         channel = body.spatial[interleaved[0]]
@@ -51,7 +54,7 @@ def channel_costs(body: Body, workload: Workload) -> dict[bool, float]:
             column.variable: index.floordiv(lane, channel.extent),
             channel.variable: index.mod(lane, channel.extent),
         }
-        costs[True] = steps * _cost_of(substitute_all(roots, flat), lane) + points * _STORE
+        costs[True] = steps * _cost_of(substitute_all(roots, flat), lane) + stores * _STORE
     return costs
 
 
@@ -65,6 +68,8 @@ def _cost_of(roots: Sequence[Node], lane: Var) -> float:
                 cost += _GATHER
             case Permuted():
                 cost += _LOAD + 1
+            case Strided(2):
+                cost += 2 * _LOAD
             case Strided():
                 cost += _LOAD + _SHUFFLE
     return cost

@@ -5,7 +5,8 @@
         each stored stage: the rows that are new in its sliding window
         the result's rows
 
-Cheap stages are inlined. One whose overlap would cost more than its traffic starts a new group.
+Cheap stages are inlined, and siblings share a loop. A stage whose overlap would cost more than its
+traffic starts a new group.
 A lone output with interleaved channels takes these loops too, since they unroll the channels.
 """
 
@@ -14,10 +15,11 @@ from contextlib import suppress
 
 from metasched.errors import ScheduleError
 from metasched.integers import ceil_div, round_up
-from metasched.rules.pipelines.costs import stage_cost
+from metasched.rules.pipelines.costs import WAIT_FOR_MEMORY, stage_cost
 from metasched.rules.pipelines.grouping import Member, has_stencil, pipeline_of
 from metasched.rules.pipelines.inlining import inlining_plan
 from metasched.rules.pipelines.rows import LINE_BYTES, vectorize_rows
+from metasched.rules.pipelines.siblings import siblings_of
 from metasched.rules.pipelines.stencils import (
     Image,
     image_of,
@@ -27,8 +29,8 @@ from metasched.rules.pipelines.stencils import (
 )
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
-from metasched.schedule.analysis.work import axis_sizes, point_count
-from metasched.schedule.body import Role
+from metasched.schedule.analysis.work import axis_sizes, buffer_bytes, point_count
+from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
@@ -38,10 +40,10 @@ _MOST_ROWS_PER_STEP = 16
 _MOST_UNROLLED_NODES = 2048
 # A strip should be this many times as high as its overlap with the next.
 _ROWS_PER_OVERLAP = 12
+# A window may be this many times as high as the stencils need.
+_MOST_EXCESS = 4
 # What writing a point to a far cache and reading it again costs, as `stage_cost` counts.
 _ROUND_TRIP = 24
-# A result that costs less than this is done too soon to hide the wait for memory.
-_HIDING_COST = 20
 
 
 class PipelineFusion(TargetRule):
@@ -56,9 +58,15 @@ class PipelineFusion(TargetRule):
         if not self._is_large(schedule, members):
             return [schedule]
         if choose(schedule, f"{stage.id}.fused", {True: 1, False: 0.05}):
-            _inline_cheap_stages(schedule, members)
+            _inline_cheap_stages(schedule, members, self._wait_for_memory(own.body, schedule))
+            _join_siblings(schedule, stage)
             _Group(View(schedule, stage, self.target)).build()
         return [schedule]
+
+    def _wait_for_memory(self, result: Body, schedule: Schedule) -> float:
+        """For the stores of a result that fits no cache, as `stage_cost` counts."""
+        is_cached = buffer_bytes(result.outputs[0], schedule.workload) <= self.target.l3_bytes
+        return 0 if is_cached else WAIT_FOR_MEMORY * point_count(result, schedule.workload)
 
     def _is_large(self, schedule: Schedule, members: dict[int, Member]) -> bool:
         """Whether rows fill many vectors, and the images together overflow a core's cache."""
@@ -67,7 +75,7 @@ class PipelineFusion(TargetRule):
         image = image_of(bodies[0], workload)
         assert image
         columns = axis_sizes(bodies[0], workload)[bodies[0].spatial[image.columns].variable]
-        size = sum(point_count(body, workload) * body.outputs[0].dtype.itemsize for body in bodies)
+        size = sum(buffer_bytes(buffer, workload) for body in bodies for buffer in body.outputs)
         return columns >= _FEWEST_COLUMNS and size > self.target.l2_bytes
 
 
@@ -80,14 +88,31 @@ def _handle(schedule: Schedule, id: int) -> Stage:
     return Stage(id, state_of(schedule).stages[id].name, schedule.workload)
 
 
-def _inline_cheap_stages(schedule: Schedule, members: dict[int, Member]) -> None:
+def _inline_cheap_stages(schedule: Schedule, members: dict[int, Member], wait: float) -> None:
     ids = {state_of(schedule).stages[id].body: id for id in reversed(members)}
-    for body, ratio in inlining_plan(tuple(ids), schedule.workload).items():
+    for body, ratio in inlining_plan(tuple(ids), schedule.workload, wait).items():
         # Only a close call is worth the search's trials.
         weights = {True: 1.001, False: ratio**8} if 0.85 < ratio < 1.4 else {ratio < 1: 1}
         id = ids[body]
         if id in state_of(schedule).stages and choose(schedule, f"{id}.recomputed", weights):
             schedule.compute_inline(_handle(schedule, id))
+
+
+def _join_siblings(schedule: Schedule, result: Stage) -> None:
+    """Consumers go first, since joining them makes siblings of their producers."""
+    members, is_wanted = _members(schedule, result), False
+    for id in list(members)[1:]:
+        state = state_of(schedule)
+        if id in members and (siblings := siblings_of(state, id, members, schedule.workload)):
+            # One decision serves all, since it seldom loses.
+            is_wanted = is_wanted or choose(
+                schedule, f"{result.id}.siblings", {True: 1, False: 0.2}
+            )
+            if not is_wanted:
+                return
+            for sibling in siblings:
+                schedule.compute_with(_handle(schedule, sibling), _handle(schedule, id))
+            members = _members(schedule, result)
 
 
 class _Group:
@@ -112,7 +137,7 @@ class _Group:
         tasks = [*(view.loops[axis] for axis in image.batch), strips, *blocks]
         channels = [view.loops[axis] for axis in image.channels]
         schedule.reorder(*tasks, steps, rows, columns, *channels)
-        rows = vectorize_rows(view, image, rows, columns, height, whole_lines=self._bypasses)
+        rows = vectorize_rows(view, image, rows, columns, height, one_stream=self._bypasses)
         self._row_loops[view.stage.id] = rows
         if self._bypasses:
             schedule.bypass_cache(view.stage)
@@ -173,22 +198,40 @@ class _Group:
     def _bypasses_cache(self) -> bool:
         """That saves reading each line before it is written, but leaves nothing for the caller."""
         view, target = self._view, self._view.target
-        size = math.prod(view.sizes[axis] for axis in view.spatial) * view.output.dtype.itemsize
+        size, image = buffer_bytes(view.output.source, self._schedule.workload), self._image(view)
         is_last = view.output.source.role is Role.OUTPUT and not self._schedule.get_consumers(
             view.stage
         )
         if not is_last or size <= target.l2_bytes * target.threads:
             return False
-        return view.choose("bypass_cache", {False: 1, True: 0.8})
+        # Rows and planes then have loops of their own, which can share no work.
+        is_one_plane = len(image.channels) == len(image.interleaved)
+        is_free = is_one_plane and not shares_rows(view.body, image)
+        liking = 1.2 if is_free and size > target.l3_bytes else 0.8
+        return view.choose("bypass_cache", {False: 1, True: liking})
 
     def _prefetch(self, image: Image, step: int) -> None:
         """While the result is computed, the rows arrive that the first stages will need next."""
         view, workload = self._view, self._schedule.workload
         cost = stage_cost(view.body, workload) / point_count(view.body, workload)
-        if view.choose("prefetch_inputs", {True: cost / _HIDING_COST, False: 1}):
-            overlap = max(member.overlap for member in self._members.values())
+        lead = max(member.lead for member in self._members.values())
+        # The one row more is for the stencil with which the first stage reads its input.
+        distance = math.ceil(lead) + step + 1
+        row_bytes = self._input_bytes() / view.sizes[image.rows]
+        liking = cost / WAIT_FOR_MEMORY
+        if distance * row_bytes > view.target.l2_bytes:  # They would push the windows out.
+            liking = min(liking, 0.5)
+        if view.choose("prefetch_inputs", {True: liking, False: 1}):
             with suppress(ScheduleError):  # It may read no input.
-                self._schedule.prefetch_inputs(view.stage, image.rows, int(overlap) + 2 * step)
+                self._schedule.prefetch_inputs(view.stage, image.rows, distance)
+
+    def _input_bytes(self) -> float:
+        """Of all that the group reads, for one image of the batch."""
+        view, state = self._view, state_of(self._schedule)
+        reads = {buffer for id in self._members for buffer in state.stages[id].body.reads}
+        inputs = [buffer for buffer in reads if buffer.role is Role.INPUT]
+        size = sum(buffer_bytes(buffer, self._schedule.workload) for buffer in inputs)
+        return size / math.prod(view.sizes[axis] for axis in self._image(view).batch)
 
     def _joins(self, id: int, strip_height: int) -> bool:
         """Weighs what the strips' overlap recomputes against the traffic of a whole image."""
@@ -210,6 +253,11 @@ class _Group:
                 schedule.slide(stage)
         view = View(schedule, stage, self._view.target)
         image = self._image(view)
+        if view.sizes[image.rows] > _MOST_EXCESS * (
+            member.rate * (member.overlap + self._step) + 1
+        ):
+            # Its reads have no tight hull, so each step would compute much of the image again.
+            return schedule.compute_at(stage, None)
         rows, columns = view.loops[image.rows], view.loops[image.columns]
         outer = [view.loops[axis] for axis in image.batch]
         schedule.reorder(*outer, rows, columns, *(view.loops[axis] for axis in image.channels))

@@ -16,11 +16,13 @@ _MOST_MEMBERS = 64
 class Member(NamedTuple):
     """It has `rate` rows for each of the result's, and `stencils` say how each consumer reads it.
 
-    To start a strip, it computes as much more as `overlap` of the result's rows need.
+    To start a strip, it computes as much more as `overlap` of the result's rows need. It runs
+    `lead` of those rows ahead of the result.
     """
 
     rate: Fraction
     overlap: Fraction
+    lead: Fraction
     stencils: dict[int, Stencil]
 
 
@@ -28,7 +30,7 @@ def pipeline_of(state: State, result: StageState, workload: Workload) -> dict[in
     """By their ids, consumers first. The result itself is the first, if it is an image at all."""
     if result.site or not _is_free(state, result) or not image_of(result.body, workload):
         return {}
-    members = {result.id: Member(Fraction(1), Fraction(0), {})}
+    members = {result.id: Member(Fraction(1), Fraction(0), Fraction(0), {})}
     reached = set(state.producers(result))
     for id in reversed(state.order):
         if not reached or len(members) == _MOST_MEMBERS:
@@ -79,4 +81,5 @@ def _joined(
         return None
     (rate,) = rates
     overlap = max(members[id].overlap + (each.taps - 1) / rate for id, each in stencils.items())
-    return Member(rate, overlap, stencils)
+    lead = max(members[id].lead + each.lead / rate for id, each in stencils.items())
+    return Member(rate, overlap, lead, stencils)

@@ -20,16 +20,18 @@ _NODES_PER_ITERATION = 48
 
 
 def vectorize_rows(
-    view: View, image: Image, rows: Loop, columns: Loop, height: int, *, whole_lines: bool = False
+    view: View, image: Image, rows: Loop, columns: Loop, height: int, *, one_stream: bool = False
 ) -> Loop:
     """`height` rows are computed together. Gives the loop over such sets of rows.
 
-    With `whole_lines`, each iteration fills the cache lines that it writes to.
+    With `one_stream`, each row of each plane has a loop of its own, which writes whole cache lines.
     """
     schedule, unrolled = view.schedule, [view.loops[axis] for axis in view.reduce]
+    streams = [view.loops[axis] for axis in image.channels if axis not in image.interleaved]
     if height > 1:
         rows, together = view.split(rows, height)
         unrolled.append(together)
+        streams.append(together)
     flat = _flat_channels(view, image)
     unrolled += [view.loops[axis] for axis in image.channels if axis not in flat]
     if flat:
@@ -43,16 +45,21 @@ def vectorize_rows(
             columns, phases = view.split(columns, period)
             unrolled.append(phases)
         copies = math.prod(schedule.typical_extent(loop) for loop in unrolled)
-        count = 2 if copies * view.body.size < _NODES_PER_ITERATION else 1
+        is_short = copies * view.body.size < _NODES_PER_ITERATION
+        # Each term would wait for the one before.
+        has_one_total = bool(view.reduce) and len(unrolled) == len(view.reduce)
+        count = 2 if is_short or has_one_total else 1
         # A quotient's pattern over the lanes is fixed only if the code spans whole periods.
         count = math.lcm(count * view.lanes, period_of(view.body, image.columns) // period)
         count //= view.lanes
         written = period * math.prod(view.sizes[axis] for axis in image.interleaved)
-    if whole_lines:
+    if one_stream:
         size = count * view.lanes * written * view.output.dtype.itemsize
         count *= LINE_BYTES // math.gcd(LINE_BYTES, size)
     vectors, lanes = view.split(columns, count * view.lanes)
-    schedule.reorder(rows, vectors, *unrolled, lanes)
+    outside = [loop for loop in unrolled if one_stream and loop in streams]
+    inside = [loop for loop in unrolled if loop not in outside]
+    schedule.reorder(rows, *outside, vectors, *inside, lanes)
     for loop in unrolled:
         schedule.unroll(loop)
     schedule.vectorize(lanes)
@@ -72,4 +79,4 @@ def _column_phases(view: View, image: Image) -> int:
     if period == 1:
         return 1
     is_tested = period_of(view.body, image.columns, tests_only=True) > 1
-    return view.choose("phases", {1: 0.2, period: 1} if is_tested else {1: 1, period: 0.4})
+    return view.choose("phases", {1: 0.2, period: 1} if is_tested else {1: 0.5, period: 1})

@@ -163,7 +163,8 @@ class _Matcher:
             body = self._dependent[node.source].body
             if body.combiner:
                 return node
-            return self._expanded(substitute_all(body.results, _point_of(body, node)))[0]
+            result = body.results[body.outputs.index(node.source)]
+            return self._expanded(substitute_all([result], _point_of(body, node)))[0]
 
         return rewrite(roots, expand, self._depends)
 

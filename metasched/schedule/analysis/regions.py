@@ -112,11 +112,17 @@ def _window(spans: Sequence[_Span], extent: Node) -> Window:
     if hull is None or index.wraps(hull[0]):
         return Window(ZERO, extent)
     base, width = hull[0], index.shift(hull[1], 1)
-    if index.wraps(width) or index.subtract(width, extent).lo >= 0:
+    if index.wraps(width) or _covers(width, extent):
         return Window(ZERO, extent)
     if width.hi <= max(extent.lo, _WIDEST_FIXED_WINDOW):
         return Window(base, index.maximum(width, ZERO))
     return Window(index.maximum(base, ZERO), index.maximum(index.minimum(width, extent), ZERO))
+
+
+def _covers(width: Node, extent: Node) -> bool:
+    """A dim that is rounded up to whole vectors takes a proof."""
+    excess = index.subtract(width, extent)
+    return excess.lo >= 0 or (not isinstance(width, Const) and proves_nonnegative(excess, {}))
 
 
 def _hull(a: _Span, b: _Span) -> _Span:

@@ -8,7 +8,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Call, Const, Linear, Load, Node, Var, postorder
 from metasched.ir.operations import CASTS, TRANSCENDENTAL, Op
 from metasched.schedule.analysis.typical import typical_value
-from metasched.schedule.body import Body
+from metasched.schedule.body import Body, Buffer
 from metasched.schedule.state import initial_state
 from metasched.workload import Workload
 
@@ -91,6 +91,10 @@ def step_count(body: Body, workload: Workload) -> int:
 def point_count(body: Body, workload: Workload) -> int:
     sizes = axis_sizes(body, workload)
     return math.prod(sizes[axis.variable] for axis in body.spatial)
+
+
+def buffer_bytes(buffer: Buffer, workload: Workload) -> int:
+    return math.prod([typical_value(x, workload) for x in buffer.extents]) * buffer.dtype.itemsize
 
 
 def flop_count(workload: Workload, dims: Mapping[str, int] | None = None) -> int:

@@ -102,6 +102,8 @@ def double_buffer(state: State, stage: StageState) -> State:
         raise ScheduleError(
             "it must be elementwise, in shared memory, and computed at a loop of its consumer"
         )
+    if len(stage.body.outputs) > 1:
+        raise ScheduleError("it must write a single buffer")
     return state.changed(stage._replace(double_buffered=True))
 
 

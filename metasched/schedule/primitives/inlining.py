@@ -78,7 +78,8 @@ def inlined(producer: Body, consumer: Body) -> Body:
     variables = [axis.variable for axis in producer.spatial]
 
     def value(load: Load) -> Node:
-        return substitute(producer.results[0], dict(zip(variables, load.args, strict=True)))
+        result = producer.results[producer.outputs.index(load.source)]
+        return substitute(result, dict(zip(variables, load.args, strict=True)))
 
     return consumer.with_loads(dict.fromkeys(producer.outputs, producer.reads), value)
 

@@ -44,6 +44,7 @@ _SIGNATURES = {
     "annotate": (STAGE_OR_LOOP, PLAIN, PLAIN),
     "compute_at": (STAGE, LOCATION),
     "reverse_compute_at": (STAGE, LOOP),
+    "compute_with": (STAGE, STAGE),
     "compute_inline": (STAGE,),
     "reverse_compute_inline": (STAGE,),
     "cache_read": (STAGE, PLAIN, PLAIN),
