@@ -21,15 +21,22 @@ from metasched.cli.options import (
     Source,
     Trials,
     Url,
+    Winograd,
     chosen_url,
 )
 from metasched.cli.quantities import count, quantity
 from metasched.cli.workloads import load_workload
+from metasched.errors import ServiceError
 from metasched.figures import duration, plain
 from metasched.search.progress import Progress
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from metasched.client import Job
+    from metasched.workload import Workload
+
+_UNREADABLE = 422
 
 
 def submit(
@@ -44,36 +51,59 @@ def submit(
     wait: Annotated[bool, Option("--wait", help="Follow it. Ctrl-C leaves it running.")] = False,
     shapes: Shapes = None,
     as_json: AsJson = False,
+    winograd: Winograd = True,
 ) -> None:
     """Queue a search on a service, and print the job's id. A model makes one for each workload."""
-    if model := model_in(source, parameters, shapes, winograd=True):
+    if model := model_in(source, parameters, shapes, winograd):
+        from metasched.model.model import searched_workloads
         from metasched.model.shares import split_budget
 
-        # These have no consent to Winograd, so a service of any release takes them.
-        budgets = split_budget(model.workloads, trials, seconds)
+        budgets = split_budget(searched_workloads(model), trials, seconds)
     else:
         budgets = {load_workload(source, parameters or ()): (trials, seconds)}
-    queued = []
+    queued: list[Job] = []
     with metasched.Client(chosen_url(url)) as client:
-        for workload, (own_trials, own_seconds) in budgets.items():
+
+        def send(workload: Workload, trials: int | None, seconds: float | None) -> None:
             job = client.submit(
-                workload,
-                target,
-                trials=own_trials,
-                seconds=own_seconds,
-                seed=seed,
-                priority=priority,
+                workload, target, trials=trials, seconds=seconds, seed=seed, priority=priority
             )
             queued.append(job)
             if not as_json:
                 print(job.id, flush=True)
-        if queued and (reason := queued[0].reason):
-            print(f"job {queued[0].id} waits: {plain(reason)}", file=sys.stderr)
+
+        for workload, budget in budgets.items():
+            if model and workload.winograd:
+                _send_with_consent(send, workload, *budget)
+            else:
+                send(workload, *budget)
+        if waiting := next((job for job in queued if job.reason), None):
+            print(f"job {waiting.id} waits: {plain(waiting.reason or '')}", file=sys.stderr)
         for job in queued if wait else ():
             _follow(job)
     if as_json:
         data = [job.model_dump(mode="json") for job in queued]
         print(json.dumps(data if model else data[0]))
+
+
+def _send_with_consent(
+    send: Callable[[Workload, int | None, float | None], None],
+    layer: Workload,
+    trials: int | None,
+    seconds: float | None,
+) -> None:
+    """As in `tune_model`, one trial goes to the model's own workload, which has no consent."""
+    send(layer.without_winograd, 1, seconds)
+    if trials == 1:
+        return
+    left = trials and trials - 1
+    try:
+        send(layer, left, seconds)
+    except ServiceError as error:
+        if error.status != _UNREADABLE:
+            raise
+        send(layer.without_winograd, left, seconds)
+        print(f"the service is too old to tune {plain(layer.name)} with Winograd", file=sys.stderr)
 
 
 def _follow(job: Job) -> None:

@@ -9,10 +9,10 @@ from functools import partial
 
 from metasched.errors import ServiceError
 from metasched.logs import log, log_error
+from metasched.messages.additions import WORKER_VERSION
 from metasched.messages.base import checked
 from metasched.messages.jobs import Announcement, Identity, Offer
 from metasched.remote.session import is_denial
-from metasched.version import VERSION
 from metasched.worker.attempt import Attempt
 from metasched.worker.link import Link
 from metasched.worker.resources import Nodes, OwnMachine
@@ -29,7 +29,7 @@ def work(url: str, specs: Sequence[str], name: str | None, cluster: str | None, 
     """
     link = Link(url, stop)
     name = name or f"{socket.gethostname()[:80]}:{os.getpid()}"
-    announce = partial(checked, Announcement, worker=link.secret, name=name, version=VERSION)
+    announce = partial(checked, Announcement, worker=link.secret, name=name, version=WORKER_VERSION)
     with closing(Nodes(specs, cluster) if cluster else OwnMachine(specs)) as own, suppress(Stopped):
         log("worker started", name=name, url=link.session.url, targets=list(own.targets()))
         has_been_answered = False

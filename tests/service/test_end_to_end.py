@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 import metasched as ms
@@ -13,6 +14,7 @@ from support.checking import small_integers
 from support.postgres import free_port
 from support.processes import children_of, is_alive, wait_until
 from support.service import COMMAND, WORKLOAD
+from support.single_nodes import Single
 from support.workloads import dense_relu, gather
 
 
@@ -41,6 +43,20 @@ def test_submit_tune_fetch_and_run(serve, any_database):
     with pytest.raises(ms.JobError, match=r"job 2 failed: .*values"):
         doomed.wait(timeout=60)
     assert [each.id for each in client.jobs()] == [2, 1]
+
+
+def test_a_submitted_model_is_tuned_with_winograd(serve, tmp_path):
+    image, weights = np.ones((1, 16, 12, 12), "float32"), np.ones((16, 16, 3, 3), "float32")
+    onnx.save(Single("Conv", 11, [image], {}, (weights,)).proto, path := tmp_path / "model.onnx")
+    service = serve()
+    service.worker()
+    words = ["submit", path, "--url", service.url, "--trials", "3", "--wait", "--json"]
+    jobs = json.loads(metasched(*words, token=service.token("submit")))
+    model = ms.load_onnx(path)
+    (plain,) = model.workloads
+    kernel = ms.compile_model(model, database=service.database, require_tuned=True).kernels[plain]
+    done = [(job["workload_key"], job["trials_done"]) for job in jobs]
+    assert done == [(plain.key, 1), (kernel.workload.key, 2)] and kernel.workload.winograd
 
 
 @pytest.mark.large

@@ -4,6 +4,8 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import metasched as ms
+from metasched.messages.additions import WORKER_VERSION
 from support.processes import wait_until
 from support.service import KEY, WORKLOAD, ScriptedWorker, job_of, record_json, submit
 
@@ -26,6 +28,17 @@ def test_priority_then_age_decide_among_the_jobs_that_suit_a_worker(serve, any_d
         None,
     )
     assert [job["id"] for job in http.get("/v1/jobs?state=queued").json()["items"]] == [4]
+
+
+def test_an_older_worker_is_given_only_what_it_can_read(serve, any_database):
+    service = serve(database=any_database)
+    client = service.client()
+    newer = client.submit(ms.Workload.from_op("conv2d", winograd=True), priority=1)
+    plain = client.submit(ms.Workload(WORKLOAD.inputs, WORKLOAD.outputs, '"winograd":true'))
+    older = [ScriptedWorker(service, version="0.1.0").claim() for _ in range(2)]
+    assert [job and job["id"] for job in older] == [plain.id, None]
+    assert "too old to read its workload" in client.job(newer.id).reason
+    assert ScriptedWorker(service, version=WORKER_VERSION).claim()["id"] == newer.id
 
 
 def test_two_servers_give_each_job_once_and_honour_one_idempotency_key(serve, any_database):

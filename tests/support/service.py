@@ -111,13 +111,13 @@ class Service(ExitStack):
 class ScriptedWorker:
     """Speaks the workers' protocol, a step at a time."""
 
-    def __init__(self, service, *targets, name="scripted"):
+    def __init__(self, service, *targets, name="scripted", version="0"):
         self.http, self.targets = service.http("worker"), list(targets or [KEY])
-        self.name, self.secret = name, secrets.token_hex(16)
+        self.name, self.version, self.secret = name, version, secrets.token_hex(16)
 
     def ask(self):
-        body = {"worker": self.secret, "name": self.name, "targets": self.targets, "version": "0"}
-        return self.http.post("/v1/leases", json=body)
+        body = {"worker": self.secret, "name": self.name, "targets": self.targets}
+        return self.http.post("/v1/leases", json=body | {"version": self.version})
 
     def claim(self):
         lease = self.ask().raise_for_status().json()["lease"]

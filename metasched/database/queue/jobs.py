@@ -14,6 +14,7 @@ from metasched.database.records.rows import digest
 from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_workload
 from metasched.database.refusals import ConflictError, MismatchError, NotFoundError, QueueFullError
+from metasched.messages.additions import unreadable_marks
 from metasched.messages.base import Page, specs_matching
 from metasched.messages.jobs import Improvement, JobInfo, NewJob, State, WorkerInfo
 from metasched.messages.tokens import TokenInfo
@@ -125,7 +126,7 @@ class Jobs:
 
     def live_workers(self) -> int:
         with self._store.transaction() as connection:
-            return len(workers.live_targets(connection, self._policy.lease_seconds))
+            return len(workers.live_offers(connection, self._policy.lease_seconds))
 
     def _require_room(self, connection: Connection) -> None:
         queued = connection.scalars(select(func.count()).where(_job.state == State.QUEUED.value))
@@ -134,17 +135,28 @@ class Jobs:
 
     def _describer(self, connection: Connection) -> Callable[[RowMapping], JobInfo]:
         @cache
-        def offered() -> set[str]:
-            live = workers.live_targets(connection, self._policy.lease_seconds)
-            return {key for keys in live for key in keys}
+        def offered() -> set[tuple[str, str]]:
+            live = workers.live_offers(connection, self._policy.lease_seconds)
+            return {(key, version) for keys, version in live for key in keys}
+
+        def can_read(version: str, job: JobInfo) -> bool:
+            readable = select(_job.id).where(_job.id == job.id, workers.readable_by(version))
+            return not unreadable_marks(version) or connection.scalar(readable) is not None
+
+        def why_waiting(job: JobInfo) -> str | None:
+            versions = {version for key, version in offered() if job.target in specs_matching(key)}
+            if not versions:
+                keys = sorted({key for key, _ in offered()})
+                others = f", only {', '.join(keys[:5])}" if keys else ""
+                return f"no live worker offers the target {job.target}{others}"
+            if any(can_read(version, job) for version in versions):
+                return job.reason
+            return f"the live workers for {job.target} are too old to read its workload; upgrade one"
 
         def describe(row: RowMapping) -> JobInfo:
             job = JobInfo.model_validate(row)
-            if job.state is State.QUEUED and not any(
-                job.target in specs_matching(key) for key in offered()
-            ):
-                others = f", only {', '.join(sorted(offered())[:5])}" if offered() else ""
-                job.reason = f"no live worker offers the target {job.target}{others}"
+            if job.state is State.QUEUED:
+                job.reason = why_waiting(job)
             return job
 
         return describe

@@ -120,6 +120,7 @@ class Leases:
         query = (
             select(schema.jobs)
             .where(_job.state == State.QUEUED.value, _job.target.in_(specs))
+            .where(workers.readable_by(worker.version))
             .order_by(_job.priority.desc(), _job.id)
             .limit(1)
             .with_for_update(skip_locked=True)

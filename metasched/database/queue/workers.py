@@ -3,19 +3,20 @@
 Writing a worker's row locks it until the transaction ends, so that its requests take turns.
 """
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, exists, or_, select, true
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.records.rows import digest, storable
 from metasched.database.records.writing import insert_if_new
+from metasched.messages.additions import unreadable_marks
 from metasched.messages.base import Page
 from metasched.messages.jobs import Announcement, Identity, State, WorkerInfo
 from metasched.messages.tokens import TokenInfo
 
 _REMEMBERED_SECONDS = 3600
-_worker, _job = schema.workers.c, schema.jobs.c
+_worker, _job, _workload = schema.workers.c, schema.jobs.c, schema.workloads.c
 
 
 def worker_key(identity: Identity, token: TokenInfo) -> str:
@@ -48,9 +49,16 @@ def forget_silent(connection: Connection) -> None:
     connection.execute(schema.workers.delete().where(_worker.id.in_(unlocked)))
 
 
-def live_targets(connection: Connection, patience: float) -> list[list[str]]:
-    """The keys that each live worker offers."""
-    return list(connection.scalars(select(_worker.targets).where(_worker.seen_at > NOW - patience)))
+def live_offers(connection: Connection, patience: float) -> list[tuple[list[str], str]]:
+    """The keys that each live worker offers, and its version."""
+    live = select(_worker.targets, _worker.version).where(_worker.seen_at > NOW - patience)
+    return [(row.targets, row.version) for row in connection.execute(live)]
+
+
+def readable_by(version: str) -> ColumnElement[bool]:
+    """The condition on a job that a worker of this version can read its workload."""
+    marked = [_workload.document.contains(x, autoescape=True) for x in unreadable_marks(version)]
+    return ~exists().where(_workload.id == _job.workload_id, or_(*marked)) if marked else true()
 
 
 def worker_page(connection: Connection, patience: float, window: Window) -> Page[WorkerInfo]:

@@ -1,0 +1,18 @@
+"""What a workload's JSON may hold that workers of the first release cannot read.
+
+A worker names those that it reads after a `+` in its version, as in `0.1.0+winograd`. Every server
+takes and stores a version, so the two sides may be of any releases.
+"""
+
+from metasched.version import VERSION
+
+# For each, the text by which it shows in the JSON. A string escapes its quotes, so has none of these.
+_MARKS = {"winograd": '"winograd":true'}
+
+WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"
+
+
+def unreadable_marks(worker_version: str) -> list[str]:
+    """A worker must not be given a workload whose JSON holds one of these."""
+    known = worker_version.partition("+")[2].split(".")
+    return [mark for name, mark in _MARKS.items() if name not in known]
