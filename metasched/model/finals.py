@@ -36,6 +36,7 @@ _SLOWEST = 1.2
 _MOST_RUNS = 40
 _SECONDS_TO_COMPILE_TWO = 0.5
 _COMPILING_SHARE = 0.6
+_USUAL_SHARE, _LARGEST_SHARE = 0.07, 0.15
 
 
 def finalist_count(model: Model, target: Target) -> int:
@@ -44,6 +45,13 @@ def finalist_count(model: Model, target: Target) -> int:
     if not (target.runs_here and backend_for(target).needs_finals(size, target)):
         return 0
     return min(len(_PLACES) + 1, machine_memory() // (4 * size))
+
+
+def finals_seconds(model: Model, budget_seconds: float) -> float:
+    """The round's part of a budget. It is 0 if even two finalists each would take too much."""
+    needed = 1.1 * _SECONDS_TO_COMPILE_TWO * len(model.workloads)
+    is_affordable = needed <= _LARGEST_SHARE * budget_seconds
+    return max(needed, _USUAL_SHARE * budget_seconds) if is_affordable else 0
 
 
 def hold_finals(model: Model, target: Target, store: Database, seconds: float) -> None:
@@ -80,11 +88,18 @@ def _finalists(store: Database, workload: Workload, target: Target) -> list[Trac
     ]
     traces = [each.trace for each in chosen]
     # The rules' own choice was not fitted to warm caches.
-    if (first := store.first_record(workload, target.key)) and first.latency:
+    if (first := _untuned_record(store, workload, target)) and first.latency:
         traces.insert(1, first.trace)
     # An earlier winner inside a model must get the chance to keep its place.
     traces[1:1] = [x.trace for x in ranked_or_inherited(store, workload, target.key, 1, IN_MODEL)]
     return list(filter(_replays, dict.fromkeys(traces)))
+
+
+def _untuned_record(store: Database, workload: Workload, target: Target) -> Record | None:
+    """It is the first trial. With consent to Winograd, those that were inherited come before it."""
+    records = store.records(workload, target.key) if workload.winograd else []
+    with_winograd = next((each for each in records if each.trace.uses_winograd), None)
+    return with_winograd or store.first_record(workload, target.key)
 
 
 def _replays(trace: Trace) -> bool:

@@ -12,7 +12,7 @@ from metasched.target.target import Target
 from metasched.workload import Workload
 
 LEAST_SECONDS = 3.0
-"""A search starts processes and computes a reference, so a shorter one would do little else."""
+"""A search computes a reference and a first choice, so a shorter one would do little else."""
 
 # Of the gap to the model's best arithmetic rate, about this much is ever closed.
 _REACHABLE = 0.25

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from metasched.backends.space import design_space
 from metasched.errors import ClusterError, TuningError, TuningWarning
-from metasched.model.finals import finalist_count, hold_finals
+from metasched.model.finals import finalist_count, finals_seconds, hold_finals
 from metasched.model.model import Model, checked_model, searched_workloads
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
 from metasched.record import ALONE, IN_MODEL, Conditions
 from metasched.rules.space import seeded
+from metasched.runner.spares import keeping_processes
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.experience import is_credible
@@ -26,9 +27,9 @@ from metasched.target.target import Target
 from metasched.workload import Workload, title_of
 
 _SLICE_SECONDS = 12.0
+_SHORTEST_SLICE_SECONDS = 2.0
 _SLICE_TRIALS = 32
 _FIRST_ROUND_SHARE = 0.5
-_FINALS_SHARE = 0.07
 _NEGLIGIBLE_SHARE = 0.002
 _TRIALS_IF_NEGLIGIBLE = 6
 
@@ -55,15 +56,15 @@ def tune_model(
         hardware = stack.enter_context(hardware_for(target, cluster, budget.deadline))
         store = stack.enter_context(open_database(database, write=True, or_memory=True))
         has_finals = cluster is None and finalist_count(model, hardware.target) > 1
-        finals_seconds = _FINALS_SHARE * (seconds or 0) * has_finals
-        budget.deadline -= finals_seconds
+        kept_back = finals_seconds(model, seconds) if has_finals and seconds else 0
+        budget.deadline -= kept_back
         tuner = _Tuner(model, hardware, store, budget, seed, show)
-        tuner.run()
+        with keeping_processes():
+            tuner.run()
         if has_finals and tuner.progress().trials:
-            left = budget.seconds_left + finals_seconds
-            hold_finals(
-                model, hardware.target, store, min(left, 2 * _FINALS_SHARE * budget.elapsed)
-            )
+            left = budget.seconds_left + kept_back
+            most = 2 * finals_seconds(model, budget.elapsed + kept_back)
+            hold_finals(model, hardware.target, store, min(left, most))
             tuner.refresh()
     result = tuner.progress()
     if untuned := sum(each.best is None for each in result.workloads):
@@ -171,7 +172,11 @@ class _Tuner:
         """Every workload gets one, the costliest first and the longest."""
         weights = [math.sqrt(each.seconds) for each in waiting]
         part = _FIRST_ROUND_SHARE * weights[0] / sum(weights)
-        seconds = min(max(part * self._budget.seconds_left, LEAST_SECONDS), 2 * _SLICE_SECONDS)
+        left = self._budget.seconds_left
+        seconds = min(max(part * left, LEAST_SECONDS), 2 * _SLICE_SECONDS)
+        # The cheaper workloads must not be left without their turn.
+        spare = left - LEAST_SECONDS * (len(waiting) - 1)
+        seconds = min(seconds, max(spare, left / len(waiting), _SHORTEST_SLICE_SECONDS))
         trials = min(max(part * self._trials_left, 1), _SLICE_TRIALS)
         most_trials = _TRIALS_IF_NEGLIGIBLE if self._is_negligible(waiting[0]) else math.inf
         self._slice(waiting[0], seconds, trials, most_trials)

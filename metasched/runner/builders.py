@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from queue import SimpleQueue
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from metasched.runner.failures import OutOfTimeError, reply_within
 from metasched.runner.process import MeasuringProcess
+from metasched.runner.spares import current_spares
 
 _Built = TypeVar("_Built")
 
@@ -33,9 +34,10 @@ class Builders(Generic[_Built]):
         self._lock = threading.Lock()
         self._paused_seconds = 0.0
         self._closed = False
-        # The first starts now, while the caller has other things to prepare.
-        for process in [self._new_process(), *[None] * (count - 1)]:
-            self._idle.put(process)
+        self._spares = current_spares()
+        # The first starts now, while the caller has other things to prepare. So do those to be kept.
+        for number in range(count):
+            self._idle.put(None if number and not self._spares.keeps else self._new_process())
 
     def start(self, traces: Sequence[str]) -> None:
         for trace in traces:
@@ -70,10 +72,24 @@ class Builders(Generic[_Built]):
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            idle = self._taken_out_of_use()
             self._signal(signal.SIGKILL)
         self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
             process.close()
+        for process in idle:
+            self._spares.give_back("building", process)
+
+    def _taken_out_of_use(self) -> list[MeasuringProcess]:
+        """The idle processes. A thread that comes for one finds None, and that it is too late."""
+        places: list[MeasuringProcess | None] = []
+        with suppress(Empty):
+            while True:
+                places.append(self._idle.get_nowait())
+        for _ in places:
+            self._idle.put(None)
+        self._processes.difference_update(places)
+        return [process for process in places if process]
 
     def _signal(self, number: int) -> None:
         for process in self._processes:
@@ -83,7 +99,7 @@ class Builders(Generic[_Built]):
         with self._lock:
             if self._closed:
                 raise OutOfTimeError
-            self._processes.add(process := MeasuringProcess())
+            self._processes.add(process := self._spares.take("building"))
         return process
 
     def _running_seconds(self) -> float:

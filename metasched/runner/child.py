@@ -39,7 +39,8 @@ def main(descriptor: int, parent: int) -> None:
         while True:
             method, arguments = connection.recv()
             try:
-                reply = True, getattr(server.bench or server, method)(*arguments)
+                owner = server if hasattr(server, method) else server.bench
+                reply = True, getattr(owner, method)(*arguments)
             except Exception as error:  # The parent decides what each one means.
                 error.add_note("".join(traceback.format_tb(error.__traceback__)))
                 reply = False, error
@@ -47,7 +48,16 @@ def main(descriptor: int, parent: int) -> None:
 
 
 class _Server:
-    bench: Bench | None = None
+    def __init__(self) -> None:
+        self.bench: Bench | None = None
+        self._job: Callable[[str], Any] | None = None
+        self._address_space = resource.getrlimit(resource.RLIMIT_AS)
+
+    def forget(self) -> None:
+        self.bench = self._job = None
+        gc.collect()
+        # A bench lowers the limit, to suit its workload.
+        resource.setrlimit(resource.RLIMIT_AS, self._address_space)
 
     def set_up(
         self, make: Callable[..., Bench], workload: Workload, target: Target, *data: Any
@@ -56,7 +66,8 @@ class _Server:
 
     def work_on(self, trace: str, job: Callable[[str], Any] | None) -> Any:
         """The job comes only once, so that what is known of its workload stays known."""
-        self._job: Callable[[str], Any] = job or self._job
+        self._job = job or self._job
+        assert self._job
         return self._job(trace)
 
 

@@ -6,7 +6,6 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -129,5 +128,6 @@ def _limit_growth(allowance: int) -> None:
     """A candidate that takes far more memory than its tensors then fails, and nothing else does."""
     if sys.platform == "linux":
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        with suppress(ValueError):  # A lower limit is in force already.
-            resource.setrlimit(resource.RLIMIT_AS, (mapped + allowance,) * 2)
+        present, hard = resource.getrlimit(resource.RLIMIT_AS)
+        if present == resource.RLIM_INFINITY or mapped + allowance < present:
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + allowance, hard))

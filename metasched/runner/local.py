@@ -17,6 +17,7 @@ from metasched.runner.data import example_arrays
 from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
 from metasched.runner.host_lock import HostLock
 from metasched.runner.process import MeasuringProcess, ProcessDiedError
+from metasched.runner.spares import current_spares
 from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
 from metasched.version import VERSION
@@ -57,6 +58,7 @@ class LocalRunner(ABC):
         self._set_up = (make_bench, workload, target, arrays, self._dims, seed)
         self._build_limit = _BUILD_SECONDS + _BUILD_SECONDS_PER_STAGE * len(workload.definitions)
         self._process: MeasuringProcess | None = None
+        self._spares = current_spares()
         self._ready = False
         self._set_up_seconds = 0.0
         self._timings: dict[bytes, Timing] = {}
@@ -167,6 +169,9 @@ class LocalRunner(ABC):
 
     def close(self) -> None:
         self._builders.close()
+        if self._process and self._ready:
+            self._spares.give_back("measuring", self._process)
+            self._process = None
         self._end_process()
         self.rest()
 
@@ -181,7 +186,7 @@ class LocalRunner(ABC):
         self._passed.clear()
 
     def _start(self) -> MeasuringProcess:
-        self._started, self._process = time.monotonic(), MeasuringProcess()
+        self._started, self._process = time.monotonic(), self._spares.take("measuring")
         self._process.send("set_up", *self._set_up)
         return self._process
 

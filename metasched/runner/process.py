@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -22,7 +23,8 @@ class MeasuringProcess:
     """A fresh interpreter, so that it runs nothing of the user's script or notebook."""
 
     def __init__(self) -> None:
-        self.has_been_asked = False
+        self.has_been_asked = self._is_at_work = False
+        self._starter = threading.current_thread()
         self._connection, theirs = Pipe()
         with theirs:
             arguments = map(str, (theirs.fileno(), os.getpid()))
@@ -43,8 +45,20 @@ class MeasuringProcess:
             with suppress(OSError):  # If it has died already, `receive` says how.
                 os.sched_setaffinity(self._process.pid, allowed_cores())
 
+    @property
+    def may_serve_again(self) -> bool:
+        """A process dies with the thread that started it, so one of another thread may not last."""
+        return not self._is_at_work and self._starter is threading.current_thread()
+
+    def forget(self, deadline: float) -> None:
+        """It is then as new, but for the modules that it has loaded."""
+        if self.has_been_asked:
+            self.send("forget")
+            self.receive(deadline)
+            self.has_been_asked = False
+
     def send(self, method: str, *arguments: Any) -> None:
-        self.has_been_asked = True
+        self.has_been_asked = self._is_at_work = True
         with suppress(OSError):  # `receive` says how it died.
             self._connection.send((method, arguments))
 
@@ -62,6 +76,7 @@ class MeasuringProcess:
                 None if math.isinf(deadline) else deadline - time.monotonic()
             )
             succeeded, reply = self._connection.recv() if ready else (False, TimeoutError())
+            self._is_at_work = not ready
         except (EOFError, OSError):
             status = self._process.wait()
             cause = (

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 import json
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import onnx
 import pytest
 
 import metasched as ms
-from metasched.model.finals import finalist_count, hold_finals
+from metasched.model.finals import finalist_count, finals_seconds, hold_finals
 from metasched.model.model import layers_of
 from metasched.model.shares import Standing, most_promising
 from metasched.runtime.engine.memory import plan_memory
@@ -146,3 +147,9 @@ def test_a_service_tunes_a_model_and_never_sees_its_weights(tmp_path, monkeypatc
         assert_agrees(proto, ms.compile_model(model, database=service.url, require_tuned=True))
     stored = sum(each.stat().st_size for each in tmp_path.glob("service.db"))
     assert stored < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize(("workloads", "seconds"), [(4, 8.4), (31, 17.05), (60, 0)])
+def test_the_finals_get_the_time_that_they_need_or_none(workloads, seconds):
+    model = SimpleNamespace(workloads=range(workloads))
+    assert finals_seconds(model, 120) == pytest.approx(seconds)
