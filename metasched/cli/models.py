@@ -26,7 +26,10 @@ _ROWS_WHILE_TUNING = 16
 
 
 def model_in(
-    source: str, parameters: Sequence[str] | None, shapes: Sequence[str] | None, winograd: bool = True
+    source: str,
+    parameters: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    winograd: bool = True,
 ) -> Model | None:
     """None if the source is no ONNX file."""
     if not source.lower().endswith(".onnx"):

@@ -13,6 +13,8 @@ from metasched.target.target import Target
 
 # Subscripts that differ by much more than this lead to other parts of a buffer.
 _NEAR = 32
+# So many lines fit one set of any cache, and leave it as many ways again.
+_FEW_RUNS = 4
 
 
 class Fetches(NamedTuple):
@@ -83,9 +85,9 @@ def _pressures(loops: Loops, accesses: Sequence[Access], way_bytes: int) -> list
         regions = access.regions
         if access is accesses[-1] and loops.nest.stage.body.combiner:
             regions = regions[: loops.depth_of(loops.tile) + 1]
-        for depth, (footprint, _, run_bytes, pitch_bytes) in enumerate(regions):
+        for depth, (footprint, pieces, run_bytes, pitch_bytes) in enumerate(regions):
             # Runs that lie a large power of two apart crowd into a few sets, and waste the rest.
-            period = math.gcd(pitch_bytes, way_bytes) if pitch_bytes else 0
+            period = math.gcd(pitch_bytes, way_bytes) if pitch_bytes and pieces > _FEW_RUNS else 0
             crowding = max(period / max(run_bytes, LINE_BYTES), 1)
             pressures[depth] += footprint * crowding
     return pressures

@@ -6,7 +6,7 @@ takes and stores a version, so the two sides may be of any releases.
 
 from metasched.version import VERSION
 
-# For each, the text by which it shows in the JSON. A string escapes its quotes, so has none of these.
+# The text by which each shows in the JSON. A name cannot hold one, since its quotes are escaped.
 _MARKS = {"winograd": '"winograd":true'}
 
 WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"

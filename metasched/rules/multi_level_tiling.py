@@ -12,11 +12,13 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 import math
 
 from metasched.integers import ceil_div
+from metasched.ir.nodes import Load
 from metasched.rules.instruction_packing import pack_for_instruction
 from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
+from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
@@ -129,6 +131,8 @@ def _likely_blocks(
     wanted = _TASKS_PER_THREAD * threads if threads > 1 else 1
     if tile.use and tile.vector not in shared:
         sizes[tile.vector] = _columns_for_narrow_numbers(view, tile, counts, wanted)
+    elif (row_blocks := _row_blocks(view, tile)) > 1:
+        sizes[tile.vector], wanted = counts[tile.vector], max(wanted, row_blocks)
     for axis in shared:
         tasks = math.prod(ceil_div(counts[each], sizes[each]) for each in counts)
         sizes[axis] = ceil_div(counts[axis], ceil_div(wanted, tasks))
@@ -149,6 +153,30 @@ def _columns_for_narrow_numbers(
         return columns
     written = tile.sizes[tile.vector] * view.output.dtype.itemsize
     return min(ceil_div(_LINE_BYTES, written), columns)
+
+
+def _row_blocks(view: View, tile: RegisterTile) -> int:
+    """If weights fit the cache and the rows do not, each block of rows meets all the weights.
+
+    Otherwise every panel of weights would fetch all the rows again. Gives the number of blocks.
+    """
+    weights, cache = view.vector_operands(tile.vector), view.target.l2_bytes
+    if not weights or not all(load.source.constant for load in weights):
+        return 1
+    rows = [load for load in view.operands if load not in weights]
+    row_bytes = _bytes_read(view, rows)
+    if _bytes_read(view, weights) > cache // 2 or row_bytes <= cache:
+        return 1
+    return ceil_div(row_bytes, cache // 4)
+
+
+def _bytes_read(view: View, loads: list[Load]) -> int:
+    total = 0
+    for load in loads:
+        reads = math.prod(size for axis, size in enumerate(view.sizes) if view.uses(load, axis))
+        stored = math.prod(typical_value(n, view.schedule.workload) for n in load.source.extents)
+        total += min(reads, stored) * load.source.dtype.itemsize
+    return total
 
 
 def _reduce_blocks(

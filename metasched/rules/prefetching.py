@@ -59,7 +59,7 @@ class Prefetching(TargetRule):
         if panel is None or step_size is None:
             return None
         size = trips(panel.steps) * step_size * load.dtype.itemsize
-        fits = size <= self.target.l2_bytes // 4 and panel.terms <= FURTHEST_PREFETCH
+        fits = size <= self.target.l2_bytes // 2 and panel.terms <= FURTHEST_PREFETCH
         return panel.terms if fits else None
 
 

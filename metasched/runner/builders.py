@@ -35,7 +35,8 @@ class Builders(Generic[_Built]):
         self._paused_seconds = 0.0
         self._closed = False
         self._spares = current_spares()
-        # The first starts now, while the caller has other things to prepare. So do those to be kept.
+        # The first starts now, while the caller has other things to prepare. So do those that are
+        # to be kept, which would otherwise die with the thread that starts them.
         for number in range(count):
             self._idle.put(None if number and not self._spares.keeps else self._new_process())
 

@@ -1,4 +1,4 @@
-"""Child processes that serve one search after another, since starting one takes many trials' time."""
+"""Child processes that serve one search after another, since a start costs several trials."""
 
 import time
 from collections import defaultdict

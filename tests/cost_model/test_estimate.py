@@ -1,6 +1,10 @@
 """The analytic estimate orders schedules whose order is beyond doubt."""
 
 import metasched as ms
+from metasched.cost_model.cpu_costs import cpu_costs
+from metasched.cost_model.cpu_features import stage_counts
+from metasched.schedule.analysis.summary import summarize
+from metasched.schedule.core import state_of
 from metasched.search.candidate import as_candidate
 from support.workloads import opened
 
@@ -48,3 +52,17 @@ def test_inlined_padding_costs_more_the_more_tiles_lie_at_the_border():
         return estimate(inlined) / estimate(apart)
 
     assert penalty(12) > max(penalty(192), 1)
+
+
+def test_a_few_rows_that_share_a_cache_set_do_not_miss_at_each_step():
+    def l1_bytes(pitch):
+        x, w = ms.placeholder((64, pitch)), ms.placeholder((1024, 96), constant=True)
+        k = ms.reduce_axis(1024)
+        y = ms.compute((64, 96), lambda i, j: ms.sum(x[i, k] * w[k, j], k))
+        target = ms.Target("cpu/x86-64-v3", threads=1)
+        schedule = ms.design_space(ms.Workload([x, w], [y]), target).derive({("0.vectors", 0): 3})
+        groups = summarize(state_of(schedule))
+        counts = stage_counts(groups, schedule.workload, target, cpu_costs(target))
+        return max(each.l1_bytes for each in counts)
+
+    assert l1_bytes(2048) < 2 * l1_bytes(2064)

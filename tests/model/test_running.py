@@ -1,9 +1,9 @@
 import itertools
-from types import SimpleNamespace
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import onnx

@@ -4,6 +4,7 @@ import pytest
 
 import metasched as ms
 from fuzz.workloads import load, random_arguments, random_workload
+from metasched.schedule.core import choices_of
 from support.checking import assert_right, assert_samples_right, small_integers
 from support.guarded import Judge, first_problem
 from support.workloads import dense_relu, over_rows
@@ -135,3 +136,10 @@ def test_a_product_that_is_stored_transposed_is_still_tiled(target, step):
     )
     if target is AVX2:
         assert_samples_right(workload)
+
+
+@pytest.mark.parametrize(("rows", "panels"), [(64, 1), (1 << 14, 4)])
+def test_rows_that_outgrow_the_cache_meet_all_small_weights_block_by_block(rows, panels):
+    x, w = ms.placeholder((rows, 256)), ms.placeholder((256, 64), constant=True)
+    space = ms.design_space(ms.Workload([x, w], [ms.ops.matmul(x, w)]), "cpu/x86-64-v3")
+    assert choices_of(space.derive({("0.vectors", 0): 2}))["0.block1", 0].value == (panels,)

@@ -151,7 +151,9 @@ class Jobs:
                 return f"no live worker offers the target {job.target}{others}"
             if any(can_read(version, job) for version in versions):
                 return job.reason
-            return f"the live workers for {job.target} are too old to read its workload; upgrade one"
+            return (
+                f"the live workers for {job.target} are too old to read its workload; upgrade one"
+            )
 
         def describe(row: RowMapping) -> JobInfo:
             job = JobInfo.model_validate(row)
