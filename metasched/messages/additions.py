@@ -6,8 +6,11 @@ takes and stores a version, so the two sides may be of any releases.
 
 from metasched.version import VERSION
 
-# The text by which each shows in the JSON. A name cannot hold one, since its quotes are escaped.
-_MARKS = {"winograd": '"winograd":true'}
+# How each shows in the JSON. A tensor's name may match too, which only rules out older workers.
+_MARKS = {
+    "winograd": '"winograd":true',
+    **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},
+}
 
 WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"
 
