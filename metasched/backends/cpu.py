@@ -31,6 +31,7 @@ class CpuBackend(Backend):
     def rules(self, target: Target) -> list[Rule]:
         from metasched.rules.auto_inline import AutoInline
         from metasched.rules.compute_location import ComputeLocation
+        from metasched.rules.flip_sign import FlipSign
         from metasched.rules.multi_level_tiling import MultiLevelTiling
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
         from metasched.rules.pipelines.fusion import PipelineFusion
@@ -48,6 +49,8 @@ class CpuBackend(Backend):
             Streaming(target),
             # Before inlining, which it decides for a whole pipeline at once.
             PipelineFusion(target),
+            # Before inlining, which then puts padding or rounding into its copy.
+            FlipSign(target),
             AutoInline(),
             Rfactor(target),
             SkipMasked(),

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from metasched.backends.space import default_rules
     from metasched.rules.auto_inline import AutoInline
     from metasched.rules.compute_location import ComputeLocation
+    from metasched.rules.flip_sign import FlipSign
     from metasched.rules.gpu.auto_bind import AutoBind
     from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
     from metasched.rules.gpu.inline import GpuInline
@@ -38,6 +39,7 @@ __all__ = [
     "AutoInline",
     "ComputeLocation",
     "CrossThreadReduction",
+    "FlipSign",
     "GpuInline",
     "GpuSkipMasked",
     "GpuStreaming",
@@ -65,6 +67,7 @@ _MODULES = {
     "AutoInline": "rules.auto_inline",
     "ComputeLocation": "rules.compute_location",
     "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
+    "FlipSign": "rules.flip_sign",
     "GpuInline": "rules.gpu.inline",
     "GpuSkipMasked": "rules.gpu.skip_masked",
     "GpuStreaming": "rules.gpu.streaming",

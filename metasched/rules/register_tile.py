@@ -79,7 +79,9 @@ def is_pinned(view: View, axis: int) -> bool:
 
 def packing_axis(view: View, load: Load, axis: int) -> int | None:
     """The buffer's axis that a copy could lay out in the tile's order, if that can pay."""
-    pays = view.reuse(load) >= _LEAST_REUSE or load.source.constant
+    # A constant is packed ahead of all calls, which gains nothing for a stage that runs there too.
+    is_free = load.source.constant and not view.output.source.constant
+    pays = is_free or view.reuse(load) >= _LEAST_REUSE
     is_reduced = any(view.uses(load, each) for each in view.reduce)
     return view.plain_position(load, axis) if pays and is_reduced else None
 

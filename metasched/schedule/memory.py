@@ -14,6 +14,7 @@ from metasched.schedule.handles import Stage
 from metasched.schedule.primitives import (
     caching,
     precomputing,
+    signs,
     sources,
 )
 from metasched.schedule.primitives.arguments import (
@@ -71,6 +72,15 @@ class MemorySchedule(SamplingSchedule):
             numbers = [as_int(n, "each number") for n in (read_buffer_index, axis, word_bits, step)]
         self._restructure("pack_bits", precomputing.pack_bits, stage, *numbers)
         return self._stage_handle(self._state.next_id - 1)
+
+    def flip_sign(self, stage: Stage | str, read_buffer_index: int) -> None:
+        """In a sum of products, read a copy of that int8 buffer as uint8, or the reverse.
+
+        The copy's values differ by 128. A second new stage sums the other factor to make up for it.
+        """
+        with Refusing("flip a sign in", stage):
+            position = as_int(read_buffer_index, "the buffer's index")
+        self._restructure("flip_sign", signs.flip_sign, stage, position)
 
     def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
         """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""

@@ -79,6 +79,10 @@ def tensorized(workload, rng):
 
 def _with_any_instruction(workload, rng):
     schedule = ms.Schedule(workload, seed=0)
+    with suppress(ms.ScheduleError):
+        if rng.random() < 0.4:
+            make_moves(schedule, rng, rng.choice([0, 0, 3]))
+            schedule.flip_sign("Y", rng.randrange(2))
     for operand in range(2):
         with suppress(ms.ScheduleError):
             if rng.random() < 0.4:

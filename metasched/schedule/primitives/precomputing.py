@@ -28,7 +28,7 @@ def precompute(state: State, stage: StageState, position: int) -> State:
     if (part := decoded_part(stage.body, source)) is None:
         raise ScheduleError(f"its terms do not read {source.name!r}")
     name = state.unused_name(f"{source.name}_decoded")
-    return _with_producer(state, stage, name, *_precomputed(stage.body, part, name, state.next_id))
+    return with_producer(state, stage, name, *_precomputed(stage.body, part, name, state.next_id))
 
 
 def pack_bits(
@@ -47,10 +47,10 @@ def pack_bits(
         raise ScheduleError(f"the step must lie in 1..{_LONGEST_STEP}, not {step}")
     name, word = state.unused_name(f"{source.name}_packed"), _WORD_TYPES[word_bits]
     bodies = _packed(stage.body, code, along, word, step, name, state.next_id)
-    return _with_producer(state, stage, name, *bodies)
+    return with_producer(state, stage, name, *bodies)
 
 
-def _with_producer(state: State, stage: StageState, name: str, body: Body, reader: Body) -> State:
+def with_producer(state: State, stage: StageState, name: str, body: Body, reader: Body) -> State:
     """The new stage starts at the root, unless what it reads exists only inside a loop."""
     new = StageState.of(state.next_id, name, body)
     writers = [state.stages[id] for id in state.producers(new)]
@@ -124,7 +124,7 @@ def _box_of(reader: Body, part: Node) -> tuple[Axis, ...]:
     return axes
 
 
-def _safe_everywhere(value: Node, axes: tuple[Axis, ...]) -> Node:
+def safe_everywhere(value: Node, axes: tuple[Axis, ...]) -> Node:
     """A condition or an axis's end may have kept a read inside its buffer. Outside it gives 0."""
     extents = {axis.variable: axis.extent for axis in axes}
 
@@ -150,7 +150,7 @@ def _always_holds(test: Node, extents: dict[Var, Node]) -> bool:
 
 def _new_body(reader: Body, axes: tuple[Axis, ...], value: Node, name: str, id: int) -> Body:
     axes = tuple(replace(axis, extent=index.maximum(axis.extent, ZERO)) for axis in axes)
-    value = _safe_everywhere(value, axes)
+    value = safe_everywhere(value, axes)
     extents = tuple(axis.extent for axis in axes)
     buffer = Buffer(name, value.dtype, extents, (value.lo, value.hi), -id)
     body = Body((buffer,), axes, (value,), reader.reads)

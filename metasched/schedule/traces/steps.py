@@ -49,6 +49,7 @@ _SIGNATURES = {
     "reverse_compute_inline": (STAGE,),
     "cache_read": (STAGE, PLAIN, PLAIN),
     "precompute": (STAGE, PLAIN),
+    "flip_sign": (STAGE, PLAIN),
     "pack_bits": (STAGE, PLAIN, PLAIN, PLAIN, PLAIN),
     "cache_write": (STAGE, PLAIN, PLAIN),
     "set_scope": (STAGE, PLAIN, PLAIN),
