@@ -72,7 +72,8 @@ def generate(
 ) -> Program:
     """A `timed` program also reads the clock around the bounds checks and each root stage."""
     workload = schedule.workload
-    groups = summarize(state_of(schedule))
+    state = state_of(schedule)
+    groups, stages = summarize(state), [state.stages[id] for id in state.order]
     arguments = len(workload.inputs) + len(workload.outputs)
     memories = Memories(groups, arguments, scratch_outputs=False)
     checks = bounds_checks(workload)
@@ -80,7 +81,7 @@ def generate(
     def lowered(name: str, first: Statement, chosen: list[Group]) -> tuple[Statement, Node]:
         """One function's tree, and the bytes of scratch that it needs."""
         # What is prepared serves every call, whichever of its points that one uses.
-        used = {} if chosen is memories.prepared_groups else used_constraints(state_of(schedule))
+        used = {} if chosen is memories.prepared_groups else used_constraints(stages)
         roots = {
             group.root: lower_group(group, memories, target.vector_bytes, used, target.features)
             for group in chosen

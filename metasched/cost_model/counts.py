@@ -9,12 +9,15 @@ from metasched.cost_model.instructions import arithmetic_of
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.moves import border_loads, moves_of, prefetches
 from metasched.cost_model.sharing import unrolled_stencil
+from metasched.cost_model.skipping import running_share
 from metasched.cost_model.totals import reduce_blocks, totals_of
 from metasched.cost_model.traffic import Access, access_of
 from metasched.cost_model.windows import Shares
+from metasched.ir.nodes import Node
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Storage
-from metasched.schedule.analysis.work import shared_costs, step_cost
+from metasched.schedule.analysis.uniform import uniform_parts
+from metasched.schedule.analysis.work import instructions, shared_costs, step_cost
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -78,10 +81,12 @@ def counts_of(
     costs: CpuCosts,
     warm_from: int,
     shares: Shares,
+    mask: tuple[Node, ...],
 ) -> Counts:
     """`storages` belong to the body's reads, in order, and last to its outputs.
 
     The whole kernel's data fits the cache of level `warm_from`, counted from 0.
+    Steps at which one of the constraints in `mask` is negative are skipped.
     """
     body, loops = nest.stage.body, Loops(nest, workload, target, shares)
     homes = dict(zip(body.reads, storages, strict=False))
@@ -105,7 +110,7 @@ def counts_of(
     moves = moves_of(loops, reads, write, iterations * load_share, totals.stores)
     fetches = fetches_of(loops, reads, write, target, costs, warm_from)
     threading = loops.threading
-    return Counts(
+    counts = Counts(
         arithmetic=arithmetic,
         vector_loads=moves.vector_loads,
         scalar_loads=moves.scalar_loads,
@@ -138,6 +143,8 @@ def counts_of(
         packed_operands=sum([storage.layout is not None for storage in storages]),
         prefetch_distance=sum([each.distance for each in nest.stage.prefetches]),
     )
+    share, work = running_share(loops, mask, workload), Counts._fields.index("tasks")
+    return Counts(*(count * share for count in counts[:work]), *counts[work:])
 
 
 def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
@@ -148,6 +155,9 @@ def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
     for axes, cost in shared_costs(body).items():
         variables = {each for axis in axes if axis in values for each in values[axis].variables}
         saved += cost * (steps - iterations * loops.copies(variables))
+    if loops.lane and not any(loop.reduces for loop in loops.tile):
+        once_a_row = uniform_parts(loops.nest, frozenset({loops.lane}))
+        saved += instructions(once_a_row) * steps * (1 - 1 / loops.vectors)
     return steps * step_cost(body) - saved
 
 

@@ -4,6 +4,7 @@ from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
+from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
@@ -40,10 +41,11 @@ def stage_counts(
     capacities = target.l1_bytes * target.threads, target.l2_bytes * target.threads, target.l3_bytes
     warm_from = sum(size > capacity for capacity in capacities)
     shares = {k: v for group in groups for k, v in running_shares(group, workload).items()}
-    counts = []
+    masks, counts = bounding_constraints(nests), []
     for nest, storages in used.items():
         stored, running = tuple(storages.values()), shares_around(nest, shares)
-        counts.append(counts_of(nest, stored, workload, target, costs, warm_from, running))
+        mask = masks[nest.stage.id]
+        counts.append(counts_of(nest, stored, workload, target, costs, warm_from, running, mask))
     return counts
 
 

@@ -4,17 +4,21 @@ import math
 from contextlib import suppress
 
 from metasched.errors import ScheduleError
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.limits import MAX_RANK
 from metasched.ir.nodes import Load, loads_in
 from metasched.rules.auto_inline import inline_into_producer
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.chains import Chain, chain_ending_in
 from metasched.schedule.analysis.typical import typical_value
-from metasched.schedule.analysis.work import point_count
+from metasched.schedule.analysis.work import point_count, step_count
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import sole_feeder
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import StageState
+
+_EXPONENTS_PER_PICK = 32
 
 
 def chain_of(view: View, shortest: int) -> Chain | None:
@@ -42,18 +46,25 @@ def operands_of(chain: Chain) -> list[Load]:
     return loads_in(factor.value for factor in chain.last.varying)
 
 
+def shared_operands(view: View, chain: Chain) -> list[Load]:
+    """What many rows may be multiplied by: after the weights are known, or else before."""
+    return operands_of(chain) or _product_operands(view, chain)
+
+
 def sharing_rows(view: View, chain: Chain) -> list[int]:
     """The axes along which rows are multiplied by the same operands, as queries are."""
-    operands = operands_of(chain)
+    operands = shared_operands(view, chain)
     return [axis for axis in rows_of(view, chain) if not any(view.uses(x, axis) for x in operands)]
 
 
 def merged_sources(view: View, chain: Chain, block_stages: list[Stage]) -> list[Stage]:
     """The earlier stages that can be computed block by block too. Elementwise ones are merged."""
-    exponents = length_of(view, chain) * math.prod(
-        view.sizes[axis] for axis in rows_of(view, chain)
-    )
-    return _merged(view.schedule, _sources(view.schedule, block_stages, exponents))
+    sources = _sources(view.schedule, block_stages, _exponent_count(view, chain))
+    return _merged(view.schedule, sources)
+
+
+def _exponent_count(view: View, chain: Chain) -> int:
+    return length_of(view, chain) * math.prod(view.sizes[axis] for axis in rows_of(view, chain))
 
 
 def _sources(schedule: Schedule, block_stages: list[Stage], exponents: int) -> list[Stage]:
@@ -62,16 +73,71 @@ def _sources(schedule: Schedule, block_stages: list[Stage], exponents: int) -> l
     needed = set(state.producers(state.stages[block_stages[0].id]))
     sources: list[Stage] = []
     for stage in reversed(schedule.get_stages()):
+        state = state_of(schedule)
         own = state.stages[stage.id]
         if stage.id not in needed or point_count(own.body, schedule.workload) != exponents:
             continue
-        is_private = inside.issuperset(state.consumers(own)) and not own.is_output
+        outside = [state.stages[id] for id in state.consumers(own) if id not in inside]
         is_free = is_unscheduled(own) and not own.site and stage.id not in state.attached
-        if is_private and is_free and not own.body.outputs[0].constant:
+        if own.is_output or not is_free or own.body.outputs[0].constant:
+            continue
+        only_picked = all(_picks(each, exponents, schedule) for each in outside)
+        if only_picked and all(_recomputed(schedule, each, own) for each in outside):
             inside.add(stage.id)
             sources.insert(0, stage)
             needed.update(() if own.body.combiner else state.producers(own))
     return sources
+
+
+def _picks(reader: StageState, exponents: int, schedule: Schedule) -> bool:
+    """Whether it reads so few, as a loss reads the score of each label, that they may be redone."""
+    return step_count(reader.body, schedule.workload) * _EXPONENTS_PER_PICK <= exponents
+
+
+def _recomputed(schedule: Schedule, reader: StageState, source: StageState) -> bool:
+    """Gives the reader its own copy of what it picks, unless that is refused."""
+    handle = Stage(reader.id, reader.name, schedule.workload)
+    with suppress(ScheduleError):
+        for buffer in source.body.outputs:
+            reads = state_of(schedule).stages[reader.id].body.reads
+            if buffer in reads:
+                schedule.recompute(handle, reads.index(buffer))
+        return True
+    return False
+
+
+def _product_operands(view: View, chain: Chain) -> list[Load]:
+    """Along the chain's axis, those of the product that gives the exponents, as it gives logits."""
+    state, axis = state_of(view.schedule), view.body.reduce[0].variable
+    exponents, value = _exponent_count(view, chain), chain.exponent
+
+    def holds_exponents(load: Load) -> bool:
+        if axis not in load.variables or load.source not in state.writers:
+            return False
+        body = state.stages[state.writers[load.source]].body
+        return point_count(body, view.schedule.workload) == exponents
+
+    while load := next(filter(holds_exponents, loads_in((value,))), None):
+        writer = state.stages[state.writers[load.source]]
+        body = writer.body
+        point = {each.variable: at for each, at in zip(body.spatial, load.args, strict=True)}
+        value = substitute((body.terms or body.results)[0], point)
+        if body.combiner:
+            operands = [each for each in loads_in((value,)) if axis in each.variables]
+            return operands if _is_only_for_chain(writer, view, chain) else []
+    return []
+
+
+def _is_only_for_chain(product: StageState, view: View, chain: Chain) -> bool:
+    """Whether all else that follows from the product only picks from it."""
+    state, exponents = state_of(view.schedule), _exponent_count(view, chain)
+    seen = {view.stage.id, *(link.stage.id for link in chain.links.values())}
+    derived = [product]
+    for stage in derived:
+        readers = [state.stages[id] for id in state.consumers(stage) if id not in seen]
+        seen.update(reader.id for reader in readers)
+        derived += [each for each in readers if not _picks(each, exponents, view.schedule)]
+    return not any(x.is_output or (x.body.combiner and x is not product) for x in derived)
 
 
 def _merged(schedule: Schedule, sources: list[Stage]) -> list[Stage]:

@@ -12,7 +12,7 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 import math
 
 from metasched.integers import ceil_div
-from metasched.ir.nodes import Load
+from metasched.ir.nodes import Load, loads_in
 from metasched.rules.instruction_packing import pack_for_instruction
 from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
@@ -78,7 +78,7 @@ def _spatial_blocks(
     counts = {axis: ceil_div(view.sizes[axis], tile.sizes.get(axis, 1)) for axis in view.spatial}
     threads = view.target.threads if threaded else 1
     likely = _likely_blocks(view, tile, counts, threads)
-    if _crosses_rows(view, tile):
+    if _crosses_rows(view, tile) or _finishes_with_long_rows(view, tile):
         others = math.prod(counts.values()) // counts[tile.vector]
         likely = dict.fromkeys(counts, 1) | {
             tile.vector: ceil_div(counts[tile.vector], ceil_div(threads, others))
@@ -114,6 +114,21 @@ def _crosses_rows(view: View, tile: RegisterTile) -> bool:
     if load is None or load.source.constant or not view.is_contiguous(load, tile.vector):
         return False
     return view.sizes[tile.vector] > tile.sizes[tile.vector] and view.sizes[-1] > 2 * _STREAMS
+
+
+def _finishes_with_long_rows(view: View, tile: RegisterTile) -> bool:
+    """Whether a streamed block's results read a large matrix, such as a bias for each score.
+
+    The block's operands fit the cache, so the order of its tiles can suit that matrix.
+    """
+    workload = view.schedule.workload
+    return view.is_inside_reduction and any(
+        all(view.uses(load, axis) for axis in tile.sizes)
+        and view.is_contiguous(load, tile.vector)
+        and math.prod(typical_value(each, workload) for each in load.source.extents)
+        > view.target.l2_bytes // load.dtype.itemsize
+        for load in loads_in(view.body.results)
+    )
 
 
 def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:

@@ -9,13 +9,15 @@ Where the rows are too few for the threads, each thread takes a part of the bloc
 """
 
 import math
+from contextlib import suppress
 
+from metasched.errors import ScheduleError
 from metasched.rules.chains import (
     chain_of,
     length_of,
     merged_sources,
-    operands_of,
     rows_of,
+    shared_operands,
     sharing_rows,
 )
 from metasched.rules.register_tile import group_size
@@ -23,6 +25,7 @@ from metasched.rules.rule import TargetRule
 from metasched.rules.skip_masked import is_worth_skipping
 from metasched.rules.view import View, fills_threads
 from metasched.schedule.analysis.chains import Chain
+from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 
@@ -31,6 +34,7 @@ _BLOCK_LENGTHS = {128: 0.2, 256: 0.7, 512: 1.0, 1024: 0.7, 2048: 0.2}
 # Multiples of the usual heights of register tiles.
 _BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 0.7, 96: 1.0, 192: 0.6}
 _TASKS_PER_THREAD = 4
+_AMPLE_ROWS = 32
 
 
 class Streaming(TargetRule):
@@ -52,6 +56,8 @@ class Streaming(TargetRule):
             stage = schedule.rfactor(outer, 0)
             heights = {0: 1} | {axis + 1: height for axis, height in heights.items()}
         sources = merged_sources(view, chain, block_stages)
+        if math.prod(view.sizes[axis] for axis in sharing_rows(view, chain)) >= _AMPLE_ROWS:
+            _gather_operands(schedule, sources + block_stages)
         blocks = _tile_rows(schedule, stage, heights, threaded=threaded)
         for each in reversed(sources + block_stages):
             schedule.compute_at(each, blocks)
@@ -59,12 +65,12 @@ class Streaming(TargetRule):
 
 
 def _odds(view: View, chain: Chain) -> dict[bool, float]:
-    """A chain that ends in a product gains the most. A plain sum saves one pass over its rows."""
+    """A chain with a product gains the most. A plain sum saves one pass over its rows."""
     row_bytes, cache = length_of(view, chain) * view.body.itemsize, view.target.l2_bytes
-    if not chain.last.varying:
+    if not shared_operands(view, chain):
         return {True: 0.5, False: 1} if row_bytes > cache else {False: 1}
     rows = max((view.sizes[axis] for axis in sharing_rows(view, chain)), default=1)
-    # Only a streamed chain can skip what is masked, a gain that the estimate does not see.
+    # Only a streamed chain can skip what is masked.
     peaks = [link.stage for link in chain.links.values() if link.sum is None]
     is_masked = chain.conditions or any(is_worth_skipping(view.schedule, peak) for peak in peaks)
     return {True: 1} if is_masked or rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
@@ -72,7 +78,11 @@ def _odds(view: View, chain: Chain) -> dict[bool, float]:
 
 def _block_heights(view: View, chain: Chain, *, threaded: bool) -> dict[int, int]:
     """A block spans rows that read the same operands: queries, and the heads of one group."""
-    rows, sharing, operands = rows_of(view, chain), sharing_rows(view, chain), operands_of(chain)
+    rows, sharing, operands = (
+        rows_of(view, chain),
+        sharing_rows(view, chain),
+        shared_operands(view, chain),
+    )
     heights = {axis: max(group_size(operands, view.variable(axis)), 1) for axis in rows}
     if not operands or not sharing:
         return heights
@@ -101,6 +111,17 @@ def _parts(view: View, tasks: int, blocks: int) -> int:
         return 1
     parts = min(-(-_TASKS_PER_THREAD * threads // tasks), blocks)
     return view.choose("parts_of_blocks", {1: 0.3 if tasks % threads else 1, parts: 0.6})
+
+
+def _gather_operands(schedule: Schedule, stages: list[Stage]) -> None:
+    """Rows that data chooses, such as a cache's pages, are copied once and can then be packed."""
+    for stage in stages:
+        body = state_of(schedule).stages[stage.id].body
+        chosen = [x.source for x in body.operands if body.combiner and x.reads != {x.source}]
+        for buffer in dict.fromkeys(chosen):
+            reads = state_of(schedule).stages[stage.id].body.reads
+            with suppress(ScheduleError):
+                schedule.precompute(stage, reads.index(buffer))
 
 
 def _tile_rows(

@@ -14,6 +14,7 @@ from metasched.schedule.handles import Stage
 from metasched.schedule.primitives import (
     caching,
     precomputing,
+    recomputing,
     signs,
     sources,
 )
@@ -81,6 +82,13 @@ class MemorySchedule(SamplingSchedule):
         with Refusing("flip a sign in", stage):
             position = as_int(read_buffer_index, "the buffer's index")
         self._restructure("flip_sign", signs.flip_sign, stage, position)
+
+    def recompute(self, stage: Stage | str, read_buffer_index: int) -> Stage:
+        """Compute the elements that the stage reads from a buffer again. Gives the new stage."""
+        with Refusing("recompute for", stage):
+            position, id = as_int(read_buffer_index, "the buffer's index"), self._state.next_id
+        self._restructure("recompute", recomputing.recompute, stage, position)
+        return self._stage_handle(id)
 
     def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
         """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""

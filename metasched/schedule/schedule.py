@@ -212,9 +212,14 @@ class Schedule(MemorySchedule):
         self._commit(state, gone, "stream", stage, size)
         return [self._stage_handle(id) for id in range(before.next_id, state.next_id)]
 
-    def skip_masked(self, stage: Stage | str) -> None:
-        """Leave out the terms that a comparison of indices makes the reduction's identity."""
-        self._restructure("skip_masked", skipping.skip_masked, stage)
+    def skip_masked(self, stage: Stage | str, axis: int | None = None) -> None:
+        """Leave out the terms that a comparison of indices makes the reduction's identity.
+
+        With an `axis`, counted as in `get_loops` before any split, only comparisons on it count.
+        """
+        with Refusing("skip_masked", stage):
+            number = None if axis is None else as_int(axis, "the axis")
+        self._restructure("skip_masked", skipping.skip_masked, stage, number)
 
     def _common_owner(self, listed: Sequence[Loop]) -> StageState:
         owners = [self._owner(loop) for loop in listed]

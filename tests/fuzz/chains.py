@@ -35,6 +35,8 @@ _ENDS = [
     f"({_PRODUCT.format('powers')})",
     "weights",
     "ms.compute([heads, rows], lambda h, i: ms.log(total[h, i]) + shift[h, i])",
+    "ms.compute([heads, rows], lambda h, i: ms.log(total[h, i]) + shift[h, i] - ms.where("
+    "(lengths[h] >= 0) & (lengths[h] < keys), s[h, i, lengths[h]], 0))",
 ]
 
 
@@ -90,7 +92,7 @@ def restructured(workload, rng, *, may_place):
     for stage in schedule.get_stages() if rng.random() < 0.6 else ():
         with suppress(ms.ScheduleError):
             if rng.random() < 0.8:
-                schedule.skip_masked(stage)
+                schedule.skip_masked(stage, rng.choice([None, None, -1]))
     return schedule
 
 

@@ -135,6 +135,10 @@ def pack_bits(schedule, stage, rng):
     schedule.pack_bits(stage, position, axis, rng.choice([8, 16, 32]), rng.choice([1, 1, 3, 4]))
 
 
+def _recompute(schedule, stage, rng):
+    schedule.recompute(stage, rng.choice([0, 0, 1, 2]))
+
+
 def _rfactor(schedule, stage, rng):
     loops = [loop for loop in schedule.get_loops(stage) if loop.reduces or rng.random() < 0.1]
     schedule.rfactor(rng.choice(loops or [None]), rng.choice([-1, 0, 1]))
@@ -197,5 +201,5 @@ MOVES = [
     *[_fuse, _unroll, _inline] * 2,
     *[_parallel, _cache, _rfactor, _set_layout, _storage_align, _prefetch],
     *[_transposing_tile, _prefetch_inputs, _bypass_cache],
-    *[precompute, pack_bits, _compute_with, _compute_with],
+    *[precompute, pack_bits, _recompute, _compute_with, _compute_with],
 ]

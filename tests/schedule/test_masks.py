@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.search.candidate import as_candidate
 from metasched.search.untuned import likeliest_schedule
 from support.checking import assert_right, assert_right_on_gpu, small_integers
+
+AVX2 = ms.Target("cpu/x86-64-v3", threads=2)
 
 
 def masked_product(mask, size=12):
@@ -97,6 +100,25 @@ def test_a_skipped_term_hides_a_nan():
 def test_a_convolution_may_skip_its_padding():
     workload = ms.Workload.from_op("conv1d", length=9, in_channels=2, out_channels=3, padding=2)
     assert_right(skipping(workload, ms.Schedule(workload).get_stages()[-1].name))
+
+
+def test_the_rules_skip_padding_only_outside_the_register_tile():
+    sizes = {"height": 7, "width": 7, "in_channels": 8, "out_channels": 16}
+    workload = ms.Workload.from_op("conv2d", **sizes, kernel=3, padding=1)
+    schedule = likeliest_schedule(ms.design_space(workload, AVX2))
+    assert str(schedule.trace).count("skip_masked") == 1
+    assert any("max" in loop and "min" in loop for loop in loops_of(schedule))
+    assert_right(schedule)
+
+
+def test_the_estimate_counts_what_both_products_skip():
+    def estimate(*skipped):
+        schedule = skipping(masked_product(MASKS["causal"], 256), *skipped)
+        return as_candidate(schedule, AVX2).features.estimate
+
+    unmasked = ms.Schedule(masked_product(lambda i, j, lengths: lengths[j] != 0, 256))
+    whole = as_candidate(unmasked, AVX2).features.estimate
+    assert [estimate() / whole, estimate("second") / whole] == pytest.approx([0.75, 0.5], abs=0.1)
 
 
 def test_a_row_that_is_all_masked_must_stay_nan():

@@ -45,6 +45,15 @@ def over_some_keys(rows, keys, length=None, where=None):
     return ms.Workload([x, v, lengths], [y])
 
 
+def cross_entropy(rows, classes):
+    """The sum over the rows whose label is not -1."""
+    x, w = ms.placeholder((rows, 16), name="x"), ms.placeholder((16, classes), name="w")
+    labels = ms.placeholder((rows,), "int32", "labels")
+    logs, i = ms.ops.log_softmax(ms.ops.matmul(x, w, name="logits")), ms.reduce_axis(rows)
+    loss = ms.compute((), lambda: ms.sum(-logs[i, labels[i]], i, where=labels[i] >= 0), "loss")
+    return ms.Workload([x, w, labels], [loss])
+
+
 SOME_KEYS = {
     "length": {"length": lambda i, length: length},
     "where": {"where": lambda i, k, length: (k < length) & (k != i)},
@@ -228,6 +237,37 @@ def test_untuned_attention_needs_no_array_of_scores():
         return generate(untuned_schedule(ms.design_space(workload, AVX2)), AVX2).scratch_at({})
 
     assert scratch(8192) <= 4 * scratch(2048) < 2048 * 2048 * 4
+
+
+def test_cross_entropy_needs_no_row_of_logits():
+    def scratch(classes):
+        schedule = likeliest_schedule(ms.design_space(cross_entropy(512, classes), AVX2))
+        packed_weights = 16 * (classes + 64) * 4
+        return generate(schedule, AVX2).scratch_at({}) - packed_weights
+
+    assert scratch(1 << 17) <= scratch(1 << 13) + 4096
+
+
+def test_cross_entropy_recomputes_the_logit_of_each_label():
+    workload = cross_entropy(20, 600)
+    schedule = likeliest_schedule(ms.design_space(workload, AVX2))
+    assert {"stream", "recompute"} <= set(primitives(schedule))
+    assert_right(schedule, *normal(workload)[:2], np.arange(-1, 599, 30, "int32"))
+
+
+def test_pages_that_many_queries_read_are_copied_once():
+    q, table = ms.placeholder((40, 8)), ms.placeholder((19,), "int32", values=(0, 5))
+    pages, c, k = ms.placeholder((5, 16, 8)), ms.reduce_axis(8), ms.reduce_axis(300)
+
+    def key(j, column):
+        return pages[table[j // 16], j % 16, column]
+
+    weights = ms.ops.softmax(ms.compute((40, 300), lambda i, j: ms.sum(q[i, c] * key(j, c), c)))
+    y = ms.compute(q.shape, lambda i, d: ms.sum(weights[i, k] * key(k, d), k))
+    workload = ms.Workload([q, pages, table], [y])
+    schedule = likeliest_schedule(ms.design_space(workload, AVX2))
+    assert primitives(schedule).count("precompute") == 2
+    assert_right(schedule, *normal(workload)[:2], np.arange(19, dtype="int32") % 5)
 
 
 def test_threads_share_the_keys_of_a_single_query():

@@ -26,7 +26,21 @@ def interior_cases(conditions: Iterable[Node], extents: Extents) -> list[Case]:
         test = index.nonnegative(at_its_worst)
         if test is not FALSE and test.variables.isdisjoint(extents):
             tests[condition] = test
-    return [Case(all_of(dict.fromkeys(tests.values())), dict.fromkeys(tests, TRUE)), Case(TRUE, {})]
+    return [Case(all_of(_strictest(tests.values())), dict.fromkeys(tests, TRUE)), Case(TRUE, {})]
+
+
+def _strictest(tests: Iterable[Node]) -> list[Node]:
+    """One of each set that differ only by a constant. A single test can become a loop's bound."""
+    kept: dict[Node, tuple[int, Node]] = {}
+    for test in tests:
+        constraint = index.constraint_of(test)
+        if constraint is None or index.wraps(constraint):
+            kept[test] = 0, test
+            continue
+        subject, slack = index.variable_part(constraint), index.terms_of(constraint)[0]
+        if subject not in kept or slack < kept[subject][0]:
+            kept[subject] = slack, test
+    return [test for _, test in kept.values()]
 
 
 def in_versions(

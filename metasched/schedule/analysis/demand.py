@@ -4,7 +4,8 @@ A consumer discards what it reads under a `where` that fails, in a term that a c
 or at a point that nobody uses in turn. A stage may leave such points unwritten, or compute them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 from metasched.ir.algebra import index
 from metasched.ir.algebra.paths import Path, paths_to
@@ -14,23 +15,26 @@ from metasched.ir.nodes import Call, Load, Node, Var, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.masks import constraints_of
 from metasched.schedule.body import Body, loop_variable
-from metasched.schedule.state import State
+from metasched.schedule.state import StageState
 
 
-def used_constraints(state: State) -> dict[int, list[Node]]:
-    """For each stage, expressions of its axes. A point at which one is negative is not used."""
+def used_constraints(stages: Sequence[StageState]) -> dict[int, list[Node]]:
+    """For each stage, expressions of its axes. A point at which one is negative is not used.
+
+    The stages come in order, each before its consumers.
+    """
+    writers = {buffer: stage for stage in stages for buffer in stage.body.outputs}
     used: dict[int, list[Node]] = {}
-    reads: dict[int, list[list[Node]]] = {id: [] for id in state.order}
-    for id in reversed(state.order):
-        stage = state.stages[id]
+    reads: dict[int, list[list[Node]]] = {stage.id: [] for stage in stages}
+    for stage in reversed(stages):
+        id = stage.id
         first, *others = reads[id] if reads[id] and not stage.is_output else [[]]
         axes = {axis.variable: axis.extent for axis in stage.body.spatial}
         shared = [x for x in dict.fromkeys(first) if all(x in other for other in others)]
         used[id] = [constraint for constraint in shared if not proves_nonnegative(constraint, axes)]
-        for load, constraints in _reads(stage.body, used[id]):
-            if (writer := state.writers.get(load.source)) is not None:
-                producer = state.stages[writer].body
-                reads[writer].append(_at_producer(constraints, load, stage.body, producer))
+        for load, constraints in _reads(stage.body, tuple(used[id])):
+            if writer := writers.get(load.source):
+                reads[writer.id].append(_at_producer(constraints, load, stage.body, writer.body))
     return used
 
 
@@ -43,15 +47,17 @@ def total_constraints(body: Body) -> list[Node]:
     return [constraint for constraint in shared if totals.isdisjoint(constraint.variables)]
 
 
-def _reads(body: Body, used: Sequence[Node]) -> Iterator[tuple[Load, list[Node]]]:
+@lru_cache(maxsize=1024)
+def _reads(body: Body, used: tuple[Node, ...]) -> list[tuple[Load, tuple[Node, ...]]]:
     """Each load, with constraints that are not negative wherever its value counts."""
     # Addresses, lengths and branches must never depend on memory that was not written.
     steering = [node for node in postorder(body.roots) if not node.dtype.is_float]
-    yield from ((load, []) for load in loads_in(steering))
+    reads: list[tuple[Load, tuple[Node, ...]]] = [(load, ()) for load in loads_in(steering)]
     roots = [(term, body.conditions) for term in body.terms] + [(x, ()) for x in body.results]
     for node, path in paths_to(roots, lambda node: node.reads).items():
         if isinstance(node, Load):
-            yield node, [*used, *_on_path(path)]
+            reads.append((node, (*used, *_on_path(path))))
+    return reads
 
 
 def _on_path(path: Path) -> list[Node]:
@@ -63,7 +69,10 @@ def _normal(condition: Node) -> Node:
     return negate(condition.args[0]) if is_negated else condition
 
 
-def _at_producer(constraints: list[Node], load: Load, consumer: Body, producer: Body) -> list[Node]:
+@lru_cache(maxsize=1024)
+def _at_producer(
+    constraints: Sequence[Node], load: Load, consumer: Body, producer: Body
+) -> list[Node]:
     """Each subscript is solved for one of the consumer's axes. The others may take any value."""
     if not constraints:
         return []

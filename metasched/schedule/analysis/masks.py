@@ -90,7 +90,7 @@ def idle_constraints(state: State, stage: StageState) -> tuple[Node, ...]:
         body = state.stages[id].body
         for output, facts in zip(body.outputs, _stored_facts(body, known_to(body)), strict=True):
             known[output] = tuple(axis.variable for axis in body.spatial), facts
-    tested = _tested_constraints(stage.body)
+    tested = tested_constraints(stage.body)
     fresh = [x for x in _idle_constraints(stage.body, known_to(stage.body)) if x not in tested]
     return tuple(constraint for constraint in fresh if _reads_in_bounds(constraint, stage.body))
 
@@ -105,7 +105,7 @@ def _reads_in_bounds(constraint: Node, body: Body) -> bool:
     )
 
 
-def _tested_constraints(body: Body) -> list[Node]:
+def tested_constraints(body: Body) -> list[Node]:
     return [constraint for condition in body.conditions for constraint in constraints_of(condition)]
 
 
@@ -123,7 +123,7 @@ def _stored_facts(body: Body, known: _Known) -> tuple[_Facts, ...]:
     totals: dict[Node, _Facts] = {}
     if combiner := body.combiner:
         axes = {axis.variable: axis.extent for axis in body.reduce}
-        constraints = (*_idle_constraints(body, known), *_tested_constraints(body))
+        constraints = (*_idle_constraints(body, known), *tested_constraints(body))
         widest = [extreme(constraint, axes, upper=True) for constraint in constraints]
         usable = [x for x in widest if x.lo < 0 and all(b.role is Role.INPUT for b in x.reads)]
         facts = _facts_in(body.terms, body, known)

@@ -6,15 +6,19 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import loads_in
 from metasched.schedule.analysis.masks import idle_constraints
+from metasched.schedule.primitives.caching import checked_axis
 from metasched.schedule.state import StageState, State
 
 
-def skip_masked(state: State, stage: StageState) -> State:
+def skip_masked(state: State, stage: StageState, axis: int | None) -> State:
     """The masks become conditions of the reduction, from which lowering takes loop bounds."""
     body = stage.body
     if body.combiner is None:
         raise ScheduleError("it is not a reduction")
     constraints = idle_constraints(state, stage)
+    if axis is not None:
+        along = checked_axis(stage, axis).variable
+        constraints = tuple(each for each in constraints if along in each.variables)
     if not constraints:
         raise ScheduleError("no comparison of indices makes any more of its terms the identity")
     lengths = [load.source for load in loads_in(constraints)]

@@ -107,8 +107,11 @@ def exp(x: Term) -> Term:
 
 def exp_of_nonpositive(x: Term) -> Term:
     """It cannot overflow, so the polynomial can hold one of the two scales that `exp` needs."""
-    form, headroom = _FORMATS[x.dtype], 64
-    shifted, _, r = _remainder(x.at_least(form.exp_range[0]), form.bias + headroom)
+    form = _FORMATS[x.dtype]
+    headroom = form.fraction_bits + 1
+    bias = form.bias + headroom
+    # At this clamp the scale is 0, which spares a mask's `-inf` the slow path of an underflow.
+    shifted, _, r = _remainder(x.at_least(-bias * math.log(2)), bias)
     lowered = r.polynomial([each * 2.0**-headroom for each in form.short_exp])
     return lowered * (shifted.bits() << form.fraction_bits).as_float()
 
