@@ -6,6 +6,7 @@ from pathlib import Path
 
 import metasched as ms
 import report
+from four_bit import FOUR_BIT
 from images import IMAGES
 from kernels import measure
 from low_precision import INT8
@@ -22,6 +23,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "long-attention": ATTENTION,
     "images": IMAGES,
     "int8": INT8,
+    "four-bit": FOUR_BIT,
 }
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
+from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
-from metasched.runtime.roofline import multiply_adds
+from metasched.runtime.roofline import multiply_adds, streaming
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
@@ -20,11 +21,15 @@ from timing import race
 
 TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
 SHARE_OF_TVMS_TIME = 1 / 20
+_SPINNING, _READING = "spinning", "reading"
 
 
 @dataclass
 class Row:
-    """`times` are each contender's seconds for a call. `peak` is the machine's FLOP/s meanwhile."""
+    """`times` are each contender's seconds for a call. `peak` is the machine's FLOP/s meanwhile.
+
+    Where memory is the limit, `reading` is the time that it takes just to read as many bytes.
+    """
 
     name: str
     times: dict[str, float] = field(default_factory=dict)
@@ -33,6 +38,7 @@ class Row:
     peak: float = 0
     compile_seconds: float = 0
     tvm_seconds: float | None = None
+    reading: float | None = None
 
 
 def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) -> Row:
@@ -69,14 +75,20 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
     called = as_tvm_is_called if name in IMAGES else ours
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
-    if against_tvm and name not in IMAGES and name not in LOW_PRECISION:
+    if against_tvm and name not in {*IMAGES, *LOW_PRECISION, *FOUR_BIT}:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)
     _require_agreement(contenders)
     spin, operations = multiply_adds(target)
-    *times, spinning = race([*(each.call for each in contenders.values()), spin])
-    row.times, row.peak = dict(zip(contenders, times, strict=True)), operations / spinning
+    calls = {label: each.call for label, each in contenders.items()} | {_SPINNING: spin}
+    if name in FOUR_BIT and FOUR_BIT[name].rows == 1:
+        size = sum(array.nbytes for array in arrays)
+        calls[_READING], read_bytes = streaming(target, size, "read", least_bytes=8 * size)
+    row.times = dict(zip(calls, race(list(calls.values())), strict=True))
+    row.peak = operations / row.times.pop(_SPINNING)
+    if _READING in calls:
+        row.reading = row.times.pop(_READING) * size / read_bytes
     return row
 
 

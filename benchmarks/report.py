@@ -49,6 +49,7 @@ def _columns(row: Row) -> dict[str, str]:
         **{library: microseconds(library) for library in PEERS},
         "Speed-up": f"{_over_libraries(row):.2f}",
         "Of peak": f"{row.flops / row.times[TUNED] / row.peak:.0%}",
+        "Of bandwidth": f"{row.reading / row.times[TUNED]:.0%}" if row.reading else "",
         "Untuned": f"{_untuned(row):.2f}",
     }
     if row.tvm_seconds:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import metasched as ms
+from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
@@ -174,6 +175,7 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **ATTENTION,
     **IMAGES,
     **LOW_PRECISION,
+    **FOUR_BIT,
 }
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 import metasched as ms
+from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import LOW_PRECISION
 from peers.formulation import Formulation
+from peers.four_bit import in_four_bits
 from peers.in_halide import BY_ADAMS, BY_HAND, in_halide
 from peers.in_numpy import IN_NUMPY
 from peers.in_onnx_runtime import IN_ONNX_RUNTIME
@@ -31,6 +33,8 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
         return {label: _fastest(formulations) for label, formulations in schedules.items()}
     torch.set_num_threads(ms.Target().threads)
     torch.set_grad_enabled(False)
+    if name in FOUR_BIT:
+        return {"ONNX Runtime": in_four_bits(FOUR_BIT[name], *arrays)}
     if name in LOW_PRECISION:
         offers = in_low_precision(LOW_PRECISION[name], *arrays)
         return {library: _fastest(formulations) for library, formulations in offers.items()}

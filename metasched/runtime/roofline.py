@@ -4,7 +4,7 @@ import ctypes
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _MOST_STREAMED_BYTES = 512 << 20
 _BYTES_IN_A_ROUND = 64 << 20
 # A processor fetches ahead along each stream of addresses, so several are faster than one.
 _STREAMS = 4
+_WRITTEN_STREAMS = {"read": 0, "copy": 2}
 _STREAM = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
@@ -82,6 +83,24 @@ def copying(target: Target) -> tuple[Callable[[], float], float]:
     return _on_each_core(lambda n: np.copyto(destination[n], source[n]), target), 2 * source.size
 
 
+def streaming(
+    target: Target, size: int, name: str, least_bytes: int = _BYTES_IN_A_ROUND
+) -> tuple[Callable[[], float], float]:
+    """A call that repeats a "read" or a "copy" of `size` bytes, and all the bytes that it moves."""
+    step_bytes = _STREAMS * target.vector_bytes
+    steps = max(size // (target.threads * step_bytes), 1)
+    parts = [aligned_empty((steps * step_bytes,), np.dtype("uint8")) for _ in range(target.threads)]
+    for part in parts:
+        part.fill(1)  # Pages that were never written are all one page.
+    passes = max(least_bytes // parts[0].size, 1)
+    code = LoadedCode.of(_streaming(name, _WRITTEN_STREAMS[name], target), target)
+
+    def stream(thread: int) -> None:
+        _STREAM(code.address(name))(address_of(parts[thread]), steps, passes)
+
+    return _on_each_core(stream, target), passes * sum(part.size for part in parts)
+
+
 @lru_cache(maxsize=16)
 def _peak(target: Target) -> float:
     return _best_rate(*multiply_adds(target))
@@ -90,20 +109,7 @@ def _peak(target: Target) -> float:
 @lru_cache(maxsize=256)
 def _bandwidth(target: Target, size: int) -> float:
     """The faster of only reading the bytes, and copying one half of them to the other."""
-    step_bytes = _STREAMS * target.vector_bytes
-    steps = max(size // (target.threads * step_bytes), 1)
-    parts = [aligned_empty((steps * step_bytes,), np.dtype("uint8")) for _ in range(target.threads)]
-    for part in parts:
-        part.fill(1)  # Pages that were never written are all one page.
-    passes = max(_BYTES_IN_A_ROUND // parts[0].size, 1)
-    code = LoadedCode.of(_streaming("read", 0, target) + _streaming("copy", 2, target), target)
-
-    def stream(name: str, thread: int) -> None:
-        _STREAM(code.address(name))(address_of(parts[thread]), steps, passes)
-
-    moved = passes * sum(part.size for part in parts)
-    works = [_on_each_core(partial(stream, name), target) for name in ("read", "copy")]
-    return max(_best_rate(work, moved) for work in works)
+    return max(_best_rate(*streaming(target, size, name)) for name in _WRITTEN_STREAMS)
 
 
 def _streaming(name: str, written: int, target: Target) -> str:
