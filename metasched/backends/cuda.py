@@ -30,6 +30,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.auto_bind import AutoBind
         from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
         from metasched.rules.gpu.inline import GpuInline
+        from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
         from metasched.rules.gpu.streaming import GpuStreaming
@@ -43,6 +44,7 @@ class CudaBackend(Backend):
             GpuStreaming(target),
             GpuInline(before_tiling=True),
             GpuSkipMasked(),
+            NestedReduction(target),
             SpreadReduction(target),
             CrossThreadReduction(target),
             StreamingReduction(target),

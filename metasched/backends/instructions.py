@@ -77,8 +77,7 @@ def trial_of(instruction: Instruction) -> Schedule:
     def total(case: Expr, *point: Expr) -> Expr:
         reads: dict[Load, Node] = {}
         for load, vector, tensor in zip(loads, meaning.operands, inputs, strict=True):
-            lane = sum((*point, *summed)[axis] * stride for axis, stride in vector.strides.items())
-            read = tensor[case, step, lane]
+            read = tensor[case, step, vector.lane_at((*point, *summed))]
             narrowed = vector.dtype.is_integer and vector.value_range != vector.dtype.limits
             reads[load] = (clip(read, *vector.value_range) if narrowed else read).node
         return reductions.sum(Expr(replace_nodes([term], reads)[0]), [step, *summed])

@@ -1,8 +1,8 @@
 """An instruction's meaning, taken apart: its axes, its term, and the lanes of its vectors."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError
 from metasched.ir.algebra import index
@@ -18,8 +18,17 @@ _KEEP_ZEROS = {Op.CAST, Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.MIN, Op.MAX, 
 TOTAL = "total"
 
 
+class Dimension(NamedTuple):
+    """It counts through `position // block % size` of an axis, in steps of `stride` lanes."""
+
+    axis: int
+    block: int
+    size: int
+    stride: int
+
+
 class Vector(NamedTuple):
-    """An operand, or the totals. `strides` has the lanes that a step along each axis moves.
+    """An operand, or the totals. Its `layout` has the slowest dimension first.
 
     Axes are numbered as in a stage: the totals' first, then those of the sum.
     """
@@ -27,8 +36,30 @@ class Vector(NamedTuple):
     name: str
     dtype: DType
     lanes: int
-    strides: Mapping[int, int]
+    layout: tuple[Dimension, ...]
     value_range: Range
+
+    @property
+    def axes(self) -> list[int]:
+        """Those along which its lanes differ, the slowest first."""
+        return list(dict.fromkeys(each.axis for each in self.layout))
+
+    @property
+    def byte_count(self) -> int:
+        return self.lanes * self.dtype.itemsize
+
+    def lane_at(self, point: Sequence[Any]) -> Any:
+        """The lane that holds a point, which has a number or an expression for each axis."""
+        return sum(point[x.axis] // x.block % x.size * x.stride for x in self.layout)
+
+    def position(self, axis: int, lane: Node) -> Node:
+        """Where on the axis one of its lanes lies, or 0 if it lacks the axis."""
+        own = [each for each in self.layout if each.axis == axis]
+        return index.weighted_sum((_digit(lane, x.stride, x.size), x.block) for x in own)
+
+
+def _digit(number: Node, block: int, size: int) -> Node:
+    return index.mod(index.floordiv(number, Const(block)), Const(size))
 
 
 class Meaning(NamedTuple):
@@ -42,11 +73,11 @@ class Meaning(NamedTuple):
 
     @property
     def spatial(self) -> range:
-        return range(len(self.total.strides))
+        return range(len(self.total.axes))
 
     @property
     def reduce(self) -> range:
-        return range(len(self.total.strides), len(self.extents))
+        return range(len(self.total.axes), len(self.extents))
 
     @property
     def term_count(self) -> int:
@@ -66,13 +97,6 @@ class Meaning(NamedTuple):
                 case Call(op) if op in _KEEP_ZEROS and all(known):
                     zeros.add(node)
         return self.term in zeros
-
-    def position(self, vector: Vector, axis: int, lane: Node) -> Node:
-        """Where on the axis one of the vector's lanes lies, or 0 if the vector lacks the axis."""
-        if axis not in vector.strides:
-            return ZERO
-        steps = index.floordiv(lane, Const(vector.strides[axis]))
-        return index.mod(steps, Const(self.extents[axis]))
 
 
 def read_meaning(workload: Workload, ranges: Mapping[str, Range]) -> Meaning:
@@ -105,7 +129,7 @@ def read_meaning(workload: Workload, ranges: Mapping[str, Range]) -> Meaning:
     total = _vector(TOTAL, Load(output, point), axes, None)
     meaning = Meaning(tuple(axes.values()), total, operands, loads, term)
     # Where a sum ends within an instruction, the rest of each operand is filled with zeros.
-    is_summed = all(axis in each.strides for each in operands for axis in meaning.reduce)
+    is_summed = all(axis in each.axes for each in operands for axis in meaning.reduce)
     if not is_summed or not meaning.is_zero_with(loads):
         raise ArgumentError("must sum over every input, and add nothing where all of them are zero")
     return meaning
@@ -124,17 +148,33 @@ def _vector(name: str, load: Load, axes: Mapping[Var, int], values: Range | None
     for subscript, extent in zip(load.args, load.source.extents, strict=True):
         offset = index.add(index.multiply(offset, extent), subscript)
         lanes = index.multiply(lanes, extent)
-    first, steps = index.terms_of(offset)
-    strides, covered = {}, 1
-    for atom in sorted(steps, key=steps.__getitem__):
-        if isinstance(atom, Var) and atom in axes and steps[atom] == covered:
-            strides[list(axes).index(atom)] = covered
-            covered *= axes[atom]
-    if first or len(strides) < len(steps) or lanes is not Const(covered):
-        raise ArgumentError(f"must use each element of {name!r}, by subscripts such as [i, k]")
+    layout, covered = _layout(offset, axes), lanes.hi
+    if layout is None or lanes is not Const(math.prod(each.size for each in layout)):
+        raise ArgumentError(
+            f"must use each element of {name!r}, by subscripts such as [i, k] or [k // 4, i, k % 4]"
+        )
     if covered.bit_count() != 1 or not 1 < covered <= _MOST_LANES:
         raise ArgumentError(f"must give {name!r} 2, 4, 8 or up to {_MOST_LANES} elements")
     low, high = load.dtype.limits
     if values is not None and not low <= values[0] <= 0 <= values[1] <= high:
         raise ArgumentError(f"needs a range for {name!r} that holds 0 and fits {load.dtype}")
-    return Vector(name, load.dtype, covered, strides, values or (low, high))
+    return Vector(name, load.dtype, covered, layout, values or (low, high))
+
+
+def _layout(offset: Node, axes: Mapping[Var, int]) -> tuple[Dimension, ...] | None:
+    """If the offset counts through whole axes, each in one or several dimensions."""
+    first, steps = index.terms_of(offset)
+    layout: list[Dimension] = []
+    blocks: dict[Var, int] = {}
+    stride = 1
+    for atom in sorted(steps, key=steps.__getitem__):
+        variable = next((each for each in axes if atom.variables == {each}), None)
+        if variable is None or steps[atom] != stride:
+            return None
+        block, size = blocks.get(variable, 1), atom.hi + 1
+        if atom is not _digit(variable, block, size):
+            return None
+        layout.insert(0, Dimension(list(axes).index(variable), block, size, stride))
+        blocks[variable], stride = block * size, stride * size
+    is_whole = all(covered == axes[variable] for variable, covered in blocks.items())
+    return tuple(layout) if is_whole and first == 0 else None

@@ -39,3 +39,16 @@ def matrix_product(
         return reductions.sum(a[i, k].astype(total) * b[j, k].astype(total), k)
 
     return Workload([a, b], [compute((rows, columns), element, "total")])
+
+
+@cache
+def matrix_times_vector(lanes: int, terms: int, first: str, second: str) -> Workload:
+    """`a` is several of a machine's vectors, each with four terms for every lane. All share `b`."""
+    a = placeholder((terms // 4, lanes, 4), first, name="a")
+    b = placeholder((terms,), second, name="b")
+    k = reductions.reduce_axis(terms)
+
+    def element(i: Expr) -> Expr:
+        return reductions.sum(a[k // 4, i, k % 4].astype("int32") * b[k].astype("int32"), k)
+
+    return Workload([a, b], [compute((lanes,), element, "total")])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from metasched.instructions.instruction import Instruction
-from metasched.instructions.products import BYTE_TYPES, dot_products
+from metasched.instructions.products import BYTE_TYPES, dot_products, matrix_times_vector
 from metasched.instructions.spellings import accumulating, of_bfloat16, with_sign_flipped
 
 # By a vector's bits: the feature, and LLVM's name for the instruction.
@@ -17,6 +17,8 @@ _VPMADDUBSW = {
     256: ("avx2", "llvm.x86.avx2.pmadd.ub.sw"),
     512: ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
 }
+# The usual sizes of a group of weights, as far as an operand may have that many lanes.
+_NIBBLE_TERMS = {128: (16, 32), 256: (16, 32), 512: (16,)}
 _VNNI = {256: "avxvnni", 512: "avx512vnni"}
 
 
@@ -25,6 +27,7 @@ def x86_instructions() -> Iterator[Instruction]:
         yield _vpmaddwd(bits)
         yield from _vpmaddwd_of_bytes(bits)
         yield from _vpmaddubsw(bits)
+        yield from (_vpmaddubsw_of_nibbles(bits, terms) for terms in _NIBBLE_TERMS[bits])
     for bits in _VNNI:
         yield _vpdpwssd(bits)
         yield from _vpdpbusd(bits)
@@ -95,6 +98,38 @@ def _vpmaddubsw(bits: int) -> Iterator[Instruction]:
             cost=3,
             ranges=ranges,
         )
+
+
+def _vpmaddubsw_of_nibbles(bits: int, terms: int) -> Instruction:
+    """Its results are added up in 16 bits. A lane takes half the terms, and 16 * 15 * -128 fits."""
+    (feature, of_bytes), (_, of_words) = _VPMADDUBSW[bits], _VPMADDWD[bits]
+    bytes_, words, totals = _vectors(bits)
+    width, steps = bits // 8, terms // 4
+    codes, fours = f"<{steps * width} x i8>", f"<{steps} x i32>"
+    lines, earlier = [f"%fours = bitcast <{terms} x i8> %b to {fours}"], "zeroinitializer"
+    for n in range(steps):
+        own = ", ".join(f"i32 {lane}" for lane in range(n * width, (n + 1) * width))
+        lines += [
+            f"%a{n} = shufflevector {codes} %a, {codes} poison, <{width} x i32> <{own}>",
+            f"%four{n} = shufflevector {fours} %fours, {fours} poison, {totals} splat (i32 {n})",
+            f"%b{n} = bitcast {totals} %four{n} to {bytes_}",
+            f"%pairs{n} = call {words} @{of_bytes}({bytes_} %a{n}, {bytes_} %b{n})",
+            f"%sum{n} = add {words} {earlier}, %pairs{n}",
+        ]
+        earlier = f"%sum{n}"
+    lines += [
+        f"%wide = call {totals} @{of_words}({words} {earlier}, {words} splat (i16 1))",
+        f"%sum = add {totals} %total, %wide",
+        f"ret {totals} %sum",
+    ]
+    return Instruction(
+        f"vpmaddubsw.u4s8x{terms}.{bits}",
+        matrix_times_vector(bits // 32, terms, "uint8", "int8"),
+        "\n".join(lines),
+        features=[feature],
+        cost=2 * steps + 1,
+        ranges={"a": (0, 15)},
+    )
 
 
 def _vpdpwssd(bits: int) -> Instruction:

@@ -5,6 +5,7 @@ scales       float [out, groups]
 zero_points  uint8 [out, ceil(groups * bits / 8)], packed like the codes, or float [out, groups]
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 from metasched.errors import WorkloadError
 from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType, as_dtype
-from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
 from metasched.ir.tensor import Tensor
 from metasched.ops.checks import require_rank, require_shape, require_tensors, whole_number
@@ -50,15 +50,14 @@ def quantized_dense(
     depth = whole_number(name, f"the last size of {x.name!r}", x.shape[-1], least=0)
     weights = _grouped_weights(name, depth, codes, scales, zero_points, bits, signed)
     rows, grouped = x.shape[:-1], in_groups(x, depth, weights.size)
-    rounded = weights.int8_rows(name, grouped, rows) if int8_activations else None
+    if int8_activations:
+        total = partial(weights.int8_product, weights.int8_rows(name, grouped, rows))
+    else:
+        total = partial(weights.product, weights.float_rows(name, grouped, rows, depth))
     dtype = float_type(x)
     summed_as = dtype if bias is None else dtype.computed_as
-
-    def element(*at: Expr) -> Expr:
-        total = weights.int8_product(rounded, at) if rounded else weights.product(grouped, at)
-        return total.astype(summed_as)
-
-    return with_bias(name, compute((*rows, codes.shape[0]), element, name), bias, -1, dtype)
+    sums = compute((*rows, codes.shape[0]), lambda *at: total(at).astype(summed_as), name)
+    return with_bias(name, sums, bias, -1, dtype)
 
 
 def _grouped_weights(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.auto_bind import AutoBind
     from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
     from metasched.rules.gpu.inline import GpuInline
+    from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
     from metasched.rules.gpu.streaming import GpuStreaming
@@ -47,6 +48,7 @@ __all__ = [
     "GpuTransposing",
     "GpuWinograd",
     "MultiLevelTiling",
+    "NestedReduction",
     "ParallelVectorizeUnroll",
     "PipelineFusion",
     "Prefetching",
@@ -75,6 +77,7 @@ _MODULES = {
     "GpuTransposing": "rules.gpu.transposing",
     "GpuWinograd": "rules.gpu.winograd",
     "MultiLevelTiling": "rules.multi_level_tiling",
+    "NestedReduction": "rules.gpu.nested_reduction",
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
     "PipelineFusion": "rules.pipelines.fusion",
     "Prefetching": "rules.prefetching",

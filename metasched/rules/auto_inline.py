@@ -2,10 +2,12 @@
 
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Load, Var
+from metasched.rules.nested import free_nesting
 from metasched.rules.view import choose, is_unscheduled
+from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.body import Body
-from metasched.schedule.core import loop_at, state_of
+from metasched.schedule.core import choices_of, loop_at, state_of
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import sole_feeder
 from metasched.schedule.schedule import Schedule
@@ -20,17 +22,23 @@ _MOST_REPEATED_INSTRUCTIONS = 24
 
 class AutoInline:
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        considered: set[Stage] = set()
-        while fresh := [p for p in schedule.get_producers(stage) if p not in considered]:
-            considered.add(producer := fresh[0])
-            if self._inlines(schedule, producer, stage):
-                schedule.compute_inline(producer)
+        self._inline_producers(schedule, stage)
+        # A nested reduction is tiled together with this one, so its formula must be final now.
+        if nesting := free_nesting(schedule, stage):
+            self._inline_producers(schedule, schedule.get_stage(nesting.inner.name))
         state = state_of(schedule)
         own = state.stages[stage.id]
         feeder = sole_feeder(state, own) if _is_movable(state, own) else None
         if feeder and feeder.body.combiner and feeder.site is None:
             inline_into_producer(schedule, stage, feeder)
         return [schedule]
+
+    def _inline_producers(self, schedule: Schedule, stage: Stage) -> None:
+        considered: set[Stage] = set()
+        while fresh := [p for p in schedule.get_producers(stage) if p not in considered]:
+            considered.add(producer := fresh[0])
+            if self._inlines(schedule, producer, stage):
+                schedule.compute_inline(producer)
 
     def _inlines(self, schedule: Schedule, producer: Stage, visited: Stage) -> bool:
         state, workload = state_of(schedule), schedule.workload
@@ -50,7 +58,7 @@ class AutoInline:
                 return False
             evaluations += reads * step_count(consumer, workload)
         repeats = evaluations / max(point_count(body, workload), 1) - 1
-        return _only_renames(body) or self._pays(schedule, own, repeats)
+        return _only_renames(body) or _decodes_weights(body) or self._pays(schedule, own, repeats)
 
     def _pays(self, schedule: Schedule, producer: StageState, repeats: float) -> bool:
         """Inlined, each of the producer's points would be computed `repeats` more times."""
@@ -61,6 +69,8 @@ class AutoInline:
             return True
         if cost > _MOST_REPEATED_INSTRUCTIONS and repeats > 1:
             return False
+        if (f"{producer.id}.inline", 0) in choices_of(schedule):
+            return False  # That was settled with the stage in which its consumer is nested.
         cheap = repeats * cost <= _ROUND_TRIP and not is_better_prepared(body)
         return choose(schedule, f"{producer.id}.inline", {True: 3 if cheap else 0.2, False: 1})
 
@@ -89,3 +99,8 @@ def _only_renames(body: Body) -> bool:
     result, *others = body.results
     atoms = [atom for subscript in result.args for atom in index.terms_of(subscript)[1]]
     return not others and isinstance(result, Load) and all(isinstance(atom, Var) for atom in atoms)
+
+
+def _decodes_weights(body: Body) -> bool:
+    """Stored, they would take several times the memory of their codes, and as much more time."""
+    return body.outputs[0].constant and any(code_part(body, buffer) for buffer in body.reads)

@@ -15,6 +15,8 @@ _REUSE_TO_CONVERT = 8
 
 def pack_for_instruction(view: View, tile: RegisterTile, use: InstructionUse, block: Loop) -> None:
     for vector, load in use.loads():
+        if tile.is_codes(load):
+            continue
         number, axes = view.operands.index(load), use.lane_axes(view, vector, load)
         if lies_in_order(view, load, axes):
             if axes and view.can_copy(load):

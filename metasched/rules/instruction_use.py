@@ -10,6 +10,7 @@ from metasched.instructions.matching import matches
 from metasched.instructions.meaning import Vector
 from metasched.integers import round_up
 from metasched.ir.nodes import Load, Node, loads_in
+from metasched.rules.codes import Codes, codes_of
 from metasched.rules.view import View
 from metasched.schedule.analysis.access import Broadcast
 
@@ -45,10 +46,21 @@ class InstructionUse(NamedTuple):
         ):
             yield from ((vector, load) for load in loads_in((expression,)))
 
+    def codes(self, view: View) -> Codes | None:
+        """Those of the operand that has the last spatial axis, in words of its own type."""
+        meaning = self.instruction.meaning
+        vector, along = self.spatial_axes[-1], self.axes[-1]
+        for operand, expression in zip(meaning.operands, self.operands, strict=True):
+            word_bits = min(8 * operand.dtype.itemsize, 32)
+            step = operand.layout[-1].size if operand.layout[-1].axis in meaning.reduce else 1
+            codes = codes_of(view, vector, along, word_bits, step)
+            if codes and codes.source in expression.reads:
+                return codes
+        return None
+
     def lane_axes(self, view: View, vector: Vector, load: Load) -> list[int]:
         """The stage's axes along which the operand's lanes differ, the slowest first."""
-        own = sorted(vector.strides, key=vector.strides.__getitem__, reverse=True)
-        axes = [self.axes[axis] for axis in own]
+        axes = [self.axes[axis] for axis in vector.axes]
         return [axis for axis in axes if not isinstance(view.access(load, axis), Broadcast)]
 
 
@@ -57,7 +69,7 @@ def uses_of(
 ) -> list[InstructionUse]:
     """`free` are the spatial axes that may lie inside the reduction."""
     meaning = instruction.meaning
-    summed = [axis for axis in view.reduce if view.sizes[axis] > 1]
+    summed = [axis for axis in view.reduce if view.sizes[axis] > 1 and axis not in view.groups]
     tiles = itertools.product(
         itertools.permutations(free, len(meaning.spatial)),
         itertools.permutations(summed, len(meaning.reduce)),
@@ -65,7 +77,8 @@ def uses_of(
     found = matches(instruction, term)
     uses = [InstructionUse(instruction, a + b, each) for a, b in tiles for each in found]
     uses = [use for use in uses if _operands_have_their_axes(view, use)]
-    if all(len(vector.strides) == len(meaning.extents) for vector in meaning.operands):
+    has_all_axes = all(len(vector.axes) == len(meaning.extents) for vector in meaning.operands)
+    if has_all_axes and not view.groups:
         uses += [
             InstructionUse(instruction, (), each) for each in found if len(meaning.spatial) == 1
         ]
@@ -75,7 +88,7 @@ def uses_of(
 
 def _operands_have_their_axes(view: View, use: InstructionUse) -> bool:
     for vector, expression in zip(use.instruction.meaning.operands, use.operands, strict=True):
-        lacked = [own for axis, own in enumerate(use.axes) if axis not in vector.strides]
+        lacked = [own for axis, own in enumerate(use.axes) if axis not in vector.axes]
         if any(view.variable(axis) in expression.variables for axis in lacked):
             return False
     return True
@@ -106,9 +119,12 @@ def _speed_of_shared_sum(view: View, use: InstructionUse) -> float:
 
 def _load_speed(view: View, use: InstructionUse, vector: Vector, load: Load) -> float:
     axes = use.lane_axes(view, vector, load)
+    if (codes := use.codes(view)) and load.source is codes.source:
+        return 1
     if lies_in_order(view, load, axes):
         return 1
-    if positions_of(view, load, axes) is None:
+    splits_an_axis = len(vector.layout) > len(vector.axes)  # Only codes are packed like that.
+    if splits_an_axis or positions_of(view, load, axes) is None:
         return _GATHERED_SPEED
     reuse = view.reuse(load)
     return 1 if load.source.constant else reuse / (reuse + _PACKING_COST)

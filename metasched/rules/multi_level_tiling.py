@@ -10,15 +10,18 @@ No size needs to divide an extent. An elementwise consumer has been inlined into
 """
 
 import math
+from dataclasses import replace
 
 from metasched.integers import ceil_div
 from metasched.ir.nodes import Load, loads_in
+from metasched.rules.codes import Codes
+from metasched.rules.decoding import decode_ahead, pack_codes, sample_decoded_operand
 from metasched.rules.instruction_packing import pack_for_instruction
+from metasched.rules.nested import NestedView, view_to_tile
 from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
-from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
@@ -32,11 +35,13 @@ _MOST_UNROLLED_NODES = 4096
 _UNROLL_COUNTS = (1, 2, 4, 9, 25)
 # Enough to hide the loop's own instructions. More only takes longer to compile.
 _STEPS_PER_ITERATION = 36
+# What a group's codes share, such as a zero point, is decoded once in each iteration.
+_STEPS_PER_DECODING_ITERATION = 128
 
 
 class MultiLevelTiling(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        view = View.of(schedule, stage, self.target)
+        view = view_to_tile(schedule, stage, self.target)
         tile = sample_register_tile(view) if view and view.body.combiner else None
         if view and tile:
             tile_stage(view, tile)
@@ -44,32 +49,73 @@ class MultiLevelTiling(TargetRule):
 
 
 def tile_stage(view: View, tile: RegisterTile) -> None:
-    schedule, threaded = view.schedule, view.wants_threads()
-    coarse, registers = dict(enumerate(view.loops)), {}
+    threaded = view.wants_threads()
+    tile = replace(tile, decoded=sample_decoded_operand(view, tile))
+    coarse, registers, terms = dict(enumerate(view.loops)), {}, {}
     for axis, size in tile.sizes.items():
         coarse[axis], registers[axis] = view.split(coarse[axis], size)
-    innermost = []  # The lanes, or the loops of an instruction.
-    for axis, extent in tile.use.extents.items() if tile.use else ():
-        whole = registers if axis in registers else coarse
-        whole[axis], part = view.split(whole[axis], extent)
-        innermost.append(part)
+    for axis in view.reduce:
+        if tile.term_extent(axis) > 1:
+            coarse[axis], terms[axis] = view.split(coarse[axis], tile.term_extent(axis))
     blocks, tiles = _spatial_blocks(view, tile, coarse, threaded=threaded)
     reduce_blocks, reduce = _reduce_blocks(view, tile, coarse)
-    reduce, unrolled = _unrolled_reduction(view, tile, reduce)
-    unrolled += [registers[axis] for axis in sorted(registers) if axis != tile.vector]
-    (unrolled if tile.use else innermost).append(registers[tile.vector])
-    schedule.reorder(*blocks, *reduce_blocks, *tiles, *reduce, *unrolled, *innermost)
+    around = [*blocks, *reduce_blocks, *tiles]
+    if isinstance(view, NestedView):
+        groups, reduce = reduce[: len(view.groups)], reduce[len(view.groups) :]
+        around, registers = view.place_inner([*around, *groups], registers, tile.vector)
+    if tile.codes and not tile.decoded:
+        reduce, unrolled = _unrolled_runs(view, tile, tile.codes, reduce)
+    else:
+        reduce, unrolled = _unrolled_reduction(view, tile, reduce)
+    _write_out_tile(view, tile, [*around, *reduce], unrolled, registers | terms)
+    outer = [view.share(blocks) if threaded else blocks[-1], *reduce_blocks]
+    _bring_operands(view, tile, outer[-1])
+
+
+def _write_out_tile(
+    view: View, tile: RegisterTile, rolled: list[Loop], terms: list[Loop], own: dict[int, Loop]
+) -> None:
+    """`own` has the tile's loop on each of its axes, and on those of its instruction."""
+    schedule, innermost = view.schedule, []
+    for axis, extent in tile.use.extents.items() if tile.use else ():
+        if axis in view.reduce:
+            innermost.append(own.pop(axis))
+        else:
+            own[axis], part = view.split(own[axis], extent)
+            innermost.append(part)
+    unrolled = [*terms, *(own[axis] for axis in sorted(own) if axis != tile.vector)]
+    (unrolled if tile.use else innermost).append(own[tile.vector])
+    schedule.reorder(*rolled, *unrolled, *innermost)
     for loop in unrolled:
         schedule.unroll(loop)
     if tile.use:
         schedule.tensorize(innermost[0], tile.use.instruction)
     else:
         schedule.vectorize(innermost[0])
-    outer = [view.share(blocks) if threaded else blocks[-1], *reduce_blocks]
+
+
+def _bring_operands(view: View, tile: RegisterTile, block: Loop) -> None:
+    position = view.position_of(tile.decoded.source) if tile.decoded else None
+    if tile.codes:
+        pack_codes(view, tile, tile.codes)
     if tile.use:
-        pack_for_instruction(view, tile, tile.use, outer[-1])
+        pack_for_instruction(view, tile, tile.use, block)
     else:
-        pack_operands(view, tile, outer[-1])
+        pack_operands(view, tile, block)
+    if position is not None:  # A packed copy has taken its source's position.
+        decode_ahead(view, tile, position, block)
+    if isinstance(view, NestedView):
+        sizes = {view.axes[axis]: size for axis, size in tile.sizes.items()}
+        pack_operands(view.outer, RegisterTile(view.axes[tile.vector], sizes), block)
+
+
+def _weight_bytes(view: View, tile: RegisterTile) -> float:
+    """Of each element of the panel that the tiles read."""
+    if tile.codes and not tile.decoded:
+        return tile.codes.bits / 8
+    if tile.use:
+        return tile.use.instruction.meaning.operands[0].dtype.itemsize
+    return view.body.itemsize
 
 
 def _spatial_blocks(
@@ -121,12 +167,10 @@ def _finishes_with_long_rows(view: View, tile: RegisterTile) -> bool:
 
     The block's operands fit the cache, so the order of its tiles can suit that matrix.
     """
-    workload = view.schedule.workload
     return view.is_inside_reduction and any(
         all(view.uses(load, axis) for axis in tile.sizes)
         and view.is_contiguous(load, tile.vector)
-        and math.prod(typical_value(each, workload) for each in load.source.extents)
-        > view.target.l2_bytes // load.dtype.itemsize
+        and view.element_count(load.source) > view.target.l2_bytes // load.dtype.itemsize
         for load in loads_in(view.body.results)
     )
 
@@ -176,7 +220,7 @@ def _row_blocks(view: View, tile: RegisterTile) -> int:
     Otherwise every panel of weights would fetch all the rows again. Gives the number of blocks.
     """
     weights, cache = view.vector_operands(tile.vector), view.target.l2_bytes
-    if not weights or not all(load.source.constant for load in weights):
+    if tile.decoded or not weights or not all(load.source.constant for load in weights):
         return 1
     rows = [load for load in view.operands if load not in weights]
     row_bytes = _bytes_read(view, rows)
@@ -189,7 +233,7 @@ def _bytes_read(view: View, loads: list[Load]) -> int:
     total = 0
     for load in loads:
         reads = math.prod(size for axis, size in enumerate(view.sizes) if view.uses(load, axis))
-        stored = math.prod(typical_value(n, view.schedule.workload) for n in load.source.extents)
+        stored = view.element_count(load.source)
         total += min(reads, stored) * load.source.dtype.itemsize
     return total
 
@@ -202,10 +246,8 @@ def _reduce_blocks(
     streams = _crosses_rows(view, tile)
     if (length < _SHORTEST_BLOCKED_REDUCTION and not streams) or view.body.is_ragged:
         return [], list(loops.values())
-    axis = max(loops, key=lambda axis: view.sizes[axis])
-    itemsize = (
-        tile.use.instruction.meaning.operands[0].dtype.itemsize if tile.use else view.body.itemsize
-    )
+    axis = max(view.groups or view.reduce, key=lambda axis: view.sizes[axis])
+    itemsize = _weight_bytes(view, tile)
     overflows = length * tile.sizes[tile.vector] * itemsize / (view.target.l2_bytes / 2)
     if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 or streams else 0.4}):
         return [], list(loops.values())
@@ -235,3 +277,21 @@ def _unrolled_reduction(
         rolled[-1], part = view.split(rolled[-1], min(budget, 8))
         unrolled.insert(0, part)
     return rolled, unrolled
+
+
+def _unrolled_runs(
+    view: View, tile: RegisterTile, codes: Codes, loops: list[Loop]
+) -> tuple[list[Loop], list[Loop]]:
+    """Whole runs of codes, so that each word is loaded once and shifted by constants."""
+    place = view.reduce[len(view.groups) :].index(codes.along)
+    rolled, totals = list(loops), math.prod(tile.sizes.values()) // view.lanes
+    run = ceil_div(codes.run, tile.term_extent(codes.along))
+    extent = view.schedule.typical_extent(loops[place])
+    counts = {
+        n * run: 2 ** -abs(math.log2(n * run * totals / _STEPS_PER_DECODING_ITERATION))
+        for n in (1, 2, 4, 8)
+        if n == 1
+        or (n * run <= extent and n * run * totals * view.body.size <= _MOST_UNROLLED_NODES)
+    }
+    rolled[place], part = view.split(loops[place], view.choose("unrolled_codes", counts))
+    return rolled, [part]

@@ -14,7 +14,7 @@ def pack_operands(view: View, tile: RegisterTile, block: Loop | None) -> None:
     for number, load in enumerate(view.operands):
         axis = next((axis for axis in tile.sizes if view.uses(load, axis)), None)
         position = None if axis is None else packing_axis(view, load, axis)
-        if axis is None or position is None:
+        if axis is None or position is None or tile.is_codes(load):
             continue
         weights = _places(view, load, axis, tile, blocked=block is not None)
         place = view.choose(f"pack{number}", weights)

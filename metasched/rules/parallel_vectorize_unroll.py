@@ -1,6 +1,7 @@
 """Threads and vectors for the stages that tiling left: elementwise ones, and reductions of rows."""
 
 import math
+from collections.abc import Sequence
 
 from metasched.instructions.instruction import Instruction
 from metasched.integers import ceil_div
@@ -36,7 +37,7 @@ def reduce_in_lanes(view: View, instruction: Instruction | None = None) -> None:
     _chunks(view, _vectorize_reduction(view, instruction), threaded=threaded)
 
 
-def _vector_axis_last(view: View, axes: range) -> list[Loop]:
+def _vector_axis_last(view: View, axes: Sequence[int]) -> list[Loop]:
     """The loops of these axes, ending in the one to vectorize."""
     runs = {axis: _contiguous_run(view, axes, axis) for axis in axes}
     speeds = {}
@@ -53,7 +54,7 @@ def _vector_axis_last(view: View, axes: range) -> list[Loop]:
     return [*(view.loops[axis] for axis in order), fused]
 
 
-def _contiguous_run(view: View, axes: range, last: int) -> list[int]:
+def _contiguous_run(view: View, axes: Sequence[int], last: int) -> list[int]:
     """The axes up to `last` that every access walks as one, as far as fusing them saves tails."""
     run, size = [last], view.sizes[last]
     if view.is_padded and last in view.spatial:

@@ -78,7 +78,9 @@ def _streaming_axis(state: State, stage: StageState, load: Load) -> int | None:
     """The reduction's innermost axis, if a register tile reads the load in vectors across it."""
     body, infos = stage.body, [stage.loops[number] for number in stage.leaves]
     lanes = [each for each in infos if each.kind in _LANES and not each.reduces]
-    in_place = load.source.role is Role.INPUT or load.source.constant
+    writer = state.writers.get(load.source)
+    is_whole = writer is None or state.stages[writer].site is None
+    in_place = load.source.role is Role.INPUT or (load.source.constant and is_whole)
     if not (in_place and body.reduce and lanes):
         return None
     nest = nest_of(state, stage)

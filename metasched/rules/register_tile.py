@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
 from metasched.ir.operations import Op
+from metasched.rules.codes import Codes, plain_codes
 from metasched.rules.instruction_use import InstructionUse
 from metasched.rules.view import View
 
@@ -15,6 +16,10 @@ _VECTOR_COUNTS = (1, 2, 3, 4, 6, 8)
 _TOTALS_TO_FILL_PIPELINES = 8
 # How many points must share each element of an operand, for a packed copy to pay, or surely pay.
 _LEAST_REUSE, _AMPLE_REUSE = 4, 16
+# After so many terms of a nested reduction, it costs little to fetch the outer totals from memory.
+_LONG_GROUP = 128
+# Each vector of codes takes a register for its words, and is a stream of its own in memory.
+_MOST_VECTORS_OF_CODES = 4
 # Against 1 for contiguous vectors: those of a packed copy, and stores that are transposed.
 _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 
@@ -23,12 +28,18 @@ _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 class RegisterTile:
     """`sizes` gives the tile's extent on the `vector` axis and on each unrolled one.
 
-    With a `use`, each vector of totals is an instruction's.
+    With a `use`, each vector of totals is an instruction's. Its `codes` will be repacked for it,
+    and each block of tiles will first compute the `decoded` operand's part of the terms.
     """
 
     vector: int
     sizes: dict[int, int]
     use: InstructionUse | None = None
+    codes: Codes | None = None
+    decoded: Load | None = None
+
+    def is_codes(self, load: Load) -> bool:
+        return self.codes is not None and load.source is self.codes.source
 
     def term_extent(self, axis: int) -> int:
         """How many terms along one of the reduction's axes a vector takes at once."""
@@ -47,7 +58,10 @@ def sample_tile_along(view: View, vector: int, use: InstructionUse | None = None
     free = [axis for axis in free_axes(view) if axis != vector]
     row_axes = {axis: _row_axis_weight(view, axis, vector) for axis in free}
     most_rows = math.prod(sorted(view.sizes[axis] for axis in row_axes)[-2:])
-    vectors = view.choose("vectors", _vector_counts(view, vector, units[vector], most_rows, spare))
+    codes = use.codes(view) if use else plain_codes(view, vector)
+    counts = _vector_counts(view, vector, units[vector], most_rows, spare)
+    most = _most_vectors(view, use, codes, most_rows)
+    vectors = view.choose("vectors", {n: weight for n, weight in counts.items() if n <= most})
     sizes = {vector: vectors * units[vector]}
     rows = 1  # Over all the unrolled axes so far. Each row holds `vectors` totals.
     for decision in ("rows", "planes"):
@@ -63,7 +77,7 @@ def sample_tile_along(view: View, vector: int, use: InstructionUse | None = None
         sizes[axis] = count * units.get(axis, 1)
         rows *= count
     sizes |= {axis: unit for axis, unit in units.items() if axis not in sizes}
-    return RegisterTile(vector, {axis: size for axis, size in sizes.items() if size > 1}, use)
+    return RegisterTile(vector, {axis: n for axis, n in sizes.items() if n > 1}, use, codes)
 
 
 def free_axes(view: View) -> list[int]:
@@ -112,6 +126,8 @@ def _speed_along(view: View, axis: int) -> float:
 
 
 def _load_speed(view: View, load: Load, axis: int) -> float:
+    if (codes := plain_codes(view, axis)) and load.source is codes.source:
+        return 1
     speed = view.access_speed(load, axis)
     return speed if packing_axis(view, load, axis) is None else max(speed, _PACKED_SPEED)
 
@@ -121,7 +137,8 @@ def _speed_along_reduction(view: View) -> float:
     speed = max((view.vector_speed(axis) for axis in view.reduce), default=0)
     # Adding up the lanes at the end costs about as much as two vectors of terms.
     speed = speed * terms / (terms + 2 * view.lanes)
-    return speed * (0.3 if _tile_would_share_loads(view) else 0.9)
+    tile_repacks = any(plain_codes(view, axis) for axis in free_axes(view))
+    return speed * (0.3 if tile_repacks or _tile_would_share_loads(view) else 0.9)
 
 
 def _term_count(view: View) -> int:
@@ -147,7 +164,19 @@ def _row_axis_weight(view: View, axis: int, vector: int) -> float:
 def _registers_for_totals(view: View, vectors: int, spare: int) -> int:
     """Those that are left beside one row of each operand, for each component of a tuple."""
     for_operands = min(vectors, 4) + 1 + spare
-    return (view.target.vector_registers - for_operands) // len(view.body.terms)
+    left = view.target.vector_registers - for_operands
+    group_count = math.prod(view.sizes[axis] for axis in view.groups)
+    if view.groups and _term_count(view) < _LONG_GROUP * group_count:
+        left = min(left, view.target.vector_registers // 2)  # The outer stage has totals too.
+    return left // len(view.body.terms)
+
+
+def _most_vectors(view: View, use: InstructionUse | None, codes: Codes | None, rows: int) -> int:
+    """An operand that fills many registers stays in them only if the tile is one vector wide."""
+    widest = max(x.byte_count for x in use.instruction.meaning.operands) if use else 0
+    if widest > 2 * view.target.vector_bytes and rows >= _LEAST_REUSE:
+        return 1
+    return _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
 
 
 def _vector_counts(
@@ -158,7 +187,9 @@ def _vector_counts(
     A tile is wider than a group only if that shares an operand, or adds totals that it needs.
     """
     needed = ceil_div(view.sizes[axis], lanes)
-    group = group_size(view.operands, view.variable(axis))
+    group = group_size(
+        [x for x in view.operands if not view.has_codes(x, axis)], view.variable(axis)
+    )
     # As in a grouped convolution, where each group has operands of its own.
     groups_share_nothing = all(view.uses(load, axis) for load in view.operands)
     weights = {}

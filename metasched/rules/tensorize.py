@@ -8,6 +8,7 @@ from metasched.instructions.matching import matches
 from metasched.ir.nodes import Node
 from metasched.rules.instruction_use import InstructionUse, speed_of, uses_of
 from metasched.rules.multi_level_tiling import tile_stage
+from metasched.rules.nested import free_nesting, view_to_tile
 from metasched.rules.parallel_vectorize_unroll import reduce_in_lanes
 from metasched.rules.register_tile import free_axes, plain_speed, sample_tile_along
 from metasched.rules.rule import TargetRule
@@ -26,17 +27,21 @@ _SHARPNESS, _HOPELESS = 3, 0.1
 
 class Tensorize(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        term = summed_term(state_of(schedule).stages[stage.id].body)
+        nesting = free_nesting(schedule, stage)
+        summing = nesting.inner if nesting else state_of(schedule).stages[stage.id]
+        term = summed_term(summing.body)
         known = table.available(self.target.features)
         fitting = [each for each in known if term and matches(each, term)]
-        view = View.of(schedule, stage, self.target) if fitting else None
-        if not view or not term:
+        view = view_to_tile(schedule, stage, self.target) if fitting else None
+        if not view or not term or view.body is not summing.body:
             return [schedule]
         uses = [use for each in fitting for use in uses_of(view, each, term, free_axes(view))]
         if use := _sample_use(view, uses, term):
             # Guards that an instruction cannot honour are rare, and show only in the finished nest.
             with suppress(ScheduleError):
-                return [_tensorized(View(schedule.copy(), stage, self.target), use)]
+                trial = view_to_tile(schedule.copy(), stage, self.target)
+                assert trial
+                return [_tensorized(trial, use)]
         return [schedule]
 
 

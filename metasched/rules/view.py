@@ -22,10 +22,11 @@ from metasched.schedule.analysis.access import (
     write_kind,
 )
 from metasched.schedule.analysis.nest import ravel_index
+from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
-from metasched.schedule.body import Body
+from metasched.schedule.body import Body, Buffer
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
@@ -54,7 +55,10 @@ def choose(schedule: Schedule, name: str, weights: Mapping[_Option, float]) -> _
 
 
 class View:
-    """Axes are numbered as in the body: spatial ones first. `sizes` are their loops' extents."""
+    """Axes are numbered as in the body: spatial ones first. `sizes` are their loops' extents.
+
+    Only a `NestedView` has `groups`.
+    """
 
     def __init__(self, schedule: Schedule, stage: Stage, target: Target) -> None:
         self.schedule, self.stage, self.target = schedule, stage, target
@@ -65,15 +69,16 @@ class View:
         self.body = own.body
         self.loops = schedule.get_loops(stage)
         self.sizes = [extents[number] for number in own.roots]
-        self.spatial = range(len(self.body.spatial))
-        self.reduce = range(len(self.body.spatial), len(self.sizes))
+        self.spatial: Sequence[int] = range(len(self.body.spatial))
+        self.reduce: Sequence[int] = range(len(self.body.spatial), len(self.sizes))
+        self.groups: Sequence[int] = ()
         self.operands = self.body.operands
         self.output = Load(self.body.outputs[0], self.body.point)
         self._variables = [axis.variable for axis in self.body.axes]
         self.is_padded = own.alignment is not None
         self.is_attached = own.site is not None
         self.is_inside_reduction = any(loop.reduces for loop in nest.outer)
-        self._in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)
+        self.in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)
 
     @classmethod
     def of(cls, schedule: Schedule, stage: Stage, target: Target) -> View | None:
@@ -91,8 +96,8 @@ class View:
     def variable(self, axis: int) -> Var:
         return self._variables[axis]
 
-    def uses(self, load: Load, axis: int) -> bool:
-        return self.variable(axis) in load.variables
+    def uses(self, value: Node, axis: int) -> bool:
+        return self.variable(axis) in value.variables
 
     def access(self, load: Load, axis: int) -> AccessKind:
         """How lowering would move the load, or the `output`, in vectors along the axis."""
@@ -105,9 +110,12 @@ class View:
         """The elements between neighbours along the axis, if each subscript is linear in it."""
         return _step(load, self.variable(axis))
 
-    def reuse(self, load: Load) -> int:
+    def reuse(self, value: Node) -> int:
         """How many points share each element."""
-        return math.prod(self.sizes[axis] for axis in self.spatial if not self.uses(load, axis))
+        return math.prod(self.sizes[axis] for axis in self.spatial if not self.uses(value, axis))
+
+    def element_count(self, buffer: Buffer) -> int:
+        return math.prod(typical_value(n, self.schedule.workload) for n in buffer.extents)
 
     def can_copy(self, load: Load) -> bool:
         """Whether a copy of the buffer would serve this load alone, at places known in advance."""
@@ -122,8 +130,11 @@ class View:
         return positions[0] if is_plain and self.can_copy(load) else None
 
     def cache(self, load: Load) -> Stage:
-        reads = state_of(self.schedule).stages[self.stage.id].body.reads
-        return self.schedule.cache_read(self.stage, reads.index(load.source))
+        return self.schedule.cache_read(self.stage, self.position_of(load.source))
+
+    def position_of(self, buffer: Buffer) -> int:
+        """Among those that the stage reads by now."""
+        return state_of(self.schedule).stages[self.stage.id].body.reads.index(buffer)
 
     def lane_use(self, axis: int) -> float:
         size = self.sizes[axis]
@@ -146,8 +157,17 @@ class View:
         return isinstance(self.access(load, axis), Gather)
 
     def vector_operands(self, axis: int) -> list[Load]:
-        """Those that give each lane along the axis an element of its own."""
-        return [x for x in self.operands if not isinstance(self.access(x, axis), Broadcast)]
+        """Those that give each lane along the axis an element, or a code, of its own."""
+        return [
+            load
+            for load in self.operands
+            if not isinstance(self.access(load, axis), Broadcast) or self.has_codes(load, axis)
+        ]
+
+    def has_codes(self, load: Load, axis: int) -> bool:
+        """Whether the stage takes codes of a few bits from it, which change along the axis."""
+        code = code_part(self.body, load.source)
+        return code is not None and self.uses(code, axis)
 
     def piece_length(self, load: Load) -> int:
         """How many neighbouring elements lowering needs, to transpose them in registers."""
@@ -158,7 +178,7 @@ class View:
         size = math.prod(self.sizes)
         for load in self.operands:
             varies = all(self.uses(load, axis) or n == 1 for axis, n in enumerate(self.sizes))
-            own = math.prod(typical_value(n, self.schedule.workload) for n in load.source.extents)
+            own = self.element_count(load.source)
             large = size * load.source.dtype.itemsize > 8 * self.target.l1_bytes
             if varies and large and size <= own and load.reads == {load.source}:
                 return load
@@ -183,7 +203,7 @@ class View:
 
     def wants_threads(self) -> bool:
         work = vector_work(self.body, math.prod(self.sizes), self.target)
-        if self._in_parallel or self.target.threads == 1 or work < _NEVER_PARALLEL:
+        if self.in_parallel or self.target.threads == 1 or work < _NEVER_PARALLEL:
             return False
         if work >= _ALWAYS_PARALLEL:
             return True

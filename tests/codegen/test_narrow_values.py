@@ -10,6 +10,7 @@ FITTING = [
     lambda w, k: ((w[k // 2] >> k % 2 * 4) & 15) - 8,
     lambda w, k: (w[k] << k) & 0xFFFF,
     lambda w, k: w[k] >> k,
+    lambda w, k: (w[k].astype("uint32") >> k - 2) & 15,
     lambda w, k: ms.where(w[k] >> k % 8 > 3, w[k] % (k % 5 - 2), -k) % 4,
     lambda w, k: (w[k] * (k + 12345678901)) % 256,
 ]

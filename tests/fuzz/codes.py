@@ -8,7 +8,7 @@ from fuzz.schedules import pack_bits, precompute
 _ROWS = [1, 1, 2, 5, 13, 27, "n"]
 _COLUMNS = [1, 3, 8, 16, 19, 40]
 _GROUP_SIZES = [2, 6, 8, 16, 24, 32, 32, 32, 64]
-_WORDS = {"uint8": 8, "int8": 8, "int16": 16, "int32": 32}
+_WORDS = {"uint8": 8, "int8": 8, "int16": 16, "int32": 32, "uint32": 32}
 
 
 def random_codes(rng):
@@ -55,7 +55,7 @@ def _weights(rng, columns, depth, constant):
     forms = ["{}", "{}", f"{{}} - {middle}", f"({{}} ^ {middle}) - {middle}", "{} * 3 - j % 2"]
     code = rng.choice(forms).format(rng.choice(spellings))
     half = 1 << _WORDS[dtype] - 1
-    values = (0, 2 * half) if dtype == "uint8" else (-half, half)
+    values = (0, 2 * half) if dtype.startswith("u") else (-half, half)
     shape = sizes[first], sizes[second]
     yield f"W = ms.placeholder({shape}, {dtype!r}, constant={constant}, values={values})"
     if rng.random() < 0.3:

@@ -23,6 +23,7 @@ _INTEGER_FACTORS = [
     "({}.astype('int32') - 3)",
     "({} >> 1).astype('int32')",
     "(({} & 15).astype('int32') - 8)",
+    "({} & 15).astype('int32')",
 ]
 _CONDITIONS = [*[None] * 7, "k <= i", "k < lengths[i]", "k >= j", "lengths[i] > 3", "t != 1"]
 _ENDINGS = [

@@ -216,6 +216,7 @@ def test_a_spelling_that_differs_from_its_meaning_is_refused():
     [
         (lambda a, b, i, k: a[i, k] * b[i, k] + 1, "add nothing where all of them are zero"),
         (lambda a, b, i, k: a[i, k] * b[0, k], "must use each element of 'b'"),
+        (lambda a, b, i, k: a[i, k] * b[i % 2 * 2, k], "each element of 'b'"),
         (lambda a, b, i, k: a[i, k] * b[i, k] * b[i, 0], "each input at one place"),
     ],
 )

@@ -24,14 +24,15 @@ def _repeated(instruction):
     meaning = instruction.meaning
     *totals, terms = meaning.extents
     inputs = [
-        ms.placeholder((_CASES, _STEPS, *tensor.shape), tensor.dtype)
-        for tensor in instruction.workload.inputs
+        ms.placeholder((_CASES, _STEPS, *(x.size for x in operand.layout)), operand.dtype)
+        for operand in meaning.operands
     ]
     step, term = ms.reduce_axis(_STEPS), ms.reduce_axis(terms)
 
     def total(case, *lane):
         def factor(tensor, operand):
-            value = tensor[(case, step, *((*lane, term)[x] for x in sorted(operand.strides)))]
+            at = [(*lane, term)[x.axis] // x.block % x.size for x in operand.layout]
+            value = tensor[(case, step, *at)]
             limits = instruction.ranges.get(operand.name)
             return (ms.clip(value, *limits) if limits else value).astype(meaning.total.dtype)
 

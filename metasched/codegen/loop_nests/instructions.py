@@ -25,6 +25,8 @@ from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.tensorized import Lanes, Tensorized
 from metasched.schedule.state import LoopKind
 
+_LINE_BYTES = 64
+
 
 def with_lanes_of_totals(nest: Nest, fit: Tensorized) -> Nest:
     """One vector loop takes the place of the instruction's, and sees each total's first term."""
@@ -74,12 +76,18 @@ class InstructionStep:
         else:
             new = _as_it_means(self._fit.instruction.meaning, old, vectors)
         first_point = dict.fromkeys(self._fit.total.places, ZERO)
-        ahead = substitute_all(stage.reads_ahead(self._nest), first_point)
-        update = replace(totals.store([new]), prefetched=tuple(ahead))
+        update = replace(totals.store([new]), prefetched=self._reads_ahead(stage))
         # The stage's other loops test whether any point is left, but only for the guards they use.
         guards = substitute_all(self._spatial_guards + self._reduce_guards, first_point)
         untested = outside_of(stage.flat(guards), stage.loops)
         return guarded(untested, block([*fills, _over(self._fit.total, update)]))
+
+    def _reads_ahead(self, stage: StageLoops) -> tuple[Node, ...]:
+        """For the first point, and for each further cache line that the widest operand fills."""
+        widest = max((lanes for lanes, _ in self._fit.operands), key=lambda x: x.vector.lanes)
+        reads = substitute_all(stage.reads_ahead(self._nest), widest.places)
+        firsts = range(0, widest.vector.lanes, _LINE_BYTES // widest.vector.dtype.itemsize)
+        return tuple(x for n in firsts for x in substitute_all(reads, {widest.lane: Const(n)}))
 
     def _fill(self, stage: StageLoops, number: int) -> Statement:
         """Lanes past the end of any loop load nothing. Only those past the sum's must be zero."""
@@ -134,9 +142,9 @@ def _as_it_means(meaning: Meaning, totals: Node, operands: Sequence[Node]) -> No
     def picked(vector: Vector, operand: Node, point: Sequence[int]) -> Node:
         order = []
         for lane in range(meaning.total.lanes):
-            own = [meaning.position(meaning.total, axis, Const(lane)) for axis in meaning.spatial]
+            own = [meaning.total.position(axis, Const(lane)) for axis in meaning.spatial]
             at = [*(evaluate(position, {}) for position in own), *point]
-            order.append(sum(at[axis] * stride for axis, stride in vector.strides.items()))
+            order.append(vector.lane_at(at))
         return shuffle([operand], vector.lanes, order)
 
     terms = []

@@ -59,6 +59,9 @@ class _LowHalves(Rewriter):
                 total = Call(Op.ADD, (total, term), _INT32)
             return total
         assert isinstance(node, Call)
+        if node.op is Op.SHR and not _fits(node.args[0]):
+            unsigned = tuple(cast(each, DType.UINT32) for each in operands)
+            return cast(Call(Op.SHR, unsigned, DType.UINT32), _INT32)
         return Call(node.op, operands, _INT32)
 
 
@@ -70,6 +73,8 @@ def _needs_only_low_halves(node: Node) -> bool:
             return True
         case Call(Op.SHL, (_, count)):
             return _fits(count)
+        case Call(Op.SHR, (word, count)) if _fits(word, DType.UINT32):
+            return _fits(count)
         case Call(Op.MOD, (_, Const(divisor))) if (
             0 < divisor < 1 << 31 and divisor.bit_count() == 1
         ):
@@ -80,6 +85,6 @@ def _needs_only_low_halves(node: Node) -> bool:
             return False
 
 
-def _fits(value: Node) -> bool:
-    low, high = _INT32.limits
+def _fits(value: Node, dtype: DType = _INT32) -> bool:
+    low, high = dtype.limits
     return low <= value.lo and value.hi <= high

@@ -52,7 +52,7 @@ def grouped_matmul(
         grouped = in_groups(source, depth, size)
         if int8_activations:
             return formula.int8_product(formula.int8_rows("rows", grouped, x.shape[:-1]), at)
-        return formula.product(grouped, at)
+        return formula.product(formula.float_rows("rows", grouped, x.shape[:-1], depth), at)
 
     operands = [x, weights.codes, weights.scales]
     operands += [] if isinstance(zero_points, int) else [zero_points]

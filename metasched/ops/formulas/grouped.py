@@ -103,6 +103,12 @@ class GroupedWeights:
         scale = x.steps[[*rows, group]] * as_float(self.scales[[column, group]])
         return reductions.sum(as_float(in_group - excess) * scale, group)
 
+    def float_rows(self, name: str, x: Reader, rows: Sequence[Size], depth: int) -> Reader:
+        """If zeros fill the last group up, they get a stage, which spares each term a test."""
+        if depth == self.groups * self.size:
+            return x
+        return compute((*rows, self.groups, self.size), lambda *at: x[at], f"{name}_padded")
+
     def int8_rows(self, name: str, x: Reader, rows: Sequence[Size]) -> Int8Rows:
         shape = (*rows, self.groups)
         steps = compute(shape, lambda *at: self.int8_step(x, at), f"{name}_steps")

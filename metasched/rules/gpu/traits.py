@@ -1,7 +1,7 @@
 """What the rules for GPUs ask about a stage, and how they weigh sizes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
@@ -63,7 +63,7 @@ def largest_operand(view: View) -> Load | None:
     return max(view.operands, key=size, default=None)
 
 
-def is_contiguous_along(view: View, axes: range) -> bool:
+def is_contiguous_along(view: View, axes: Sequence[int]) -> bool:
     """Whether the largest operand lies side by side along the last of these axes that runs."""
     load, running = largest_operand(view), [axis for axis in axes if view.sizes[axis] > 1]
     if load is None or not running:

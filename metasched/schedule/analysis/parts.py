@@ -21,6 +21,8 @@ def decoded_part(body: Body, buffer: Buffer) -> Node | None:
 @lru_cache(maxsize=1024)
 def code_part(body: Body, buffer: Buffer) -> Node | None:
     """The largest such part that reads nothing else, and whose values surely fit 4 bits."""
+    if not buffer.dtype.is_integer:
+        return None
     return _largest_part(body, buffer, lambda x: x.reads == {buffer} and code_bits(x) is not None)
 
 

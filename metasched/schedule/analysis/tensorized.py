@@ -119,7 +119,7 @@ def _operands(
         )
 
     def has_its_axes(vector: Vector, expression: Node) -> bool:
-        lacked = {loop.variable for axis, loop in enumerate(loops) if axis not in vector.strides}
+        lacked = {loop.variable for axis, loop in enumerate(loops) if axis not in vector.axes}
         return lacked.isdisjoint(substitute(expression, nest.values).variables)
 
     for expressions in found:
@@ -134,7 +134,7 @@ def _values_of(vector: Vector) -> str:
 
 
 def _all_have(meaning: Meaning, axis: int) -> bool:
-    return all(axis in vector.strides for vector in meaning.operands)
+    return all(axis in vector.axes for vector in meaning.operands)
 
 
 def _cuts_off_an_end(constraint: Node, variables: frozenset[Var]) -> bool:
@@ -153,7 +153,7 @@ def _ends_the_sum(constraint: Node, variables: frozenset[Var], shared: list[Nest
 
 def _lanes(meaning: Meaning, vector: Vector, loops: tuple[NestLoop, ...]) -> Lanes:
     lane = loop_variable(f"{loops[0].variable.name}_{vector.name}", Const(vector.lanes))
-    positions = [meaning.position(vector, axis, lane) for axis in range(len(loops))]
+    positions = [vector.position(axis, lane) for axis in range(len(loops))]
     pairs = list(zip(loops, positions, strict=True))
     places = {loop.variable: ZERO if loop.extent.hi == 1 else at for loop, at in pairs}
     limits = [index.room_below(at, loop.extent) for loop, at in pairs]

@@ -36,7 +36,11 @@ def instructions(roots: Iterable[Node]) -> float:
 
 def _calls(roots: Iterable[Node]) -> list[Call]:
     nodes = postorder(roots, lambda node: not isinstance(node, Load))
-    return [x for x in nodes if isinstance(x, Call) and (x.reads or x.dtype is not DType.BOOL)]
+    calls = [x for x in nodes if isinstance(x, Call) and (x.reads or x.dtype is not DType.BOOL)]
+    # A shift by an index is one by a constant, once its loop is unrolled or in lanes.
+    counts = [x.args[1] for x in calls if x.op in (Op.SHL, Op.SHR) and not x.args[1].reads]
+    free = set(postorder(counts))
+    return [x for x in calls if x not in free]
 
 
 @lru_cache(maxsize=1024)
