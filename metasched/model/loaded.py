@@ -7,8 +7,7 @@ from metasched.errors import ExportError
 from metasched.model.runnable import Runnable
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.layer import TensorType
-from metasched.runtime.export.files import WEIGHTS_SUFFIX
-from metasched.runtime.export.interface import Status
+from metasched.runtime.export.interface import WEIGHTS_SUFFIX, Status
 from metasched.runtime.export.loaded import OpenLibrary
 
 

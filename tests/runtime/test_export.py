@@ -147,6 +147,9 @@ def test_a_model_with_its_weights_beside_it(tmp_path):
     loaded = pickle.loads(pickle.dumps(ms.load(tmp_path / "kernel.so")))
     np.testing.assert_array_equal(loaded.run(feeds)[0], expected[0])
     assert "kernel.so" in repr(loaded)
+    program = "import sys, metasched; metasched.load(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program, tmp_path / "kernel.so"])
+    assert not {b"llvmlite", b"onnx", b"sqlalchemy"} & set(modules.split())
     with pytest.raises(ms.ExportError, match="alone.weights is missing"):
         ms.load(shutil.copy(tmp_path / "kernel.so", tmp_path / "alone.so"))
     weights = (tmp_path / "kernel.weights").read_bytes()

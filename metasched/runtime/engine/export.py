@@ -16,14 +16,18 @@ from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.engine.on_cpu import Argument, OnCpu
 from metasched.runtime.export.files import (
     STAMP_BYTES,
-    WEIGHTS_SUFFIX,
     Packing,
     checked_path,
     staging,
     write_library,
 )
-from metasched.runtime.export.interface import Interface, Parameter, function_name
-from metasched.runtime.export.kernels import FORMAT
+from metasched.runtime.export.interface import (
+    FORMAT,
+    WEIGHTS_SUFFIX,
+    Interface,
+    Parameter,
+    function_name,
+)
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
 from metasched.runtime.export.processors import export_target
 from metasched.target.target import Target

@@ -15,13 +15,12 @@ from metasched.figures import counted
 from metasched.files import replacing
 from metasched.integers import round_up
 from metasched.runtime.arrays import Array
-from metasched.runtime.export.interface import HEADER_START
+from metasched.runtime.export.interface import HEADER_START, WEIGHTS_SUFFIX
 from metasched.runtime.export.library import Library, object_code
 from metasched.runtime.export.processors import needed_features
 from metasched.target.host import host_architecture
 from metasched.target.target import Target
 
-WEIGHTS_SUFFIX = ".weights"
 STAMP_BYTES = 64
 
 _ALIGNMENT = 64

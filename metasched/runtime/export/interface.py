@@ -12,6 +12,11 @@ from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.version import VERSION
 
+# What a loader needs to know. It must not import LLVM, which would double its memory.
+FORMAT = 1
+DESCRIPTION_SYMBOL = "metasched_description"
+WEIGHTS_SUFFIX = ".weights"
+
 
 class Status(IntEnum):
     """Beside these, 0 is success, and `n + 1` means that the bounds check `n` failed."""

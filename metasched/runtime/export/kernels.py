@@ -10,13 +10,11 @@ from metasched.ir.nodes import Node
 from metasched.ir.tensor import Tensor, normalize
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import Packing, staging, write_library
-from metasched.runtime.export.interface import Interface, Parameter, function_name
+from metasched.runtime.export.interface import FORMAT, Interface, Parameter, function_name
 from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
 from metasched.runtime.export.processors import export_target
 from metasched.runtime.kernel import Kernel
 from metasched.workload import Workload
-
-FORMAT = 1
 
 
 def interface_of(

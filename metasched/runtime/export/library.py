@@ -13,13 +13,12 @@ from metasched.codegen.program import Program
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Node, Var
 from metasched.runtime.export.detection import support_test
-from metasched.runtime.export.interface import Interface, Status
+from metasched.runtime.export.interface import DESCRIPTION_SYMBOL, Interface, Status
 from metasched.runtime.export.linking import linked
 from metasched.runtime.export.processors import needed_features, with_needed_features
 from metasched.runtime.pool import pool_source
 from metasched.target.target import Target
 
-DESCRIPTION_SYMBOL = "metasched_description"
 MEMORY, WEIGHTS = "%memory", "%weights"
 _MARKER_BYTES = 32
 _SUPPORT_DECLARATIONS = """

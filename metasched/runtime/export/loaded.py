@@ -14,9 +14,7 @@ import numpy as np
 from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
 from metasched.runtime.arrays import Array, address_of, as_dense
 from metasched.runtime.bounds import located
-from metasched.runtime.export.interface import Status
-from metasched.runtime.export.kernels import FORMAT
-from metasched.runtime.export.library import DESCRIPTION_SYMBOL
+from metasched.runtime.export.interface import DESCRIPTION_SYMBOL, FORMAT, Status
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
 from metasched.schedule.schedule import Trace

@@ -1,8 +1,11 @@
 """What a profile needs from each kind of hardware."""
 
-from typing import Protocol
+from __future__ import annotations
 
-from metasched.runtime.roofline import Roofline
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from metasched.runtime.roofline import Roofline
 
 
 class Timers(Protocol):
