@@ -5,32 +5,41 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from peers.in_openvino import openvino_call
+from peers.in_openvino import openvino_run
 from timing import race
 
 _TOKENS = (1, 128)
 _IMAGE_SIZES = {"resnet-50": 224, "u-net": 128}
 _TOLERANCE = 1e-4
+_QUANTIZED = "-int8"
+_CALIBRATION_INPUTS, _COMPARED_INPUTS = 4, 16
+# A code that rounds the other way changes later ones, so exact runtimes differ by chance.
+_MOST_EXTRA_DISTANCE = 1.05
 _SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "minilm": {"input_ids": _TOKENS},
     "resnet-50": {},
     "u-net": {},
     "gpt-2": {"input_ids": _TOKENS},
+    "minilm-int8": {"input_ids": _TOKENS},
+    "resnet-50-int8": {},
 }
+
+_Run = Callable[[dict[str, Any]], Any]
 
 
 def _file_of(name: str, folder: Path) -> str:
-    if name == "minilm":
+    if name.startswith("minilm"):
         from huggingface_hub import hf_hub_download
 
-        return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        file = "model_quantized.onnx" if name.endswith(_QUANTIZED) else "model.onnx"
+        return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
     import networks
 
     makers: dict[str, Callable[[], Any]] = {
@@ -38,13 +47,19 @@ def _file_of(name: str, folder: Path) -> str:
         "u-net": networks.unet,
         "gpt-2": networks.decoder,
     }
-    network = makers[name]()
+    network = makers[name.removesuffix(_QUANTIZED)]()
+    if name.endswith(_QUANTIZED):
+        import quantizing
+
+        samples = [_inputs(name, _COMPARED_INPUTS + n) for n in range(_CALIBRATION_INPUTS)]
+        # With all 8 bits in the weights, the peers' products saturate on AVX2.
+        network = quantizing.statically(network, samples, reduce_range=True)
     (path := folder / f"{name}.onnx").write_bytes(network.SerializeToString())
     return str(path)
 
 
-def _inputs(name: str) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
+def _inputs(name: str, seed: int = 0) -> dict[str, Any]:
+    name, rng = name.removesuffix(_QUANTIZED), np.random.default_rng(seed)
     if size := _IMAGE_SIZES.get(name):
         return {"image": rng.standard_normal((1, 3, size, size), np.float32)}
     ids = rng.integers(1000, 30000, _TOKENS)
@@ -52,20 +67,31 @@ def _inputs(name: str) -> dict[str, Any]:
     return {"input_ids": ids} | (masks if name == "minilm" else {})
 
 
-def _ours(name: str, path: str, database: str) -> Callable[[], Any]:
+def _compiled(name: str, path: str, database: str) -> Any:
     import metasched as ms
 
-    compiled = ms.compile_model(ms.load_onnx(path, _SHAPES[name]), database=database)
-    return partial(compiled.run, _inputs(name))
+    return ms.compile_model(ms.load_onnx(path, _SHAPES[name]), database=database)
 
 
-def _theirs(name: str, path: str, threads: str) -> Callable[[], Any]:
+def _ours(name: str, path: str, database: str) -> _Run:
+    run: _Run = _compiled(name, path, database).run
+    return run
+
+
+def _exported(name: str, path: str, library: str) -> _Run:
+    import metasched as ms
+
+    run: _Run = ms.load(library).run
+    return run
+
+
+def _theirs(name: str, path: str, threads: str) -> _Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = int(threads)
-    return partial(onnxruntime.InferenceSession(path, options).run, None, _inputs(name))
+    return partial(onnxruntime.InferenceSession(path, options).run, None)
 
 
 def _alone(maker: Callable[..., Any], *arguments: str) -> Any:
@@ -74,14 +100,34 @@ def _alone(maker: Callable[..., Any], *arguments: str) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def _report_alone(maker: str, *arguments: str) -> None:
+def _report_alone(maker: str, name: str, *arguments: str) -> None:
     started = time.perf_counter()
-    run = {each.__name__: each for each in (_ours, _theirs)}[maker](*arguments)
-    seconds = time.perf_counter() - started
+    run = {each.__name__: each for each in (_ours, _exported, _theirs)}[maker](name, *arguments)
+    seconds, inputs = time.perf_counter() - started, _inputs(name)
     for _ in range(10):
-        run()
+        run(inputs)
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     print(json.dumps([seconds, int(peak) >> 10]))
+
+
+def _error(name: str, runs: Sequence[_Run]) -> str:
+    """Ours, against ONNX Runtime's, which is the last, as a share of its largest output."""
+    *others, (theirs,) = (run(_inputs(name)) for run in runs)
+    errors = [np.abs(each - theirs).max() / np.abs(theirs).max() for (each,) in others]
+    assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"
+    return f"{max(errors[:2]):.0e}"
+
+
+def _distances_from_floats(name: str, runs: Sequence[_Run], in_floats: _Run) -> str:
+    """The norm of each one's errors over that of the float model's outputs, on many inputs."""
+    inputs = [_inputs(name, seed) for seed in range(_COMPARED_INPUTS)]
+    exact, *results = (np.stack([run(x)[0].copy() for x in inputs]) for run in [in_floats, *runs])
+    tuned, untuned, in_openvino, in_onnx_runtime = (
+        float(np.linalg.norm(each - exact) / np.linalg.norm(exact)) for each in results
+    )
+    limit = _MOST_EXTRA_DISTANCE * in_onnx_runtime
+    assert max(tuned, untuned) < limit, f"{name} is off by {tuned} and {untuned}, not {limit}"
+    return f"{tuned:.4f} / {in_onnx_runtime:.4f} / {in_openvino:.4f}"
 
 
 def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
@@ -96,14 +142,24 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
         database.unlink(missing_ok=True)
     if seconds:
         ms.tune_model(ms.load_onnx(path, _SHAPES[name]), seconds=seconds, database=database)
-    runs = [_ours(name, path, each) for each in (str(database), ":memory:")]
-    runs += [openvino_call(path, _inputs(name), int(threads), "f32"), _theirs(name, path, threads)]
-    *others, (theirs,) = (run() for run in runs)
-    errors = [np.abs(each - theirs).max() / np.abs(theirs).max() for (each,) in others]
-    assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"
-    tuned, untuned, in_openvino, in_onnx_runtime = race(runs, bursts=21)
-    error, peer = max(errors[:2]), min(in_openvino, in_onnx_runtime)
+    compiled, library, inputs = (
+        _compiled(name, path, str(database)),
+        folder / f"{name}.so",
+        _inputs(name),
+    )
+    compiled.export(library, "model")
+    runs = [compiled.run, _ours(name, path, ":memory:")]
+    runs += [openvino_run(path, inputs, int(threads), "f32"), _theirs(name, path, threads)]
+    if name.endswith(_QUANTIZED):
+        in_floats = _theirs(name, _file_of(name.removesuffix(_QUANTIZED), folder), threads)
+        error = _distances_from_floats(name, runs, in_floats)
+    else:
+        error = _error(name, runs)
+    times = race([partial(run, inputs) for run in runs], bursts=21)
+    tuned, untuned, in_openvino, in_onnx_runtime = times
+    peer = min(in_openvino, in_onnx_runtime)
     ready, memory = _alone(_ours, name, path, str(database))
+    _, exports_memory = _alone(_exported, name, path, str(library))
     _, peers_memory = _alone(_theirs, name, path, threads)
     cells = [
         f"{tuned * 1e3:.1f}",
@@ -112,7 +168,7 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
         f"{peer / tuned:.2f}",
         f"{peer / untuned:.2f}",
     ]
-    cells += [f"{ready:.1f}", f"{memory} / {peers_memory}", f"{error:.0e}"]
+    cells += [f"{ready:.1f}", f"{memory} / {exports_memory} / {peers_memory}", error]
     return f"| {name} | {' | '.join(cells)} |"
 
 
@@ -131,7 +187,8 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     print(
         "| Model | ms | ONNX Runtime, ms | OpenVINO, ms | Speed-up over the faster | Untuned "
-        "| Ready in, s | MB / ONNX Runtime's | Error |"
+        "| Ready in, s | MB: compiling / exported / ONNX Runtime "
+        "| Error; if quantized, from the floats: ours / ONNX Runtime / OpenVINO |"
     )
     for name in options.names or _SHAPES:
         print(measure(name, options.seconds, options.out, resume=options.resume), flush=True)

@@ -1,12 +1,23 @@
 """An ONNX graph in OpenVINO, set for the least latency."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from peers.formulation import Call
 
 
 def openvino_call(model: str | bytes, feeds: dict[str, Any], threads: int, floats: str) -> Call:
-    """`model` is a file's path or its content. `floats` is the least precision, such as "f32"."""
+    return partial(openvino_run(model, feeds, threads, floats), feeds)
+
+
+def openvino_run(
+    model: str | bytes, feeds: dict[str, Any], threads: int, floats: str
+) -> Callable[[dict[str, Any]], Any]:
+    """It takes any inputs of the shapes of `feeds`.
+
+    `model` is a file's path or its content. `floats` is the least precision, such as "f32".
+    """
     import openvino
 
     core = openvino.Core()
@@ -20,4 +31,4 @@ def openvino_call(model: str | bytes, feeds: dict[str, Any], threads: int, float
         "ENABLE_CPU_PINNING": False,
     }
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+    return lambda given: request.infer(given, share_inputs=True, share_outputs=True).to_tuple()
