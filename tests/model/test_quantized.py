@@ -11,6 +11,7 @@ import metasched as ms
 import quantizing
 from metasched.model.from_onnx.contributed import CONTRIBUTED
 from metasched.model.model import layers_of
+from metasched.runner.data import make_example
 from networks import Builder
 from support.models import in_onnx_runtime, inputs_for, interpreted, small_decoder, weight_bytes
 
@@ -190,6 +191,22 @@ def test_weights_stay_narrow_though_the_activations_are_floats(reader, axis):
     weight = net.DequantizeLinear(codes(32, 64), scales(size), codes(size), axis=axis)
     model = assert_agrees(net.model("narrow", WEIGHT_READERS[reader](net, weight)))
     assert weight_bytes(model) < 1.2 * 32 * 64
+
+
+def test_narrow_weights_widen_as_vectors():
+    net = Builder()
+    weight = net.DequantizeLinear(codes(256, 256, dtype="int8"), scales(256))
+    (workload,) = ms.load_onnx(
+        net.model("wide", net.MatMul(net.input("x", (64, 256)), weight))
+    ).workloads
+    assert "vpmovsxbd" in ms.compile(workload, "cpu/x86-64-v3", database=":memory:").assembly
+
+
+def test_the_tuning_data_does_not_saturate_every_requantized_sum():
+    workloads = ms.load_onnx(quantized_network()).workloads
+    workload = next(each for each in workloads if each.name == "Conv_QuantizeLinear")
+    codes = workload.reference(*make_example(workload, None, {}, 0).inputs)
+    assert np.mean((codes > 0) & (codes < 255)) > 0.3
 
 
 def test_a_reshape_may_merge_an_axis_that_has_scales_with_another():

@@ -11,6 +11,10 @@ from metasched.ir.expr import Expr
 from metasched.model.graph.buffers import Quantized, Shape, TensorView
 from metasched.ops.formulas.readers import Inlined, Point, Reader
 
+# Tuning draws its data from these. With larger ones, every requantized sum would saturate, and a
+# wrong candidate would pass.
+_SCALES_OF_SUMS = (2.0**-14, 2.0**-10)
+
 
 def as_parameter(x: TensorView) -> TensorView:
     """Layers that differ only in such numbers are one workload. A 0 is worth more as a literal."""
@@ -20,6 +24,8 @@ def as_parameter(x: TensorView) -> TensorView:
 
 
 def stored_parts(x: Quantized) -> list[TensorView]:
+    if x.scale and x.codes.dtype is DType.INT32:
+        x = replace(x, scale=replace(x.scale, values=_SCALES_OF_SUMS))
     return [x.codes, *map(as_parameter, x.parameters)]
 
 

@@ -55,7 +55,7 @@ def dequantize(
     bits: int | None = None,
 ) -> TensorView:
     """`(codes - zero) * scale`, which stays a quantized tensor. The rest is as in `Quantized`."""
-    if zero and zero.array is not None and not zero.array.any():
+    if zero and _is_zero(zero):
         zero = None
     form = Quantized(codes, scale, zero, blocks, bits)
     for each in form.parameters:
@@ -129,6 +129,10 @@ def _wider_range(a: tuple[Expr, Expr], b: tuple[Expr, Expr]) -> tuple[Expr, Expr
     return ew.minimum(a[0], b[0]), ew.maximum(a[1], b[1])
 
 
+def _is_zero(x: TensorView) -> bool:
+    return x.array is not None and not x.array.any()
+
+
 def _code(steps: Expr, zero: Expr) -> Expr:
     return ew.round(steps) + zero
 
@@ -136,7 +140,10 @@ def _code(steps: Expr, zero: Expr) -> Expr:
 def _rescaled(sums: Quantized, ratio: TensorView, zero: TensorView) -> TensorView:
     """As in ONNX Runtime, by one multiplication."""
     steps = dequantized(replace(sums, scale=ratio), DType.FLOAT32)
-    codes = pointwise(_code, steps, as_parameter(zero), dtype=zero.dtype)
+    if _is_zero(zero):
+        codes = pointwise(ew.round, steps, dtype=zero.dtype)
+    else:
+        codes = pointwise(_code, steps, as_parameter(zero), dtype=zero.dtype)
     if codes.buffer.operation:
         codes.buffer.operation.rescales_sums = True
     return codes

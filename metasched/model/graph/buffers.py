@@ -78,13 +78,13 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TensorView:
-    """`strides` and `offset` count elements. `values` is the range of one that holds indices."""
+    """`strides` and `offset` count elements. Tuning draws its data from the range `values`."""
 
     buffer: Buffer
     shape: Shape
     strides: tuple[int, ...]
     offset: int = 0
-    values: tuple[int, int] | None = None
+    values: tuple[float, float] | None = None
 
     @classmethod
     def dense(cls, buffer: Buffer, shape: Shape, order: Order | None = None) -> TensorView:

@@ -68,7 +68,8 @@ def _saturate(x: Term, dtype: DType) -> Term:
         suffix = f"{mangled(dtype, x.lanes)}.{mangled(x.dtype, x.lanes)}"
         return x.emit(f"call {type_name(dtype, x.lanes)} @llvm.{name}.sat.{suffix}({x})", dtype)
     low, high = dtype.limits
-    raised = where(x.is_nan(), 0, x.at_least(low))
+    # With a limit of 0, one comparison deals with NaN too.
+    raised = where(x.is_nan(), 0, x.at_least(low)) if low else where(x > 0, x, 0)
     if dtype.itemsize < x.dtype.itemsize:
         if dtype is DType.UINT32:
             return raised.at_most(high).convert(name, dtype)
