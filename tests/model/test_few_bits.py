@@ -75,6 +75,14 @@ def test_blocks_follow_a_transpose():
     assert weight_bytes(model) < 0.7 * DEPTH * COLUMNS
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_filters_in_blocks_take_a_byte_each(size):
+    net, shape = Builder(21), (8, 64, size, size)
+    weight = net.DequantizeLinear(codes("int4", *shape), scales(8, 2, size, size), block_size=32)
+    model = assert_agrees(net.model("blocked", net.Conv(net.input("x", (1, 64, 4, 4)), weight)))
+    assert weight_bytes(model) < 1.2 * np.prod(shape)
+
+
 @pytest.mark.parametrize("dtype", ["int4", "uint4", "int2"])
 def test_small_integers_are_read_from_another_file(dtype, tmp_path):
     proto, saved = blocked(dtype, 4, depth=7), onnx.ModelProto()

@@ -87,7 +87,7 @@ def packed_columns(matrix: Quantized) -> PackedWeights | None:
 def _group_size(matrix: Quantized) -> int | None:
     depth = matrix.codes.shape[0]
     if matrix.blocks:
-        down, across = matrix.blocks
+        *_, down, across = 1, *matrix.blocks
         return min(down, depth) if down > 1 and across == 1 else None
     if matrix.bits and matrix.is_uniform_along([-2]):
         return next((size for size in _GROUP_SIZES if depth % size == 0), _GROUP_SIZES[-1])

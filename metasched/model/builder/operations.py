@@ -141,7 +141,11 @@ def pointwise(
 def laid_out(x: TensorView, order: Order) -> TensorView:
     """A constant takes any layout for free. Other values stay as they are."""
     if form := x.quantized:
-        return dequantized(replace(form, codes=laid_out(form.codes, order)), x.dtype)
+
+        def view(part: TensorView) -> TensorView:
+            return laid_out(part, order) if part.rank == x.rank else part
+
+        return dequantized(form.viewed(view(form.codes), view), x.dtype)
     return x if x.array is None or x.buffer.is_parameter else constant(x.array, order=order)
 
 

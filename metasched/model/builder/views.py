@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from metasched.errors import ModelError
+from metasched.integers import ceil_div
 from metasched.model.builder.axes import axis_of, distinct_axes_of
 from metasched.model.builder.operations import broadcast, copy, decoded, dequantized
 from metasched.model.graph.buffers import Quantized, Shape, TensorView, constant, empty
@@ -139,23 +140,24 @@ def _sliced_parts(form: Quantized, parts: Mapping[int, slice]) -> Quantized:
 
 
 def _reshaped_parts(form: Quantized, shape: Shape) -> Quantized | None:
-    """None if there are blocks, or an axis along which a parameter varies merges with another."""
+    """None if an axis along which a parameter varies merges with another, or splits its blocks."""
     old = form.codes.shape
-    if old == shape:
-        return form
-    if form.blocks:
-        return None
-    shapes = {}
-    for parameter in form.parameters:
-        own, new = _with_rank(parameter.shape, len(old)), [1] * len(shape)
-        for old_run, new_run in _groups(old, shape):
+    old_blocks, blocks = _with_rank(form.blocks, len(old)), [1] * len(shape)
+    shapes = {parameter: [1] * len(shape) for parameter in form.parameters}
+    for old_run, new_run in _groups(old, shape):
+        block = max(old_blocks[axis] for axis in old_run)
+        if block > 1 and len(old_run) + len(new_run) > 2:
+            return None
+        blocks[new_run[0]] = block
+        for parameter, sizes in shapes.items():
+            own = _with_rank(parameter.shape, len(old))
             if any(own[axis] > 1 for axis in old_run):
                 for axis in new_run:
-                    new[axis] = shape[axis]
-        if math.prod(new) != parameter.size:
-            return None
-        shapes[parameter] = new
-    return form.viewed(reshape(form.codes, shape), lambda x: reshape(x, shapes[x]))
+                    sizes[axis] = ceil_div(shape[axis], block)
+    if any(math.prod(sizes) != parameter.size for parameter, sizes in shapes.items()):
+        return None
+    reshaped = form.viewed(reshape(form.codes, shape), lambda x: reshape(x, shapes[x]))
+    return replace(reshaped, blocks=form.blocks and tuple(blocks))
 
 
 def _stored_side_by_side(x: TensorView, runs: list[list[int]]) -> TensorView:
