@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import substitute
+from metasched.ir.dtypes import DType
 from metasched.ir.limits import MAX_RANK
-from metasched.ir.nodes import Load, loads_in
+from metasched.ir.nodes import Load, loads_in, postorder
 from metasched.rules.auto_inline import inline_into_producer
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.chains import Chain, chain_ending_in
@@ -96,6 +97,10 @@ def _picks(reader: StageState, exponents: int, schedule: Schedule) -> bool:
 
 def _recomputed(schedule: Schedule, reader: StageState, source: StageState) -> bool:
     """Gives the reader its own copy of what it picks, unless that is refused."""
+    # A score that is computed again may round differently, and no longer equal its row's maximum.
+    tests = [node for node in postorder(reader.body.roots) if node.dtype is DType.BOOL]
+    if any(not test.reads.isdisjoint(source.body.outputs) for test in tests):
+        return False
     handle = Stage(reader.id, reader.name, schedule.workload)
     with suppress(ScheduleError):
         for buffer in source.body.outputs:

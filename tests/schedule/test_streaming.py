@@ -255,6 +255,17 @@ def test_cross_entropy_recomputes_the_logit_of_each_label():
     assert_right(schedule, *normal(workload)[:2], np.arange(-1, 599, 30, "int32"))
 
 
+def test_a_logit_that_is_compared_with_the_maximum_is_not_recomputed():
+    x, w = ms.placeholder((20, 16)), ms.placeholder((16, 600))
+    labels, k = ms.placeholder((20,), "int32", values=(0, 600)), ms.reduce_axis(600)
+    logits = ms.ops.matmul(x, w)
+    peak = ms.compute((20,), lambda i: ms.max(logits[i, k], k))
+    total = ms.compute((20,), lambda i: ms.sum(ms.exp(logits[i, k] - peak[i]), k))
+    is_right = ms.compute((20,), lambda i: logits[i, labels[i]] == peak[i])
+    workload = ms.Workload([x, w, labels], [total, is_right])
+    assert "recompute" not in primitives(likeliest_schedule(ms.design_space(workload, AVX2)))
+
+
 def test_pages_that_many_queries_read_are_copied_once():
     q, table = ms.placeholder((40, 8)), ms.placeholder((19,), "int32", values=(0, 5))
     pages, c, k = ms.placeholder((5, 16, 8)), ms.reduce_axis(8), ms.reduce_axis(300)
