@@ -13,6 +13,7 @@ from images import IMAGES
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds, streaming
+from peaks import products
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
@@ -80,7 +81,8 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)
     _require_agreement(contenders)
-    spin, operations = multiply_adds(target)
+    narrow = untuned.workload.inputs[0].dtype if name in LOW_PRECISION else None
+    spin, operations = products(narrow, target) if narrow else multiply_adds(target)
     calls = {label: each.call for label, each in contenders.items()} | {_SPINNING: spin}
     if name in FOUR_BIT and FOUR_BIT[name].rows == 1:
         size = sum(array.nbytes for array in arrays)

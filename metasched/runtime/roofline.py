@@ -74,13 +74,13 @@ def multiply_adds(target: Target) -> tuple[Callable[[], float], float]:
         start = np.random.default_rng(0).random(lanes, "float32")
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("spin"))(start.ctypes.data)
 
-    return _on_each_core(spin, target), 2 * lanes * _TOTALS * _STEPS * target.threads
+    return on_each_core(spin, target), 2 * lanes * _TOTALS * _STEPS * target.threads
 
 
 def copying(target: Target) -> tuple[Callable[[], float], float]:
     """A call that copies far more than the caches hold, and the bytes that it reads and writes."""
     source, destination = np.ones((2, target.threads, _COPIED_BYTES // target.threads), "uint8")
-    return _on_each_core(lambda n: np.copyto(destination[n], source[n]), target), 2 * source.size
+    return on_each_core(lambda n: np.copyto(destination[n], source[n]), target), 2 * source.size
 
 
 def streaming(
@@ -98,7 +98,7 @@ def streaming(
     def stream(thread: int) -> None:
         _STREAM(code.address(name))(address_of(parts[thread]), steps, passes)
 
-    return _on_each_core(stream, target), passes * sum(part.size for part in parts)
+    return on_each_core(stream, target), passes * sum(part.size for part in parts)
 
 
 @lru_cache(maxsize=16)
@@ -136,7 +136,7 @@ def _streaming(name: str, written: int, target: Target) -> str:
     return "\n".join(lines)
 
 
-def _on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], float]:
+def on_each_core(work: Callable[[int], object], target: Target) -> Callable[[], float]:
     """A call that gives its seconds in processor time, to which other programs add nothing."""
     pool, cores = ThreadPoolExecutor(target.threads), usable_cores()
 
