@@ -20,6 +20,8 @@ _LEAST_REUSE, _AMPLE_REUSE = 4, 16
 _LONG_GROUP = 128
 # Each vector of codes takes a register for its words, and is a stream of its own in memory.
 _MOST_VECTORS_OF_CODES = 4
+# Where both operands are whole vectors, LLVM loads them in pairs and early. Wider tiles then spill.
+_MOST_SMALL_MATRICES = 4
 # Against 1 for contiguous vectors: those of a packed copy, and stores that are transposed.
 _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 
@@ -176,6 +178,8 @@ def _most_vectors(view: View, use: InstructionUse | None, codes: Codes | None, r
     widest = max(x.byte_count for x in use.instruction.meaning.operands) if use else 0
     if widest > 2 * view.target.vector_bytes and rows >= _LEAST_REUSE:
         return 1
+    if use and len(use.spatial_axes) > 1:
+        return _MOST_SMALL_MATRICES
     return _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
 
 
