@@ -32,6 +32,7 @@ def busiest_loop(assembly, mnemonic):
     ("target", "types", "mnemonic"),
     [
         ("alderlake", ("uint8", "int8"), "vpdpbusd"),
+        ("cascadelake", ("int16", "int16"), "vpdpwssd"),
         ("znver4", ("bfloat16", "bfloat16"), "vdpbf16ps"),
         ("neoverse-n1", ("int8", "int8"), "sdot"),
         ("neoverse-v2", ("uint8", "int8"), "usmmla"),

@@ -51,10 +51,16 @@ def _optimized(
         yield machine, module
 
 
+def enabled_features(target: Target) -> list[str]:
+    """As LLVM takes them, each after a plus."""
+    # LLVM splits `vpdpwssd` in two to shorten a chain, though a tile has other totals to work on.
+    tuning = ["fast-dpwssd"] if target.features & {"avxvnni", "avx512vnni"} else []
+    return [f"+{name}" for name in (*sorted(target.features), *tuning)]
+
+
 @lru_cache(maxsize=16)
 def _machine(target: Target) -> Any:
-    features = [f"+{name}" for name in sorted(target.features)]
-    features += [f"-{name}" for name in sorted(target.missing_features)]
+    features = enabled_features(target) + [f"-{name}" for name in sorted(target.missing_features)]
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu_name, features=",".join(features), opt=3, reloc="pic", codemodel="small"
     )

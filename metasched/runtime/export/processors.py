@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from metasched.codegen.llvm.machine import enabled_features
 from metasched.instructions.table import stand_in
 from metasched.runtime.export.detection import ARM_BITS, X86_BITS
 from metasched.schedule.core import state_of
@@ -39,7 +40,7 @@ def with_needed_features(source: str, target: Target) -> str:
 
     llvmlite cannot give a function an attribute with a value, so each header gains these as text.
     """
-    features = ",".join(f"+{name}" for name in sorted(target.features))
+    features = ",".join(enabled_features(target))
     attributes = f'"tune-cpu"="{target.cpu_name}" "target-features"="{features}"'
     return "\n".join(
         f"{line.removesuffix('{')}{attributes} {{" if line.startswith("define ") else line
