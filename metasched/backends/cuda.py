@@ -31,6 +31,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
         from metasched.rules.gpu.inline import GpuInline
         from metasched.rules.gpu.nested_reduction import NestedReduction
+        from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
         from metasched.rules.gpu.streaming import GpuStreaming
@@ -50,6 +51,7 @@ class CudaBackend(Backend):
             StreamingReduction(target),
             GpuTiling(target),
             GpuInline(),
+            GpuPipelineFusion(target),
             GpuTransposing(target),
             # Last, since it gives threads to whatever the others have left.
             AutoBind(target),

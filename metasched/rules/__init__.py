@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
     from metasched.rules.gpu.inline import GpuInline
     from metasched.rules.gpu.nested_reduction import NestedReduction
+    from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
     from metasched.rules.gpu.streaming import GpuStreaming
@@ -42,6 +43,7 @@ __all__ = [
     "CrossThreadReduction",
     "FlipSign",
     "GpuInline",
+    "GpuPipelineFusion",
     "GpuSkipMasked",
     "GpuStreaming",
     "GpuTiling",
@@ -71,6 +73,7 @@ _MODULES = {
     "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
     "FlipSign": "rules.flip_sign",
     "GpuInline": "rules.gpu.inline",
+    "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
     "GpuSkipMasked": "rules.gpu.skip_masked",
     "GpuStreaming": "rules.gpu.streaming",
     "GpuTiling": "rules.gpu.tiling",

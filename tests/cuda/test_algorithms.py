@@ -1,9 +1,10 @@
-"""Streaming, skipped masks and sliding windows on a GPU, under emulation."""
+"""Streaming, skipped masks, overlapped tiles and sliding windows on a GPU, under emulation."""
 
 import numpy as np
 import pytest
 
 import metasched as ms
+from images import IMAGES
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.listing import Listing
 from metasched.runner.data import typical_dims
@@ -93,6 +94,15 @@ def test_a_triangular_product_fetches_only_the_steps_that_it_needs(keeps):
     schedule = space.derive({("1.slices", 0): 1, ("1.depth", 0): 8})
     assert "sch.double_buffer" in str(schedule.trace) and "blockIdx.x" in outermost_loop(schedule)
     assert_right_on_gpu(schedule)
+
+
+@pytest.mark.parametrize("name", ["harris", "unsharp-mask"])
+def test_a_pipeline_becomes_one_kernel_of_overlapped_tiles(name):
+    workload = IMAGES[name](60, 90)
+    schedule = likeliest(workload)
+    assert "'shared'" in str(schedule.trace) and len(generate(schedule, GPU).run) == 1
+    rng = np.random.default_rng(0)
+    assert_right_on_gpu(schedule, *(rng.random(x.shape, np.float32) for x in workload.inputs))
 
 
 def blur_in_strips():

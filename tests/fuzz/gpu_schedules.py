@@ -7,7 +7,7 @@ import metasched as ms
 from fuzz.schedules import MOVES, first_schedule
 from metasched.backends.space import design_space
 from metasched.codegen.cuda.pipeline import generate
-from metasched.rules.gpu import streaming
+from metasched.rules.gpu import pipeline_fusion, streaming
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
 from metasched.schedule.gpu.launch import checked_launch
@@ -42,8 +42,9 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
 
 
 @mock.patch.multiple(streaming, _SHORTEST_REDUCTION=2, _HEIGHTS=(2, 8, 16), _LENGTHS=(2, 4, 16))
+@mock.patch.multiple(pipeline_fusion, _MOST_REPEATS=64, _SHORTEST_SIDE=1)
 def any_sample(workload, rng):
-    """With every option equally likely, teams of any size, and tiles that cut short chains."""
+    """With every option equally likely, teams of any size, and tiles for the smallest workloads."""
     rules = [
         ms.rules.CrossThreadReduction(GPU, _TEAMS)
         if isinstance(rule, ms.rules.CrossThreadReduction)

@@ -58,7 +58,7 @@ class AutoBind(TargetRule):
         for loop in lanes:
             schedule.vectorize(loop)
         if view:
-            _unroll_short_reduction(view, width)
+            unroll_short_reduction(view, width)
         return [*rows, blocks]
 
 
@@ -76,7 +76,7 @@ def _free_loops(schedule: Schedule, stage: Stage) -> list[Loop]:
     return loops[: next((n + 1 for n, loop in enumerate(loops) if loop.site in sites), None)]
 
 
-def _unroll_short_reduction(view: View, width: int) -> None:
+def unroll_short_reduction(view: View, width: int) -> None:
     most = min(_MOST_UNROLLED_TERMS, _MOST_UNROLLED_NODES // (view.body.size * width))
     copies = 1
     for loop in [view.loops[axis] for axis in reversed(view.reduce)]:
