@@ -29,6 +29,9 @@ from metasched.schedule.body import Role
 # Narrower broadcasts take a shuffle besides the load.
 _LEAST_BROADCAST_BYTES = 4
 
+# Every processor has instructions that interleave two vectors. More take general shuffles.
+_PAIR_SHARE = 0.3
+
 
 @dataclass(slots=True)
 class Moves:
@@ -67,7 +70,8 @@ def moves_of(
             case _:
                 assert_never(kind)
     if _is_interleaved(loops, write):
-        moves.shuffled += stores
+        is_pair = loops.copies(write.neighbours) == 2
+        moves.shuffled += stores * (_PAIR_SHARE if is_pair else 1)
     elif is_scattered(loops, write):
         _add_lane_by_lane(moves, loops, write, stores)
     return moves

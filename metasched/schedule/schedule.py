@@ -160,7 +160,7 @@ class Schedule(MemorySchedule):
         stage, host = self._named(stage), self._named(host)
         with Refusing("compute_with", stage):
             state = joining.compute_with(self._state, self._stage(stage), self._stage(host))
-            summarize(state)
+            check_change(self._state, state)
         self._commit(state, [stage.id], "compute_with", stage, host)
 
     def compute_inline(self, stage: Stage | str) -> None:

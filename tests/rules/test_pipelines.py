@@ -54,6 +54,13 @@ def test_a_stage_whose_window_would_span_the_image_is_left_out():
     assert str(likeliest(ms.Workload([image], [held]))).startswith("# costly: global [2048, 512]")
 
 
+def test_a_stencil_with_wide_gaps_slides():
+    image = ms.placeholder((2080, 512))
+    costly = ms.compute(image.shape, lambda y, x: ms.exp(image[y, x]), "costly")
+    apart = ms.compute((2048, 512), lambda y, x: costly[y, x] + costly[y + 32, x])
+    assert "sliding" in str(likeliest(ms.Workload([image], [apart])))
+
+
 def test_a_dilation_of_bytes_is_fused_untuned():
     image, j, k = ms.placeholder((1536, 2048), "uint8"), ms.reduce_axis(7), ms.reduce_axis(7)
     wide = ms.compute(image.shape, lambda y, x: ms.max(image[y, ms.clip(x + k - 3, 0, 2047)], k))

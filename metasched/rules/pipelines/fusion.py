@@ -40,7 +40,7 @@ _MOST_ROWS_PER_STEP = 16
 _MOST_UNROLLED_NODES = 2048
 # A strip should be this many times as high as its overlap with the next.
 _ROWS_PER_OVERLAP = 12
-# A window may be this many times as high as the stencils need.
+# A window may be this many times as high as what a step needs, or if it slides a strip.
 _MOST_EXCESS = 4
 # What writing a point to a far cache and reading it again costs, as `stage_cost` counts.
 _ROUND_TRIP = 24
@@ -100,19 +100,18 @@ def _inline_cheap_stages(schedule: Schedule, members: dict[int, Member], wait: f
 
 def _join_siblings(schedule: Schedule, result: Stage) -> None:
     """Consumers go first, since joining them makes siblings of their producers."""
-    members, is_wanted = _members(schedule, result), False
-    for id in list(members)[1:]:
+    rates = {id: member.rate for id, member in _members(schedule, result).items()}
+    is_wanted = False
+    for id in list(rates)[1:]:
         state = state_of(schedule)
-        if id in members and (siblings := siblings_of(state, id, members, schedule.workload)):
+        if id in state.stages and (siblings := siblings_of(state, id, rates, schedule.workload)):
             # One decision serves all, since it seldom loses.
-            is_wanted = is_wanted or choose(
-                schedule, f"{result.id}.siblings", {True: 1, False: 0.2}
-            )
+            weights = {True: 1, False: 0.2}
+            is_wanted = is_wanted or choose(schedule, f"{result.id}.siblings", weights)
             if not is_wanted:
                 return
             for sibling in siblings:
                 schedule.compute_with(_handle(schedule, sibling), _handle(schedule, id))
-            members = _members(schedule, result)
 
 
 class _Group:
@@ -146,7 +145,7 @@ class _Group:
             view.share(tasks)
         for id, member in list(self._members.items())[1:]:
             if self._row_loops.keys() >= member.stencils.keys() and self._joins(id, strip_height):
-                self._place(_handle(schedule, id), member, steps)
+                self._place(_handle(schedule, id), member, steps, strip_height)
 
     def _image(self, view: View) -> Image:
         image = image_of(view.body, self._schedule.workload)
@@ -190,7 +189,8 @@ class _Group:
         columns, width = view.loops[image.columns], view.sizes[image.columns]
         widths = {n: round_up(ceil_div(width, n), _FEWEST_COLUMNS) for n in (2, 4, 8)}
         weights = {0: 1.0} | {size: 0.6 / n for n, size in widths.items() if 256 <= size < width}
-        if not (size := view.choose("block_width", weights)):
+        has_windows = len(self._members) > 1
+        if not (has_windows and (size := view.choose("block_width", weights))):
             return [], columns
         blocks, columns = view.split(columns, size)
         return [blocks], columns
@@ -241,7 +241,7 @@ class _Group:
         ratio = repeated / (_ROUND_TRIP * point_count(body, workload))
         return ratio < 0.2 or choose(schedule, f"{id}.joins", {True: 1, False: ratio**2})
 
-    def _place(self, stage: Stage, member: Member, steps: Loop) -> None:
+    def _place(self, stage: Stage, member: Member, steps: Loop, strip_height: int) -> None:
         schedule = self._schedule
         (consumer, stencil), *others = member.stencils.items()
         if not others and stencil.taps == 1 and stencil.rate.denominator == 1:
@@ -253,10 +253,10 @@ class _Group:
                 schedule.slide(stage)
         view = View(schedule, stage, self._view.target)
         image = self._image(view)
-        if view.sizes[image.rows] > _MOST_EXCESS * (
-            member.rate * (member.overlap + self._step) + 1
-        ):
-            # Its reads have no tight hull, so each step would compute much of the image again.
+        slides = state_of(schedule).stages[stage.id].slides
+        needed = member.rate * (member.overlap + (strip_height if slides else self._step)) + 1
+        if view.sizes[image.rows] > _MOST_EXCESS * needed:
+            # Its reads have no tight hull, so much of the image would be computed again and again.
             return schedule.compute_at(stage, None)
         rows, columns = view.loops[image.rows], view.loops[image.columns]
         outer = [view.loops[axis] for axis in image.batch]

@@ -1,6 +1,7 @@
 """Which stages of a pipeline are better computed in one loop."""
 
-from metasched.rules.pipelines.grouping import Member
+from fractions import Fraction
+
 from metasched.rules.pipelines.stencils import image_of, period_of
 from metasched.schedule.body import Body
 from metasched.schedule.primitives.joining import dependents
@@ -13,14 +14,16 @@ _LARGEST_BODY = 400
 
 
 def siblings_of(
-    state: State, host: int, members: dict[int, Member], workload: Workload
+    state: State, host: int, rates: dict[int, Fraction], workload: Workload
 ) -> list[int]:
-    """Members that are computed alike for a consumer of the host, and independently of it."""
-    own, joined = members[host], [state.stages[host]]
-    for id, member in members.items():
-        has_same_consumer = not own.stencils.keys().isdisjoint(member.stencils)
-        if id == host or member.rate != own.rate or not has_same_consumer:
-            continue
+    """Stages that are computed alike for a consumer of the host, and independently of it.
+
+    `rates` has the pipeline's members, each with its rows for one of the result's.
+    """
+    joined = [state.stages[host]]
+    consumers = [state.stages[id] for id in state.consumers(joined[0])]
+    others = {id for consumer in consumers for id in state.producers(consumer)} - {host}
+    for id in [id for id in rates if id in others and rates[id] == rates[host]]:
         stage = state.stages[id]
         bodies = [each.body for each in (*joined, stage)]
         outputs, size = sum(len(x.outputs) for x in bodies), sum(x.size for x in bodies)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute, substitute_all
-from metasched.ir.nodes import ZERO, Call, Const, Load, Node, Var, postorder
+from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.access import without_clamps
 from metasched.schedule.analysis.work import axis_sizes
@@ -38,7 +38,7 @@ class Image(NamedTuple):
 class Stencil(NamedTuple):
     """How a stage reads an image: `rate` of its rows for each own row, and `taps` rows at once.
 
-    The first of its own rows reads up to the image's row `lead`.
+    Its rows that correspond to the image's first read up to the image's row `lead`.
     """
 
     rate: Fraction
@@ -94,7 +94,8 @@ def stencil_of(consumer: Body, producer: Body, workload: Workload) -> Stencil | 
     windows = [axis for axis in consumer.reduce if any(axis.variable in x.variables for x in rows)]
     taps = len(rows) * math.prod(axis.extent.hi for axis in windows)
     shifted = all(index.variable_part(x) in (row, column) for x in itertools.chain(*places))
-    lead = max(substitute(without_clamps(down, row), {row: ZERO}).hi for down in rows)
+    first_rows = {row: Const(rate.denominator - 1)}
+    lead = max(substitute(without_clamps(down, row), first_rows).hi for down in rows)
     return Stencil(rate, taps, min(lead, taps), is_pointwise=len(places) == 1 and shifted)
 
 
