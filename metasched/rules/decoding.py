@@ -24,13 +24,12 @@ _TILES_TO_BREAK_EVEN = 2
 
 def sample_decoded_operand(view: View, tile: RegisterTile) -> Load | None:
     """The integer operand, if any, that blocks decode ahead of their tiles."""
-    rows = math.prod(tile.sizes.values()) // tile.sizes[tile.vector]
     for load in view.vector_operands(tile.vector) if not tile.use else ():
         part = decoded_part(view.body, load.source) if load.dtype.is_integer else None
         if part is None or instructions((part,)) < _LEAST_DECODING_COST:
             continue
         is_packed = tile.is_codes(load) or packing_axis(view, load, tile.vector) is not None
-        tiles = view.reuse(part) / rows
+        tiles = view.reuse(part) / tile.rows
         if is_packed and tiles > 1 and _repeats_nothing(view, load):
             weights = {False: 1, True: tiles / _TILES_TO_BREAK_EVEN}
             return load if view.choose("decodes_ahead", weights) else None

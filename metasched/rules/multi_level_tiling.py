@@ -246,6 +246,9 @@ def _reduce_blocks(
     streams = _crosses_rows(view, tile)
     if (length < _SHORTEST_BLOCKED_REDUCTION and not streams) or view.body.is_ragged:
         return [], list(loops.values())
+    # Codes that one tile reads are best read from end to end, which the estimate cannot tell.
+    if tile.codes and view.reuse(tile.codes.value) <= tile.rows:
+        return [], list(loops.values())
     axis = max(view.groups or view.reduce, key=lambda axis: view.sizes[axis])
     itemsize = _weight_bytes(view, tile)
     overflows = length * tile.sizes[tile.vector] * itemsize / (view.target.l2_bytes / 2)
@@ -283,15 +286,15 @@ def _unrolled_runs(
     view: View, tile: RegisterTile, codes: Codes, loops: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole runs of codes, so that each word is loaded once and shifted by constants."""
-    place = view.reduce[len(view.groups) :].index(codes.along)
-    rolled, totals = list(loops), math.prod(tile.sizes.values()) // view.lanes
+    rolled, place = list(loops), view.reduce[len(view.groups) :].index(codes.along)
     run = ceil_div(codes.run, tile.term_extent(codes.along))
+    copies = run * math.prod(tile.sizes.values()) // view.lanes
+    steps = copies * (tile.use.instruction.cost if tile.use else 1)
     extent = view.schedule.typical_extent(loops[place])
     counts = {
-        n * run: 2 ** -abs(math.log2(n * run * totals / _STEPS_PER_DECODING_ITERATION))
+        n * run: 2 ** -abs(math.log2(n * steps / _STEPS_PER_DECODING_ITERATION))
         for n in (1, 2, 4, 8)
-        if n == 1
-        or (n * run <= extent and n * run * totals * view.body.size <= _MOST_UNROLLED_NODES)
+        if n == 1 or (n * run <= extent and n * copies * view.body.size <= _MOST_UNROLLED_NODES)
     }
     rolled[place], part = view.split(loops[place], view.choose("unrolled_codes", counts))
     return rolled, [part]

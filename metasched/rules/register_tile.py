@@ -40,6 +40,10 @@ class RegisterTile:
     codes: Codes | None = None
     decoded: Load | None = None
 
+    @property
+    def rows(self) -> int:
+        return math.prod(size for axis, size in self.sizes.items() if axis != self.vector)
+
     def is_codes(self, load: Load) -> bool:
         return self.codes is not None and load.source is self.codes.source
 

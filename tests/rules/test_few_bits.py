@@ -86,9 +86,16 @@ def test_the_sums_of_the_groups_exist_for_one_tile_only(target, int8):
     assert np.prod(eval(shape)) <= 64
 
 
-def test_products_of_nibbles_and_bytes_are_added_up_in_16_bits():
-    assembly = ms.build(likeliest(quantized_dense(8, int8_activations=True)), AVX2).assembly
-    assert assembly.count("vpmaddubsw") == 8 * assembly.count("vpmaddwd") > 0
+def test_one_row_reads_each_panel_from_end_to_end():
+    workload = quantized_dense(1, 49152, 4096, int8_activations=True)
+    assert "blocked" not in str(likeliest(workload).trace)
+
+
+@pytest.mark.parametrize("rows", [8, ms.dim("rows", 64)], ids=["fixed", "open"])
+def test_a_tile_unpacks_nibbles_once_and_adds_their_products_up_in_16_bits(rows):
+    assembly = ms.build(likeliest(quantized_dense(rows, int8_activations=True)), AVX2).assembly
+    tile = max(assembly.split("\n.LBB"), key=lambda block: block.count("vpmaddubsw"))
+    assert [tile.count(each) for each in ("vpsrlw", "vpmaddubsw", "vpmaddwd")] == [4, 64, 8]
 
 
 @pytest.mark.parametrize("int8", [False, True])

@@ -75,12 +75,18 @@ class InstructionStep:
             new = instruction_call(self._spelled_as, old, vectors)
         else:
             new = _as_it_means(self._fit.instruction.meaning, old, vectors)
-        first_point = dict.fromkeys(self._fit.total.places, ZERO)
         update = replace(totals.store([new]), prefetched=self._reads_ahead(stage))
-        # The stage's other loops test whether any point is left, but only for the guards they use.
-        guards = substitute_all(self._spatial_guards + self._reduce_guards, first_point)
-        untested = outside_of(stage.flat(guards), stage.loops)
-        return guarded(untested, block([*fills, _over(self._fit.total, update)]))
+        has_terms = self._untested(stage, self._reduce_guards)
+        return guarded(has_terms, block([*fills, _over(self._fit.total, update)]))
+
+    def stage_guards(self, stage: StageLoops) -> list[Node]:
+        """Where one fails, the stage has no point. Tested once, they leave its tile whole."""
+        return self._untested(stage, self._spatial_guards)
+
+    def _untested(self, stage: StageLoops, guards: Sequence[Node]) -> list[Node]:
+        """The stage's other loops test whether any point is left, but only by guards they use."""
+        first_point = dict.fromkeys(self._fit.total.places, ZERO)
+        return outside_of(stage.flat(substitute_all(guards, first_point)), stage.loops)
 
     def _reads_ahead(self, stage: StageLoops) -> tuple[Node, ...]:
         """For the first point, and for each further cache line that the widest operand fills."""

@@ -48,6 +48,8 @@ def lower_group(
         else:
             store = stage.prefetching(stage.store(stage.in_loops(body.results)))
             statement = stage.around(stage.loops, stage.spatial_guards, store, (), lower)
+        if step:
+            statement = guarded(step.stage_guards(stage), statement)
         return guarded(outside_of(stage.spatial_guards, stage.loops), statement)
 
     return lower(group.root)
