@@ -17,7 +17,7 @@ from metasched.ir.language.elementwise import clip
 from metasched.ir.nodes import Load, Node, loads_in, replace_nodes
 from metasched.ir.tensor import placeholder
 from metasched.schedule.schedule import Schedule
-from metasched.target.target import Target, known_targets
+from metasched.target.target import Target, known_processors
 from metasched.workload import Workload
 
 _CASES = 512
@@ -41,8 +41,7 @@ def add_instruction(instruction: Instruction) -> None:
 
 
 def _check(instruction: Instruction) -> None:
-    processors = [each for each in known_targets().values() if each.kind == "cpu"]
-    able = [each for each in processors if instruction.features <= each.features]
+    able = [each for each in known_processors() if instruction.features <= each.features]
     if not able:
         needs = ", ".join(sorted(instruction.features))
         raise ArgumentError(f"{instruction.name} needs {needs}, and no known target has all that")

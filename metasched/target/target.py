@@ -226,6 +226,11 @@ def known_targets() -> dict[str, Target]:
     return here | {spec: Target(spec) for spec in _DESCRIBED_SPECS}
 
 
+def known_processors() -> list[Target]:
+    """This machine's, and then the described ones."""
+    return [Target("cpu"), *(Target(f"cpu/{name}") for name in DESCRIBED)]
+
+
 def targets_here(specs: Sequence[str]) -> list[Target]:
     """Raises if one cannot run here. With no `specs`, this machine's processor and GPUs."""
     targets = [Target(spec) for spec in specs]
