@@ -1,7 +1,7 @@
 """Whether a kernel's outputs are ones that the workload allows."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from metasched.ir.reference.evaluation import checked_arguments, run_stages
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.semantics import Interval
 from metasched.ir.sizes import tensor_shape
-from metasched.ir.tensor import Reduction
+from metasched.ir.tensor import Reduction, Tensor
 from metasched.runner.allowed import Allowed
 from metasched.runner.sampling import SampledOutput, Shape, require_safe_reads
 from metasched.runner.tolerance.semantics import Tolerant
@@ -27,7 +27,8 @@ class Expectation:
 
     Making one runs the reference, and raises what it raises. Each check is then one pass. With
     `cells`, the reference computes the outputs only in parts of those shapes: see `sampling`. With
-    `winograd`, it is for schedules that use that algorithm, and allows their greater error.
+    `winograd`, it is for schedules that use that algorithm, and allows their greater error. That is
+    less where the weights are among the inputs that were drawn with `random_signs`.
     """
 
     def __init__(
@@ -38,13 +39,14 @@ class Expectation:
         cells: Sequence[Shape] | None = None,
         *,
         winograd: bool = False,
+        random_signs: Collection[Tensor] = (),
     ) -> None:
         inputs, sizes = checked_arguments(workload, arrays, dims)
         if cells:
             require_safe_reads(workload, inputs, sizes)
         values: list[Array | Interval] = [*inputs]
         if winograd:
-            workload, values = with_winograd_error(workload), [*inputs, EITHER_WAY]
+            workload, values = with_winograd_error(workload, random_signs), [*inputs, EITHER_WAY]
         self._outputs = workload.outputs
         self._names = [workload.names[tensor] for tensor in workload.outputs]
         self._shapes = [tensor_shape(workload, tensor, sizes) for tensor in workload.outputs]

@@ -1,6 +1,6 @@
 """The inputs on which candidates are checked and timed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Tensor
 from metasched.runner.checker import Expectation
 from metasched.runner.sampling import cell_shapes
+from metasched.runner.tolerance.winograd import convolved_tensors
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.workload import Workload
@@ -25,8 +26,10 @@ _DISCERNED = 0.25
 _CHUNK = 1 << 20
 # Small whole numbers make sums exact, so that one dropped term shows. Where they leave the result
 # NaN or loosely bounded, as `log` does, the next range is tried.
-_FLOAT_RANGES = (None, (0.5, 1.5), (0.0, 1 / 16))
+_FLOAT_RANGES = ((0.5, 1.5), (0.0, 1 / 16))
 _WHOLE_NUMBERS = np.array([-3, -2, -1, 1, 2, 3], np.int8)
+
+_Range = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +43,7 @@ class Example:
 
     @property
     def sharpness(self) -> float:
-        """Winograd's bound is too wide to pin a sum of both signs, but a lost tile must show."""
+        """Winograd's bound may be too wide to pin a sum, but a lost tile must show."""
         loose = self.winograd_expectation
         return min(self.expectation.sharpness, loose.discernment / _DISCERNED if loose else 1)
 
@@ -76,9 +79,11 @@ def make_example(
         return _judged(workload, [aligned_copy(array) for array in arrays], dims, drawn=False)
     rng = np.random.default_rng(seed)
     best: Example | None = None
-    for floats in _FLOAT_RANGES:
-        inputs = [_draw(workload, tensor, dims, floats, rng) for tensor in workload.inputs]
-        example = _judged(workload, inputs, dims, drawn=True)
+    for ranges in _ranges_to_try(workload):
+        inputs = [_draw(workload, each, dims, ranges.get(each), rng) for each in workload.inputs]
+        whole = [each for each in workload.inputs if each.dtype.is_float and each not in ranges]
+        random_signs = [each for each in whole if not each.values and not each.sorted]
+        example = _judged(workload, inputs, dims, random_signs, drawn=True)
         if best is None or example.sharpness > best.sharpness:
             best = example
         if best.sharpness >= _SHARP_ENOUGH:
@@ -87,10 +92,28 @@ def make_example(
     return best
 
 
-def _judged(workload: Workload, inputs: list[Array], dims: dict[str, int], drawn: bool) -> Example:
+def _ranges_to_try(workload: Workload) -> Iterator[dict[Tensor, _Range]]:
+    """An input that is left out gets whole numbers."""
+    yield {}
+    # Positive factors make all of a convolution's results alike, and its bound wide.
+    if workload.winograd and (others := set(workload.inputs) - convolved_tensors(workload)):
+        yield dict.fromkeys(others, _FLOAT_RANGES[0])
+    for floats in _FLOAT_RANGES:
+        yield dict.fromkeys(workload.inputs, floats)
+
+
+def _judged(
+    workload: Workload,
+    inputs: list[Array],
+    dims: dict[str, int],
+    random_signs: Collection[Tensor] = (),
+    *,
+    drawn: bool,
+) -> Example:
     try:
         judged = partial(Expectation, workload, inputs, dims, cell_shapes(workload, dims))
-        return Example(inputs, dims, judged(), judged(winograd=True) if workload.winograd else None)
+        loose = judged(winograd=True, random_signs=random_signs) if workload.winograd else None
+        return Example(inputs, dims, judged(), loose)
     except BoundsError as error:
         names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))
         if not names:
@@ -117,7 +140,7 @@ def _draw(
     workload: Workload,
     tensor: Tensor,
     dims: Mapping[str, int],
-    floats: tuple[float, float] | None,
+    floats: _Range | None,
     rng: np.random.Generator,
 ) -> Array:
     def bound(node: Node) -> Any:

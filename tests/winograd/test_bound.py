@@ -41,6 +41,66 @@ def test_a_dropped_tile_fails_on_the_tuning_data(workload):
     assert "elements wrong" in example.winograd_expectation.mismatch(outputs)
 
 
+def layer(name, channels, **sizes):
+    return ms.Workload.from_op(name, **sizes, in_channels=channels, out_channels=8, winograd=True)
+
+
+def with_a_variance():
+    x, w, variance = map(ms.placeholder, [(1, 6, 6, 512), (3, 3, 512, 8), (8,)])
+    y = ms.ops.conv2d(x, w)
+    scaled = ms.compute(y.shape, lambda *i: y[i] * ms.rsqrt(variance[i[-1]]))
+    return ms.Workload([x, w, variance], [scaled], winograd=True)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        layer("conv3d", 512, depth=4, height=4, width=4),
+        layer("conv2d", 4096, height=6, width=6),
+        layer("conv2d_bn_relu", 512, height=6, width=6),
+        with_a_variance(),
+    ],
+)
+def test_subtler_faults_fail_on_the_tuning_data_too(workload):
+    example = make_example(workload, None, {}, seed=0)
+    (image, weights, *others), judge = example.inputs, example.winograd_expectation
+    fewer_channels = image.copy()
+    fewer_channels[..., -8:] = 0
+    right = workload.reference(image, weights, *others)
+    assert judge.mismatch(right) is None
+    assert judge.mismatch(right[..., ::-1])
+    assert judge.mismatch(workload.reference(image, weights[::-1], *others))
+    assert judge.mismatch(workload.reference(fewer_channels, weights, *others))
+
+
+def sliding_sum(weight, weight_shape, values=None):
+    """One sliding axis leaves the least room, and an image near 1 the largest errors."""
+    x = ms.placeholder((258, 1000), values=(0.99, 1.0))
+    w = ms.placeholder(weight_shape, values=values)
+    r, c = ms.reduce_axis(3), ms.reduce_axis(1000)
+    y = ms.compute((256, 8), lambda i, f: ms.sum(x[i + r, c] * weight(w, r, c, f), [r, c]), "y")
+    return ms.Workload([x, w], [y], winograd=True)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        sliding_sum(lambda w, r, c, f: w[2 - r, c, f], (3, 1000, 8)),
+        # The terms of these do not cancel.
+        sliding_sum(lambda w, r, c, f: w[r, c, f], (3, 1000, 8), values=(0.99, 1.0)),
+        sliding_sum(lambda w, r, c, f: ms.abs(w[r, c, f]), (3, 1000, 8)),
+        sliding_sum(lambda w, r, c, f: w[r, c // 500, f], (3, 2, 8)),
+    ],
+)
+def test_a_right_candidate_stays_far_inside_what_tuning_allows(workload):
+    example, schedule = make_example(workload, None, {}, seed=0), ms.Schedule(workload)
+    schedule.winograd("y", 4)
+    exact = workload.reference(*example.inputs)
+    error = ms.build(schedule, "cpu")(*example.inputs) - exact
+    assert error.any()
+    assert example.winograd_expectation.mismatch(exact + 5 * error) is None
+
+
 def test_a_nan_is_excused_only_where_a_tile_could_reach():
     workload = conv(12, 2)
     image, weights = (np.ones(tensor.shape, "float32") for tensor in workload.inputs)
