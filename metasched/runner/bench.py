@@ -49,8 +49,10 @@ class Bench(ABC):
         """The seconds of one run, into poisoned outputs."""
 
     def check(self, uses_winograd: bool = False) -> None:
-        if problem := self._expectation(uses_winograd).mismatch(self._outputs):
-            raise WrongAnswerError(problem)
+        """All meet the looser expectation, so that each can bear witness to any other there."""
+        for expectation in dict.fromkeys(map(self._expectation, (uses_winograd, True))):
+            if problem := expectation.mismatch(self._outputs):
+                raise WrongAnswerError(problem)
 
     def check_elsewhere(self, uses_winograd: bool) -> None:
         """After `check`, for a candidate that no other has confirmed."""

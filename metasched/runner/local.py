@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
@@ -17,6 +17,7 @@ from metasched.runner.data import example_arrays
 from metasched.runner.failures import CandidateFailedError, OutOfTimeError, reply_within
 from metasched.runner.host_lock import HostLock
 from metasched.runner.process import MeasuringProcess, ProcessDiedError
+from metasched.runner.sampling import cell_shapes
 from metasched.runner.spares import current_spares
 from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
@@ -38,6 +39,9 @@ class LocalRunner(ABC):
 
     `build(workload, target, dims, trace)` gives what the bench's `load` takes, with its
     `identity`: bytes that are equal only for candidates that run alike.
+
+    A sampled reference leaves most of an output to a comparison with another candidate's. So no
+    latency is given before such a witness has run, or else the whole reference has been computed.
     """
 
     width = 1
@@ -54,7 +58,8 @@ class LocalRunner(ABC):
         builders: int,
     ) -> None:
         arrays, self._dims = example_arrays(workload, inputs)
-        self._target, self._lock = target, lock
+        self._workload, self._target, self._lock = workload, target, lock
+        self._is_sampled = bool(cell_shapes(workload, self._dims))
         self._set_up = (make_bench, workload, target, arrays, self._dims, seed)
         self._build_limit = _BUILD_SECONDS + _BUILD_SECONDS_PER_STAGE * len(workload.definitions)
         self._process: MeasuringProcess | None = None
@@ -62,8 +67,11 @@ class LocalRunner(ABC):
         self._ready = False
         self._set_up_seconds = 0.0
         self._timings: dict[bytes, Timing] = {}
-        # The codes that have confirmed each other. Those that use Winograd are judged apart.
-        self._passed: defaultdict[bool, set[bytes]] = defaultdict(set)
+        # The codes that have confirmed each other in this process, and whether each uses Winograd.
+        self._passed: dict[bytes, bool] = {}
+        self._checked_everywhere: set[bytes] = set()
+        # The traces that have come or will come, and have not failed as witnesses.
+        self._witnesses: list[str] = []
         self._expected: deque[tuple[Trace, float]] = deque()
         self._trials, self._seconds = 0, 0.0
         self._start()
@@ -101,6 +109,8 @@ class LocalRunner(ABC):
 
     def build_ahead(self, traces: Sequence[str]) -> None:
         self._builders.start(traces)
+        if self._is_sampled:
+            self._witnesses += [each for each in traces if each not in self._witnesses]
 
     def next_record(self, best: float | None, deadline: float) -> Record | None:
         started = time.monotonic()
@@ -119,9 +129,12 @@ class LocalRunner(ABC):
         try:
             built = self._builders.take(trace.to_json(), deadline)
             # Schedules that differ may still give one machine code, which needs no second run.
-            if not (timing := self._timings.get(code := sha256(built.identity).digest())):
+            if not (timing := self._timings.get(code := _code_of(built))):
+                self._run_a_witness(code, limit, deadline)
                 with self._exclusive_use(deadline) as alone:
                     first = self._checked_run(0, trace, built, limit, deadline)
+                    if len(self._passed) == 1:
+                        self._check_elsewhere(code, deadline)
                     limit *= _RUNS_TO_TIME
                     timing = self._ask("timing it", limit, deadline, "time", 0, first, best)
                 self._timings |= {code: timing} if alone else {}
@@ -146,8 +159,9 @@ class LocalRunner(ABC):
                     built = self._builders.take(trace.to_json(), deadline)
                     with self._exclusive_use(deadline) as alone:
                         self._checked_run(slot, trace, built, _run_limit(best), deadline)
-                    if len(self._passed[loose := trace.uses_winograd]) == 1:
-                        self._ask("checking it", _CHECK_SECONDS, deadline, "check_elsewhere", loose)
+                    # One that uses Winograd confirms a direct one only within the looser bound.
+                    if sum(trace.uses_winograd or not x for x in self._passed.values()) == 1:
+                        self._check_elsewhere(_code_of(built), deadline)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
                     records.append(self._record(trace, error.failure, alone))
@@ -198,8 +212,31 @@ class LocalRunner(ABC):
         limit += self._set_up_seconds / 10
         first: float = self._ask("one run", limit, deadline, "first_run", slot)
         self._ask("checking it", _CHECK_SECONDS, deadline, "check", trace.uses_winograd)
-        self._passed[trace.uses_winograd].add(sha256(built.identity).digest())
+        self._passed[_code_of(built)] = trace.uses_winograd
         return first
+
+    def _run_a_witness(self, code: bytes, limit: float, deadline: float) -> None:
+        """Have some other code pass, unless one has. A failure is recorded only in its own turn."""
+        for text in list(self._witnesses):
+            if self._passed.keys() - {code}:
+                return
+            try:
+                built = self._builders.take(text, deadline)
+                if _code_of(built) != code:
+                    trace = Trace.from_json(text, self._workload)
+                    with self._exclusive_use(deadline):
+                        self._checked_run(0, trace, built, limit, deadline)
+            except CandidateFailedError:
+                self._witnesses.remove(text)
+                if not self.wait_ready(deadline):
+                    raise OutOfTimeError from None
+
+    def _check_elsewhere(self, code: bytes, deadline: float) -> None:
+        """Hold the code that has just passed to the whole reference."""
+        if self._is_sampled and code not in self._checked_everywhere:
+            uses_winograd = self._passed[code]
+            self._ask("checking it", _CHECK_SECONDS, deadline, "check_elsewhere", uses_winograd)
+            self._checked_everywhere.add(code)
 
     def _ask(self, what: str, limit: float, deadline: float, method: str, *arguments: Any) -> Any:
         assert self._process
@@ -211,6 +248,10 @@ class LocalRunner(ABC):
         if isinstance(outcome, Failure):
             return Record(trace, None, outcome, key, VERSION, noisy=not alone)
         return Record(trace, outcome.latency, None, key, VERSION, outcome.spread, not alone)
+
+
+def _code_of(built: Any) -> bytes:
+    return sha256(built.identity).digest()
 
 
 def _run_limit(best: float) -> float:

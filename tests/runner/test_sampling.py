@@ -1,8 +1,8 @@
 """A large workload's reference is computed in cells, and a dropped tile still fails anywhere."""
 
 import random
-import time
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,12 +13,13 @@ from metasched.ir.reference.evaluation import run_stages
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.slicing import Slice
 from metasched.ir.sizes import solve_dims
+from metasched.runner import cpu
 from metasched.runner.checker import Expectation
 from metasched.runner.cpu import CpuRunner
 from metasched.runner.data import make_example
 from metasched.runner.sampling import cell_shapes
+from support import planted
 from support.checking import small_integers
-from support.planted import generate_with_one_wrong_element
 from support.workloads import over_rows
 
 
@@ -146,16 +147,48 @@ def test_a_large_attention_is_ready_without_its_scores():
     assert example.expectation.sharpness > 0.9
 
 
-@pytest.mark.large
-def test_a_lone_candidate_is_checked_everywhere_in_the_final_round():
-    workload, target = ms.Workload.from_op("matmul", m=4096, n=2048, k=2048), ms.Target("cpu")
+@pytest.fixture
+def spoiled(monkeypatch):
+    """A workload with cells, whose candidates go wrong outside the first of them if so marked."""
+    runner = partial(CpuRunner, generate=planted.generate_with_one_wrong_element)
+    monkeypatch.setattr(cpu, "CpuRunner", runner)
+    x, w, k = ms.placeholder((1280, 96)), ms.placeholder((1024, 96)), ms.reduce_axis(96)
+    distances = ms.compute((1280, 1024), lambda i, j: ms.sum(ms.abs(x[i, k] - w[j, k]), k), "y")
+    workload = ms.Workload([x, w], [distances])
     assert cell_shapes(workload, {})
-    trace, deadline = ms.compile(workload).schedule.trace, time.monotonic() + 600
-    runner = CpuRunner(workload, target, seed=0, generate=generate_with_one_wrong_element)
-    with closing(runner):
-        first = runner.measure(trace, 1, None, deadline)
-        (last,) = runner.retime([trace], first.latency, 0.1, deadline)
-    assert "[602, 1671] is 0.5" in last.error.reason
+    return workload
+
+
+@pytest.mark.parametrize(
+    "marks", [["wrong", "sound"], pytest.param(["wrong"], marks=pytest.mark.large)]
+)
+def test_a_search_that_stops_after_a_wrong_first_candidate_leaves_no_good_record(spoiled, marks):
+    def interrupt(progress):
+        if progress.trials:
+            raise KeyboardInterrupt
+
+    with pytest.warns(ms.TuningWarning, match=r"\[1205, 647\] is 0.5"), suppress(KeyboardInterrupt):
+        ms.tune(spoiled, trials=2, rules=[planted.Mark(marks)], seed=0, progress=interrupt)
+    assert not ms.compile(spoiled).tuned
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("marks", "failures"),
+    [
+        (["sound", "wrong"], [None, "wrong"]),
+        (["wrong", "crash", "build", "sound"], ["wrong", "crash", "build", None]),
+        (["sound", "crash", "wrong"], [None, "crash", "wrong"]),
+    ],
+)
+def test_each_candidate_gets_its_own_verdict_whoever_is_its_witness(spoiled, marks, failures):
+    schedules = [ms.Schedule(spoiled) for _ in marks]
+    for schedule, mark in zip(schedules, marks, strict=True):
+        schedule.annotate("y", "fault", mark)
+    with closing(cpu.CpuRunner(spoiled, ms.Target("cpu"))) as runner:
+        runner.expect({each.trace: 1 for each in schedules})
+        records = [runner.next_record(None, float("inf")) for _ in marks]
+    assert [record.error and record.error.kind for record in records] == failures
 
 
 def test_winograds_bound_is_computed_in_cells_too():

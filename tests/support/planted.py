@@ -58,6 +58,8 @@ def _fault_of(schedule):
 
 def generate_with_one_wrong_element(schedule, target):
     """For a float32 workload of two inputs. The element lies some way into the output."""
+    if _fault_of(schedule) != "wrong":
+        return generate(schedule, target)
     program = pipeline.generate(schedule, target)
     spoiled = """
         define i32 @run(ptr %buffers, ptr %dims, ptr %scratch, ptr %pool) {
