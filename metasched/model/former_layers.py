@@ -1,4 +1,4 @@
-"""A model of low precision that was tuned before its layers took their present form stays tuned.
+"""A model that was tuned before its layers took their present form stays tuned.
 
 It keeps its former layers for as long as more of those have records than of its present ones.
 """

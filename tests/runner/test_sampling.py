@@ -191,11 +191,13 @@ def test_each_candidate_gets_its_own_verdict_whoever_is_its_witness(spoiled, mar
     assert [record.error and record.error.kind for record in records] == failures
 
 
-def test_winograds_bound_is_computed_in_cells_too():
+@pytest.mark.parametrize("random_signs", [False, True])
+def test_winograds_bound_is_computed_in_cells_too(random_signs):
     image, weights = ms.placeholder((1, 20, 20, 8)), ms.placeholder((3, 3, 8, 8))
     workload = ms.Workload([image, weights], [ms.ops.conv2d(image, weights)], winograd=True)
-    arrays = [np.abs(array) + 1 for array in small_integers(workload)]
-    expectation = Expectation(workload, arrays, None, [(1, 3, 6, 4)], winograd=True)
+    arrays = [each if random_signs else np.abs(each) + 1 for each in small_integers(workload)]
+    signed, cells = workload.inputs if random_signs else (), [(1, 3, 6, 4)]
+    expectation = Expectation(workload, arrays, None, cells, winograd=True, random_signs=signed)
     right = workload.reference(*arrays)
     assert expectation.mismatch(right * np.float32(1 + 1e-6)) is None
     assert expectation.mismatch_elsewhere([right]) is None

@@ -1,4 +1,4 @@
-"""A model of low precision whose former layers have records keeps them until it is tuned again."""
+"""A model whose former layers have records keeps them until it is tuned again."""
 
 import pickle
 
@@ -7,10 +7,12 @@ import onnx
 import pytest
 
 import metasched as ms
+from metasched.model.former_layers import as_it_was_tuned
 from metasched.model.from_onnx.importer import former_model, former_workloads
 from metasched.model.model import source_of
+from metasched.storage.open import open_database
 from networks import Builder
-from support.models import in_onnx_runtime, inputs_for
+from support.models import attention_node, in_onnx_runtime, inputs_for, spelled_out_attention
 from support.records import keep
 
 FORMER_KEYS = "03882a 2281c8 30e810 8ae774 a37a63 b92594"
@@ -51,6 +53,27 @@ def as_if_tuned(workloads, database):
 def test_the_former_layers_keep_their_keys(proto, expected):
     source = source_of(ms.load_onnx(proto()))
     assert keys(former_workloads(source)) == keys(former_model(source).workloads) == expected
+
+
+def masked_by_a_triangle():
+    return spelled_out_attention(256, lambda net, x: net.Where(np.tri(256, dtype=bool), x, -np.inf))
+
+
+@pytest.mark.parametrize(
+    ("proto", "released"),
+    [
+        (attention_node(8, is_causal=1), "18bff7 2c27bb 2fd245 808425 8fcbcf"),
+        (masked_by_a_triangle(), "a8fc68"),
+    ],
+    ids=["node", "spelled out"],
+)
+def test_attention_keeps_its_released_layers_until_it_is_tuned_again(proto, released):
+    model = ms.load_onnx(proto)
+    with open_database(write=True) as store:
+        as_if_tuned(former_workloads(source_of(model)), None)
+        assert keys(as_it_was_tuned(model, ms.Target(), store).workloads) == released
+        as_if_tuned(model.workloads, None)
+        assert as_it_was_tuned(model, ms.Target(), store) is model
 
 
 def test_a_model_keeps_its_former_layers_until_all_its_present_ones_are_tuned(tmp_path):

@@ -29,6 +29,21 @@ def perceptron(widths=(24, 40, 40, 40)):
     return net.model("perceptron", x)
 
 
+def attention_node(tokens, keys=None, groups=2, opset=23, **attributes):
+    net = Builder(opset)
+    q = net.input("q", (1, 4, tokens, 16))
+    k, v = (net.input(name, (1, groups, keys or tokens, 16)) for name in "kv")
+    return net.model("attention", net.Attention(q, k, v, **attributes))
+
+
+def spelled_out_attention(tokens, mask):
+    """As PyTorch exports it. `mask(net, scores)` adds the node before the softmax."""
+    net = Builder()
+    q, k, v = (net.input(name, (1, 2, tokens, 16)) for name in "qkv")
+    scores = net.Mul(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), 0.25)
+    return net.model("attention", net.MatMul(net.Softmax(mask(net, scores)), v))
+
+
 def inputs_for(model, seed=0):
     rng = np.random.default_rng(seed)
     return {

@@ -24,6 +24,10 @@ def softmax(x: TensorView, axes: Collection[int]) -> TensorView:
     return formulas.softmax(GraphSlices(x, axes), widened(x), x.dtype)
 
 
+def softmax_or_zeros(x: TensorView, axes: Collection[int]) -> TensorView:
+    return cast(formulas.softmax_or_zeros(GraphSlices(x, axes), widened(x)), x.dtype)
+
+
 def log_softmax(x: TensorView, axes: Collection[int]) -> TensorView:
     return formulas.log_softmax(GraphSlices(x, axes), widened(x), x.dtype)
 

@@ -16,6 +16,8 @@ _WINDOW = "auto_pad dilations kernel_shape pads strides"
 HEEDED = {
     "ArgMax": "axis keepdims select_last_index",
     "ArgMin": "axis keepdims select_last_index",
+    "Attention": "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "
+    "right_window_size scale softcap softmax_precision",
     "AveragePool": f"{_WINDOW} ceil_mode count_include_pad",
     "BatchNormalization": "epsilon training_mode",
     "BitCast": "to",

@@ -1,4 +1,4 @@
-"""How quantized operators and casts were once converted, with no quantized tensors in the graph.
+"""How quantized operators, casts and attention were once converted.
 
 Stored records are found by the keys of the layers that this gives, so none of it may change.
 """
@@ -22,6 +22,8 @@ from metasched.model.builder.views import along, reshape
 from metasched.model.from_onnx.contributed import CONTRIBUTED_DOMAIN
 from metasched.model.from_onnx.images import convolution_window
 from metasched.model.from_onnx.node import Converter, OnnxNode, dtype_of
+from metasched.model.from_onnx.normalization import softmax_of
+from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.quantization import (
     by_row,
     dequantized_type,
@@ -36,6 +38,7 @@ _ADDED_SINCE = frozenset({"QLinearConv", "QLinearMatMul"})
 _QUANTIZED = frozenset(
     {"ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"}
 )
+_ONCE_EXPANDED = frozenset({"Attention"})
 _HALVES = frozenset({onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
 _NARROW = _HALVES | {onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.INT16}
 # The contents of a smaller constant might decide a shape.
@@ -49,20 +52,23 @@ def has_former_layers(model: onnx.ModelProto) -> bool:
         return False
     if any(x.data_type in SMALL_TYPES for x in model.graph.initializer):
         return False
-    return any(x.op_type in _QUANTIZED for x in nodes) or _has_narrow_tensors(model, nodes)
+    changed = _QUANTIZED | _ONCE_EXPANDED
+    return any(x.op_type in changed for x in nodes) or _has_narrow_tensors(model, nodes)
 
 
 def former_converters(*, hollow: bool) -> dict[str, Converter]:
     """With `hollow`, the layers are the same, but large weights are zeros that take no memory."""
     fold = _hollow if hollow else pointwise
-    return {
+    return {name: each for name, each in CONVERTERS.items() if name not in _ONCE_EXPANDED} | {
         "Cast": lambda node: _cast(fold, node[0], dtype_of(node("to"))),
         "CastLike": lambda node: _cast(fold, node[0], node[1].dtype),
         "ConvInteger": partial(_convolve_integers, fold),
         "DequantizeLinear": partial(_dequantize, fold),
         "DynamicQuantizeLinear": _quantize_dynamically,
+        "LogSoftmax": lambda node: softmax_of(node, node[0]),
         "MatMulInteger": partial(_integer_matmul, fold),
         "QuantizeLinear": _quantize,
+        "Softmax": lambda node: softmax_of(node, node[0]),
     }
 
 

@@ -16,7 +16,7 @@ from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.small_integers import bits_of
 from metasched.model.from_onnx.standard import opset_of
-from metasched.model.graph.buffers import TensorView, constant
+from metasched.model.graph.buffers import TensorView, computed_behind, constant
 from metasched.model.model import Model, workloads_behind
 from metasched.model.source import Source
 from metasched.runtime.arrays import Array
@@ -37,11 +37,20 @@ def import_model(
 ) -> Model:
     proto, path = read_model(source)
     if not has_former_layers(proto):
-        return Model(*_graph_of(proto, {}, path, shapes, CONVERTERS), winograd=winograd)
+        graph = _graph_of(proto, {}, path, shapes, CONVERTERS)
+        # Only the import shows whether a mask is a band. The weights are then read once more.
+        if not _tests_bands(graph):
+            return Model(*graph, winograd=winograd)
+        del graph
     proto, weights = taken_apart(proto, path)
     graph = _graph_of(proto, weights, path, shapes, CONVERTERS)
     kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
     return Model(*graph, winograd=winograd, source=kept)
+
+
+def _tests_bands(graph: _Graph) -> bool:
+    buffers = computed_behind([value.buffer for _, value in graph.outputs])
+    return any(each.operation and each.operation.tests_band for each in buffers)
 
 
 def former_model(source: Source) -> Model:
@@ -57,7 +66,7 @@ def former_workloads(source: Source) -> list[Workload]:
 
 def _former_graph(source: Source, *, hollow: bool) -> _Graph:
     proto = onnx.ModelProto.FromString(source.skeleton)
-    converters = CONVERTERS | former_converters(hollow=hollow)
+    converters = former_converters(hollow=hollow)
     return _graph_of(proto, source.weights, source.path, source.shapes, converters)
 
 

@@ -11,6 +11,7 @@ from metasched.model.builder.axes import axis_of
 from metasched.model.builder.normalization import BatchNorm
 from metasched.model.builder.operations import cast, labelled
 from metasched.model.from_onnx.images import convolve
+from metasched.model.from_onnx.masks import logits_of
 from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
 from metasched.model.graph.buffers import TensorView
 
@@ -29,10 +30,14 @@ def _trailing_axes(node: OnnxNode) -> range:
 
 @converts("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode) -> TensorView:
+    return softmax_of(node, logits_of(node))
+
+
+def softmax_of(node: OnnxNode, logits: TensorView) -> TensorView:
     """Before opset 13, it spans all axes from the given one on."""
     axes = _trailing_axes(node)
     function = normalization.softmax if node.operator == "Softmax" else normalization.log_softmax
-    return function(node[0], axes[:1] if node.opset >= 13 else axes)
+    return function(logits, axes[:1] if node.opset >= 13 else axes)
 
 
 @converts("LayerNormalization")

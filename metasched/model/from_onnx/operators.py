@@ -2,6 +2,7 @@
 
 from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
     arithmetic,
+    attention,
     images,
     moving,
     normalization,
@@ -24,6 +25,6 @@ __all__ = [
 ]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-EXPANDED = frozenset({"Attention", "GeGLU", "RotaryEmbedding", "SwiGLU"})
+EXPANDED = frozenset({"GeGLU", "RotaryEmbedding", "SwiGLU"})
 """The standard defines these by other operators, and fusion joins those again."""
 SUPPORTED = frozenset({*CONVERTERS, *EXPANDED, "If"})

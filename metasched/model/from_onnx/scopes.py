@@ -18,7 +18,6 @@ from metasched.model.from_onnx.node import Converter, OnnxNode
 from metasched.model.from_onnx.operators import (
     CONTRIBUTED,
     CONTRIBUTED_DOMAIN,
-    EXPANDED,
     STANDARD_DOMAINS,
     SUPPORTED,
 )
@@ -124,7 +123,7 @@ class Scope:
                 branch
             )
         schema = check_form(proto, self.opset, attributes)
-        if proto.op_type in EXPANDED:
+        if proto.op_type not in self.context.converters:
             definition = definition_of(proto, schema, inputs, attributes)
             return self._call(definition, proto, inputs, attributes)
         check_known(schema, attributes)

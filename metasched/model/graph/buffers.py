@@ -42,7 +42,7 @@ class Operation:
     It gets one reader for each operand. The order of its reads becomes that of the layer's inputs.
     `decodes` is the quantized tensor whose values it gives, if that is all that it does. One
     that `rescales_sums` turns a product's int32 sums into codes. One that `rounds` must give
-    its very type, though that is a 16-bit float.
+    its very type, though that is a 16-bit float. One that `tests_band` stands for a constant mask.
     """
 
     kind: Kind
@@ -55,6 +55,7 @@ class Operation:
     decodes: Quantized | None = None
     rescales_sums: bool = False
     rounds: bool = False
+    tests_band: bool = False
 
 
 @dataclass(eq=False)
