@@ -13,6 +13,7 @@ from images import IMAGES
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds, streaming
+from narrow_weights import NARROW_WEIGHTS
 from peaks import products
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
@@ -76,7 +77,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
     called = as_tvm_is_called if name in IMAGES else ours
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
-    if against_tvm and name not in {*IMAGES, *LOW_PRECISION, *FOUR_BIT}:
+    if against_tvm and name not in {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS}:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)
@@ -84,7 +85,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     narrow = untuned.workload.inputs[0].dtype if name in LOW_PRECISION else None
     spin, operations = products(narrow, target) if narrow else multiply_adds(target)
     calls = {label: each.call for label, each in contenders.items()} | {_SPINNING: spin}
-    if name in FOUR_BIT and FOUR_BIT[name].rows == 1:
+    if "one-row" in name and name in {*FOUR_BIT, *NARROW_WEIGHTS}:
         size = sum(array.nbytes for array in arrays)
         calls[_READING], read_bytes = streaming(target, size, "read", least_bytes=8 * size)
     row.times = dict(zip(calls, race(list(calls.values())), strict=True))

@@ -13,6 +13,7 @@ from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
+from narrow_weights import NARROW_WEIGHTS
 
 
 def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:
@@ -176,6 +177,7 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **IMAGES,
     **LOW_PRECISION,
     **FOUR_BIT,
+    **NARROW_WEIGHTS,
 }
 
 

@@ -12,11 +12,12 @@ def openvino_call(model: str | bytes, feeds: dict[str, Any], threads: int, float
 
 
 def openvino_run(
-    model: str | bytes, feeds: dict[str, Any], threads: int, floats: str
+    model: str | bytes, feeds: dict[str, Any], threads: int, floats: str, **more: str
 ) -> Callable[[dict[str, Any]], Any]:
     """It takes any inputs of the shapes of `feeds`.
 
     `model` is a file's path or its content. `floats` is the least precision, such as "f32".
+    `more` are further settings.
     """
     import openvino
 
@@ -30,5 +31,5 @@ def openvino_run(
         "ENABLE_HYPER_THREADING": True,  # Or it may leave out a virtual machine's cores.
         "ENABLE_CPU_PINNING": False,
     }
-    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    request = core.compile_model(graph, "CPU", settings | more).create_infer_request()
     return lambda given: request.infer(given, share_inputs=True, share_outputs=True).to_tuple()

@@ -9,6 +9,7 @@ import metasched as ms
 from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import LOW_PRECISION
+from narrow_weights import NARROW_WEIGHTS
 from peers.formulation import Formulation
 from peers.four_bit import in_four_bits
 from peers.in_halide import BY_ADAMS, BY_HAND, in_halide
@@ -16,6 +17,7 @@ from peers.in_numpy import IN_NUMPY
 from peers.in_onnx_runtime import IN_ONNX_RUNTIME
 from peers.in_torch import IN_TORCH
 from peers.low_precision import OPENVINO, in_low_precision
+from peers.narrow_weights import with_narrow_weights
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
@@ -29,15 +31,15 @@ def library_versions() -> dict[str, str]:
 
 def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
     if name in IMAGES:
-        schedules = in_halide(name, arrays, ms.Target())
-        return {label: _fastest(formulations) for label, formulations in schedules.items()}
+        return _fastest_of_each(in_halide(name, arrays, ms.Target()))
     torch.set_num_threads(ms.Target().threads)
     torch.set_grad_enabled(False)
     if name in FOUR_BIT:
         return {"ONNX Runtime": in_four_bits(FOUR_BIT[name], *arrays)}
     if name in LOW_PRECISION:
-        offers = in_low_precision(LOW_PRECISION[name], *arrays)
-        return {library: _fastest(formulations) for library, formulations in offers.items()}
+        return _fastest_of_each(in_low_precision(LOW_PRECISION[name], *arrays))
+    if name in NARROW_WEIGHTS:
+        return _fastest_of_each(with_narrow_weights(*arrays))
     offered = (
         IN_NUMPY[name](*arrays) if name in IN_NUMPY else [],
         IN_TORCH[name](*map(torch.from_numpy, arrays)),
@@ -45,6 +47,10 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
     )
     pairs = zip(LIBRARIES, offered, strict=True)
     return {library: _fastest(formulations) for library, formulations in pairs if formulations}
+
+
+def _fastest_of_each(offers: dict[str, list[Formulation]]) -> dict[str, Formulation]:
+    return {library: _fastest(formulations) for library, formulations in offers.items()}
 
 
 def _fastest(formulations: list[Formulation]) -> Formulation:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from metasched.cost_model.instructions import operand_registers
 from metasched.cost_model.loops import Loops
-from metasched.ir.nodes import Call, Load, postorder
-from metasched.ir.operations import Op
-from metasched.schedule.analysis.work import instructions, step_cost
+from metasched.schedule.analysis.work import cost_without_widening, instructions
 from metasched.schedule.body import Body
 
 # These describe the generated code, so they are the same on every processor.
@@ -60,19 +58,10 @@ def _operand_registers(loops: Loops) -> int:
     rows, vectors = loops.trips(loops.rows), loops.vectors
     keeps_rows = rows >= vectors and _slides(loops)
     held = rows + vectors if keeps_rows else min(rows, vectors) + 1
-    if loops.terms and _has_intermediate_values(loops.nest.stage.body):
+    if loops.terms and cost_without_widening(loops.nest.stage.body) > 1:
         # Between unrolled terms, LLVM moves totals into the registers of intermediate values.
         held += rows * vectors // 2
     return held
-
-
-@lru_cache(maxsize=1024)
-def _has_intermediate_values(body: Body) -> bool:
-    """A narrow operand that a tile shares is widened in the register that it has anyway."""
-    every = body.terms[0].variables
-    casts = [x for x in postorder(body.terms) if isinstance(x, Call) and x.op is Op.CAST]
-    widened = [x for x in casts if isinstance(x.args[0], Load) and x.variables < every]
-    return step_cost(body) - len(widened) > 1
 
 
 def _slides(loops: Loops) -> bool:

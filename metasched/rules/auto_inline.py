@@ -4,6 +4,7 @@ from metasched.ir.algebra import index
 from metasched.ir.nodes import Load, Var
 from metasched.rules.nested import free_nesting
 from metasched.rules.view import choose, is_unscheduled
+from metasched.rules.widening import widens_weights
 from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.body import Body
@@ -65,7 +66,7 @@ class AutoInline:
         body = producer.body
         cost = step_cost(body) + len(body.loads)
         constant = body.outputs[0].constant
-        if repeats <= 0 and not constant:
+        if (repeats <= 0 and not constant) or widens_weights(state_of(schedule), body):
             return True
         if cost > _MOST_REPEATED_INSTRUCTIONS and repeats > 1:
             return False

@@ -1,4 +1,4 @@
-"""Bringing weights of a few bits to a register tile.
+"""Bringing weights that need decoding, such as those of a few bits, to a register tile.
 
 Codes are repacked into panels of words, so that a vector of them is a plain load and a shift or a
 mask. Where many tiles read the same weights, each block first decodes its own into a small buffer.
@@ -10,6 +10,7 @@ from metasched.ir.nodes import Load
 from metasched.rules.codes import Codes
 from metasched.rules.register_tile import RegisterTile, packing_axis
 from metasched.rules.view import View
+from metasched.rules.widening import TILES_TO_BREAK_EVEN, extra_conversion_cost, is_narrow
 from metasched.schedule.analysis.parts import axes_of, decoded_part
 from metasched.schedule.analysis.work import instructions
 from metasched.schedule.core import state_of
@@ -18,20 +19,20 @@ from metasched.schedule.state import Layout
 
 # One instruction for each vector costs a tile no more than loading a wider copy would.
 _LEAST_DECODING_COST = 2
-# With so many tiles for each weight, decoding it once is as likely to win as to lose.
-_TILES_TO_BREAK_EVEN = 2
 
 
 def sample_decoded_operand(view: View, tile: RegisterTile) -> Load | None:
-    """The integer operand, if any, that blocks decode ahead of their tiles."""
+    """The integer or narrow operand, if any, that blocks decode ahead of their tiles."""
     for load in view.vector_operands(tile.vector) if not tile.use else ():
-        part = decoded_part(view.body, load.source) if load.dtype.is_integer else None
-        if part is None or instructions((part,)) < _LEAST_DECODING_COST:
+        is_encoded = load.dtype.is_integer or is_narrow(view, load)
+        part = decoded_part(view.body, load.source) if is_encoded else None
+        conversion = extra_conversion_cost(load.dtype, view.target)
+        if part is None or instructions((part,)) + conversion < _LEAST_DECODING_COST:
             continue
         is_packed = tile.is_codes(load) or packing_axis(view, load, tile.vector) is not None
-        tiles = view.reuse(part) / tile.rows
+        tiles = tile.count_sharing(view, part)
         if is_packed and tiles > 1 and _repeats_nothing(view, load):
-            weights = {False: 1, True: tiles / _TILES_TO_BREAK_EVEN}
+            weights = {False: 1, True: tiles / TILES_TO_BREAK_EVEN}
             return load if view.choose("decodes_ahead", weights) else None
     return None
 

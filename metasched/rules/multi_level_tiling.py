@@ -22,7 +22,7 @@ from metasched.rules.packing import pack_operands
 from metasched.rules.register_tile import RegisterTile, is_pinned, sample_register_tile
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
-from metasched.schedule.analysis.work import step_cost
+from metasched.schedule.analysis.work import cost_without_widening
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 
@@ -263,9 +263,8 @@ def _unrolled_reduction(
     view: View, tile: RegisterTile, loops: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
-    totals, cost = math.prod(tile.sizes.values()) // view.lanes, max(step_cost(view.body), 1)
-    if tile.use:
-        cost = tile.use.instruction.cost
+    totals = math.prod(tile.sizes.values()) // view.lanes
+    cost = tile.use.instruction.cost if tile.use else max(cost_without_widening(view.body), 1)
     allowed = {
         n: 2 ** -abs(math.log2(n * totals * cost / _STEPS_PER_ITERATION))
         for n in _UNROLL_COUNTS

@@ -2,32 +2,70 @@
 
 import math
 
+from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Load
 from metasched.rules.register_tile import RegisterTile, packing_axis
 from metasched.rules.view import View
+from metasched.rules.widening import sample_wide_copy
 from metasched.schedule.analysis.work import axis_sizes
 from metasched.schedule.handles import Loop, Stage
 
+_PANEL_COUNTS = {1: 0.3, 2: 0.5, 3: 0.8, 4: 1}
 
-def pack_operands(view: View, tile: RegisterTile, block: Loop | None) -> None:
-    """An operand is left in place, or packed whole, or packed block by block at `block`."""
+
+def pack_operands(view: View, tile: RegisterTile, block: Loop) -> None:
+    """An operand is left in place, or packed whole, or packed block by block at `block`.
+
+    A narrow one may be widened in its copy, or get a plain copy for that alone.
+    """
     for number, load in enumerate(view.operands):
-        axis = next((axis for axis in tile.sizes if view.uses(load, axis)), None)
-        position = None if axis is None else packing_axis(view, load, axis)
-        if axis is None or position is None or tile.is_codes(load):
+        if tile.is_codes(load):
             continue
-        weights = _places(view, load, axis, tile, blocked=block is not None)
-        place = view.choose(f"pack{number}", weights)
-        if place != "none":
-            cache = view.cache(load)
-            if place == "block":
-                view.schedule.compute_at(cache, block)
-            _lay_out(view, cache, load, position, tile.sizes[axis])
+        wide = None if load is tile.decoded else sample_wide_copy(view, tile, number)
+        if wide and load.source.constant:
+            _copy(view, load, wide, block)
+        elif not _packed(view, tile, number, wide, block) and wide:
+            _copy(view, load, wide, None)
 
 
-def _places(
-    view: View, load: Load, axis: int, tile: RegisterTile, *, blocked: bool
-) -> dict[str, float]:
+def _packed(view: View, tile: RegisterTile, number: int, wide: DType | None, block: Loop) -> bool:
+    """Pack that operand if the sample says so, and tell whether it did."""
+    load = view.operands[number]
+    axis = next((axis for axis in tile.sizes if view.uses(load, axis)), None)
+    position = None if axis is None else packing_axis(view, load, axis)
+    if axis is None or position is None:
+        return False
+    if load is tile.decoded and not load.source.constant and view.is_contiguous(load, axis):
+        return False  # Decoding it into panels is all the packing that it needs.
+    place = view.choose(f"pack{number}", _places(view, load, axis, tile))
+    if place == "none":
+        return False
+    panels = view.choose(f"panels{number}", _panel_counts(view, load, axis, tile))
+    cache = _copy(view, load, wide, block if place == "block" else None)
+    _lay_out(view, cache, load, position, tile.sizes[axis] // panels)
+    return True
+
+
+def _copy(view: View, load: Load, dtype: DType | None, block: Loop | None) -> Stage:
+    cache = view.cache(load)
+    if dtype:
+        view.schedule.set_dtype(cache, dtype)
+    if block:
+        view.schedule.compute_at(cache, block)
+    return cache
+
+
+def _panel_counts(view: View, load: Load, axis: int, tile: RegisterTile) -> dict[int, float]:
+    """How many panels a tile reads side by side. Memory is faster in a few streams than in one."""
+    is_streamed = load.source.constant and axis == tile.vector and view.streamed_operand() is load
+    outgrows_cache = view.element_count(load.source) * load.dtype.itemsize > view.target.l2_bytes
+    if not (is_streamed and outgrows_cache):
+        return {1: 1}
+    vectors = tile.sizes[axis] // view.lanes
+    return {count: weight for count, weight in _PANEL_COUNTS.items() if vectors % count == 0}
+
+
+def _places(view: View, load: Load, axis: int, tile: RegisterTile) -> dict[str, float]:
     size = math.prod(view.sizes[each] for each in view.reduce) * view.sizes[axis]
     large = size * load.source.dtype.itemsize > 2 * view.target.l1_bytes
     if axis != tile.vector:
@@ -41,7 +79,7 @@ def _places(
     if load.source.constant:
         return {"whole": 1, "none": in_place / 20}
     whole = 2 if _is_copied_again(view, load) else 0.5
-    return {"none": in_place, "whole": whole} | ({"block": 1} if blocked else {})
+    return {"none": in_place, "whole": whole, "block": 1}
 
 
 def _is_copied_again(view: View, load: Load) -> bool:

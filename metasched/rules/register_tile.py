@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from metasched.integers import ceil_div, round_up
-from metasched.ir.nodes import Call, Const, Load, Var, loads_in, postorder
+from metasched.ir.nodes import Call, Const, Load, Node, Var, loads_in, postorder
 from metasched.ir.operations import Op
 from metasched.rules.codes import Codes, plain_codes
 from metasched.rules.instruction_use import InstructionUse
@@ -46,6 +46,11 @@ class RegisterTile:
 
     def is_codes(self, load: Load) -> bool:
         return self.codes is not None and load.source is self.codes.source
+
+    def count_sharing(self, view: View, value: Node) -> float:
+        """How many tiles read each element of an operand, or of a part of the term."""
+        shared = [size for axis, size in self.sizes.items() if not view.uses(value, axis)]
+        return view.reuse(value) / math.prod(shared)
 
     def term_extent(self, axis: int) -> int:
         """How many terms along one of the reduction's axes a vector takes at once."""

@@ -107,7 +107,8 @@ class MemorySchedule(SamplingSchedule):
         self._restructure("set_layout", caching.set_layout, stage, dimensions)
 
     def set_dtype(self, stage: Stage | str, dtype: str) -> None:
-        """Store an integer stage's results in another type, which must hold all their values."""
+        """Store a stage's results in an integer type that holds them all, or in the float type
+        to which every read converts them."""
         with Refusing("set the type of", stage):
             name = as_text(dtype, "the type")
         self._restructure("set_dtype", caching.set_dtype, stage, str(name))

@@ -12,6 +12,7 @@ import metasched as ms
 from fuzz.chains import random_chain, restructured
 from fuzz.codes import random_codes, repacked
 from fuzz.gpu_schedules import random_gpu_schedule
+from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
 from fuzz.schedules import random_schedule
@@ -75,6 +76,8 @@ def trials_of(seed, count, kind="cpu"):
         source = PRELUDE + random_chain(rng)
     elif _has_codes(seed):
         source = PRELUDE + random_codes(rng)
+    elif _has_narrow_weights(seed):
+        source = PRELUDE + random_narrow_product(rng)
     elif _is_product(seed):
         source = PRELUDE + random_product(rng)
     else:
@@ -91,7 +94,9 @@ def trials_of(seed, count, kind="cpu"):
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if _has_codes(seed) and rng.random() < 0.5:
             start = repacked(workload, rng)
-        elif _has_codes(seed) and kind == "cpu":
+        elif _has_narrow_weights(seed) and rng.random() < 0.4:
+            start = widened(workload, rng)
+        elif (_has_codes(seed) or _has_narrow_weights(seed)) and kind == "cpu":
             target = rng.choice(runnable_targets())
             trace = ms.design_space(workload, target).sample(rng.randrange(1 << 30)).trace
             return Trial(source, trace, target, seed)
@@ -133,6 +138,10 @@ def _is_pipeline(seed):
 
 def _has_codes(seed):
     return seed % 20 == 16
+
+
+def _has_narrow_weights(seed):
+    return seed % 20 == 12
 
 
 def _is_product(seed):

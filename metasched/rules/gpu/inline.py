@@ -3,6 +3,7 @@
 from metasched.rules.auto_inline import AutoInline, is_better_prepared
 from metasched.rules.gpu.traits import has_data_reuse
 from metasched.rules.view import is_unscheduled
+from metasched.rules.widening import widens_weights
 from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
@@ -29,4 +30,4 @@ class GpuInline(AutoInline):
             return False
         cost = step_cost(body) + len(body.loads)
         cheap = cost <= _TRIFLING_INSTRUCTIONS or repeats * cost <= _MOST_REPEATED_INSTRUCTIONS
-        return cheap and not is_better_prepared(body)
+        return (cheap and not is_better_prepared(body)) or widens_weights(state, body)

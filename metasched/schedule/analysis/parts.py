@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from metasched.ir.nodes import Load, Node, SizeVar, postorder
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Call, Load, Node, SizeVar, postorder
+from metasched.ir.operations import Op
 from metasched.schedule.body import Axis, Body, Buffer
 
 _CODE_BITS = (1, 2, 4)
@@ -24,6 +26,16 @@ def code_part(body: Body, buffer: Buffer) -> Node | None:
     if not buffer.dtype.is_integer:
         return None
     return _largest_part(body, buffer, lambda x: x.reads == {buffer} and code_bits(x) is not None)
+
+
+@lru_cache(maxsize=1024)
+def converted_type(body: Body, buffer: Buffer) -> DType | None:
+    """The type to which each read of the buffer is cast, if nothing else is done with any."""
+    reads = {load for load in body.loads if load.source is buffer}
+    uses = [node for node in postorder(body.roots) if not reads.isdisjoint(node.args)]
+    only_cast = all(isinstance(node, Call) and node.op is Op.CAST for node in uses)
+    types = {node.dtype for node in uses}
+    return types.pop() if only_cast and len(types) == 1 and reads.isdisjoint(body.roots) else None
 
 
 def code_bits(code: Node) -> int | None:

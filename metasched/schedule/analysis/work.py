@@ -56,6 +56,15 @@ def step_cost(body: Body) -> float:
 
 
 @lru_cache(maxsize=1024)
+def cost_without_widening(body: Body) -> float:
+    """Of a term. A narrow operand that a tile shares widens in the register that it has anyway."""
+    every = body.terms[0].variables
+    casts = [x for x in postorder(body.terms) if isinstance(x, Call) and x.op is Op.CAST]
+    widening = [x for x in casts if isinstance(x.args[0], Load) and x.variables < every]
+    return step_cost(body) - len(widening)
+
+
+@lru_cache(maxsize=1024)
 def shared_costs(body: Body) -> dict[frozenset[Var], float]:
     """The parts of `step_cost` that only some axes change, and that a tile so pays less often."""
     every = {axis.variable for axis in body.axes if axis.extent is not ONE}

@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from metasched.errors import ScheduleError, unknown_choice
-from metasched.ir.algebra.simplify import cast
+from metasched.ir.algebra.simplify import cast, rewrite
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import MAX_EXTENT, Load, Node, Var
+from metasched.ir.nodes import MAX_EXTENT, Call, Load, Node, Var
+from metasched.ir.operations import Op
+from metasched.schedule.analysis.parts import converted_type
 from metasched.schedule.body import Axis, Body, Buffer, copy_body
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
@@ -63,10 +65,12 @@ def set_layout(state: State, stage: StageState, layout: Layout) -> State:
 def set_dtype(state: State, stage: StageState, name: str) -> State:
     if stage.is_output or len(stage.body.outputs) > 1:
         raise ScheduleError("it must have one result, which is no output")
-    integers = [str(each) for each in DType if each.is_integer]
-    if name not in integers:
-        raise ScheduleError(unknown_choice("integer type", name, integers))
+    numbers = [str(each) for each in DType if each is each.computed_as and each is not DType.BOOL]
+    if name not in numbers:
+        raise ScheduleError(unknown_choice("type", name, numbers))
     (old,), (result,), dtype = stage.body.outputs, stage.body.results, DType(name)
+    if dtype.is_float:
+        return _converted_when_stored(state, stage, dtype)
     (low, high), (least, greatest) = old.value_range, dtype.limits
     if not old.dtype.is_integer or low < least or high > greatest:
         raise ScheduleError(f"{dtype} may not hold all its values")
@@ -81,6 +85,30 @@ def set_dtype(state: State, stage: StageState, name: str) -> State:
     readers = [state.stages[id] for id in state.consumers(stage)]
     readers = [each._replace(body=each.body.with_loads({old: (new,)}, read)) for each in readers]
     return state.changed(writer, *readers)
+
+
+def _converted_when_stored(state: State, stage: StageState, dtype: DType) -> State:
+    """The conversion that each read makes is made once, by the stage itself."""
+    (old,), (result,) = stage.body.outputs, stage.body.results
+    readers = [state.stages[id] for id in state.consumers(stage)]
+    if any(converted_type(each.body, old) is not dtype for each in readers):
+        raise ScheduleError(f"not every read of it is converted to {dtype} at once")
+    new = replace(old, dtype=dtype, value_range=dtype.limits)
+
+    def read(node: Node) -> Node:
+        match node:
+            case Call(Op.CAST, (Load(source, subscripts),)) if source is old:
+                return Load(new, subscripts)
+            case _:
+                return node
+
+    def reading_new(body: Body) -> Body:
+        order = tuple(new if each is old else each for each in body.read_order)
+        return replace(body, read_order=order).mapped(lambda roots: rewrite(roots, read))
+
+    body = replace(stage.body, outputs=(new,), results=(cast(result, dtype),))
+    readers = [each._replace(body=reading_new(each.body)) for each in readers]
+    return state.changed(stage._replace(body=body), *readers)
 
 
 def storage_align(
