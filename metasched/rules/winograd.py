@@ -40,6 +40,8 @@ _TASKS_PER_THREAD = 4
 _LINE_BYTES = 64
 # With fewer uses of each, fetching the larger weights takes the time that they save.
 _USES_TO_GROW_INTEGER_WEIGHTS = 128
+# What is left of the multiplications that small tiles save, once the transforms are paid for.
+_INTEGER_GAIN = 1.6
 
 
 class Winograd(TargetRule):
@@ -91,7 +93,7 @@ def _pays_for_integers(convolution: Convolution, workload: Workload, target: Tar
     in_16_bits = tuple(cast(Var(name, dtype=DType.INT16), DType.INT32) for name in "ab")
     transformed = Call(Op.MUL, in_16_bits, DType.INT32)
     direct = Call(Op.MUL, (convolution.image, convolution.weights), DType.INT32)
-    if peak_speed(transformed, target) < peak_speed(direct, target):
+    if _INTEGER_GAIN * peak_speed(transformed, target) < peak_speed(direct, target):
         return False
     axes = (*convolution.batch, *(each.output for each in convolution.sliding))
     uses_of_a_weight = math.prod(typical_value(axis.extent, workload) for axis in axes)

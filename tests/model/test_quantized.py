@@ -153,6 +153,49 @@ def test_zero_points_are_taken_off_exactly(a, b, a_zero, b_zero, types, is_const
     np.testing.assert_array_equal(result.reshape(expected.shape), expected, strict=True)
 
 
+@pytest.mark.parametrize("magnitude", [64, 65])
+def test_a_saturating_instruction_serves_only_weights_for_which_it_is_exact(magnitude):
+    net, weight = Builder(), np.tile(np.int8([magnitude, -magnitude]), (64, 16))
+    product = net.MatMulInteger(net.input("x", (12, 64), "uint8"), weight, np.uint8(1))
+    model, x = ms.load_onnx(net.model("extreme", product)), np.full((12, 64), 255, "uint8")
+    np.testing.assert_array_equal(compiled(model, {"x": x})[0], (x.astype("int32") - 1) @ weight)
+    kernel = ms.compile(*model.workloads, "cpu/x86-64-v3", database=":memory:")
+    assert ("vpmaddubsw" in kernel.assembly) == (magnitude == 64)
+
+
+def test_a_compiled_model_holds_one_copy_of_its_weights(tmp_path):
+    net = Builder()
+    product = net.MatMulInteger(
+        net.input("x", (12, 256), "uint8"), codes(256, 256, dtype="int8"), np.uint8(1)
+    )
+    ms.compile_model(ms.load_onnx(net.model("once", product))).export(tmp_path / "once.so")
+    assert (tmp_path / "once.weights").stat().st_size < 1.1 * 256 * 256
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero", "new_zero"), [("u1", 0, 0), ("u1", 0, 7), ("u1", 90, 90), ("i1", -9, 0)]
+)
+def test_codes_that_are_dequantized_in_their_own_layer_still_saturate(dtype, zero, new_zero):
+    net = Builder()
+    x = net.DequantizeLinear(net.input("x", (20, 9), "uint8"), SCALE, np.uint8(128))
+    y = net.MatMul(x, net.DequantizeLinear(codes(9, 20, dtype="int8"), SCALE))
+    y = net.QuantizeLinear(y, SCALE, np.array(zero, dtype))
+    assert_agrees(
+        net.model("twice", net.DequantizeLinear(y, SCALE, np.array(new_zero, dtype))), SCALE
+    )
+
+
+@pytest.mark.parametrize(("channels", "sizes"), [(1, [7]), (2, [5, 8]), (3, [6, 7])])
+def test_a_row_of_taps_with_few_channels_is_one_sum(channels, sizes):
+    net, rank = Builder(), len(sizes)
+    weight = codes(4, channels, *[3] * rank, dtype="int8")
+    x = net.input("x", (2, channels, *sizes), "uint8")
+    window = {"strides": [2] * rank, "pads": [2] * rank + [1] * rank}
+    y = net.ConvInteger(x, weight, np.uint8(9), np.int8(0), **window)
+    model = assert_agrees(net.model("colours", y))
+    assert any(f"in 0..{4 * channels} " in str(each) for each in model.workloads)
+
+
 def test_a_sum_that_would_overflow_int32_is_taken_in_floats():
     net, depth = Builder(), 40_000
     x = net.DequantizeLinear(net.input("x", (1, depth), "uint8"), np.float32(1))

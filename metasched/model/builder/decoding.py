@@ -8,6 +8,9 @@ from dataclasses import replace
 
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
+from metasched.ir.language.elementwise import where
+from metasched.ir.nodes import Call
+from metasched.ir.operations import Op
 from metasched.model.graph.buffers import Quantized, Shape, TensorView
 from metasched.ops.formulas.readers import Inlined, Point, Reader
 
@@ -36,6 +39,10 @@ def decoder(x: Quantized, dtype: DType, readers: Iterator[Reader]) -> Reader:
 
     def element(at: Point) -> Expr:
         value = codes[at]
+        if scale and dtype is DType.FLOAT32 and (made_here := _just_rescaled(value)):
+            return (
+                _saturated_in_floats(*made_here, value.dtype, zero[at] if zero else 0) * scale[at]
+            )
         value = value if value.dtype.is_float else value.astype(DType.INT32)
         value = value - zero[at] if zero else value
         return (value * scale[at] if scale else value).astype(dtype)
@@ -57,6 +64,34 @@ def on_stored_parts(
 
     parts = [stored_parts(x.quantized) if x.quantized else [x] for x in operands]
     return [each for listed in parts for each in listed], decoding
+
+
+def _just_rescaled(code: Expr) -> tuple[Expr, Expr | int] | None:
+    """The rounded sum and the zero point, if this very layer makes the code from those."""
+    found: tuple[Expr, Expr | int] | None
+    match code.node:
+        case Call(Op.CAST, (Call(Op.ADD, (steps, Call(Op.CAST, (zero,)) as added)),)):
+            found = (Expr(steps), Expr(added)) if zero.dtype is code.dtype else None
+        case Call(Op.CAST, (steps,)):
+            found = Expr(steps), 0
+        case _:
+            return None
+    match steps:
+        case Call(Op.ROUND, (Call(Op.MUL, (Call(Op.CAST, (sums,)), _)),)):
+            is_usual = (sums.dtype, steps.dtype) == (DType.INT32, DType.FLOAT32)
+            return found if is_usual and code.dtype in (DType.INT8, DType.UINT8) else None
+        case _:
+            return None
+
+
+def _saturated_in_floats(steps: Expr, zero: Expr | int, dtype: DType, new_zero: Expr | int) -> Expr:
+    """`dtype(steps + zero) - new_zero`, without the slow way through integers and back."""
+    least, greatest = (limit - zero for limit in dtype.limits)
+    raised = where(steps > least, steps, least)
+    saturated = where(raised < greatest, raised, greatest)
+    if isinstance(zero, int):
+        return saturated if isinstance(new_zero, int) else saturated - new_zero
+    return saturated + (zero - new_zero)
 
 
 def _spread(parameter: Reader, shape: Shape, x: Quantized) -> Reader:

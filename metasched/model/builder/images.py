@@ -17,6 +17,7 @@ from metasched.ir.dtypes import DType, Number
 from metasched.ir.expr import Expr, as_expr
 from metasched.ir.language.compute import compute
 from metasched.ir.tensor import Size, Tensor
+from metasched.model.builder.few_channels import has_few_channels, with_channels_in_rows
 from metasched.model.builder.operations import cast, dequantized, laid_out, operation, pointwise
 from metasched.model.builder.products import matrix_sums
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums
@@ -53,6 +54,8 @@ def convolution_sums(
     outputs, inputs = weight.shape[:2]
     if Groups.of("convolution", groups, x.shape[1], outputs).inputs != inputs:
         raise ModelError(f"weights of {weight.shape} do not suit the shape {x.shape}")
+    if groups == 1 and has_few_channels(x, weight, window):
+        x, weight, window = with_channels_in_rows(x, weight, window)
     product = _Convolving(window, groups)
     if x.quantized or weight.quantized:
         return quantized_sums(product, x, weight, dtype)

@@ -110,7 +110,7 @@ def broadcast(x: TensorView, shape: Shape) -> TensorView:
     if form := x.quantized:
         return dequantized(replace(form, codes=broadcast(form.codes, shape)), x.dtype)
     if x.array is not None and not x.buffer.is_parameter:
-        return constant(np.broadcast_to(x.array, shape))
+        return x.with_contents(np.broadcast_to(x.array, shape))
     if 0 in shape:
         return empty(shape, x.dtype)
     new_axes = [0] * (len(shape) - x.rank)
@@ -146,7 +146,7 @@ def laid_out(x: TensorView, order: Order) -> TensorView:
             return laid_out(part, order) if part.rank == x.rank else part
 
         return dequantized(form.viewed(view(form.codes), view), x.dtype)
-    return x if x.array is None or x.buffer.is_parameter else constant(x.array, order=order)
+    return x if x.array is None or x.buffer.is_parameter else x.with_contents(x.array, order)
 
 
 def copy(x: TensorView, order: Order | None = None) -> TensorView:

@@ -33,6 +33,8 @@ from metasched.model.graph.buffers import Quantized, TensorView, constant
 # Within these limits, a sum of products and its bias fit into int32.
 _LARGEST_BIAS = 1 << 24
 _MOST_TERMS = ((1 << 31) - _LARGEST_BIAS) // 255**2
+# Quantizers offer weights of 7 bits, for which an instruction that saturates is exact.
+_REDUCED_RANGE = 64
 # Quantizers multiply two scales in float32 or in float64.
 _SAME_SCALE = 2.0**-22
 
@@ -109,6 +111,14 @@ def _signed(weights: Quantized) -> Quantized:
     return replace(weights, codes=constant(codes), zero=constant(zero) if zero.any() else None)
 
 
+def _with_magnitude(codes: TensorView) -> TensorView:
+    weights = codes.array
+    if weights is None or weights.dtype != np.int8:
+        return codes
+    is_reduced = weights.min() >= -_REDUCED_RANGE and weights.max() <= _REDUCED_RANGE
+    return replace(codes, magnitude=_REDUCED_RANGE) if is_reduced else codes
+
+
 def _in_integers(
     product: Product, a: Quantized, b: Quantized, terms: int, dtype: DType
 ) -> TensorView:
@@ -117,7 +127,7 @@ def _in_integers(
     if b.zero and not sums_of_a:
         centred = dequantized(replace(b, scale=None), DType.INT16)
         b = Quantized(decoded(centred), b.scale)
-    sums, zero = product.sums(a.codes, b.codes, DType.INT32, border), None
+    sums, zero = product.sums(a.codes, _with_magnitude(b.codes), DType.INT32, border), None
     if b.zero and sums_of_a:
         sums = _minus_product(sums, product.along_result(b.zero), sums_of_a)
     if a.zero:

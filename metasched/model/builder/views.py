@@ -22,7 +22,7 @@ def transpose(x: TensorView, axes: Sequence[int]) -> TensorView:
     if form := x.quantized:
         return dequantized(_transposed_parts(form, axes), x.dtype)
     if x.array is not None:
-        return constant(x.array.transpose(axes))
+        return x.with_contents(x.array.transpose(axes))
     shape, strides = (tuple(each[axis] for axis in axes) for each in (x.shape, x.strides))
     return replace(x, shape=shape, strides=strides)
 
@@ -68,7 +68,7 @@ def reshape(x: TensorView, sizes: Iterable[int]) -> TensorView:
         return dequantized(form, x.dtype)
     x = decoded(x)
     if x.array is not None:
-        return constant(x.array.reshape(shape))
+        return x.with_contents(x.array.reshape(shape))
     groups = list(_groups(x.shape, shape))
     if not reshapes_freely(x, shape):
         x = _stored_side_by_side(x, [old for old, _ in groups])

@@ -79,13 +79,17 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TensorView:
-    """`strides` and `offset` count elements. Tuning draws its data from the range `values`."""
+    """`strides` and `offset` count elements. Tuning draws its data from the range `values`.
+
+    A constant's `magnitude` is a limit that its elements keep, and that its layer states.
+    """
 
     buffer: Buffer
     shape: Shape
     strides: tuple[int, ...]
     offset: int = 0
     values: tuple[float, float] | None = None
+    magnitude: int | None = None
 
     @classmethod
     def dense(cls, buffer: Buffer, shape: Shape, order: Order | None = None) -> TensorView:
@@ -130,6 +134,10 @@ class TensorView:
         compact = [1 if self.strides[axis] == 0 else self.shape[axis] for axis in order]
         stored = self.buffer.array.reshape(compact)
         return np.broadcast_to(stored.transpose(np.argsort(order)), self.shape)
+
+    def with_contents(self, rearranged: Array, order: Order | None = None) -> TensorView:
+        """Another view of a constant's elements."""
+        return replace(constant(rearranged, order=order), magnitude=self.magnitude)
 
     @property
     def quantized(self) -> Quantized | None:

@@ -8,6 +8,7 @@ from functools import partial
 
 from metasched.ir.expr import Expr, as_index
 from metasched.ir.language.compute import compute
+from metasched.ir.language.elementwise import clip
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.tensor import Tensor, normalize, placeholder
 from metasched.model.graph.addressing import (
@@ -49,6 +50,7 @@ class _Scope:
         self.inputs: dict[tuple[Buffer, object, object], Tensor] = {}
         self.stages: dict[Buffer, Tensor] = {}
         self._inlined = inlined
+        self._clips: dict[Tensor, Tensor] = {}
         self._elements: dict[tuple[Buffer, Node], Expr] = {}
 
     def add_stage(self, buffer: Buffer) -> None:
@@ -83,7 +85,18 @@ class _Scope:
         if (key := (buffer, place.shape, view.values)) not in self.inputs:
             is_constant = buffer.array is not None
             self.inputs[key] = placeholder(place.shape, dtype, None, is_constant, view.values)
-        return self.inputs[key][list(map(as_written, place.at))]
+        source = self.inputs[key]
+        if view.magnitude:
+            source = self._clipped(source, view.magnitude)
+        return source[list(map(as_written, place.at))]
+
+    def _clipped(self, weights: Tensor, limit: int) -> Tensor:
+        """It changes no weight and runs only once, but proves their range to the rules."""
+        if weights not in self._clips:
+            self._clips[weights] = compute(
+                weights.shape, lambda *at: clip(weights[at], -limit, limit), "weights"
+            )
+        return self._clips[weights]
 
 
 def _normal(subscript: object) -> Node:

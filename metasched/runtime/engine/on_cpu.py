@@ -128,7 +128,8 @@ def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
         each if isinstance(each, int) else constants[slot] if slot in program.slots_run else None
         for slot, each in enumerate(layer.inputs)
     ]
-    return [*inputs, layer.output, *prepared]
+    slots = enumerate(prepared, len(inputs) + 1)
+    return [*inputs, layer.output, *(x if slot in program.slots_run else None for slot, x in slots)]
 
 
 def _dense(array: Array) -> Array:
