@@ -43,7 +43,7 @@ def plain_codes(view: View, vector: int) -> Codes | None:
 
 def codes_of(view: View, vector: int, along: int, word_bits: int, step: int) -> Codes | None:
     """Those that change along both axes, if words would serve all reads of their source."""
-    if view.body.is_ragged:
+    if view.body.is_ragged or view.sizes[along] == 1:
         return None
     for load in view.operands:
         value = code_part(view.body, load.source)

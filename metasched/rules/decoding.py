@@ -22,14 +22,18 @@ _LEAST_DECODING_COST = 2
 
 
 def sample_decoded_operand(view: View, tile: RegisterTile) -> Load | None:
-    """The integer or narrow operand, if any, that blocks decode ahead of their tiles."""
+    """The integer or narrow operand, if any, that blocks decode ahead of their tiles.
+
+    In a tile with codes it is those. Their zero points and scales then go with them.
+    """
     for load in view.vector_operands(tile.vector) if not tile.use else ():
         is_encoded = load.dtype.is_integer or is_narrow(view, load)
         part = decoded_part(view.body, load.source) if is_encoded else None
         conversion = extra_conversion_cost(load.dtype, view.target)
         if part is None or instructions((part,)) + conversion < _LEAST_DECODING_COST:
             continue
-        is_packed = tile.is_codes(load) or packing_axis(view, load, tile.vector) is not None
+        has_panels = packing_axis(view, load, tile.vector) is not None
+        is_packed = tile.is_codes(load) if tile.codes else has_panels
         tiles = tile.count_sharing(view, part)
         if is_packed and tiles > 1 and _repeats_nothing(view, load):
             weights = {False: 1, True: tiles / TILES_TO_BREAK_EVEN}

@@ -65,13 +65,14 @@ def sample_register_tile(view: View) -> RegisterTile | None:
 
 def sample_tile_along(view: View, vector: int, use: InstructionUse | None = None) -> RegisterTile:
     units = {axis: use.extents[axis] for axis in use.spatial_axes} if use else {vector: view.lanes}
-    spare = int(use.instruction.cost > 1) if use else 0
     free = [axis for axis in free_axes(view) if axis != vector]
     row_axes = {axis: _row_axis_weight(view, axis, vector) for axis in free}
     most_rows = math.prod(sorted(view.sizes[axis] for axis in row_axes)[-2:])
     codes = use.codes(view) if use else plain_codes(view, vector)
+    held = _held_registers(view, use) if use and most_rows >= _LEAST_REUSE else 0
+    spare = held + int(use.instruction.cost > 1) if use else 0
     counts = _vector_counts(view, vector, units[vector], most_rows, spare)
-    most = _most_vectors(view, use, codes, most_rows)
+    most = 1 if held else _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
     vectors = view.choose("vectors", {n: weight for n, weight in counts.items() if n <= most})
     sizes = {vector: vectors * units[vector]}
     rows = 1  # Over all the unrolled axes so far. Each row holds `vectors` totals.
@@ -182,14 +183,14 @@ def _registers_for_totals(view: View, vectors: int, spare: int) -> int:
     return left // len(view.body.terms)
 
 
-def _most_vectors(view: View, use: InstructionUse | None, codes: Codes | None, rows: int) -> int:
-    """An operand that fills many registers stays in them only if the tile is one vector wide."""
-    widest = max(x.byte_count for x in use.instruction.meaning.operands) if use else 0
-    if widest > 2 * view.target.vector_bytes and rows >= _LEAST_REUSE:
-        return 1
-    if use and len(use.spatial_axes) > 1:
-        return _MOST_SMALL_MATRICES
-    return _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
+def _held_registers(view: View, use: InstructionUse) -> int:
+    """For an operand of many vectors, which stays in registers while the rows pass, and its mask.
+
+    There is room for one such operand, so the tile is then one instruction wide.
+    """
+    widest = max(operand.byte_count for operand in use.instruction.meaning.operands)
+    vectors = widest // view.target.vector_bytes
+    return vectors + 1 if vectors > 2 else 0
 
 
 def _vector_counts(

@@ -48,7 +48,7 @@ class MemorySchedule(SamplingSchedule):
         return self._stage_handle(self._state.next_id - 1)
 
     def precompute(self, stage: Stage | str, read_buffer_index: int) -> Stage:
-        """Give a new stage for the largest part of a term that has only the axes of that read.
+        """Give a new stage for the largest part around that read to which other reads add no axis.
 
         In `x[i, k] * (w[j, k] * scale[j])`, that is the second factor for `w`.
         """

@@ -95,7 +95,7 @@ def test_one_row_reads_each_panel_from_end_to_end():
 def test_a_tile_unpacks_nibbles_once_and_adds_their_products_up_in_16_bits(rows):
     assembly = ms.build(likeliest(quantized_dense(rows, int8_activations=True)), AVX2).assembly
     tile = max(assembly.split("\n.LBB"), key=lambda block: block.count("vpmaddubsw"))
-    assert [tile.count(each) for each in ("vpsrlw", "vpmaddubsw", "vpmaddwd")] == [4, 64, 8]
+    assert [tile.count(each) for each in ("vpsrlw", "vpmaddubsw", "vpmaddwd")] == [4, 32, 4]
 
 
 @pytest.mark.parametrize("int8", [False, True])

@@ -33,6 +33,13 @@ def test_the_new_stage_takes_all_that_the_rows_share():
     assert_right(sch, *arrays)
 
 
+def test_a_shift_adds_its_axis_to_that_of_the_read():
+    sch, arrays = product(lambda w, j, k: (w[j, 0] >> k * 4) & 15, depth=2)
+    sch.precompute("y", 1)
+    assert "y[i, j] += x[i, k] * w_decoded[j, k]" in str(sch)
+    assert_right(sch, *arrays)
+
+
 @pytest.mark.parametrize(
     ("code", "word_bits", "step", "words"),
     [

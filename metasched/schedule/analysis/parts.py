@@ -1,6 +1,6 @@
 """The parts of a formula that decode an operand, and that a stage of their own could compute."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import lru_cache
 
 from metasched.ir.dtypes import DType
@@ -13,19 +13,23 @@ _CODE_BITS = (1, 2, 4)
 
 @lru_cache(maxsize=1024)
 def decoded_part(body: Body, buffer: Buffer) -> Node | None:
-    """The largest part around the buffer's read that uses no other axes than the read does.
+    """The largest part around the buffer's read to which other reads add no axis.
 
     In `x[i, k] * (w[j, k] * scale[j])`, that is the second factor for `w`.
     """
-    return _largest_part(body, buffer, lambda node: True)
+    parts = _parts_around(body, buffer)
+    reads = [each for each in parts if isinstance(each, Load) and each.source is buffer]
+    alone = [each for each in parts if each.reads == {buffer}]
+    own = frozenset().union(*(each.variables for each in reads + alone))
+    return _largest(x for x in parts if all(isinstance(v, SizeVar) for v in x.variables - own))
 
 
 @lru_cache(maxsize=1024)
 def code_part(body: Body, buffer: Buffer) -> Node | None:
-    """The largest such part that reads nothing else, and whose values surely fit 4 bits."""
+    """The largest part that reads only the buffer, and whose values surely fit 4 bits."""
     if not buffer.dtype.is_integer:
         return None
-    return _largest_part(body, buffer, lambda x: x.reads == {buffer} and code_bits(x) is not None)
+    return _largest(x for x in _parts_around(body, buffer) if x.reads == {buffer} and code_bits(x))
 
 
 @lru_cache(maxsize=1024)
@@ -50,14 +54,11 @@ def axes_of(body: Body, part: Node) -> tuple[Axis, ...]:
     return tuple(axis for axis in body.axes if axis.variable in part.variables)
 
 
-def _largest_part(body: Body, buffer: Buffer, accepts: Callable[[Node], bool]) -> Node | None:
-    """Of a term, or without a reduction of the result. Among equals, the first."""
-    around = postorder(body.terms or body.results, lambda node: buffer in node.reads)
-    reads = [node for node in around if isinstance(node, Load) and node.source is buffer]
-    own = frozenset().union(*(read.variables for read in reads))
-    parts = [
-        node
-        for node in around
-        if all(isinstance(each, SizeVar) for each in node.variables - own) and accepts(node)
-    ]
+def _parts_around(body: Body, buffer: Buffer) -> list[Node]:
+    """Those of a term, or without a reduction of the result, that read the buffer."""
+    return postorder(body.terms or body.results, lambda node: buffer in node.reads)
+
+
+def _largest(parts: Iterable[Node]) -> Node | None:
+    """Among equals, the first."""
     return max(parts, key=lambda node: node.depth, default=None)
