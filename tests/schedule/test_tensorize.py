@@ -95,6 +95,13 @@ def test_the_lanes_may_share_one_sum():
     assert_right(sch, *full_range(workload))
 
 
+def test_a_broadcast_needs_no_gather_where_the_lanes_outnumber_the_columns():
+    sch = in_lanes(product(k=9, n=5), lanes=5)
+    lines = ms.build(sch, "cpu/x86-64-v3").lowered.splitlines()
+    assert "shuffle" in next(line for line in lines if "= int16(" in line)
+    assert_right(sch, *full_range(sch.workload))
+
+
 def test_unrolled_rows_keep_their_own_totals_where_lanes_share_a_sum():
     workload = product(k=37)
     sch = ms.Schedule(workload)

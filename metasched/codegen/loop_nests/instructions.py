@@ -19,7 +19,7 @@ from metasched.codegen.statements import Memory, Space, Statement, Store, block,
 from metasched.instructions.meaning import Meaning, Vector
 from metasched.instructions.table import stand_in
 from metasched.ir.algebra.simplify import evaluate, substitute_all
-from metasched.ir.nodes import ZERO, Call, Const, Load, Node, replace_nodes
+from metasched.ir.nodes import ZERO, Call, Const, Load, Node, Var, replace_nodes
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.tensorized import Lanes, Tensorized
@@ -40,7 +40,7 @@ def with_lanes_of_totals(nest: Nest, fit: Tensorized) -> Nest:
         nest,
         loops=(*nest.loops[: -len(fit.loops)], lanes),
         values=dict(zip(nest.values, values, strict=True)),
-        spatial_limits=(*spatial, *(() if first.reduces else total.limits)),
+        spatial_limits=(*spatial, *(() if first.reduces else total.limits.values())),
         reduce_limits=tuple(substitute_all(nest.reduce_guards, total.places)),
     )
 
@@ -103,19 +103,23 @@ class InstructionStep:
         # Lanes that repeat a value are as safe as the first of them.
         varying = value.variables & lanes.places.keys()
         spatial = [x for x in self._spatial_guards if not x.variables.isdisjoint(varying)]
+        summed = {each.variable for each in self._fit.loops if each.reduces}
 
-        def in_lanes(guards: Sequence[Node]) -> list[Node]:
-            placed = (*stage.flat(substitute_all(guards, lanes.places)), *lanes.limits)
+        def in_lanes(guards: Sequence[Node], loops: Container[Var]) -> list[Node]:
+            limits = [limit for own, limit in lanes.limits.items() if own in loops]
+            placed = (*stage.flat(substitute_all(guards, lanes.places)), *limits)
             return [guard for guard in placed if lanes.lane in guard.variables]
 
         values = tuple(stage.flat(substitute_all([value], lanes.places)))
         store = Store((loaded,), lanes.lane, values, stage.may_overrun)
-        load = _over(lanes, guarded(in_lanes(spatial + self._reduce_guards), store))
+        load = _over(
+            lanes, guarded(in_lanes(spatial + self._reduce_guards, varying | summed), store)
+        )
         if operand is loaded:
             return load
         zeros = Store((operand,), lanes.lane, (Const(0, operand.dtype),))
         keep = Store((operand,), lanes.lane, (Load(loaded, (lanes.lane,)),))
-        clear = block([zeros, guarded(in_lanes(self._reduce_guards), keep)])
+        clear = block([zeros, guarded(in_lanes(self._reduce_guards, summed), keep)])
         return block([load, _over(lanes, clear)])
 
 

@@ -25,13 +25,13 @@ from metasched.schedule.state import LoopKind
 class Lanes(NamedTuple):
     """One of the instruction's vectors. `places` has each loop's value at the `lane`.
 
-    A loop may be shorter than its axis. The lanes past its end break one of the `limits`.
+    A loop may be shorter than its axis. The lanes past its end break its entry in `limits`.
     """
 
     vector: Vector
     lane: Var
     places: Mapping[Var, Node]
-    limits: tuple[Node, ...]
+    limits: Mapping[Var, Node]
 
 
 class Tensorized(NamedTuple):
@@ -156,5 +156,5 @@ def _lanes(meaning: Meaning, vector: Vector, loops: tuple[NestLoop, ...]) -> Lan
     positions = [vector.position(axis, lane) for axis in range(len(loops))]
     pairs = list(zip(loops, positions, strict=True))
     places = {loop.variable: ZERO if loop.extent.hi == 1 else at for loop, at in pairs}
-    limits = [index.room_below(at, loop.extent) for loop, at in pairs]
-    return Lanes(vector, lane, places, tuple(limit for limit in limits if limit.lo < 0))
+    limits = {loop.variable: index.room_below(at, loop.extent) for loop, at in pairs}
+    return Lanes(vector, lane, places, {own: x for own, x in limits.items() if x.lo < 0})
