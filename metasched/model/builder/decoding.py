@@ -39,12 +39,11 @@ def decoder(x: Quantized, dtype: DType, readers: Iterator[Reader]) -> Reader:
 
     def element(at: Point) -> Expr:
         value = codes[at]
-        if scale and dtype is DType.FLOAT32 and (made_here := _just_rescaled(value)):
-            return (
-                _saturated_in_floats(*made_here, value.dtype, zero[at] if zero else 0) * scale[at]
-            )
-        value = value if value.dtype.is_float else value.astype(DType.INT32)
-        value = value - zero[at] if zero else value
+        if dtype is DType.FLOAT32 and (made_here := _just_rescaled(value)):
+            value = _saturated_in_floats(*made_here, value.dtype, zero[at] if zero else 0)
+        else:
+            value = value if value.dtype.is_float else value.astype(DType.INT32)
+            value = value - zero[at] if zero else value
         return (value * scale[at] if scale else value).astype(dtype)
 
     return Inlined(element)
