@@ -14,7 +14,9 @@ _REUSE_TO_CONVERT = 8
 
 
 def pack_for_instruction(view: View, tile: RegisterTile, use: InstructionUse, block: Loop) -> None:
-    for vector, load in use.loads():
+    # In a sum of squares, both operands make the same read. It is packed once.
+    vectors = {load: vector for vector, load in use.loads()}
+    for load, vector in vectors.items():
         if tile.is_codes(load):
             continue
         number, axes = view.operands.index(load), use.lane_axes(view, vector, load)

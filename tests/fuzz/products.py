@@ -56,6 +56,8 @@ def random_product(rng):
     pixel = f"ms.where({position} >= 0, X[{pixel}], 1)" if border else f"X[{pixel}]"
     forms = ["{}.astype('float32')"] if types[0] == "bfloat16" else _INTEGER_FACTORS
     factors = [rng.choice(forms).format(each) for each in (pixel, f"W[{weight}]")]
+    if rng.random() < 0.15:
+        factors = [f"({' - '.join(factors)})"] * 2  # Both operands then make the same reads.
     total = f"ms.sum({' * '.join(rng.sample(factors, 2))}, [t, k], where={rng.choice(_CONDITIONS)})"
     lines = [
         f"X = ms.placeholder([{image_shape}], {types[0]!r})",

@@ -66,3 +66,17 @@ def test_they_are_right_on_arm_under_emulation(target, make, types, tmp_path):
     bound = kernel.bind(**{workload.names[workload.inputs[1]]: w})
     assert call_on_arm(bound, tmp_path, [x], outputs) is None
     assert Judge(workload, [x, w]).expectation.mismatch(outputs) is None
+
+
+def test_both_operands_may_make_the_same_reads():
+    x, y = ms.placeholder((7, 35), "uint8"), ms.placeholder((35, 18), "int8", constant=True)
+    k = ms.reduce_axis(35)
+
+    def squared_distance(i, j):
+        difference = x[i, k].astype("int32") - y[k, j]
+        return ms.sum(difference * difference, k)
+
+    workload = ms.Workload([x, y], [ms.compute((7, 18), squared_distance)])
+    kernel = ms.compile(workload)
+    arrays = extreme_numbers(workload)
+    assert Judge(workload, arrays).expectation.mismatch([kernel(*arrays)]) is None
