@@ -1,11 +1,15 @@
 """`add_instruction`, and the test of an instruction against its own meaning."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from metasched.backends.build import build
+from metasched.codegen.pipeline import generate
 from metasched.errors import ArgumentError
 from metasched.instructions import table
 from metasched.instructions.instruction import Instruction
@@ -25,12 +29,24 @@ _CASES = 512
 _STEPS = 3
 # Products and sums of such whole numbers are exact in every float type that adds them.
 _EXACT_FLOATS = 16
+_LONGEST_COMPLAINT = 400
+_COMPILING = """
+import sys
+from metasched.codegen.llvm.machine import compile_object
+from metasched.target.target import Target
+
+try:
+    compile_object(sys.stdin.read(), Target(sys.argv[1]))
+except RuntimeError as error:
+    sys.exit(str(error))
+"""
 
 
 def add_instruction(instruction: Instruction) -> None:
     """Let schedules and rules use it, in this process and in those that it tunes with.
 
-    It must compile. If this machine has its features, it must also do what its meaning says.
+    It must compile for each target that has its features. If this machine is one, it must also do
+    what its meaning says.
     """
     if not isinstance(instruction, Instruction):
         raise ArgumentError(f"expected an Instruction, not {type(instruction).__name__}")
@@ -45,19 +61,38 @@ def _check(instruction: Instruction) -> None:
     if not able:
         needs = ", ".join(sorted(instruction.features))
         raise ArgumentError(f"{instruction.name} needs {needs}, and no known target has all that")
-    schedule, target = trial_of(instruction), Target(able[0].portable_spec, threads=1)
-    try:
-        kernel = build(schedule, target)
-    except RuntimeError as error:
-        raise ArgumentError(f"LLVM refuses the spelling of {instruction.name}: {error}") from None
-    if target.runs_here:
-        inputs = list(trial_inputs(instruction))
+    schedule = trial_of(instruction)
+    # A feature that the list lacks shows only on the processors that have the fewest others.
+    least = [x for x in able if not any(other.features < x.features for other in able)]
+    for each in {x.features: x for x in least}.values():
+        if complaint := _complaint_of_llvm(schedule, Target(each.portable_spec, threads=1)):
+            raise ArgumentError(
+                f"LLVM refuses the spelling of {instruction.name} for {each.portable_spec}, which "
+                f"has all the `features` that it lists:\n{complaint}"
+            )
+    if (target := Target(able[0].portable_spec, threads=1)).runs_here:
+        kernel, inputs = build(schedule, target), list(trial_inputs(instruction))
         got, expected = kernel(*inputs), schedule.workload.reference(*inputs)
         for case in np.flatnonzero((got != expected).reshape(_CASES, -1).any(axis=1))[:1]:
             raise ArgumentError(
                 f"the spelling of {instruction.name} does not do what its meaning says: it gave "
                 f"{got[case].ravel().tolist()} in place of {expected[case].ravel().tolist()}"
             )
+
+
+def _complaint_of_llvm(schedule: Schedule, target: Target) -> str | None:
+    """LLVM ends its process when the target lacks an intrinsic, so a child does the compiling."""
+    child = subprocess.run(
+        [sys.executable, "-P", "-c", _COMPILING, target.portable_spec],
+        input=generate(schedule, target).source,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if child.returncode == 0:
+        return None
+    return child.stderr.strip()[:_LONGEST_COMPLAINT] or f"it ended with status {child.returncode}"
 
 
 def trial_of(instruction: Instruction) -> Schedule:

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from operator import index
 from typing import Any
 
 from metasched.errors import ArgumentError
@@ -44,8 +46,8 @@ class Instruction:
         if not isinstance(cost, int | float) or not 0 < cost < math.inf:
             raise ArgumentError(f"the cost of {name} must be a positive number, not {cost!r:.80}")
         self.name, self.workload, self.spelling, self.cost = name, meaning, spelling, float(cost)
-        self.features = frozenset([features] if isinstance(features, str) else features)
-        self.ranges = dict(ranges or {})
+        self.features = _checked_features(name, features)
+        self.ranges = _checked_ranges(name, {} if ranges is None else ranges)
         try:
             self.meaning: Meaning = read_meaning(meaning, self.ranges)
         except ArgumentError as error:
@@ -57,6 +59,27 @@ class Instruction:
 
     def __repr__(self) -> str:
         return f"<Instruction {self.name}>"
+
+
+def _checked_features(name: str, features: object) -> frozenset[str]:
+    listed = [features] if isinstance(features, str) else features
+    names: list[Any] = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not all(isinstance(each, str) for each in names):
+        raise ArgumentError(
+            f"the features of {name} must be names, as in ['avx2'], not {features!r:.80}"
+        )
+    return frozenset(names)
+
+
+def _checked_ranges(name: str, ranges: Mapping[str, Range]) -> dict[str, Range]:
+    with suppress(AttributeError, TypeError, ValueError):
+        checked = {key: (index(low), index(high)) for key, (low, high) in ranges.items()}
+        if all(low < high for low, high in checked.values()):
+            return checked
+    raise ArgumentError(
+        f"the ranges of {name} must give inputs their least and greatest integer, "
+        f"as in {{'b': (0, 15)}}, not {ranges!r:.80}"
+    )
 
 
 def _restored(name: str, meaning: Workload, spelling: str, settings: dict[str, Any]) -> Instruction:

@@ -218,6 +218,24 @@ def test_a_spelling_that_differs_from_its_meaning_is_refused():
     assert not table.added()
 
 
+def test_a_spelling_that_needs_more_features_than_it_lists_is_refused():
+    pairs = table.named(PAIRS)
+    with pytest.raises(ms.ArgumentError, match=r"x86-64-v2.*has all the `features`"):
+        ms.add_instruction(ms.Instruction("mine", pairs.workload, pairs.spelling, features="sse2"))
+
+
+@pytest.mark.parametrize("ranges", [5, {"a": 5}, {"a": (0, 1.5)}, {"a": (0, 0)}, {"a": range(16)}])
+def test_a_range_is_two_integers(ranges):
+    with pytest.raises(ms.ArgumentError, match="least and greatest integer"):
+        ms.Instruction("mine", dot_products(4, 4, "uint8", "int8"), "", ranges=ranges)
+
+
+@pytest.mark.parametrize("features", [None, [1]])
+def test_features_are_names(features):
+    with pytest.raises(ms.ArgumentError, match="must be names"):
+        ms.Instruction("mine", dot_products(4, 4, "uint8", "int8"), "", features=features)
+
+
 @pytest.mark.parametrize(
     ("term", "cause"),
     [
