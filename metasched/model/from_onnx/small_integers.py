@@ -31,7 +31,7 @@ _KEEP_THE_TYPE = frozenset(
 _TAKE_THE_TYPE = _KEEP_THE_TYPE | {"Cast", "DequantizeLinear", "QuantizeLinear", "Shape"}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class SmallIntegers(TensorView):
     """A tensor of bytes whose type in the file has only this many `bits`."""
 
@@ -45,7 +45,7 @@ def stored_type(code: int) -> tuple[DType, int | None]:
 
 def with_bits(x: TensorView, bits: int | None) -> TensorView:
     parts = x.buffer, x.shape, x.strides, x.offset, x.values
-    return SmallIntegers(*parts, bits) if bits else TensorView(*parts)
+    return SmallIntegers(*parts, bits=bits) if bits else TensorView(*parts)
 
 
 def bits_of(x: object) -> int | None:
