@@ -133,6 +133,7 @@ def n_bits(zeros=None, order="", rows=3, **attributes):
     "options",
     [
         {},
+        {"weight_prepacked": 0},
         {"zeros": "floats", "accuracy_level": 4},
         {"zeros": "packed", "bits": 8},
         {"zeros": "packed", "bits": 2},
@@ -159,6 +160,7 @@ def test_accuracy_level_4_rounds_the_input_as_onnx_runtime_does(zeros, rows):
         ({"block_size": 0}, "block_size must be given"),
         ({"bits": 3}, "bits is 3"),
         ({"accuracy_level": 5}, "accuracy_level is 5"),
+        ({"weight_prepacked": 1}, "prepacked for a GPU"),
         ({"order": np.arange(DEPTH, dtype="int32") % 3}, "g_idx"),
     ],
 )

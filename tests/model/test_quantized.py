@@ -364,3 +364,11 @@ def test_the_manual_lists_the_operators_of_onnx_runtime():
     page = (Path(__file__).parents[2] / "docs" / "quantized-models.md").read_text()
     listed = page.partition("are taken too:")[2].partition(".")[0].replace(",", " ").split()
     assert listed == sorted(CONTRIBUTED)
+
+
+def test_a_contributed_operator_names_the_attribute_that_it_lacks():
+    net = Builder()
+    x, parameters = net.QuantizeLinear(net.input("x", (3,)), 0.1), (0.1, np.uint8(0))
+    joined = net.QLinearConcat(*parameters, x, *parameters, domain="com.microsoft")
+    with pytest.raises(ms.ModelError, match="lacks the attribute axis"):
+        ms.load_onnx(net.model("joined", joined))

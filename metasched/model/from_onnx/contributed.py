@@ -5,7 +5,7 @@ Most are a standard operator between a `DequantizeLinear` and a `QuantizeLinear`
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,13 +32,23 @@ from metasched.model.graph.buffers import TensorView, constant
 from metasched.ops.formulas.grouped import CODE_BITS, middle_code
 
 CONTRIBUTED_DOMAIN = "com.microsoft"
+_REQUIRED = object()
 
 
 class Contributed(NamedTuple):
-    """`attributes` has all that a node may set, each with its default or None."""
+    """`attributes` has all that a node may set, each with its default, None or `_REQUIRED`."""
 
     converter: Converter
     attributes: dict[str, Any]
+
+    def defaults_beside(self, given: Collection[str]) -> dict[str, Any]:
+        """Raises unless a node may have just the `given` attributes."""
+        if unknown := sorted(set(given) - self.attributes.keys()):
+            raise ModelError(f"its attribute {unknown[0]} is not supported")
+        others = {name: value for name, value in self.attributes.items() if name not in given}
+        if lacking := [name for name, value in others.items() if value is _REQUIRED]:
+            raise ModelError(f"it lacks the attribute {lacking[0]}")
+        return {name: value for name, value in others.items() if value is not None}
 
 
 CONTRIBUTED: dict[str, Contributed] = {
@@ -47,7 +57,7 @@ CONTRIBUTED: dict[str, Contributed] = {
 }
 
 _C = TypeVar("_C", bound=Converter)
-_WINDOW = dict.fromkeys(["auto_pad", "kernel_shape", "pads", "strides"])
+_WINDOW = dict.fromkeys(["auto_pad", "pads", "strides"])
 
 
 def contributes(name: str, **attributes: Any) -> Callable[[_C], _C]:
@@ -71,7 +81,9 @@ def _matmul_to_float(node: OnnxNode) -> TensorView:
     return cast(_plus(matmul(a, b), node.optional(6)), node[2].dtype)
 
 
-@contributes("MatMulNBits", K=None, N=None, accuracy_level=0, bits=4, block_size=None)
+@contributes(
+    "MatMulNBits", K=None, N=None, accuracy_level=0, bits=4, block_size=None, weight_prepacked=0
+)
 def _matmul_n_bits(node: OnnxNode) -> TensorView:
     """Level 4 allows int8 activations. Levels 2 and 3 allow 16-bit floats, which we skip."""
     x, weights = node[0], _packed_weights(node)
@@ -88,6 +100,8 @@ def _packed_weights(node: OnnxNode) -> PackedWeights:
     """Older files have flat scales and zero points."""
     if lacking := [name for name in ("K", "N", "block_size") if node(name, 0) < 1]:
         raise ModelError(f"its attribute {lacking[0]} must be given, and positive")
+    if node("weight_prepacked"):
+        raise ModelError("its weights are prepacked for a GPU; export the model without that")
     bits, size, columns = node.choice("bits", *CODE_BITS), node("block_size"), node("N")
     if size * bits % 8 or node[1].dtype is not DType.UINT8 or not node[2].dtype.is_float:
         raise ModelError("its blocks must be whole bytes of uint8, with floats as their scales")
@@ -117,7 +131,7 @@ def _gemm(node: OnnxNode) -> TensorView:
     return as_codes(result, node[7], node[8]) if node.optional(7) else result
 
 
-@contributes("QLinearConv", **_WINDOW, channels_last=0, dilations=None, group=1)
+@contributes("QLinearConv", **_WINDOW, channels_last=0, dilations=None, group=1, kernel_shape=None)
 def _convolution(node: OnnxNode) -> TensorView:
     return _in_either_layout(quantization.quantized_convolution, node)
 
@@ -140,7 +154,14 @@ def _softmax(node: OnnxNode) -> TensorView:
 
 
 @contributes("QLinearGlobalAveragePool", channels_last=0)
-@contributes("QLinearAveragePool", **_WINDOW, ceil_mode=0, channels_last=0, count_include_pad=0)
+@contributes(
+    "QLinearAveragePool",
+    **_WINDOW,
+    ceil_mode=0,
+    channels_last=0,
+    count_include_pad=0,
+    kernel_shape=_REQUIRED,
+)
 def _pooling(node: OnnxNode) -> TensorView:
     return _in_either_layout(_unary, node)
 
@@ -150,7 +171,7 @@ def _where(node: OnnxNode) -> TensorView:
     return _between(node, [node[0], _operand(node, 1), _operand(node, 4)], 7)
 
 
-@contributes("QLinearConcat", axis=None)
+@contributes("QLinearConcat", axis=_REQUIRED)
 def _concatenate(node: OnnxNode) -> TensorView:
     return _between(node, [_operand(node, n) for n in range(2, len(node.inputs), 3)], 0)
 

@@ -148,14 +148,11 @@ class Scope:
         inputs: Sequence[TensorView | None],
         attributes: Mapping[str, onnx.AttributeProto],
     ) -> Sequence[TensorView]:
-        converter, known = CONTRIBUTED[proto.op_type]
-        if unknown := sorted(attributes.keys() - known.keys()):
-            raise ModelError(f"its attribute {unknown[0]} is not supported")
-        given = self._values_of(attributes)
-        defaults = {name: value for name, value in known.items() if value is not None}
+        known = CONTRIBUTED[proto.op_type]
+        defaults, given = known.defaults_beside(attributes), self._values_of(attributes)
         name = _name_of(proto)
         node = OnnxNode(proto.op_type, name, self.opset, inputs, given, defaults, proto.output)
-        return _converted(node, converter)
+        return _converted(node, known.converter)
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:

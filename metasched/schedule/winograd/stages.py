@@ -42,7 +42,8 @@ def winograd(state: State, stage: StageState, tile: int, workload: Workload) -> 
     if convolution is None:
         raise ScheduleError(
             "as the workload states it, it must be a sum of image[i + r] * weights[r] along 1 to 3 "
-            f"axes: of floats with 2 to {MOST_TAPS} values of r, or of small integers with 2 or 3"
+            f"axes: of floats with 2 to {MOST_TAPS} values of r, or of small integers with 2 or 3 "
+            "(their transforms must surely fit int16, and their scaled totals int32)"
         )
     if not (workload.winograd or convolution.is_exact):
         raise ScheduleError(
