@@ -103,3 +103,8 @@ def _stream(schedule, stage, rng, may_place):
         schedule.reorder(blocks, *spatial[rng.randint(0, len(spatial)) :])
         for each in reversed(block_stages):
             schedule.compute_at(each, blocks)
+
+
+def zeroes_rows(workload):
+    """Whether it has the last of the `_WEIGHTS`. Streamed, such a row is 0 whatever it multiplies."""
+    return "== -inf, 0.0, " in str(workload)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import metasched as ms
-from fuzz.chains import random_chain, restructured
+from fuzz.chains import random_chain, restructured, zeroes_rows
 from fuzz.codes import random_codes, repacked
 from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.narrow_weights import random_narrow_product, widened
@@ -120,7 +120,10 @@ def trials_of(seed, count, kind="cpu"):
 
 def problem_with(schedule, target, seed):
     # A skipped term may hide an infinity or a NaN.
-    skips = any(step.primitive == "skip_masked" for step in schedule.trace.steps)
+    primitives = {step.primitive for step in schedule.trace.steps}
+    skips = "skip_masked" in primitives or (
+        "stream" in primitives and zeroes_rows(schedule.workload)
+    )
     judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd, skips)
     length = 4 if _is_product(seed) else 2  # A block holds at least one instruction's floats.
     with tiny_blocks(length) if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():

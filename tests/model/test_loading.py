@@ -18,13 +18,13 @@ def refusal(source, shapes=None, kind=ms.ModelError):
 def test_one_message_lists_all_that_stands_in_the_way():
     net = Builder()
     x, y = net.input("x", ("batch", 4)), net.input("y", (4,))
-    shape, wide = net.input("shape", (2,), "int64"), net.input("wide", (4,), "uint64")
+    shape, wide = net.input("shape", (2,), "int64"), net.input("wide", (4,), "complex64")
     net.Cosh(y)  # No output needs it.
     outputs = net.Acos(net.Det(net.Acos(x))), net.Reshape(y, shape), net.Add(y, [1.0, 2.0]), wide
     message = refusal(net.model("bad", *outputs))
     assert "unsupported operators: Acos (2 nodes), Det\n" in message
     assert "input 'x': its shape is batchx4; fix it in shapes=" in message
-    assert "input 'wide': the data type uint64 is not supported" in message
+    assert "input 'wide': the data type complex64 is not supported" in message
     assert "Reshape 'Reshape_4': input 1 must be constant" in message
     assert "Add 'Add_5'" in message
 
