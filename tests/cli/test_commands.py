@@ -64,6 +64,7 @@ def test_the_listings():
     assert ms.Target().key in metasched("targets").stdout
 
 
+@pytest.mark.large
 def test_workloads_from_files(tmp_path):
     (tmp_path / "kernels.py").write_text(SCRIPT)
     (tmp_path / "sizes.py").write_text("ROWS = 3")

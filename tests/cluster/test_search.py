@@ -163,6 +163,7 @@ def test_a_malformed_address_is_named(address):
         ms.tune(WORKLOAD, cluster=address)
 
 
+@pytest.mark.large
 def test_the_command_tunes_on_a_plain_dask_worker(cluster):
     words = [cluster.address, "--no-nanny", "--nthreads=1", "--preload=metasched.cluster.node"]
     cluster.spawn("plain", "-m", "distributed.cli.dask_worker", *words, *LOOPBACK)

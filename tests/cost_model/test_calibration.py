@@ -19,6 +19,7 @@ TARGET = ms.Target("cpu/x86-64-v3", threads=2)
 IN_USE = cpu_costs(TARGET)
 
 
+@pytest.mark.large
 def test_the_probes_determine_every_cost():
     experiments = experiments_for(TARGET)
     weights = [name for experiment in experiments for name in experiment.weights]

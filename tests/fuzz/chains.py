@@ -106,5 +106,5 @@ def _stream(schedule, stage, rng, may_place):
 
 
 def zeroes_rows(workload):
-    """Whether it has the last of the `_WEIGHTS`. Streamed, such a row is 0 whatever it multiplies."""
+    """Whether it has the last of the `_WEIGHTS`. Streamed, such a row hides a NaN or infinity."""
     return "== -inf, 0.0, " in str(workload)

@@ -15,7 +15,7 @@ def large(seeds):
     return pytest.param(seeds, marks=pytest.mark.large)
 
 
-@pytest.mark.parametrize("seeds", [range(50), large(range(50, 150))])
+@pytest.mark.parametrize("seeds", [range(20), large(range(20, 150))])
 def test_random_schedules_agree_with_the_reference(seeds):
     tally, failures = fuzz(seeds, 6)
     assert not failures, failures[0]

@@ -64,7 +64,9 @@ def test_one_schedule_serves_every_size_with_vectors_and_threads():
     assert_samples_right(workload, *(small_integers(workload, m=m, n=n, k=k) for m, n, k in shapes))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.large) for n in (1, 2, 3))]
+)
 def test_the_rules_meet_no_refusal_on_random_workloads(seed):
     rng = random.Random(seed)
     for _ in range(40):

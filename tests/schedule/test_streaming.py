@@ -288,7 +288,9 @@ def test_threads_share_the_keys_of_a_single_query():
     assert_right(schedule, *normal(workload))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.large) for n in (1, 2, 3))]
+)
 def test_sampled_schedules_of_grouped_causal_attention_are_right(seed):
     workload = attention(270, 300, heads=4, causal=True)
     space = ms.design_space(workload, AVX2)

@@ -45,6 +45,7 @@ def test_submit_tune_fetch_and_run(serve, any_database):
     assert [each.id for each in client.jobs()] == [2, 1]
 
 
+@pytest.mark.large
 def test_a_submitted_model_is_tuned_with_winograd(serve, tmp_path):
     image, weights = np.ones((1, 16, 12, 12), "float32"), np.ones((16, 16, 3, 3), "float32")
     onnx.save(Single("Conv", 11, [image], {}, (weights,)).proto, path := tmp_path / "model.onnx")
