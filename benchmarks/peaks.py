@@ -19,7 +19,8 @@ from metasched.runtime.roofline import multiply_adds, on_each_core
 
 # A tile whose totals and operands fit 16 registers.
 _ROWS, _COLUMNS = 6, 2
-_STEPS = 1 << 21
+# Tens of milliseconds, so that waking the threads does not count.
+_STEPS = 1 << 24
 
 
 def products(dtype: DType, target: ms.Target) -> tuple[Callable[[], float], float]:

@@ -15,7 +15,9 @@ from peers.in_openvino import openvino_call
 
 OPENVINO = "OpenVINO"
 _SCALE = np.float32(0.25)
-_ONE_LEVEL, _BFLOAT16_ROUNDING = 1.01 / 255, 2**-8
+# One code, as a share of the largest. That is never below the zero point, and may be far below 255.
+_ONE_LEVEL = 1 / OUTPUT_ZERO
+_BFLOAT16_ROUNDING = 2**-8
 _TO_PLANES, _FROM_PLANES = [0, 3, 1, 2], [0, 2, 3, 1]
 
 _Offers = dict[str, list[Formulation]]
