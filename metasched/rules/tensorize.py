@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from metasched.errors import ScheduleError
 from metasched.instructions import table
+from metasched.instructions.instruction import Instruction
 from metasched.instructions.matching import matches
 from metasched.ir.nodes import Node
 from metasched.rules.instruction_use import InstructionUse, speed_of, uses_of
@@ -30,13 +31,11 @@ class Tensorize(TargetRule):
         nesting = free_nesting(schedule, stage)
         summing = nesting.inner if nesting else state_of(schedule).stages[stage.id]
         term = summed_term(summing.body)
-        known = table.available(self.target.features)
-        fitting = [each for each in known if term and matches(each, term)]
-        view = view_to_tile(schedule, stage, self.target) if fitting else None
+        fits = term and _fitting(term, self.target)
+        view = view_to_tile(schedule, stage, self.target) if fits else None
         if not view or not term or view.body is not summing.body:
             return [schedule]
-        uses = [use for each in fitting for use in uses_of(view, each, term, free_axes(view))]
-        if use := _sample_use(view, uses, term):
+        if use := _sample_use(view, term):
             # Guards that an instruction cannot honour are rare, and show only in the finished nest.
             with suppress(ScheduleError):
                 trial = view_to_tile(schedule.copy(), stage, self.target)
@@ -47,28 +46,33 @@ class Tensorize(TargetRule):
 
 def tensorize_now(view: View) -> None:
     """For a rule that must see how the operands are packed. It may leave the stage as it is."""
-    if term := summed_term(view.body):
-        known, free = table.available(view.target.features), free_axes(view)
-        uses = [use for each in known for use in uses_of(view, each, term, free)]
-        if use := _sample_use(view, uses, term):
-            _tensorized(view, use)
+    if (term := summed_term(view.body)) and (use := _sample_use(view, term)):
+        _tensorized(view, use)
 
 
 def peak_speed(term: Node, target: Target) -> float:
     """Of the best instruction for such terms, or 0."""
-    fitting = [each for each in table.available(target.features) if matches(each, term)]
-    return max((each.meaning.term_count / each.cost for each in fitting), default=0)
+    return max(map(_peak_of, _fitting(term, target)), default=0)
 
 
-def _sample_use(view: View, uses: list[InstructionUse], term: Node) -> InstructionUse | None:
+def _fitting(term: Node, target: Target) -> list[Instruction]:
+    return [each for each in table.available(target.features) if matches(each, term)]
+
+
+def _peak_of(instruction: Instruction) -> float:
+    return instruction.meaning.term_count / instruction.cost
+
+
+def _sample_use(view: View, term: Node) -> InstructionUse | None:
     """Speeds are in terms for the time of one plain vector instruction."""
+    fitting, free = _fitting(term, view.target), free_axes(view)
+    uses = [use for each in fitting for use in uses_of(view, each, term, free)]
     plain_cost = _PLAIN_FLOAT_COST if term.dtype.is_float else _PLAIN_INTEGER_COST
     speeds: dict[str | None, float] = {None: plain_speed(view) * view.lanes / plain_cost}
     widest = max((use.instruction.meaning.total.lanes for use in uses), default=0)
     named = {_name(use): use for use in uses if use.instruction.meaning.total.lanes == widest}
     for name, use in named.items():
-        peak = use.instruction.meaning.term_count / use.instruction.cost
-        speeds[name] = peak * speed_of(view, use)
+        speeds[name] = _peak_of(use.instruction) * speed_of(view, use)
     least = _HOPELESS * max(speeds.values())
     weights = {name: speed**_SHARPNESS for name, speed in speeds.items() if speed >= least}
     chosen = view.choose("instruction", weights)
