@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from metasched.cost_model.cpu_costs import CpuCosts
 from metasched.cost_model.loops import Loops
-from metasched.cost_model.traffic import LINE_BYTES, Access, Region
+from metasched.cost_model.traffic import Access, Region
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Const, Load
+from metasched.target.processors import LINE_BYTES
 from metasched.target.target import Target
 
 # Subscripts that differ by much more than this lead to other parts of a buffer.

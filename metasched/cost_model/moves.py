@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import assert_never
 
 from metasched.cost_model.loops import Loops
-from metasched.cost_model.traffic import LINE_BYTES, Access
+from metasched.cost_model.traffic import Access
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import Load, Node
 from metasched.schedule.analysis.access import (
@@ -25,6 +25,7 @@ from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.tensorized import Tensorized
 from metasched.schedule.analysis.work import PIECE_BYTES, tested_axes
 from metasched.schedule.body import Role
+from metasched.target.processors import LINE_BYTES
 
 # Narrower broadcasts take a shuffle besides the load.
 _LEAST_BROADCAST_BYTES = 4

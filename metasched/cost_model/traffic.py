@@ -10,9 +10,9 @@ from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import slopes
 from metasched.schedule.body import Buffer
+from metasched.target.processors import LINE_BYTES
 from metasched.workload import Workload
 
-LINE_BYTES = 64
 _PIXEL_BYTES = 16
 
 

@@ -25,11 +25,11 @@ from metasched.rules.view import View
 from metasched.schedule.analysis.work import cost_without_widening
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
+from metasched.target.processors import LINE_BYTES
 
 _TASKS_PER_THREAD = 4
 _SHORTEST_BLOCKED_REDUCTION = 128
 _STREAMS = 8
-_LINE_BYTES = 64
 _TILES_TO_SHARE_A_PANEL = 3
 _MOST_UNROLLED_NODES = 4096
 _UNROLL_COUNTS = (1, 2, 4, 9, 25)
@@ -211,7 +211,7 @@ def _columns_for_narrow_numbers(
     if stay_in_cache and math.prod(counts.values()) // columns >= _TILES_TO_SHARE_A_PANEL * tasks:
         return columns
     written = tile.sizes[tile.vector] * view.output.dtype.itemsize
-    return min(ceil_div(_LINE_BYTES, written), columns)
+    return min(ceil_div(LINE_BYTES, written), columns)
 
 
 def _row_blocks(view: View, tile: RegisterTile) -> int:

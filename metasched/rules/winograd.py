@@ -28,6 +28,7 @@ from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState
 from metasched.schedule.winograd.pattern import Convolution, convolution_of
+from metasched.target.processors import LINE_BYTES
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -37,7 +38,6 @@ _VECTORS_PER_CHUNK = 8
 _TILES_IN_A_SMALL_BLOCK = 18
 _TILES_IN_A_LARGE_BLOCK = 64
 _TASKS_PER_THREAD = 4
-_LINE_BYTES = 64
 # With fewer uses of each, fetching the larger weights takes the time that they save.
 _USES_TO_GROW_INTEGER_WEIGHTS = 128
 # What is left of the multiplications that small tiles save, once the transforms are paid for.
@@ -221,7 +221,7 @@ class _Nest:
 
     def _spread_points(self, stage: Stage) -> None:
         """Points that lie an odd number of lines apart fall into different sets of a cache."""
-        line = _LINE_BYTES // self._itemsize(stage)
+        line = LINE_BYTES // self._itemsize(stage)
         self._schedule.storage_align(stage, 0, self._rank - 1, 2 * line, line)
 
     def _itemsize(self, stage: Stage) -> int:

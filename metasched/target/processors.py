@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 KIB, MIB = 1 << 10, 1 << 20
+LINE_BYTES = 64
+"""Of a cache line."""
 
 
 @dataclass(frozen=True, slots=True)

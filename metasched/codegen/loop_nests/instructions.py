@@ -24,8 +24,7 @@ from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.tensorized import Lanes, Tensorized
 from metasched.schedule.state import LoopKind
-
-_LINE_BYTES = 64
+from metasched.target.processors import LINE_BYTES
 
 
 def with_lanes_of_totals(nest: Nest, fit: Tensorized) -> Nest:
@@ -92,7 +91,7 @@ class InstructionStep:
         """For the first point, and for each further cache line that the widest operand fills."""
         widest = max((lanes for lanes, _ in self._fit.operands), key=lambda x: x.vector.lanes)
         reads = substitute_all(stage.reads_ahead(self._nest), widest.places)
-        firsts = range(0, widest.vector.lanes, _LINE_BYTES // widest.vector.dtype.itemsize)
+        firsts = range(0, widest.vector.lanes, LINE_BYTES // widest.vector.dtype.itemsize)
         return tuple(x for n in firsts for x in substitute_all(reads, {widest.lane: Const(n)}))
 
     def _fill(self, stage: StageLoops, number: int) -> Statement:

@@ -9,8 +9,7 @@ from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Load, Node
 from metasched.schedule.analysis.nest import ravel_index
 from metasched.schedule.analysis.panels import Panel, trips
-
-_LINE_BYTES = 64
+from metasched.target.processors import LINE_BYTES
 
 
 def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
@@ -23,5 +22,5 @@ def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
     step = ravel_index([loop.variable for loop in serial], [loop.extent for loop in serial])
     share = ceil_div(step_size, trips(panel.tiles))
     first = index.add(start, index.scale(step, share))
-    line = _LINE_BYTES // ahead.dtype.itemsize
+    line = LINE_BYTES // ahead.dtype.itemsize
     return [Load(ahead.source, (index.shift(first, n),)) for n in range(0, share, line)]

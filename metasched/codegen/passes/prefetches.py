@@ -12,8 +12,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, Load, Node, Var
 from metasched.schedule.state import LoopKind
-
-_LINE_BYTES = 64
+from metasched.target.processors import LINE_BYTES
 
 
 def place_prefetches(tree: Statement) -> Statement:
@@ -28,7 +27,7 @@ def place_prefetches(tree: Statement) -> Statement:
                 continue
             memory, (offset,) = load.source, load.args
             offset = substitute(offset, {lane: ZERO}) if lane else offset
-            line_number = index.terms_of(offset)[0] * memory.dtype.itemsize // _LINE_BYTES
+            line_number = index.terms_of(offset)[0] * memory.dtype.itemsize // LINE_BYTES
             if (line := (memory, index.variable_part(offset), line_number)) not in asked_for:
                 asked_for.add(line)
                 prefetches.append(Prefetch(memory, offset))

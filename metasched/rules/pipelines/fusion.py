@@ -18,7 +18,7 @@ from metasched.integers import ceil_div, round_up
 from metasched.rules.pipelines.costs import WAIT_FOR_MEMORY, stage_cost
 from metasched.rules.pipelines.grouping import Member, has_stencil, pipeline_of
 from metasched.rules.pipelines.inlining import inlining_plan
-from metasched.rules.pipelines.rows import LINE_BYTES, vectorize_rows
+from metasched.rules.pipelines.rows import vectorize_rows
 from metasched.rules.pipelines.siblings import siblings_of
 from metasched.rules.pipelines.stencils import (
     Image,
@@ -34,6 +34,7 @@ from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
+from metasched.target.processors import LINE_BYTES
 
 _FEWEST_COLUMNS = 64
 _MOST_ROWS_PER_STEP = 16

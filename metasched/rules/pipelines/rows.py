@@ -13,8 +13,8 @@ from metasched.rules.pipelines.costs import channel_costs
 from metasched.rules.pipelines.stencils import Image, period_of
 from metasched.rules.view import View
 from metasched.schedule.handles import Loop
+from metasched.target.processors import LINE_BYTES
 
-LINE_BYTES = 64
 # Short code is repeated until it has about this many nodes, which hides its loop's instructions.
 _NODES_PER_ITERATION = 48
 
