@@ -55,12 +55,16 @@ class ReductionKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Combiner:
-    """How two partial results, `left` and `right`, become one. It reads no other variable."""
+    """How two partial results, `left` and `right`, become one. It reads no other variable.
+
+    Unless it is `commutative`, `left` must be the result of the terms just before those of `right`.
+    """
 
     left: tuple[Var, ...]
     right: tuple[Var, ...]
     results: tuple[Node, ...]
     identity: tuple[Const, ...]
+    commutative: bool = True
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,6 +9,7 @@ from metasched.version import VERSION
 # How each shows in the JSON. A tensor's name may match too, which only rules out older workers.
 _MARKS = {
     "winograd": '"winograd":true',
+    "ordered": '"commutative":false',
     "bitcast": '["bitcast",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},
 }

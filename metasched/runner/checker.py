@@ -99,10 +99,10 @@ class Expectation:
 
 
 def ordered_reducer(workload: Workload) -> str | None:
-    """Names a reducer that is not commutative, if the workload has one."""
+    """Names a reducer that is not commutative and does not say so, if the workload has one."""
     for definition in workload.definitions:
         combiner = definition.value.combiner if isinstance(definition.value, Reduction) else None
-        if combiner and (example := order_dependence(combiner)):
+        if combiner and combiner.commutative and (example := order_dependence(combiner)):
             stage = workload.names[definition]
             return f"the reducer of stage {stage!r} is not commutative: {example}"
     return None
@@ -113,8 +113,8 @@ def warn_of_ordered_reducer(workload: Workload, stacklevel: int) -> None:
     if problem := ordered_reducer(workload):
         warnings.warn(
             f"{problem}. Schedules may combine terms in any order. Tuning drops those that go "
-            "wrong on its data, but the winner may still go wrong on yours. Make the reducer "
-            "commutative, as by carrying each term's position along",
+            "wrong on its data, but the winner may still go wrong on yours. Pass commutative=False "
+            "to ms.reducer, or carry each term's position along",
             TuningWarning,
             stacklevel + 1,
         )

@@ -109,7 +109,7 @@ def _combiner(reduction: Reduction, dtypes: list[DType]) -> Combiner:
     if written := reduction.combiner:
         renamed = dict(zip(written.left + written.right, left + right, strict=True))
         results = substitute_all(rewrite(written.results, lambda node: node), renamed)
-        return Combiner(left, right, tuple(results), written.identity)
+        return replace(written, left=left, right=right, results=tuple(results))
     (dtype,), kind = dtypes, reduction.kind
     identity: Number = int(kind is ReductionKind.PROD)
     if kind in (ReductionKind.MAX, ReductionKind.MIN):

@@ -160,15 +160,16 @@ def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:
         dtypes = (node.dtype for node in combined)
         return tuple(Var.unique(f"{side}{n}", d.limits, d) for n, d in enumerate(dtypes))
 
-    fields = value.fields("nodes", "results", "identity")
+    fields = value.fields("nodes", "results", "identity", commutative=True)
     left, right = operands("left"), operands("right")
     table = _Table(fields["nodes"], {"left": list(left), "right": list(right)}, [])
     results = table.nodes(fields["results"], limits.MAX_TUPLE, "results")
     if not all(result.variables <= {*left, *right} for result in results):
         value.refuse("a combiner cannot use an axis")
+    commutative = fields["commutative"].of_type(bool)
     with fields["identity"]:
         identity = table.nodes(fields["identity"], limits.MAX_TUPLE, "values")
-        return Combiner(left, right, results, typecheck.checked_identity(identity))
+        return Combiner(left, right, results, typecheck.checked_identity(identity), commutative)
 
 
 class _Table:

@@ -112,7 +112,7 @@ class _Writer:
             "nodes": table.entries,
             "results": table.add(combiner.results),
             "identity": table.add(combiner.identity),
-        }
+        } | ({} if combiner.commutative else {"commutative": False})
 
 
 class _Table:

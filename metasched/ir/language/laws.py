@@ -1,6 +1,7 @@
 """Trying a reducer's laws on numbers, before the types that it will be used with are known."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,7 +35,10 @@ def check_laws(make: Callable[[Sequence[DType]], Combiner], identity: Sequence[N
             continue
         if (problem := _broken_law(combiner)) is None:
             return
-        broken.append(WorkloadError(f"the reducer {problem}; check=False skips this test"))
+        remedy = "check=False skips this test"
+        if _broken_law(replace(combiner, commutative=False)) is None:
+            remedy = "pass commutative=False, and every schedule keeps the terms in order"
+        broken.append(WorkloadError(f"the reducer {problem}; {remedy}"))
     raise (broken + untypable)[0]
 
 
@@ -91,14 +95,18 @@ def _broken_law(combiner: Combiner) -> str | None:
     both = partial(_combined, combiner)
     x, y, z = _operands(combiner)
     neutral = [np.full(_TRIALS, each.value, each.dtype.numpy) for each in combiner.identity]
-    laws = {
-        "is not commutative: f(x, y) is {} but f(y, x) is {}": (both(x, y), both(y, x)),
+    laws: dict[str, tuple[Sequence[Array], Sequence[Array]]] = {}
+    if combiner.commutative:
+        laws["is not commutative: f(x, y) is {} but f(y, x) is {}"] = both(x, y), both(y, x)
+    laws |= {
         "is not associative: f(f(x, y), z) is {} but f(x, f(y, z)) is {}": (
             both(both(x, y), z),
             both(x, both(y, z)),
         ),
         "has the wrong identity: f(identity, x) is {} but x is {}": (both(neutral, x), x),
     }
+    if not combiner.commutative:
+        laws["has the wrong identity: f(x, identity) is {} but x is {}"] = both(x, neutral), x
     for law, (first, second) in laws.items():
         equal = np.all([np.isclose(a, b, 1e-5) for a, b in zip(first, second, strict=True)], 0)
         if not equal.all():

@@ -23,9 +23,13 @@ class Reducer:
     """Called like `sum`, with a value or a tuple of them. Each component keeps its type."""
 
     def __init__(
-        self, combine: Callable[[Any, Any], Any], identity: Number | Sequence[Number]
+        self,
+        combine: Callable[[Any, Any], Any],
+        identity: Number | Sequence[Number],
+        commutative: bool = True,
     ) -> None:
         self._combine = combine
+        self.commutative = bool(commutative)
         self._takes_tuples = isinstance(identity, tuple | list)
         self.identity = tuple(identity) if isinstance(identity, Sequence) else (identity,)
         if not callable(combine):
@@ -61,7 +65,8 @@ class Reducer:
         for node in postorder(nodes):
             if node.reads or isinstance(node, Reduced) or not node.variables <= {*left, *right}:
                 raise WorkloadError("a reducer may use only its two arguments and numbers")
-        combiner = Combiner(left, right, nodes, tuple(map(_identity_as, self.identity, computed)))
+        identity = tuple(map(_identity_as, self.identity, computed))
+        combiner = Combiner(left, right, nodes, identity, self.commutative)
         return combiner if keeps_identity(combiner) else _skipping_identities(combiner)
 
     def _components(self, given: Any, verb: str) -> list[Expr]:
@@ -93,14 +98,20 @@ def _identity_as(number: Number, dtype: DType) -> Const:
 
 
 def reducer(
-    combine: Callable[[Any, Any], Any], identity: Number | Sequence[Number], check: bool = True
+    combine: Callable[[Any, Any], Any],
+    identity: Number | Sequence[Number],
+    check: bool = True,
+    commutative: bool = True,
 ) -> Reducer:
-    """A commutative, associative reducer over a value or a tuple.
+    """An associative reducer over a value or a tuple.
+
+    If it is not `commutative`, its first argument always holds the earlier terms, in the row-major
+    order of the reduction's axes.
 
     The laws are tried on numbers, within rounding, unless `check` is false. A reducer that breaks
     them gives results that depend on the schedule.
     """
-    made = Reducer(combine, identity)
+    made = Reducer(combine, identity, commutative)
     if check:
         check_laws(made.combiner, made.identity)
     return made

@@ -39,7 +39,7 @@ class CustomTotal:
             0 if n in self._sums else _roundings(result)
             for n, result in enumerate(combiner.results)
         ]
-        self._commutes = order_dependence(combiner) is None
+        self._commutes = combiner.commutative and order_dependence(combiner) is None
         self._partials: list[list[Interval]] = []
         self._sizes: list[list[Array]] = []
 
