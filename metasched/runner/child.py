@@ -53,6 +53,9 @@ class _Server:
         self._job: Callable[[str], Any] | None = None
         self._address_space = resource.getrlimit(resource.RLIMIT_AS)
 
+    def ping(self) -> None:
+        """The reply shows that this process is alive."""
+
     def forget(self) -> None:
         self.bench = self._job = None
         gc.collect()

@@ -57,6 +57,12 @@ class MeasuringProcess:
             self.receive(deadline)
             self.has_been_asked = False
 
+    def ping(self, deadline: float) -> None:
+        """Raises unless the idle process answers."""
+        self.send("ping")
+        self.receive(deadline)
+        self.has_been_asked = False
+
     def send(self, method: str, *arguments: Any) -> None:
         self.has_been_asked = self._is_at_work = True
         with suppress(OSError):  # `receive` says how it died.

@@ -12,6 +12,8 @@ from metasched.runner.process import MeasuringProcess, ProcessDiedError
 Job = Literal["measuring", "building"]
 
 _SECONDS_TO_FORGET = 2
+# One that was never needed may still be starting, as a new one would have to.
+_SECONDS_TO_ANSWER = 20
 
 
 class Spares:
@@ -24,7 +26,9 @@ class Spares:
     def take(self, job: Job) -> MeasuringProcess:
         while self._waiting[job]:
             process = self._waiting[job].pop()
-            if not process.has_reply(0):  # Only one that has died would have one.
+            # Only an answer tells: a killed process's pipe stays open while its threads end.
+            with suppress(TimeoutError, ProcessDiedError):
+                process.ping(time.monotonic() + _SECONDS_TO_ANSWER)
                 return process
             process.close()
         return MeasuringProcess()
