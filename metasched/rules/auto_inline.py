@@ -92,7 +92,7 @@ def is_better_prepared(body: Body) -> bool:
 
 def _is_movable(state: State, stage: StageState) -> bool:
     free = stage.site is None and stage.id not in state.attached and stage.scope == "global"
-    return stage.body.combiner is None and is_unscheduled(stage) and free
+    return stage.body.is_elementwise and is_unscheduled(stage) and free
 
 
 def _only_renames(body: Body) -> bool:

@@ -80,7 +80,7 @@ def _sources(schedule: Schedule, block_stages: list[Stage], exponents: int) -> l
             continue
         outside = [state.stages[id] for id in state.consumers(own) if id not in inside]
         is_free = is_unscheduled(own) and not own.site and stage.id not in state.attached
-        if own.is_output or not is_free or own.body.outputs[0].constant:
+        if own.is_output or own.body.form or not is_free or own.body.outputs[0].constant:
             continue
         only_picked = all(_picks(each, exponents, schedule) for each in outside)
         if only_picked and all(_recomputed(schedule, each, own) for each in outside):
@@ -125,6 +125,8 @@ def _product_operands(view: View, chain: Chain) -> list[Load]:
     while load := next(filter(holds_exponents, loads_in((value,))), None):
         writer = state.stages[state.writers[load.source]]
         body = writer.body
+        if body.form:
+            break
         point = {each.variable: at for each, at in zip(body.spatial, load.args, strict=True)}
         value = substitute((body.terms or body.results)[0], point)
         if body.combiner:

@@ -44,7 +44,7 @@ class ComputeLocation(TargetRule):
         points, steps = point_count(body, workload), step_count(body, workload)
         if not steps:
             return {}
-        is_cheap = body.combiner is None and step_cost(body) <= _CHEAP_COST
+        is_cheap = body.is_elementwise and step_cost(body) <= _CHEAP_COST
         good_repeats, most_repeats = (2, 8) if is_cheap else (1.2, 2)
         needs_threads = fills_threads(body, steps, self.target)
         weights: dict[Site, float] = {}

@@ -42,7 +42,7 @@ class SkipMasked:
 
 def is_worth_skipping(schedule: Schedule, stage: StageState) -> bool:
     state = state_of(schedule)
-    constraints = idle_constraints(state, stage) if stage.body.combiner else ()
+    constraints = idle_constraints(state, stage) if stage.body.is_plain_reduction else ()
     # A term that is a whole block of other stages' work is worth a test of its own.
     shortest = 2 if stage.id in state.attached else _SHORTEST_MASKED_AXIS
     return any(_pays(each, stage.body, schedule.workload, shortest) for each in constraints)
@@ -51,7 +51,7 @@ def is_worth_skipping(schedule: Schedule, stage: StageState) -> bool:
 def _masked_outside_tile(schedule: Schedule, stage: StageState) -> list[int]:
     """The reduction's axes on which masks save enough, and need no test inside the tile."""
     state, body, workload = state_of(schedule), stage.body, schedule.workload
-    if not body.reduce or stage.loops[stage.leaves[-1]].kind is not LoopKind.VECTOR:
+    if body.form or not body.reduce or stage.loops[stage.leaves[-1]].kind is not LoopKind.VECTOR:
         return []
     if not (constraints := idle_constraints(state, stage)):
         return []

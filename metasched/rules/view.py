@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import NoneType
 from typing import TypeVar
 
 from metasched.integers import round_up
@@ -26,7 +27,7 @@ from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
-from metasched.schedule.body import Body, Buffer
+from metasched.schedule.body import Body, Buffer, Form
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
@@ -81,9 +82,12 @@ class View:
         self.in_parallel = any(loop.kind is LoopKind.PARALLEL for loop in nest.outer)
 
     @classmethod
-    def of(cls, schedule: Schedule, stage: Stage, target: Target) -> View | None:
-        """None if the stage is scheduled already, or computes nothing."""
-        if not is_unscheduled(state_of(schedule).stages[stage.id]):
+    def of(
+        cls, schedule: Schedule, stage: Stage, target: Target, form: type[Form] | None = None
+    ) -> View | None:
+        """None if the stage is scheduled already, computes nothing, or has another `form`."""
+        own = state_of(schedule).stages[stage.id]
+        if not is_unscheduled(own) or type(own.body.form) is not (form or NoneType):
             return None
         view = cls(schedule, stage, target)
         return view if 0 not in view.sizes else None

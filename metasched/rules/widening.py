@@ -27,7 +27,7 @@ def widens_weights(state: State, body: Body) -> bool:
     result, cost = body.outputs[0], 0.0
     if not (result.constant and result.dtype.is_float and result.dtype.itemsize > 2):
         return False
-    while body.combiner is None and (cost := cost + step_cost(body)) <= _MOST_WIDENING_INSTRUCTIONS:
+    while body.is_elementwise and (cost := cost + step_cost(body)) <= _MOST_WIDENING_INSTRUCTIONS:
         axes = {axis.variable for axis in body.spatial if axis.extent is not ONE}
         sources = [load.source for load in body.loads if axes <= load.variables]
         if len(axes) < 2 or len(sources) != 1:

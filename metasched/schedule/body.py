@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import ClassVar, Self
 
+from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in, postorder
@@ -63,6 +65,35 @@ class Axis:
     extent: Node
 
 
+class Form:
+    """How a stage computes its points together, where they are not each on their own.
+
+    A form names axes by their variables, since inlining a consumer may reorder them.
+    """
+
+    __slots__ = ()
+    noun: ClassVar[str]
+    """What messages call such a stage, with its article."""
+
+    @property
+    def whole_axes(self) -> frozenset[Var]:
+        """The spatial axes along which the stage computes all points, whichever are needed."""
+        return frozenset()
+
+    @property
+    def term_roots(self) -> tuple[Node, ...]:
+        """Its expressions that are evaluated with each term."""
+        return ()
+
+    @property
+    def outer_roots(self) -> tuple[Node, ...]:
+        """Those that are evaluated before or after the terms."""
+        return ()
+
+    def with_roots(self, term_roots: Sequence[Node], outer_roots: Sequence[Node]) -> Self:
+        return self
+
+
 @dataclass(frozen=True, eq=False)
 class Body:
     """At each spatial point, `results` are stored in `outputs`.
@@ -71,6 +102,7 @@ class Body:
     `conditions`, and the results see the totals as `combiner.left`. `read_order` lists the buffers
     as the user wrote them, which no simplification changes: stored traces number them so.
     `most_terms` bounds the length of the user's reduction, which `rfactor` spreads over stages.
+    With a `form`, points are not computed each on its own, and the form says how.
     """
 
     outputs: tuple[Buffer, ...]
@@ -82,6 +114,15 @@ class Body:
     conditions: tuple[Node, ...] = ()
     combiner: Combiner | None = None
     most_terms: int = 0
+    form: Form | None = None
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.combiner is None and self.form is None
+
+    @property
+    def is_plain_reduction(self) -> bool:
+        return self.combiner is not None and self.form is None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -93,12 +134,18 @@ class Body:
 
     @cached_property
     def roots(self) -> tuple[Node, ...]:
-        return (*self.terms, *self.conditions, *self.outside_reduction)
+        return (*self.inside_reduction, *self.outside_reduction)
+
+    @cached_property
+    def inside_reduction(self) -> tuple[Node, ...]:
+        """What is evaluated with each term."""
+        return (*self.terms, *self.conditions, *(self.form.term_roots if self.form else ()))
 
     @cached_property
     def outside_reduction(self) -> tuple[Node, ...]:
         """What is evaluated before or after the reduction's loops."""
-        return (*(axis.extent for axis in self.reduce), *self.results)
+        lengths = (axis.extent for axis in self.reduce)
+        return (*lengths, *self.results, *(self.form.outer_roots if self.form else ()))
 
     @cached_property
     def loads(self) -> tuple[Load, ...]:
@@ -107,7 +154,7 @@ class Body:
     @cached_property
     def operands(self) -> tuple[Load, ...]:
         """The loads of each term, or without a reduction of each point."""
-        return tuple(loads_in((*self.terms, *self.conditions) or self.results))
+        return tuple(loads_in(self.inside_reduction or self.results))
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
@@ -145,12 +192,22 @@ class Body:
 
     def mapped(self, change: Callable[[Sequence[Node]], list[Node]]) -> Body:
         nodes = iter(change(self.roots))
+
+        def like(old: Sequence[object]) -> tuple[Node, ...]:
+            return tuple(next(nodes) for _ in old)
+
+        form = self.form or Form()
+        terms, conditions = like(self.terms), like(self.conditions)
+        term_roots = like(form.term_roots)
+        reduce = tuple(replace(axis, extent=next(nodes)) for axis in self.reduce)
+        results, outer_roots = like(self.results), like(form.outer_roots)
         return replace(
             self,
-            terms=tuple(next(nodes) for _ in self.terms),
-            conditions=tuple(next(nodes) for _ in self.conditions),
-            reduce=tuple(replace(axis, extent=next(nodes)) for axis in self.reduce),
-            results=tuple(nodes),
+            terms=terms,
+            conditions=conditions,
+            reduce=reduce,
+            results=results,
+            form=self.form and self.form.with_roots(term_roots, outer_roots),
         )
 
     def with_loads(
@@ -169,6 +226,12 @@ class Body:
     def reading(self, old: Sequence[Buffer], new: Sequence[Buffer]) -> Body:
         pairs = {a: (b,) for a, b in zip(old, new, strict=True)}
         return self.with_loads(pairs, lambda load: Load(pairs[load.source][0], load.args))
+
+
+def refuse_form(body: Body) -> None:
+    """For primitives that count on each point being computed on its own."""
+    if body.form:
+        raise ScheduleError(f"it is {body.form.noun}")
 
 
 def copy_body(source: Buffer, destination: Buffer) -> Body:

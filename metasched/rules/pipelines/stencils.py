@@ -54,7 +54,7 @@ def image_of(body: Body, workload: Workload) -> Image | None:
     long = [axis for axis in spatial if body.spatial[axis].extent.hi > MOST_CHANNELS]
     channels = tuple(axis for axis in spatial if axis not in long)
     lengths = [axis.extent for axis in (*body.reduce, *(body.spatial[n] for n in channels))]
-    if len(long) < 2 or not all(isinstance(length, Const) for length in lengths):
+    if body.form or len(long) < 2 or not all(isinstance(length, Const) for length in lengths):
         return None
     sizes = axis_sizes(body, workload)
     terms = math.prod(sizes[axis.variable] for axis in body.reduce)

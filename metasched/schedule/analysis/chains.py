@@ -92,7 +92,7 @@ def chain_ending_in(state: State, stage: StageState) -> Chain:
 
 def _is_plain(body: Body, op: Op) -> bool:
     """Whether the body combines floats by `op`, over one axis."""
-    if body.combiner is None or len(body.reduce) != 1:
+    if body.combiner is None or body.form or len(body.reduce) != 1:
         return False
     left, right, dtype = body.combiner.left, body.combiner.right, body.terms[0].dtype
     return dtype.is_float and body.combiner.results == (Call(op, left + right, dtype),)
@@ -104,7 +104,7 @@ def _maxima_before(state: State, stage: StageState) -> Iterator[StageState]:
     pending, length = list(reached), stage.body.reduce[0].extent
     for id in pending:
         producer = state.stages[id]
-        if producer.body.combiner is None:
+        if producer.body.is_elementwise:
             fresh = [each for each in state.producers(producer) if each not in reached]
             reached.update(dict.fromkeys(fresh))
             pending += fresh
@@ -161,7 +161,7 @@ class _Matcher:
             if not isinstance(node, Load) or node.source not in self._dependent:
                 return node
             body = self._dependent[node.source].body
-            if body.combiner:
+            if not body.is_elementwise:
                 return node
             result = body.results[body.outputs.index(node.source)]
             return self._expanded(substitute_all([result], _point_of(body, node)))[0]

@@ -27,8 +27,8 @@ def used_constraints(stages: Sequence[StageState]) -> dict[int, list[Node]]:
     used: dict[int, list[Node]] = {}
     reads: dict[int, list[list[Node]]] = {stage.id: [] for stage in stages}
     for stage in reversed(stages):
-        id = stage.id
-        first, *others = reads[id] if reads[id] and not stage.is_output else [[]]
+        id, may_skip = stage.id, not (stage.is_output or stage.body.form)
+        first, *others = reads[id] if reads[id] and may_skip else [[]]
         axes = {axis.variable: axis.extent for axis in stage.body.spatial}
         shared = [x for x in dict.fromkeys(first) if all(x in other for other in others)]
         used[id] = [constraint for constraint in shared if not proves_nonnegative(constraint, axes)]
@@ -40,6 +40,8 @@ def used_constraints(stages: Sequence[StageState]) -> dict[int, list[Node]]:
 
 def total_constraints(body: Body) -> list[Node]:
     """The same for a reduction's totals, which its own results may discard."""
+    if body.form:
+        return []
     totals = frozenset(body.combiner.left if body.combiner else ())
     paths = paths_to([(x, ()) for x in body.results], lambda node: node.variables & totals)
     first, *others = [_on_path(paths[total]) for total in paths if total in totals] or [[]]
@@ -50,6 +52,8 @@ def total_constraints(body: Body) -> list[Node]:
 @lru_cache(maxsize=1024)
 def _reads(body: Body, used: tuple[Node, ...]) -> list[tuple[Load, tuple[Node, ...]]]:
     """Each load, with constraints that are not negative wherever its value counts."""
+    if body.form:
+        return [(load, ()) for load in body.loads]
     # Addresses, lengths and branches must never depend on memory that was not written.
     steering = [node for node in postorder(body.roots) if not node.dtype.is_float]
     reads: list[tuple[Load, tuple[Node, ...]]] = [(load, ()) for load in loads_in(steering)]

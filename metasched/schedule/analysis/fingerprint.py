@@ -84,8 +84,9 @@ def _shapes_code(loop: NestLoop, hosts: frozenset[Site]) -> bool:
 @lru_cache(maxsize=1024)
 def _of_body(body: Body) -> int:
     positions = {axis.variable: position for position, axis in enumerate(body.axes)}
-    parts = body.terms, body.conditions, body.outside_reduction
-    return _digest(([_name(buffer) for buffer in body.outputs], _of_expressions(parts, positions)))
+    parts = body.terms, body.inside_reduction[len(body.terms) :], body.outside_reduction
+    outputs, form = [_name(buffer) for buffer in body.outputs], body.form and body.form.noun
+    return _digest((outputs, form, _of_expressions(parts, positions)))
 
 
 def _of_expressions(

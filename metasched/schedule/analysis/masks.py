@@ -120,6 +120,8 @@ def _idle_constraints(body: Body, known: _Known) -> tuple[Node, ...]:
 
 @lru_cache(maxsize=4096)
 def _stored_facts(body: Body, known: _Known) -> tuple[_Facts, ...]:
+    if body.form:
+        return tuple(_Facts() for _ in body.results)
     totals: dict[Node, _Facts] = {}
     if combiner := body.combiner:
         axes = {axis.variable: axis.extent for axis in body.reduce}

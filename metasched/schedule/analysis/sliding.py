@@ -17,6 +17,7 @@ from metasched.ir.algebra.simplify import substitute, substitute_all
 from metasched.ir.nodes import ONE, Call, Const, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, Region
+from metasched.schedule.body import refuse_form
 from metasched.schedule.state import LoopKind
 
 
@@ -39,6 +40,7 @@ def without_kept_points(nest: Nest, host: Nest) -> Nest:
     loop = nest.outer[-1]
     try:
         _require_unbroken_run(loop, host)
+        refuse_form(nest.stage.body)
         if nest.stage.is_cooperative:
             raise ScheduleError("it must not be in shared memory")
         axis = sliding_axis(nest.region, loop)

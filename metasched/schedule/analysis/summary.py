@@ -200,7 +200,14 @@ def demanded_region(stage: StageState, site: Site, consumers: list[Nest]) -> Reg
         ):
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside its reduction's loops")
     outputs, whole_block = stage.body.outputs, stage.is_cooperative
-    return needed_region(outputs, tuple(consumers), depth, whole_block, overhang=stage.slides)
+    region = needed_region(outputs, tuple(consumers), depth, whole_block, overhang=stage.slides)
+    if not (form := stage.body.form):
+        return region
+    pairs = zip(stage.body.spatial, region, strict=True)
+    return tuple(
+        Window(ZERO, axis.extent) if axis.variable in form.whole_axes else window
+        for axis, window in pairs
+    )
 
 
 class _Analysis:

@@ -36,6 +36,8 @@ def needs_no_check(state: State, stage: StageState) -> bool:
     """Whether every way to split, fuse and order the stage's loops is legal."""
     if stage.id in state.attached or stage.body.is_ragged or stage.slides or stage.instruction:
         return False
+    if stage.body.form:
+        return False
     if stage.site is None:
         return True
     depth = sum(len(state.stages[site.stage].leaves) for site in state.sites_around(stage))

@@ -10,7 +10,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Call, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.parts import converted_type
-from metasched.schedule.body import Axis, Body, Buffer, copy_body
+from metasched.schedule.body import Axis, Body, Buffer, copy_body, refuse_form
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
 SCOPES = ("global", "shared", "local")
@@ -63,6 +63,8 @@ def set_layout(state: State, stage: StageState, layout: Layout) -> State:
 
 
 def set_dtype(state: State, stage: StageState, name: str) -> State:
+    if stage.body.combiner is None:
+        refuse_form(stage.body)
     if stage.is_output or len(stage.body.outputs) > 1:
         raise ScheduleError("it must have one result, which is no output")
     numbers = [str(each) for each in DType if each is each.computed_as and each is not DType.BOOL]
@@ -126,7 +128,7 @@ def storage_align(
 
 
 def double_buffer(state: State, stage: StageState) -> State:
-    if not stage.is_cooperative or stage.body.combiner:
+    if not stage.is_cooperative or not stage.body.is_elementwise:
         raise ScheduleError(
             "it must be elementwise, in shared memory, and computed at a loop of its consumer"
         )

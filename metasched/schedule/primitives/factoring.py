@@ -8,12 +8,13 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ZERO, Load, Node, Var
 from metasched.schedule.analysis.nest import Derivation
-from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable
+from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
 from metasched.schedule.state import StageState, State
 
 
 def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
     body, rank = stage.body, len(stage.body.spatial)
+    refuse_form(body)
     if not stage.loops[loop].reduces or body.combiner is None:
         raise ScheduleError("it is not a loop of a reduction")
     if not -rank - 1 <= position <= rank:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import substitute, substitute_all
 from metasched.ir.nodes import ONE, Load, Node, Var
-from metasched.schedule.body import Body
+from metasched.schedule.body import Body, refuse_form
 from metasched.schedule.state import StageState, State
 
 MAX_BODY_NODES = 20_000
@@ -47,12 +47,15 @@ def sole_feeder(state: State, stage: StageState) -> StageState | None:
     for id in sorted(state.producers(stage), key=state.order.index, reverse=True):
         producer = state.stages[id]
         private = not producer.is_output and state.consumers(producer) == [stage.id]
-        if private and _axis_order(producer.body, stage.body) is not None:
+        # Without totals, a form carries the very results that it stores.
+        takes_epilogue = producer.body.combiner or not producer.body.form
+        if private and takes_epilogue and _axis_order(producer.body, stage.body) is not None:
             return producer
     return None
 
 
 def _require_elementwise(state: State, stage: StageState) -> None:
+    refuse_form(stage.body)
     if stage.body.combiner:
         raise ScheduleError("it is a reduction")
     for id in state.attached.get(stage.id, ()):

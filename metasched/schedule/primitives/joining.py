@@ -50,7 +50,7 @@ def dependents(state: State, stage: StageState) -> set[int]:
 @lru_cache(maxsize=1024)
 def joined(guest: Body, host: Body) -> Body:
     """The host's body, which then has the guest's outputs too."""
-    if guest.combiner or host.combiner:
+    if not (guest.is_elementwise and host.is_elementwise):
         raise ScheduleError("both stages must be elementwise")
     if guest.outputs[0].extents != host.outputs[0].extents:
         raise ScheduleError("both stages must have the same shape")

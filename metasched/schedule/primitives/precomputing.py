@@ -15,7 +15,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.parts import axes_of, code_bits, code_part, decoded_part
-from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable
+from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
 from metasched.schedule.primitives.caching import checked_axis, pick_buffer
 from metasched.schedule.state import StageState, State
 
@@ -24,6 +24,7 @@ _LONGEST_STEP = 1 << 10
 
 
 def precompute(state: State, stage: StageState, position: int) -> State:
+    refuse_form(stage.body)
     source = pick_buffer(stage.body.reads, position, "reads")
     if (part := decoded_part(stage.body, source)) is None:
         raise ScheduleError(f"its terms do not read {source.name!r}")
@@ -34,6 +35,7 @@ def precompute(state: State, stage: StageState, position: int) -> State:
 def pack_bits(
     state: State, stage: StageState, position: int, axis: int, word_bits: int, step: int
 ) -> State:
+    refuse_form(stage.body)
     source, along = pick_buffer(stage.body.reads, position, "reads"), checked_axis(stage, axis)
     if (code := code_part(stage.body, source)) is None:
         raise ScheduleError(

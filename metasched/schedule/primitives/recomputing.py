@@ -14,7 +14,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.proofs import proves_nonnegative
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in
-from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable
+from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
 from metasched.schedule.primitives.caching import pick_buffer
 from metasched.schedule.primitives.inlining import without_unread
 from metasched.schedule.state import StageState, State
@@ -25,6 +25,9 @@ def recompute(state: State, stage: StageState, position: int) -> State:
     if source not in state.writers:
         raise ScheduleError(f"{source.name!r} is an input")
     producer = state.stages[state.writers[source]].body
+    refuse_form(stage.body)
+    if producer.form:
+        raise ScheduleError(f"{source.name!r} comes from {producer.form.noun}")
     if producer.is_ragged:
         raise ScheduleError(f"the terms of {source.name!r} differ in number between its points")
     load, *others = [each for each in stage.body.loads if each.source is source]

@@ -6,6 +6,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import loads_in
 from metasched.schedule.analysis.masks import idle_constraints
+from metasched.schedule.body import refuse_form
 from metasched.schedule.primitives.caching import checked_axis
 from metasched.schedule.state import StageState, State
 
@@ -13,6 +14,7 @@ from metasched.schedule.state import StageState, State
 def skip_masked(state: State, stage: StageState, axis: int | None) -> State:
     """The masks become conditions of the reduction, from which lowering takes loop bounds."""
     body = stage.body
+    refuse_form(body)
     if body.combiner is None:
         raise ScheduleError("it is not a reduction")
     constraints = idle_constraints(state, stage)

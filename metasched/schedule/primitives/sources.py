@@ -35,7 +35,7 @@ def _source_loads(state: State, stage: StageState) -> dict[Buffer, tuple[Load, .
         for load in dict.fromkeys(fresh):
             if load.source.role is Role.INPUT:
                 found[load.source] = (*found.get(load.source, ()), load)
-            else:
+            elif load.source in state.writers:
                 level += _reads_at(state.stages[state.writers[load.source]].body, load.args)
     return found
 

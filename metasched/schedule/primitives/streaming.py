@@ -149,7 +149,7 @@ class _Blocks:
         has_points = all_of(index.nonnegative(index.shift(axis.extent, -1)) for axis in absent)
         if has_points is TRUE:
             return body
-        if body.combiner:
+        if not body.is_elementwise:
             return replace(body, conditions=(has_points, *body.conditions))
         (value,) = body.results
         return replace(body, results=(select(has_points, value, Const(0, value.dtype)),))

@@ -113,7 +113,7 @@ def _slides(convolution: Convolution) -> set[tuple[Axis, Axis]]:
 
 @lru_cache(maxsize=1024)
 def _convolution_in(body: Body) -> Convolution | None:
-    if not body.terms or body.conditions or body.is_ragged:
+    if not body.is_plain_reduction or body.conditions or body.is_ragged:
         return None
     match body.terms[0]:
         case Call(Op.MUL, (left, right)) if left.dtype in (DType.FLOAT32, DType.FLOAT64):
