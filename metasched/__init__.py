@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from metasched.ir.language.compute import compute
     from metasched.ir.language.elementwise import (
         abs,
+        atan,
         bitcast,
         ceil,
         clip,
@@ -83,9 +84,9 @@ __all__ = [
     "DeviceError", "Error", "ExportError", "Expr", "Instruction", "Job", "JobError", "Kernel",
     "Loop", "Model", "ModelError", "Record", "Schedule", "ScheduleError", "ServiceError", "Stage",
     "Target", "TargetError", "Tensor", "Trace", "TuneResult", "TuningError", "TuningWarning",
-    "Workload", "WorkloadError", "abs", "add_instruction", "argmax", "argmin", "bitcast", "build",
-    "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim", "erf",
-    "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
+    "Workload", "WorkloadError", "abs", "add_instruction", "argmax", "argmin", "atan", "bitcast",
+    "build", "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim",
+    "erf", "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
     "minimum", "ops", "placeholder", "pow", "prod", "reduce_axis", "reducer", "round", "rsqrt",
     "rules", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "tune", "tune_model", "where",
 ]  # fmt: skip
@@ -101,8 +102,8 @@ _LOADED_LATE = {
     "ir.expr": ("Expr",),
     "ir.language.compute": ("compute",),
     "ir.language.elementwise": (
-        "abs", "bitcast", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log", "maximum",
-        "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
+        "abs", "atan", "bitcast", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log",
+        "maximum", "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
     ),
     "ir.language.reducer": ("reducer",),
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),

@@ -18,6 +18,7 @@ _UFUNCS = {
     "greater_equal": Op.LE, "negative": Op.NEG, "absolute": Op.ABS, "exp": Op.EXP, "log": Op.LOG,
     "sqrt": Op.SQRT, "sin": Op.SIN, "cos": Op.COS, "tanh": Op.TANH, "erf": Op.ERF,
     "expit": Op.SIGMOID, "floor": Op.FLOOR, "ceil": Op.CEIL, "rint": Op.ROUND, "isnan": Op.ISNAN,
+    "arctan": Op.ATAN,
 }  # fmt: skip
 _REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin")
 _FOR_EXPRESSIONS = {

@@ -48,6 +48,7 @@ class Op(StrEnum):
     CAST = auto()
     SELECT = auto()
     BITCAST = auto()
+    ATAN = auto()
 
 
 CASTS = frozenset({Op.CAST, Op.BITCAST})
@@ -55,7 +56,9 @@ CASTS = frozenset({Op.CAST, Op.BITCAST})
 
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 BITWISE = frozenset({Op.AND, Op.OR, Op.XOR, Op.NOT})
-TRANSCENDENTAL = frozenset({Op.EXP, Op.LOG, Op.SIN, Op.COS, Op.TANH, Op.ERF, Op.SIGMOID, Op.POW})
+TRANSCENDENTAL = frozenset(
+    {Op.EXP, Op.LOG, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.ERF, Op.SIGMOID, Op.POW}
+)
 
 
 def call_range(op: Op, dtype: DType, operands: Sequence[Range]) -> Range:

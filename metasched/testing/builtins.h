@@ -40,7 +40,7 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
   inline float name(float x, float y) { return __builtin_##name(x, y); }     \
   inline float name##f(float x, float y) { return __builtin_##name(x, y); }
 namespace device_math {
-UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
+UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(atan) UNARY(tanh) UNARY(erf)
 UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(fabs) BINARY(pow) BINARY(fmod) BINARY(copysign)
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrtf(float x) { return rsqrt(x); }

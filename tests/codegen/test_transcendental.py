@@ -20,6 +20,7 @@ MOST_ULP = {
     Op.RSQRT: 1.5,
     Op.SIN: 1,
     Op.COS: 1,
+    Op.ATAN: 2.5,
     Op.TANH: 3,
     Op.ERF: 1.5,
     Op.SIGMOID: 3,

@@ -29,7 +29,7 @@ _EXACT = [
 ]
 _APPROXIMATE = [
     *(lambda a, b, f=f: f(a) for f in (ms.exp, ms.log, ms.rsqrt, ms.sin, ms.cos, ms.tanh)),
-    *(lambda a, b, f=f: f(a) for f in (ms.erf, ms.sigmoid)),
+    *(lambda a, b, f=f: f(a) for f in (ms.erf, ms.sigmoid, ms.atan)),
     ms.pow,
 ]
 

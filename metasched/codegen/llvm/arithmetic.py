@@ -66,6 +66,7 @@ _ON_FLOATS: _Emitters = {
     Op.POW: exponentials.power,
     Op.SIN: trigonometry.sin,
     Op.COS: trigonometry.cos,
+    Op.ATAN: trigonometry.atan,
 }
 
 

@@ -57,6 +57,7 @@ _IN_FLOAT64: dict[Op, Callable[..., Any]] = {
     Op.RSQRT: lambda x: 1 / np.sqrt(x),
     Op.SIN: np.sin,
     Op.COS: np.cos,
+    Op.ATAN: np.arctan,
     Op.TANH: np.tanh,
     Op.ERF: _erf,
     Op.SIGMOID: _sigmoid,

@@ -22,6 +22,7 @@ _PLAIN: dict[str, Callable[..., Expr]] = {
     "Abs": abs,
     "Add": operator.add,
     "And": operator.and_,
+    "Atan": ew.atan,
     "BitwiseAnd": operator.and_,
     "BitwiseNot": operator.invert,
     "BitwiseOr": operator.or_,

@@ -22,7 +22,7 @@ from metasched.schedule.state import StageState, State
 _MOST_CONSTRAINTS = 8
 _KEEP_FINITE = frozenset(
     {Op.ADD, Op.SUB, Op.MUL, Op.MIN, Op.MAX, Op.NEG, Op.ABS, Op.CAST, Op.SELECT}
-    | {Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS}
+    | {Op.TANH, Op.ERF, Op.SIGMOID, Op.SIN, Op.COS, Op.ATAN}
 )
 
 
