@@ -47,6 +47,7 @@ class ComputeLocation(TargetRule):
         is_cheap = body.is_elementwise and step_cost(body) <= _CHEAP_COST
         good_repeats, most_repeats = (2, 8) if is_cheap else (1.2, 2)
         needs_threads = fills_threads(body, steps, self.target)
+        lanes = self.target.vector_bytes // body.itemsize
         weights: dict[Site, float] = {}
         visits, in_parallel, next_good_weight = 1, False, _OUTERMOST_GOOD_WEIGHT
         for site, region in demand_sites(state, stage):
@@ -64,7 +65,10 @@ class ComputeLocation(TargetRule):
             fits_cache = tile_points * body.outputs[0].dtype.itemsize <= self.target.l2_bytes // 2
             has_enough_work = tile_points * steps // points >= _FEWEST_STEPS
             keeps_threads = in_parallel or not needs_threads
-            if fits_cache and has_enough_work and keeps_threads and repeats <= good_repeats:
+            # An ordered reduction has lanes only across its points.
+            keeps_lanes = not body.is_ordered or tile_points >= lanes
+            keeps_speed = has_enough_work and keeps_threads and keeps_lanes
+            if fits_cache and keeps_speed and repeats <= good_repeats:
                 weights[site] = next_good_weight
                 next_good_weight = _GOOD_WEIGHT
             else:

@@ -250,6 +250,8 @@ def _reduce_blocks(
     if tile.codes and view.reuse(tile.codes.value) <= tile.rows:
         return [], list(loops.values())
     axis = max(view.groups or view.reduce, key=lambda axis: view.sizes[axis])
+    if view.body.is_ordered:
+        axis = view.reduce[0]
     itemsize = _weight_bytes(view, tile)
     overflows = length * tile.sizes[tile.vector] * itemsize / (view.target.l2_bytes / 2)
     if not view.choose("blocked", {False: 1, True: 2 if overflows > 1 or streams else 0.4}):

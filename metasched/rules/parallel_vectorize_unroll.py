@@ -22,7 +22,10 @@ class ParallelVectorizeUnroll(TargetRule):
         view = View.of(schedule, stage, self.target)
         if not view or not view.loops:
             return [schedule]
-        if view.reduce:
+        if view.reduce and view.body.is_ordered:
+            points = [view.loops[axis] for axis in view.spatial]
+            _chunks(view, points, threaded=view.wants_threads())
+        elif view.reduce:
             reduce_in_lanes(view)
         else:
             threaded = view.wants_threads()

@@ -24,6 +24,8 @@ _MOST_VECTORS_OF_CODES = 4
 _MOST_SMALL_MATRICES = 4
 # Against 1 for contiguous vectors: those of a packed copy, and stores that are transposed.
 _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
+# Half that of gathers, which lowering often turns into a transposition.
+_SCALAR_SPEED = 0.015
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +147,8 @@ def _load_speed(view: View, load: Load, axis: int) -> float:
 
 
 def _speed_along_reduction(view: View) -> float:
+    if view.body.is_ordered:  # It takes one term at a time, each after the one before.
+        return _SCALAR_SPEED
     terms = _term_count(view)
     speed = max((view.vector_speed(axis) for axis in view.reduce), default=0)
     # Adding up the lanes at the end costs about as much as two vectors of terms.

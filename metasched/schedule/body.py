@@ -125,6 +125,11 @@ class Body:
         return self.combiner is not None and self.form is None
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether its terms must be combined in the row-major order of `reduce`."""
+        return self.combiner is not None and not self.combiner.commutative
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
         return self.spatial + self.reduce
 

@@ -30,6 +30,7 @@ PRELUDE = """\
 import metasched as ms
 n, m = ms.dim("n", 9), ms.dim("m", 20)
 pair_sum = ms.reducer(lambda x, y: (x[0] + y[0], ms.maximum(x[1], y[1])), (0, -1000))
+compose = ms.reducer(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), (1, 0), commutative=False)
 """
 
 
@@ -176,6 +177,10 @@ class _Writer:
         over = f"[{', '.join(f'k{position}' for position in range(len(sizes)))}]"
         over += f", where={self.condition(axes)}" if self.chance(0.25) else ""
         kind = rng.choice(["sum"] * 5 + ["max", "min", "prod", "argmax", "argmin", "pair_sum"])
+        if kind == "pair_sum" and self.chance(0.6):
+            # Maps x -> a * x + b of wrapping integers. With odd a, no term is ever forgotten.
+            pair = f"({self.value(axes, 'int32')} * 2 + 3, {self.value(axes, 'int32')})"
+            return [*lines, f"return compose({pair}, {over})"], ["int32", "int32"]
         if kind == "pair_sum":
             pair = f"({self.value(axes, 'int32')}, {self.value(axes, 'float32')})"
             return [*lines, f"return pair_sum({pair}, {over})"], ["int32", "float32"]

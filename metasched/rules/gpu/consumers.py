@@ -88,7 +88,9 @@ def _kernel_of(schedule: Schedule, stage: Stage) -> Group:
 
 
 def _ends_in_a_plain_loop(stage: StageState) -> bool:
-    return bool(stage.leaves) and stage.loops[stage.leaves[-1]].kind is LoopKind.SERIAL
+    """One whose iterations can be dealt out to threads in turn."""
+    is_serial = bool(stage.leaves) and stage.loops[stage.leaves[-1]].kind is LoopKind.SERIAL
+    return is_serial and not stage.body.is_ordered
 
 
 def _deepest_site(view: View, own: StageState, root: int) -> Site | None:

@@ -39,13 +39,26 @@ class SpreadReduction(TargetRule):
         blocks = ceil_div(points_of(view), results)
         multiprocessors = self.target.gpu.multiprocessors
         most = min(length_of(view) // terms, _MOST_PARTS)
+        if view.body.is_ordered and (results, terms) == _ROW and not view.body.is_ragged:
+            return [_in_short_parts(view), schedule] if most > 4 else [schedule]
         if most < 2 or blocks >= 2 * multiprocessors:
             return [schedule]
         variant = schedule.copy()
         wanted = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors / blocks
         parts = choose(variant, f"{stage.id}.parts", near(wanted, powers_of_two(2, most)))
         loops = [view.loops[axis] for axis in view.reduce]
-        whole = next((x for x in loops if variant.typical_extent(x) >= parts), None)
+        free = loops[:1] if view.body.is_ordered else loops
+        whole = next((x for x in free if variant.typical_extent(x) >= parts), None)
         variant.rfactor(variant.split(whole or variant.fuse(*loops), [parts, None])[0], 0)
         likely = 2 * blocks <= multiprocessors and most >= 8
         return [variant, schedule] if likely else [schedule, variant]
+
+
+def _in_short_parts(view: View) -> Schedule:
+    """Threads that keep an order each read a run of terms. Only short runs lie close together."""
+    variant, (_, usual) = view.schedule.copy(), _ROW
+    lengths = near(usual, powers_of_two(usual // 8, 4 * usual))
+    length = choose(variant, f"{view.stage.id}.part_length", lengths)
+    terms = variant.fuse(*(view.loops[axis] for axis in view.reduce))
+    variant.rfactor(variant.split(terms, [None, length])[0])
+    return variant

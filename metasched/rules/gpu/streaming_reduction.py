@@ -67,7 +67,9 @@ def _down_columns(view: View) -> None:
     likely = max(min(to_fill, length_of(view) / _TERMS_PER_THREAD), 2 * WARP / threads)
     team = view.choose("column_team", near(likely, powers_of_two(1, limit // threads)))
     _, inner, *lanes = schedule.split(columns, [None, threads, *[width] * (width > 1)])
-    _, members = view.split(schedule.fuse(*(view.loops[axis] for axis in view.reduce)), team)
+    terms = schedule.fuse(*(view.loops[axis] for axis in view.reduce))
+    in_order = view.body.is_ordered
+    members = schedule.split(terms, [team, None])[0] if in_order else view.split(terms, team)[1]
     schedule.bind(inner, "threadIdx.x")
     schedule.bind(members, "threadIdx.y")
     for loop in lanes:

@@ -45,10 +45,20 @@ def bind_reduction(view: View, team: int) -> None:
     if loops[-len(reducing) :] != reducing:
         schedule.reorder(*(loop for loop in loops if not loop.reduces), *reducing)
     fused = schedule.fuse(*reducing)
+    if view.body.is_ordered:
+        return _share_in_order(view, fused, team)
     width = 1
     if is_contiguous_along(view, view.reduce) and length_of(view) >= 2 * team:
         width = vector_width(view, "vector", fused, likely=length_of(view) >= team * view.lanes)
     deal_out(view, fused, team, width)
+
+
+def _share_in_order(view: View, loop: Loop, team: int) -> None:
+    """Each thread takes one run of neighbouring terms. Unrolled ones are read as vectors."""
+    threads, run = view.schedule.split(loop, [team, None])
+    view.schedule.bind(threads, "threadIdx.x")
+    if (width := vector_width(view, "vector", run, likely=True)) > 1:
+        view.schedule.unroll(view.split(run, width)[1])
 
 
 def deal_out(view: View, loop: Loop, team: int, width: int) -> None:

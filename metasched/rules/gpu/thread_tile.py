@@ -88,6 +88,8 @@ def sample_thread_tile(view: View) -> ThreadTile:
 
 def _sample_slices(view: View, size: int, room: int) -> int:
     """Where the points are too few to give every multiprocessor its threads."""
+    if view.body.is_ordered:  # Slices take turns.
+        return 1
     wanted = view.target.gpu.multiprocessors * _USUAL_THREADS * size / points_of(view)
     most = min(room, length_of(view) // _LEAST_TERMS_IN_A_SLICE, _MOST_SLICES, int(4 * wanted))
     return view.choose("slices", near(wanted, powers_of_two(1, max(most, 1))))

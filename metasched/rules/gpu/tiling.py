@@ -101,6 +101,10 @@ def _split_reduction(view: View, tile: ThreadTile) -> tuple[list[Loop], list[Loo
     left = tile.slices * view.choose(
         "depth", near(likely, [n for n in _DEPTHS if n < 2 * length_of(view)] or [2])
     )
+    if view.body.is_ordered:  # A step can then take only neighbouring terms.
+        *outside, last = (view.loops[axis] for axis in view.reduce)
+        outer, inner = view.split(last, min(left, view.sizes[-1]))
+        return [*outside, outer], [inner]
     windows = [axis for axis in view.reduce[:-1] if 1 < view.sizes[axis] <= _LONGEST_WINDOW]
     # With whole windows in a step, overlapping ones are copied once.
     whole = windows if windows and view.choose("windows", {False: 1, True: 0.7}) else []

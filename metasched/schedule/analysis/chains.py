@@ -92,7 +92,7 @@ def chain_ending_in(state: State, stage: StageState) -> Chain:
 
 def _is_plain(body: Body, op: Op) -> bool:
     """Whether the body combines floats by `op`, over one axis."""
-    if body.combiner is None or body.form or len(body.reduce) != 1:
+    if body.combiner is None or body.form or body.is_ordered or len(body.reduce) != 1:
         return False
     left, right, dtype = body.combiner.left, body.combiner.right, body.terms[0].dtype
     return dtype.is_float and body.combiner.results == (Call(op, left + right, dtype),)

@@ -16,7 +16,7 @@ class Nesting(NamedTuple):
 
 def nesting_in(state: State, outer: StageState) -> Nesting | None:
     """If each term of the stage reads its own result of a product that no other stage needs."""
-    if not outer.body.is_plain_reduction or outer.body.is_ragged:
+    if not outer.body.is_plain_reduction or outer.body.is_ragged or outer.body.is_ordered:
         return None
     for load in outer.body.operands:
         inner = state.stages[state.writers[load.source]] if load.source in state.writers else None
@@ -50,6 +50,8 @@ def _groups(outer: Body, axes: dict[int, int]) -> list[int]:
 def _is_product_by_groups(inner: Body, groups: list[int]) -> bool:
     """Groups that shared an operand would belong in one tile, as the columns of a product do."""
     if not inner.is_plain_reduction or inner.is_ragged or len(inner.operands) < 2 or not groups:
+        return False
+    if inner.is_ordered:  # The rules for nested reductions rearrange their loops.
         return False
     variables = {inner.spatial[axis].variable for axis in groups}
     return all(variables <= load.variables for load in inner.operands)

@@ -50,7 +50,9 @@ class Tensorized(NamedTuple):
 def summed_term(body: Body) -> Node | None:
     """The term, if the body is a plain sum."""
     combiner = body.combiner
-    if combiner is None or body.form or len(body.terms) != 1 or combiner.identity[0].value != 0:
+    if combiner is None or body.form or body.is_ordered:
+        return None
+    if len(body.terms) != 1 or combiner.identity[0].value != 0:
         return None
     (result,), operands = combiner.results, combiner.left + combiner.right
     sums = [fold(Op.ADD, order, result.dtype) for order in (operands, operands[::-1])]

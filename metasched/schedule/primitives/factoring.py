@@ -9,6 +9,7 @@ from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ZERO, Load, Node, Var
 from metasched.schedule.analysis.nest import Derivation
 from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
+from metasched.schedule.primitives.ordering import check_rfactor
 from metasched.schedule.state import StageState, State
 
 
@@ -17,6 +18,7 @@ def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
     refuse_form(body)
     if not stage.loops[loop].reduces or body.combiner is None:
         raise ScheduleError("it is not a loop of a reduction")
+    check_rfactor(stage, loop)
     if not -rank - 1 <= position <= rank:
         raise ScheduleError(f"factor_axis must lie in {-rank - 1}..{rank}, not {position}")
     if rank >= limits.MAX_RANK:

@@ -5,6 +5,7 @@ import math
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.schedule.analysis.summary import MAX_NESTING
+from metasched.schedule.primitives import ordering
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Site, Split, StageState, State
 
 THREAD_AXES = tuple(
@@ -44,6 +45,7 @@ def reorder(state: State, stage: StageState, loops: tuple[int, ...]) -> State:
         raise ScheduleError("a loop is listed twice")
     wanted = iter(loops)
     leaves = tuple(next(wanted) if loop in loops else loop for loop in stage.leaves)
+    ordering.check_reorder(stage, leaves)
     return state.with_loops_of(stage._replace(leaves=leaves))
 
 
@@ -66,6 +68,7 @@ def mark(
         raise ScheduleError("blocks would race on the reduction's total; rfactor the loop first")
     if thread and any(other.thread == thread for other in others):
         raise ScheduleError(f"another loop of the stage is bound to {thread}")
+    ordering.check_mark(stage, loop, kind, thread)
     loops = (*stage.loops[:loop], info._replace(kind=kind, thread=thread), *stage.loops[loop + 1 :])
     return state.with_loops_of(stage._replace(loops=loops))
 
