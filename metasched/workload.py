@@ -33,7 +33,9 @@ class Workload(StageGraph):
     @cached_property
     def without_winograd(self) -> Workload:
         """The same computation with `winograd=False`, whose records serve this one too."""
-        return Workload(self.inputs, self.outputs, self.name) if self.winograd else self
+        if not self.winograd:
+            return self
+        return Workload(self.inputs, self.outputs, self.name, in_place=self.in_place)
 
     def to_json(self) -> str:
         """One line of text, from which `from_json` makes a workload of the same key and names."""
@@ -42,7 +44,7 @@ class Workload(StageGraph):
     @classmethod
     def from_json(cls, text: str | bytes) -> Workload:
         """Read and check a workload. Nothing in the text is executed."""
-        return cls(*read_workload(text))
+        return cls(**read_workload(text))
 
     @staticmethod
     def from_op(name: str, /, **params: Any) -> Workload:
@@ -70,7 +72,10 @@ class Workload(StageGraph):
             role = "constant" if tensor.constant else "input"
             lines.append(f"  {role} {self._declaration(tensor)}")
         lines += [f"  {self._formula(definition)}" for definition in self.definitions]
-        lines += [f"  output {self._declaration(tensor)}" for tensor in self.outputs]
+        for tensor in self.outputs:
+            old = self.in_place.get(tensor)
+            place = f", in place of {self.names[old]}" if old else ""
+            lines.append(f"  output {self._declaration(tensor)}{place}")
         return "\n".join(lines)
 
     def __repr__(self) -> str:

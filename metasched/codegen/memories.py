@@ -40,12 +40,15 @@ class Memories:
                         memory = self._add(buffer, storage, Space.ARGUMENT, buffer.slot)
                         memory = replace(memory, bypasses_cache=stage.bypasses_cache)
                         self._homes[buffer] = memory, storage
+                        if buffer.updates:  # With one name, no pass takes the two for unrelated.
+                            self._homes[buffer.updates] = memory, storage
                     else:
                         self._add(buffer, storage, Space.SHARED if id in shared else Space.LOCAL)
 
     def home(self, buffer: Buffer) -> tuple[Memory, Storage]:
         if buffer not in self._homes:
-            self._add(buffer, Storage.dense(buffer), Space.ARGUMENT, buffer.slot)
+            slot = buffer.slot if buffer.updated_slot is None else buffer.updated_slot
+            self._add(buffer, Storage.dense(buffer), Space.ARGUMENT, slot)
         return self._homes[buffer]
 
     def flattened(self, roots: Sequence[Node]) -> list[Node]:

@@ -7,6 +7,8 @@ The module defines two functions of one signature:
 
 - `buffers` is an array of pointers: the inputs, the outputs, then the prepared buffers. Inputs and
   outputs are dense, row-major and aligned to their element, and no output overlaps another buffer.
+- An output that updates an input in place holds that input's contents at the start. The input's
+  own pointer is not used.
 - `prepare` reads only constant inputs and writes the prepared buffers, whose sizes use no dim.
   It touches no other pointer and no dim. `run` then reads them, any number of times.
 - `dims` is an array of int64, in the order of `workload.dims`.

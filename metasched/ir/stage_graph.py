@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
+from metasched.ir.in_place import checked_updates
 from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
@@ -26,7 +27,8 @@ class StageGraph:
     `definitions` lists the stages, producers first, in an order that only the structure decides.
     `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
     size at which it is tuned, in the order of `dims`. With `winograd`, schedules may compute small
-    convolutions by that algorithm, which rounds differently.
+    convolutions by that algorithm, which rounds differently. `in_place` maps outputs to the inputs
+    whose arrays they overwrite. Every stage still reads an input as it was before the call.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class StageGraph:
         outputs: Tensor | Iterable[Tensor],
         name: str | None = None,
         winograd: bool = False,
+        in_place: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
         if not isinstance(winograd, bool):
             raise WorkloadError(f"winograd must be True or False, not {winograd!r:.80}")
@@ -47,11 +50,20 @@ class StageGraph:
         self.typical = _typical_sizes(self._nodes())
         self._check_ends()
         self.names = self._unique_names()
+        self.in_place = checked_updates(
+            {} if in_place is None else in_place, self.inputs, self.outputs, self.names
+        )
 
     @cached_property
     def dims(self) -> tuple[str, ...]:
         """The names of the sizes given at call time, in order of first appearance."""
         return tuple(variable.name for variable in self.typical)
+
+    @cached_property
+    def updated_slots(self) -> dict[int, int]:
+        """`in_place` by positions: from an output's to its input's."""
+        pairs = self.in_place.items()
+        return {self.outputs.index(new): self.inputs.index(old) for new, old in pairs}
 
     def _check_ends(self) -> None:
         if not self.outputs:

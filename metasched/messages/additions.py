@@ -10,6 +10,7 @@ from metasched.version import VERSION
 _MARKS = {
     "winograd": '"winograd":true',
     "ordered": '"commutative":false',
+    "in_place": '"in_place":[',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

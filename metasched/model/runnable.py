@@ -7,10 +7,9 @@ from typing import Any
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
 from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
 from metasched.runtime.engine.layer import TensorType
-from metasched.runtime.kernel import wrong_shape
 
 
 class Runnable(ABC):

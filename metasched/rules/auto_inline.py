@@ -2,6 +2,7 @@
 
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Load, Var
+from metasched.rules.in_place import needs_a_copy, reads_updated_input
 from metasched.rules.nested import free_nesting
 from metasched.rules.view import choose, is_unscheduled
 from metasched.rules.widening import widens_weights
@@ -10,7 +11,7 @@ from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.body import Body
 from metasched.schedule.core import choices_of, loop_at, state_of
 from metasched.schedule.handles import Stage
-from metasched.schedule.primitives.inlining import sole_feeder
+from metasched.schedule.primitives.inlining import compute_inline, sole_feeder
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import Site, StageState, State
 
@@ -58,6 +59,8 @@ class AutoInline:
             if consumer.size + reads * body.size > _LARGEST_BODY:
                 return False
             evaluations += reads * step_count(consumer, workload)
+        if reads_updated_input(own) and needs_a_copy(state, compute_inline(state, own)):
+            return False
         repeats = evaluations / max(point_count(body, workload), 1) - 1
         return _only_renames(body) or _decodes_weights(body) or self._pays(schedule, own, repeats)
 

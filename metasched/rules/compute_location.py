@@ -2,6 +2,7 @@
 
 import math
 
+from metasched.rules.in_place import needs_a_copy, reads_updated_input
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import fills_threads, is_unscheduled
 from metasched.schedule.analysis.summary import group_of, nest_of
@@ -9,7 +10,7 @@ from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Stage
-from metasched.schedule.primitives.placement import demand_sites
+from metasched.schedule.primitives.placement import compute_at, demand_sites
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind, Site, StageState, State
 
@@ -60,7 +61,8 @@ class ComputeLocation(TargetRule):
             repeats = visits * tile_points / points  # How often each point is computed.
             if kind is LoopKind.UNROLLED or repeats > most_repeats:
                 break
-            if extent <= 1:
+            too_late = reads_updated_input(stage) and _needs_a_copy_at(site, state, stage)
+            if extent <= 1 or too_late:
                 continue
             fits_cache = tile_points * body.outputs[0].dtype.itemsize <= self.target.l2_bytes // 2
             has_enough_work = tile_points * steps // points >= _FEWEST_STEPS
@@ -74,6 +76,10 @@ class ComputeLocation(TargetRule):
             else:
                 weights[site] = _POOR_WEIGHT
         return weights
+
+
+def _needs_a_copy_at(site: Site, state: State, stage: StageState) -> bool:
+    return needs_a_copy(state, compute_at(state, stage, site))
 
 
 def _may_move(state: State, stage: StageState) -> bool:

@@ -42,6 +42,7 @@ class Expectation:
         random_signs: Collection[Tensor] = (),
     ) -> None:
         inputs, sizes = checked_arguments(workload, arrays, dims)
+        self._old_contents = {n: inputs[slot] for n, slot in workload.updated_slots.items()}
         if cells:
             require_safe_reads(workload, inputs, sizes)
         values: list[Array | Interval] = [*inputs]
@@ -77,9 +78,15 @@ class Expectation:
         return None
 
     def poison(self, outputs: Sequence[Array]) -> None:
-        """Fill the outputs with wrong values, so that an element left unwritten shows."""
-        for judge, output in zip(self._judges, outputs, strict=True):
-            judge.poison(output)
+        """Fill the outputs with wrong values, so that an element left unwritten shows.
+
+        One that updates an input in place gets that input's contents.
+        """
+        for number, (judge, output) in enumerate(zip(self._judges, outputs, strict=True)):
+            if number in self._old_contents:
+                output[...] = self._old_contents[number]
+            else:
+                judge.poison(output)
 
     @property
     def sharpness(self) -> float:

@@ -1,5 +1,6 @@
 """Running CPU candidates in the measuring process, on a machine whose speed comes and goes."""
 
+import math
 import resource
 import statistics
 import sys
@@ -12,7 +13,8 @@ from typing import NamedTuple
 
 from metasched.codegen.program import Program
 from metasched.runner.bench import Bench, Timing
-from metasched.runner.data import Example
+from metasched.runner.data import Example, runs_between_restores
+from metasched.runner.restoring import Restorer
 from metasched.runtime.arrays import Array, address_of, aligned_copy
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.memory import bytes_of, machine_memory
@@ -50,6 +52,12 @@ class CpuBench(Bench):
         for slot, tensor in enumerate(workload.inputs):
             if not tensor.constant:
                 example.inputs[slot] = aligned_copy(example.inputs[slot], _USUAL_MISALIGNMENT)
+        self._restorers: list[Restorer] = []
+        for number, slot in workload.updated_slots.items():
+            old = example.inputs[slot]
+            self._outputs[number] = aligned_copy(old, _USUAL_MISALIGNMENT)
+            self._restorers.append(Restorer(self._outputs[number], old))
+        self._most_runs = runs_between_restores(workload)
         self._loaded: dict[int, tuple[Callable[[], None], list[Array]]] = {}
         self._yardstick: float | None = None
         self._slowdowns = deque([1.0], maxlen=7)
@@ -72,7 +80,10 @@ class CpuBench(Bench):
 
     def first_run(self, slot: int) -> float:
         self._example.expectation.poison(self._outputs)
-        return self._seconds_each(slot, 1)
+        seconds = self._seconds_of(slot, 1)
+        for each in self._restorers:
+            each.note_changes()
+        return seconds
 
     def time(self, slot: int, first: float, best: float | None) -> Timing:
         """An earlier kernel runs after each burst, as a yardstick of the machine's speed.
@@ -117,11 +128,20 @@ class CpuBench(Bench):
         return None if now > _SUDDEN * self._lately else min(now, self._lately * _GRADUAL)
 
     def _seconds_each(self, slot: int, repeats: int) -> float:
+        batches = math.ceil(repeats / min(self._most_runs, repeats))
+        runs, seconds = math.ceil(repeats / batches), 0.0
+        for _ in range(batches):
+            for each in self._restorers:
+                each.restore()
+            seconds += self._seconds_of(slot, runs)
+        return seconds / (batches * runs)
+
+    def _seconds_of(self, slot: int, repeats: int) -> float:
         run, _ = self._loaded[slot]
         start = time.perf_counter()
         for _ in range(repeats):
             run()
-        return (time.perf_counter() - start) / repeats
+        return time.perf_counter() - start
 
 
 def _limit_growth(allowance: int) -> None:

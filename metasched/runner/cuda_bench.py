@@ -1,13 +1,13 @@
 """Running and timing candidates on a GPU. Times come from its own clock, through events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.runner.bench import Bench
-from metasched.runner.data import Example
+from metasched.runner.data import Example, runs_between_restores
 from metasched.runtime.cuda.device import Allocation, device_at, download, fill, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable, Plan
 from metasched.runtime.cuda.graphs import Graph, Stream
@@ -64,6 +64,7 @@ class CudaBench(Bench):
         wait(self._stream)
         self._loaded: dict[int, _Loaded] = {}
         self._latest = 0
+        self._most_runs = runs_between_restores(workload)
 
     def load(self, slot: int, built: Built) -> None:
         self._loaded.pop(slot, None)
@@ -78,8 +79,7 @@ class CudaBench(Bench):
         wait(self._stream)
 
     def first_run(self, slot: int) -> float:
-        for result, poison, array in zip(self._results, self._poison, self._outputs, strict=True):
-            call("cuMemcpyDtoDAsync", result.address, poison.address, array.nbytes, self._stream)
+        self._reset(range(len(self._outputs)))
         self._latest, loaded = slot, self._loaded[slot]
         loaded.seconds = self._timed(lambda: self._run(loaded))
         return loaded.seconds
@@ -93,7 +93,8 @@ class CudaBench(Bench):
 
     def _seconds_each(self, slot: int, repeats: int) -> float:
         loaded = self._loaded[slot]
-        repeats = max(min(repeats, _MOST_LAUNCHES_IN_A_GRAPH // (len(loaded.plan.grids) + 1)), 1)
+        fitting = _MOST_LAUNCHES_IN_A_GRAPH // (len(loaded.plan.grids) + 1)
+        repeats = int(max(min(repeats, fitting, self._most_runs), 1))
 
         def runs() -> None:
             for _ in range(repeats):
@@ -103,8 +104,16 @@ class CudaBench(Bench):
             loaded.graphs[repeats] = Graph(self._device, self._stream, runs)
         graph = loaded.graphs[repeats]
         if loaded.seconds < _SHORT_SECONDS:
+            self._reset(self._workload.updated_slots)
             graph.launch()  # The GPU is then still busy while the timed launch reaches it.
+        self._reset(self._workload.updated_slots)
         return max(self._timed(graph.launch) / repeats, _RESOLUTION_SECONDS)
+
+    def _reset(self, outputs: Iterable[int]) -> None:
+        """To their poison, which for an update in place is the input's contents."""
+        for number in outputs:
+            ends = self._results[number].address, self._poison[number].address
+            call("cuMemcpyDtoDAsync", *ends, self._outputs[number].nbytes, self._stream)
 
     def _timed(self, work: Callable[[], None]) -> float:
         start, end = self._events

@@ -1,5 +1,6 @@
 """The inputs on which candidates are checked and timed."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from metasched.workload import Workload
 _SHARP_ENOUGH = 0.9
 _DISCERNED = 0.25
 _CHUNK = 1 << 20
+_MOST_UPDATES = 16
 # Small whole numbers make sums exact, so that one dropped term shows. Where they leave the result
 # NaN or loosely bounded, as `log` does, the next range is tried.
 _FLOAT_RANGES = ((0.5, 1.5), (0.0, 1 / 16))
@@ -124,6 +126,20 @@ def _judged(
         raise BoundsError(
             f"the tuning data for input {names} breaks a bound: {error}{advice}"
         ) from None
+
+
+def runs_between_restores(workload: Workload) -> float:
+    """How often a candidate may update its inputs in place before they must be as they were.
+
+    A position that counts on would leave its tensor, and a decay would reach the subnormal floats.
+    """
+    if not workload.in_place:
+        return math.inf
+    updated = set(workload.in_place.values())
+    owed = [each for definition in workload.definitions for each in obligations(definition)]
+    conditions = with_sources(workload, {t for each in owed for x in each.path for t in x.reads})
+    steers = not updated.isdisjoint([*_steering_inputs(workload), *conditions])
+    return 1 if steers else _MOST_UPDATES
 
 
 def _steering_inputs(workload: Workload) -> list[Tensor]:

@@ -29,6 +29,10 @@ def in_order(
     return (*by_position, *(by_name[name] for name in remaining))
 
 
+def wrong_shape(name: str, shape: tuple[int, ...], wanted: object) -> ArgumentError:
+    return ArgumentError(f"argument {name!r} has shape {shape}, but must have shape {wanted}")
+
+
 def lose_gradients(values: Iterable[object]) -> bool:
     """Whether autograd would follow one of these through an operation of PyTorch's own."""
     torch = sys.modules.get("torch")

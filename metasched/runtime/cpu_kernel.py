@@ -70,7 +70,9 @@ class CpuKernel(HostKernel):
             return super().__call__(*arrays, out=out, dims=dims)
         _, shapes, plan = sizes
         try:
-            if out is not None:
+            if self._results.updated:
+                outputs = self._with_updated(arrays, out, sizes)
+            elif out is not None:
                 outputs = out if type(out) is tuple else (out,)
             elif len(shapes) == 1:
                 outputs = (plan.new_output(*shapes[0]),)
@@ -101,6 +103,13 @@ class CpuKernel(HostKernel):
             packer = self.of(self._schedule, Target()).bind(**bound)
         export_for_cpu(self, self._bound, packer._prepared, file, name)
 
+    def _with_updated(self, arrays: tuple[Any, ...], out: Any, sizes: Sizes) -> tuple[Any, ...]:
+        """The results of a quick call that updates inputs, or none if arguments are missing."""
+        if len(arrays) + len(self._bound) != len(self._names):
+            return ()
+        new, forms = sizes.plan.new_output, sizes.outputs
+        return tuple(self._results.chosen(arrays, out, lambda number: new(*forms[number])))
+
     def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
         self._repeated = None if inputs is None else self._made_quick(inputs, sizes)
 
@@ -116,6 +125,7 @@ class CpuKernel(HostKernel):
                 [Argument(slot, inputs[slot].shape, self._dtypes[slot]) for slot in free],
                 [Argument(slot, *each) for slot, each in enumerate(sizes.outputs, first_output)],
                 [*fixed, *(self._prepared or ())],
+                self.workload.updated_slots.values(),
             )
         plan.was_called = True
         return sizes if plan.quick else None
@@ -151,7 +161,8 @@ class CpuKernel(HostKernel):
 
     def _plan(self, dims: dict[str, int]) -> _Plan:
         workload, scratch_bytes = self.workload, self._program.scratch_at(dims)
-        output_bytes = bytes_of(workload, workload.outputs, dims)
+        new = [tensor for tensor in workload.outputs if tensor not in workload.in_place]
+        output_bytes = bytes_of(workload, new, dims)
         needed = output_bytes + scratch_bytes + sum(self._program.prepared_bytes)
         require_memory(workload, "running", needed)
         new_output = aligned_empty if output_bytes > _LARGEST_UNALIGNED_BYTES else np.empty

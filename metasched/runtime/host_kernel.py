@@ -8,7 +8,7 @@ import numpy as np
 
 from metasched.errors import out_of_memory
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arrays import Array, aligned_empty, is_dense
+from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_dense, is_dense
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -43,29 +43,41 @@ class HostKernel(Kernel):
         sizes = self._sizes_for(inputs, dims)
         if dims is None:
             self._note_call(None if from_torch else inputs, sizes)
-        if out is None:
-            outputs = [aligned_empty(shape, dtype) for shape, dtype in sizes.outputs]
-            self._run(inputs, outputs, sizes)
-            results = list(map(exchange.as_torch, outputs)) if from_torch else outputs
+        results = self._results.chosen(arrays, out, lambda n: aligned_empty(*sizes.outputs[n]))
+        if out is None and not self._results.updated:
+            self._run(inputs, results, sizes)
         else:
-            results = list(out) if isinstance(out, tuple | list) else [out]
-            self._run_into(inputs, self._destinations(results, sizes), sizes)
+            self._run_into(inputs, self._results.views(results, sizes.outputs), sizes)
+        if out is None and from_torch:
+            results = self._results.for_torch(results)
         return results[0] if len(results) == 1 else tuple(results)
 
     @abstractmethod
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
-        """The outputs are dense, and overlap nothing."""
+        """The outputs are dense, and overlap nothing but the inputs that they update."""
 
     def _note_call(self, inputs: list[Array] | None, sizes: Sizes) -> None:
         """For a subclass that speeds up repeated calls. `inputs` is None for PyTorch's."""
 
     def _run_into(self, inputs: list[Array], destinations: list[Array], sizes: Sizes) -> None:
-        """A destination that is not dense, or that may overlap another array, gets a copy."""
+        """A destination that is not dense, or that may overlap another array, gets a copy.
+
+        Where an updated array overlaps another input, it is that input which is copied.
+        """
+        updated_slots = self.workload.updated_slots
+        for number, slot in updated_slots.items():
+            updated = inputs[slot] = as_dense(destinations[number])
+            for other, array in enumerate(inputs):
+                if other not in updated_slots.values() and np.may_share_memory(updated, array):
+                    inputs[other] = aligned_copy(array)
         outputs: list[Array] = []
-        for array in destinations:
+        for number, array in enumerate(destinations):
+            if number in updated_slots:
+                outputs.append(inputs[updated_slots[number]])
+                continue
             shared = any(np.may_share_memory(array, other) for other in inputs + outputs)
             direct = is_dense(array) and not shared
-            outputs.append(array if direct else aligned_empty(*sizes.outputs[len(outputs)]))
+            outputs.append(array if direct else aligned_empty(*sizes.outputs[number]))
         self._run(inputs, outputs, sizes)
         for destination, output in zip(destinations, outputs, strict=True):
             if destination is not output:

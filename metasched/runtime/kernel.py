@@ -17,10 +17,11 @@ from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.lazy import cached_property
-from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
-from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch, note_written
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
+from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch
 from metasched.runtime.profiling.profile import Profile, lower_quartile, stage_times
 from metasched.runtime.profiling.timers import Timers
+from metasched.runtime.results import Results
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -54,6 +55,7 @@ class Kernel(ABC):
         self._choose = choose
         self._names = [self.workload.names[tensor] for tensor in self.workload.inputs]
         self._bound: dict[int, Array] = {}
+        self._results = Results(workload)
         self._sizes: dict[object, Sizes] = {}
 
     @classmethod
@@ -93,6 +95,7 @@ class Kernel(ABC):
     def __call__(self, *arrays: Any, out: Any = None, dims: Mapping[str, int] | None = None) -> Any:
         """One array, or a tuple for several outputs. `out` takes the same form.
 
+        For an output that updates an input in place, the result is that argument itself.
         Every kind of kernel also takes its inputs by name, as `bind` does.
         """
 
@@ -103,10 +106,16 @@ class Kernel(ABC):
         try:
             for name, value in constants.items():
                 slot = self._names.index(name)
+                if slot in self.workload.updated_slots.values():
+                    raise ArgumentError(
+                        f"input {name!r} is updated in place, so it cannot be bound; pass it to "
+                        "each call"
+                    )
                 bound[slot] = self._checked_copy(value, slot)
             self._compile()
             kernel = copy.copy(self)
             kernel._bound = dict(sorted(bound.items()))
+            kernel._results = Results(self.workload, bound)
             complete = all(slot in bound for slot, tensor in enumerate(tensors) if tensor.constant)
             kernel._take_bound(complete=complete)
         except MemoryError as error:
@@ -117,6 +126,7 @@ class Kernel(ABC):
         """Each root stage's time, rates and share of the roofline, in `runs` calls.
 
         It takes what a call takes. The timers are in a copy, so ordinary calls do not pay for them.
+        It updates copies of the inputs that a call would update in place.
         """
         if isinstance(runs, bool) or not isinstance(runs, Integral) or runs < 1:
             raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
@@ -124,10 +134,12 @@ class Kernel(ABC):
         timed._sizes = {}
         by_stage, whole_calls = [], []
         for _ in range(_WARM_UP_CALLS + runs):
-            timed(*arrays, **keywords)
+            inputs, options = self._on_copies(arrays, keywords)
+            timed(*inputs, **options)
             by_stage.append(timers.take())
+            inputs, options = self._on_copies(arrays, keywords)
             started = time.perf_counter()
-            self(*arrays, **keywords)
+            self(*inputs, **options)
             timers.wait()
             whole_calls.append(time.perf_counter() - started)
         [sizes] = timed._sizes.values()
@@ -251,30 +263,23 @@ class Kernel(ABC):
         self._sizes[key] = sizes
         return sizes
 
-    def _destinations(
-        self, given: list[Any], sizes: Sizes, view: Callable[..., Any] = as_array
-    ) -> list[Any]:
-        """Checked views of `out`."""
-        tensors = self.workload.outputs
-        if len(given) != len(tensors):
-            raise ArgumentError(f"out must hold {len(tensors)} arrays, not {len(given)}")
-        destinations: list[Any] = []
-        for value, tensor, (shape, _) in zip(given, tensors, sizes.outputs, strict=True):
-            name = "out" if len(tensors) == 1 else f"out[{len(destinations)}]"
-            array = view(value, tensor.dtype, name)
-            if array.shape != shape:
-                raise wrong_shape(name, array.shape, shape)
-            writable = array.flags.writeable if isinstance(array, np.ndarray) else array.writable
-            if isinstance(value, int | float | np.generic) or not writable:
-                raise ArgumentError(f"argument {name!r} is read-only")
-            if is_torch(value):
-                note_written(value, name)
-            destinations.append(array)
-        return destinations
-
-
-def wrong_shape(name: str, shape: Shape, wanted: object) -> ArgumentError:
-    return ArgumentError(f"argument {name!r} has shape {shape}, but must have shape {wanted}")
+    def _on_copies(
+        self, arrays: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """A call's arguments, with a copy of each array that it would update."""
+        if not self.workload.in_place:
+            return arrays, keywords
+        options = {key: x for key, x in keywords.items() if key in ("out", "dims", "stream")}
+        named = {key: value for key, value in keywords.items() if key not in options}
+        inputs = list(self._by_position(arrays, named))
+        results = self._results.chosen(inputs, options.get("out"), lambda number: None)
+        for number, position in self._results.updated.items():
+            array, slot = inputs[position], self.workload.updated_slots[number]
+            twin = array.detach().clone() if is_torch(array) else self._checked_copy(array, slot)
+            inputs[position] = results[number] = twin
+        if options.get("out") is not None:
+            options["out"] = tuple(results)
+        return inputs, options
 
 
 def _restore(

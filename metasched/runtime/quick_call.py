@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class QuickCall:
     """`call(arrays, plan, scratch)` gives the kernel's status, or `REFUSED` and does nothing.
 
     The arrays are the `inputs` and then the `outputs`. `fixed` has every other slot's array.
+    The inputs in the `updated` slots are among the outputs again.
     It reads NumPy's structs, so it needs `LAYOUT_IS_KNOWN`.
     """
 
@@ -42,13 +43,15 @@ class QuickCall:
         inputs: Sequence[Argument],
         outputs: Sequence[Argument],
         fixed: Sequence[Array | None],
+        updated: Collection[int],
     ) -> None:
         self.call = _entry()
         self._kept: list[object] = [executable, inputs, outputs, fixed]
         wanted: list[int] = []
         for arguments, flags in ((inputs, _DENSE), (outputs, _DENSE | WRITEABLE)):
             for slot, shape, dtype in arguments:
-                size = math.prod(shape) * dtype.itemsize
+                # An updated array is tested for overlap once, as an output.
+                size = 0 if slot in updated else math.prod(shape) * dtype.itemsize
                 wanted += [slot, id(dtype), flags, size, len(shape), self._table(shape)]
         addresses = [0 if array is None else address_of(array) for array in fixed]
         code = [executable.run_address, pool_address(), self._table(dims), id(np.ndarray)]

@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import keyword
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError
@@ -12,6 +12,7 @@ from metasched.ir.bounds.safety import obligations
 from metasched.ir.nodes import Call, Node
 from metasched.ir.operations import Op
 from metasched.ir.sizes import size_value, solve_dims
+from metasched.runtime.results import Results
 from metasched.workload import Workload
 
 _TAG = "+metasched-"
@@ -27,7 +28,10 @@ class _Source(NamedTuple):
 
 
 def register(kernel: Any, name: str, bound_shapes: dict[int, tuple[int, ...]]) -> Any:
-    """It takes the inputs that are not bound, then the dims that do not follow from them."""
+    """It takes the inputs that are not bound, then the dims that do not follow from them.
+
+    PyTorch lets no result be an argument, so outputs that update an input are not returned.
+    """
     if not importlib.util.find_spec("torch"):
         raise ArgumentError("as_torch_op needs PyTorch, which is not installed")
     import torch
@@ -39,9 +43,14 @@ def register(kernel: Any, name: str, bound_shapes: dict[int, tuple[int, ...]]) -
     sources = _sources_of_dims(workload)
     passed = [each for each in workload.dims if each not in sources]
 
+    updated = Results(workload, bound_shapes).updated
+    returned = [number for number in range(len(workload.outputs)) if number not in updated]
+
     def run(*arguments: Any) -> Any:
         dims = dict(zip(passed, arguments[count:], strict=True))
-        return kernel(*arguments[:count], dims=dims or None)
+        results = kernel(*arguments[:count], dims=dims or None)
+        listed = results if isinstance(results, tuple) else (results,)
+        return _as_returned([listed[number] for number in returned])
 
     def shaped(*arguments: Any) -> Any:
         shapes = [tuple(each.shape) for each in arguments[:count]]
@@ -54,21 +63,29 @@ def register(kernel: Any, name: str, bound_shapes: dict[int, tuple[int, ...]]) -
                 [size_value(x, dims) for x in each.extents], dtype=getattr(torch, each.dtype)
             )
             for each in workload.outputs
+            if each not in workload.in_place
         ]
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return _as_returned(outputs)
 
-    schema = _schema(count, len(passed), len(workload.outputs))
+    schema = _schema(count, updated.values(), len(passed), len(returned))
+    mutated = [f"input{position}" for position in updated.values()]
     options = {}
     # A call waits for its bounds checks, so a CUDA graph cannot hold it. Old PyTorch has no tag.
     if _checks_bounds(workload) and hasattr(torch.Tag, "cudagraph_unsafe"):
         options["tags"] = (torch.Tag.cudagraph_unsafe,)
     try:
-        operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema, **options)
+        operator = torch.library.custom_op(
+            name, run, mutates_args=mutated, schema=schema, **options
+        )
     except (AttributeError, RuntimeError, ValueError) as error:
         raise ArgumentError(f"PyTorch refuses the name {name!r}; choose another") from error
     operator.register_fake(shaped)
     _outdate_compiled_code(torch.compiler, name, (workload.key, dict(bound_shapes), options))
     return operator
+
+
+def _as_returned(tensors: Sequence[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
 
 
 def _checks_bounds(workload: Workload) -> bool:
@@ -82,8 +99,9 @@ def _check_name(name: object) -> None:
         raise ArgumentError(f"{name!r} holds a keyword of Python, so torch.compile cannot call it")
 
 
-def _schema(inputs: int, dims: int, outputs: int) -> str:
-    parameters = [f"Tensor input{n}" for n in range(inputs)]
+def _schema(inputs: int, mutated: Collection[int], dims: int, outputs: int) -> str:
+    types = [f"Tensor(a{n}!)" if n in mutated else "Tensor" for n in range(inputs)]
+    parameters = [f"{type} input{n}" for n, type in enumerate(types)]
     parameters += [f"SymInt dim{n}" for n in range(dims)]
     results = ", ".join(["Tensor"] * outputs)
     return f"({', '.join(parameters)}) -> {results if outputs == 1 else f'({results})'}"

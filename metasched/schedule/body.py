@@ -38,7 +38,8 @@ class Role(Enum):
 class Buffer:
     """A tensor as a schedule sees it. `slot` is its place among the arguments, if any.
 
-    A `constant` one is the same in every call.
+    A `constant` one is the same in every call. An output that `updates` an input lies in that
+    input's array, and the input has the output's slot as its `updated_slot`.
     """
 
     name: str
@@ -49,6 +50,8 @@ class Buffer:
     role: Role = Role.TEMPORARY
     slot: int = -1
     constant: bool = False
+    updates: Buffer | None = None
+    updated_slot: int | None = None
 
     def temporary_copy(self, name: str, order: int) -> Buffer:
         return Buffer(

@@ -35,6 +35,7 @@ _OPS = {
 def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
     slots = {tensor: slot for slot, tensor in enumerate(workload.inputs + workload.outputs)}
     computed = [tensor for definition in workload.definitions for tensor in definition.outputs]
+    updated_slots = {old: slots[new] for new, old in workload.in_place.items()}
     buffers: dict[Tensor, Buffer] = {}
     for order, tensor in enumerate((*workload.inputs, *computed)):
         role, constant, roots = Role.INPUT, tensor.constant, tensor.extents
@@ -50,7 +51,16 @@ def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
         extents = tuple(normalize(extent, workload.dims) for extent in tensor.extents)
         name, slot = workload.names[tensor], slots.get(tensor, -1)
         buffers[tensor] = Buffer(
-            name, tensor.dtype, extents, tensor.value_range, order, role, slot, constant
+            name,
+            tensor.dtype,
+            extents,
+            tensor.value_range,
+            order,
+            role,
+            slot,
+            constant,
+            updates=buffers[workload.in_place[tensor]] if tensor in workload.in_place else None,
+            updated_slot=updated_slots.get(tensor),
         )
     return buffers
 

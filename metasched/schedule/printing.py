@@ -60,7 +60,9 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
 def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     stage = nest.stage
     if stage.is_output:
-        return stage.name + (", bypassing the cache" if stage.bypasses_cache else "")
+        updated = [buffer.updates.name for buffer in stage.body.outputs if buffer.updates]
+        place = "".join(f", in place of {name}" for name in updated)
+        return stage.name + place + (", bypassing the cache" if stage.bypasses_cache else "")
     storage = group.storage[stage.id]
     shape = ", ".join(format_node(size, names) for size in storage.shape)
     scope = "shared" if stage.is_cooperative else stage.scope

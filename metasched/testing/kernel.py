@@ -56,11 +56,11 @@ class EmulatedKernel(GeneratedKernel):
         given = self._with_bound(arrays, self._bound)
         inputs = list(map(self._on_host, given, range(len(given))))
         sizes = self._sizes_for(inputs, dims)
-        results = [aligned_empty(*each) for each in sizes.outputs]
-        if out is not None:
-            results = list(out) if isinstance(out, tuple | list) else [out]
-        destinations = self._destinations(results, sizes)
+        results = self._results.chosen(arrays, out, lambda n: aligned_empty(*sizes.outputs[n]))
+        destinations = self._results.views(results, sizes.outputs)
         outputs = [_poisoned(*each) for each in sizes.outputs]
+        for number, slot in self.workload.updated_slots.items():
+            outputs[number][...] = inputs[slot]
         try:
             run_emulated(self._program, self._module, inputs, outputs, sizes.dims)
         except BoundsError as error:
@@ -68,7 +68,7 @@ class EmulatedKernel(GeneratedKernel):
         for destination, output in zip(destinations, outputs, strict=True):
             destination[...] = output
         if out is None and any(map(exchange.is_torch, arrays)):
-            results = list(map(exchange.as_torch, results))
+            results = self._results.for_torch(results)
         return results[0] if len(results) == 1 else tuple(results)
 
     @cached_property

@@ -25,7 +25,13 @@ def environment(tmp_path_factory):
         "test_profiling.py",
         *(
             pytest.param(x, marks=pytest.mark.large)
-            for x in ("test_sharing.py", "test_tuning.py", "test_models.py", "test_quick_call.py")
+            for x in (
+                "test_sharing.py",
+                "test_tuning.py",
+                "test_models.py",
+                "test_quick_call.py",
+                "test_in_place.py",
+            )
         ),
     ],
 )

@@ -16,6 +16,7 @@ from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
 from fuzz.schedules import random_schedule
+from fuzz.updates import with_updates
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.loop_nests import levels
@@ -87,6 +88,8 @@ def trials_of(seed, count, kind="cpu"):
             convolution=seed % 20 == 7,
             pipeline=_is_pipeline(seed),
         )
+    if _updates_in_place(seed):
+        source = with_updates(source, rng)
     workload = load(source)
 
     def draw():
@@ -133,6 +136,11 @@ def problem_with(schedule, target, seed):
 def tiny_blocks(length=2):
     """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
     return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0))
+
+
+def _updates_in_place(seed):
+    """Two classes of general workloads, and some of the chains, scatters and pipelines."""
+    return seed % 20 in (2, 14) or seed % 60 in (5, 23, 25, 29)
 
 
 def _is_pipeline(seed):

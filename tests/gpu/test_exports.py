@@ -10,7 +10,7 @@ import pytest
 import metasched as ms
 from support.checking import small_integers
 from support.device_arrays import Foreign
-from support.workloads import dense_relu, opened, over_rows, ragged_rows
+from support.workloads import dense_relu, momentum_step, opened, over_rows, ragged_rows
 
 pytestmark = [
     pytest.mark.usefixtures("hardware"),
@@ -39,6 +39,19 @@ def test_bound_constants_and_unaligned_pointers(exported):
         out = Foreign(np.full(skipped + 67 * 53, -1, "float32"))
         assert call(given.address + 4 * skipped, out.address + 4 * skipped) == 0
         np.testing.assert_equal(out.numpy()[skipped:], np.maximum(a @ w, 0).ravel())
+
+
+def test_updates_in_place_at_unaligned_pointers(exported):
+    workload = momentum_step(300)
+    arrays = small_integers(workload)
+    call = exported(ms.compile(workload, "cuda"))
+    for skipped in (0, 1):
+        held = [
+            Foreign(np.append(np.zeros(skipped, "float32"), x)) for x in (*arrays, np.float32(0))
+        ]
+        assert call(*(each.address + 4 * skipped for each in held)) == 0
+        for position, expected in zip((0, 2, 3), workload.reference(*arrays), strict=True):
+            np.testing.assert_equal(held[position].numpy()[skipped:], expected)
 
 
 def test_several_kernels_with_scratch(exported):

@@ -12,7 +12,7 @@ from metasched.runtime.cuda.device import Allocation, device_at, wait
 from metasched.runtime.cuda.kernel import CudaKernel
 from support.checking import small_integers
 from support.device_arrays import capturing, new_stream
-from support.workloads import elementwise, ragged_rows
+from support.workloads import elementwise, momentum_step, ragged_rows
 
 torch = pytest.importorskip("torch")
 
@@ -130,3 +130,17 @@ def test_a_profile_times_this_path_too(general_calls):
     (row,) = kernel.profile(on_gpu(np.ones(8, "float32")), runs=2)
     assert row.seconds == pytest.approx(1e-4, rel=1e-3)  # One tick of the stand-in's clock.
     assert len(general_calls) == 2  # The first of the kernel, and the first of its timed copy.
+
+
+def test_updates_in_place(general_calls):
+    workload = momentum_step(8)
+    kernel, (w, g, v) = ms.compile(workload, "cuda"), small_integers(workload)
+    given = list(map(on_gpu, (w, g, v)))
+    for _ in range(3):
+        version, (w, v, total) = given[0]._version, workload.reference(w, g, v)
+        results = kernel(*given)
+        assert results[0] is given[0] and given[0]._version > version
+        np.testing.assert_equal(list(map(finished, results)), [w, v, total])
+    assert len(general_calls) == 1
+    with pytest.raises(ms.ArgumentError, match="overlap"):
+        kernel(given[0], given[1], given[0])

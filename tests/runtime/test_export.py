@@ -16,7 +16,7 @@ import metasched as ms
 from support.c_programs import ARM, STRICT, call_from_c, needs
 from support.checking import small_integers
 from support.models import TOKENS, inputs_for, small_decoder, small_resnet
-from support.workloads import dense_relu, ragged_rows
+from support.workloads import dense_relu, momentum_step, ragged_rows
 
 HOSTILE = '*/ x; "é" <b> /* ??/\n'
 
@@ -226,10 +226,11 @@ def test_cuda_exports_compile_and_link_together(tmp_path):
     ms.compile(ragged_rows(), "cuda/sm_90").export(tmp_path / "rows.cu", "rows")
     half = ms.Workload.from_op("softmax", dtype="float16", cols=ms.dim("n") // 3)
     ms.compile(half, "cuda/sm_90").export(tmp_path / "half.cu", "sigmoid")
+    ms.compile(momentum_step(300), "cuda/sm_90").export(tmp_path / "step.cu", "momentum")
     (tmp_path / "main.cpp").write_text("""#include "layer.h"
         #include "rows.h"
         int main() { return rows(0, 0, 0, -1, 1, 0) != METASCHED_BAD_SIZE; }""")
-    files = ["main.cpp", "layer.cu", "rows.cu", "half.cu"]
+    files = ["main.cpp", "layer.cu", "rows.cu", "half.cu", "step.cu"]
     subprocess.run(["nvcc", "-arch=sm_90", "--threads=2", *files], cwd=tmp_path, check=True)
     subprocess.run(tmp_path / "a.out", check=True)
 

@@ -63,3 +63,15 @@ def opened(workload, name):
     schedule = ms.Schedule(workload)
     stage = schedule.get_stage(name)
     return schedule, stage, schedule.get_loops(stage)
+
+
+def momentum_step(size):
+    """Weights and their velocity are updated in place. The last output is new."""
+    weights, gradient, velocity = (ms.placeholder((size,), name=name) for name in "wgv")
+    decayed = ms.compute((size,), lambda i: gradient[i] + weights[i] / 4, "decayed")
+    faster = ms.compute((size,), lambda i: velocity[i] / 2 + decayed[i], "faster")
+    moved = ms.compute((size,), lambda i: weights[i] - faster[i], "moved")
+    k = ms.reduce_axis(size)
+    before = ms.compute((), lambda: ms.sum(weights[k], k), "before")
+    in_place = {moved: weights, faster: velocity}
+    return ms.Workload([weights, gradient, velocity], [moved, faster, before], in_place=in_place)

@@ -4,6 +4,8 @@ Buffers are numbered: the inputs, the outputs, the prepared buffers, then the sc
 are dense and 16-byte aligned, and no output overlaps another. A kernel takes pointers to its
 `buffers`, then its `dims` as int64. The kernels of a list run in order, on one stream.
 
+- An output that updates an input in place holds that input's contents at the start. The input's
+  own buffer is not used.
 - `prepare` reads only constant inputs, and writes only the prepared buffers.
 - If there are `failures`, the last buffer is an int32 that must be 0 before `run`. Afterwards it is
   0, or `n + 1` if the bounds check `failures[n]` failed. No output is written then.

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from metasched.errors import WorkloadError, unknown_choice
 from metasched.ir import limits
@@ -38,12 +39,12 @@ _FORMS = {
 _FLOAT_WORDS = ("nan", "inf", "-inf", "-0.0")
 
 
-def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | None, bool]:
-    """The inputs, the outputs, the name, and whether Winograd is allowed."""
+def read_workload(text: str | bytes) -> dict[str, Any]:
+    """The arguments of `Workload`."""
     document = parse_json(text)
     _check_format(document)
     fields = document.fields(
-        "format", "inputs", "stages", "outputs", name=None, dims=[], winograd=False
+        "format", "inputs", "stages", "outputs", name=None, dims=[], winograd=False, in_place=[]
     )
     inputs = fields["inputs"].items(limits.MAX_INPUTS, "inputs")
     stages = fields["stages"].items(limits.MAX_STAGES, "stages")
@@ -55,8 +56,25 @@ def read_workload(text: str | bytes) -> tuple[list[Tensor], list[Tensor], str | 
     for stage in stages:
         tensors += _read_stage(stage, dims, tensors)
     chosen = [output.pick(tensors, "tensors") for output in outputs]
-    name, winograd = _read_name(fields["name"]), fields["winograd"].of_type(bool)
-    return tensors[: len(inputs)], chosen, name, winograd
+    return {
+        "inputs": tensors[: len(inputs)],
+        "outputs": chosen,
+        "name": _read_name(fields["name"]),
+        "winograd": fields["winograd"].of_type(bool),
+        "in_place": _read_updates(fields["in_place"], chosen, tensors[: len(inputs)]),
+    }
+
+
+def _read_updates(
+    listed: JsonValue, outputs: list[Tensor], inputs: list[Tensor]
+) -> dict[Tensor, Tensor]:
+    updates = {}
+    for pair in listed.items(limits.MAX_INPUTS, "updates"):
+        positions = pair.items(2, "positions")
+        if len(positions) != 2 or (output := positions[0].pick(outputs, "outputs")) in updates:
+            pair.expected("[output, input], once for an output")
+        updates[output] = positions[1].pick(inputs, "inputs")
+    return updates
 
 
 def _check_format(document: JsonValue) -> None:

@@ -60,6 +60,7 @@ class _Writer:
 
     def document(self) -> dict[str, Any]:
         workload = self._workload
+        optional = {"winograd": workload.winograd, "in_place": list(workload.updated_slots.items())}
         return {
             "name": self.name(workload.name),
             "dims": [
@@ -69,7 +70,7 @@ class _Writer:
             "inputs": [self._input(tensor) for tensor in workload.inputs],
             "stages": [self._stage(definition) for definition in workload.definitions],
             "outputs": [self.tensors[tensor] for tensor in workload.outputs],
-        } | ({"winograd": True} if workload.winograd else {})
+        } | {name: value for name, value in optional.items() if value}
 
     def _input(self, tensor: Tensor) -> dict[str, Any]:
         table = _Table(self)

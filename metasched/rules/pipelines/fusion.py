@@ -203,7 +203,8 @@ class _Group:
         is_last = view.output.source.role is Role.OUTPUT and not self._schedule.get_consumers(
             view.stage
         )
-        if not is_last or size <= target.l2_bytes * target.threads:
+        # An update in place has read those lines already.
+        if not is_last or view.output.source.updates or size <= target.l2_bytes * target.threads:
             return False
         # Rows and planes then have loops of their own, which can share no work.
         is_one_plane = len(image.channels) == len(image.interleaved)

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -97,8 +98,8 @@ class CudaKernel(GeneratedKernel):
         with device.current():
             inputs = list(map(view, self._with_bound(arrays, self._resident), dtypes, self._names))
             sizes = self._sizes_for(inputs, dims)
-            results = self._new_results(sizes, on_gpu) if out is None else given
-            destinations = self._destinations(results, sizes, view)
+            results = self._results.chosen(arrays, out, partial(self._new_result, sizes, on_gpu))
+            destinations = self._results.views(results, sizes.outputs, view)
             if captured := is_capturing(queue):
                 self._require_capturable([*inputs, *destinations])
             if captured and out is None:
@@ -112,7 +113,7 @@ class CudaKernel(GeneratedKernel):
         if plain:
             self._quick.learn(arrays, given, sizes)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
-            results = list(map(host.as_torch, results))
+            results = self._results.for_torch(results)
         return results[0] if len(results) == 1 else tuple(results)
 
     @cached_property
@@ -126,7 +127,7 @@ class CudaKernel(GeneratedKernel):
     def _quick(self) -> QuickCall:
         resident = {slot: view.address for slot, view in self._resident.items()}
         prepared = None if self._prepared is None else [each.address for each in self._prepared]
-        return QuickCall(self._executable, resident, prepared)
+        return QuickCall(self._executable, resident, prepared, self._results.updated)
 
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
@@ -178,16 +179,15 @@ class CudaKernel(GeneratedKernel):
                 executable.prepare([*given, *(m.address for m in self._prepared)], DEFAULT_STREAM)
             wait(DEFAULT_STREAM)  # Later calls may be on any stream.
 
-    def _new_results(self, sizes: Sizes, on_gpu: list[Any]) -> list[Any]:
+    def _new_result(self, sizes: Sizes, on_gpu: list[Any], number: int) -> Any:
         device = self._executable.device
-        pairs = zip(self.workload.outputs, sizes.outputs, strict=True)
-        wanted = [(shape, tensor.dtype) for tensor, (shape, _) in pairs]
+        (shape, _), dtype = sizes.outputs[number], self.workload.outputs[number].dtype
         if not on_gpu:
-            return [aligned_empty(shape, dtype.numpy) for shape, dtype in wanted]
+            return aligned_empty(shape, dtype.numpy)
         if not any(map(host.is_torch, on_gpu)):
-            return [DeviceArray(device, shape, dtype) for shape, dtype in wanted]
+            return DeviceArray(device, shape, dtype)
         torch, place = sys.modules["torch"], f"cuda:{device.ordinal}"
-        return [torch.empty(s, dtype=getattr(torch, dtype), device=place) for s, dtype in wanted]
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=place)
 
     def _require_capturable(self, arrays: list[Array | DeviceView]) -> None:
         """Nothing has been queued yet, so a refusal leaves the capture intact."""
@@ -225,9 +225,7 @@ class CudaKernel(GeneratedKernel):
         executable, workload = self._executable, self.workload
         with executable.device.temporaries(stream) as memory:
             transfers = Transfers(executable.device, memory, stream)
-            views = list(map(transfers.readable, inputs, (t.dtype for t in workload.inputs)))
-            for destination, tensor in zip(destinations, workload.outputs, strict=True):
-                views.append(transfers.writable(destination, tensor.dtype, views))
+            views = transfers.arguments(workload, inputs, destinations)
             buffers = [view.address for view in views]
             if self._prepared is None:
                 buffers += map(memory.take, self._program.prepared_bytes)

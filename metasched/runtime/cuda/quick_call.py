@@ -18,13 +18,18 @@ _MOST_FORMS = 1024
 class QuickCall:
     """`resident` are the addresses of bound inputs, by slot, and `prepared` of packed constants.
 
-    Without `prepared`, each call packs them.
+    Without `prepared`, each call packs them. `updated` is that of `Results`.
     """
 
     def __init__(
-        self, executable: CudaExecutable, resident: Mapping[int, int], prepared: list[int] | None
+        self,
+        executable: CudaExecutable,
+        resident: Mapping[int, int],
+        prepared: list[int] | None,
+        updated: Mapping[int, int],
     ) -> None:
         self._executable, self._resident, self._prepared = executable, resident, prepared
+        self._updated = updated
         self._known: dict[Hashable, tuple[Sizes, list[Any]]] = {}
 
     def learn(self, inputs: Sequence[Any], out: Sequence[Any], sizes: Sizes) -> None:
@@ -44,15 +49,22 @@ class QuickCall:
             return None
         if lose_gradients(inputs):
             return None
-        if out and (any(each.requires_grad for each in out) or _any_overlaps(out, inputs)):
-            return None
-        for each in out:
-            note_written(each, "out")
+        updated = {number: inputs[position] for number, position in self._updated.items()}
+        if written := out or list(updated.values()):
+            if out and any(out[number] is not array for number, array in updated.items()):
+                return None
+            read = [
+                x for position, x in enumerate(inputs) if position not in self._updated.values()
+            ]
+            if any(each.requires_grad for each in out) or _any_overlaps(written, read):
+                return None
+            for each in written:
+                note_written(each, "out")
         (_, outputs, plan), dtypes = known
         torch, place = sys.modules["torch"], inputs[0].device
         results = out or [
-            torch.empty(shape, dtype=dtype, device=place)
-            for (shape, _), dtype in zip(outputs, dtypes, strict=True)
+            updated[n] if n in updated else torch.empty(shape, dtype=dtypes[n], device=place)
+            for n, (shape, _) in enumerate(outputs)
         ]
         buffers = [each.data_ptr() for each in (*inputs, *results)]
         for slot, address in self._resident.items():

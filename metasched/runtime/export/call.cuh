@@ -39,6 +39,12 @@ struct Call {
     return results.back().from;
   }
 
+  void *updated(void *given, int64_t bytes) {
+    void *aligned = input(given, bytes);
+    if (aligned != given) results.push_back({given, aligned, bytes});
+    return aligned;
+  }
+
   template <class T> void *symbol(T &array) {
     void *address = nullptr;
     if (!error) error = cudaGetSymbolAddress(&address, array);

@@ -78,16 +78,16 @@ class _HostCode:
         return [*lines, f"return call.finish({status});"]
 
     def _buffers(self) -> str:
-        workload, program, free = self._workload, self._program, iter(range(1 << 30))
-        buffers = [
-            f"call.symbol(bound{slot})"
-            if slot in self._bound
-            else f"call.input(in{next(free)}, {self._bytes(x)})"
-            for slot, x in enumerate(workload.inputs)
-        ]
-        buffers += [
-            f"call.output(out{n}, {self._bytes(x)})" for n, x in enumerate(workload.outputs)
-        ]
+        workload, program = self._workload, self._program
+        free = [x for slot, x in enumerate(workload.inputs) if slot not in self._bound]
+        new = [x for x in workload.outputs if x not in workload.in_place]
+        given = {x: f"call.input(in{n}, {self._bytes(x)})" for n, x in enumerate(free)}
+        given |= {x: f"call.output(out{n}, {self._bytes(x)})" for n, x in enumerate(new)}
+        given |= {workload.inputs[slot]: f"call.symbol(bound{slot})" for slot in self._bound}
+        for output, old in workload.in_place.items():
+            given[output] = f"call.updated(in{free.index(old)}, {self._bytes(old)})"
+            given[old] = "nullptr"
+        buffers = [given[tensor] for tensor in workload.inputs + workload.outputs]
         for n, size in enumerate(program.prepared_bytes):
             buffers.append(f"call.symbol(packed{n})" if self._packs_once else f"call.take({size})")
         buffers += [f"call.take({self._size(size)})" for size in program.scratch_bytes]

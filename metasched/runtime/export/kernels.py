@@ -21,10 +21,11 @@ def interface_of(
     workload: Workload, name: str | None, bound: Collection[int], failures: Sequence[str]
 ) -> Interface:
     def parameter(tensor: Tensor) -> Parameter:
-        return Parameter(workload.names[tensor], tensor.dtype, tensor.shape)
+        updated = tensor in workload.in_place.values()
+        return Parameter(workload.names[tensor], tensor.dtype, tensor.shape, updated)
 
     inputs = [parameter(each) for slot, each in enumerate(workload.inputs) if slot not in bound]
-    outputs = list(map(parameter, workload.outputs))
+    outputs = [parameter(each) for each in workload.outputs if each not in workload.in_place]
     return Interface(function_name(name, workload.name), inputs, outputs, workload.dims, failures)
 
 
@@ -58,7 +59,10 @@ def export_for_cpu(
         return Address(WEIGHTS, weights.add(bound[slot])) if is_read else Address("null")
 
     buffers = [embedded(n) if n in bound else next(free) for n in range(len(workload.inputs))]
-    buffers += [Address(f"%out{n}") for n in range(len(workload.outputs))]
+    new = (Address(f"%out{n}") for n in range(len(interface.outputs)))
+    for number in range(len(workload.outputs)):
+        slot = workload.updated_slots.get(number)
+        buffers.append(next(new) if slot is None else buffers[slot])
     if prepared is None:
         buffers += [Address(MEMORY, memory.reserve(size)) for size in program.prepared_bytes]
     else:

@@ -17,6 +17,7 @@ from metasched.runtime.bounds import located
 from metasched.runtime.export.interface import DESCRIPTION_SYMBOL, FORMAT, Status
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
+from metasched.runtime.results import Results
 from metasched.schedule.schedule import Trace
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -88,6 +89,7 @@ class LoadedKernel(HostKernel):
             for slot, shape in description["embedded"].items()
         }
         self._bound = dict(self._embedded)
+        self._results = Results(workload, self._bound)
 
     @property
     def source(self) -> str:
@@ -121,8 +123,9 @@ class LoadedKernel(HostKernel):
 
     def _run(self, inputs: list[Array], outputs: list[Array], sizes: Sizes) -> None:
         given = {slot: as_dense(x) for slot, x in enumerate(inputs) if slot not in self._embedded}
+        new = [x for number, x in enumerate(outputs) if number not in self._results.updated]
         try:
-            self._library.call([*given.values(), *outputs], list(sizes.dims.values()))
+            self._library.call([*given.values(), *new], list(sizes.dims.values()))
         except BoundsError as error:
             raise located(error, self.workload, sizes.dims, given.get) from None
 

@@ -11,6 +11,7 @@ from metasched.runtime.arrays import address_of
 from metasched.runtime.executable import Executable
 from metasched.runtime.jit import loadable_object
 from metasched.runtime.roofline import Roofline, roofline_at
+from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -22,7 +23,8 @@ class TimedExecutable(Executable):
         program = generate(schedule, target, timed=True)
         super().__init__(program, loadable_object(program.source, target))
         self._target = target
-        self._slots = {id: timer_slots(id) for id in (BOUNDS_CHECKS, *state_of(schedule).stages)}
+        roots = [group.root for group in summarize(state_of(schedule))]
+        self._slots = {id: timer_slots(id) for id in (BOUNDS_CHECKS, *roots)}
         _, last_slot = max(self._slots.values())
         # Each row is a `timespec`: seconds and nanoseconds.
         self._timestamps = np.zeros((last_slot + 1, 2), np.int64)

@@ -12,6 +12,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.schedule.analysis.extents import derived_extents
+from metasched.schedule.analysis.in_place import UpdatePlan, plan_updates, updates_in_place
 from metasched.schedule.analysis.nest import (
     Nest,
     NestLoop,
@@ -135,7 +136,15 @@ class Group:
 
 def summarize(state: State) -> list[Group]:
     """The groups, in the order in which they run."""
-    return [group_of(state, root) for root in root_order(state)]
+    order = root_order(state)
+    if updates_in_place(state):
+        state, order, _ = update_plan(state)
+    return [group_of(state, root) for root in order]
+
+
+@lru_cache(maxsize=16)
+def update_plan(state: State) -> UpdatePlan:
+    return plan_updates(state, lambda root: group_of(state, root).nests)
 
 
 def nest_of(state: State, stage: StageState) -> Nest:
