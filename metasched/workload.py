@@ -99,6 +99,9 @@ class Workload(StageGraph):
         if not isinstance(value, Reduction):
             return f"{target} = {show(value)}"
         clauses = [f"for {a.name} in {show(a.start)}..{show(a.stop)}" for a in value.axes]
+        if value.scan:
+            way = "back along" if value.scan.reverse else "along"
+            clauses.append(f"so far {way} {definition.axes[value.scan.axis].name}")
         clauses += [f"if {show(condition)}" for condition in value.conditions]
         return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
 

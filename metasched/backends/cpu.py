@@ -37,6 +37,7 @@ class CpuBackend(Backend):
         from metasched.rules.pipelines.fusion import PipelineFusion
         from metasched.rules.prefetching import Prefetching
         from metasched.rules.rfactor import Rfactor
+        from metasched.rules.scans import FindScans, ScanTiling, SplitScan
         from metasched.rules.skip_masked import SkipMasked
         from metasched.rules.streaming import Streaming
         from metasched.rules.tensorize import Tensorize
@@ -44,7 +45,9 @@ class CpuBackend(Backend):
         from metasched.rules.winograd import Winograd
 
         return [
-            # First, so that padding is inlined into the copy of the tiles, or not, as pays there.
+            # Before any rule counts the work of a sum over a triangle.
+            FindScans(),
+            # Early, so that padding is inlined into the copy of the tiles, or not, as pays there.
             Winograd(target),
             Streaming(target),
             # Before inlining, which it decides for a whole pipeline at once.
@@ -53,9 +56,11 @@ class CpuBackend(Backend):
             FlipSign(target),
             AutoInline(),
             Rfactor(target),
+            SplitScan(target),
             SkipMasked(),
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.
             ComputeLocation(target),
+            ScanTiling(target),
             Tensorize(target),
             MultiLevelTiling(target),
             Transposing(target),

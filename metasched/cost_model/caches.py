@@ -84,7 +84,7 @@ def _pressures(loops: Loops, accesses: Sequence[Access], way_bytes: int) -> list
     pressures = [0.0] * (len(loops.extents) + 1)
     for access in accesses:
         regions = access.regions
-        if access is accesses[-1] and loops.nest.stage.body.combiner:
+        if access is accesses[-1] and loops.nest.stage.body.is_plain_reduction:
             regions = regions[: loops.depth_of(loops.tile) + 1]
         for depth, (footprint, pieces, run_bytes, pitch_bytes) in enumerate(regions):
             # Runs that lie a large power of two apart crowd into a few sets, and waste the rest.

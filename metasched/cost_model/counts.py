@@ -8,6 +8,7 @@ from metasched.cost_model.cpu_costs import CpuCosts
 from metasched.cost_model.instructions import arithmetic_of
 from metasched.cost_model.loops import Loops
 from metasched.cost_model.moves import border_loads, moves_of, prefetches
+from metasched.cost_model.scans import scan_arithmetic, scan_totals
 from metasched.cost_model.sharing import unrolled_stencil
 from metasched.cost_model.skipping import running_share
 from metasched.cost_model.totals import reduce_blocks, totals_of
@@ -18,6 +19,7 @@ from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Storage
 from metasched.schedule.analysis.uniform import uniform_parts
 from metasched.schedule.analysis.work import instructions, shared_costs, step_cost
+from metasched.schedule.forms.scan import Scan
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -102,8 +104,11 @@ def counts_of(
     steps *= loops.rounding
     iterations = steps / max(loops.trips(loops.unrolled), 1)
     inner_extent = loops.trips(loops.outside(loops.unrolled)[-1:])
-    totals = totals_of(loops, steps, target.vector_registers)
     arithmetic, load_share = _arithmetic(loops, steps, iterations), 1.0
+    if isinstance(body.form, Scan):
+        totals, arithmetic = scan_totals(loops, steps), arithmetic + scan_arithmetic(loops, steps)
+    else:
+        totals = totals_of(loops, steps, target.vector_registers)
     if stencil := unrolled_stencil(loops):
         arithmetic = stencil.instructions * steps / loops.trips(loops.rows)
         load_share = stencil.load_share

@@ -34,14 +34,18 @@ def totals_of(loops: Loops, steps: float, registers: int) -> Totals:
         apart = loops.unrolled
     totals = max(loops.trips(apart), 1)
     tiles = steps / max(loops.trips(loops.tile), 1)
-    links = 1 + _combining_cost(body) // _INSTRUCTIONS_PER_LINK
     needed = totals * len(body.terms) + _operand_registers(loops)
     return Totals(
         stores=tiles * totals,
-        chained=steps / totals * links,
+        chained=steps / totals * chain_links(body),
         spills=steps * max(needed - registers, 0) / totals,
         tile_ends=tiles * totals * _tile_end(loops),
     )
+
+
+def chain_links(body: Body) -> float:
+    """How many instructions lie between a total and the next."""
+    return 1 + combining_cost(body) // _INSTRUCTIONS_PER_LINK
 
 
 def reduce_blocks(loops: Loops) -> int:
@@ -81,11 +85,11 @@ def _tile_end(loops: Loops) -> float:
         return merging + finishing
     # Each vector is combined into the first, and only that one is halved down to a lane.
     halving = _FOLD_INSTRUCTIONS * math.log2(loops.lanes) / max(loops.vectors, 1)
-    return merging + finishing + (halving + 1) * _combining_cost(body)
+    return merging + finishing + (halving + 1) * combining_cost(body)
 
 
 @lru_cache(maxsize=1024)
-def _combining_cost(body: Body) -> float:
+def combining_cost(body: Body) -> float:
     assert body.combiner
     return instructions(body.combiner.results)
 

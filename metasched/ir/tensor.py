@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -67,12 +67,20 @@ class Combiner:
     commutative: bool = True
 
 
+class Direction(NamedTuple):
+    """Along one of a stage's axes, from its start or in `reverse` from its end."""
+
+    axis: int
+    reverse: bool
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Reduction:
     """`values`, combined over the points of `axes` that meet the conditions.
 
     A condition is evaluated only where those before it hold. The values are already of the type
     that accumulates; `dtypes` are the results' types. `argmax` has one value and two results.
+    A `scan` has no axes: each point combines its values with those of all points before it.
     """
 
     kind: ReductionKind
@@ -81,6 +89,7 @@ class Reduction:
     conditions: tuple[Node, ...]
     dtypes: tuple[DType, ...]
     combiner: Combiner | None = None
+    scan: Direction | None = None
 
     @property
     def bounds(self) -> tuple[Node, ...]:

@@ -11,6 +11,7 @@ _MARKS = {
     "winograd": '"winograd":true',
     "ordered": '"commutative":false',
     "in_place": '"in_place":[',
+    "scan": '"scan":{',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

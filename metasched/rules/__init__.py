@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from metasched.rules.prefetching import Prefetching
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
+    from metasched.rules.scans import FindScans, ScanTiling, SplitScan
     from metasched.rules.skip_masked import SkipMasked
     from metasched.rules.streaming import Streaming
     from metasched.rules.tensorize import Tensorize
@@ -41,6 +42,7 @@ __all__ = [
     "AutoInline",
     "ComputeLocation",
     "CrossThreadReduction",
+    "FindScans",
     "FlipSign",
     "GpuInline",
     "GpuPipelineFusion",
@@ -56,7 +58,9 @@ __all__ = [
     "Prefetching",
     "Rfactor",
     "Rule",
+    "ScanTiling",
     "SkipMasked",
+    "SplitScan",
     "SpreadReduction",
     "Streaming",
     "StreamingReduction",
@@ -71,6 +75,7 @@ _MODULES = {
     "AutoInline": "rules.auto_inline",
     "ComputeLocation": "rules.compute_location",
     "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
+    "FindScans": "rules.scans",
     "FlipSign": "rules.flip_sign",
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
@@ -86,7 +91,9 @@ _MODULES = {
     "Prefetching": "rules.prefetching",
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",
+    "ScanTiling": "rules.scans",
     "SkipMasked": "rules.skip_masked",
+    "SplitScan": "rules.scans",
     "SpreadReduction": "rules.gpu.spread_reduction",
     "Streaming": "rules.streaming",
     "StreamingReduction": "rules.gpu.streaming_reduction",

@@ -29,7 +29,7 @@ class ParallelVectorizeUnroll(TargetRule):
             reduce_in_lanes(view)
         else:
             threaded = view.wants_threads()
-            *_, lanes = _chunks(view, _vector_axis_last(view, view.spatial), threaded=threaded)
+            *_, lanes = _chunks(view, vector_axis_last(view, view.spatial), threaded=threaded)
             schedule.vectorize(lanes)
         return [schedule]
 
@@ -40,7 +40,7 @@ def reduce_in_lanes(view: View, instruction: Instruction | None = None) -> None:
     _chunks(view, _vectorize_reduction(view, instruction), threaded=threaded)
 
 
-def _vector_axis_last(view: View, axes: Sequence[int]) -> list[Loop]:
+def vector_axis_last(view: View, axes: Sequence[int]) -> list[Loop]:
     """The loops of these axes, ending in the one to vectorize."""
     runs = {axis: _contiguous_run(view, axes, axis) for axis in axes}
     speeds = {}
@@ -84,7 +84,7 @@ def _continues(view: View, load: Load, inner: int, outer: int) -> bool:
 def _vectorize_reduction(view: View, instruction: Instruction | None) -> list[Loop]:
     """Several vectors of totals, for one or several points at once. Gives the spatial loops."""
     schedule = view.schedule
-    *reduce, last = _vector_axis_last(view, view.reduce)
+    *reduce, last = vector_axis_last(view, view.reduce)
     width = instruction.meaning.term_count if instruction else view.lanes
     needed = ceil_div(schedule.typical_extent(last), width)
     room = (view.target.vector_registers * 7 // 8) // len(view.body.terms)

@@ -93,6 +93,11 @@ class Form:
         """Those that are evaluated before or after the terms."""
         return ()
 
+    @property
+    def settings(self) -> object:
+        """What else tells two forms of one kind apart, as plain values."""
+        return None
+
     def with_roots(self, term_roots: Sequence[Node], outer_roots: Sequence[Node]) -> Self:
         return self
 

@@ -21,6 +21,7 @@ from metasched.ir.tensor import (
     normalize,
 )
 from metasched.schedule.body import Axis, Body, Buffer, Role
+from metasched.schedule.forms.scan import Scan
 from metasched.workload import Workload
 
 _OPS = {
@@ -79,6 +80,10 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     conditions = tuple(domain.normalize(reduction.conditions))
     most_terms = math.prod(max(axis.extent.hi, 0) for axis in reduce)
     body = Body(outputs, spatial, (), written, reduce, terms, conditions, most_terms=most_terms)
+    if reduction.scan:
+        along = spatial[reduction.scan.axis]
+        form = Scan(along.variable, reduction.scan.reverse)
+        body = replace(body, form=form, most_terms=along.extent.hi)
     if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
         start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
         return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)

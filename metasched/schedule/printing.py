@@ -8,6 +8,7 @@ from metasched.ir.nodes import Load, Node
 from metasched.ir.printing import format_node
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group, summarize
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import State
 
 _INDENT = "  "
@@ -29,7 +30,8 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
         names[loop.variable] = name
     ahead = "".join(f", prefetching {x.buffer.name} {x.distance} ahead" for x in stage.prefetches)
     using = f", with {stage.instruction.name}" if stage.instruction else ""
-    yield f"{indent}# {_heading(group, nest, names)}{using}{ahead}{_notes(nest, None)}"
+    heading = _heading(group, nest, names) + _direction(nest)
+    yield f"{indent}# {heading}{using}{ahead}{_notes(nest, None)}"
     guards = [*nest.spatial_guards, *nest.reduce_guards]
     endings: list[Iterator[str]] = []
     for depth in range(len(nest.loops) + 1):
@@ -72,6 +74,14 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     return f"{stage.name}: {scope} [{shape}]{padded}{doubled}{ring}"
 
 
+def _direction(nest: Nest) -> str:
+    body = nest.stage.body
+    if not isinstance(body.form, Scan):
+        return ""
+    axis = body.spatial[body.point.index(body.form.axis)]
+    return f", a scan {'back along' if body.form.reverse else 'along'} {axis.name}"
+
+
 def _notes(nest: Nest, loop: int | None) -> str:
     return "".join(f" {key}={value!r}" for on, key, value in nest.stage.annotations if on == loop)
 
@@ -86,10 +96,13 @@ def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
     if body.combiner is None:
         yield f"{stored} = {show(*body.results)}"
         return
-    totals = stored if body.stores_totals else show(*body.combiner.left)
+    is_scan = isinstance(body.form, Scan)
+    totals = stored if body.stores_totals and not is_scan else show(*body.combiner.left)
     kind = getattr(body.combiner.results[0], "op", None) if len(body.terms) == 1 else None
     update = {"add": "+=", "mul": "*=", "max": "max=", "min": "min="}.get(kind or "", "combine=")
     where = f" if {' and '.join(map(show, body.conditions))}" if body.conditions else ""
     yield f"{totals} {update} {show(*body.terms)}{where}"
-    if not body.stores_totals:
+    if is_scan:
+        yield f"{stored} = {show(*body.results)}"
+    elif not body.stores_totals:
         yield f"finally {stored} = {show(*body.results)}"

@@ -26,6 +26,7 @@ from metasched.schedule.primitives import (
     joining,
     loops,
     placement,
+    scanning,
     skipping,
     streaming,
     tensorizing,
@@ -212,6 +213,22 @@ class Schedule(MemorySchedule):
         self._commit(state, gone, "stream", stage, size)
         return [self._stage_handle(id) for id in range(before.next_id, state.next_id)]
 
+    def scan(self, stage: Stage | str) -> None:
+        """Compute a reduction over a range like `(0, i + 1)` as a scan along `i`, in fresh loops.
+
+        If it has other axes too, a new stage reduces those.
+        """
+        self._replace_loops("scan", scanning.scan, stage)
+
+    def split_scan(self, stage: Stage | str, block: int) -> list[Stage]:
+        """Cut a scan into blocks that threads can share. The old stage joins them, in fresh loops.
+
+        Gives the blocks' totals, the scan of those, and the scans within the blocks.
+        """
+        with Refusing("split_scan", self._named(stage)):
+            size = as_int(block, "block")
+        return self._replace_loops("split_scan", scanning.split_scan, stage, size)
+
     def skip_masked(self, stage: Stage | str, axis: int | None = None) -> None:
         """Leave out the terms that a comparison of indices makes the reduction's identity.
 
@@ -220,6 +237,18 @@ class Schedule(MemorySchedule):
         with Refusing("skip_masked", stage):
             number = None if axis is None else as_int(axis, "the axis")
         self._restructure("skip_masked", skipping.skip_masked, stage, number)
+
+    def _replace_loops(
+        self, primitive: str, change: Callable[..., State], stage: Stage | str, *args: Any
+    ) -> list[Stage]:
+        """Apply a primitive that gives the stage fresh loops. Gives the stages that it adds."""
+        stage, before = self._named(stage), self._state
+        with Refusing(primitive, stage):
+            own = self._stage(stage)
+            state = change(before, own, *args)
+            check_change(before, state)
+        self._commit(state, [Site(own.id, n) for n in own.leaves], primitive, stage, *args)
+        return [self._stage_handle(id) for id in range(before.next_id, state.next_id)]
 
     def _common_owner(self, listed: Sequence[Loop]) -> StageState:
         owners = [self._owner(loop) for loop in listed]

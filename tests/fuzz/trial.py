@@ -2,7 +2,7 @@
 
 import random
 import traceback
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import SimpleNamespace
@@ -15,11 +15,12 @@ from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
+from fuzz.scans import random_scans, with_scans
 from fuzz.schedules import random_schedule
 from fuzz.updates import with_updates
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
-from metasched.codegen.loop_nests import levels
+from metasched.codegen.loop_nests import levels, scans
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
 
@@ -79,6 +80,8 @@ def trials_of(seed, count, kind="cpu"):
         source = PRELUDE + random_codes(rng)
     elif _has_narrow_weights(seed):
         source = PRELUDE + random_narrow_product(rng)
+    elif _has_scans(seed, kind):
+        source = random_scans(rng)
     elif _is_product(seed):
         source = PRELUDE + random_product(rng)
     else:
@@ -95,7 +98,9 @@ def trials_of(seed, count, kind="cpu"):
     def draw():
         # On a GPU, each placement must be checked against the limits.
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
-        if _has_codes(seed) and rng.random() < 0.5:
+        if _has_scans(seed, kind):
+            start = with_scans(workload, rng)
+        elif _has_codes(seed) and rng.random() < 0.5:
             start = repacked(workload, rng)
         elif _has_narrow_weights(seed) and rng.random() < 0.4:
             start = widened(workload, rng)
@@ -133,9 +138,12 @@ def problem_with(schedule, target, seed):
         return first_problem(schedule, judges, target)
 
 
+@contextmanager
 def tiny_blocks(length=2):
     """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
-    return mock.patch.object(levels, "summation", SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0))
+    tiny = SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0)
+    with mock.patch.object(levels, "summation", tiny), mock.patch.object(scans, "summation", tiny):
+        yield
 
 
 def _updates_in_place(seed):
@@ -145,6 +153,10 @@ def _updates_in_place(seed):
 
 def _is_pipeline(seed):
     return seed % 20 == 9
+
+
+def _has_scans(seed, kind):
+    return seed % 20 == 1 and kind == "cpu"
 
 
 def _has_codes(seed):

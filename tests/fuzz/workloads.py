@@ -57,7 +57,7 @@ def random_workload(rng, *, long_sum=False, convolution=False, pipeline=False):
         elif pipeline:
             source = PRELUDE + pipeline_source(rng)
         else:
-            source = _long_sum(rng) if long_sum else _Writer(rng).program()
+            source = _long_sum(rng) if long_sum else Writer(rng).program()
         try:
             load(source)
         except ms.WorkloadError:
@@ -118,7 +118,7 @@ def _volume(sizes):
     return math.prod(size if isinstance(size, int) else 24 for size in sizes)
 
 
-class _Writer:
+class Writer:
     def __init__(self, rng):
         self.rng = rng
         self.sizes = [rng.choice(SIZES) for _ in range(3)]

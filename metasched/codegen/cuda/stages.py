@@ -26,11 +26,13 @@ from metasched.codegen.statements import (
     together,
 )
 from metasched.codegen.traversal import map_nodes
+from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.launch import Launch
 from metasched.schedule.gpu.teams import Teams, axis_of
 from metasched.schedule.state import LoopKind
@@ -77,6 +79,8 @@ class ThreadLoops(StageLoops):
         self.takes_part = [] if id in launch.private else _participation(nest, launch)
 
     def statement(self, lower_attached: Callable[[int], Statement]) -> Statement:
+        if isinstance(self.nest.stage.body.form, Scan):
+            raise ScheduleError(f"stage {self.nest.stage.name!r} is a scan, which needs a CPU")
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
             reduction = ThreadReduction(self, combiner, lower_attached)

@@ -4,7 +4,7 @@ A stage whose results serve as unproved indices is computed once more for them, 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from metasched.codegen.loop_nests.loops import memories_at
@@ -12,14 +12,16 @@ from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import all_of, fold, negate, rewrite, substitute
+from metasched.ir.algebra.diagonals import find_diagonal
+from metasched.ir.algebra.simplify import all_of, fold, negate, rewrite, substitute, substitute_all
 from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Load, Node
+from metasched.ir.nodes import MAX_EXTENT, TRUE, ZERO, Call, Const, Load, Node
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.initial import buffers_of
-from metasched.schedule.state import LoopKind, initial_state
+from metasched.schedule.primitives.scanning import diagonal_of, scan
+from metasched.schedule.state import LoopKind, State, initial_state
 from metasched.workload import Workload
 
 
@@ -38,7 +40,7 @@ class Checks:
 
 @lru_cache(maxsize=16)
 def bounds_checks(workload: Workload) -> Checks:
-    state, buffers = initial_state(workload), buffers_of(workload)
+    state, buffers = _with_scans(initial_state(workload)), buffers_of(workload)
     owed = [obligations(definition, workload.dims) for definition in workload.definitions]
     read = {buffers[t] for each in owed for o in each for root in _roots(o) for t in root.reads}
     needed = {state.writers[buffer] for buffer in read if buffer in state.writers}
@@ -57,14 +59,43 @@ def bounds_checks(workload: Workload) -> Checks:
     steps: list[Statement] = []
     failures: list[str] = []
     allocated: list[Memory] = []
-    for id, each in enumerate(owed):
-        for obligation in each:
+    waiting: list[int] = []
+    for id in state.order:
+        waiting.append(id)
+        if id >= len(owed):  # It is a part of the next stage, and must wait for that one's checks.
+            continue
+        for obligation in owed[id]:
             failures.append(obligation.describe(workload.names))
-            steps.append(_check(obligation, len(failures), flat))
-        if id in groups:
-            steps.append(lower_group(groups[id], memories, 0))
-            allocated += memories_at(groups[id], None, memories)
+            steps.append(_check(_on_diagonals(obligation), len(failures), flat))
+        for group in [groups[part] for part in waiting if part in groups]:
+            steps.append(lower_group(group, memories, 0))
+            allocated += memories_at(group, None, memories)
+        waiting = []
     return Checks(tuple(steps), tuple(allocated), tuple(failures))
+
+
+def _with_scans(state: State) -> State:
+    """A sum over a triangle that gives indices must not cost more here than in a schedule."""
+    while found := [stage for stage in state.stages.values() if diagonal_of(stage.body)]:
+        for stage in found:
+            state = scan(state, stage)
+    return state
+
+
+def _on_diagonals(obligation: Obligation) -> Obligation:
+    """If the points of a triangle make the same reads, only the first to make each is tested."""
+    counters = list(obligation.extents)
+    spatial = {x: obligation.extents[x] for x in counters[: len(obligation.definition.axes)]}
+    for counter in counters[len(spatial) :]:
+        extents = dict(obligation.extents)
+        extent, subscript, path = extents.pop(counter), obligation.subscript, obligation.path
+        if diagonal := find_diagonal(
+            spatial, counter, extent, [subscript, *extents.values()], path
+        ):
+            subscript, *moved = substitute_all([subscript, *path], {counter: diagonal.newest})
+            path = tuple(each for each in (*diagonal.inside, *moved) if each is not TRUE)
+            obligation = replace(obligation, subscript=subscript, path=path, extents=extents)
+    return obligation
 
 
 def _roots(obligation: Obligation) -> list[Node]:

@@ -65,7 +65,7 @@ def in_levels(
 
     Only the totals that pass the `guards` exist.
     """
-    if not _is_long_sum(stage.nest.stage.body) or _step_count(steps) <= summation.BLOCK:
+    if not is_long_sum(stage.nest.stage.body) or _step_count(steps) <= summation.BLOCK:
         return update
     in_blocks = _Levels(totals, steps, stage, guards).around(update)
     if not _worth_a_plain_copy(update, totals):
@@ -97,7 +97,7 @@ def _runs_together(statement: Statement) -> bool:
     return any(isinstance(each, Together) for each in walk(statement))
 
 
-def _is_long_sum(body: Body) -> bool:
+def is_long_sum(body: Body) -> bool:
     """Any reducer that adds floats counts. A product's error is the same in every grouping."""
     assert body.combiner
     calls = [node for node in postorder(body.combiner.results) if isinstance(node, Call)]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from metasched.codegen.loop_nests.instructions import InstructionStep, with_lanes_of_totals
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.reductions import Reduction
+from metasched.codegen.loop_nests.scans import ScanLoops
 from metasched.codegen.loop_nests.strips import in_strips
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import Statement, guarded
@@ -12,6 +13,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.tensorized import tensorized
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import LoopKind
 
 
@@ -43,7 +45,9 @@ def lower_group(
         stage = StageLoops(group, nest, memories)
         stage.skip_idle_work(used.get(id, ()))
         body = stage.nest.stage.body
-        if body.combiner:
+        if isinstance(body.form, Scan):
+            statement = ScanLoops(stage, body.form, lower).statement()
+        elif body.combiner:
             statement = Reduction(stage, body.combiner, lower, step).statement()
         else:
             store = stage.prefetching(stage.store(stage.in_loops(body.results)))

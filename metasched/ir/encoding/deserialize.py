@@ -17,6 +17,7 @@ from metasched.ir.operations import CASTS, Op
 from metasched.ir.tensor import (
     Axis,
     Combiner,
+    Direction,
     Reduction,
     ReductionKind,
     Tensor,
@@ -157,7 +158,9 @@ def _read_stage(value: JsonValue, dims: list[Node], tensors: list[Tensor]) -> tu
 
 
 def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
-    fields = value.fields("kind", "axes", "values", "dtypes", conditions=[], combiner=None)
+    fields = value.fields(
+        "kind", "axes", "values", "dtypes", conditions=[], combiner=None, scan=None
+    )
     values = table.nodes(fields["values"], limits.MAX_TUPLE, "values")
     dtypes = fields["dtypes"].items(limits.MAX_TUPLE, "types")
     reduction = Reduction(
@@ -167,10 +170,17 @@ def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]
         table.nodes(fields["conditions"], limits.MAX_CONDITIONS, "conditions"),
         tuple(dtype.dtype() for dtype in dtypes),
         None if fields["combiner"].raw is None else _read_combiner(fields["combiner"], values),
+        scan=None if fields["scan"].raw is None else _read_direction(fields["scan"], spatial),
     )
     with value:
         typecheck.check_reduction(reduction, spatial)
     return reduction
+
+
+def _read_direction(value: JsonValue, spatial: tuple[Axis, ...]) -> Direction:
+    fields = value.fields("axis", reverse=False)
+    axis = fields["axis"].pick(list(range(len(spatial))), "axes")
+    return Direction(axis, fields["reverse"].of_type(bool))
 
 
 def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:

@@ -103,7 +103,7 @@ class _Writer:
             "values": table.add(reduction.values),
             "dtypes": reduction.dtypes,
             "combiner": reduction.combiner and self._combiner(reduction.combiner),
-        }
+        } | ({"scan": reduction.scan._asdict()} if reduction.scan else {})
 
     def _combiner(self, combiner: Combiner) -> dict[str, Any]:
         operands: dict[Node, _Entry] = {v: ("left", n) for n, v in enumerate(combiner.left)}

@@ -84,6 +84,8 @@ def check_reduction(reduction: Reduction, spatial: Sequence[Axis]) -> None:
             raise WorkloadError(f"the bounds of {axis.name!r} use another axis of the reduction")
     require_type(reduction.conditions, DType.BOOL, "a condition")
     kind, combiner = reduction.kind, reduction.combiner
+    if reduction.scan and (reduction.axes or kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)):
+        raise WorkloadError("a scan has no reduction axes, and is no argmax or argmin")
     if (kind is ReductionKind.CUSTOM) != (combiner is not None):
         raise WorkloadError("a custom reduction has a combiner, and no other kind has")
     values = [value.dtype for value in reduction.values]

@@ -25,14 +25,21 @@ def compute(shape: Shape, fn: Callable[..., Any], name: str | None = None) -> An
 
     Gives a tensor, or a tuple of tensors when `fn` gives the results of a tuple reduction.
     """
-    label = check_name(name) or "compute"
-    extents = as_extents(shape, label)
-    names = _index_names(fn, len(extents), label)
-    axes = tuple(Axis.between(n, ZERO, extent) for n, extent in zip(names, extents, strict=True))
+    axes = output_axes(shape, fn, name, "compute")
     result = fn(*map(Expr, axes))
     if not isinstance(result, tuple | list):
         return _define(name, axes, [stored(as_expr(result))])[0]
     return _define(name, axes, [stored(as_expr(item)) for item in result])
+
+
+def output_axes(
+    shape: Shape, fn: Callable[..., Any], name: str | None, unnamed: str
+) -> tuple[Axis, ...]:
+    """They take the names of the function's parameters."""
+    label = check_name(name) or unnamed
+    extents = as_extents(shape, label)
+    names = _index_names(fn, len(extents), label)
+    return tuple(Axis.between(n, ZERO, extent) for n, extent in zip(names, extents, strict=True))
 
 
 def _index_names(fn: Callable[..., Any], rank: int, label: str) -> list[str]:
@@ -49,7 +56,7 @@ def _index_names(fn: Callable[..., Any], rank: int, label: str) -> list[str]:
     return names + [f"i{position}" for position in range(len(names), rank)]
 
 
-def _check_size(values: Sequence[Node]) -> None:
+def check_size(values: Sequence[Node]) -> None:
     """Counting is far quicker than making the stages, so it comes first."""
     seen = set(values)
     reductions: set[Reduction] = set()
@@ -69,7 +76,7 @@ def _check_size(values: Sequence[Node]) -> None:
 
 
 def _define(name: str | None, axes: tuple[Axis, ...], values: Sequence[Node]) -> tuple[Tensor, ...]:
-    _check_size(values)
+    check_size(values)
     results = [value for value in values if isinstance(value, Reduced)]
     if len(results) == len(values) and len({result.reduction for result in results}) == 1:
         outputs = define_stage(name, axes, hoist_inside(name, axes, results[0].reduction))

@@ -9,6 +9,7 @@ from metasched.errors import ArgumentError
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
+from metasched.ir.reference.scans import ScanEvaluation, running_totals
 from metasched.ir.reference.semantics import Interval, Semantics
 from metasched.ir.reference.stage import Box, StageEvaluation
 from metasched.ir.sizes import solve_dims, tensor_shape
@@ -81,8 +82,11 @@ def run_stages(
         box = boxes[definition] if boxes else tuple(map(range, shape))
         origins |= dict.fromkeys(definition.outputs, tuple(side.start for side in box))
         scope = Scope(semantics, dims, tensors, origins)
+        evaluation = StageEvaluation(scope, definition, workload.names, box)
+        if running := running_totals(definition):
+            evaluation = ScanEvaluation(scope, definition, workload.names, box, running, shape)
         with np.errstate(all="ignore"):
-            results = StageEvaluation(scope, definition, workload.names, box).run()
+            results = evaluation.run()
         tensors.update(zip(definition.outputs, results, strict=True))
         readers.subtract(tensors_read(definition))
         for tensor in (*tensors_read(definition), *definition.outputs):

@@ -1,5 +1,6 @@
 """The reference's own arithmetic: one number for each element, with reductions in float64."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.operations import Array, operate
+from metasched.ir.reference.prefixes import Prefixes
 from metasched.ir.reference.products import largest, sum_products
 from metasched.ir.reference.semantics import Interval, Products, Terms, combine
 from metasched.ir.tensor import Combiner, Reduction, ReductionKind
@@ -57,10 +59,17 @@ class Exact:
         if reduction.kind not in _UFUNCS:
             return _first_extreme(reduction, parts)
         ufunc, dtype = _UFUNCS[reduction.kind], reduction.values[0].dtype
-        rounds = dtype.is_float and reduction.kind in (ReductionKind.SUM, ReductionKind.PROD)
-        wide = np.float64 if rounds else dtype.numpy
+        wide = _accumulated_as(reduction)
         totals = [ufunc.reduce(_counted(reduction, part)[0], -1, wide) for part in parts]
         return [(np.asarray(ufunc.reduce(totals, 0, wide), dtype.numpy),)]
+
+    def scan(self, reduction: Reduction, terms: Terms, prefixes: Prefixes) -> Sequence[Interval]:
+        counted = _counted(reduction, terms)
+        if reduction.combiner:
+            both = functools.partial(combine, self, reduction.combiner)
+            return prefixes.combine(both, [(x,) for x in counted])
+        totals = prefixes.reduce(_UFUNCS[reduction.kind], counted[0], _accumulated_as(reduction))
+        return [(np.asarray(totals, reduction.values[0].dtype.numpy),)]
 
     def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         total: Any = 0
@@ -81,6 +90,12 @@ class Exact:
             pairs = zip(combine(self, combiner, left, right), columns, strict=True)
             columns = [np.concatenate([pair[0], x[..., even:]], -1) for pair, x in pairs]
         return [x[..., 0] for x in columns]
+
+
+def _accumulated_as(reduction: Reduction) -> Any:
+    dtype = reduction.values[0].dtype
+    rounds = dtype.is_float and reduction.kind in (ReductionKind.SUM, ReductionKind.PROD)
+    return np.float64 if rounds else dtype.numpy
 
 
 def _counted(reduction: Reduction, part: Terms) -> list[Array]:

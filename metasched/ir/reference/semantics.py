@@ -13,6 +13,7 @@ import numpy as np
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Node, postorder
 from metasched.ir.reference.operations import Array
+from metasched.ir.reference.prefixes import Prefixes
 from metasched.ir.tensor import Combiner, Reduction
 
 Interval: TypeAlias = tuple[Array, ...]
@@ -48,6 +49,9 @@ class Semantics(Protocol):
 
     def fold(self, reduction: Reduction, parts: Iterable[Terms], length: int) -> Sequence[Interval]:
         """The results of a reduction over at most `length` terms, in one part or more."""
+
+    def scan(self, reduction: Reduction, terms: Terms, prefixes: Prefixes) -> Sequence[Interval]:
+        """The results for every prefix of the terms, which keep their shape."""
 
     def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         """A sum of products, or None if it must be folded term by term."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
 from metasched.ir.operations import Range, call_range
+from metasched.ir.reference.scans import running_totals
 from metasched.ir.reference.stage import Box, product_factors
 from metasched.ir.sizes import tensor_shape
 from metasched.ir.stage_graph import StageGraph
@@ -12,6 +13,8 @@ from metasched.ir.tensor import Axis, Definition, Reduction, Tensor
 
 # BLAS does about this many multiply-adds while NumPy takes one elementwise step.
 _PRODUCTS_PER_STEP = 64
+# What it takes to find a running total and its bounds.
+_STEPS_PER_PREFIX = 16
 
 
 class Slice:
@@ -34,6 +37,9 @@ class Slice:
         self.work += sum(map(volume, self._read.values()))
 
     def _visit(self, definition: Definition, box: Box) -> None:
+        if running := running_totals(definition):
+            shape = tensor_shape(self._workload, definition.outputs[0], self._dims)
+            box = running.sources(box, shape)
         ranges: dict[Node, Range] = {
             axis: (part.start, part.stop - 1)
             for axis, part in zip(definition.axes, box, strict=True)
@@ -44,6 +50,8 @@ class Slice:
         nodes = self._find_ranges(definition.roots, ranges)
         is_product = product_factors(definition) is not None
         steps = terms / _PRODUCTS_PER_STEP if is_product else terms * len(nodes)
+        if running:
+            steps = len(nodes) + _STEPS_PER_PREFIX
         self.work += math.ceil(volume(box) * steps)
         for load in nodes:
             if isinstance(load, Load):

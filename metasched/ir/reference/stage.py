@@ -1,5 +1,6 @@
 """One stage, computed in boxes small enough to bound the memory that it takes."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ class StageEvaluation:
             elif isinstance(outcome, int):
                 pending += [(half, as_product) for half in _halves(box, outcome)]
             else:
-                region = tuple(map(_place_in, self._box, box))
+                region = tuple(map(place_in, self._box, box))
                 for planes, value, tensor in zip(results, outcome, outputs, strict=True):
                     if len(value) > len(planes):
                         planes.append(planes[0].copy())
@@ -196,9 +197,7 @@ class StageEvaluation:
         inner, masks = self._enter(axes, spans, piece)
         count = len(reduction.conditions)
         values = self._values([*reduction.conditions, *reduction.values], inner, masks, count)
-        active = None
-        for mask in (*masks, *values[:count]):
-            active = _both(active, mask) if active else mask
+        active = all_hold([*masks, *values[:count]])
         positions = None
         if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
             (positions,) = flat((_position(spans, inner),))
@@ -276,12 +275,16 @@ def _position(spans: list[_Span], axes: Mapping[Var, Array]) -> Array:
     return position
 
 
-def _place_in(whole: range, part: range) -> slice:
+def place_in(whole: range, part: range) -> slice:
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
 def _with(shape: Shape, position: int, size: int) -> Shape:
     return (*shape[:position], size, *shape[position + 1 :])
+
+
+def all_hold(masks: Sequence[Interval]) -> Interval | None:
+    return functools.reduce(_both, masks) if masks else None
 
 
 def _both(a: Interval, b: Interval) -> Interval:

@@ -5,7 +5,14 @@ import numpy as np
 from metasched.ir.reference.exact import take_last
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.semantics import Interval
-from metasched.runner.tolerance.intervals import between, is_float, is_unknown, unknown_where
+from metasched.runner.tolerance.intervals import (
+    Reduce,
+    along_last_axis,
+    between,
+    is_float,
+    is_unknown,
+    unknown_where,
+)
 
 
 class Extreme:
@@ -13,16 +20,18 @@ class Extreme:
         self._ufunc = ufunc
         self._partials: list[Interval] = []
 
-    def add(self, terms: Interval) -> None:
-        self._partials.append(self._of(terms))
+    def add(self, terms: Interval, reduce: Reduce = along_last_axis) -> None:
+        self._partials.append(self._of(terms, reduce))
 
     def result(self) -> Interval:
-        return self._of(stacked(self._partials))
+        return self._of(stacked(self._partials), along_last_axis)
 
-    def _of(self, terms: Interval) -> Interval:
-        result = tuple(np.asarray(self._ufunc.reduce(end, -1)) for end in terms)
+    def _of(self, terms: Interval, reduce: Reduce) -> Interval:
+        result = tuple(reduce(self._ufunc, end, None) for end in terms)
         unknown = is_unknown(terms)
-        return unknown_where(unknown.any(-1), result) if unknown.ndim else result
+        return (
+            unknown_where(reduce(np.logical_or, unknown, None), result) if unknown.ndim else result
+        )
 
 
 def stacked(values: list[Interval]) -> Interval:

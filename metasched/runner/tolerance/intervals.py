@@ -5,13 +5,20 @@ The sign of a zero is not tracked.
 """
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.semantics import Interval
+
+Reduce: TypeAlias = Callable[[np.ufunc, Array, Any], Array]
+"""From an operation, terms and the type to accumulate in, to totals. A scan gives one a term."""
+
+
+def along_last_axis(ufunc: np.ufunc, terms: Array, dtype: Any) -> Array:
+    return np.asarray(ufunc.reduce(terms, -1, dtype))
 
 
 def is_float(x: Array) -> bool:

@@ -8,6 +8,8 @@ cancellation.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,9 @@ from metasched.ir.nodes import Call, Node, postorder
 from metasched.ir.operations import Op
 from metasched.ir.reference.exact import Exact
 from metasched.ir.reference.operations import Array
+from metasched.ir.reference.prefixes import Prefixes
 from metasched.ir.reference.semantics import Interval, Semantics, combine
+from metasched.ir.summation import MOST_ROUNDINGS
 from metasched.ir.tensor import Combiner
 from metasched.runner.tolerance.elementwise import ALLOWED_ULP, APPROXIMATE
 from metasched.runner.tolerance.extremes import stacked
@@ -28,7 +32,7 @@ _ROUNDINGS |= dict.fromkeys(APPROXIMATE, 2 * ALLOWED_ULP)
 
 
 class CustomTotal:
-    def __init__(self, semantics: Semantics, combiner: Combiner, length: int) -> None:
+    def __init__(self, semantics: Semantics, combiner: Combiner, length: Any) -> None:
         self._semantics, self._combiner, self._length = semantics, combiner, length
         self._sums = {
             n: FloatSum(result.dtype, length)
@@ -53,11 +57,7 @@ class CustomTotal:
             self._sizes.append(Exact().tree(self._combiner, sizes))
 
     def result(self) -> list[Interval]:
-        shape = self._partials[0][0][0].shape
-        # A kernel starts from the identity, which may itself win a tie.
-        start: list[Interval] = [
-            (np.full(shape, c.value, c.dtype.numpy),) for c in self._combiner.identity
-        ]
+        start = self._identities(self._partials[0][0][0].shape)
         columns = zip(start, *self._partials, strict=True)
         results = self._tree([stacked(list(column)) for column in columns])
         for n, total in self._sums.items():
@@ -66,12 +66,41 @@ class CustomTotal:
             partials = [np.stack(column, -1) for column in zip(*self._sizes, strict=True)]
             for n, size in enumerate(Exact().tree(self._combiner, partials)):
                 if self._roundings[n]:
-                    results[n] = self._drifted(n, results[n], size)
+                    results[n] = self._drifted(n, results[n], size, self._length)
         return results
 
-    def _drifted(self, component: int, value: Interval, size: Array) -> Interval:
+    def of_prefixes(self, terms: Sequence[Interval], prefixes: Prefixes) -> list[Interval]:
+        """The results of a scan, in place of `add` and `result`.
+
+        Each term is widened by the error of one combination. That follows what builds up in every
+        grouping, as in a product, and lets it fade where the terms do. What remains is the error
+        of additions, which kernels make in blocks.
+        """
+        combiner, shape = self._combiner, terms[0][0].shape
+        widened = [widen(x, n) if n else x for x, n in zip(terms, self._roundings, strict=True)]
+        results = prefixes.combine(self._either_way, widened)
+        results = self._either_way(self._identities(shape), results)
+        for n, total in self._sums.items():
+            total.add(terms[n], prefixes.reduce)
+            results[n] = total.result()
+        if any(self._roundings):
+            pairs = zip(terms, combiner.identity, strict=True)
+            sizes: list[Interval] = [(_unsigned(value, each.value),) for value, each in pairs]
+            additions = np.minimum(self._length, MOST_ROUNDINGS)
+            for n, (size,) in enumerate(
+                prefixes.combine(partial(combine, Exact(), combiner), sizes)
+            ):
+                if self._roundings[n]:
+                    results[n] = self._drifted(n, results[n], size, additions)
+        return results
+
+    def _identities(self, shape: tuple[int, ...]) -> list[Interval]:
+        """A kernel starts from the identity, which may itself win a tie."""
+        return [(np.full(shape, c.value, c.dtype.numpy),) for c in self._combiner.identity]
+
+    def _drifted(self, component: int, value: Interval, size: Array, steps: Any) -> Interval:
         dtype = self._combiner.results[component].dtype
-        error = self._length * self._roundings[component] * roundoff(dtype)
+        error = steps * self._roundings[component] * roundoff(dtype)
         allowance = np.fmax(magnitude(value), np.abs(size)) * error
         allowance = np.where((size == value[0]) & np.isinf(size), 0, allowance)
         return between(value[0] - allowance, value[-1] + allowance)

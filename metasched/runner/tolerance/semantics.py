@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.exact import Exact, identities
+from metasched.ir.reference.prefixes import Prefixes
 from metasched.ir.reference.semantics import Interval, Products, Terms
 from metasched.ir.tensor import Reduction, ReductionKind
 from metasched.runner.tolerance.elementwise import apply
@@ -47,6 +49,15 @@ class Tolerant:
                 winner.add(part.values[0], part.active, part.positions)
         return [winner.result(), total.result()] if reduction.dtypes[1:] else [total.result()]
 
+    def scan(self, reduction: Reduction, terms: Terms, prefixes: Prefixes) -> Sequence[Interval]:
+        counted = _counted(reduction, terms)
+        lengths = prefixes.lengths(counted[0][0].shape)
+        if reduction.combiner:
+            return CustomTotal(self, reduction.combiner, lengths).of_prefixes(counted, prefixes)
+        total = _total(reduction.kind, reduction.values[0].dtype, lengths)
+        total.add(counted[0], prefixes.reduce)
+        return [total.result()]
+
     def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         if dtype.is_float:
             total = FloatSum(dtype, length)
@@ -58,7 +69,7 @@ class Tolerant:
 
 
 def _total(
-    kind: ReductionKind, dtype: DType, length: int
+    kind: ReductionKind, dtype: DType, length: Any
 ) -> FloatSum | FloatProduct | IntegerTotal | Extreme:
     if kind is ReductionKind.SUM:
         return FloatSum(dtype, length) if dtype.is_float else IntegerTotal(dtype, np.add)

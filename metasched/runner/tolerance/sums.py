@@ -18,6 +18,8 @@ from metasched.ir.reference.products import compact, joint_shape, largest, sum_p
 from metasched.ir.reference.semantics import Interval, Products
 from metasched.ir.summation import MOST_ROUNDINGS
 from metasched.runner.tolerance.intervals import (
+    Reduce,
+    along_last_axis,
     between,
     choose,
     holds_zero,
@@ -48,31 +50,36 @@ def grain(x: Array) -> float:
 
 
 class FloatSum:
-    """Takes the terms part by part, and gives the interval of their sum."""
+    """Takes the terms part by part, and gives the interval of their sum.
 
-    def __init__(self, dtype: DType, length: int) -> None:
+    Each sum may have a `length` of its own.
+    """
+
+    def __init__(self, dtype: DType, length: Any) -> None:
         self._dtype, self._length = dtype, length
         self._info = np.finfo(dtype.numpy)
         self._low: Any = 0.0
         self._high: Any = 0.0
         self._magnitude: Any = 0.0
         self._grain = math.inf
-        self._additions = min(length, MOST_ROUNDINGS)
+        self._additions = np.minimum(length, MOST_ROUNDINGS)
         self._multiplications = 0
         # This class adds in float64 and not in levels, so its own error grows with the length.
         self._parts = self._longest_product_sum = 0
         self._underflow = 0.0
         self._unknown: Any = False
 
-    def add(self, terms: Interval) -> None:
+    def add(self, terms: Interval, reduce: Reduce = along_last_axis) -> None:
         # NumPy adds pairwise only along a contiguous axis.
-        totals = [np.ascontiguousarray(end, np.float64).sum(-1) for end in terms]
+        totals = [
+            reduce(np.add, np.ascontiguousarray(end, np.float64), np.float64) for end in terms
+        ]
         self._parts += 1
         self._low, self._high = self._low + totals[0], self._high + totals[-1]
         sizes = magnitude(terms)
         if not np.isfinite(totals).all():
             sizes = magnitude(tuple(np.where(np.isfinite(end), end, 0) for end in terms))
-        self._magnitude = self._magnitude + np.add.reduce(sizes, -1, np.float64)
+        self._magnitude = self._magnitude + reduce(np.add, sizes, np.float64)
         self._grain = min(self._grain, grain(terms[0])) if self._grain and len(terms) == 1 else 0
 
     def add_products(self, part: Products) -> bool:
@@ -150,16 +157,16 @@ class FloatSum:
 class FloatProduct:
     """Bounds every partial product too, since one order may overflow where another does not."""
 
-    def __init__(self, dtype: DType, length: int) -> None:
+    def __init__(self, dtype: DType, length: Any) -> None:
         self._dtype, self._length = dtype, length
         self._partials: list[list[Array]] = []
 
-    def add(self, terms: Interval) -> None:
+    def add(self, terms: Interval, reduce: Reduce = along_last_axis) -> None:
         high = magnitude(terms)
         low = np.where(holds_zero(terms), 0, np.minimum(np.abs(terms[0]), np.abs(terms[-1])))
         sign = np.where(terms[0] >= 0, 1, np.where(terms[-1] <= 0, -1, 0))
         columns = (low, high, np.minimum(low, 1), np.maximum(high, 1), sign)
-        self._partials.append([np.multiply.reduce(x, -1, np.float64) for x in columns])
+        self._partials.append([reduce(np.multiply, x, np.float64) for x in columns])
 
     def result(self) -> Interval:
         low, high, least, greatest, sign = np.multiply.reduce(self._partials, 0)
@@ -183,11 +190,11 @@ class IntegerTotal:
         self._totals: list[Array] = []
         self._width: Any = 0.0
 
-    def add(self, terms: Interval) -> None:
-        self._totals.append(self._ufunc.reduce(terms[0], -1, self._dtype.numpy))
+    def add(self, terms: Interval, reduce: Reduce = along_last_axis) -> None:
+        self._totals.append(reduce(self._ufunc, terms[0], self._dtype.numpy))
         if len(terms) > 1:
             widths = np.subtract(terms[1], terms[0], dtype=np.int64).view(np.uint64)
-            self._width = self._width + widths.sum(-1, np.float64)
+            self._width = self._width + reduce(np.add, widths, np.float64)
 
     def result(self) -> Interval:
         dtype = self._dtype.numpy

@@ -85,7 +85,8 @@ def _shapes_code(loop: NestLoop, hosts: frozenset[Site]) -> bool:
 def _of_body(body: Body) -> int:
     positions = {axis.variable: position for position, axis in enumerate(body.axes)}
     parts = body.terms, body.inside_reduction[len(body.terms) :], body.outside_reduction
-    outputs, form = [_name(buffer) for buffer in body.outputs], body.form and body.form.noun
+    outputs = [_name(buffer) for buffer in body.outputs]
+    form = body.form and (body.form.noun, body.form.settings)
     return _digest((outputs, form, _of_expressions(parts, positions)))
 
 

@@ -17,6 +17,7 @@ from metasched.ir.algebra.simplify import substitute, substitute_all
 from metasched.ir.nodes import ONE, Call, Const, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, Region
+from metasched.schedule.analysis.scans import runs_backwards
 from metasched.schedule.body import refuse_form
 from metasched.schedule.state import LoopKind
 
@@ -59,6 +60,8 @@ def _require_unbroken_run(loop: NestLoop, host: Nest) -> None:
     """Each iteration counts on the one before, so guards may only end the loop early."""
     if loop.kind is not LoopKind.SERIAL or loop.reduces:
         raise ScheduleError("it must be computed at a plain loop that does not reduce")
+    if runs_backwards(host, loop):
+        raise ScheduleError("its loop must not run backwards, as that of a reversed scan does")
     # Lowering takes loop bounds from a reduction's conditions.
     conditions = substitute_all(host.stage.body.conditions, host.values)
     if any(loop.variable in condition.variables for condition in conditions):

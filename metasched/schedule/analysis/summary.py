@@ -23,10 +23,12 @@ from metasched.schedule.analysis.nest import (
     whole_region,
 )
 from metasched.schedule.analysis.regions import needed_region
+from metasched.schedule.analysis.scans import check_scan
 from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
 
 MAX_NESTING = 128
@@ -246,6 +248,8 @@ class _Analysis:
         if len(outer) + len(stage.leaves) > MAX_NESTING:
             raise ScheduleError(f"loops may nest at most {MAX_NESTING} deep")
         self.group.nests[stage.id] = build_nest(stage, region, outer)
+        if isinstance(stage.body.form, Scan):
+            check_scan(self.group.nests[stage.id])
 
     def _unfinished_producers(self, stage: StageState) -> list[StageState]:
         """The producers that are still being computed, tile by tile, when the stage runs."""

@@ -119,6 +119,8 @@ def follow(
                         f"{stage.name!r} reads elements of {producer.name!r} that lie outside "
                         "the tile which that loop finishes"
                     )
+    if body.form and any(body.point[position] in body.form.whole_axes for position in taken):
+        raise ScheduleError(f"{stage.name!r} is {body.form.noun}, which the tiles would cut apart")
     if sorted(taken.values()) != sorted(tile):
         raise ScheduleError(f"the points of {stage.name!r} do not match the tiles one to one")
     return taken

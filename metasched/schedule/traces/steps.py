@@ -65,6 +65,8 @@ _SIGNATURES = {
     "rfactor": (LOOP, PLAIN),
     "winograd": (STAGE, PLAIN),
     "stream": (STAGE, PLAIN),
+    "scan": (STAGE,),
+    "split_scan": (STAGE, PLAIN),
     "skip_masked": (STAGE, PLAIN),
     "sample_categorical": (PLAIN, PLAIN, DECISION, PLAIN),
     "sample_perfect_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),
