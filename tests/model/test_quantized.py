@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import metasched as ms
 import quantizing
-from metasched.model.from_onnx.contributed import CONTRIBUTED
+from metasched.model.from_onnx.operators import CONTRIBUTED
 from metasched.model.model import layers_of
 from metasched.runner.data import make_example
 from networks import Builder
@@ -338,7 +338,10 @@ THEIR_NODES = {
 }
 
 
-@pytest.mark.parametrize("operator", CONTRIBUTED)
+QUANTIZED = [name for name, x in CONTRIBUTED.items() if "quantiz" in x.converter.__module__]
+
+
+@pytest.mark.parametrize("operator", QUANTIZED)
 def test_an_operator_of_onnx_runtime_agrees_with_it(operator):
     proto = single(operator, *THEIR_NODES[operator])
     assert_agrees(proto, step=int(operator.startswith("QLinear")))
@@ -363,7 +366,7 @@ def test_a_malformed_node_is_refused(operator, inputs, attributes, reason):
 def test_the_manual_lists_the_operators_of_onnx_runtime():
     page = (Path(__file__).parents[2] / "docs" / "quantized-models.md").read_text()
     listed = page.partition("are taken too:")[2].partition(".")[0].replace(",", " ").split()
-    assert listed == sorted(CONTRIBUTED)
+    assert listed == sorted(QUANTIZED)
 
 
 def test_a_contributed_operator_names_the_attribute_that_it_lacks():

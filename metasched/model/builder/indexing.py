@@ -37,6 +37,18 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
     return operation(Kind.MOVE, [x, _holding_indices(indices, size)], element, shape, order=order)
 
 
+def rows_at(table: TensorView, indices: TensorView) -> TensorView:
+    """As `gather` along the first axis, but here a negative index is out of bounds."""
+    if not indices.dtype.is_integer:
+        raise ModelError(f"its indices must be integers, not {indices.dtype}")
+
+    def element(at: Point, source: Reader, chosen: Reader) -> Expr:
+        return source[[chosen[at[: indices.rank]], *at[indices.rank :]]]
+
+    operands = [table, _holding_indices(indices, table.shape[0])]
+    return operation(Kind.MOVE, operands, element, (*indices.shape, *table.shape[1:]))
+
+
 def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView:
     """As NumPy's `take_along_axis`."""
     if x.rank != indices.rank:

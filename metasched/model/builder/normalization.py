@@ -28,6 +28,10 @@ def softmax_or_zeros(x: TensorView, axes: Collection[int]) -> TensorView:
     return cast(formulas.softmax_or_zeros(GraphSlices(x, axes), widened(x)), x.dtype)
 
 
+def softmax_beside(x: TensorView, axes: Collection[int], extra: TensorView) -> TensorView:
+    return cast(formulas.softmax_beside(GraphSlices(x, axes), widened(x), extra), x.dtype)
+
+
 def log_softmax(x: TensorView, axes: Collection[int]) -> TensorView:
     return formulas.log_softmax(GraphSlices(x, axes), widened(x), x.dtype)
 
@@ -59,6 +63,14 @@ def rms_norm(
     """It computes in `precision` or wider. The result has the type of the weights."""
     wide = formulas.rms_norm(GraphSlices(x, axes), _at_least(x, precision), weight, epsilon)
     return cast(wide, (weight or x).dtype)
+
+
+def inverse_rms(
+    x: TensorView, axes: Collection[int], epsilon: float, precision: DType = DType.FLOAT32
+) -> TensorView:
+    """The factor by which `rms_norm` scales each slice, as a `precision`."""
+    wide = _at_least(x, precision)
+    return cast(formulas.inverse_root_mean_square(GraphSlices(x, axes), wide, epsilon), precision)
 
 
 def group_norm(

@@ -19,7 +19,7 @@ from metasched.model.builder.operations import pointwise, reduction
 from metasched.model.builder.products import matmul
 from metasched.model.builder.quantization import dynamic_scale, dynamic_zero_point, rounded_to_codes
 from metasched.model.builder.views import along, reshape
-from metasched.model.from_onnx.contributed import CONTRIBUTED_DOMAIN
+from metasched.model.from_onnx.contributed.table import CONTRIBUTED_DOMAIN
 from metasched.model.from_onnx.images import convolution_window
 from metasched.model.from_onnx.node import Converter, OnnxNode, dtype_of
 from metasched.model.from_onnx.normalization import softmax_of

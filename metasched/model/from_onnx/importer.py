@@ -10,7 +10,7 @@ import onnx
 from metasched.errors import ModelError
 from metasched.model.from_onnx.files import read_model, taken_apart
 from metasched.model.from_onnx.former import former_converters, has_former_layers
-from metasched.model.from_onnx.inputs import fixed_inputs
+from metasched.model.from_onnx.inputs import declared_shape, fixed_inputs
 from metasched.model.from_onnx.node import Converter
 from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
@@ -84,7 +84,8 @@ def _graph_of(
         remedy = "upgrade onnx" if opset > newest else "convert it with onnx.version_converter"
         raise ModelError(f"{title} has opset {opset}, not {_OLDEST_OPSET} to {newest}; {remedy}")
     functions = {(x.domain, x.name, x.overload): x for x in proto.functions}
-    context = Context(path, functions, converters)
+    output_shapes = {x.name: declared_shape(x.type.tensor_type) for x in graph.output}
+    context = Context(path, functions, converters, output_shapes)
     inputs = fixed_inputs(graph, shapes, context.problems)
     values: dict[str, TensorView | None] = {
         each.name: inputs.get(each.name) for each in graph.input

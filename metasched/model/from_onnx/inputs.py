@@ -8,11 +8,8 @@ import onnx
 
 from metasched.errors import ArgumentError, ModelError, unknown_choice
 from metasched.model.builder.operations import model_input
-from metasched.model.from_onnx.node import dtype_of
+from metasched.model.from_onnx.node import DeclaredShape, dtype_of
 from metasched.model.graph.buffers import Shape, TensorView
-
-_Declared = list[int | str] | None
-"""A size that is open has a name, or else "?". None leaves even the rank open."""
 
 
 def fixed_inputs(
@@ -21,7 +18,7 @@ def fixed_inputs(
     """Those that cannot be fixed are left out, and added to the problems."""
     weights = {each.name for each in graph.initializer}
     inputs = {each.name: each.type for each in graph.input if each.name not in weights}
-    declared = {name: _declared(each.tensor_type) for name, each in inputs.items()}
+    declared = {name: declared_shape(each.tensor_type) for name, each in inputs.items()}
     given, named = _given_sizes(declared, shapes)
     fixed = {}
     for name, wanted in declared.items():
@@ -37,7 +34,7 @@ def fixed_inputs(
     return fixed
 
 
-def _declared(type: onnx.TypeProto.Tensor) -> _Declared:
+def declared_shape(type: onnx.TypeProto.Tensor) -> DeclaredShape:
     sizes: list[int | str] = [
         x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or "?"
         for x in type.shape.dim
@@ -45,7 +42,7 @@ def _declared(type: onnx.TypeProto.Tensor) -> _Declared:
     return sizes if type.HasField("shape") else None
 
 
-def _filled_in(name: str, wanted: _Declared, named: Mapping[str, int]) -> Shape:
+def _filled_in(name: str, wanted: DeclaredShape, named: Mapping[str, int]) -> Shape:
     sizes = [named.get(x, x) if isinstance(x, str) else x for x in wanted or ()]
     if wanted is None or any(isinstance(size, str) for size in sizes):
         shown = "unknown" if wanted is None else "x".join(map(str, sizes))
@@ -54,7 +51,7 @@ def _filled_in(name: str, wanted: _Declared, named: Mapping[str, int]) -> Shape:
 
 
 def _given_sizes(
-    declared: Mapping[str, _Declared], shapes: Mapping[str, Sequence[int] | int]
+    declared: Mapping[str, DeclaredShape], shapes: Mapping[str, Sequence[int] | int]
 ) -> tuple[dict[str, Shape], dict[str, int]]:
     """The given shapes, and the sizes of named dimensions."""
     if not isinstance(shapes, Mapping):

@@ -20,13 +20,16 @@ _TYPES: dict[int, DType] = {
     if each is not DType.BFLOAT16
 } | {onnx.TensorProto.BFLOAT16: DType.BFLOAT16}
 
+DeclaredShape = list[int | str] | None
+"""A size that is open has a name, or else "?". None leaves even the rank open."""
+
 
 @dataclass(frozen=True, slots=True)
 class OnnxNode:
     """`attributes` are those that the node sets, and `defaults` the standard's in its opset.
 
     `outputs` are names, empty for one that is left out. `feeder` is the node that made the first
-    input, if nothing else reads that.
+    input, if nothing else reads that. `stated_shapes` are what the file says of the outputs.
     """
 
     operator: str
@@ -37,6 +40,7 @@ class OnnxNode:
     defaults: dict[str, Any]
     outputs: Sequence[str]
     feeder: OnnxNode | None = None
+    stated_shapes: Sequence[DeclaredShape] = ()
 
     def __getitem__(self, position: int) -> TensorView:
         if (value := self.optional(position)) is None:
@@ -58,6 +62,12 @@ class OnnxNode:
 
     def optional(self, position: int) -> TensorView | None:
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def stated_size(self, output: int, axis: int) -> int | None:
+        """None unless that output is one of the model's, and the file fixes that size."""
+        shape = self.stated_shapes[output] if output < len(self.stated_shapes) else None
+        size = shape[axis] if shape else None
+        return size if isinstance(size, int) else None
 
     def choice(self, attribute: str, *choices: Any) -> Any:
         """An attribute that has one of these values. The first serves as the default."""

@@ -16,14 +16,14 @@ from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
 from metasched.model.graph.buffers import TensorView
 
 
-def _stash_type(node: OnnxNode) -> DType:
+def stash_type_of(node: OnnxNode) -> DType:
     dtype = dtype_of(node("stash_type") or onnx.TensorProto.FLOAT)
     if not dtype.is_float:
         raise ModelError(f"its stash_type is {dtype}, which is no float")
     return dtype
 
 
-def _trailing_axes(node: OnnxNode) -> range:
+def trailing_axes(node: OnnxNode) -> range:
     rank = node[0].rank
     return range(axis_of(node("axis"), rank), rank)
 
@@ -35,14 +35,14 @@ def _softmax(node: OnnxNode) -> TensorView:
 
 def softmax_of(node: OnnxNode, logits: TensorView) -> TensorView:
     """Before opset 13, it spans all axes from the given one on."""
-    axes = _trailing_axes(node)
+    axes = trailing_axes(node)
     function = normalization.softmax if node.operator == "Softmax" else normalization.log_softmax
     return function(logits, axes[:1] if node.opset >= 13 else axes)
 
 
 @converts("LayerNormalization")
-def _layer_norm(node: OnnxNode) -> list[TensorView]:
-    axes, stash_type = _trailing_axes(node), _stash_type(node)
+def layer_norm(node: OnnxNode) -> list[TensorView]:
+    axes, stash_type = trailing_axes(node), stash_type_of(node)
     result, *statistics = normalization.layer_norm(
         node[0], node[1], node.optional(2), axes, node("epsilon"), stash_type
     )
@@ -51,15 +51,17 @@ def _layer_norm(node: OnnxNode) -> list[TensorView]:
 
 @converts("RMSNormalization")
 def _rms_norm(node: OnnxNode) -> TensorView:
-    axes = _trailing_axes(node)
-    return normalization.rms_norm(node[0], node[1], axes, node("epsilon"), _stash_type(node))
+    axes = trailing_axes(node)
+    return normalization.rms_norm(node[0], node[1], axes, node("epsilon"), stash_type_of(node))
 
 
 @converts("InstanceNormalization", "GroupNormalization")
 def _group_norm(node: OnnxNode) -> TensorView:
     x = node[0]
     groups = node("num_groups", x.shape[1])
-    return normalization.group_norm(x, node[1], node[2], groups, node("epsilon"), _stash_type(node))
+    return normalization.group_norm(
+        x, node[1], node[2], groups, node("epsilon"), stash_type_of(node)
+    )
 
 
 @converts("BatchNormalization")

@@ -12,7 +12,7 @@ def _matmul(node: OnnxNode) -> TensorView:
 
 
 @converts("Gemm")
-def _gemm(node: OnnxNode) -> TensorView:
+def general_product(node: OnnxNode) -> TensorView:
     a = matrix_transpose(node[0]) if node("transA") else node[0]
     b = matrix_transpose(node[1]) if node("transB") else node[1]
     return gemm(a, b, node.optional(2), node("alpha"), node("beta"))

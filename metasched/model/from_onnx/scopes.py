@@ -13,14 +13,10 @@ import onnx
 from metasched.errors import Error, ModelError
 from metasched.model.builder.operations import labelled
 from metasched.model.from_onnx.attributes import check_known
+from metasched.model.from_onnx.contributed.table import Contributed
 from metasched.model.from_onnx.files import read_tensor
-from metasched.model.from_onnx.node import Converter, OnnxNode
-from metasched.model.from_onnx.operators import (
-    CONTRIBUTED,
-    CONTRIBUTED_DOMAIN,
-    STANDARD_DOMAINS,
-    SUPPORTED,
-)
+from metasched.model.from_onnx.node import Converter, DeclaredShape, OnnxNode
+from metasched.model.from_onnx.operators import STANDARD_DOMAINS, SUPPORTED, contributed_as
 from metasched.model.from_onnx.small_integers import small_type_read, typed_result
 from metasched.model.from_onnx.standard import (
     check_form,
@@ -44,6 +40,7 @@ class Context:
     path: Path | None
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     converters: Mapping[str, Converter]
+    output_shapes: Mapping[str, DeclaredShape]
     problems: list[str] = field(default_factory=list)
     unsupported: Counter[str] = field(default_factory=Counter)
     nodes_met: int = 0
@@ -102,8 +99,8 @@ class Scope:
     ) -> Sequence[TensorView | None]:
         function = self.context.functions.get((proto.domain, proto.op_type, proto.overload))
         is_standard = proto.domain in STANDARD_DOMAINS
-        is_contributed = proto.domain == CONTRIBUTED_DOMAIN and proto.op_type in CONTRIBUTED
-        if not (function or is_contributed or (is_standard and proto.op_type in SUPPORTED)):
+        contributed = contributed_as(proto, self.opset)
+        if not (function or contributed or (is_standard and proto.op_type in SUPPORTED)):
             self.context.unsupported[f"{proto.domain}.{proto.op_type}".lstrip(".")] += 1
             return ()
         if undefined := [name for name in proto.input if name and name not in self.values]:
@@ -114,8 +111,8 @@ class Scope:
         attributes = dict(self._attributes(proto))
         if function:
             return self._call(function, proto, inputs, attributes)
-        if is_contributed:
-            return self._contributed(proto, inputs, attributes)
+        if contributed:
+            return self._contributed(contributed, proto, inputs, attributes)
         if proto.op_type == "If":
             (holds,) = OnnxNode("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
             branch = attributes["then_branch" if holds else "else_branch"].g
@@ -144,15 +141,17 @@ class Scope:
 
     def _contributed(
         self,
+        known: Contributed,
         proto: onnx.NodeProto,
         inputs: Sequence[TensorView | None],
         attributes: Mapping[str, onnx.AttributeProto],
     ) -> Sequence[TensorView]:
-        known = CONTRIBUTED[proto.op_type]
         defaults, given = known.defaults_beside(attributes), self._values_of(attributes)
         name = _name_of(proto)
         node = OnnxNode(proto.op_type, name, self.opset, inputs, given, defaults, proto.output)
-        return _converted(node, known.converter)
+        known.check_inputs(node)
+        stated = [self.context.output_shapes.get(each) for each in proto.output if not self.depth]
+        return _converted(replace(node, stated_shapes=stated), known.converter)
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, onnx.AttributeProto]]:
         for each in proto.attribute:

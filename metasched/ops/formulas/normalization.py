@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
-from metasched.ir.language.elementwise import exp, log, rsqrt, where
+from metasched.ir.language.elementwise import exp, log, maximum, rsqrt, where
 from metasched.ir.tensor import Size
 from metasched.ops.formulas.arithmetic import log_of_one_plus
 from metasched.ops.formulas.reductions import mean
@@ -71,6 +71,15 @@ def softmax_or_zeros(slices: Slices[_T], x: _T) -> _T:
     return slices.map(operator.mul, powers, slices.reduce("sum", reductions.sum, powers, inverse))
 
 
+def softmax_beside(slices: Slices[_T], x: _T, extra: _T) -> _T:
+    """As if each slice also held `extra`, whose weight is left out. Attention calls that a sink."""
+    peak = slices.map(maximum, slices.reduce("max", reductions.max, x), extra)
+    powers = slices.keep("exp", slices.map(lambda v, p: exp(v - p), x, peak))
+    total = slices.reduce("sum", reductions.sum, powers)
+    scale = slices.map(lambda t, e, p: 1 / (t + exp(e - p)), total, extra, peak)
+    return slices.map(operator.mul, powers, scale)
+
+
 def log_softmax(slices: Slices[_T], x: _T, dtype: DType, *, keeps_tiny_terms: bool = True) -> _T:
     """`keeps_tiny_terms` sums the maximum's own 1 apart from the others, which it would swallow."""
 
@@ -101,18 +110,18 @@ def layer_norm(
 ) -> Normalized[_T]:
     """The variance takes a second pass, so a large mean does not cancel its digits."""
     centre = slices.reduce("mean", lambda v, axes: mean(v, axes, slices.size), x)
-    scale = _inverse_root_mean_square(slices, slices.map(operator.sub, x, centre), eps)
+    scale = inverse_root_mean_square(slices, slices.map(operator.sub, x, centre), eps)
     # It subtracts a second time, so that neither difference is worth storing.
     standard = slices.map(lambda v, c, s: (v - c) * s, x, centre, scale)
     return Normalized(_affine(slices, standard, weight, bias), centre, scale)
 
 
 def rms_norm(slices: Slices[_T], x: _T, weight: _T | None, eps: float) -> _T:
-    scale = _inverse_root_mean_square(slices, x, eps)
+    scale = inverse_root_mean_square(slices, x, eps)
     return _affine(slices, slices.map(operator.mul, x, scale), weight, None)
 
 
-def _inverse_root_mean_square(slices: Slices[_T], x: _T, eps: float) -> _T:
+def inverse_root_mean_square(slices: Slices[_T], x: _T, eps: float) -> _T:
     return slices.reduce("scale", lambda v, axes: rsqrt(mean(v * v, axes, slices.size) + eps), x)
 
 

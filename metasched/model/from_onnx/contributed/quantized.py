@@ -1,13 +1,11 @@
 """The quantized operators of ONNX Runtime's own domain, which its quantizer and optimizer write.
 
-The `onnx` package has no schemas for them, so each names its attributes and their defaults here.
 Most are a standard operator between a `DequantizeLinear` and a `QuantizeLinear`.
 """
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,7 +18,9 @@ from metasched.model.builder.products import gemm, matmul
 from metasched.model.builder.quantization import aligned, quantize_dynamically
 from metasched.model.builder.views import matrix_transpose, reshape, transpose
 from metasched.model.from_onnx import quantization
-from metasched.model.from_onnx.node import CONVERTERS, Converter, OnnxNode
+from metasched.model.from_onnx.contributed.fused import plus_bias
+from metasched.model.from_onnx.contributed.table import REQUIRED, WINDOW, contributes
+from metasched.model.from_onnx.node import CONVERTERS, OnnxNode
 from metasched.model.from_onnx.quantization import (
     as_codes,
     by_row,
@@ -31,54 +31,21 @@ from metasched.model.from_onnx.quantization import (
 from metasched.model.graph.buffers import TensorView, constant
 from metasched.ops.formulas.grouped import CODE_BITS, middle_code
 
-CONTRIBUTED_DOMAIN = "com.microsoft"
-_REQUIRED = object()
-
-
-class Contributed(NamedTuple):
-    """`attributes` has all that a node may set, each with its default, None or `_REQUIRED`."""
-
-    converter: Converter
-    attributes: dict[str, Any]
-
-    def defaults_beside(self, given: Collection[str]) -> dict[str, Any]:
-        """Raises unless a node may have just the `given` attributes."""
-        if unknown := sorted(set(given) - self.attributes.keys()):
-            raise ModelError(f"its attribute {unknown[0]} is not supported")
-        others = {name: value for name, value in self.attributes.items() if name not in given}
-        if lacking := [name for name, value in others.items() if value is _REQUIRED]:
-            raise ModelError(f"it lacks the attribute {lacking[0]}")
-        return {name: value for name, value in others.items() if value is not None}
-
-
-CONTRIBUTED: dict[str, Contributed] = {
-    "DequantizeLinear": Contributed(quantization.dequantize_linear, {"axis": 1}),
-    "QuantizeLinear": Contributed(quantization.quantize_linear, {"axis": 1}),
-}
-
-_C = TypeVar("_C", bound=Converter)
-_WINDOW = dict.fromkeys(["auto_pad", "pads", "strides"])
-
-
-def contributes(name: str, **attributes: Any) -> Callable[[_C], _C]:
-    def register(converter: _C) -> _C:
-        CONTRIBUTED[name] = Contributed(converter, attributes)
-        return converter
-
-    return register
+contributes("DequantizeLinear", axis=1)(quantization.dequantize_linear)
+contributes("QuantizeLinear", axis=1)(quantization.quantize_linear)
 
 
 @contributes("DynamicQuantizeMatMul")
 def _dynamic_matmul(node: OnnxNode) -> TensorView:
     a = real_values(*quantize_dynamically(node[0]))
-    return _plus(matmul(a, real_values(node[1], node[2], node.optional(3))), node.optional(4))
+    return plus_bias(matmul(a, real_values(node[1], node[2], node.optional(3))), node.optional(4))
 
 
 @contributes("MatMulIntegerToFloat")
 def _matmul_to_float(node: OnnxNode) -> TensorView:
     a = real_values(node[0], by_row(node[2], node[0]), by_row(node.optional(4), node[0]))
     b = real_values(node[1], node[3], node.optional(5))
-    return cast(_plus(matmul(a, b), node.optional(6)), node[2].dtype)
+    return cast(plus_bias(matmul(a, b), node.optional(6)), node[2].dtype)
 
 
 @contributes(
@@ -93,7 +60,7 @@ def _matmul_n_bits(node: OnnxNode) -> TensorView:
     has_whole_zeros = isinstance(zeros, int) or zeros.dtype.is_integer
     in_int8 = node.choice("accuracy_level", *range(5)) == 4 and has_whole_zeros
     product = grouped_matmul(x, weights, x.dtype.computed_as, int8_activations=in_int8)
-    return cast(_plus(product, node.optional(5)), x.dtype)
+    return cast(plus_bias(product, node.optional(5)), x.dtype)
 
 
 def _packed_weights(node: OnnxNode) -> PackedWeights:
@@ -131,7 +98,7 @@ def _gemm(node: OnnxNode) -> TensorView:
     return as_codes(result, node[7], node[8]) if node.optional(7) else result
 
 
-@contributes("QLinearConv", **_WINDOW, channels_last=0, dilations=None, group=1, kernel_shape=None)
+@contributes("QLinearConv", **WINDOW, channels_last=0, dilations=None, group=1, kernel_shape=None)
 def _convolution(node: OnnxNode) -> TensorView:
     return _in_either_layout(quantization.quantized_convolution, node)
 
@@ -156,11 +123,11 @@ def _softmax(node: OnnxNode) -> TensorView:
 @contributes("QLinearGlobalAveragePool", channels_last=0)
 @contributes(
     "QLinearAveragePool",
-    **_WINDOW,
+    **WINDOW,
     ceil_mode=0,
     channels_last=0,
     count_include_pad=0,
-    kernel_shape=_REQUIRED,
+    kernel_shape=REQUIRED,
 )
 def _pooling(node: OnnxNode) -> TensorView:
     return _in_either_layout(_unary, node)
@@ -171,7 +138,7 @@ def _where(node: OnnxNode) -> TensorView:
     return _between(node, [node[0], _operand(node, 1), _operand(node, 4)], 7)
 
 
-@contributes("QLinearConcat", axis=_REQUIRED)
+@contributes("QLinearConcat", axis=REQUIRED)
 def _concatenate(node: OnnxNode) -> TensorView:
     return _between(node, [_operand(node, n) for n in range(2, len(node.inputs), 3)], 0)
 
@@ -198,9 +165,3 @@ def _in_either_layout(convert: Callable[[OnnxNode], TensorView], node: OnnxNode)
     image = transpose(node[0], (0, rank - 1, *range(1, rank - 1)))
     result = convert(replace(node, inputs=[image, *node.inputs[1:]]))
     return transpose(result, (0, *range(2, rank), 1))
-
-
-def _plus(product: TensorView, bias: TensorView | None) -> TensorView:
-    if bias and bias.shape != product.shape[-1:]:
-        raise ModelError(f"a bias of {bias.shape} does not suit the shape {product.shape}")
-    return pointwise(operator.add, product, bias) if bias else product

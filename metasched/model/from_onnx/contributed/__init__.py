@@ -1,0 +1,1 @@
+"""ONNX Runtime's own operators, which its quantizer and its optimizers write."""
