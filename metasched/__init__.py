@@ -61,6 +61,7 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
+    from metasched.ir.language.recurrence import recurrence
     from metasched.ir.language.reducer import reducer
     from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
     from metasched.ir.language.scan import scan
@@ -88,9 +89,9 @@ __all__ = [
     "Workload", "WorkloadError", "abs", "add_instruction", "argmax", "argmin", "atan", "bitcast",
     "build", "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim",
     "erf", "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
-    "minimum", "ops", "placeholder", "pow", "prod", "reduce_axis", "reducer", "round", "rsqrt",
-    "rules", "scan", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "tune", "tune_model",
-    "where",
+    "minimum", "ops", "placeholder", "pow", "prod", "recurrence", "reduce_axis", "reducer", "round",
+    "rsqrt", "rules", "scan", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "tune",
+    "tune_model", "where",
 ]  # fmt: skip
 
 # Only the errors load at once. A program pays for no part that it does not use, and the command
@@ -107,6 +108,7 @@ _LOADED_LATE = {
         "abs", "atan", "bitcast", "ceil", "clip", "cos", "erf", "exp", "floor", "isnan", "log",
         "maximum", "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
     ),
+    "ir.language.recurrence": ("recurrence",),
     "ir.language.reducer": ("reducer",),
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.language.scan": ("scan",),

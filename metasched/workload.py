@@ -15,7 +15,7 @@ from metasched.ir.encoding.serialize import workload_json, workload_key
 from metasched.ir.nodes import Node
 from metasched.ir.printing import format_node
 from metasched.ir.stage_graph import StageGraph
-from metasched.ir.tensor import Definition, Reduction, Tensor
+from metasched.ir.tensor import Definition, Previous, Recurrence, Reduction, Tensor
 from metasched.lazy import cached_property
 
 
@@ -96,6 +96,11 @@ class Workload(StageGraph):
 
         target = f"{self.names[definition]}[{', '.join(a.name for a in definition.axes) or '()'}]"
         value = definition.value
+        if isinstance(value, Previous):
+            return f"{target} = the state before the step"
+        if isinstance(value, Recurrence):
+            values, initial = (", ".join(map(show, x)) for x in (value.values, value.initial))
+            return f"{target} = {values}, step by step from {initial}"
         if not isinstance(value, Reduction):
             return f"{target} = {show(value)}"
         clauses = [f"for {a.name} in {show(a.start)}..{show(a.stop)}" for a in value.axes]

@@ -89,7 +89,11 @@ class _Translation:
     def _element(self, definition: Definition, indices: tuple[Any, ...]) -> Any:
         self._values = dict(zip(definition.axes, indices, strict=True))
         value = definition.value
-        return self._reduce(value) if isinstance(value, Reduction) else self._expression(value)
+        return (
+            self._reduce(value)
+            if isinstance(value, Reduction)
+            else self._expression(*definition.roots)
+        )
 
     def _reduce(self, reduction: Reduction) -> Any:
         """TVM's loops have fixed bounds, so a length from data becomes a mask on the whole axis."""

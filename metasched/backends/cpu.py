@@ -36,6 +36,7 @@ class CpuBackend(Backend):
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
         from metasched.rules.pipelines.fusion import PipelineFusion
         from metasched.rules.prefetching import Prefetching
+        from metasched.rules.recurrences import Recurrences
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.scans import FindScans, ScanTiling, SplitScan
         from metasched.rules.skip_masked import SkipMasked
@@ -47,6 +48,8 @@ class CpuBackend(Backend):
         return [
             # Before any rule counts the work of a sum over a triangle.
             FindScans(),
+            # Next, since it places stages that the others would otherwise inline or tile.
+            Recurrences(target),
             # Early, so that padding is inlined into the copy of the tiles, or not, as pays there.
             Winograd(target),
             Streaming(target),

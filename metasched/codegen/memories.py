@@ -30,6 +30,8 @@ class Memories:
         self._homes: dict[Buffer, tuple[Memory, Storage]] = {}
         for group in groups:
             in_advance = group in self.prepared_groups
+            for buffer, storage in group.carried.items():
+                self._add(buffer, storage, Space.LOCAL)
             for id, storage in group.storage.items():
                 stage = group.nests[id].stage
                 for buffer in stage.body.outputs:

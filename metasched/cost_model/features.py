@@ -15,7 +15,8 @@ class Features(NamedTuple):
 
 def homes_of(groups: list[Group]) -> dict[Buffer, Storage]:
     """Where each computed buffer is stored."""
-    return {
+    carried = {buffer: storage for group in groups for buffer, storage in group.carried.items()}
+    return carried | {
         buffer: storage
         for group in groups
         for id, storage in group.storage.items()

@@ -16,7 +16,7 @@ def running_shares(group: Group, workload: Workload) -> dict[Var, float]:
     """For each sliding stage, of its outermost loop along the axis on which it slides."""
     shares = {}
     for id, storage in group.storage.items():
-        if storage.ring is not None:
+        if group.nests[id].stage.slides and storage.ring is not None:
             nest = group.nests[id]
             along = index.subtract(nest.point[storage.ring], nest.region[storage.ring].base)
             for loop in [loop for loop in nest.loops if loop.variable in along.variables][:1]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.in_place import checked_updates
 from metasched.ir.nodes import ZERO, Dim, Node, SizeVar, loads_in, postorder
+from metasched.ir.recurrences import steps_of
 from metasched.ir.tensor import (
     DEFAULT_TYPICAL,
     Definition,
+    Recurrence,
     Reduction,
     Tensor,
     check_name,
@@ -25,6 +27,7 @@ class StageGraph:
     """The structure of a `Workload`, from which its JSON, sizes and reference are derived.
 
     `definitions` lists the stages, producers first, in an order that only the structure decides.
+    `steps` has those that run inside each recurrence.
     `names` gives every stage and tensor a name that no other has. `typical` maps each dim to the
     size at which it is tuned, in the order of `dims`. With `winograd`, schedules may compute small
     convolutions by that algorithm, which rounds differently. `in_place` maps outputs to the inputs
@@ -46,7 +49,8 @@ class StageGraph:
         self.inputs = _tensors(inputs, "inputs")
         self.outputs = _tensors(outputs, "outputs")
         limits.check_count(len(self.inputs), limits.MAX_INPUTS, "inputs")
-        self.definitions = _stages_behind(self.outputs)
+        self.definitions = stages_behind(self.outputs)
+        self.steps = steps_of(self.definitions, self.outputs)
         self.typical = _typical_sizes(self._nodes())
         self._check_ends()
         self.names = self._unique_names()
@@ -134,11 +138,16 @@ def _tensors(given: Any, role: str) -> tuple[Tensor, ...]:
     return tensors
 
 
-def _stages_behind(outputs: tuple[Tensor, ...]) -> tuple[Definition, ...]:
-    """Depth first from the outputs. Stored traces number stages this way: it must not change."""
+def stages_behind(
+    outputs: Sequence[Tensor], known: Container[Tensor] = ()
+) -> tuple[Definition, ...]:
+    """Depth first from the outputs, as far as the `known` tensors.
+
+    Stored traces number stages this way: it must not change.
+    """
     ordered: list[Definition] = []
     seen: set[Definition] = set()
-    stack = [(t.definition, False) for t in reversed(outputs) if t.definition]
+    stack = [(t.definition, False) for t in reversed(outputs) if t.definition and t not in known]
     while stack:
         definition, expanded = stack.pop()
         if expanded:
@@ -147,7 +156,9 @@ def _stages_behind(outputs: tuple[Tensor, ...]) -> tuple[Definition, ...]:
             seen.add(definition)
             limits.check_count(len(seen), limits.MAX_STAGES, "stages")
             stack.append((definition, True))
-            producers = [load.source.definition for load in loads_in(definition.roots)]
+            producers = [each.definition for each in definition.reads if each not in known]
+            if isinstance(definition.value, Recurrence):
+                producers.insert(0, definition.value.previous)
             stack.extend((producer, False) for producer in reversed(producers) if producer)
     return tuple(ordered)
 

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,18 @@ from metasched.ir import limits
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType, Number, as_dtype
 from metasched.ir.expr import Expr, as_index
-from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Load, Node, SizeVar, Var, postorder
+from metasched.ir.nodes import (
+    MAX_EXTENT,
+    Call,
+    Const,
+    Dim,
+    Load,
+    Node,
+    SizeVar,
+    Var,
+    loads_in,
+    postorder,
+)
 from metasched.ir.numpy_calls import refusal_of_tensor
 from metasched.ir.operations import Op, Range
 
@@ -37,10 +48,16 @@ class Axis(Var):
     stop: Node
 
     @classmethod
-    def between(cls, name: str, start: Node, stop: Node) -> Axis:
+    def between(cls, name: str, start: Node, stop: Node) -> Self:
         axis = cls.unique(name, (start.lo, max(stop.hi - 1, start.lo)))
         axis.start, axis.stop = start, stop
         return axis
+
+
+class StepAxis(Axis):
+    """Counts the steps of a recurrence. The stages of a step may use it without having it."""
+
+    __slots__ = ()
 
 
 class ReductionKind(StrEnum):
@@ -101,18 +118,68 @@ class Reduction:
         return (*self.values, *self.conditions, *self.bounds)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Previous:
+    """The state before each step of the `Recurrence` that names this stage."""
+
+    dtypes: tuple[DType, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Recurrence:
+    """`values` after each step. The stage's first axis counts the steps, which run in order.
+
+    The first of the values are the state, which `previous` gives to the next step. To the first
+    step it gives `initial`.
+    """
+
+    previous: Definition
+    initial: tuple[Node, ...]
+    values: tuple[Node, ...]
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return tuple(value.dtype for value in self.values)
+
+
+Formula: TypeAlias = Node | Reduction | Recurrence | Previous
+
+
+def roots_of(formula: Formula) -> tuple[Node, ...]:
+    match formula:
+        case Reduction():
+            return formula.roots
+        case Recurrence():
+            return (*formula.values, *formula.initial)
+        case Previous():
+            return ()
+        case _:
+            return (formula,)
+
+
 @dataclass(eq=False)
 class Definition:
     """One stage of a workload: its value at each point of `axes`, which all start at 0."""
 
     name: str | None
     axes: tuple[Axis, ...]
-    value: Node | Reduction
+    value: Formula
     outputs: tuple[Tensor, ...] = ()
 
     @property
     def roots(self) -> tuple[Node, ...]:
-        return self.value.roots if isinstance(self.value, Reduction) else (self.value,)
+        return roots_of(self.value)
+
+    @property
+    def is_of_one_step(self) -> bool:
+        """Whether it uses the number of a recurrence's step without having that axis."""
+        variables = {each for root in self.roots for each in root.variables}
+        return any(isinstance(each, StepAxis) for each in variables.difference(self.axes))
+
+    @property
+    def reads(self) -> list[Tensor]:
+        """In the order in which they are written, and a tensor as often as it has loads."""
+        return [load.source for load in loads_in(self.roots)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

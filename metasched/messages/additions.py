@@ -12,6 +12,7 @@ _MARKS = {
     "ordered": '"commutative":false',
     "in_place": '"in_place":[',
     "scan": '"scan":{',
+    "recurrence": '"recurrence":{',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

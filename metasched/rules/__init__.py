@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
     from metasched.rules.pipelines.fusion import PipelineFusion
     from metasched.rules.prefetching import Prefetching
+    from metasched.rules.recurrences import Recurrences
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
     from metasched.rules.scans import FindScans, ScanTiling, SplitScan
@@ -56,6 +57,7 @@ __all__ = [
     "ParallelVectorizeUnroll",
     "PipelineFusion",
     "Prefetching",
+    "Recurrences",
     "Rfactor",
     "Rule",
     "ScanTiling",
@@ -89,6 +91,7 @@ _MODULES = {
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
     "PipelineFusion": "rules.pipelines.fusion",
     "Prefetching": "rules.prefetching",
+    "Recurrences": "rules.recurrences",
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",
     "ScanTiling": "rules.scans",

@@ -10,6 +10,7 @@ from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.work import point_count, step_cost, step_count
 from metasched.schedule.body import Body
 from metasched.schedule.core import choices_of, loop_at, state_of
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.inlining import compute_inline, sole_feeder
 from metasched.schedule.schedule import Schedule
@@ -31,7 +32,7 @@ class AutoInline:
         state = state_of(schedule)
         own = state.stages[stage.id]
         feeder = sole_feeder(state, own) if _is_movable(state, own) else None
-        if feeder and feeder.body.combiner and feeder.site is None:
+        if feeder and feeder.body.combiner and feeder.site == own.site:
             inline_into_producer(schedule, stage, feeder)
         return [schedule]
 
@@ -94,7 +95,14 @@ def is_better_prepared(body: Body) -> bool:
 
 
 def _is_movable(state: State, stage: StageState) -> bool:
-    free = stage.site is None and stage.id not in state.attached and stage.scope == "global"
+    host = state.stages[stage.site.stage] if stage.site and stage.on_demand else None
+    # The stages of a recurrence's step start inside its loop.
+    is_of_step = host and isinstance(host.body.form, Recurrent) and is_unscheduled(host)
+    free = (
+        (stage.site is None or bool(is_of_step))
+        and stage.id not in state.attached
+        and stage.scope == "global"
+    )
     return stage.body.is_elementwise and is_unscheduled(stage) and free
 
 

@@ -91,5 +91,8 @@ def _may_move(state: State, stage: StageState) -> bool:
     roots = {state.root_of(state.stages[id]) for id in state.consumers(stage)}
     if len(roots) != 1:
         return False
-    members = group_of(state, roots.pop()).nests.values()
+    group = group_of(state, roots.pop())
+    members = group.nests.values()
+    if group.carried:  # A product that reads no state is best done for all steps at once.
+        return stage.body.is_elementwise and len(members) < 2 * _LARGEST_GROUP
     return len(members) < _LARGEST_GROUP and not any(nest.stage.follows for nest in members)

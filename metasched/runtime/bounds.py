@@ -5,7 +5,6 @@ reference then finds the place, which is the same under every schedule and on ev
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from metasched.errors import BoundsError
 from metasched.ir.bounds.safety import Obligation, obligations
@@ -31,11 +30,17 @@ def located(
         for obligation in obligations(definition, workload.dims)
         if str(error).endswith(obligation.describe(workload.names))
     )
-    # The reference may round otherwise than the kernel, and so meet another fault on its way.
-    with suppress(MemoryError, BoundsError):
-        for obligation in failed:
+    for obligation in failed:
+        try:
             if fault := find_fault(obligation, workload, dims, read):
                 return BoundsError(f"{error}: {fault}")
+        except MemoryError:
+            break
+        except BoundsError as met:
+            # In a recurrence's steps the reference meets this very fault on its way. Or it may
+            # round otherwise than the kernel, and so meet another.
+            is_same_read = str(met).partition(" outside ")[0] in str(error)
+            return met if is_same_read else error
     return error
 
 

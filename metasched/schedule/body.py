@@ -32,6 +32,8 @@ class Role(Enum):
     INPUT = auto()
     OUTPUT = auto()
     TEMPORARY = auto()
+    CARRIED = auto()
+    """What a recurrence keeps from one step for the next."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -15,12 +15,15 @@ from metasched.ir.operations import Op
 from metasched.ir.tensor import (
     Combiner,
     Definition,
+    Previous,
+    Recurrence,
     Reduction,
     ReductionKind,
     Tensor,
     normalize,
 )
 from metasched.schedule.body import Axis, Body, Buffer, Role
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.workload import Workload
 
@@ -45,8 +48,11 @@ def buffers_of(workload: Workload) -> dict[Tensor, Buffer]:
                 Role.OUTPUT if tensor in slots else Role.TEMPORARY,
                 roots + tensor.definition.roots,
             )
-            constant = role is Role.TEMPORARY and all(
-                buffers[t].constant for r in roots for t in r.reads
+            is_state = isinstance(tensor.definition.value, Previous | Recurrence)
+            constant = (
+                not is_state
+                and role is Role.TEMPORARY
+                and all(buffers[t].constant for r in roots for t in r.reads)
             )
         constant &= not any(isinstance(v, Dim) for root in roots for v in root.variables)
         extents = tuple(normalize(extent, workload.dims) for extent in tensor.extents)
@@ -74,6 +80,16 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     outputs = tuple(buffers[tensor] for tensor in definition.outputs)
     spatial, reduce = axes[: len(definition.axes)], axes[len(definition.axes) :]
     reduction = definition.value
+    if isinstance(reduction, Previous):
+        carried = _carried_buffers(workload)[definition]
+        point = tuple(axis.variable for axis in spatial)
+        return Body(outputs, spatial, tuple(Load(each, point) for each in carried), carried)
+    if isinstance(reduction, Recurrence):
+        carried = _carried_buffers(workload)[reduction.previous]
+        steps = Recurrent(carried, tuple(domain.normalize(reduction.initial)))
+        return Body(
+            outputs, spatial, tuple(domain.normalize(reduction.values)), written, form=steps
+        )
     if not isinstance(reduction, Reduction):
         return Body(outputs, spatial, _unclipped(domain.normalize((reduction,)), spatial), written)
     terms = _unclipped(domain.normalize(reduction.values), spatial)
@@ -90,6 +106,19 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     combiner = _combiner(reduction, [term.dtype for term in terms])
     results = tuple(map(cast, combiner.left, reduction.dtypes))
     return replace(body, results=results, combiner=combiner)
+
+
+@lru_cache(maxsize=16)
+def _carried_buffers(workload: Workload) -> dict[Definition, tuple[Buffer, ...]]:
+    """For each stage that gives the state before a step, the buffers of which it is a copy."""
+    buffers = buffers_of(workload)
+    return {
+        previous: tuple(
+            replace(buffers[x], name=f"{buffers[x].name}_carried", role=Role.CARRIED)
+            for x in previous.outputs
+        )
+        for previous, *_ in workload.steps.values()
+    }
 
 
 def _unclipped(roots: Sequence[Node], spatial: tuple[Axis, ...]) -> tuple[Node, ...]:

@@ -8,6 +8,7 @@ from metasched.ir.nodes import Load, Node
 from metasched.ir.printing import format_node
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group, summarize
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import State
 
@@ -70,7 +71,7 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
     scope = "shared" if stage.is_cooperative else stage.scope
     padded = ", padded" if storage.alignment else ""
     doubled = ", double-buffered" if storage.double_buffer_loop else ""
-    ring = "" if storage.ring is None else f", sliding along axis {storage.ring}"
+    ring = f", sliding along axis {storage.ring}" if stage.slides else ""
     return f"{stage.name}: {scope} [{shape}]{padded}{doubled}{ring}"
 
 
@@ -95,6 +96,9 @@ def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
     stored = show(*(Load(buffer, body.point) for buffer in body.outputs))
     if body.combiner is None:
         yield f"{stored} = {show(*body.results)}"
+        if isinstance(body.form, Recurrent):
+            carried = ", ".join(buffer.name for buffer in body.form.carried)
+            yield f"# The next step reads that as {carried}, at first {show(*body.form.initial)}"
         return
     is_scan = isinstance(body.form, Scan)
     totals = stored if body.stores_totals and not is_scan else show(*body.combiner.left)

@@ -248,4 +248,13 @@ def initial_state(workload: Workload) -> State:
         StageState.of(id, workload.names[definition], initial_body(workload, definition))
         for id, definition in enumerate(workload.definitions)
     ]
-    return State({}, tuple(range(len(stages))), 0, {}, {}, {}).changed(*stages)
+    state = State({}, tuple(range(len(stages))), 0, {}, {}, {}).changed(*stages)
+    ids = {definition: id for id, definition in enumerate(workload.definitions)}
+    for loop, inside in workload.steps.items():
+        step = Site(ids[loop], stages[ids[loop]].roots[0])
+        for stage in (stages[ids[each]] for each in reversed(inside)):
+            if state.consumers(stage):
+                state = state.changed(stage._replace(site=step))
+            else:  # Folding has removed its last read, and it could be computed nowhere else.
+                state = state.changed(without=stage)
+    return state

@@ -3,10 +3,13 @@
 A stage whose results serve as unproved indices is computed once more for them, in plain loops.
 """
 
-from collections.abc import Callable
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from metasched.codegen.loop_nests.checked_stages import groups_behind
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
@@ -18,10 +21,9 @@ from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, TRUE, ZERO, Call, Const, Load, Node
 from metasched.ir.operations import Op
-from metasched.schedule.analysis.summary import group_of
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.initial import buffers_of
-from metasched.schedule.primitives.scanning import diagonal_of, scan
-from metasched.schedule.state import LoopKind, State, initial_state
+from metasched.schedule.state import LoopKind
 from metasched.workload import Workload
 
 
@@ -40,15 +42,12 @@ class Checks:
 
 @lru_cache(maxsize=16)
 def bounds_checks(workload: Workload) -> Checks:
-    state, buffers = _with_scans(initial_state(workload)), buffers_of(workload)
+    buffers = buffers_of(workload)
     owed = [obligations(definition, workload.dims) for definition in workload.definitions]
-    read = {buffers[t] for each in owed for o in each for root in _roots(o) for t in root.reads}
-    needed = {state.writers[buffer] for buffer in read if buffer in state.writers}
-    for id in reversed(state.order):
-        if id in needed:
-            needed.update(state.producers(state.stages[id]))
-    groups = {id: group_of(state, id) for id in sorted(needed)}
-    memories = Memories(list(groups.values()), -1, scratch_outputs=True)
+    read = {x for own in owed for each in own for root in _roots(each) for x in root.reads}
+    groups = groups_behind(workload, read)
+    memories = Memories([x for each in groups.values() for x in each], -1, scratch_outputs=True)
+    in_steps = {x for inside in workload.steps.values() for each in inside for x in each.outputs}
 
     def on_buffers(node: Node) -> Node:
         return Load(buffers[node.source], node.args) if isinstance(node, Load) else node
@@ -59,27 +58,20 @@ def bounds_checks(workload: Workload) -> Checks:
     steps: list[Statement] = []
     failures: list[str] = []
     allocated: list[Memory] = []
-    waiting: list[int] = []
-    for id in state.order:
-        waiting.append(id)
-        if id >= len(owed):  # It is a part of the next stage, and must wait for that one's checks.
-            continue
-        for obligation in owed[id]:
+    # Those that need a recurrence's state wait for its loop, each with its status.
+    waiting: defaultdict[int, list[tuple[Obligation, int]]] = defaultdict(list)
+    for id, each in enumerate(owed):
+        for obligation in each:
             failures.append(obligation.describe(workload.names))
-            steps.append(_check(_on_diagonals(obligation), len(failures), flat))
-        for group in [groups[part] for part in waiting if part in groups]:
-            steps.append(lower_group(group, memories, 0))
+            if any(root.reads & in_steps for root in _roots(obligation)):
+                waiting[id].append((obligation, len(failures)))
+            else:
+                steps.append(_check(_on_diagonals(obligation), len(failures), flat))
+        for group in groups.get(id, ()):
+            inside = _checks_in_steps(group, waiting, flat)
+            steps.append(lower_group(group, memories, 0, checks=inside))
             allocated += memories_at(group, None, memories)
-        waiting = []
     return Checks(tuple(steps), tuple(allocated), tuple(failures))
-
-
-def _with_scans(state: State) -> State:
-    """A sum over a triangle that gives indices must not cost more here than in a schedule."""
-    while found := [stage for stage in state.stages.values() if diagonal_of(stage.body)]:
-        for stage in found:
-            state = scan(state, stage)
-    return state
 
 
 def _on_diagonals(obligation: Obligation) -> Obligation:
@@ -96,6 +88,24 @@ def _on_diagonals(obligation: Obligation) -> Obligation:
             path = tuple(each for each in (*diagonal.inside, *moved) if each is not TRUE)
             obligation = replace(obligation, subscript=subscript, path=path, extents=extents)
     return obligation
+
+
+def _checks_in_steps(
+    group: Group, waiting: Mapping[int, list[tuple[Obligation, int]]], flat: Callable[[Node], Node]
+) -> dict[int, Statement]:
+    """Each stage of a step is followed by the checks of the next, at that step alone."""
+    order = [*(id for ids in group.before.values() for id in ids), group.root]
+
+    def at_step(obligation: Obligation, status: int) -> Statement:
+        counter, *others = obligation.extents
+        step = {counter: group.nests[group.root].loops[0].value}
+        within = replace(obligation, extents={x: obligation.extents[x] for x in others})
+        return _check(within, status, lambda node: flat(substitute(node, step)))
+
+    return {
+        before: block(at_step(*each) for each in waiting.get(id, ()))
+        for before, id in itertools.pairwise(order)
+    }
 
 
 def _roots(obligation: Obligation) -> list[Node]:

@@ -175,5 +175,5 @@ def outside_of(guards: Sequence[Node], loops: Sequence[NestLoop]) -> list[Node]:
 def _lengths_may_differ(nest: Nest) -> bool:
     """Whether rounding could make a reduction longer than the bounds checks found it."""
     lengths = [axis.extent for axis in nest.stage.body.reduce]
-    computed = any(b.role in (Role.TEMPORARY, Role.OUTPUT) for n in lengths for b in n.reads)
+    computed = any(b.role is not Role.INPUT for n in lengths for b in n.reads)
     return computed or any(node.dtype.is_float for node in postorder(lengths))

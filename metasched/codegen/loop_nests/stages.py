@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from metasched.codegen.loop_nests.instructions import InstructionStep, with_lanes_of_totals
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.recurrences import recurrence_statement
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.scans import ScanLoops
 from metasched.codegen.loop_nests.strips import in_strips
 from metasched.codegen.memories import Memories
-from metasched.codegen.statements import Statement, guarded
+from metasched.codegen.statements import Statement, block, guarded
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.tensorized import tensorized
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import LoopKind
 
@@ -23,10 +25,12 @@ def lower_group(
     vector_bytes: int,
     used: Mapping[int, Sequence[Node]] = {},
     features: frozenset[str] = frozenset(),
+    checks: Mapping[int, Statement] = {},
 ) -> Statement:
     """The caller allocates what lives outside the group's loops.
 
     `used` has, for each stage, the constraints that the points which its consumers use meet.
+    Some stages are followed by `checks`.
     """
 
     def lower(id: int) -> Statement:
@@ -47,6 +51,8 @@ def lower_group(
         body = stage.nest.stage.body
         if isinstance(body.form, Scan):
             statement = ScanLoops(stage, body.form, lower).statement()
+        elif isinstance(body.form, Recurrent):
+            statement = recurrence_statement(stage, body.form, memories, lower)
         elif body.combiner:
             statement = Reduction(stage, body.combiner, lower, step).statement()
         else:
@@ -54,6 +60,7 @@ def lower_group(
             statement = stage.around(stage.loops, stage.spatial_guards, store, (), lower)
         if step:
             statement = guarded(step.stage_guards(stage), statement)
-        return guarded(outside_of(stage.spatial_guards, stage.loops), statement)
+        statement = guarded(outside_of(stage.spatial_guards, stage.loops), statement)
+        return block([statement, checks[id]]) if id in checks else statement
 
     return lower(group.root)

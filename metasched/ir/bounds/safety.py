@@ -48,7 +48,7 @@ def obligations(definition: Definition, dims: Sequence[str] = ()) -> list[Obliga
     spatial = dict(itertools.islice(domain.extents.items(), len(definition.axes)))
     value = definition.value
     if not isinstance(value, Reduction):
-        return _unproved(definition, domain, spatial, [(value, ())])
+        return _unproved(definition, domain, spatial, [(root, ()) for root in definition.roots])
     steps = [(condition, value.conditions[:n]) for n, condition in enumerate(value.conditions)]
     steps += [(item, value.conditions) for item in value.values]
     in_bounds = _unproved(definition, domain, spatial, [(bound, ()) for bound in value.bounds])

@@ -18,6 +18,9 @@ from metasched.ir.tensor import (
     Axis,
     Combiner,
     Direction,
+    Formula,
+    Previous,
+    Recurrence,
     Reduction,
     ReductionKind,
     Tensor,
@@ -141,20 +144,41 @@ def _read_input(value: JsonValue, dims: list[Node]) -> Tensor:
 
 
 def _read_stage(value: JsonValue, dims: list[Node], tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    fields = value.fields("nodes", "axes", name=None, value=None, reduction=None)
-    if (fields["value"].raw is None) == (fields["reduction"].raw is None):
-        value.refuse("a stage has either a 'value' or a 'reduction'")
+    kinds = dict.fromkeys(("value", "reduction", "previous", "recurrence"))
+    fields = value.fields("nodes", "axes", name=None, **kinds)
+    given = [kind for kind in kinds if fields[kind].raw is not None]
+    if len(given) != 1:
+        value.refuse("a stage has either a 'value' or a 'reduction', or is part of a recurrence")
     table = _Table(fields["nodes"], {"dim": dims}, tensors)
     axes = table.axes(fields["axes"], limits.MAX_RANK)
     with value:
         for axis in axes:
             typecheck.check_spatial_axis(axis)
-        body: Node | Reduction
-        if fields["value"].raw is None:
-            body = _read_reduction(fields["reduction"], table, axes)
-        else:
-            body = table.node(fields["value"])
+        body: Formula
+        match given[0], fields[given[0]]:
+            case "reduction", part:
+                body = _read_reduction(part, table, axes)
+            case "previous", part:
+                body = Previous(tuple(x.dtype() for x in part.items(limits.MAX_TUPLE, "types")))
+            case "recurrence", part:
+                body = _read_recurrence(part, table, axes, tensors)
+            case _, part:
+                body = table.node(part)
         return define_stage(_read_name(fields["name"]), axes, body)
+
+
+def _read_recurrence(
+    value: JsonValue, table: "_Table", axes: tuple[Axis, ...], tensors: list[Tensor]
+) -> Recurrence:
+    fields = value.fields("previous", "initial", "values")
+    previous = fields["previous"].pick(tensors, "tensors").definition
+    if previous is None or not isinstance(previous.value, Previous):
+        fields["previous"].expected("a tensor of a stage that has 'previous'")
+    initial, values = (table.nodes(fields[x], limits.MAX_TUPLE, x) for x in ("initial", "values"))
+    recurrence = Recurrence(previous, initial, values)
+    with value:
+        typecheck.check_recurrence(recurrence, axes)
+    return recurrence
 
 
 def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:

@@ -28,7 +28,7 @@ from metasched.ir.nodes import (
 )
 from metasched.ir.operations import Op
 from metasched.ir.stage_graph import StageGraph
-from metasched.ir.tensor import Axis, Combiner, Definition, Reduction, Tensor
+from metasched.ir.tensor import Axis, Combiner, Definition, Previous, Recurrence, Reduction, Tensor
 
 FORMAT = 1
 
@@ -91,9 +91,20 @@ class _Writer:
             "nodes": table.entries,
             "axes": table.declare(definition.axes),
         }
-        if isinstance(definition.value, Reduction):
-            return stage | {"reduction": self._reduction(definition.value, table)}
-        return stage | {"value": table.add(definition.roots)[0]}
+        match definition.value:
+            case Reduction() as reduction:
+                return stage | {"reduction": self._reduction(reduction, table)}
+            case Previous(dtypes):
+                return stage | {"previous": dtypes}
+            case Recurrence(previous, initial, values):
+                recurrence = {
+                    "previous": self.tensors[previous.outputs[0]],
+                    "initial": table.add(initial),
+                    "values": table.add(values),
+                }
+                return stage | {"recurrence": recurrence}
+            case _:
+                return stage | {"value": table.add(definition.roots)[0]}
 
     def _reduction(self, reduction: Reduction, table: _Table) -> dict[str, Any]:
         return {

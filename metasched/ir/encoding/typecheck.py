@@ -6,7 +6,7 @@ from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Dim, Load, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
-from metasched.ir.tensor import Axis, Reduction, ReductionKind, Tensor
+from metasched.ir.tensor import Axis, Recurrence, Reduction, ReductionKind, Tensor, normalize
 
 _FLOAT_FUNCTIONS = TRANSCENDENTAL - {Op.POW} | {Op.SQRT, Op.RSQRT, Op.FLOOR, Op.CEIL, Op.ROUND}
 _UNARY = _FLOAT_FUNCTIONS | {Op.ISNAN, Op.NEG, Op.NOT, Op.ABS}
@@ -100,6 +100,19 @@ def check_reduction(reduction: Reduction, spatial: Sequence[Axis]) -> None:
         for what, nodes in (("results", combiner.results), ("identity", combiner.identity)):
             if [node.dtype for node in nodes] != values:
                 raise WorkloadError(f"the combiner's {what} must have the types {values}")
+
+
+def check_recurrence(recurrence: Recurrence, axes: Sequence[Axis]) -> None:
+    state = recurrence.previous.outputs
+    shape = [normalize(axis.stop) for axis in axes]
+    if not axes or shape != list(map(normalize, state[0].extents)):
+        raise WorkloadError("a recurrence has the shape of its 'previous', with the steps first")
+    dtypes = [tensor.dtype for tensor in state]
+    for nodes in (recurrence.initial, recurrence.values[: len(state)]):
+        if [node.dtype for node in nodes] != dtypes:
+            raise WorkloadError(f"the initial state and the first values must be {dtypes}")
+    if any(axes[0] in node.variables for node in recurrence.initial):
+        raise WorkloadError("the initial state cannot use the axis of the steps")
 
 
 def checked_identity(nodes: Sequence[Node]) -> tuple[Const, ...]:

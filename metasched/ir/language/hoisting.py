@@ -4,8 +4,9 @@ The stages made here are part of the workload's key, so every choice looks only 
 expression is written, never at what could be proved about it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from metasched.errors import WorkloadError
 from metasched.ir import limits
@@ -46,6 +47,12 @@ def hoist_inside(
     conditions = _hoist(name, scope, reduction.conditions, path)
     values = _hoist(name, scope, reduction.values, (*path, *conditions))
     return replace(reduction, values=tuple(values), conditions=tuple(conditions))
+
+
+def with_replacements(reduction: Reduction, replacements: Mapping[Any, Node]) -> Reduction:
+    """Of nodes that may use the reduction's own axes, such as its loads."""
+    bounds = replace_nodes(reduction.bounds, replacements)
+    return _with_bounds(_replaced(reduction, dict(replacements)), bounds)
 
 
 def _hoist(name: str | None, scope: Scope, roots: Sequence[Node], path: Path) -> list[Node]:

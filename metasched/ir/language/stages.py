@@ -8,16 +8,16 @@ from metasched.ir.operations import Range
 from metasched.ir.tensor import (
     Axis,
     Definition,
+    Formula,
     Reduction,
     ReductionKind,
+    StepAxis,
     Tensor,
     check_bytes,
 )
 
 
-def define_stage(
-    name: str | None, axes: tuple[Axis, ...], value: Node | Reduction
-) -> tuple[Tensor, ...]:
+def define_stage(name: str | None, axes: tuple[Axis, ...], value: Formula) -> tuple[Tensor, ...]:
     """Check a stage that holds no nested reduction, and give its tensors."""
     label = name or "compute"
     definition = Definition(name, axes, value)
@@ -27,9 +27,10 @@ def define_stage(
         conditions = len(value.conditions)
         limits.check_count(conditions, limits.MAX_CONDITIONS, "conditions on a reduction")
     _check_variables(definition, label)
-    refuse_certain_faults(definition)
+    if not definition.is_of_one_step:  # Otherwise it is defined again, for all steps.
+        refuse_certain_faults(definition)
     extents = tuple(axis.stop for axis in axes)
-    dtypes = value.dtypes if isinstance(value, Reduction) else (value.dtype,)
+    dtypes = (value.dtype,) if isinstance(value, Node) else value.dtypes
     outputs = []
     for component, dtype in enumerate(dtypes):
         check_bytes(extents, dtype, label)
@@ -46,17 +47,19 @@ def _check_variables(definition: Definition, label: str) -> None:
         own.update(definition.value.axes)
     for root in definition.roots:
         for variable in root.variables - own:
-            if not isinstance(variable, Dim):
+            if not isinstance(variable, Dim | StepAxis):
                 raise WorkloadError(
                     f"{label!r} uses the axis {variable.name!r}, which is neither one of its "
                     "indices nor reduced over; pass it as axis= to a reduction such as ms.sum"
                 )
 
 
-def _value_range(value: Node | Reduction, component: int) -> Range:
+def _value_range(value: Formula, component: int) -> Range:
     """What is known of a stage's values spares run-time checks where they serve as indices."""
-    if not isinstance(value, Reduction):
+    if isinstance(value, Node):
         return value.lo, value.hi
+    if not isinstance(value, Reduction):
+        return value.dtypes[component].limits
     gives_index = value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN) and component == 0
     if not gives_index or len(value.axes) != 1:
         return value.dtypes[component].limits

@@ -7,11 +7,12 @@ import numpy as np
 
 from metasched.errors import ArgumentError
 from metasched.ir.reference.exact import Exact
+from metasched.ir.reference.kinds import evaluate_stage
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.reference.scans import ScanEvaluation, running_totals
+from metasched.ir.reference.recurrence import run_steps
 from metasched.ir.reference.semantics import Interval, Semantics
-from metasched.ir.reference.stage import Box, StageEvaluation
+from metasched.ir.reference.stage import Box
 from metasched.ir.sizes import solve_dims, tensor_shape
 from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Definition, Tensor
@@ -42,16 +43,21 @@ def checked_arguments(
     return inputs, solve_dims(workload, [array.shape for array in inputs], dims, defaults)
 
 
-def tensors_read(definition: Definition) -> set[Tensor]:
-    return {tensor for root in definition.roots for tensor in root.reads}
+def tensors_read(workload: StageGraph, definition: Definition) -> set[Tensor]:
+    """A recurrence counts as one stage with all those of its step."""
+    inside = workload.steps.get(definition, ())
+    read = {x for stage in (*inside, definition) for root in stage.roots for x in root.reads}
+    return read.difference(*(stage.outputs for stage in inside))
 
 
 def with_sources(workload: StageGraph, tensors: Collection[Tensor]) -> set[Tensor]:
     """The tensors, and all from which they are computed."""
     found = set(tensors)
     for definition in reversed(workload.definitions):
+        if any(found.intersection(x.outputs) for x in workload.steps.get(definition, ())):
+            found.update(definition.outputs)
         if not found.isdisjoint(definition.outputs):
-            found |= tensors_read(definition)
+            found |= tensors_read(workload, definition)
     return found
 
 
@@ -74,7 +80,9 @@ def run_stages(
     }
     needed = with_sources(workload, wanted)
     stages = [each for each in workload.definitions if not needed.isdisjoint(each.outputs)]
-    readers = Counter(t for stage in stages for t in tensors_read(stage))
+    in_steps = {stage for inside in workload.steps.values() for stage in inside}
+    stages = [each for each in stages if each not in in_steps]
+    readers = Counter(t for stage in stages for t in tensors_read(workload, stage))
     readers.update(wanted)
     origins: dict[Tensor, tuple[int, ...]] = {}
     for definition in stages:
@@ -82,14 +90,14 @@ def run_stages(
         box = boxes[definition] if boxes else tuple(map(range, shape))
         origins |= dict.fromkeys(definition.outputs, tuple(side.start for side in box))
         scope = Scope(semantics, dims, tensors, origins)
-        evaluation = StageEvaluation(scope, definition, workload.names, box)
-        if running := running_totals(definition):
-            evaluation = ScanEvaluation(scope, definition, workload.names, box, running, shape)
         with np.errstate(all="ignore"):
-            results = evaluation.run()
-        tensors.update(zip(definition.outputs, results, strict=True))
-        readers.subtract(tensors_read(definition))
-        for tensor in (*tensors_read(definition), *definition.outputs):
+            if definition in workload.steps:
+                tensors |= run_steps(workload, definition, scope, wanted)
+            else:
+                results = evaluate_stage(workload, scope, definition, box)
+                tensors.update(zip(definition.outputs, results, strict=True))
+        readers.subtract(read := tensors_read(workload, definition))
+        for tensor in (*read, *definition.outputs):
             if not readers[tensor]:
                 del tensors[tensor]
     return Scope(semantics, dims, {tensor: tensors[tensor] for tensor in wanted}, origins)

@@ -24,13 +24,20 @@ def tensors_behind(obligation: Obligation) -> set[Tensor]:
     return {tensor for node in _deciding(obligation) for tensor in node.reads}
 
 
-def describe_fault(obligation: Obligation, scope: Scope, names: Mapping[object, str]) -> str | None:
-    """The first index that breaks the obligation, in row-major order, or None if none is found."""
+def describe_fault(
+    obligation: Obligation, scope: Scope, names: Mapping[object, str], row: int | None = None
+) -> str | None:
+    """The first index that breaks the obligation, in row-major order, or None if none is found.
+
+    With a `row`, it looks only there along the first axis, as at one step of a recurrence.
+    """
     subscript = obligation.load.args[obligation.axis]
     limit = obligation.load.source.extents[obligation.axis]
     varying = {variable for node in _deciding(obligation) for variable in node.variables}
     visited = 0
-    for points in _batches(_axes_of(obligation), varying, {}, scope):
+    axes = _axes_of(obligation)
+    outer: Points = {} if row is None else {axes[0]: np.array([row])}
+    for points in _batches(axes[len(outer) :], varying, outer, scope):
         index, size, *path = _evaluate([subscript, limit, *obligation.written_path], points, scope)
         is_fault = np.logical_and.reduce([(index < 0) | (index >= size), *path])
         if is_fault.any():

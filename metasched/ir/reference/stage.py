@@ -116,7 +116,7 @@ class StageEvaluation:
         }
         reduction = self._definition.value
         if not isinstance(reduction, Reduction):
-            return self._values([reduction], axes)
+            return self._values(self._definition.roots[: len(self._definition.outputs)], axes)
         bounds = self._values(reduction.bounds, axes)
         spans = list(map(_span, reduction.axes, bounds[::2], bounds[1::2]))
         length = math.prod(span.length for span in spans)
@@ -254,8 +254,9 @@ class StageEvaluation:
         )
         least = {tensor: ends[:1] for tensor, ends in tensors.items()}
         exact = Scope(Exact(), self._scope.dims, least, self._scope.origins)
+        row = self._box[0].start if self._shape[:1] == (1,) else None
         for obligation in obligations(self._definition):
-            if obligation.load is load and (fault := describe_fault(obligation, exact, names)):
+            if obligation.load is load and (fault := describe_fault(obligation, exact, names, row)):
                 return f"{message}: {fault}"
         return message
 

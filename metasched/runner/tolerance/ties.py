@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from metasched.ir.nodes import Var
-from metasched.ir.reference.evaluation import tensors_read
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
 from metasched.ir.tensor import Reduction, ReductionKind, Tensor
@@ -20,7 +19,7 @@ def needed_for_ties(tensor: Tensor) -> set[Tensor]:
         return set()
     indexed = definition.value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
     is_index = indexed and tensor is definition.outputs[0]
-    return {*definition.outputs, *tensors_read(definition)} if is_index else set()
+    return {*definition.outputs, *definition.reads} if is_index else set()
 
 
 class Ties:
@@ -30,7 +29,7 @@ class Ties:
         definition, tensors = index.definition, scope.tensors
         assert definition and isinstance(definition.value, Reduction)
         self._reduction = definition.value
-        self._scope = replace(scope, tensors={t: tensors[t] for t in tensors_read(definition)})
+        self._scope = replace(scope, tensors={t: tensors[t] for t in definition.reads})
         low, high = tensors[index]
         self._points = np.flatnonzero(low < high)
         in_box = np.unravel_index(self._points, low.shape) if low.ndim else ()

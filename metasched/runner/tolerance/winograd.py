@@ -23,8 +23,9 @@ import numpy as np
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise
+from metasched.ir.language.rereading import reread
 from metasched.ir.language.stages import define_stage
-from metasched.ir.nodes import ZERO, Call, Const, Load, Node, postorder
+from metasched.ir.nodes import ZERO, Call, Const, Load, Node, replace_nodes
 from metasched.ir.operations import Op
 from metasched.ir.reference.evaluation import with_sources
 from metasched.ir.reference.semantics import Interval
@@ -32,6 +33,7 @@ from metasched.ir.summation import MOST_ROUNDINGS
 from metasched.ir.tensor import (
     Axis,
     Definition,
+    Recurrence,
     Reduction,
     ReductionKind,
     Tensor,
@@ -55,8 +57,15 @@ def with_winograd_error(workload: Workload, random_signs: Collection[Tensor] = (
     """
     share = placeholder((), "float64")
     convolutions, tensors = stated_convolutions(workload), dict[Tensor, Tensor]()
+
+    def of_new_tensors(load: Load) -> Node:
+        return Load(tensors.get(load.source, load.source), load.args)
+
     for number, written in enumerate(workload.definitions):
-        name, value = workload.names[written], _reading(written.value, tensors)
+        name, value = workload.names[written], reread(written.value, of_new_tensors)
+        if isinstance(value, Recurrence):
+            previous = tensors[value.previous.outputs[0]].definition
+            value = replace(value, previous=previous or value.previous)
         if number in convolutions:
             stage = Definition(name, written.axes, value)
             cancels = _terms_cancel(workload, written, convolutions[number], random_signs)
@@ -147,34 +156,5 @@ def _reduced(stage: Definition, kind: ReductionKind, over: Sequence[Axis], term:
 def _largest_nearby(stage: Definition, value: Expr, axis: Axis, reach: int) -> Expr:
     step = Axis.between("step", ZERO, Const(2 * reach + 1))
     nearby = elementwise.clip(Expr(axis) + Expr(step) - reach, 0, Expr(axis.stop) - 1)
-    moved = _rebuilt(value.node, {axis: nearby.node}, {})
+    moved = replace_nodes((value.node,), {axis: nearby.node})[0]
     return _reduced(stage, ReductionKind.MAX, [step], Expr(moved))
-
-
-def _reading(value: Node | Reduction, tensors: dict[Tensor, Tensor]) -> Node | Reduction:
-    """The same value, of other tensors."""
-    done: dict[Node, Node] = {}
-    if not isinstance(value, Reduction):
-        return _rebuilt(value, done, tensors)
-
-    def rebuilt(*roots: Node) -> tuple[Node, ...]:
-        return tuple(_rebuilt(root, done, tensors) for root in roots)
-
-    axes = [Axis.between(axis.name, *rebuilt(axis.start, axis.stop)) for axis in value.axes]
-    done.update(zip(value.axes, axes, strict=True))
-    values, conditions = rebuilt(*value.values), rebuilt(*value.conditions)
-    return replace(value, axes=tuple(axes), values=values, conditions=conditions)
-
-
-def _rebuilt(root: Node, done: dict[Node, Node], tensors: dict[Tensor, Tensor]) -> Node:
-    """Nothing is simplified, since the reference takes expressions only as they are written."""
-    for node in postorder((root,), lambda node: node not in done):
-        operands = tuple(done[each] for each in node.args)
-        match node:
-            case Load(source):
-                done[node] = Load(tensors.get(source, source), operands)
-            case Call(op):
-                done[node] = Call(op, operands, node.dtype)
-            case _:
-                done[node] = node
-    return done[root]

@@ -12,6 +12,7 @@ def constant_groups(groups: list[Group]) -> list[Group]:
         own = {buffer for stage in stages for buffer in stage.body.outputs}
         reads = {buffer for stage in stages for buffer in stage.body.reads} - own - ready
         early = all(stage.body.is_static and not stage.is_output for stage in stages)
+        early = early and not group.carried
         if all(b.role is Role.INPUT and b.constant for b in reads) and early:
             found.append(group)
             ready |= own

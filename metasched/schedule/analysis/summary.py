@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
-from metasched.ir.nodes import ZERO, Const, Node, Var
+from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
 from metasched.schedule.analysis.extents import derived_extents
 from metasched.schedule.analysis.in_place import UpdatePlan, plan_updates, updates_in_place
 from metasched.schedule.analysis.nest import (
@@ -22,12 +22,19 @@ from metasched.schedule.analysis.nest import (
     ravel_index,
     whole_region,
 )
+from metasched.schedule.analysis.recurrences import (
+    carry_of,
+    reads_last_step_only,
+    refuse_site_after_start,
+    step_site,
+)
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.scans import check_scan
 from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
 
@@ -134,6 +141,7 @@ class Group:
     storage: dict[int, Storage] = field(default_factory=dict)
     before: dict[Site, list[int]] = field(default_factory=dict)
     after: dict[Site, list[int]] = field(default_factory=dict)
+    carried: dict[Buffer, Storage] = field(default_factory=dict)
 
 
 def summarize(state: State) -> list[Group]:
@@ -205,6 +213,7 @@ def demanded_region(stage: StageState, site: Site, consumers: list[Nest]) -> Reg
         if (found := consumer.depth_of(site)) is None:
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside that loop")
         depth = found
+        refuse_site_after_start(stage, site, consumer)
         passed = consumer.loops[: max(depth - len(consumer.outer), 0)]
         if any(loop.reduces for loop in passed) and any(
             not node.reads.isdisjoint(stage.body.outputs) for node in body.outside_reduction
@@ -243,6 +252,10 @@ class _Analysis:
             self.group.storage[stage.id] = self._storage(stage)
             if stage.instruction:
                 tensorized(self.group.nests[stage.id])
+            if isinstance(form := stage.body.form, Recurrent):
+                site, region = carry_of(state, self.group.nests[stage.id], form, self.group.nests)
+                carried = Storage(site, region, stage.layout, ring=0)
+                self.group.carried = dict.fromkeys(form.carried, carried)
 
     def _add(self, stage: StageState, region: Region, outer: tuple[NestLoop, ...]) -> None:
         if len(outer) + len(stage.leaves) > MAX_NESTING:
@@ -312,6 +325,9 @@ class _Analysis:
         consumers = self._state.consumers(stage)
         sites = [self._members[id].site for id in consumers if id in self._members]
         hosts = {site.stage for site in sites if site}
+        if len(sites) < len(consumers) and self._keeps_one_step(stage):
+            region = (Window(ZERO, ONE), *whole_region(stage)[1:])
+            return Storage(None, region, stage.layout, stage.alignment, ring=0)
         if stage.is_output or len(sites) < len(consumers) or len(hosts) != 1:
             return Storage(None, whole_region(stage), stage.layout, stage.alignment)
         # Only followers read it, so one tile is all that has to exist at a time.
@@ -319,6 +335,18 @@ class _Analysis:
         tiled = _own_axes(stage) if site.stage == stage.id else self._tiled[stage.id]
         tile = finished_tile(nests[site.stage], site.loop)
         return Storage(site, tile_region(stage, tiled, tile), stage.layout, stage.alignment)
+
+    def _keeps_one_step(self, stage: StageState) -> bool:
+        """Whether each reader of a recurrence follows its steps, or needs only the last."""
+        if stage.is_output or not isinstance(stage.body.form, Recurrent):
+            return False
+        nests, step = self.group.nests, step_site(stage)
+        return all(
+            nests[id].depth_of(step) is not None
+            if id in nests
+            else reads_last_step_only(self._state.stages[id], stage)
+            for id in self._state.consumers(stage)
+        )
 
 
 def _own_axes(stage: StageState) -> Tiled:

@@ -10,6 +10,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT, Call, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.parts import converted_type
+from metasched.schedule.analysis.recurrences import carrying_site
 from metasched.schedule.body import Axis, Body, Buffer, copy_body, refuse_form
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
@@ -23,6 +24,7 @@ def cache_read(state: State, stage: StageState, position: int, scope: str) -> St
     name = state.unused_name(f"{source.name}_{_checked_scope(scope)}")
     copy, reader = _through_cache(stage.body, source, name, state.next_id)
     cache = StageState.of(state.next_id, name, copy)._replace(scope=scope)
+    cache = cache._replace(site=carrying_site(state, [source]))
     if source in state.writers and (writer := state.stages[state.writers[source]]).on_demand:
         cache = cache._replace(site=writer.site)
     return state.changed(cache, stage._replace(body=reader)).placed(cache.id, stage.id)

@@ -15,6 +15,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.parts import axes_of, code_bits, code_part, decoded_part
+from metasched.schedule.analysis.recurrences import carrying_site
 from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
 from metasched.schedule.primitives.caching import checked_axis, pick_buffer
 from metasched.schedule.state import StageState, State
@@ -54,7 +55,7 @@ def pack_bits(
 
 def with_producer(state: State, stage: StageState, name: str, body: Body, reader: Body) -> State:
     """The new stage starts at the root, unless what it reads exists only inside a loop."""
-    new = StageState.of(state.next_id, name, body)
+    new = StageState.of(state.next_id, name, body)._replace(site=carrying_site(state, body.reads))
     writers = [state.stages[id] for id in state.producers(new)]
     if attached := [writer for writer in writers if writer.on_demand]:
         new = new._replace(site=attached[-1].site)

@@ -85,7 +85,8 @@ def stated_convolutions(workload: Workload) -> dict[int, Convolution]:
     for number, definition in enumerate(workload.definitions):
         match definition.value:
             case Reduction(ReductionKind.SUM, values=(Call(Op.MUL),)):
-                if found := _convolution_in(stages[number].body):
+                is_in_step = number not in stages or stages[number].site
+                if not is_in_step and (found := _convolution_in(stages[number].body)):
                     stated[number] = found
             case _:
                 pass

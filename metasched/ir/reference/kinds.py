@@ -1,0 +1,19 @@
+"""Choosing how a stage is evaluated, by what it computes."""
+
+from metasched.ir.reference.points import Scope
+from metasched.ir.reference.scans import ScanEvaluation, running_totals
+from metasched.ir.reference.semantics import Interval
+from metasched.ir.reference.stage import Box, StageEvaluation
+from metasched.ir.sizes import tensor_shape
+from metasched.ir.stage_graph import StageGraph
+from metasched.ir.tensor import Definition
+
+
+def evaluate_stage(
+    workload: StageGraph, scope: Scope, definition: Definition, box: Box
+) -> list[Interval]:
+    """Each of its results, at the points of the box."""
+    if running := running_totals(definition):
+        shape = tensor_shape(workload, definition.outputs[0], scope.dims)
+        return ScanEvaluation(scope, definition, workload.names, box, running, shape).run()
+    return StageEvaluation(scope, definition, workload.names, box).run()

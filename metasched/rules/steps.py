@@ -1,0 +1,89 @@
+"""What the rules for recurrences do on any hardware, before they tile one."""
+
+from contextlib import suppress
+
+from metasched.errors import ScheduleError
+from metasched.ir.nodes import Load
+from metasched.rules.auto_inline import AutoInline
+from metasched.rules.view import View, is_unscheduled
+from metasched.schedule.analysis.recurrences import reads_last_step_only
+from metasched.schedule.core import state_of
+from metasched.schedule.forms.recurrence import Recurrent
+from metasched.schedule.handles import Stage
+from metasched.schedule.schedule import Schedule
+from metasched.schedule.state import StageState, State
+
+_MOST_FOLLOWERS = 8
+
+
+def recurrences_to_plan(schedule: Schedule, visited: Stage) -> list[Stage]:
+    """All of them at the first visit, since their results must be placed before any is inlined."""
+    if visited.id != len(schedule.workload.definitions) - 1:
+        return []
+    stages = state_of(schedule).stages
+    found = [x for x in schedule.get_stages() if isinstance(stages[x.id].body.form, Recurrent)]
+    return [each for each in reversed(found) if is_unscheduled(stages[each.id])]
+
+
+def inline_step(schedule: Schedule, loop: Stage, inliner: AutoInline) -> None:
+    inside = state_of(schedule).attached.get(loop.id, frozenset())
+    for stage in reversed(schedule.get_stages()):
+        if (stage == loop or stage.id in inside) and stage.id in state_of(schedule).stages:
+            inliner.apply(schedule, stage)
+
+
+def follow_steps(schedule: Schedule, loop: Stage) -> None:
+    """Compute each step's results with it, and then what shrinks those further."""
+    steps, followers = schedule.get_loops(loop)[0], list[StageState]()
+    for stage in schedule.get_stages():
+        state = state_of(schedule)
+        own, host = state.stages[stage.id], state.stages[loop.id]
+        producers = state.producers(own)
+        if loop.id in producers:
+            wanted = not reads_last_step_only(own, host)
+        else:
+            wanted = any(x.id in producers and _is_as_large(x, host) for x in followers)
+            wanted = wanted and not _has_weights(own)
+        is_free = own.site is None and own.id not in state.attached and is_unscheduled(own)
+        if wanted and is_free and len(followers) < _MOST_FOLLOWERS:
+            with suppress(ScheduleError):  # It may read other steps.
+                schedule.reverse_compute_at(stage, steps)
+                followers.append(own)
+
+
+def _is_as_large(stage: StageState, host: StageState) -> bool:
+    return not stage.is_output and len(stage.body.spatial) >= len(host.body.spatial)
+
+
+def _has_weights(stage: StageState) -> bool:
+    """A product whose steps share an operand is best done for all of them at once."""
+    step = stage.body.spatial[0].variable if stage.body.spatial else None
+    return bool(stage.body.reduce) and any(step not in x.variables for x in stage.body.operands)
+
+
+def independent_axes(view: View) -> list[int]:
+    """Those that may stand outside the steps, with the stages that follow the steps too."""
+    found = []
+    for axis in view.spatial[1:]:
+        if view.sizes[axis] > 1 or not view.schedule.get_extent(view.loops[axis]):
+            with suppress(ScheduleError):
+                others = [loop for loop in view.loops if loop != view.loops[axis]]
+                view.schedule.copy().reorder(view.loops[axis], *others)
+                found.append(axis)
+    return found
+
+
+def step_stages(state: State, loop: Stage) -> list[StageState]:
+    """Those that run with each step, before the recurrence's own or after it."""
+    return [state.stages[id] for id in sorted(state.attached.get(loop.id, ()))]
+
+
+def step_weights(state: State, loop: Stage) -> list[tuple[StageState, Load]]:
+    """The operands of reductions that every step reads again."""
+    return [
+        (stage, load)
+        for stage in step_stages(state, loop)
+        if _has_weights(stage)
+        for load in stage.body.operands
+        if stage.body.spatial[0].variable not in load.variables
+    ]

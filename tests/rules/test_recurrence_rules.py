@@ -1,0 +1,38 @@
+"""What the rules make of recurrences."""
+
+import numpy as np
+import pytest
+
+import metasched as ms
+from support.recurrences import EXAMPLES, network, selective_scan
+
+TARGET = "cpu/x86-64-v3/threads=2"
+
+
+@pytest.mark.parametrize("make", EXAMPLES)
+def test_sampled_schedules_agree_with_the_reference(make):
+    example = make()
+    arrays, space = example.arrays(), ms.design_space(example.workload, "cpu")
+    expected = example.workload.reference(*arrays)
+    for schedule in (space.derive({}), space.sample(1)):
+        given = ms.build(schedule)(*arrays)
+        for pair in zip(
+            *(x if isinstance(x, tuple) else [x] for x in (given, expected)), strict=True
+        ):
+            np.testing.assert_allclose(*pair, rtol=2e-4, atol=2e-5)
+
+
+def untuned(example):
+    return ms.design_space(example.workload, TARGET).derive({})
+
+
+def test_a_selective_scan_stores_no_state_for_each_step():
+    text = str(untuned(selective_scan(4096, 1536, 16)))
+    assert "ssm: global [1, " in text
+    assert text.index("parallel(") < text.index("range(4096)")
+
+
+def test_threads_take_parts_of_a_batch_unless_the_weights_outgrow_their_caches():
+    small, large = (str(untuned(network(100, 32, units))) for units in (128, 2048))
+    assert small.index("parallel(2)") < small.index("range(100)")
+    assert "parallel(" in large[large.index("range(100)") :]
