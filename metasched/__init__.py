@@ -61,6 +61,7 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
+    from metasched.ir.language.ranking import top_k
     from metasched.ir.language.recurrence import recurrence
     from metasched.ir.language.reducer import reducer
     from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
@@ -90,7 +91,7 @@ __all__ = [
     "build", "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim",
     "erf", "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
     "minimum", "ops", "placeholder", "pow", "prod", "recurrence", "reduce_axis", "reducer", "round",
-    "rsqrt", "rules", "scan", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "tune",
+    "rsqrt", "rules", "scan", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "top_k", "tune",
     "tune_model", "where",
 ]  # fmt: skip
 
@@ -109,6 +110,7 @@ _LOADED_LATE = {
         "maximum", "minimum", "pow", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where",
     ),
     "ir.language.recurrence": ("recurrence",),
+    "ir.language.ranking": ("top_k",),
     "ir.language.reducer": ("reducer",),
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.language.scan": ("scan",),

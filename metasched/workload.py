@@ -108,7 +108,9 @@ class Workload(StageGraph):
             way = "back along" if value.scan.reverse else "along"
             clauses.append(f"so far {way} {definition.axes[value.scan.axis].name}")
         clauses += [f"if {show(condition)}" for condition in value.conditions]
-        return f"{target} = {value.kind}({', '.join(map(show, value.values))} {' '.join(clauses)})"
+        rank = "" if value.rank_axis is None else f"[{definition.axes[value.rank_axis].name}]"
+        terms = f"{', '.join(map(show, value.values))} {' '.join(clauses)}"
+        return f"{target} = {value.kind}({terms}){rank}"
 
 
 def title_of(workload: Workload) -> str:

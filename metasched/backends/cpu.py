@@ -36,6 +36,7 @@ class CpuBackend(Backend):
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
         from metasched.rules.pipelines.fusion import PipelineFusion
         from metasched.rules.prefetching import Prefetching
+        from metasched.rules.rank_rows import RankRows
         from metasched.rules.recurrences import Recurrences
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.scans import FindScans, ScanTiling, SplitScan
@@ -64,6 +65,7 @@ class CpuBackend(Backend):
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.
             ComputeLocation(target),
             ScanTiling(target),
+            RankRows(target),
             Tensorize(target),
             MultiLevelTiling(target),
             Transposing(target),

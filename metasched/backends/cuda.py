@@ -32,6 +32,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.inline import GpuInline
         from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
+        from metasched.rules.gpu.rank_rows import GpuRankRows
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
         from metasched.rules.gpu.streaming import GpuStreaming
@@ -44,6 +45,7 @@ class CudaBackend(Backend):
             GpuWinograd(target),
             GpuStreaming(target),
             GpuInline(before_tiling=True),
+            GpuRankRows(target),
             GpuSkipMasked(),
             NestedReduction(target),
             SpreadReduction(target),

@@ -4,12 +4,14 @@ from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
+from metasched.cost_model.rankings import first_rank_only, with_method
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.work import buffer_bytes
 from metasched.schedule.body import Body, Buffer
+from metasched.schedule.forms.ranking import Ranking
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -45,7 +47,12 @@ def stage_counts(
     for nest, storages in used.items():
         stored, running = tuple(storages.values()), shares_around(nest, shares)
         mask = masks[nest.stage.id]
-        counts.append(counts_of(nest, stored, workload, target, costs, warm_from, running, mask))
+        form = nest.stage.body.form
+        counted = first_rank_only(nest, form) if isinstance(form, Ranking) else nest
+        own = counts_of(counted, stored, workload, target, costs, warm_from, running, mask)
+        if isinstance(form, Ranking):
+            own = with_method(own, nest, workload, target, costs, running)
+        counts.append(own)
     return counts
 
 

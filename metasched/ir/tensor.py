@@ -68,6 +68,8 @@ class ReductionKind(StrEnum):
     ARGMAX = auto()
     ARGMIN = auto()
     CUSTOM = auto()
+    LARGEST = auto()
+    SMALLEST = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,7 @@ class Reduction:
 
     A condition is evaluated only where those before it hold. The values are already of the type
     that accumulates; `dtypes` are the results' types. `argmax` has one value and two results.
+    So have `largest` and `smallest`, which give the term of each rank along the `rank_axis`.
     A `scan` has no axes: each point combines its values with those of all points before it.
     """
 
@@ -107,6 +110,7 @@ class Reduction:
     dtypes: tuple[DType, ...]
     combiner: Combiner | None = None
     scan: Direction | None = None
+    rank_axis: int | None = None
 
     @property
     def bounds(self) -> tuple[Node, ...]:

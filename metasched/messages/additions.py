@@ -13,6 +13,7 @@ _MARKS = {
     "in_place": '"in_place":[',
     "scan": '"scan":{',
     "recurrence": '"recurrence":{',
+    "ranking": '"rank_axis":',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

@@ -137,6 +137,9 @@ def _matrix_operators() -> Iterator[Operator]:
         yield on_matrix(name, f"the {name} along an axis", "axis=1")
     for name in ("argmax", "argmin"):
         yield on_matrix(name, f"index and value of the {name[3:]} along an axis", "axis=1")
+    yield on_matrix("top_k", "values and indices of the k best", "k=8 axis=1 largest=true")
+    yield on_matrix("sort", "the elements in order", "axis=1 descending=false")
+    yield on_matrix("argsort", "the indices that sort them", "axis=1 descending=false")
     yield _operator(
         "argmax_exp", "index and value of each row's largest exp", _MATRIX, builders.argmax_exp
     )

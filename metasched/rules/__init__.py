@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.inline import GpuInline
     from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
+    from metasched.rules.gpu.rank_rows import GpuRankRows
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
     from metasched.rules.gpu.streaming import GpuStreaming
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
     from metasched.rules.pipelines.fusion import PipelineFusion
     from metasched.rules.prefetching import Prefetching
+    from metasched.rules.rank_rows import RankRows
     from metasched.rules.recurrences import Recurrences
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
@@ -47,6 +49,7 @@ __all__ = [
     "FlipSign",
     "GpuInline",
     "GpuPipelineFusion",
+    "GpuRankRows",
     "GpuSkipMasked",
     "GpuStreaming",
     "GpuTiling",
@@ -57,6 +60,7 @@ __all__ = [
     "ParallelVectorizeUnroll",
     "PipelineFusion",
     "Prefetching",
+    "RankRows",
     "Recurrences",
     "Rfactor",
     "Rule",
@@ -81,6 +85,7 @@ _MODULES = {
     "FlipSign": "rules.flip_sign",
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
+    "GpuRankRows": "rules.gpu.rank_rows",
     "GpuSkipMasked": "rules.gpu.skip_masked",
     "GpuStreaming": "rules.gpu.streaming",
     "GpuTiling": "rules.gpu.tiling",
@@ -91,6 +96,7 @@ _MODULES = {
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",
     "PipelineFusion": "rules.pipelines.fusion",
     "Prefetching": "rules.prefetching",
+    "RankRows": "rules.rank_rows",
     "Recurrences": "rules.recurrences",
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",

@@ -9,7 +9,7 @@ from metasched.ir.reference.points import Scope
 from metasched.ir.reference.semantics import Interval
 from metasched.ir.tensor import Tensor
 from metasched.runner.tolerance.intervals import is_float, is_unknown, magnitude
-from metasched.runner.tolerance.ties import Ties, needed_for_ties
+from metasched.runner.tolerance.ties import needed_for_ties, ties_of
 
 _CHUNK = 1 << 16
 
@@ -24,7 +24,7 @@ class Allowed:
         sides = zip(self._origin, low.shape, strict=True)
         # With the ellipsis, even a scalar output gives a view.
         self._box: Any = (*(slice(first, first + size) for first, size in sides), ...)
-        self._ties = Ties(output, scope) if needed_for_ties(output) and self._ends[1:] else None
+        self._ties = ties_of(output, scope) if needed_for_ties(output) and self._ends[1:] else None
         self._has_nan = is_float(low) and bool(np.isnan(low).any())
 
     def problem(self, output: Array) -> str | None:

@@ -86,6 +86,11 @@ class Form:
         return frozenset()
 
     @property
+    def axes_sharing_terms(self) -> frozenset[Var]:
+        """The spatial axes whose points all come from one pass over the terms."""
+        return frozenset()
+
+    @property
     def term_roots(self) -> tuple[Node, ...]:
         """Its expressions that are evaluated with each term."""
         return ()

@@ -23,6 +23,7 @@ from metasched.ir.tensor import (
     normalize,
 )
 from metasched.schedule.body import Axis, Body, Buffer, Role
+from metasched.schedule.forms.ranking import ranking_body
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.workload import Workload
@@ -100,6 +101,9 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
         along = spatial[reduction.scan.axis]
         form = Scan(along.variable, reduction.scan.reverse)
         body = replace(body, form=form, most_terms=along.extent.hi)
+    if reduction.rank_axis is not None:
+        largest = reduction.kind is ReductionKind.LARGEST
+        return ranking_body(body, reduction.rank_axis, largest=largest)
     if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
         start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
         return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)

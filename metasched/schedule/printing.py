@@ -8,6 +8,7 @@ from metasched.ir.nodes import Load, Node
 from metasched.ir.printing import format_node
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group, summarize
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import State
@@ -99,6 +100,11 @@ def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
         if isinstance(body.form, Recurrent):
             carried = ", ".join(buffer.name for buffer in body.form.carried)
             yield f"# The next step reads that as {carried}, at first {show(*body.form.initial)}"
+        return
+    if isinstance(form := body.form, Ranking):
+        order = f"{'largest' if form.largest else 'smallest'}({show(*body.terms)})"
+        yield f"{show(*body.combiner.left)} = {order}[{show(form.rank)}], by {form.method}"
+        yield f"{stored} = {show(*body.results)}"
         return
     is_scan = isinstance(body.form, Scan)
     totals = stored if body.stores_totals and not is_scan else show(*body.combiner.left)

@@ -19,7 +19,6 @@ from metasched.schedule.analysis.validity import (
 )
 from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Loop, Stage
-from metasched.schedule.memory import MemorySchedule
 from metasched.schedule.primitives import (
     factoring,
     inlining,
@@ -38,6 +37,7 @@ from metasched.schedule.primitives.arguments import (
     as_scalar,
     as_text,
 )
+from metasched.schedule.ranking import RankingSchedule
 from metasched.schedule.replay import apply_steps
 from metasched.schedule.script import as_python
 from metasched.schedule.state import LoopKind, Site, StageState, State
@@ -46,7 +46,7 @@ from metasched.schedule.winograd.stages import winograd
 from metasched.workload import Workload
 
 
-class Schedule(MemorySchedule):
+class Schedule(RankingSchedule):
     """How a workload's loops run. `str()` shows them, and `trace` holds the steps so far.
 
     A primitive either keeps the meaning, or raises `ScheduleError` and changes nothing.

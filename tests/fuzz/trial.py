@@ -15,6 +15,7 @@ from fuzz.gpu_schedules import random_gpu_schedule
 from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
+from fuzz.rankings import random_ranking, ranked
 from fuzz.scans import random_scans, with_scans
 from fuzz.schedules import random_schedule
 from fuzz.updates import with_updates
@@ -82,6 +83,8 @@ def trials_of(seed, count, kind="cpu"):
         source = PRELUDE + random_narrow_product(rng)
     elif _has_scans(seed, kind):
         source = random_scans(rng)
+    elif _is_ranking(seed):
+        source = PRELUDE + random_ranking(rng)
     elif _is_product(seed):
         source = PRELUDE + random_product(rng)
     else:
@@ -100,6 +103,8 @@ def trials_of(seed, count, kind="cpu"):
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if _has_scans(seed, kind):
             start = with_scans(workload, rng)
+        elif _is_ranking(seed):
+            start = ranked(workload, rng, on_gpu=kind == "cuda")
         elif _has_codes(seed) and rng.random() < 0.5:
             start = repacked(workload, rng)
         elif _has_narrow_weights(seed) and rng.random() < 0.4:
@@ -157,6 +162,10 @@ def _is_pipeline(seed):
 
 def _has_scans(seed, kind):
     return seed % 20 == 1 and kind == "cpu"
+
+
+def _is_ranking(seed):
+    return seed % 20 == 11
 
 
 def _has_codes(seed):

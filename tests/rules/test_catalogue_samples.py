@@ -27,6 +27,8 @@ def check(name, kind, count, on_gpu):
     params = {
         key: values[key][KINDS.index(kind)] for key in OPERATORS[name].defaults if key in values
     }
+    if name == "top_k":
+        params["k"] = min(params["k"], params["cols"] // 4 + 1)
     workload = ms.Workload.from_op(name, **params)
     assert_samples_right(
         workload, make_example(workload, None, {}, 0).inputs, count=count, on_gpu=on_gpu

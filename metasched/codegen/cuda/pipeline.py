@@ -33,7 +33,7 @@ def generate(schedule: Schedule, target: Target, *, listing: Listing | None = No
     shared = {id for launch in launches.values() for id in launch.shared}
     arguments = len(workload.inputs) + len(workload.outputs)
     memories = Memories(groups, arguments, scratch_outputs=False, shared=shared)
-    checks = bounds_checks(workload)
+    checks = bounds_checks(workload, on_gpu=True)
     scratch = [*checks.memories, *(m for g in groups for m in memories_at(g, None, memories))]
     first_scratch = arguments + len(memories.prepared)
     source = Source(list(workload.typical), scratch, first_scratch, checked=bool(checks.failures))

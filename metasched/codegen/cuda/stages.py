@@ -8,6 +8,7 @@ from dataclasses import replace
 from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.threads import thread_numbers
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.ranking.stage import lower_ranking
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.bounds import guarded_range
 from metasched.codegen.statements import (
@@ -32,6 +33,7 @@ from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.forms.ranking import Method, Ranking
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.launch import Launch
 from metasched.schedule.gpu.teams import Teams, axis_of
@@ -81,6 +83,10 @@ class ThreadLoops(StageLoops):
     def statement(self, lower_attached: Callable[[int], Statement]) -> Statement:
         if isinstance(self.nest.stage.body.form, Scan):
             raise ScheduleError(f"stage {self.nest.stage.name!r} is a scan, which needs a CPU")
+        if isinstance(form := self.nest.stage.body.form, Ranking):
+            # The other methods need more memory than a thread has.
+            form = replace(form, method=Method.INSERTION)
+            return lower_ranking(self, form, 0, lower_attached, self.takes_part)
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
             reduction = ThreadReduction(self, combiner, lower_attached)

@@ -6,15 +6,24 @@ from metasched.ir.nodes import ONE
 from metasched.ir.tensor import Definition, Tensor
 from metasched.schedule.analysis.nest import Window, build_nest, whole_region
 from metasched.schedule.analysis.summary import Group, Storage, group_of
+from metasched.schedule.core import state_of
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.initial import buffers_of, initial_body
+from metasched.schedule.merge_tree import merge_tree
 from metasched.schedule.primitives.scanning import diagonal_of, scan
+from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState, State, initial_state
 from metasched.workload import Workload
 
+_TERMS_PER_THREAD, _MERGED_RUNS = 16, 16
 
-def groups_behind(workload: Workload, read: Collection[Tensor]) -> dict[int, list[Group]]:
+
+def groups_behind(
+    workload: Workload, read: Collection[Tensor], *, on_gpu: bool
+) -> dict[int, list[Group]]:
     """What computes these tensors and their sources, under the stage whose checks come before."""
-    state, buffers = _with_scans(initial_state(workload)), buffers_of(workload)
+    state = _with_scans(_with_merge_trees(workload) if on_gpu else initial_state(workload))
+    buffers = buffers_of(workload)
     definitions = dict(enumerate(workload.definitions))
     ids = {definition: id for id, definition in definitions.items()}
     writers = dict(state.writers)
@@ -40,6 +49,17 @@ def _with_scans(state: State) -> State:
         for stage in found:
             state = scan(state, stage)
     return state
+
+
+def _with_merge_trees(workload: Workload) -> State:
+    """A GPU's thread can rank only a short row. Every way to rank gives the same indices."""
+    schedule = Schedule(workload)
+    for stage in schedule.get_stages():
+        own = state_of(schedule).stages[stage.id]
+        is_free = isinstance(own.body.form, Ranking) and not own.site
+        if is_free and own.body.reduce[0].extent.hi > _TERMS_PER_THREAD:
+            merge_tree(schedule, stage, _TERMS_PER_THREAD, _MERGED_RUNS)
+    return state_of(schedule)
 
 
 def _whole_steps(workload: Workload, loop: Definition) -> Group:

@@ -13,6 +13,7 @@ from metasched.codegen.loop_nests.checked_stages import groups_behind
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
+from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.diagonals import find_diagonal
@@ -41,11 +42,11 @@ class Checks:
 
 
 @lru_cache(maxsize=16)
-def bounds_checks(workload: Workload) -> Checks:
+def bounds_checks(workload: Workload, *, on_gpu: bool = False) -> Checks:
     buffers = buffers_of(workload)
     owed = [obligations(definition, workload.dims) for definition in workload.definitions]
     read = {x for own in owed for each in own for root in _roots(each) for x in root.reads}
-    groups = groups_behind(workload, read)
+    groups = groups_behind(workload, read, on_gpu=on_gpu)
     memories = Memories([x for each in groups.values() for x in each], -1, scratch_outputs=True)
     in_steps = {x for inside in workload.steps.values() for each in inside for x in each.outputs}
 
@@ -69,7 +70,7 @@ def bounds_checks(workload: Workload) -> Checks:
                 steps.append(_check(_on_diagonals(obligation), len(failures), flat))
         for group in groups.get(id, ()):
             inside = _checks_in_steps(group, waiting, flat)
-            steps.append(lower_group(group, memories, 0, checks=inside))
+            steps.append(unroll_loops(lower_group(group, memories, 0, checks=inside)))
             allocated += memories_at(group, None, memories)
     return Checks(tuple(steps), tuple(allocated), tuple(failures))
 

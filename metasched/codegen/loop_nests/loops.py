@@ -87,6 +87,10 @@ class StageLoops:
         """Parts of the body, in terms of loops and memories."""
         return self.flat(substitute_all(roots, self.nest.values))
 
+    def offset_at(self, point: Sequence[Node]) -> Node:
+        """Of any point, in the outputs."""
+        return self._memories.home(self.nest.stage.body.outputs[0])[1].offset(tuple(point))
+
     def store(self, results: Sequence[Node]) -> Statement:
         return Store(self.outputs, self.offset, tuple(results))
 

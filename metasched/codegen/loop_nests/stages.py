@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from metasched.codegen.loop_nests.instructions import InstructionStep, with_lanes_of_totals
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
+from metasched.codegen.loop_nests.ranking.stage import lower_ranking
 from metasched.codegen.loop_nests.recurrences import recurrence_statement
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.scans import ScanLoops
@@ -12,8 +13,10 @@ from metasched.codegen.memories import Memories
 from metasched.codegen.statements import Statement, block, guarded
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node
+from metasched.schedule.analysis.rankings import ranking_loops
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.tensorized import tensorized
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import LoopKind
@@ -42,6 +45,10 @@ def lower_group(
         hosts = [x for x in nest.loops if x.site in group.before or x.site in group.after]
         has_attached = any(each.kind is LoopKind.UNROLLED for each in hosts)
         step = None
+        if isinstance(form := nest.stage.body.form, Ranking):
+            if ranking_loops(nest, form).across:
+                nest = in_strips(nest, vector_bytes, has_attached=True)
+            return lower_ranking(StageLoops(group, nest, memories), form, vector_bytes, lower)
         if fit := tensorized(nest):
             step, nest = InstructionStep(nest, fit, features), with_lanes_of_totals(nest, fit)
         else:

@@ -10,7 +10,7 @@ from metasched.ir.algebra.paths import Path, paths_to
 from metasched.ir.algebra.proofs import extreme, proves_nonnegative
 from metasched.ir.algebra.simplify import conjuncts, substitute_all
 from metasched.ir.bounds.domain import Domain
-from metasched.ir.nodes import TRUE, ZERO, Const, Load, Node, Var
+from metasched.ir.nodes import TRUE, ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.printing import format_node
 from metasched.ir.tensor import Definition, Reduction
 
@@ -67,15 +67,28 @@ def _unproved(
         subscripts, limits = domain.normalize(load.args), domain.normalize(load.source.extents)
         for axis, (subscript, limit) in enumerate(zip(subscripts, limits, strict=True)):
             goals = [subscript, index.room_below(subscript, limit)]
-            if all(proves_nonnegative(goal, extents) for goal in goals):
+            known = _ranked_indices(subscript, domain)
+            if all(proves_nonnegative(goal, extents, known) for goal in goals):
                 continue
             path = tuple(domain.normalize(written))
-            facts = [fact for condition in path for fact in conjuncts(condition)]
+            facts = known + [fact for condition in path for fact in conjuncts(condition)]
             if not all(proves_nonnegative(goal, extents, facts) for goal in goals):
                 found.append(
                     Obligation(definition, load, axis, subscript, limit, path, extents, written)
                 )
     return found
+
+
+def _ranked_indices(subscript: Node, domain: Domain) -> list[Node]:
+    """An index from a ranking is below the length of its row, which no range can say of a dim."""
+    facts = []
+    for load in loads_in((subscript,)):
+        source = load.source.definition
+        is_index = source and load.source is source.outputs[0]
+        if is_index and isinstance(source.value, Reduction) and source.value.rank_axis is not None:
+            (length,) = domain.normalize((source.value.axes[0].stop,))
+            facts.append(index.nonnegative(index.room_below(load, length)))
+    return facts
 
 
 def refuse_certain_faults(definition: Definition) -> None:

@@ -183,7 +183,7 @@ def _read_recurrence(
 
 def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
     fields = value.fields(
-        "kind", "axes", "values", "dtypes", conditions=[], combiner=None, scan=None
+        "kind", "axes", "values", "dtypes", conditions=[], combiner=None, scan=None, rank_axis=None
     )
     values = table.nodes(fields["values"], limits.MAX_TUPLE, "values")
     dtypes = fields["dtypes"].items(limits.MAX_TUPLE, "types")
@@ -195,6 +195,7 @@ def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]
         tuple(dtype.dtype() for dtype in dtypes),
         None if fields["combiner"].raw is None else _read_combiner(fields["combiner"], values),
         scan=None if fields["scan"].raw is None else _read_direction(fields["scan"], spatial),
+        rank_axis=None if fields["rank_axis"].raw is None else fields["rank_axis"].of_type(int),
     )
     with value:
         typecheck.check_reduction(reduction, spatial)

@@ -107,14 +107,20 @@ class _Writer:
                 return stage | {"value": table.add(definition.roots)[0]}
 
     def _reduction(self, reduction: Reduction, table: _Table) -> dict[str, Any]:
-        return {
+        fields = {
             "kind": reduction.kind,
             "axes": table.declare(reduction.axes),
             "conditions": table.add(reduction.conditions),
             "values": table.add(reduction.values),
             "dtypes": reduction.dtypes,
             "combiner": reduction.combiner and self._combiner(reduction.combiner),
-        } | ({"scan": reduction.scan._asdict()} if reduction.scan else {})
+        }
+        # A field that later releases added is left out unless it is set, which keeps older keys.
+        added = {
+            "scan": reduction.scan and reduction.scan._asdict(),
+            "rank_axis": reduction.rank_axis,
+        }
+        return fields | {name: value for name, value in added.items() if value is not None}
 
     def _combiner(self, combiner: Combiner) -> dict[str, Any]:
         operands: dict[Node, _Entry] = {v: ("left", n) for n, v in enumerate(combiner.left)}

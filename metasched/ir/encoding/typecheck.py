@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from metasched.errors import WorkloadError
 from metasched.ir.dtypes import DType
+from metasched.ir.language.ranking import is_at_most
 from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Dim, Load, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
 from metasched.ir.tensor import Axis, Recurrence, Reduction, ReductionKind, Tensor, normalize
@@ -91,7 +92,11 @@ def check_reduction(reduction: Reduction, spatial: Sequence[Axis]) -> None:
     values = [value.dtype for value in reduction.values]
     if not values or (combiner is None and len(values) != 1):
         raise WorkloadError(f"a {kind} reduction cannot take {len(values)} values")
-    gives = [DType.INT64] * (kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)) + values
+    is_ranking = kind in (ReductionKind.LARGEST, ReductionKind.SMALLEST)
+    if is_ranking or reduction.rank_axis is not None:
+        _check_ranking(reduction, spatial)
+    gives_index = is_ranking or kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
+    gives = [DType.INT64] * gives_index + values
     if [dtype.computed_as for dtype in reduction.dtypes] != gives:
         raise WorkloadError(f"a {kind} reduction of {values} cannot give {list(reduction.dtypes)}")
     if kind is ReductionKind.SUM and values[0].itemsize < 4:
@@ -113,6 +118,22 @@ def check_recurrence(recurrence: Recurrence, axes: Sequence[Axis]) -> None:
             raise WorkloadError(f"the initial state and the first values must be {dtypes}")
     if any(axes[0] in node.variables for node in recurrence.initial):
         raise WorkloadError("the initial state cannot use the axis of the steps")
+
+
+def _check_ranking(ranking: Reduction, spatial: Sequence[Axis]) -> None:
+    position = ranking.rank_axis
+    if position is None or ranking.kind not in (ReductionKind.LARGEST, ReductionKind.SMALLEST):
+        raise WorkloadError("the kinds 'largest' and 'smallest' have a rank_axis, and no other has")
+    if not 0 <= position < len(spatial):
+        raise WorkloadError(f"the rank_axis must be one of the stage's {len(spatial)} axes")
+    if len(ranking.axes) != 1 or ranking.conditions:
+        raise WorkloadError("a ranking has one axis of terms, and no conditions")
+    ranks, (terms,) = spatial[position], ranking.axes
+    check_spatial_axis(terms)
+    if ranks in ranking.values[0].variables:
+        raise WorkloadError(f"the terms of a ranking cannot use its axis of ranks, {ranks.name!r}")
+    if not is_at_most(ranks.stop, terms.stop):
+        raise WorkloadError("a ranking cannot have more ranks than terms")
 
 
 def checked_identity(nodes: Sequence[Node]) -> tuple[Const, ...]:

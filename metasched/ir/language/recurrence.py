@@ -11,6 +11,7 @@ Several tensors of state share these two stages, whose shape is the box that hol
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import zip_longest
 from typing import Any
@@ -28,6 +29,7 @@ from metasched.ir.tensor import (
     Axis,
     Previous,
     Recurrence,
+    Reduction,
     Size,
     StepAxis,
     Tensor,
@@ -151,6 +153,8 @@ class _Stacking:
                 raise WorkloadError("a recurrence cannot be part of another's step")
             if varies:
                 value = reread(stage.value, self._at_step)
+                if isinstance(value, Reduction) and value.rank_axis is not None:
+                    value = replace(value, rank_axis=value.rank_axis + 1)
                 outputs = define_stage(stage.name, (self._axis, *stage.axes), value)
                 self.known = dict(zip(stage.outputs, outputs, strict=True)) | self.known
 

@@ -60,6 +60,8 @@ def _value_range(value: Formula, component: int) -> Range:
         return value.lo, value.hi
     if not isinstance(value, Reduction):
         return value.dtypes[component].limits
+    if value.rank_axis is not None and component == 0:
+        return value.axes[0].lo, value.axes[0].hi
     gives_index = value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN) and component == 0
     if not gives_index or len(value.axes) != 1:
         return value.dtypes[component].limits

@@ -82,6 +82,14 @@ class Exact:
         # An excluded infinity or NaN, multiplied by its condition, would not vanish.
         return (result,) if np.isfinite(result).all() else None
 
+    def rank(self, terms: Interval, largest: bool) -> list[Interval]:
+        (values,) = terms
+        if largest:  # Turned round twice, equal terms are in their old order again.
+            order = values.shape[-1] - 1 - np.argsort(values[..., ::-1], kind="stable")[..., ::-1]
+        else:
+            order = np.argsort(values, kind="stable")
+        return [(order,), (np.take_along_axis(values, order, -1),)]
+
     def tree(self, combiner: Combiner, columns: list[Array]) -> list[Array]:
         """Combine neighbours until one is left, so that terms stay in their order."""
         while (length := columns[0].shape[-1]) > 1:

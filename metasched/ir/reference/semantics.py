@@ -56,6 +56,9 @@ class Semantics(Protocol):
     def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
         """A sum of products, or None if it must be folded term by term."""
 
+    def rank(self, terms: Interval, largest: bool) -> Sequence[Interval]:
+        """The indices and the values of all terms along the last axis, the best first."""
+
 
 def combine(
     semantics: Semantics, combiner: Combiner, left: Sequence[Interval], right: Sequence[Interval]

@@ -15,6 +15,8 @@ from metasched.ir.tensor import Axis, Definition, Reduction, Tensor
 _PRODUCTS_PER_STEP = 64
 # What it takes to find a running total and its bounds.
 _STEPS_PER_PREFIX = 16
+# For each term of a stable sort.
+_STEPS_TO_SORT = 32
 
 
 class Slice:
@@ -52,6 +54,9 @@ class Slice:
         steps = terms / _PRODUCTS_PER_STEP if is_product else terms * len(nodes)
         if running:
             steps = len(nodes) + _STEPS_PER_PREFIX
+        if isinstance(definition.value, Reduction) and definition.value.rank_axis is not None:
+            # The ranks of a row share its terms, and one sort of them.
+            steps = (steps + terms * _STEPS_TO_SORT) / max(len(box[definition.value.rank_axis]), 1)
         self.work += math.ceil(volume(box) * steps)
         for load in nodes:
             if isinstance(load, Load):

@@ -65,14 +65,16 @@ class AutoBind(TargetRule):
 def _free_loops(schedule: Schedule, stage: Stage) -> list[Loop]:
     """The leading plain spatial loops, as far as no stage is computed between them."""
     state = state_of(schedule)
-    infos = state.stages[stage.id].loops
+    own = state.stages[stage.id]
+    whole = own.body.form.whole_axes if own.body.form else frozenset()
+    together = {n for n, axis in zip(own.roots, own.body.point, strict=False) if axis in whole}
     sites = {state.stages[id].site for id in state.attached.get(stage.id, ())}
-    loops = list(
-        itertools.takewhile(
-            lambda loop: not loop.reduces and infos[loop.number].kind is LoopKind.SERIAL,
-            schedule.get_loops(stage),
-        )
-    )
+
+    def is_free(loop: Loop) -> bool:
+        is_plain = not loop.reduces and own.loops[loop.number].kind is LoopKind.SERIAL
+        return is_plain and loop.number not in together
+
+    loops = list(itertools.takewhile(is_free, schedule.get_loops(stage)))
     return loops[: next((n + 1 for n, loop in enumerate(loops) if loop.site in sites), None)]
 
 

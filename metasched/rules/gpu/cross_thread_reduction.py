@@ -46,7 +46,7 @@ class CrossThreadReduction(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         """Offer a variant in which the threads of a block share one reduction."""
         own = state_of(schedule).stages[stage.id]
-        if not self._extents or not own.body.reduce or not _is_free(schedule, own):
+        if not self._extents or own.body.form or not own.body.reduce or not _is_free(schedule, own):
             return [schedule]
         view = View(schedule.copy(), stage, self.target)
         if not self._worth_sharing(view):

@@ -15,6 +15,7 @@ from metasched.ir.tensor import Reduction, ReductionKind
 from metasched.runner.tolerance.elementwise import apply
 from metasched.runner.tolerance.extremes import Extreme, Winner
 from metasched.runner.tolerance.intervals import choose, hull, is_point, select
+from metasched.runner.tolerance.rankings import rank_intervals
 from metasched.runner.tolerance.reducers import CustomTotal
 from metasched.runner.tolerance.sums import FloatProduct, FloatSum, IntegerTotal
 
@@ -66,6 +67,9 @@ class Tolerant:
             return Exact().contract(dtype, map(_certain, parts), length)
         except _Uncertain:
             return None
+
+    def rank(self, terms: Interval, largest: bool) -> Sequence[Interval]:
+        return rank_intervals(terms, largest)
 
 
 def _total(

@@ -10,16 +10,23 @@ from metasched.ir.reference.points import Scope
 from metasched.ir.tensor import Reduction, ReductionKind, Tensor
 from metasched.runner.tolerance.extremes import ranks
 from metasched.runner.tolerance.intervals import is_point
+from metasched.runner.tolerance.rankings import RankedTies
 
 
 def needed_for_ties(tensor: Tensor) -> set[Tensor]:
-    """What `Ties` reads to judge this output; nothing, unless it is an index of an extreme."""
+    """What `Ties` reads to judge this output; nothing, unless it is an index of a best term."""
     definition = tensor.definition
     if not (definition and isinstance(definition.value, Reduction)):
         return set()
     indexed = definition.value.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN)
+    indexed |= definition.value.rank_axis is not None
     is_index = indexed and tensor is definition.outputs[0]
     return {*definition.outputs, *definition.reads} if is_index else set()
+
+
+def ties_of(index: Tensor, scope: Scope) -> "Ties | RankedTies":
+    assert index.definition and isinstance(index.definition.value, Reduction)
+    return (Ties if index.definition.value.rank_axis is None else RankedTies)(index, scope)
 
 
 class Ties:

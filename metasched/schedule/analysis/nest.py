@@ -15,6 +15,7 @@ from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, Var, loads_in
 from metasched.lazy import cached_property
 from metasched.schedule.analysis.extents import check_unrolling, derived_extents
 from metasched.schedule.body import Body, loop_variable
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.state import LoopInfo, LoopKind, Site, Split, StageState
 
 
@@ -114,10 +115,21 @@ def _whole_region(body: Body) -> Region:
 
 
 def _running_order(stage: StageState) -> list[int]:
-    """Virtual threads run interleaved, so they come last but for a vectorized loop."""
-    infos = stage.loops
+    """Virtual threads run interleaved, so they come last but for a vectorized loop.
+
+    Before that, a ranking goes through the terms of a row, and then through its ranks.
+    """
+    infos, form = stage.loops, stage.body.form
+    last = {}
+    if isinstance(form, Ranking):
+        last = {stage.roots[-1]: 1, stage.roots[stage.body.point.index(form.rank)]: 2}
     return sorted(
-        stage.leaves, key=lambda n: (infos[n].kind is LoopKind.VECTOR, infos[n].is_virtual_thread)
+        stage.leaves,
+        key=lambda n: (
+            infos[n].kind is LoopKind.VECTOR,
+            last.get(n, 0),
+            infos[n].is_virtual_thread,
+        ),
     )
 
 

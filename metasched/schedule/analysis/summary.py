@@ -22,6 +22,7 @@ from metasched.schedule.analysis.nest import (
     ravel_index,
     whole_region,
 )
+from metasched.schedule.analysis.rankings import ranking_loops
 from metasched.schedule.analysis.recurrences import (
     carry_of,
     reads_last_step_only,
@@ -34,6 +35,7 @@ from metasched.schedule.analysis.sliding import sliding_axis, without_kept_point
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
@@ -202,6 +204,10 @@ def enclosing_loops(host: Nest, site: Site) -> tuple[NestLoop, ...]:
     for kind in kinds[: host.stage.leaves.index(site.loop) + 1]:
         if kind in (LoopKind.VECTOR, LoopKind.TENSORIZED):
             raise ScheduleError(f"no stage can be computed at or inside a {kind} loop")
+    if isinstance(form := host.stage.body.form, Ranking):
+        own = ranking_loops(host, form)
+        if site in (own.terms.site, own.ranks.site):
+            raise ScheduleError("no stage can be computed among the terms or the ranks of a row")
     return (host.outer + host.loops)[: host.depth_of(site)]
 
 
@@ -250,6 +256,8 @@ class _Analysis:
                 self._add_on_demand(stage, stage.site)
         for stage in self._members.values():
             self.group.storage[stage.id] = self._storage(stage)
+            if isinstance(stage.body.form, Ranking):
+                ranking_loops(self.group.nests[stage.id], stage.body.form)
             if stage.instruction:
                 tensorized(self.group.nests[stage.id])
             if isinstance(form := stage.body.form, Recurrent):

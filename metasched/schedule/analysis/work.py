@@ -98,7 +98,12 @@ def axis_sizes_at(body: Body, workload: Workload, dims: Mapping[str, int] | None
 
 
 def step_count(body: Body, workload: Workload) -> int:
-    return math.prod(axis_sizes(body, workload).values())
+    return _steps(body, axis_sizes(body, workload))
+
+
+def _steps(body: Body, sizes: Mapping[Var, int]) -> int:
+    shared = body.form.axes_sharing_terms if body.form else ()
+    return math.prod(size for axis, size in sizes.items() if axis not in shared)
 
 
 def point_count(body: Body, workload: Workload) -> int:
@@ -126,7 +131,7 @@ def arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
         return sum(call.op not in (*CASTS, Op.SELECT) for call in calls)
 
     points = math.prod(sizes[axis.variable] for axis in body.spatial)
-    terms = (count(body.terms) + 1) * math.prod(sizes.values()) if body.combiner else 0
+    terms = (count(body.terms) + 1) * _steps(body, sizes) if body.combiner else 0
     return terms + count(body.results) * points
 
 

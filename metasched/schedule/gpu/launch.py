@@ -9,6 +9,7 @@ from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import (
@@ -145,6 +146,13 @@ def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) ->
     stage = nest.stage
     if stage.instruction:
         raise ScheduleError(f"stage {stage.name!r} uses {stage.instruction.name}, which is a CPU's")
+    if isinstance(form := stage.body.form, Ranking):
+        entry_bytes = sum(term.dtype.itemsize for term in stage.body.terms)
+        if form.rank_axis(stage.body).extent.hi * entry_bytes > MAX_PRIVATE_BYTES:
+            raise ScheduleError(
+                f"a thread cannot hold all ranks of a row of {stage.name!r}; "
+                "use rank_parts and merge_parts, or the rules"
+            )
     for loop in nest.loops:
         where = f"loop {stage.loops[loop.site.loop].name!r} of stage {stage.name!r}"
         if loop.on_blocks and not is_root:

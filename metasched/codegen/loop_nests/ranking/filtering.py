@@ -1,0 +1,85 @@
+"""Passing over the terms that do not beat the worst one kept, which on most data is nearly all.
+
+for each block of terms:
+  staged = the block's values
+  if any of them may beat the threshold:
+    for each vector of the block that holds such a value:
+      for each of its terms that does beat it:
+        offer(term)
+"""
+
+from collections.abc import Callable
+from functools import reduce
+
+from metasched.codegen.intrinsics import any_lane, vector_load
+from metasched.codegen.loop_nests.ranking.row import Row, below, load, memory, repeat, store
+from metasched.codegen.statements import NOTHING, Statement, allocate, block, branch
+from metasched.ir.algebra import index
+from metasched.ir.algebra.simplify import fold
+from metasched.ir.dtypes import DType
+from metasched.ir.nodes import Const, Node
+from metasched.ir.operations import Op
+from metasched.schedule.state import LoopKind
+
+_VECTORS_PER_BLOCK = 4
+
+
+def block_size(row: Row) -> int:
+    return 1 if row.lanes == 1 else _VECTORS_PER_BLOCK * row.lanes
+
+
+def filtered(
+    row: Row,
+    first: Node,
+    threshold: Node,
+    offer: Callable[[Node, Node], Statement],
+    before_block: Statement = NOTHING,
+) -> Statement:
+    """`offer(number, value)` for the terms from `first` on, a multiple of the `block_size`.
+
+    The threshold reads memory, which the offers and `before_block` may change.
+    """
+    size, lanes = block_size(row), row.lanes
+    staged = memory("staged", row.dtype, Const(size))
+
+    def each_place(step: Callable[[Node], Statement]) -> Statement:
+        def vector(number: Node) -> Statement:
+            return row.vector_at(index.scale(number, lanes), step)
+
+        return repeat("vector", Const(size // lanes), vector, LoopKind.UNROLLED)
+
+    def may_pass(vector: Node) -> Node:
+        return row.form.may_beat(vector_load(staged, index.scale(vector, lanes), lanes), threshold)
+
+    def one_block(number: Node) -> Statement:
+        start = index.scale(number, size)
+        room = index.subtract(row.length, start)
+
+        def stage(place: Node) -> Statement:
+            return store(staged, row.value(index.add(start, place)), place)
+
+        def examine(place: Node) -> Statement:
+            value = load(staged, place)
+            return branch(row.form.beats(value, threshold), offer(index.add(start, place), value))
+
+        def examine_vector(vector: Node) -> Statement:
+            def lane(number: Node) -> Statement:
+                return below(room, examine)(index.add(index.scale(vector, lanes), number))
+
+            return branch(any_lane(may_pass(vector)), repeat("term", Const(lanes), lane))
+
+        if lanes == 1:
+            return block([before_block, each_place(stage), each_place(examine)])
+        masks = [may_pass(Const(n)) for n in range(_VECTORS_PER_BLOCK)]
+        any_vector = reduce(lambda a, b: fold(Op.OR, (a, b), DType.BOOL), masks)
+        vectors = repeat("vector", Const(_VECTORS_PER_BLOCK), examine_vector)
+        staging = each_place(below(room, stage))
+        return block([before_block, staging, branch(any_lane(any_vector), vectors)])
+
+    blocks = index.ceildiv(row.length, Const(size))
+    scan = repeat("block", blocks, one_block, begin=index.floordiv(first, Const(size)))
+    if scan is NOTHING:
+        return NOTHING
+    # The last block may be short, and its other lanes are compared too.
+    clear = each_place(lambda place: store(staged, Const(0, row.dtype), place))
+    return allocate([staged], block([clear, scan]))

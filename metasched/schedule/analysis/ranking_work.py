@@ -1,0 +1,54 @@
+"""About how many cycles each method takes to rank one row, apart from computing its terms.
+
+The rules and the estimate both go by this. It assumes terms in random order: the i-th then beats
+the worst of k kept ones with a chance of k / i.
+"""
+
+import math
+from typing import NamedTuple
+
+from metasched.ir.nodes import Const
+from metasched.schedule.forms.ranking import Method, radix_capacity
+
+# Finding a term that passes the threshold takes a few branches that nothing predicts.
+_PASSING_TERM, _PASSING_SCALAR = 90, 25
+_FILTERED_VECTOR = 1.5
+_MOVED_VECTOR, _MOVED_ACROSS_ROWS = 6, 3
+_COUNTED_VECTOR, _PLACED_TERM = 1.2, 4
+_RADIX_PASS, _RADIX_ENTRY = 500, 8
+_ROW = 20
+
+
+class RowShape(NamedTuple):
+    """`itemsize` is that of a value. A vector has `lanes`, of one row or `across` as many."""
+
+    length: int
+    kept: int
+    itemsize: int
+    lanes: int
+    across: bool = False
+
+
+def row_cycles(method: Method, row: RowShape) -> float:
+    """With vectors across rows, it is the time of all their lanes."""
+    length, kept, lanes = row.length, min(row.kept, row.length), row.lanes
+    if kept <= 0:
+        return 0
+    if row.across:
+        return _ROW + length * kept * _MOVED_ACROSS_ROWS
+    passing = _PASSING_TERM if lanes > 1 else _PASSING_SCALAR
+    filtering = length / lanes * _FILTERED_VECTOR
+    match method:
+        case Method.COUNTING:
+            vectors = math.ceil(length / lanes)
+            return _ROW + vectors * vectors * lanes * _COUNTED_VECTOR + length * _PLACED_TERM
+        case Method.INSERTION:
+            insertion = (math.ceil(kept / lanes) + 1) * _MOVED_VECTOR
+            early = min(length, max(kept, 4 * lanes))
+            later = kept * math.log(length / early)
+            return _ROW + filtering + early * insertion + later * (insertion + passing)
+        case Method.RADIX:
+            held = min(radix_capacity(Const(kept), Const(length)).hi, length)
+            refills = math.log(length / held) / math.log(held / kept) if held < length else 0
+            sort = row.itemsize * (_RADIX_PASS + held * _RADIX_ENTRY)
+            return _ROW + filtering + (1 + refills) * sort + refills * (held - kept) * passing
