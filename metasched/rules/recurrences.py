@@ -16,15 +16,18 @@ from metasched.integers import ceil_div, round_up
 from metasched.rules.auto_inline import AutoInline
 from metasched.rules.parallel_vectorize_unroll import vector_axis_last
 from metasched.rules.rule import TargetRule
+from metasched.rules.state_lanes import MOST_UNROLLED_POINTS, StateLanes
 from metasched.rules.steps import (
     follow_steps,
     independent_axes,
     inline_step,
+    matching_axes,
     recurrences_to_plan,
     step_weights,
 )
 from metasched.rules.view import View, vector_work
-from metasched.schedule.analysis.summary import nest_of
+from metasched.schedule.analysis.recurrences import reads_other_points
+from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.analysis.work import buffer_bytes
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.recurrence import Recurrent
@@ -36,7 +39,7 @@ _TASKS_PER_THREAD = 4
 _VECTORS_IN_FLIGHT = 4
 # In vector instructions, above which threads may share one step's own stage.
 _LONG_STEP = 1 << 14
-_MOST_UNROLLED_POINTS = 8
+_SMALL_STEP = 64
 
 
 class Recurrences(TargetRule):
@@ -51,8 +54,10 @@ class Recurrences(TargetRule):
 
 def _tile(view: View) -> None:
     schedule, axes = view.schedule, independent_axes(view)
-    has_weights = bool(step_weights(state_of(schedule), view.stage))
+    has_weights = _has_large_weights(view, axes)
     threaded = bool(axes) and view.target.threads > 1 and (has_weights or view.wants_threads())
+    across = None if has_weights else _axis_for_lanes(view, axes)
+    lanes = None if across is None else StateLanes(view, across)
     if has_weights:
         sizes = _tiles_with_weights(view, axes) if threaded else {}
     else:
@@ -64,8 +69,41 @@ def _tile(view: View) -> None:
         tiles.append(outer)
     schedule.reorder(*tiles, steps, *view.loops[1:])
     if threaded and tiles:
-        view.share(tiles)
-    _vectorize(view, may_share=not (threaded and tiles))
+        tiles = [view.share(tiles)]
+    if lanes:
+        lanes.apply(tiles[-1])
+    else:
+        _vectorize(view, may_share=not (threaded and tiles))
+    _keep_in_registers(view, steps)
+
+
+def _has_large_weights(view: View, axes: list[int]) -> bool:
+    """Whether a step has a product that fills vectors with one sequence alone."""
+    weights = step_weights(state_of(view.schedule), view.stage)
+    return bool(weights) and _points_of_sequence(view, axes) >= view.lanes
+
+
+def _points_of_sequence(view: View, axes: list[int]) -> int:
+    return math.prod(view.sizes[axis] for axis in view.spatial[1:] if axis not in axes)
+
+
+def _axis_for_lanes(view: View, axes: list[int]) -> int | None:
+    """An independent one that is not the last, if that one's short rows would waste vectors."""
+    long = [axis for axis in axes if 2 * view.sizes[axis] >= view.lanes]
+    row = math.prod(view.sizes[long[-1] + 1 : len(view.spatial)]) if long else 1
+    if row == 1 or row > 16 * MOST_UNROLLED_POINTS:
+        return None
+    liking = 2 if view.sizes[view.spatial[-1]] <= MOST_UNROLLED_POINTS else 0.5
+    return long[-1] if view.choose("lanes_across", {True: liking, False: 1}) else None
+
+
+def _keep_in_registers(view: View, steps: Loop) -> None:
+    """Two copies of a small state take turns. With two steps unrolled, each has fixed places."""
+    state = state_of(view.schedule)
+    carried, *_ = group_of(state, view.stage.id).carried.values()
+    is_small = carried.size.hi <= 4 * view.target.vector_registers * view.lanes
+    if carried.region[0].width.hi == 2 and is_small and view.body.size <= _SMALL_STEP:
+        view.schedule.unroll(view.split(steps, 2)[1])
 
 
 def _tiles_with_weights(view: View, axes: list[int]) -> dict[int, int]:
@@ -88,14 +126,10 @@ def _tiles_with_weights(view: View, axes: list[int]) -> dict[int, int]:
 
 def _chooses_weights(view: View, axis: int) -> bool:
     """Whether the points along the axis have their own, as an LSTM's two directions do."""
-    trial = view.schedule.copy()
-    trial.reorder(view.loops[axis], *(x for x in view.loops if x != view.loops[axis]))
-    state = state_of(trial)
-    variable = nest_of(state, state.stages[view.stage.id]).loops[0].variable
+    axes = matching_axes(view, axis)
     return any(
-        variable in subscript.variables
-        for stage, load in step_weights(state, view.stage)
-        for subscript in nest_of(state, stage).accesses[load]
+        stage.id in axes and stage.body.spatial[axes[stage.id]].variable in load.variables
+        for stage, load in step_weights(state_of(view.schedule), view.stage)
     )
 
 
@@ -111,7 +145,7 @@ def _tiles_without_weights(view: View, axes: list[int], *, threaded: bool) -> di
     # Rows that run along the steps are read by as many streams as the tile has rows.
     if any(view.is_contiguous(load, 0) for load in view.operands):
         room = 0
-    inner = points // math.prod(view.sizes[axis] for axis in axes)
+    inner = _points_of_sequence(view, axes)
     likely = max(room // inner, ceil_div(_VECTORS_IN_FLIGHT * view.lanes, inner), view.lanes)
     room = view.choose("tile", {max(int(likely * 2**n), 1): 3 ** -abs(n) for n in range(-2, 3)})
     sizes: dict[int, int] = {}
@@ -126,10 +160,16 @@ def _vectorize(view: View, *, may_share: bool) -> None:
     schedule, axes = view.schedule, view.spatial[1:]
     if math.prod(view.sizes[1:]) == 1:
         return
+    # A vector that is loaded across two that were just stored has to wait for both.
+    if reads_other_points(view.body) and math.prod(view.sizes[1:]) <= MOST_UNROLLED_POINTS:
+        for loop in view.loops[1:]:
+            if schedule.get_extent(loop):
+                schedule.unroll(loop)
+        return
     *outer, lanes = vector_axis_last(view, axes)
     if may_share and vector_work(view.body, math.prod(view.sizes[1:]), view.target) >= _LONG_STEP:
         strips, lanes = view.split(lanes, _LONG_STEP // _TASKS_PER_THREAD)
         view.share([*outer, strips])
-    elif outer and 1 < (schedule.get_extent(outer[-1]) or 0) <= _MOST_UNROLLED_POINTS:
+    elif outer and 1 < (schedule.get_extent(outer[-1]) or 0) <= MOST_UNROLLED_POINTS // 2:
         schedule.unroll(outer[-1])
     schedule.vectorize(lanes)

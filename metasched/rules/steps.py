@@ -7,6 +7,7 @@ from metasched.ir.nodes import Load
 from metasched.rules.auto_inline import AutoInline
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.recurrences import reads_last_step_only
+from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.handles import Stage
@@ -71,6 +72,20 @@ def independent_axes(view: View) -> list[int]:
                 view.schedule.copy().reorder(view.loops[axis], *others)
                 found.append(axis)
     return found
+
+
+def matching_axes(view: View, axis: int) -> dict[int, int]:
+    """For the stages in the steps, the axis that goes with this independent one of the state."""
+    trial = view.schedule.copy()
+    trial.reorder(view.loops[axis], *(x for x in view.loops if x != view.loops[axis]))
+    nests = group_of(state_of(trial), view.stage.id).nests
+    variable = nests[view.stage.id].loops[0].variable
+    return {
+        id: position
+        for id, nest in nests.items()
+        for position, window in enumerate(nest.region)
+        if window.base is variable
+    }
 
 
 def step_stages(state: State, loop: Stage) -> list[StageState]:

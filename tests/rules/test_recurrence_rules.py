@@ -1,10 +1,12 @@
 """What the rules make of recurrences."""
 
+import re
+
 import numpy as np
 import pytest
 
 import metasched as ms
-from support.recurrences import EXAMPLES, network, selective_scan
+from support.recurrences import EXAMPLES, iir_filter, network, selective_scan
 
 TARGET = "cpu/x86-64-v3/threads=2"
 
@@ -30,6 +32,10 @@ def test_a_selective_scan_stores_no_state_for_each_step():
     text = str(untuned(selective_scan(4096, 1536, 16)))
     assert "ssm: global [1, " in text
     assert text.index("parallel(") < text.index("range(4096)")
+
+
+def test_a_filter_has_a_channel_in_each_lane():
+    assert re.search(r"global \[1, \d, 3, 8\]", str(untuned(iir_filter(1000, 64, 3))))
 
 
 def test_threads_take_parts_of_a_batch_unless_the_weights_outgrow_their_caches():

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
-from metasched.ir.nodes import ONE, ZERO, Const, Load
+from metasched.ir.nodes import ONE, ZERO, Const
 from metasched.schedule.analysis.nest import Nest, Region, Window
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.tiles import finished_tile
-from metasched.schedule.body import Buffer, Role
+from metasched.schedule.body import Body, Buffer, Role
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.state import LoopKind, Site, Split, StageState, State
 
@@ -77,7 +77,7 @@ def carry_of(state: State, nest: Nest, form: Recurrent, nests: dict[int, Nest]) 
         _require_own_tile(nest, finished_tile(nest, last.loop), needed)
     # A reader that runs among the step's stores needs the old state beside the new.
     is_overtaken = any(
-        _reads_other_points(nest, form) if each is nest else len(each.outer) > depth
+        reads_other_points(stage.body) if each is nest else len(each.outer) > depth
         for each in readers
     )
     tile = finished_tile(nest, first.loop)
@@ -88,6 +88,11 @@ def carry_of(state: State, nest: Nest, form: Recurrent, nests: dict[int, Nest]) 
 def reads_last_step_only(reader: StageState, stage: StageState) -> bool:
     last = index.shift(stage.body.spatial[0].extent, -1)
     return all(x.args[0] is last for x in reader.body.loads if x.source in stage.body.outputs)
+
+
+def reads_other_points(body: Body) -> bool:
+    """Whether a recurrence's own formula reads the state at another point than it writes."""
+    return any(x.args != body.point for x in body.loads if x.source.role is Role.CARRIED)
 
 
 def _checked_step_loops(nest: Nest) -> list[int]:
@@ -128,8 +133,3 @@ def _require_own_tile(nest: Nest, tile: dict[int, Window], needed: Region) -> No
                 f"{body.spatial[axis].name!r} beyond one tile, so that axis's loops must stay "
                 "inside the steps"
             )
-
-
-def _reads_other_points(nest: Nest, form: Recurrent) -> bool:
-    body = nest.stage.body
-    return any(x is not Load(x.source, body.point) for x in body.loads if x.source in form.carried)
