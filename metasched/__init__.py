@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from metasched.ir.language.reducer import reducer
     from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
     from metasched.ir.language.scan import scan
+    from metasched.ir.language.scatter import scatter
     from metasched.ir.tensor import Tensor, dim, placeholder
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
@@ -91,8 +92,8 @@ __all__ = [
     "build", "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim",
     "erf", "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
     "minimum", "ops", "placeholder", "pow", "prod", "recurrence", "reduce_axis", "reducer", "round",
-    "rsqrt", "rules", "scan", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing", "top_k", "tune",
-    "tune_model", "where",
+    "rsqrt", "rules", "scan", "scatter", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing",
+    "top_k", "tune", "tune_model", "where",
 ]  # fmt: skip
 
 # Only the errors load at once. A program pays for no part that it does not use, and the command
@@ -114,6 +115,7 @@ _LOADED_LATE = {
     "ir.language.reducer": ("reducer",),
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.language.scan": ("scan",),
+    "ir.language.scatter": ("scatter",),
     "ir.tensor": ("Tensor", "dim", "placeholder"),
     "model.compiled": ("CompiledModel", "compile_model"),
     "model.load": ("load", "load_onnx"),

@@ -108,8 +108,11 @@ class Workload(StageGraph):
             way = "back along" if value.scan.reverse else "along"
             clauses.append(f"so far {way} {definition.axes[value.scan.axis].name}")
         clauses += [f"if {show(condition)}" for condition in value.conditions]
+        clauses += [f"if {show(at)} == {axis.name}" for axis, at in definition.scattered.items()]
         rank = "" if value.rank_axis is None else f"[{definition.axes[value.rank_axis].name}]"
         terms = f"{', '.join(map(show, value.values))} {' '.join(clauses)}"
+        if value.scatter and value.scatter.initial:
+            terms = f"{', '.join(map(show, value.scatter.initial))}, then {terms}"
         return f"{target} = {value.kind}({terms}){rank}"
 
 

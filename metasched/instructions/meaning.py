@@ -105,7 +105,12 @@ def read_meaning(workload: Workload, ranges: Mapping[str, Range]) -> Meaning:
         raise ArgumentError(f"must be a Workload, not {type(workload).__name__}")
     definition, reduction = workload.definitions[0], workload.definitions[0].value
     is_sum = isinstance(reduction, Reduction) and reduction.kind is ReductionKind.SUM
-    if len(workload.definitions) > 1 or not isinstance(reduction, Reduction) or not is_sum:
+    if (
+        len(workload.definitions) > 1
+        or not isinstance(reduction, Reduction)
+        or not is_sum
+        or reduction.scatter
+    ):
         raise ArgumentError("must be one stage, which is a sum")
     domain = Domain(definition, workload.dims)
     sizes = domain.extents.values()

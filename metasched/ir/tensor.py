@@ -70,6 +70,8 @@ class ReductionKind(StrEnum):
     CUSTOM = auto()
     LARGEST = auto()
     SMALLEST = auto()
+    LAST = auto()
+    """Only in a scatter: each value replaces the one before."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,19 @@ class Direction(NamedTuple):
     reverse: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Scattering:
+    """A term counts only at the point that its `indices` name, and that point must exist.
+
+    There is an index for each of the stage's axes. One that is not its own axis *scatters* that
+    axis, which no value, condition or index may then use. The terms follow the `initial` values, if
+    there are any.
+    """
+
+    indices: tuple[Node, ...]
+    initial: tuple[Node, ...] = ()
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Reduction:
     """`values`, combined over the points of `axes` that meet the conditions.
@@ -111,6 +126,7 @@ class Reduction:
     combiner: Combiner | None = None
     scan: Direction | None = None
     rank_axis: int | None = None
+    scatter: Scattering | None = None
 
     @property
     def bounds(self) -> tuple[Node, ...]:
@@ -119,7 +135,8 @@ class Reduction:
 
     @property
     def roots(self) -> tuple[Node, ...]:
-        return (*self.values, *self.conditions, *self.bounds)
+        scattering = (*self.scatter.indices, *self.scatter.initial) if self.scatter else ()
+        return (*self.values, *self.conditions, *self.bounds, *scattering)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -184,6 +201,14 @@ class Definition:
     def reads(self) -> list[Tensor]:
         """In the order in which they are written, and a tensor as often as it has loads."""
         return [load.source for load in loads_in(self.roots)]
+
+    @property
+    def scattered(self) -> dict[Axis, Node]:
+        """The axes that a scatter addresses by index, each with that index."""
+        if not isinstance(self.value, Reduction) or not self.value.scatter:
+            return {}
+        pairs = zip(self.axes, self.value.scatter.indices, strict=True)
+        return {axis: index for axis, index in pairs if index is not axis}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,7 @@ _MARKS = {
     "scan": '"scan":{',
     "recurrence": '"recurrence":{',
     "ranking": '"rank_axis":',
+    "scatter": '"scatter":{',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

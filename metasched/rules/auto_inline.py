@@ -85,7 +85,7 @@ def inline_into_producer(schedule: Schedule, stage: Stage, feeder: StageState) -
     merged = state_of(schedule).stages[feeder.id]
     # A transposing consumer renumbers the axes, and rules expect loops in their order.
     if is_unscheduled(feeder) and not is_unscheduled(merged):
-        schedule.reorder(*(loop_at(schedule, Site(feeder.id, n)) for n in merged.roots))
+        schedule.reorder(*(loop_at(schedule, Site(feeder.id, n)) for n in merged.fresh_leaves))
 
 
 def is_better_prepared(body: Body) -> bool:

@@ -28,11 +28,11 @@ from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
 from metasched.schedule.body import Body, Buffer, Form
-from metasched.schedule.core import state_of
+from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import LoopKind, StageState
+from metasched.schedule.state import LoopKind, Site, StageState
 from metasched.target.target import Target
 
 _Option = TypeVar("_Option", bound=Scalar)
@@ -43,7 +43,7 @@ _NEVER_PARALLEL, _LIKELY_PARALLEL, _ALWAYS_PARALLEL = 1 << 11, 1 << 13, 1 << 17
 
 def is_unscheduled(stage: StageState) -> bool:
     plain = all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
-    return plain and stage.leaves == stage.roots and stage.layout is None
+    return plain and stage.leaves == stage.fresh_leaves and stage.layout is None
 
 
 def choose(schedule: Schedule, name: str, weights: Mapping[_Option, float]) -> _Option:
@@ -68,7 +68,7 @@ class View:
         nest = nest_of(state, own)
         extents = typical_extents(nest, schedule.workload)
         self.body = own.body
-        self.loops = schedule.get_loops(stage)
+        self.loops = [loop_at(schedule, Site(stage.id, number)) for number in own.roots]
         self.sizes = [extents[number] for number in own.roots]
         self.spatial: Sequence[int] = range(len(self.body.spatial))
         self.reduce: Sequence[int] = range(len(self.body.spatial), len(self.sizes))

@@ -108,6 +108,10 @@ class Form:
     def with_roots(self, term_roots: Sequence[Node], outer_roots: Sequence[Node]) -> Self:
         return self
 
+    def loop_order(self, body: Body) -> Sequence[int]:
+        """The numbers of the axes whose loops run, before any primitive, from the outside in."""
+        return range(len(body.axes))
+
 
 @dataclass(frozen=True, eq=False)
 class Body:

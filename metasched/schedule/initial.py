@@ -10,7 +10,7 @@ from metasched.ir.algebra.proofs import proves_nonnegative
 from metasched.ir.algebra.simplify import cast, fold, negate, rewrite, select, substitute_all
 from metasched.ir.bounds.domain import Domain
 from metasched.ir.dtypes import DType, Number
-from metasched.ir.nodes import ZERO, Call, Const, Dim, Load, Node, Var, loads_in
+from metasched.ir.nodes import ONE, ZERO, Call, Const, Dim, Load, Node, Var, counter, loads_in
 from metasched.ir.operations import Op
 from metasched.ir.tensor import (
     Combiner,
@@ -26,6 +26,7 @@ from metasched.schedule.body import Axis, Body, Buffer, Role
 from metasched.schedule.forms.ranking import ranking_body
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.forms.scatter import ScatterForm
 from metasched.workload import Workload
 
 _OPS = {
@@ -107,9 +108,36 @@ def initial_body(workload: Workload, definition: Definition) -> Body:
     if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
         start = domain.normalize(reduction.bounds[:1])[0] if len(reduce) == 1 else ZERO
         return _with_position(body, start, greatest=reduction.kind is ReductionKind.ARGMAX)
+    if reduction.kind is ReductionKind.LAST:
+        return _as_scatter(body, definition, domain)
     combiner = _combiner(reduction, [term.dtype for term in terms])
     results = tuple(map(cast, combiner.left, reduction.dtypes))
-    return replace(body, results=results, combiner=combiner)
+    body = replace(body, results=results, combiner=combiner)
+    return _as_scatter(body, definition, domain) if reduction.scatter else body
+
+
+def _as_scatter(body: Body, definition: Definition, domain: Domain) -> Body:
+    reduction = definition.value
+    assert isinstance(reduction, Reduction) and reduction.scatter
+    axes = tuple(domain.counters[axis] for axis in definition.scattered)
+    indices = tuple(domain.normalize(list(definition.scattered.values())))
+    form = ScatterForm(axes, indices, tuple(domain.normalize(reduction.scatter.initial)))
+    # Only inside a reduction's loop is a scattered axis found by its index.
+    reduce = body.reduce or (Axis("update", counter(f"a{len(body.axes)}", ONE), ONE),)
+    if reduction.kind is not ReductionKind.LAST:
+        return replace(body, reduce=reduce, most_terms=form.most_terms(reduce), form=form)
+    # The values are only moved, so even 16-bit floats need no totals of their own.
+    (term,), (dtype,) = body.terms, reduction.dtypes
+    zero = Const(0, dtype.computed_as)
+    left, right = _operands([dtype])
+    return replace(
+        body,
+        results=left,
+        reduce=reduce,
+        terms=(cast(term, dtype),),
+        combiner=Combiner(left, right, right, (zero,), commutative=False),
+        form=replace(form, initial=(cast((*form.initial, zero)[0], dtype),), replaces=True),
+    )
 
 
 @lru_cache(maxsize=16)

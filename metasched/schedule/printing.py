@@ -7,10 +7,12 @@ from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import Load, Node
 from metasched.ir.printing import format_node
 from metasched.schedule.analysis.nest import Nest
+from metasched.schedule.analysis.scatters import scatter_loops
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.state import State
 
 _INDENT = "  "
@@ -35,6 +37,7 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
     heading = _heading(group, nest, names) + _direction(nest)
     yield f"{indent}# {heading}{using}{ahead}{_notes(nest, None)}"
     guards = [*nest.spatial_guards, *nest.reduce_guards]
+    solved = scatter_loops(nest).solved if scatter_of(stage.body) else ()
     endings: list[Iterator[str]] = []
     for depth in range(len(nest.loops) + 1):
         inner = {loop.variable for loop in nest.loops[depth:]}
@@ -54,6 +57,8 @@ def _stage_lines(group: Group, nest: Nest, outer: dict[object, str], indent: str
             extent = format_node(loop.extent, names) + (f", {info.thread}" if info.thread else "")
             notes = _notes(nest, loop.site.loop)
             remark = f"  #{notes}" if notes else ""
+            if loop.site in solved:
+                remark += "  # the indices choose one"
             yield f"{indent}for {names[loop.variable]} in {loop.kind}({extent}):{remark}"
             indent += _INDENT
     yield from (indent + line for line in _statements(nest, names))
@@ -110,7 +115,13 @@ def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
     totals = stored if body.stores_totals and not is_scan else show(*body.combiner.left)
     kind = getattr(body.combiner.results[0], "op", None) if len(body.terms) == 1 else None
     update = {"add": "+=", "mul": "*=", "max": "max=", "min": "min="}.get(kind or "", "combine=")
-    where = f" if {' and '.join(map(show, body.conditions))}" if body.conditions else ""
+    tests = list(map(show, body.conditions))
+    if scatter := scatter_of(body):
+        tests += [f"{show(at)} == {show(axis)}" for axis, at in scatter.destination.items()]
+        update = "=" if scatter.replaces else update
+        if scatter.initial:
+            yield f"first {totals} = {show(*scatter.initial)}"
+    where = f" if {' and '.join(tests)}" if tests else ""
     yield f"{totals} {update} {show(*body.terms)}{where}"
     if is_scan:
         yield f"{stored} = {show(*body.results)}"

@@ -26,6 +26,7 @@ from metasched.schedule.primitives import (
     loops,
     placement,
     scanning,
+    scattering,
     skipping,
     streaming,
     tensorizing,
@@ -228,6 +229,13 @@ class Schedule(RankingSchedule):
         with Refusing("split_scan", self._named(stage)):
             size = as_int(block, "block")
         return self._replace_loops("split_scan", scanning.split_scan, stage, size)
+
+    def scatter(self, stage: Stage | str) -> None:
+        """Send each term of a reduction with `where=(X[k] == b)` straight to its `b`.
+
+        The stage becomes a scatter, with fresh loops. A term that matches no `b` is left out.
+        """
+        self._replace_loops("scatter", scattering.scatter, stage)
 
     def skip_masked(self, stage: Stage | str, axis: int | None = None) -> None:
         """Leave out the terms that a comparison of indices makes the reduction's identity.

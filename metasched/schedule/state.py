@@ -117,8 +117,15 @@ class StageState(NamedTuple):
         fresh += [LoopInfo(axis.name, True) for axis in body.reduce]
         numbers = tuple(range(len(self.loops), len(self.loops) + len(fresh)))
         loops = (*self.loops, *fresh)
-        return self._replace(
-            body=body, loops=loops, roots=numbers, leaves=numbers, relations=(), instruction=None
+        stage = self._replace(body=body, loops=loops, roots=numbers, relations=(), instruction=None)
+        return stage._replace(leaves=stage.fresh_leaves)
+
+    @property
+    def fresh_leaves(self) -> tuple[int, ...]:
+        """The `roots`, in the order in which they run until a primitive changes them."""
+        form = self.body.form
+        return (
+            tuple(self.roots[axis] for axis in form.loop_order(self.body)) if form else self.roots
         )
 
     @property

@@ -17,6 +17,7 @@ from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
 from fuzz.rankings import random_ranking, ranked
 from fuzz.scans import random_scans, with_scans
+from fuzz.scatters import random_scatter, scattered
 from fuzz.schedules import random_schedule
 from fuzz.updates import with_updates
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
@@ -77,6 +78,8 @@ def trials_of(seed, count, kind="cpu"):
     rng = random.Random(seed)
     if is_chain := _is_chain(seed, kind):
         source = PRELUDE + random_chain(rng)
+    elif _is_scatter(seed, kind):
+        source = random_scatter(rng)
     elif _has_codes(seed):
         source = PRELUDE + random_codes(rng)
     elif _has_narrow_weights(seed):
@@ -105,6 +108,8 @@ def trials_of(seed, count, kind="cpu"):
             start = with_scans(workload, rng)
         elif _is_ranking(seed):
             start = ranked(workload, rng, on_gpu=kind == "cuda")
+        elif _is_scatter(seed, kind):
+            start = scattered(workload, rng)
         elif _has_codes(seed) and rng.random() < 0.5:
             start = repacked(workload, rng)
         elif _has_narrow_weights(seed) and rng.random() < 0.4:
@@ -174,6 +179,10 @@ def _has_codes(seed):
 
 def _has_narrow_weights(seed):
     return seed % 20 == 12
+
+
+def _is_scatter(seed, kind):
+    return seed % 20 == 5 and kind == "cpu"
 
 
 def _is_product(seed):

@@ -62,6 +62,14 @@ class Judge:
             return True
         return False
 
+    def fill(self, outputs):
+        """Even a call that must raise needs the inputs that are updated in place."""
+        if self.expectation:
+            return self.expectation.poison(outputs)
+        for output, updated in self.workload.in_place.items():
+            contents = self.arrays[self.workload.inputs.index(updated)]
+            outputs[self.workload.outputs.index(output)][...] = contents
+
     def problem(self, executable, at_end):
         """What the executable does wrong, or None."""
         margins = []
@@ -77,8 +85,7 @@ class Judge:
         outputs = list(map(place, self.shapes, self.dtypes))
         sizes = [executable.program.scratch_at(self.dims), *executable.program.prepared_bytes]
         scratch, *prepared = (place((size,), np.uint8, 64) for size in sizes)
-        if self.expectation:
-            self.expectation.poison(outputs)
+        self.fill(outputs)
         buffers = addresses([*inputs, *outputs, *prepared])
         executable.prepare(buffers, address_of(scratch))
         scratch.fill(_FILLER)
@@ -96,8 +103,7 @@ class Judge:
 
     def emulated_problem(self, program, module):
         outputs = list(map(aligned_empty, self.shapes, self.dtypes))
-        if self.expectation:
-            self.expectation.poison(outputs)
+        self.fill(outputs)
         try:
             run_emulated(program, module, self.arrays, outputs, self.dims)
         except ms.BoundsError as error:

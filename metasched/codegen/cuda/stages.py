@@ -35,6 +35,7 @@ from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Method, Ranking
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import Launch
 from metasched.schedule.gpu.teams import Teams, axis_of
 from metasched.schedule.state import LoopKind
@@ -87,6 +88,8 @@ class ThreadLoops(StageLoops):
             # The other methods need more memory than a thread has.
             form = replace(form, method=Method.INSERTION)
             return lower_ranking(self, form, 0, lower_attached, self.takes_part)
+        if scatter_of(self.nest.stage.body):
+            raise ScheduleError(f"stage {self.nest.stage.name!r} is a scatter, which needs a CPU")
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
             reduction = ThreadReduction(self, combiner, lower_attached)

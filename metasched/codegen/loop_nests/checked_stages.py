@@ -11,6 +11,7 @@ from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.initial import buffers_of, initial_body
 from metasched.schedule.merge_tree import merge_tree
 from metasched.schedule.primitives.scanning import diagonal_of, scan
+from metasched.schedule.primitives.scattering import as_scatter, scatter
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState, State, initial_state
 from metasched.workload import Workload
@@ -23,7 +24,7 @@ def groups_behind(
 ) -> dict[int, list[Group]]:
     """What computes these tensors and their sources, under the stage whose checks come before."""
     state = _with_scans(_with_merge_trees(workload) if on_gpu else initial_state(workload))
-    buffers = buffers_of(workload)
+    state, buffers = state if on_gpu else _with_scatters(state), buffers_of(workload)
     definitions = dict(enumerate(workload.definitions))
     ids = {definition: id for id, definition in definitions.items()}
     writers = dict(state.writers)
@@ -60,6 +61,14 @@ def _with_merge_trees(workload: Workload) -> State:
         if is_free and own.body.reduce[0].extent.hi > _TERMS_PER_THREAD:
             merge_tree(schedule, stage, _TERMS_PER_THREAD, _MERGED_RUNS)
     return state_of(schedule)
+
+
+def _with_scatters(state: State) -> State:
+    """A histogram that is written with `where=(X[k] == b)` then takes each term once."""
+    for stage in list(state.stages.values()):
+        if not stage.site and as_scatter(stage.body):
+            state = scatter(state, stage)
+    return state
 
 
 def _whole_steps(workload: Workload, loop: Definition) -> Group:

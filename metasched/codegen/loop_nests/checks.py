@@ -17,6 +17,7 @@ from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.diagonals import find_diagonal
+from metasched.ir.algebra.equalities import given_values, in_range, solutions, solved
 from metasched.ir.algebra.simplify import all_of, fold, negate, rewrite, substitute, substitute_all
 from metasched.ir.bounds.safety import Obligation, obligations
 from metasched.ir.dtypes import DType
@@ -67,7 +68,7 @@ def bounds_checks(workload: Workload, *, on_gpu: bool = False) -> Checks:
             if any(root.reads & in_steps for root in _roots(obligation)):
                 waiting[id].append((obligation, len(failures)))
             else:
-                steps.append(_check(_on_diagonals(obligation), len(failures), flat))
+                steps.append(_check(_where_equal(_on_diagonals(obligation)), len(failures), flat))
         for group in groups.get(id, ()):
             inside = _checks_in_steps(group, waiting, flat)
             steps.append(unroll_loops(lower_group(group, memories, 0, checks=inside)))
@@ -78,7 +79,7 @@ def bounds_checks(workload: Workload, *, on_gpu: bool = False) -> Checks:
 def _on_diagonals(obligation: Obligation) -> Obligation:
     """If the points of a triangle make the same reads, only the first to make each is tested."""
     counters = list(obligation.extents)
-    spatial = {x: obligation.extents[x] for x in counters[: len(obligation.definition.axes)]}
+    spatial = {x: obligation.extents[x] for x in counters[: obligation.rank]}
     for counter in counters[len(spatial) :]:
         extents = dict(obligation.extents)
         extent, subscript, path = extents.pop(counter), obligation.subscript, obligation.path
@@ -111,6 +112,22 @@ def _checks_in_steps(
 
 def _roots(obligation: Obligation) -> list[Node]:
     return [obligation.subscript, *obligation.path, *obligation.extents.values()]
+
+
+def _where_equal(obligation: Obligation) -> Obligation:
+    """Under `X[k] == b`, each term needs a check at one `b` only."""
+    path, extents, rank = obligation.path, obligation.extents, obligation.rank
+    in_lengths = {variable for extent in extents.values() for variable in extent.variables}
+    spatial = [variable for variable in list(extents)[:rank] if variable not in in_lengths]
+    if not (found := solutions(path, spatial, list(extents)[rank:])):
+        return obligation
+    values, conditions = solved(path, found)
+    return replace(
+        obligation,
+        subscript=substitute(obligation.subscript, values),
+        path=(*given_values(conditions, values, extents), in_range(values, extents)),
+        extents={variable: x for variable, x in extents.items() if variable not in values},
+    )
 
 
 def _check(obligation: Obligation, status: int, flat: Callable[[Node], Node]) -> Statement:

@@ -15,8 +15,8 @@ sum that turns out to be short never touches them.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from metasched.codegen.loop_nests.loops import StageLoops
 from metasched.codegen.loop_nests.totals import Totals, numbering
@@ -65,12 +65,16 @@ def in_levels(
 
     Only the totals that pass the `guards` exist.
     """
-    if not is_long_sum(stage.nest.stage.body) or _step_count(steps) <= summation.BLOCK:
+    if not needs_levels(stage.nest.stage.body, steps):
         return update
-    in_blocks = _Levels(totals, steps, stage, guards).around(update)
+    in_blocks = _Blocks(totals, steps, stage, guards).around(update)
     if not _worth_a_plain_copy(update, totals):
         return in_blocks
-    return branch(_fits_one_block(steps, update), update, in_blocks)
+    return branch(fits_one_block(steps, update), update, in_blocks)
+
+
+def needs_levels(body: Body, steps: Sequence[NestLoop]) -> bool:
+    return is_long_sum(body) and _step_count(steps) > summation.BLOCK
 
 
 def _worth_a_plain_copy(update: Statement, totals: Totals) -> bool:
@@ -79,7 +83,7 @@ def _worth_a_plain_copy(update: Statement, totals: Totals) -> bool:
     return _step_count(scalar_loops) <= _MOST_TOTALS_TO_COPY and not _runs_together(update)
 
 
-def _fits_one_block(steps: Sequence[NestLoop], update: Statement) -> Node:
+def fits_one_block(steps: Sequence[NestLoop], update: Statement) -> Node:
     """False also where the number of steps is not known before `update` starts."""
     own_variables = {each.variable for each in walk(update) if isinstance(each, For)}
     if any(each.extent.variables & own_variables for each in steps):
@@ -120,7 +124,53 @@ def _loop_to_cut(steps: Sequence[NestLoop]) -> int:
     return position
 
 
-class _Levels:
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """The levels of `totals`, which have carried `blocks` blocks so far.
+
+    `held` is the one that the `level` loop is at. `at_points` repeats a statement for each total.
+    """
+
+    stage: StageLoops
+    totals: Totals
+    held: Totals
+    level: NestLoop
+    blocks: Node
+    at_points: Callable[[Statement], Statement]
+
+    def carry(self) -> Statement:
+        """The totals go into a level if this block fills all the levels below it."""
+        blocks = index.shift(self.blocks, 1)
+        without_lower_digits = self._shifted(Op.SHL, self._shifted(Op.SHR, blocks))
+        reaches_level = fold(Op.EQ, (without_lower_digits, blocks), DType.BOOL)
+        keep = self.at_points(self.held.store(self.totals.values))
+        return self._at_levels(branch(reaches_level, block([self._take_level(), keep])))
+
+    def collect(self) -> Statement:
+        return self._at_levels(self._take_level())
+
+    def _take_level(self) -> Statement:
+        """Add what the level holds to the totals. One that holds nothing may be unwritten."""
+        from_this_level_up = self._shifted(Op.SHR, self.blocks)
+        digit = index.mod(from_this_level_up, Const(summation.BLOCK))
+        last_level = index.shift(self.level.extent, -1)
+        is_last = fold(Op.EQ, (self.level.value, last_level), DType.BOOL)
+        held = select(is_last, from_this_level_up, digit)
+        # The level holds the earlier terms, so it goes first, in case their order matters.
+        combined = self.held.add(self.totals.values).values
+        take = self.at_points(self.totals.store(combined))
+        return branch(fold(Op.NE, (held, ZERO), DType.BOOL), take)
+
+    def _shifted(self, direction: Op, count: Node) -> Node:
+        """By one digit for each level below the current one."""
+        bits = index.scale(self.level.value, summation.BLOCK.bit_length() - 1)
+        return fold(direction, (count, bits), DType.INT64)
+
+    def _at_levels(self, body: Statement) -> Statement:
+        return self.stage.around([self.level], (), body)
+
+
+class _Blocks:
     def __init__(
         self, totals: Totals, steps: Sequence[NestLoop], stage: StageLoops, guards: Sequence[Node]
     ) -> None:
@@ -141,17 +191,16 @@ class _Levels:
         )
         self._blocks, self._pending = (Load(each, (self._counter,)) for each in self._counters)
 
-        level_count = Const(_level_count(steps))
-        level = loop_variable(f"{self._cut.variable.name}_level", level_count)
-        self._level = self._cut._replace(variable=level, extent=level_count, kind=LoopKind.SERIAL)
-        self._levels = Totals.new(totals.combiner, [self._level, *totals.points], Space.LOCAL)
+        level = level_loop(steps, self._cut)
+        held = Totals.new(totals.combiner, [level, *totals.points], Space.LOCAL)
+        self._levels = Levels(stage, totals, held, level, self._blocks, self._at_inner_points)
 
     def around(self, update: Statement) -> Statement:
         any_blocks = index.shift(self._blocks, -1)
-        collect = guarded([any_blocks], self._at_levels(self._take_level()))
+        collect = guarded([any_blocks], self._levels.collect())
         start = self._at_outer_points(self._set_counters(ZERO, ZERO))
         body = block([start, self._with_chunks(update), self._at_outer_points(collect)])
-        return allocate(self._counters + self._levels.memories, body)
+        return allocate(self._counters + self._levels.held.memories, body)
 
     def _with_chunks(self, statement: Statement) -> Statement:
         if not (isinstance(statement, For) and statement.variable is self._cut.variable):
@@ -191,39 +240,11 @@ class _Levels:
         pending = index.add(self._pending, steps)
         overflows = fold(Op.LT, (Const(summation.BLOCK), pending), DType.BOOL)
         end_block = [
-            self._at_levels(self._carry()),
+            self._levels.carry(),
             self._at_inner_points(self._totals.start()),
             self._set_counters(index.shift(self._blocks, 1), steps),
         ]
         return branch(overflows, block(end_block), self._set_counters(self._blocks, pending))
-
-    def _carry(self) -> Statement:
-        """The totals go into a level if this block fills all the levels below it."""
-        blocks = index.shift(self._blocks, 1)
-        without_lower_digits = self._shifted(Op.SHL, self._shifted(Op.SHR, blocks))
-        reaches_level = fold(Op.EQ, (without_lower_digits, blocks), DType.BOOL)
-        keep = self._at_inner_points(self._levels.store(self._totals.values))
-        return branch(reaches_level, block([self._take_level(), keep]))
-
-    def _take_level(self) -> Statement:
-        """Add what the level holds to the totals. One that holds nothing may be unwritten."""
-        from_this_level_up = self._shifted(Op.SHR, self._blocks)
-        digit = index.mod(from_this_level_up, Const(summation.BLOCK))
-        last_level = index.shift(self._level.extent, -1)
-        is_last = fold(Op.EQ, (self._level.value, last_level), DType.BOOL)
-        held = select(is_last, from_this_level_up, digit)
-        # The level holds the earlier terms, so it goes first, in case their order matters.
-        combined = self._levels.add(self._totals.values).values
-        take = self._at_inner_points(self._totals.store(combined))
-        return branch(fold(Op.NE, (held, ZERO), DType.BOOL), take)
-
-    def _shifted(self, direction: Op, count: Node) -> Node:
-        """By one digit for each level below the current one."""
-        bits = index.scale(self._level.value, summation.BLOCK.bit_length() - 1)
-        return fold(direction, (count, bits), DType.INT64)
-
-    def _at_levels(self, body: Statement) -> Statement:
-        return self._stage.around([self._level], (), body)
 
     def _at_outer_points(self, body: Statement) -> Statement:
         return self._stage.around(self._outer_points, self._guards, body, self._inner_points)
@@ -235,11 +256,16 @@ class _Levels:
         return Store(self._counters, self._counter, (blocks, pending))
 
 
-def _level_count(steps: Sequence[NestLoop]) -> int:
+def block_length() -> int:
+    return summation.BLOCK
+
+
+def level_loop(steps: Sequence[NestLoop], named_after: NestLoop) -> NestLoop:
     blocks, count = ceil_div(_step_count(steps), summation.BLOCK), _LEAST_LEVELS
     while blocks > summation.BLOCK**count and count < _MOST_LEVELS:
         count += 1
-    return count
+    level = loop_variable(f"{named_after.variable.name}_level", Const(count))
+    return named_after._replace(variable=level, extent=Const(count), kind=LoopKind.SERIAL)
 
 
 def _clamped(value: Node, limit: Node) -> Node:

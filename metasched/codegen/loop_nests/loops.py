@@ -45,7 +45,8 @@ class StageLoops:
         self._use_guards: dict[NestLoop, list[Node]] = {}
         homes = [memories.home(buffer) for buffer in nest.stage.body.outputs]
         self.outputs = tuple(memory for memory, _ in homes)
-        self.offset = homes[0][1].offset(nest.point)
+        self.offset_of = homes[0][1].offset
+        self.offset = self.offset_of(nest.point)
         self.may_overrun = _lengths_may_differ(nest)
 
     def skip_idle_work(self, used: Sequence[Node]) -> None:
@@ -63,7 +64,7 @@ class StageLoops:
         unused = self.in_loops(used)
         for depth in reversed(range(len(self.loops))):
             each = self.loops[depth]
-            if each.site in self._group.before or each.site in self._group.after:
+            if self.is_host(each):
                 break  # The stages that are computed here have their own uses.
             if each.kind is LoopKind.SERIAL:
                 own = [constraint for constraint in unused if each.variable in constraint.variables]
@@ -76,6 +77,10 @@ class StageLoops:
         self.reduce_guards += _tests(self.in_loops(required), tile)
         unbroken = [*tile, *(x for x in self.loops if self._has_window(x.site))]
         self.reduce_guards += _tests(self.in_loops(total_constraints(body)), unbroken)
+
+    def is_host(self, each: NestLoop) -> bool:
+        """Whether other stages are computed at this loop."""
+        return each.site in self._group.before or each.site in self._group.after
 
     def _has_window(self, site: Site) -> bool:
         return any(self._group.nests[id].stage.slides for id in self._group.before.get(site, ()))

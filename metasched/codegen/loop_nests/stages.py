@@ -8,17 +8,20 @@ from metasched.codegen.loop_nests.ranking.stage import lower_ranking
 from metasched.codegen.loop_nests.recurrences import recurrence_statement
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.scans import ScanLoops
+from metasched.codegen.loop_nests.scatters import ScatterStatements, taking_turns
 from metasched.codegen.loop_nests.strips import in_strips
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import Statement, block, guarded
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.rankings import ranking_loops
+from metasched.schedule.analysis.scatters import scatter_loops
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.state import LoopKind
 
 
@@ -49,6 +52,8 @@ def lower_group(
             if ranking_loops(nest, form).across:
                 nest = in_strips(nest, vector_bytes, has_attached=True)
             return lower_ranking(StageLoops(group, nest, memories), form, vector_bytes, lower)
+        roles = scatter_loops(nest) if scatter_of(nest.stage.body) else None
+        nest = taking_turns(nest, roles) if roles else nest
         if fit := tensorized(nest):
             step, nest = InstructionStep(nest, fit, features), with_lanes_of_totals(nest, fit)
         else:
@@ -60,6 +65,8 @@ def lower_group(
             statement = ScanLoops(stage, body.form, lower).statement()
         elif isinstance(body.form, Recurrent):
             statement = recurrence_statement(stage, body.form, memories, lower)
+        elif roles:
+            statement = ScatterStatements(stage, roles, lower).statement()
         elif body.combiner:
             statement = Reduction(stage, body.combiner, lower, step).statement()
         else:

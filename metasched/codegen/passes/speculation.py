@@ -48,7 +48,10 @@ def _visit(statement: Statement, full_lane: Var | None) -> Statement:
     protect = partial(_protected, full_lane=full_lane, may_overrun=True)
     match statement:
         case Store():
-            values = protect(statement.values, may_overrun=statement.may_overrun)
+            # What a store reads at its own offset is as safe as the store itself.
+            own = [Load(memory, (statement.offset,)) for memory in statement.memories]
+            trusted = own if _is_held(statement.offset) else []
+            values = protect(statement.values, may_overrun=statement.may_overrun, trusted=trusted)
             (offset,) = protect((statement.offset,))
             if offset is statement.offset and tuple(values) == statement.values:
                 return statement
@@ -61,13 +64,21 @@ def _visit(statement: Statement, full_lane: Var | None) -> Statement:
             return map_nodes(statement, protect, partial(_visit, full_lane=full_lane))
 
 
-def _protected(roots: Sequence[Node], full_lane: Var | None, *, may_overrun: bool) -> list[Node]:
+def _is_held(offset: Node) -> bool:
+    """Whether it comes from registers, as a scatter's does once it has been tested."""
+    return bool(offset.reads) and all(memory.in_registers for memory in offset.reads)
+
+
+def _protected(
+    roots: Sequence[Node], full_lane: Var | None, *, may_overrun: bool, trusted: Sequence[Node] = ()
+) -> list[Node]:
     if not any(root.reads for root in roots):
         return list(roots)
     is_certain: dict[Node, bool] = {
         node: need == ALWAYS
         for node, need in needs_of(roots).items()
         if isinstance(node, Load)
+        and node not in trusted
         and may_stray(node, only_if_needed=need == ALWAYS, may_overrun=may_overrun)
     }
     return _Protector(is_certain, full_lane)(roots) if is_certain else list(roots)

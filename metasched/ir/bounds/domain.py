@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.nodes import ZERO, Dim, Load, Node, Var, counter
-from metasched.ir.tensor import Definition, Reduction, Tensor, dim_variable
+from metasched.ir.tensor import Axis, Definition, Reduction, Tensor, dim_variable
 
 
 class Domain:
@@ -21,6 +21,7 @@ class Domain:
         self._values: dict[Node, Node] = {}
         self.extents: dict[Var, Node] = {}
         self.names: dict[Var, str] = {}
+        self.counters: dict[Axis, Var] = {}
         value = definition.value
         for axis in definition.axes + (value.axes if isinstance(value, Reduction) else ()):
             start, stop = self.normalize((axis.start, axis.stop))
@@ -28,6 +29,7 @@ class Domain:
             extent = ZERO if extent.hi <= 0 else extent
             variable = counter(f"a{len(self.extents)}", extent)
             self.extents[variable], self.names[variable] = extent, axis.name
+            self.counters[axis] = variable
             self._values[axis] = index.add(start, variable)
 
     def normalize(self, roots: Sequence[Node]) -> list[Node]:

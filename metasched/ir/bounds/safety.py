@@ -1,4 +1,4 @@
-"""Whether a stage's reads stay inside their tensors: proved, refuted, or left to run time."""
+"""Whether a stage's accesses stay inside their tensors: proved, refuted, or left to run time."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from metasched.ir.algebra.simplify import conjuncts, substitute_all
 from metasched.ir.bounds.domain import Domain
 from metasched.ir.nodes import TRUE, ZERO, Const, Load, Node, Var, loads_in
 from metasched.ir.printing import format_node
-from metasched.ir.tensor import Definition, Reduction
+from metasched.ir.tensor import Axis, Definition, Reduction
 
 _MAX_CORNERS = 256
 
@@ -21,7 +21,8 @@ _MAX_CORNERS = 256
 class Obligation:
     """`0 <= subscript < limit` must hold wherever the path does, at every point of `extents`.
 
-    `load` and `written_path` are in the stage's own axes, and the rest in their counters.
+    `load` and `written_path` are in the stage's own `axes`, and the rest in their counters. A load
+    of the stage's own output stands for a scatter's write.
     """
 
     definition: Definition
@@ -32,32 +33,53 @@ class Obligation:
     path: Path
     extents: dict[Var, Node]
     written_path: Path
+    axes: tuple[Axis, ...]
+
+    @property
+    def rank(self) -> int:
+        """How many of the axes are spatial. They come first."""
+        return sum(axis in self.definition.axes for axis in self.axes)
+
+    @property
+    def is_write(self) -> bool:
+        return self.load.source.definition is self.definition
 
     def describe(self, names: Mapping[object, str]) -> str:
         tensor = self.load.source
         stage = names.get(self.definition, self.definition.name or "compute")
+        verb = "writes" if self.is_write else "reads"
         return (
-            f"stage {stage!r} reads {format_node(self.load, names)} outside axis {self.axis} of "
+            f"stage {stage!r} {verb} {format_node(self.load, names)} outside axis {self.axis} of "
             f"tensor {names.get(tensor, tensor.name)!r}, whose shape is {tensor.shape}"
         )
 
 
 def obligations(definition: Definition, dims: Sequence[str] = ()) -> list[Obligation]:
-    """The reads that are not proved safe. One that another's index or path needs comes first."""
-    domain = Domain(definition, dims)
-    spatial = dict(itertools.islice(domain.extents.items(), len(definition.axes)))
-    value = definition.value
+    """The accesses that are not proved safe. One that another's index or path needs comes first."""
+    domain, spatial, value = Domain(definition, dims), definition.axes, definition.value
     if not isinstance(value, Reduction):
         return _unproved(definition, domain, spatial, [(root, ()) for root in definition.roots])
     steps = [(condition, value.conditions[:n]) for n, condition in enumerate(value.conditions)]
     steps += [(item, value.conditions) for item in value.values]
-    in_bounds = _unproved(definition, domain, spatial, [(bound, ()) for bound in value.bounds])
-    return in_bounds + _unproved(definition, domain, domain.extents, steps)
+    outside = list(value.bounds)
+    if value.scatter:
+        steps.append((written_element(definition), value.conditions))
+        outside += value.scatter.initial
+    of_terms = (*(axis for axis in spatial if axis not in definition.scattered), *value.axes)
+    at_points = _unproved(definition, domain, spatial, [(root, ()) for root in outside])
+    return at_points + _unproved(definition, domain, of_terms, steps)
+
+
+def written_element(definition: Definition) -> Load:
+    """Of a scatter."""
+    assert isinstance(definition.value, Reduction) and definition.value.scatter
+    return Load(definition.outputs[0], definition.value.scatter.indices)
 
 
 def _unproved(
-    definition: Definition, domain: Domain, extents: dict[Var, Node], roots: list[tuple[Node, Path]]
+    definition: Definition, domain: Domain, axes: tuple[Axis, ...], roots: list[tuple[Node, Path]]
 ) -> list[Obligation]:
+    extents = {domain.counters[axis]: domain.extents[domain.counters[axis]] for axis in axes}
     found: list[Obligation] = []
     if ZERO in extents.values():
         return found
@@ -74,7 +96,9 @@ def _unproved(
             facts = known + [fact for condition in path for fact in conjuncts(condition)]
             if not all(proves_nonnegative(goal, extents, facts) for goal in goals):
                 found.append(
-                    Obligation(definition, load, axis, subscript, limit, path, extents, written)
+                    Obligation(
+                        definition, load, axis, subscript, limit, path, extents, written, axes
+                    )
                 )
     return found
 
@@ -92,7 +116,7 @@ def _ranked_indices(subscript: Node, domain: Domain) -> list[Node]:
 
 
 def refuse_certain_faults(definition: Definition) -> None:
-    """Raise if some read leaves its tensor whatever the data and the sizes are."""
+    """Raise if some access leaves its tensor whatever the data and the sizes are."""
     for obligation in obligations(definition):
         outside = _outside_at_a_corner(obligation)
         if outside is not None:
@@ -100,10 +124,14 @@ def refuse_certain_faults(definition: Definition) -> None:
                 format_node(extreme(obligation.subscript, obligation.extents, upper=upper))
                 for upper in (False, True)
             )
+            remedy = (
+                "where= can exclude an update"
+                if obligation.is_write
+                else "ms.where can exclude a read"
+            )
             raise WorkloadError(
                 f"{obligation.describe({})}: the index runs from {low} to {high}, and is "
-                f"{format_node(outside)} at one point. Negative indices do not wrap; "
-                "ms.where can exclude a read."
+                f"{format_node(outside)} at one point. Negative indices do not wrap; {remedy}."
             )
 
 

@@ -23,6 +23,7 @@ from metasched.ir.tensor import (
     Recurrence,
     Reduction,
     ReductionKind,
+    Scattering,
     Tensor,
     check_name,
     dim,
@@ -183,7 +184,15 @@ def _read_recurrence(
 
 def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
     fields = value.fields(
-        "kind", "axes", "values", "dtypes", conditions=[], combiner=None, scan=None, rank_axis=None
+        "kind",
+        "axes",
+        "values",
+        "dtypes",
+        conditions=[],
+        combiner=None,
+        scan=None,
+        rank_axis=None,
+        scatter=None,
     )
     values = table.nodes(fields["values"], limits.MAX_TUPLE, "values")
     dtypes = fields["dtypes"].items(limits.MAX_TUPLE, "types")
@@ -196,6 +205,7 @@ def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]
         None if fields["combiner"].raw is None else _read_combiner(fields["combiner"], values),
         scan=None if fields["scan"].raw is None else _read_direction(fields["scan"], spatial),
         rank_axis=None if fields["rank_axis"].raw is None else fields["rank_axis"].of_type(int),
+        scatter=None if fields["scatter"].raw is None else _read_scatter(fields["scatter"], table),
     )
     with value:
         typecheck.check_reduction(reduction, spatial)
@@ -206,6 +216,12 @@ def _read_direction(value: JsonValue, spatial: tuple[Axis, ...]) -> Direction:
     fields = value.fields("axis", reverse=False)
     axis = fields["axis"].pick(list(range(len(spatial))), "axes")
     return Direction(axis, fields["reverse"].of_type(bool))
+
+
+def _read_scatter(value: JsonValue, table: "_Table") -> Scattering:
+    fields = value.fields("indices", initial=[])
+    indices = table.nodes(fields["indices"], limits.MAX_RANK, "indices")
+    return Scattering(indices, table.nodes(fields["initial"], limits.MAX_TUPLE, "values"))
 
 
 def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:

@@ -28,7 +28,16 @@ from metasched.ir.nodes import (
 )
 from metasched.ir.operations import Op
 from metasched.ir.stage_graph import StageGraph
-from metasched.ir.tensor import Axis, Combiner, Definition, Previous, Recurrence, Reduction, Tensor
+from metasched.ir.tensor import (
+    Axis,
+    Combiner,
+    Definition,
+    Previous,
+    Recurrence,
+    Reduction,
+    Scattering,
+    Tensor,
+)
 
 FORMAT = 1
 
@@ -119,6 +128,7 @@ class _Writer:
         added = {
             "scan": reduction.scan and reduction.scan._asdict(),
             "rank_axis": reduction.rank_axis,
+            "scatter": reduction.scatter and _scattering(reduction.scatter, table),
         }
         return fields | {name: value for name, value in added.items() if value is not None}
 
@@ -182,6 +192,10 @@ class _Table:
                 return self._operands[node]
             case Linear() | Intrinsic():
                 raise AssertionError("a workload keeps its expressions as they were written")
+
+
+def _scattering(scatter: Scattering, table: _Table) -> dict[str, Any]:
+    return {"indices": table.add(scatter.indices), "initial": table.add(scatter.initial)}
 
 
 def _literal(value: Number) -> Number | str:

@@ -7,7 +7,15 @@ from metasched.ir.dtypes import DType
 from metasched.ir.language.ranking import is_at_most
 from metasched.ir.nodes import MAX_EXTENT, ZERO, Call, Const, Dim, Load, Node
 from metasched.ir.operations import BITWISE, COMPARISONS, TRANSCENDENTAL, Op
-from metasched.ir.tensor import Axis, Recurrence, Reduction, ReductionKind, Tensor, normalize
+from metasched.ir.tensor import (
+    Axis,
+    Recurrence,
+    Reduction,
+    ReductionKind,
+    Scattering,
+    Tensor,
+    normalize,
+)
 
 _FLOAT_FUNCTIONS = TRANSCENDENTAL - {Op.POW} | {Op.SQRT, Op.RSQRT, Op.FLOOR, Op.CEIL, Op.ROUND}
 _UNARY = _FLOAT_FUNCTIONS | {Op.ISNAN, Op.NEG, Op.NOT, Op.ABS}
@@ -99,7 +107,11 @@ def check_reduction(reduction: Reduction, spatial: Sequence[Axis]) -> None:
     gives = [DType.INT64] * gives_index + values
     if [dtype.computed_as for dtype in reduction.dtypes] != gives:
         raise WorkloadError(f"a {kind} reduction of {values} cannot give {list(reduction.dtypes)}")
-    if kind is ReductionKind.SUM and values[0].itemsize < 4:
+    if reduction.scatter:
+        _check_scatter(reduction, reduction.scatter, spatial)
+    elif kind is ReductionKind.LAST:
+        raise WorkloadError("only a scatter can keep its last value")
+    elif kind is ReductionKind.SUM and values[0].itemsize < 4:
         raise WorkloadError(f"a sum of {values[0]} needs a cast to int32")
     if combiner:
         for what, nodes in (("results", combiner.results), ("identity", combiner.identity)):
@@ -134,6 +146,27 @@ def _check_ranking(ranking: Reduction, spatial: Sequence[Axis]) -> None:
         raise WorkloadError(f"the terms of a ranking cannot use its axis of ranks, {ranks.name!r}")
     if not is_at_most(ranks.stop, terms.stop):
         raise WorkloadError("a ranking cannot have more ranks than terms")
+
+
+def _check_scatter(reduction: Reduction, scatter: Scattering, spatial: Sequence[Axis]) -> None:
+    if reduction.kind in (ReductionKind.ARGMAX, ReductionKind.ARGMIN):
+        raise WorkloadError(f"a scatter cannot be a {reduction.kind} reduction")
+    if reduction.scan or reduction.rank_axis is not None:
+        raise WorkloadError("a scan or a ranking cannot be a scatter too")
+    if len(scatter.indices) != len(spatial):
+        raise WorkloadError(f"the scatter takes {len(spatial)} indices, not {len(scatter.indices)}")
+    require_type(scatter.indices, DType.INT64, "an index")
+    for axis in reduction.axes:
+        check_spatial_axis(axis)
+    scattered = [axis for axis, x in zip(spatial, scatter.indices, strict=True) if x is not axis]
+    for root in (*reduction.values, *reduction.conditions, *scatter.indices):
+        if not root.variables.isdisjoint(scattered):
+            raise WorkloadError("a scatter's updates cannot use an axis that they address by index")
+    dtypes = [value.dtype for value in reduction.values]
+    if scatter.initial and [value.dtype for value in scatter.initial] != dtypes:
+        raise WorkloadError(f"the scatter's initial values must have the types {dtypes}")
+    if not all(value.variables.isdisjoint(reduction.axes) for value in scatter.initial):
+        raise WorkloadError("a scatter's initial values cannot use an axis of its updates")
 
 
 def checked_identity(nodes: Sequence[Node]) -> tuple[Const, ...]:

@@ -27,7 +27,7 @@ from metasched.ir.nodes import (
     replace_nodes,
 )
 from metasched.ir.operations import Op
-from metasched.ir.tensor import Axis, Reduction
+from metasched.ir.tensor import Axis, Reduction, Scattering
 
 Scope = tuple[Axis, ...]
 
@@ -172,11 +172,15 @@ def _substituted(reduction: Reduction, values: dict[Axis, Node]) -> Reduction:
 
 
 def _replaced(reduction: Reduction, values: dict[Axis, Node]) -> Reduction:
-    """Substitute in the values and conditions, and in the reductions nested there."""
-    roots = (*reduction.values, *reduction.conditions)
+    """Substitute in all but the bounds, and in the reductions nested there."""
+    scatter = reduction.scatter
+    parts = [reduction.values, reduction.conditions]
+    parts += [scatter.indices, scatter.initial] if scatter else []
+    roots = [root for part in parts for root in part]
     nested = [node for node in postorder(roots) if isinstance(node, Reduced)]
     inner = {r: _substituted(r, values) for r in dict.fromkeys(node.reduction for node in nested)}
     moved = {node: Reduced(inner[node.reduction], node.component) for node in nested}
-    new = replace_nodes(roots, {**values, **moved})
-    count = len(reduction.values)
-    return replace(reduction, values=tuple(new[:count]), conditions=tuple(new[count:]))
+    new = iter(replace_nodes(roots, {**values, **moved}))
+    terms, conditions, *scattering = (tuple(next(new) for _ in part) for part in parts)
+    scatter = scatter and Scattering(*scattering)
+    return replace(reduction, values=terms, conditions=conditions, scatter=scatter)

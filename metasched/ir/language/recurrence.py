@@ -155,6 +155,9 @@ class _Stacking:
                 value = reread(stage.value, self._at_step)
                 if isinstance(value, Reduction) and value.rank_axis is not None:
                     value = replace(value, rank_axis=value.rank_axis + 1)
+                if isinstance(value, Reduction) and (scatter := value.scatter):
+                    indices = (self._axis, *scatter.indices)
+                    value = replace(value, scatter=replace(scatter, indices=indices))
                 outputs = define_stage(stage.name, (self._axis, *stage.axes), value)
                 self.known = dict(zip(stage.outputs, outputs, strict=True)) | self.known
 

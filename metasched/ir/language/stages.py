@@ -27,8 +27,6 @@ def define_stage(name: str | None, axes: tuple[Axis, ...], value: Formula) -> tu
         conditions = len(value.conditions)
         limits.check_count(conditions, limits.MAX_CONDITIONS, "conditions on a reduction")
     _check_variables(definition, label)
-    if not definition.is_of_one_step:  # Otherwise it is defined again, for all steps.
-        refuse_certain_faults(definition)
     extents = tuple(axis.stop for axis in axes)
     dtypes = (value.dtype,) if isinstance(value, Node) else value.dtypes
     outputs = []
@@ -38,6 +36,8 @@ def define_stage(name: str | None, axes: tuple[Axis, ...], value: Formula) -> tu
         span = _value_range(value, component)
         outputs.append(Tensor(own, extents, dtype, span, name is not None, definition))
     definition.outputs = tuple(outputs)
+    if not definition.is_of_one_step:  # Otherwise it is defined again, for all steps.
+        refuse_certain_faults(definition)
     return definition.outputs
 
 

@@ -1,4 +1,4 @@
-"""Where a read first leaves its tensor, and which values lead it there."""
+"""Where an access first leaves its tensor, and which values lead it there."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -8,7 +8,7 @@ from metasched.ir.bounds.safety import Obligation
 from metasched.ir.nodes import MAX_EXTENT, Load, Node, Var, loads_in
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.tensor import Axis, Reduction, Tensor
+from metasched.ir.tensor import Axis, Tensor
 
 _BATCH_POINTS = 1 << 16
 # An error should not take much longer than a few seconds to be worded.
@@ -35,7 +35,7 @@ def describe_fault(
     limit = obligation.load.source.extents[obligation.axis]
     varying = {variable for node in _deciding(obligation) for variable in node.variables}
     visited = 0
-    axes = _axes_of(obligation)
+    axes = obligation.axes
     outer: Points = {} if row is None else {axes[0]: np.array([row])}
     for points in _batches(axes[len(outer) :], varying, outer, scope):
         index, size, *path = _evaluate([subscript, limit, *obligation.written_path], points, scope)
@@ -50,15 +50,8 @@ def describe_fault(
     return None
 
 
-def _axes_of(obligation: Obligation) -> tuple[Axis, ...]:
-    """A read in the bounds of a reduction lies outside the reduction's own axes."""
-    value = obligation.definition.value
-    axes = obligation.definition.axes + (value.axes if isinstance(value, Reduction) else ())
-    return axes[: len(obligation.extents)]
-
-
 def _deciding(obligation: Obligation) -> list[Node]:
-    bounds = [bound for axis in _axes_of(obligation) for bound in (axis.start, axis.stop)]
+    bounds = [bound for axis in obligation.axes for bound in (axis.start, axis.stop)]
     return [obligation.load.args[obligation.axis], *obligation.written_path, *bounds]
 
 

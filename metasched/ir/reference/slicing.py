@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
 from metasched.ir.operations import Range, call_range
 from metasched.ir.reference.scans import running_totals
+from metasched.ir.reference.scatters import scattered_indices
 from metasched.ir.reference.stage import Box, product_factors
 from metasched.ir.sizes import tensor_shape
 from metasched.ir.stage_graph import StageGraph
@@ -57,6 +58,9 @@ class Slice:
         if isinstance(definition.value, Reduction) and definition.value.rank_axis is not None:
             # The ranks of a row share its terms, and one sort of them.
             steps = (steps + terms * _STEPS_TO_SORT) / max(len(box[definition.value.rank_axis]), 1)
+        elif scattered := scattered_indices(definition):  # A term goes to one point along these.
+            sides = zip(definition.axes, box, strict=True)
+            steps, box = terms * len(nodes), tuple(x for axis, x in sides if axis not in scattered)
         self.work += math.ceil(volume(box) * steps)
         for load in nodes:
             if isinstance(load, Load):

@@ -244,13 +244,14 @@ class StageEvaluation:
             remaining = only_where(remaining, guard)
         if remaining is not None:
             load = list(self._scope.bad_reads)[int(remaining[remaining > 0].min()) - 1]
-            raise BoundsError(self._describe_bad_read(load))
+            shape = self._scope.tensors[load.source][0].shape
+            raise BoundsError(self._describe_bad_access("reads", load, shape))
 
-    def _describe_bad_read(self, load: Load) -> str:
+    def _describe_bad_access(self, verb: str, load: Load, shape: Shape) -> str:
         names, tensors = self._names, self._scope.tensors
         message = (
-            f"stage {names[self._definition]!r} reads {format_node(load, names)} outside "
-            f"tensor {names[load.source]!r}, whose shape is {tensors[load.source][0].shape}"
+            f"stage {names[self._definition]!r} {verb} {format_node(load, names)} outside "
+            f"tensor {names[load.source]!r}, whose shape is {shape}"
         )
         least = {tensor: ends[:1] for tensor, ends in tensors.items()}
         exact = Scope(Exact(), self._scope.dims, least, self._scope.origins)

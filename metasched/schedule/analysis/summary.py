@@ -31,6 +31,7 @@ from metasched.schedule.analysis.recurrences import (
 )
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.scans import check_scan
+from metasched.schedule.analysis.scatters import check_scatter
 from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
@@ -38,6 +39,7 @@ from metasched.schedule.body import Buffer
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.state import Alignment, Layout, LoopKind, Site, StageState, State
 
 MAX_NESTING = 128
@@ -258,6 +260,8 @@ class _Analysis:
             self.group.storage[stage.id] = self._storage(stage)
             if isinstance(stage.body.form, Ranking):
                 ranking_loops(self.group.nests[stage.id], stage.body.form)
+            if scatter_of(stage.body):
+                check_scatter(self.group.nests[stage.id], [*self.group.before, *self.group.after])
             if stage.instruction:
                 tensorized(self.group.nests[stage.id])
             if isinstance(form := stage.body.form, Recurrent):

@@ -9,13 +9,18 @@ from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ZERO, Load, Node, Var
 from metasched.schedule.analysis.nest import Derivation
 from metasched.schedule.body import Axis, Body, Buffer, is_size, loop_variable, refuse_form
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.primitives.ordering import check_rfactor
 from metasched.schedule.state import StageState, State
 
 
 def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
     body, rank = stage.body, len(stage.body.spatial)
-    refuse_form(body)
+    scatter = scatter_of(body)
+    if not scatter:
+        refuse_form(body)
+    elif scatter.replaces:
+        raise ScheduleError("without a reducer, a private copy cannot tell what was written to it")
     if not stage.loops[loop].reduces or body.combiner is None:
         raise ScheduleError("it is not a loop of a reduction")
     check_rfactor(stage, loop)
@@ -33,11 +38,23 @@ def rfactor(state: State, stage: StageState, loop: int, position: int) -> State:
         reduce=(factored,),
         terms=tuple(Load(buffer, partial.point) for buffer in partial.outputs),
         conditions=(),
+        form=None,
     )
+    if scatter and scatter.initial:
+        final = _starting_from(scatter.initial, final)
     new = StageState.of(id, name, partial)
     if stage.on_demand:
         new = new._replace(site=stage.site)
     return state.changed(new, stage.with_fresh_loops(final)).placed(id, stage.id)
+
+
+def _starting_from(initial: tuple[Node, ...], body: Body) -> Body:
+    """The results see the totals as if the initial values had been their first terms."""
+    combiner = body.combiner
+    assert combiner
+    operands = dict(zip(combiner.left + combiner.right, initial + combiner.left, strict=True))
+    totals = dict(zip(combiner.left, substitute_all(combiner.results, operands), strict=True))
+    return replace(body, results=tuple(substitute_all(body.results, totals)))
 
 
 def _partial_body(
@@ -82,5 +99,6 @@ def _partial_body(
         reduce=tuple(axes.values()),
         terms=terms,
         conditions=conditions,
+        form=body.form and body.form.with_roots(substitute_all(body.form.term_roots, moved), ()),
     )
     return partial, factored

@@ -70,6 +70,7 @@ _SIGNATURES = {
     "stream": (STAGE, PLAIN),
     "scan": (STAGE,),
     "split_scan": (STAGE, PLAIN),
+    "scatter": (STAGE,),
     "skip_masked": (STAGE, PLAIN),
     "sample_categorical": (PLAIN, PLAIN, DECISION, PLAIN),
     "sample_perfect_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),
