@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-search bench-models calibrate gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-search bench-models calibrate gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -46,6 +46,9 @@ PEERS := .venv-bench
 ON_PEERS = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python
 bench: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/bench.py $(ARGS)
+
+bench-growth: $(INSTALLED)
+	$(BIN)/python benchmarks/growth.py $(ARGS)
 
 bench-search: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/searching.py $(ARGS)

@@ -8,6 +8,7 @@ import metasched as ms
 import report
 from four_bit import FOUR_BIT
 from images import IMAGES
+from irregular import IRREGULAR, SCANS
 from kernels import measure
 from low_precision import INT8
 from metasched.runtime.roofline import copying
@@ -26,6 +27,8 @@ _GROUPS: dict[str, Iterable[str]] = {
     "int8": INT8,
     "four-bit": FOUR_BIT,
     "narrow-weights": NARROW_WEIGHTS,
+    "irregular": IRREGULAR,
+    "scans": SCANS,
 }
 
 

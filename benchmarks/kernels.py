@@ -10,6 +10,7 @@ import numpy as np
 import metasched as ms
 from four_bit import FOUR_BIT
 from images import IMAGES
+from irregular import IRREGULAR, SCANS
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds, streaming
@@ -24,6 +25,7 @@ from timing import race
 TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
 SHARE_OF_TVMS_TIME = 1 / 20
 _SPINNING, _READING = "spinning", "reading"
+_WITHOUT_TVM = {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS, *IRREGULAR, *SCANS}
 
 
 @dataclass
@@ -77,7 +79,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
     called = as_tvm_is_called if name in IMAGES else ours
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
-    if against_tvm and name not in {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS}:
+    if against_tvm and name not in _WITHOUT_TVM:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)

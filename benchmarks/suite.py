@@ -9,6 +9,7 @@ import numpy as np
 import metasched as ms
 from four_bit import FOUR_BIT
 from images import IMAGES
+from irregular import IRREGULAR, SCANS
 from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
@@ -178,6 +179,8 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **LOW_PRECISION,
     **FOUR_BIT,
     **NARROW_WEIGHTS,
+    **IRREGULAR,
+    **SCANS,
 }
 
 

@@ -16,6 +16,7 @@ from peers.in_halide import BY_ADAMS, BY_HAND, in_halide
 from peers.in_numpy import IN_NUMPY
 from peers.in_onnx_runtime import IN_ONNX_RUNTIME
 from peers.in_torch import IN_TORCH
+from peers.irregular import IN_IRREGULAR
 from peers.low_precision import OPENVINO, in_low_precision
 from peers.narrow_weights import with_narrow_weights
 from timing import race
@@ -40,6 +41,8 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
         return _fastest_of_each(in_low_precision(LOW_PRECISION[name], *arrays))
     if name in NARROW_WEIGHTS:
         return _fastest_of_each(with_narrow_weights(*arrays))
+    if name in IN_IRREGULAR:
+        return _fastest_of_each(IN_IRREGULAR[name](*arrays))
     offered = (
         IN_NUMPY[name](*arrays) if name in IN_NUMPY else [],
         IN_TORCH[name](*map(torch.from_numpy, arrays)),
