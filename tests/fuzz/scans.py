@@ -40,13 +40,13 @@ _TRIANGLES = [
 def random_scans(rng):
     """The source of a workload. Drafts that the language refuses are drawn again."""
     while True:
-        source = _ScanWriter(rng).program()
+        source = ScanWriter(rng).program()
         with suppress(ms.WorkloadError):
             load(source)
             return source
 
 
-class _ScanWriter(Writer):
+class ScanWriter(Writer):
     def __init__(self, rng):
         super().__init__(rng)
         self.sizes.append(rng.choice([37, 64, 131, "m"]))

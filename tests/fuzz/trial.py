@@ -16,6 +16,7 @@ from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
 from fuzz.rankings import random_ranking, ranked
+from fuzz.recurrences import random_recurrence, scheduled_steps
 from fuzz.scans import random_scans, with_scans
 from fuzz.scatters import random_scatter, scattered
 from fuzz.schedules import random_schedule
@@ -88,6 +89,8 @@ def trials_of(seed, count, kind="cpu"):
         source = random_scans(rng)
     elif _is_ranking(seed):
         source = PRELUDE + random_ranking(rng)
+    elif _has_recurrence(seed, kind):
+        source = random_recurrence(rng, plain_stages=kind != "cpu")
     elif _is_product(seed):
         source = PRELUDE + random_product(rng)
     else:
@@ -122,6 +125,8 @@ def trials_of(seed, count, kind="cpu"):
             return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
         if _is_pipeline(seed) and rng.random() < 0.6:
             trace = fused_sample(workload, rng.randrange(1 << 30)).trace
+        elif _has_recurrence(seed, kind):
+            trace = scheduled_steps(workload, rng).trace
         elif _is_product(seed):
             trace = tensorized(workload, rng).trace
         else:
@@ -157,8 +162,8 @@ def tiny_blocks(length=2):
 
 
 def _updates_in_place(seed):
-    """Two classes of general workloads, and some of the chains, scatters and pipelines."""
-    return seed % 20 in (2, 14) or seed % 60 in (5, 23, 25, 29)
+    """Two classes of general workloads, and some chains, scatters, pipelines and recurrences."""
+    return seed % 20 in (2, 14) or seed % 60 in (5, 23, 25, 29, 57)
 
 
 def _is_pipeline(seed):
@@ -171,6 +176,10 @@ def _has_scans(seed, kind):
 
 def _is_ranking(seed):
     return seed % 20 == 11
+
+
+def _has_recurrence(seed, kind):
+    return seed % 20 == 17 and kind == "cpu"
 
 
 def _has_codes(seed):

@@ -11,7 +11,6 @@ Several tensors of state share these two stages, whose shape is the box that hol
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import reduce
 from itertools import zip_longest
 from typing import Any
@@ -21,7 +20,7 @@ from metasched.ir import limits
 from metasched.ir.expr import Expr, stored
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import maximum, where
-from metasched.ir.language.rereading import reread
+from metasched.ir.language.rereading import behind_new_axis, reread
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
 from metasched.ir.stage_graph import stages_behind
@@ -29,7 +28,6 @@ from metasched.ir.tensor import (
     Axis,
     Previous,
     Recurrence,
-    Reduction,
     Size,
     StepAxis,
     Tensor,
@@ -152,12 +150,7 @@ class _Stacking:
             if varies and isinstance(stage.value, Recurrence):
                 raise WorkloadError("a recurrence cannot be part of another's step")
             if varies:
-                value = reread(stage.value, self._at_step)
-                if isinstance(value, Reduction) and value.rank_axis is not None:
-                    value = replace(value, rank_axis=value.rank_axis + 1)
-                if isinstance(value, Reduction) and (scatter := value.scatter):
-                    indices = (self._axis, *scatter.indices)
-                    value = replace(value, scatter=replace(scatter, indices=indices))
+                value = behind_new_axis(reread(stage.value, self._at_step), self._axis)
                 outputs = define_stage(stage.name, (self._axis, *stage.axes), value)
                 self.known = dict(zip(stage.outputs, outputs, strict=True)) | self.known
 
