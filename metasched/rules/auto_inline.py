@@ -8,7 +8,7 @@ from metasched.rules.view import choose, is_unscheduled
 from metasched.rules.widening import widens_weights
 from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.work import point_count, step_cost, step_count
-from metasched.schedule.body import Body
+from metasched.schedule.body import Body, Role
 from metasched.schedule.core import choices_of, loop_at, state_of
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.handles import Stage
@@ -109,6 +109,8 @@ def _is_movable(state: State, stage: StageState) -> bool:
 def _only_renames(body: Body) -> bool:
     """Whether it is a transpose, a slice or a broadcast, which costs nothing inside a read."""
     result, *others = body.results
+    if all(isinstance(x, Load) and x.source.role is Role.CARRIED for x in body.results):
+        return all(each.args == body.point for each in body.results)
     atoms = [atom for subscript in result.args for atom in index.terms_of(subscript)[1]]
     return not others and isinstance(result, Load) and all(isinstance(atom, Var) for atom in atoms)
 
