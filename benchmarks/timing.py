@@ -1,8 +1,12 @@
 """Timing contenders side by side."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+
+# Every benchmark imports this, and its times to compile are those of a first process.
+os.environ["METASCHED_CACHE"] = "off"
 
 _BURST_SECONDS = 0.1
 # The libraries keep their threads spinning after a call, which slows whoever comes next.

@@ -16,6 +16,7 @@ WORKLOAD = ["matmul", "m=96", "n=80", "k=64"]
 def main(folder):
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
     environment["METASCHED_DB"] = str(folder / "records.db")
+    environment["METASCHED_CACHE"] = str(folder / "cache")
 
     def run(*command):
         started = time.perf_counter()

@@ -8,6 +8,8 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+# For the fixtures that outlive a test. Each test has a cache of its own.
+os.environ["METASCHED_CACHE"] = "off"
 
 
 def pytest_collection_finish():
@@ -22,6 +24,7 @@ def private_state(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("METASCHED_DB", str(folder / "records.db"))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))
+    monkeypatch.setenv("METASCHED_CACHE", str(folder / "cache"))
     monkeypatch.setenv("METASCHED_LOCK", str(folder / "timing.lock"))
 
 

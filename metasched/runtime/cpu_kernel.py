@@ -10,7 +10,6 @@ import numpy as np
 
 from metasched.codegen.listing import Listing
 from metasched.codegen.llvm.machine import assembly
-from metasched.codegen.pipeline import generate
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
 from metasched.lazy import cached_property
@@ -20,7 +19,8 @@ from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
-from metasched.runtime.profiling.on_cpu import TimedExecutable
+from metasched.runtime.profiling.timers import Timers
+from metasched.runtime.programs import program_of
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -131,11 +131,13 @@ class CpuKernel(HostKernel):
         return sizes if plan.quick else None
 
     def _lower(self, listing: Listing) -> None:
+        from metasched.codegen.pipeline import generate
+
         generate(self._schedule, self.target, listing=listing)
 
     @cached_property
     def _program(self) -> Program:
-        return generate(self._schedule, self.target)
+        return program_of(self._schedule, self.target)
 
     @cached_property
     def _executable(self) -> Executable:
@@ -144,7 +146,9 @@ class CpuKernel(HostKernel):
     def _compile(self) -> None:
         _ = self._executable if self.target.runs_here else self._program
 
-    def _with_timers(self) -> tuple[Self, TimedExecutable]:
+    def _with_timers(self) -> tuple[Self, Timers]:
+        from metasched.runtime.profiling.on_cpu import TimedExecutable
+
         timed, executable = copy.copy(self), TimedExecutable(self._schedule, self.target)
         timed._program, timed._executable, timed._repeated = executable.program, executable, None
         return timed, executable

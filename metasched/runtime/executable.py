@@ -10,7 +10,7 @@ import numpy as np
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError
 from metasched.runtime.arrays import Array, address_of, aligned_empty
-from metasched.runtime.jit import LoadedCode, loadable_object
+from metasched.runtime.jit import LoadedCode, remembered_object
 from metasched.runtime.pool import pool_address
 from metasched.target.target import Target
 
@@ -40,7 +40,7 @@ class Executable:
     @classmethod
     def of(cls, program: Program, target: Target) -> Self:
         target.require_runs_here()
-        return cls(program, loadable_object(program.source, target))
+        return cls(program, remembered_object(program.source, target))
 
     def new_prepared(self) -> list[Array]:
         return [aligned_empty((size,), _BYTES) for size in self.program.prepared_bytes]

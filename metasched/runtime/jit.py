@@ -1,10 +1,13 @@
 """Machine code in this process's memory."""
 
 import weakref
+from functools import partial
 from typing import Any, Self
 
+import llvmlite
 from llvmlite import binding
 
+from metasched.cache import remembered
 from metasched.codegen.llvm.machine import compile_object
 from metasched.forks import LLVM_LOCK
 from metasched.target.target import Target
@@ -16,6 +19,12 @@ _ROOM = "\n@room = global i8 0\n"
 
 def loadable_object(source: str, target: Target) -> bytes:
     return compile_object(source + _ROOM, target)
+
+
+def remembered_object(source: str, target: Target) -> bytes:
+    """Through the cache on disk, which a search's candidates would only flood."""
+    key = ["object", source, target.full_description, target.triple, llvmlite.__version__]
+    return remembered(key, partial(loadable_object, source, target))
 
 
 class LoadedCode:
@@ -33,7 +42,7 @@ class LoadedCode:
 
     @classmethod
     def of(cls, source: str, target: Target) -> Self:
-        return cls(loadable_object(source, target))
+        return cls(remembered_object(source, target))
 
     def address(self, function: str) -> int:
         with LLVM_LOCK:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
-from metasched.errors import ScheduleError, TuningError, TuningWarning
+from metasched.cache import remembered
+from metasched.errors import ArgumentError, ScheduleError, TuningError, TuningWarning
 from metasched.record import ALONE, Conditions, Record
 from metasched.runtime.kernel import Kernel
+from metasched.runtime.programs import surroundings
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.search.inherited import ranked_or_inherited, with_ancestor
-from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
@@ -31,6 +33,8 @@ def compile(
 
     With none, a schedule is chosen without measuring, or under `require_tuned` an error is raised.
     """
+    if not isinstance(workload, Workload):
+        raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
     target = as_target(target)
     with open_database(database, write=False, or_memory=True) as store:
         return compile_all([workload], target, store, require_tuned=require_tuned)[0]
@@ -45,7 +49,6 @@ def compile_all(
     conditions: Conditions = ALONE,
 ) -> list[Kernel]:
     """With one error or warning for all that are untuned."""
-    spaces = [design_space(each, target) for each in workloads]
     stored = [best_stored(store, each, target, conditions) for each in workloads]
     if lacking := {
         x: keys for x, (found, keys) in zip(workloads, stored, strict=True) if not found
@@ -63,9 +66,21 @@ def compile_all(
             warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=3)
     kernel_class = backend_for(target).kernel_class()
     return [
-        found[1] if found else kernel_class.of(untuned_schedule(space), target)
-        for space, (found, _) in zip(spaces, stored, strict=True)
+        found[1] if found else kernel_class.of(_untuned(workload, target), target)
+        for workload, (found, _) in zip(workloads, stored, strict=True)
     ]
+
+
+def _untuned(workload: Workload, target: Target) -> Schedule:
+    """Through the cache on disk. A process that finds it there loads no rules."""
+
+    def chosen() -> bytes:
+        from metasched.search.untuned import untuned_schedule
+
+        return untuned_schedule(design_space(workload, target)).trace.to_json().encode()
+
+    trace = remembered(["untuned", workload.key, *surroundings(target)], chosen)
+    return Trace.from_json(trace, workload).replay()
 
 
 class StoredTargets(NamedTuple):

@@ -1,10 +1,11 @@
 """`Target`: the hardware that a kernel is made for."""
 
 import copy
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from types import EllipsisType
 from typing import Self
@@ -76,6 +77,11 @@ class Target:
     def key(self) -> str:
         """Tells apart whatever changes the best schedule. It is the same in every release."""
         return "/".join([self.hardware_key, *(s.lower() for s in self._stated_settings())])
+
+    @property
+    def full_description(self) -> str:
+        """All that is known of it, with the caches and features that a `key` leaves out."""
+        return json.dumps(asdict(self), default=sorted)
 
     @property
     def gpu(self) -> Gpu:

@@ -77,6 +77,7 @@ def fuzz(seeds, count, fault=None, most_failures=1, target="cpu", skip_slow=Fals
 
 
 def main():
+    os.environ["METASCHED_CACHE"] = "off"  # Random kernels would push out the user's own.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=WORKLOADS, default="cpu", help="cuda is emulated")
     parser.add_argument("--workloads", type=int, help=f"by default, {WORKLOADS}")
