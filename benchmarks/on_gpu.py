@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 import metasched as ms
@@ -36,6 +37,23 @@ def _large(op: str, in_torch: Formulations) -> Row:
     return Row(partial(ms.Workload.from_op, op, **_LARGE), in_torch, 75, 1, 0.85)
 
 
+def _histogram(bins: int) -> Row:
+    """Like `histc`, it leaves out a value beyond the bins, and so waits for no bounds check."""
+    x = ms.placeholder(1 << 24, "int32", values=(0, bins))
+    k = ms.reduce_axis(x.shape[0])
+    add = ms.reducer(lambda a, b: a + b, 0)  # It counts in int32, as `histc` does.
+    counts = ms.compute((bins,), lambda b: add(np.int32(1), k, where=x[k] == b))
+    return Row(partial(ms.Workload, [x], [counts]), plain(lambda x: x.histc(bins, 0, bins)), 30)
+
+
+def _scatter_add(*, float_atomics: bool) -> Row:
+    """PyTorch uses atomics in both."""
+    to, x = ms.placeholder(100_000, "int32", values=(0, 50_000)), ms.placeholder((100_000, 64))
+    y = ms.scatter((50_000, 64), x.shape, lambda k, d: ((to[k], d), x[k, d]), ms.sum)
+    theirs = plain(lambda to, x: x.new_zeros(50_000, 64).index_add_(0, to, x))
+    return Row(partial(ms.Workload, [to, x], [y], float_atomics=float_atomics), theirs, 30)
+
+
 _GOALS = {"matmul-1024": 0.9, "SFM": 1, "NRM": 1, "layer-norm": 1, "argmax-exp": 1}
 ROWS = {name: Row(make, IN_TORCH[name], 30, _GOALS.get(name, 0)) for name, make in SUITE.items()}
 ROWS |= {
@@ -46,11 +64,19 @@ ROWS |= {
     "layer-norm-large": _large("layer_norm", IN_TORCH["layer-norm"]),
     "argmax-large": _large("argmax", plain(lambda x: tuple(x.max(1))[::-1])),
 }
+_SCATTERS = {
+    "histogram-256": _histogram(256),
+    "histogram-65536": _histogram(1 << 16),
+    "scatter-add": _scatter_add(float_atomics=True),
+    "scatter-add-same-bits": _scatter_add(float_atomics=False),
+}
 PARTS = {
     "suite-1": list(SUITE)[:10],
     "suite-2": list(SUITE)[10:],
     "large": list(ROWS)[len(SUITE) :],
+    "scatters": list(_SCATTERS),
 }
+ROWS |= _SCATTERS
 
 
 def race(contenders: Sequence[Callable[[], object]]) -> list[float]:

@@ -35,7 +35,9 @@ class Workload(StageGraph):
         """The same computation with `winograd=False`, whose records serve this one too."""
         if not self.winograd:
             return self
-        return Workload(self.inputs, self.outputs, self.name, in_place=self.in_place)
+        return Workload(
+            self.inputs, self.outputs, self.name, False, self.in_place, self.float_atomics
+        )
 
     def to_json(self) -> str:
         """One line of text, from which `from_json` makes a workload of the same key and names."""
@@ -67,7 +69,10 @@ class Workload(StageGraph):
         return Workload.from_json, (self.to_json(),)
 
     def __str__(self) -> str:
-        lines = [f"workload {self.name}{', which allows Winograd' * self.winograd}:"]
+        allowed = " and ".join(
+            ["Winograd"] * self.winograd + ["float atomics"] * self.float_atomics
+        )
+        lines = [f"workload {self.name}{f', which allows {allowed}' if allowed else ''}:"]
         for tensor in self.inputs:
             role = "constant" if tensor.constant else "input"
             lines.append(f"  {role} {self._declaration(tensor)}")

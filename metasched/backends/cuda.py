@@ -33,6 +33,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
         from metasched.rules.gpu.rank_rows import GpuRankRows
+        from metasched.rules.gpu.scatter import GpuScatter
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
         from metasched.rules.gpu.streaming import GpuStreaming
@@ -46,6 +47,7 @@ class CudaBackend(Backend):
             GpuStreaming(target),
             GpuInline(before_tiling=True),
             GpuRankRows(target),
+            GpuScatter(target),
             GpuSkipMasked(),
             NestedReduction(target),
             SpreadReduction(target),

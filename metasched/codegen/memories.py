@@ -24,8 +24,9 @@ class Memories:
         *,
         scratch_outputs: bool,
         shared: Container[int] = (),
+        on_gpu: bool = False,
     ) -> None:
-        self.prepared_groups = [] if scratch_outputs else constant_groups(groups)
+        self.prepared_groups = [] if scratch_outputs else constant_groups(groups, on_gpu=on_gpu)
         self.prepared: list[Memory] = []
         self._homes: dict[Buffer, tuple[Memory, Storage]] = {}
         for group in groups:

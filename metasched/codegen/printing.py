@@ -115,6 +115,8 @@ class _Printer:
 
     def _notes(self, store: Store) -> str:
         notes = [f"prefetch {self._text(load)}" for load in store.prefetched]
+        if store.atomic:
+            notes.append(f"by an atomic {store.atomic.value}")
         if store.shuffle:
             notes.append(f"from the thread {store.shuffle} further on")
         return f"  # {', '.join(notes)}" if notes else ""

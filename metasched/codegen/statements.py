@@ -17,7 +17,7 @@ from typing import TypeAlias
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import FALSE, TRUE, Node, Var
-from metasched.ir.operations import Range
+from metasched.ir.operations import Op, Range
 from metasched.schedule.state import LoopKind
 
 
@@ -95,6 +95,7 @@ class Store:
     If it `may_overrun`, its loops may go further than the bounds checks looked, so none of its
     reads is trusted. In a vector loop, only the lanes that pass the `mask` are stored.
     With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp.
+    With `atomic`, it combines the value into the element by that operation.
     A CPU is asked to bring the `prefetched` loads into its cache.
     """
 
@@ -105,6 +106,7 @@ class Store:
     shuffle: int = 0
     prefetched: tuple[Node, ...] = ()
     mask: Node = TRUE
+    atomic: Op | None = None
 
 
 @dataclass(frozen=True, slots=True)

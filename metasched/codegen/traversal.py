@@ -102,7 +102,9 @@ def with_nodes(statement: Statement, nodes: Sequence[Node]) -> Statement:
         case Store(memories, _, _, may_overrun, shuffle):
             offset, mask, *rest = nodes
             values, prefetched = tuple(rest[: len(memories)]), tuple(rest[len(memories) :])
-            return Store(memories, offset, values, may_overrun, shuffle, prefetched, mask)
+            return Store(
+                memories, offset, values, may_overrun, shuffle, prefetched, mask, statement.atomic
+            )
         case VectorStore():
             start, mask, *rest = nodes
             return VectorStore(statement.memories, start, tuple(rest), statement.count, mask)

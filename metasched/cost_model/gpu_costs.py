@@ -30,6 +30,9 @@ class GpuCosts:
     double_buffer_wait_share: float
     """What is left of the wait for a copy that is fetched one step ahead."""
 
+    atomic_cycles: float
+    """How long an atomic update keeps its sector of the L2 cache from the next one."""
+
     l1_bytes: int
     l2_bytes_per_cycle: float
     usable_l2_share: float
@@ -57,6 +60,7 @@ _BY_FAMILY = {
         shuffle_wait_cycles=30,
         piece_wait_cycles=4,
         double_buffer_wait_share=0.25,
+        atomic_cycles=4,
         l1_bytes=128 << 10,
         l2_bytes_per_cycle=24,
         usable_l2_share=0.5,

@@ -28,7 +28,7 @@ from metasched.workload import Workload
 _LOOP_INSTRUCTIONS = 3
 _ADDRESS_INSTRUCTIONS = 2
 # NVRTC unrolls a loop this often if its body is short, and the loads then wait together.
-_AUTOMATIC_UNROLL, _SHORT_BODY_STEPS = 4, 16
+AUTOMATIC_UNROLL, _SHORT_BODY_STEPS = 4, 16
 # The driver keeps this much shared memory for each block, and hands out registers in groups.
 _RESERVED_SHARED_BYTES, _REGISTER_GROUP = 1024, 8
 _FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
@@ -115,10 +115,10 @@ def kernel_cost(
     )
     busy = own_blocks * (max(units) + costs.unit_interference * sum(units))
     idle = ceil_div(own_blocks, resident) * waiting
-    computing = _overlapped(busy, idle, costs.wait_interference) / gpu.hertz * 1e6
+    computing = overlapped(busy, idle, costs.wait_interference) / gpu.hertz * 1e6
     dram = dram_bytes / gpu.bandwidth * 1e6
     return KernelCost(
-        costs.launch_microseconds + _overlapped(computing, dram, costs.memory_interference),
+        costs.launch_microseconds + overlapped(computing, dram, costs.memory_interference),
         *units,
         waiting,
         dram,
@@ -143,7 +143,7 @@ def kernel_cost(
     )
 
 
-def _overlapped(first: float, second: float, interference: float) -> float:
+def overlapped(first: float, second: float, interference: float) -> float:
     return max(first, second) + interference * min(first, second)
 
 
@@ -221,7 +221,7 @@ class _StageWork:
         for buffer in body.outputs:
             self._access(buffer, nest.point, spatial)
         is_short = unrolled <= _SHORT_BODY_STEPS and not nest.stage.is_cooperative
-        steps_per_wait = unrolled * (_AUTOMATIC_UNROLL if is_short else 1)
+        steps_per_wait = unrolled * (AUTOMATIC_UNROLL if is_short else 1)
         work.waits += self._wait_cycles(streamed) * ceil_div(steps, steps_per_wait)
         if nest.stage.is_cooperative:
             entries = self._trips(loop for loop in self._own if loop in nest.outer)

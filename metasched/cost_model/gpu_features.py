@@ -2,8 +2,10 @@
 
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
+from metasched.cost_model.gpu_scatters import scatter_cost
 from metasched.schedule.analysis.constants import constant_groups
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -12,9 +14,15 @@ _NO_KERNEL = (0.0,) * len(KernelCost._fields)
 
 
 def gpu_features(groups: list[Group], workload: Workload, target: Target) -> Features:
-    homes, prepared = homes_of(groups), constant_groups(groups)
+    homes, prepared = homes_of(groups), constant_groups(groups, on_gpu=True)
     launched = [group for group in groups if group not in prepared]
-    costs = sorted((kernel_cost(g, homes, workload, target.gpu) for g in launched), reverse=True)
+
+    def cost_of(group: Group) -> KernelCost:
+        if scatter_of(group.nests[group.root].stage.body):
+            return scatter_cost(group, workload, target.gpu)
+        return kernel_cost(group, homes, workload, target.gpu)
+
+    costs = sorted(map(cost_of, launched), reverse=True)
     microseconds = sum(cost.microseconds for cost in costs)
     values = [microseconds, len(costs)]
     for cost in [*costs, *[_NO_KERNEL] * _DESCRIBED_KERNELS][:_DESCRIBED_KERNELS]:

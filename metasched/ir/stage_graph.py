@@ -32,6 +32,7 @@ class StageGraph:
     size at which it is tuned, in the order of `dims`. With `winograd`, schedules may compute small
     convolutions by that algorithm, which rounds differently. `in_place` maps outputs to the inputs
     whose arrays they overwrite. Every stage still reads an input as it was before the call.
+    With `float_atomics`, a GPU may add a scatter's floats in another order in each call.
     """
 
     def __init__(
@@ -41,10 +42,12 @@ class StageGraph:
         name: str | None = None,
         winograd: bool = False,
         in_place: Mapping[Tensor, Tensor] | None = None,
+        float_atomics: bool = False,
     ) -> None:
-        if not isinstance(winograd, bool):
-            raise WorkloadError(f"winograd must be True or False, not {winograd!r:.80}")
-        self.winograd = winograd
+        for option, consent in (("winograd", winograd), ("float_atomics", float_atomics)):
+            if not isinstance(consent, bool):
+                raise WorkloadError(f"{option} must be True or False, not {consent!r:.80}")
+        self.winograd, self.float_atomics = winograd, float_atomics
         self.name = check_name(name) or "workload"
         self.inputs = _tensors(inputs, "inputs")
         self.outputs = _tensors(outputs, "outputs")
@@ -54,8 +57,9 @@ class StageGraph:
         self.typical = _typical_sizes(self._nodes())
         self._check_ends()
         self.names = self._unique_names()
+        updates = {} if in_place is None else in_place
         self.in_place = checked_updates(
-            {} if in_place is None else in_place, self.inputs, self.outputs, self.names
+            updates, self.inputs, self.outputs, self.definitions, self.names
         )
 
     @cached_property

@@ -15,6 +15,7 @@ _MARKS = {
     "recurrence": '"recurrence":{',
     "ranking": '"rank_axis":',
     "scatter": '"scatter":{',
+    "float_atomics": '"float_atomics":true',
     "bitcast": '["bitcast",',
     "atan": '["atan",',
     **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},

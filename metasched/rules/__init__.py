@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
     from metasched.rules.gpu.rank_rows import GpuRankRows
+    from metasched.rules.gpu.scatter import GpuScatter
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
     from metasched.rules.gpu.streaming import GpuStreaming
@@ -50,6 +51,7 @@ __all__ = [
     "GpuInline",
     "GpuPipelineFusion",
     "GpuRankRows",
+    "GpuScatter",
     "GpuSkipMasked",
     "GpuStreaming",
     "GpuTiling",
@@ -86,6 +88,7 @@ _MODULES = {
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
     "GpuRankRows": "rules.gpu.rank_rows",
+    "GpuScatter": "rules.gpu.scatter",
     "GpuSkipMasked": "rules.gpu.skip_masked",
     "GpuStreaming": "rules.gpu.streaming",
     "GpuTiling": "rules.gpu.tiling",

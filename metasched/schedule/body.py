@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Load, Node, SizeVar, Var, loads_in, postorder
+from metasched.ir.nodes import ONE, Load, Node, SizeVar, Var, loads_in, postorder
 from metasched.ir.operations import Range
 from metasched.ir.tensor import Combiner
 from metasched.lazy import cached_property
@@ -213,6 +213,11 @@ class Body:
     def stores_totals(self) -> bool:
         """Whether the outputs can hold a reduction's running totals."""
         return self.combiner is not None and self.results == self.combiner.left
+
+    def is_own_point(self, load: Load) -> bool:
+        """For a buffer of the stage's own shape."""
+        pairs = zip(load.args, self.spatial, strict=True)
+        return all(at is axis.variable or axis.extent is ONE for at, axis in pairs)
 
     def mapped(self, change: Callable[[Sequence[Node]], list[Node]]) -> Body:
         nodes = iter(change(self.roots))

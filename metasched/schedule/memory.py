@@ -12,6 +12,7 @@ from metasched.schedule.analysis.validity import (
 from metasched.schedule.core import Refusing
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives import (
+    atomics,
     caching,
     precomputing,
     recomputing,
@@ -127,6 +128,17 @@ class MemorySchedule(SamplingSchedule):
     def double_buffer(self, stage: Stage | str) -> None:
         """Fetch a shared stage's next tile while the present one is used. It takes two copies."""
         self._restructure("double_buffer", caching.double_buffer, stage)
+
+    def atomic(self, stage: Stage | str, scope: str = "global") -> None:
+        """Make a scatter's updates atomic, so that their loops can be bound to GPU threads.
+
+        In the scope "shared", a block first gathers its updates in totals of its own.
+        """
+        stage = self._named(stage)
+        with Refusing("atomic", stage):
+            text = as_text(scope, "the scope")
+            state = atomics.atomic(self._state, self._stage(stage), text, self.workload)
+        self._commit(state, [], "atomic", stage, text)
 
     def prefetch(
         self, stage: Stage | str, read_buffer_index: int, axis: int, distance: int

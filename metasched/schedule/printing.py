@@ -12,7 +12,7 @@ from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
-from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.forms.scatter import scatter_of, starts_in_place
 from metasched.schedule.state import State
 
 _INDENT = "  "
@@ -119,7 +119,8 @@ def _statements(nest: Nest, names: dict[object, str]) -> Iterator[str]:
     if scatter := scatter_of(body):
         tests += [f"{show(at)} == {show(axis)}" for axis, at in scatter.destination.items()]
         update = "=" if scatter.replaces else update
-        if scatter.initial:
+        update += f" ({scatter.atomic} atomic)" if scatter.atomic else ""
+        if scatter.initial and not starts_in_place(body):
             yield f"first {totals} = {show(*scatter.initial)}"
     where = f" if {' and '.join(tests)}" if tests else ""
     yield f"{totals} {update} {show(*body.terms)}{where}"

@@ -13,6 +13,7 @@ extern Index threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char arena[];
 void emulated_barrier(int line);
 unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, unsigned distance);
+void emulated_atomic(void* address, unsigned bytes);
 int atomicCAS(int* address, int expected, int value);
 }
 #define __syncthreads() emulated_barrier(__LINE__)
@@ -25,6 +26,19 @@ template <class To, class From> UNCHECKED To same_bits(From value) {
 template <class T> T __shfl_down_sync(unsigned lanes, T value, unsigned distance) {
   return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), distance));
 }
+// Only the types that CUDA has. Fibers never interrupt each other, so a plain update is atomic.
+#define ATOMIC(name, T, result)                  \
+  UNCHECKED inline void name(T* at, T value) {   \
+    emulated_atomic(at, sizeof(T));              \
+    *at = result;                                \
+  }
+#define ORDER_ATOMICS(T) \
+  ATOMIC(atomicMin, T, value < *at ? value : *at) ATOMIC(atomicMax, T, value > *at ? value : *at)
+#define INTEGER_ATOMICS(T)                                                                  \
+  ORDER_ATOMICS(T) ATOMIC(atomicAdd, T, (unsigned long long)*at + value)                    \
+  ATOMIC(atomicAnd, T, *at & value) ATOMIC(atomicOr, T, *at | value) ATOMIC(atomicXor, T, *at ^ value)
+INTEGER_ATOMICS(int) INTEGER_ATOMICS(unsigned) INTEGER_ATOMICS(unsigned long long)
+ORDER_ATOMICS(long long) ATOMIC(atomicAdd, float, *at + value) ATOMIC(atomicAdd, double, *at + value)
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
 inline long long __double_as_longlong(double x) { return same_bits<long long>(x); }

@@ -16,6 +16,8 @@ struct Index { unsigned x, y, z; };
 struct Buffer { char* start; size_t size, unit, writable; };
 
 constexpr unsigned WARP = 32, MOST_THREADS = 1024, SEVERAL = MOST_THREADS;
+// It stands for the writer after an atomic update, which may meet any number of others.
+constexpr unsigned ATOMICS = SEVERAL + 1;
 constexpr size_t STACK_BYTES = 4 << 20, MOST_SHARED_BYTES = 256 << 10;
 
 extern "C" {
@@ -79,7 +81,18 @@ void suspend(State state) {
   swapcontext(&fibers[current].context, &scheduler);
 }
 
+void track_atomic(History& past, bool is_shared, size_t byte) {
+  if (is_shared && past.written < block_began)
+    fail("read of unwritten shared memory: thread %u updates byte %zu", current, byte);
+  const uint32_t since = is_shared ? phase : 1;
+  if (past.read >= since || (past.written >= since && past.writer != ATOMICS))
+    fail("race: thread %u updates byte %zu atomically, which is also accessed plainly", current, byte);
+  past.written = phase, past.writer = ATOMICS;
+}
+
 void track(History& past, bool writes, bool is_shared, size_t byte) {
+  if (past.writer == ATOMICS && (!is_shared || past.written == phase))
+    fail("race: thread %u accesses byte %zu plainly, which is also updated atomically", current, byte);
   const char* place = is_shared ? "shared" : "global";
   const char* verb = writes ? "writes" : "reads";
   if (is_shared && !writes && past.written < block_began)
@@ -109,7 +122,7 @@ bool holds(const void* start, size_t size, const char* address, size_t bytes) {
   return offset < size && bytes <= size - offset;
 }
 
-void check(char* address, size_t bytes, bool writes, bool tracked) {
+void check(char* address, size_t bytes, bool writes, bool tracked, bool is_atomic = false) {
   if (holds(stacks + current * STACK_BYTES, STACK_BYTES, address, bytes)) return;
   const Buffer* buffer = &shared;
   History* history = shared_history;
@@ -126,8 +139,10 @@ void check(char* address, size_t bytes, bool writes, bool tracked) {
   if (bytes <= 16 && (uintptr_t)address % bytes)
     fail("misaligned access: thread %u %s %zu bytes at byte %zu", current, verb, bytes, byte);
   if (writes && !buffer->writable) fail("write to an input: thread %u writes byte %zu", current, byte);
-  for (size_t at = byte; tracked && history && at < byte + bytes; at += buffer->unit)
-    track(history[at / buffer->unit], writes, buffer == &shared, at);
+  for (size_t at = byte; tracked && history && at < byte + bytes; at += buffer->unit) {
+    if (is_atomic) track_atomic(history[at / buffer->unit], buffer == &shared, at);
+    else track(history[at / buffer->unit], writes, buffer == &shared, at);
+  }
 }
 
 void start_fiber() {
@@ -253,6 +268,8 @@ unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, uns
   suspend(AT_SHUFFLE);
   return own.received;
 }
+
+void emulated_atomic(void* address, unsigned bytes) { check((char*)address, bytes, true, true, true); }
 
 int atomicCAS(int* address, int expected, int value) {
   check((char*)address, sizeof(int), true, false);

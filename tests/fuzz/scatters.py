@@ -23,9 +23,9 @@ def random_scatter(rng):
             return source
 
 
-def scattered(workload, rng):
+def scattered(workload, rng, kind="cpu"):
     """Mostly a scatter from the start, so that the other moves meet that form."""
-    if rng.random() < 0.2:
+    if rng.random() < 0.2 and kind == "cpu":
         return ms.design_space(workload).sample(rng.randrange(1 << 30))
     schedule = ms.Schedule(workload, seed=0)
     with suppress(ms.ScheduleError):
@@ -39,7 +39,10 @@ def scattered(workload, rng):
             loops = schedule.get_loops("Y")
             part, _ = schedule.split(rng.choice(loops), rng.choice([[None, 4], [3, None]]))
             schedule.reorder(part, *(x for x in schedule.get_loops("Y") if x != part))
-            schedule.parallel(part)
+            if kind == "cpu":
+                schedule.parallel(part)
+        elif kind == "cuda":
+            schedule.atomic("Y", rng.choice(["global", "shared"]))
     return schedule
 
 
@@ -75,7 +78,8 @@ class _Draft:
             stage = self.reduction(indices, value, reducer)
         self.lines += [f"Y = {stage}", "Y = Y if isinstance(Y, tuple) else (Y,)"]
         outputs = rng.choice(["*Y", "*Y", self.consumer(), f"Y[0], {self.consumer()}"])
-        self.lines.append(f"workload = ms.Workload([{', '.join(self.inputs)}], [{outputs}])")
+        ends, atomics = f"[{', '.join(self.inputs)}], [{outputs}]", len(self.lines) % 2 == 0
+        self.lines.append(f"workload = ms.Workload({ends}, float_atomics={atomics})")
         return "\n".join(self.lines) + "\n"
 
     def tensor(self, axes, dtype, values=None):

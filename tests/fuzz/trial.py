@@ -79,7 +79,7 @@ def trials_of(seed, count, kind="cpu"):
     rng = random.Random(seed)
     if is_chain := _is_chain(seed, kind):
         source = PRELUDE + random_chain(rng)
-    elif _is_scatter(seed, kind):
+    elif _is_scatter(seed):
         source = random_scatter(rng)
     elif _has_codes(seed):
         source = PRELUDE + random_codes(rng)
@@ -111,8 +111,8 @@ def trials_of(seed, count, kind="cpu"):
             start = with_scans(workload, rng)
         elif _is_ranking(seed):
             start = ranked(workload, rng, on_gpu=kind == "cuda")
-        elif _is_scatter(seed, kind):
-            start = scattered(workload, rng)
+        elif _is_scatter(seed):
+            start = scattered(workload, rng, kind)
         elif _has_codes(seed) and rng.random() < 0.5:
             start = repacked(workload, rng)
         elif _has_narrow_weights(seed) and rng.random() < 0.4:
@@ -190,8 +190,8 @@ def _has_narrow_weights(seed):
     return seed % 20 == 12
 
 
-def _is_scatter(seed, kind):
-    return seed % 20 == 5 and kind == "cpu"
+def _is_scatter(seed):
+    return seed % 20 == 5
 
 
 def _is_product(seed):

@@ -17,7 +17,9 @@ def updating(workload, seed):
     rng, outputs, in_place = random.Random(seed), list(workload.outputs), {}
 
     def made(pairs):
-        return ms.Workload(workload.inputs, outputs, winograd=workload.winograd, in_place=pairs)
+        return ms.Workload(
+            workload.inputs, outputs, None, workload.winograd, pairs, workload.float_atomics
+        )
 
     free = [each for each in workload.inputs if not each.constant]
     for output in workload.outputs:

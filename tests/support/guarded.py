@@ -70,6 +70,12 @@ class Judge:
             contents = self.arrays[self.workload.inputs.index(updated)]
             outputs[self.workload.outputs.index(output)][...] = contents
 
+    def _problem_of_raising(self, error, outputs):
+        updated = self.workload.updated_slots.items()
+        if any(outputs[n].tobytes() != self.arrays[slot].tobytes() for n, slot in updated):
+            return "changed an array, and then raised"
+        return None if self.reference_raises() else f"raised needlessly: {error}"
+
     def problem(self, executable, at_end):
         """What the executable does wrong, or None."""
         margins = []
@@ -92,7 +98,7 @@ class Judge:
         try:
             executable.run(buffers, words(list(self.dims.values())), address_of(scratch))
         except ms.BoundsError as error:
-            return None if self.reference_raises() else f"raised needlessly: {error}"
+            return self._problem_of_raising(error, outputs)
         if not self.expectation:
             return "did not raise BoundsError"
         if any((part != _FILLER).any() for part in margins):
@@ -107,7 +113,7 @@ class Judge:
         try:
             run_emulated(program, module, self.arrays, outputs, self.dims)
         except ms.BoundsError as error:
-            return None if self.reference_raises() else f"raised needlessly: {error}"
+            return self._problem_of_raising(error, outputs)
         except ms.testing.EmulationError as error:
             return str(error)
         return (

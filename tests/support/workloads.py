@@ -75,3 +75,19 @@ def momentum_step(size):
     before = ms.compute((), lambda: ms.sum(weights[k], k), "before")
     in_place = {moved: weights, faster: velocity}
     return ms.Workload([weights, gradient, velocity], [moved, faster, before], in_place=in_place)
+
+
+def scattered_rows(count, rows, width, reducer, *, in_place=False, float_atomics=False):
+    to = ms.placeholder(count, "int32", "to", values=(0, rows))
+    x, table = ms.placeholder((count, width), name="x"), ms.placeholder((rows, width), name="table")
+    y = ms.scatter(table, x.shape, lambda k, d: ((to[k], d), x[k, d]), reducer, name="y")
+    updates = {y: table} if in_place else None
+    return ms.Workload([to, x, table], [y], in_place=updates, float_atomics=float_atomics)
+
+
+def cache_write(rows, tokens, dtype="float32", heads=2, width=8):
+    at = ms.placeholder((), "int32", "at", values=(0, rows - tokens + 1))
+    new = ms.placeholder((heads, tokens, width), dtype, "new")
+    cache = ms.placeholder((heads, rows, width), dtype, "cache")
+    y = ms.scatter(cache, new.shape, lambda h, t, d: ((h, at[()] + t, d), new[h, t, d]), name="y")
+    return ms.Workload([at, new, cache], [y], in_place={y: cache})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import resources
 
 from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow
@@ -34,6 +35,7 @@ from metasched.codegen.traversal import walk
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Const, Node, Var
+from metasched.ir.operations import Op
 from metasched.schedule.gpu import teams
 from metasched.schedule.gpu.launch import aligned
 from metasched.schedule.state import LoopKind
@@ -44,6 +46,11 @@ _MOST_STORES_TO_UNROLL = 16
 # The cap on registers is left to the compiler unless a tile needs many. It would then either
 # spill, or take so many that only one block is resident.
 _MANY_REGISTERS, _TILE_REGISTERS, _SPARE_REGISTERS = 64, 128, 12
+_ATOMICS = {
+    op: f"atomic{op.name.title()}" for op in (Op.ADD, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
+}
+# It stands for the slot after the last scratch buffer, until all of those are known.
+_STATUS_SLOT = 1 << 30
 
 
 def prelude() -> str:
@@ -51,15 +58,17 @@ def prelude() -> str:
 
 
 class Source:
-    """The kernels of one program. If it is `checked`, a status follows the scratch buffers."""
+    """The kernels of one program. If it is `checked`, a status follows the scratch buffers.
+
+    `scratch` may grow until the last kernel is added. The calls must then be `finished`.
+    """
 
     def __init__(
         self, dims: Sequence[Var], scratch: Sequence[Memory], first_slot: int, *, checked: bool
     ) -> None:
         self._dims = dims
         self._status = Memory("status", DType.INT32, ONE, 0, Space.LOCAL) if checked else None
-        listed = [*scratch, self._status] if self._status else scratch
-        self._slots = {memory: slot for slot, memory in enumerate(listed, first_slot)}
+        self.scratch, self._first_slot = list(scratch), first_slot
         self._kernels: list[str] = []
 
     @property
@@ -67,7 +76,12 @@ class Source:
         return f"kernel{len(self._kernels)}"
 
     def scratch_bytes(self) -> tuple[Node, ...]:
-        return tuple(index.scale(memory.size, memory.dtype.itemsize) for memory in self._slots)
+        listed = [*self.scratch, self._status] if self._status else self.scratch
+        return tuple(index.scale(memory.size, memory.dtype.itemsize) for memory in listed)
+
+    def finished(self, call: KernelCall) -> KernelCall:
+        last = self._first_slot + len(self.scratch)
+        return replace(call, buffers=tuple(min(slot, last) for slot in call.buffers))
 
     def text(self) -> str:
         return "\n".join([prelude(), *self._kernels])
@@ -78,7 +92,9 @@ class Source:
         """A `checked` kernel does nothing once a bounds check has failed."""
         writer = _KernelWriter(block, self._status if checked else None)
         writer.write(body)
-        slots = {memory: self._slots.get(memory, memory.slot) for memory in writer.buffers}
+        known = {memory: slot for slot, memory in enumerate(self.scratch, self._first_slot)}
+        known |= {self._status: _STATUS_SLOT} if self._status else {}
+        slots = {memory: known.get(memory, memory.slot) for memory in writer.buffers}
         buffers = sorted(slots, key=slots.__getitem__)
         dims = [dim for dim in self._dims if dim in writer.expressions.dims]
         parameters = [writer.parameter(memory) for memory in buffers]
@@ -232,6 +248,9 @@ class _KernelWriter:
                 values = [f"shuffle({self._lanes()}, {v}, {store.shuffle})" for v in values]
             for memory, value in zip(store.memories, values, strict=True):
                 self._written.add(memory)
+                if store.atomic:
+                    self._atomic(store.atomic, memory, store.offset, value)
+                    continue
                 first, count = packs.get((memory, store.offset), (store.offset, 1))
                 members = waiting.setdefault((memory, first), {})
                 members[store.offset] = value
@@ -248,6 +267,14 @@ class _KernelWriter:
             kind = C_TYPES[memory.dtype]
             listed = ", ".join(f"({kind}){v}" if kind == "long long" else v for v in values)
             self._line(f"store<{len(values)}>({element}, {{{{{listed}}}}});")
+        self.expressions.stored(memory)
+
+    def _atomic(self, op: Op, memory: Memory, offset: Node, value: str) -> None:
+        """Of signed 64-bit integers, CUDA has only the two operations that need the sign."""
+        as_unsigned = memory.dtype is DType.INT64 and op not in (Op.MIN, Op.MAX)
+        kind = C_TYPES[DType.UINT64 if as_unsigned else memory.dtype]
+        element = self.expressions.element(memory, offset)
+        self._line(f"{_ATOMICS[op]}(({kind}*)&{element}, ({kind}){value});")
         self.expressions.stored(memory)
 
     def _lanes(self) -> str:

@@ -37,6 +37,7 @@ def stores_in_packs(run: Sequence[Store], private: Set[Memory]) -> dict[tuple[Me
     read = {memory for store in run for value in store.values for memory in value.reads}
     places = Counter((m, store.offset) for store in run for m in store.memories)
     barred = {memory for (memory, _), count in places.items() if count > 1} | read | set(private)
+    barred |= {memory for store in run if store.atomic for memory in store.memories}
     return {
         (memory, offset): pack
         for memory in {memory for memory, _ in places} - barred

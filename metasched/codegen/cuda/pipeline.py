@@ -1,5 +1,6 @@
 """From a schedule to CUDA: one kernel for each group, through one ordered list of passes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,8 @@ from metasched.codegen.cuda.barriers import place_barriers
 from metasched.codegen.cuda.divergence import converge
 from metasched.codegen.cuda.kernels import Source
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
+from metasched.codegen.cuda.scatters import lower_scatter
+from metasched.codegen.cuda.spilling import spill_memories
 from metasched.codegen.cuda.spreading import spread
 from metasched.codegen.cuda.stages import lower_kernel
 from metasched.codegen.cuda.threads import Grid, bind_loops, thread_rank
@@ -21,6 +24,7 @@ from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import NOTHING, Memory, Statement
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import Launch, checked_launch
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
@@ -32,51 +36,73 @@ def generate(schedule: Schedule, target: Target, *, listing: Listing | None = No
     launches = {group: checked_launch(group, target) for group in groups}
     shared = {id for launch in launches.values() for id in launch.shared}
     arguments = len(workload.inputs) + len(workload.outputs)
-    memories = Memories(groups, arguments, scratch_outputs=False, shared=shared)
+    memories = Memories(groups, arguments, scratch_outputs=False, shared=shared, on_gpu=True)
     checks = bounds_checks(workload, on_gpu=True)
     scratch = [*checks.memories, *(m for g in groups for m in memories_at(g, None, memories))]
     first_scratch = arguments + len(memories.prepared)
     source = Source(list(workload.typical), scratch, first_scratch, checked=bool(checks.failures))
 
-    def kernel_of(group: Group, *, checked: bool) -> KernelCall | None:
+    def scheduled(tree: Statement, group: Group, *, checked: bool) -> Iterator[KernelCall]:
         launch, name = launches[group], source.next_name
-        tree = lower_kernel(group, launch, memories)
         if listing:
             listing.note("loop_nests", name, tree)
-        tree = run_passes(tree, kernel_passes(group, launch, memories), listing, name)
-        if tree is NOTHING:
-            return None
-        grid = Grid.of(launch.grid)
-        call = source.add(tree, grid, launch.block, launch.registers, checked=checked)
-        return replace(call, stage=group.root)
+        # `prepare` has no scratch.
+        passes = kernel_passes(group, launch, memories, source.scratch if checked else None)
+        tree = run_passes(tree, passes, listing, name)
+        if tree is not NOTHING:
+            grid = Grid.of(launch.grid)
+            yield source.add(tree, grid, launch.block, launch.registers, checked=checked)
+
+    def spread_out(loops: Statement) -> Iterator[KernelCall]:
+        if loops is not NOTHING:
+            tree, grid, block = spread(loops)
+            tree = spill_memories(tree, grid, block, source.scratch)
+            if listing:
+                listing.note_finished(source.next_name, tree)
+            yield source.add(tree, grid, block, 0, checked=True)
+
+    def kernels_of(group: Group, *, checked: bool) -> Iterator[KernelCall]:
+        launch = launches[group]
+        if not scatter_of(group.nests[group.root].stage.body):
+            yield from scheduled(lower_kernel(group, launch, memories), group, checked=checked)
+            return
+        scatter = lower_scatter(group, launch, memories)
+        source.scratch += scatter.scratch
+        yield from spread_out(scatter.start)
+        for updates in scatter.updates:
+            yield from scheduled(updates, group, checked=checked)
+        yield from spread_out(scatter.finish)
 
     def kernels(chosen: list[Group], *, checked: bool) -> list[KernelCall]:
-        return [call for group in chosen if (call := kernel_of(group, checked=checked))]
-
-    def checking_kernel(step: Statement) -> KernelCall:
-        tree, grid, block = spread(step)
-        if listing:
-            listing.note_finished(source.next_name, tree)
-        return source.add(tree, grid, block, 0, checked=True)
+        return [
+            replace(call, stage=group.root)
+            for group in chosen
+            for call in kernels_of(group, checked=checked)
+        ]
 
     prepare = kernels(memories.prepared_groups, checked=False)
-    run = [checking_kernel(step) for step in checks.steps if step is not NOTHING]
+    run = [call for step in checks.steps for call in spread_out(step)]
     run += kernels([g for g in groups if g not in memories.prepared_groups], checked=True)
     prepared_bytes = tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared)
     return CudaProgram(
         source.text(),
         tuple(prepare),
-        tuple(run),
+        tuple(map(source.finished, run)),
         prepared_bytes,
         source.scratch_bytes(),
         checks.failures,
     )
 
 
-def kernel_passes(group: Group, launch: Launch, memories: Memories) -> list[Pass]:
+def kernel_passes(
+    group: Group, launch: Launch, memories: Memories, scratch: list[Memory] | None
+) -> list[Pass]:
+    grid = Grid.of(launch.grid)
+    # A scatter's threads share nothing but atomics, and its own barriers are in place.
+    threads = 1 if scatter_of(group.nests[group.root].stage.body) else launch.threads
     return [
-        partial(bind_loops, group=group, grid=Grid.of(launch.grid), block=launch.block),
-        partial(place_barriers, threads=launch.threads, exempt=_double_buffers(group, memories)),
+        partial(bind_loops, group=group, grid=grid, block=launch.block),
+        partial(place_barriers, threads=threads, exempt=_with_own_barriers(group, memories)),
         # After barriers, which it must keep out of the tests that it moves.
         partial(converge, threads=thread_rank(launch.block).variables),
         # Before unrolling, while a tile's guard is still one expression of its loops.
@@ -84,12 +110,16 @@ def kernel_passes(group: Group, launch: Launch, memories: Memories) -> list[Pass
         tighten_bounds,
         unroll_loops,
         share_conditions,
+        # After barriers, which would take its buffers for shared ones.
+        partial(spill_memories, grid=grid, block=launch.block, scratch=scratch),
     ]
 
 
-def _double_buffers(group: Group, memories: Memories) -> set[Memory]:
-    """Their loops come with barriers."""
-    doubled = [
-        group.nests[id].stage for id, storage in group.storage.items() if storage.double_buffer_loop
-    ]
-    return {memories.home(stage.body.outputs[0])[0] for stage in doubled}
+def _with_own_barriers(group: Group, memories: Memories) -> set[Memory]:
+    """Double buffers and scatters come with theirs."""
+    return {
+        memories.home(buffer)[0]
+        for id, nest in group.nests.items()
+        if group.storage[id].double_buffer_loop or scatter_of(nest.stage.body)
+        for buffer in nest.stage.body.outputs
+    }

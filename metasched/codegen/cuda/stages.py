@@ -9,6 +9,7 @@ from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.threads import thread_numbers
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.ranking.stage import lower_ranking
+from metasched.codegen.loop_nests.scatters import ScatterStatements
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.bounds import guarded_range
 from metasched.codegen.statements import (
@@ -32,6 +33,7 @@ from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
+from metasched.schedule.analysis.scatters import scatter_loops
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Method, Ranking
 from metasched.schedule.forms.scan import Scan
@@ -73,7 +75,7 @@ class ThreadLoops(StageLoops):
 
     def __init__(self, group: Group, id: int, launch: Launch, memories: Memories) -> None:
         nest = group.nests[id]
-        super().__init__(group, replace(nest, loops=tuple(map(_in_a_thread, nest.loops))), memories)
+        super().__init__(group, replace(nest, loops=tuple(map(in_a_thread, nest.loops))), memories)
         self._launch = launch
         threads = [each for each in nest.outer + nest.loops if each.on_threads]
         self._thread_variables = {each.variable for each in threads}
@@ -89,13 +91,22 @@ class ThreadLoops(StageLoops):
             form = replace(form, method=Method.INSERTION)
             return lower_ranking(self, form, 0, lower_attached, self.takes_part)
         if scatter_of(self.nest.stage.body):
-            raise ScheduleError(f"stage {self.nest.stage.name!r} is a scatter, which needs a CPU")
+            return self._scatter()
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
             reduction = ThreadReduction(self, combiner, lower_attached)
             statement = reduction.in_threads(self.takes_part, teams, self._reads_whole_tiles())
             return guarded(outside_of(self.spatial_guards, self.loops), statement)
         return self._points(self.store(self._results()), lower_attached)
+
+    def _scatter(self) -> Statement:
+        """One thread runs all of it, while the others that will read it wait."""
+        statement = ScatterStatements(self, scatter_loops(self.nest), None).statement()
+        statement = guarded(
+            [*self.takes_part, *outside_of(self.spatial_guards, self.loops)], statement
+        )
+        is_shared = self.nest.stage.is_cooperative
+        return block([Barrier(), statement, Barrier()]) if is_shared else statement
 
     def _results(self) -> list[Node]:
         """A shared tile is filled up with zeros, so that its readers need no guards."""
@@ -183,7 +194,7 @@ class ThreadLoops(StageLoops):
         return registers, self._points(fetch, None), self._points(commit, None)
 
 
-def _in_a_thread(each: NestLoop) -> NestLoop:
+def in_a_thread(each: NestLoop) -> NestLoop:
     """A short vector is unrolled, and the emitter then joins neighbouring accesses."""
     short = isinstance(each.extent, Const) and each.extent.hi <= _LONGEST_VECTOR
     if each.kind is LoopKind.VECTOR and short:

@@ -29,9 +29,11 @@ from metasched.ir.nodes import TRUE, ZERO, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.scatters import ScatterLoops, indices_of, lanes_may_collide
-from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.forms.scatter import scatter_of, starts_in_place
 from metasched.schedule.state import LoopKind
 
+Update = Callable[[Totals, Sequence[Node]], Statement]
+"""From the totals at one point, and the terms that go there."""
 _Point = Mapping[Var, Node]
 """A value for each scattered axis."""
 _Test = tuple[int, Node]
@@ -53,12 +55,19 @@ def taking_turns(nest: Nest, roles: ScatterLoops) -> Nest:
 
 
 class ScatterStatements:
-    """`roles` are of the nest as it was before its vectorized loop was cut up."""
+    """`roles` are of the nest as it was before its vectorized loop was cut up.
+
+    An `update` stands in for the plain one, and its sums have no levels.
+    """
 
     def __init__(
-        self, stage: StageLoops, roles: ScatterLoops, lower_attached: Callable[[int], Statement]
+        self,
+        stage: StageLoops,
+        roles: ScatterLoops,
+        lower_attached: Callable[[int], Statement] | None,
+        update: Update | None = None,
     ) -> None:
-        self._stage, self._lower_attached = stage, lower_attached
+        self._stage, self._lower_attached, self._update = stage, lower_attached, update
         self._body = body = stage.nest.stage.body
         form = scatter_of(body)
         assert form and body.combiner
@@ -90,7 +99,8 @@ class ScatterStatements:
         stage, body, guards = self._stage, self._body, self._stage.spatial_guards
         totals = self._totals_at(self._own_point)
         first = stage.in_loops(self._form.initial) or self._combiner.identity
-        tile = block([stage.around(self._points, guards, totals.store(first)), self._updates()])
+        start = stage.around(self._points, guards, totals.store(first))
+        tile = block([NOTHING if starts_in_place(body) else start, self.updates()])
         if not body.stores_totals:
             known = dict(zip(self._combiner.left, totals.values, strict=True))
             results = stage.store(substitute_all(stage.in_loops(body.results), known))
@@ -123,10 +133,11 @@ class ScatterStatements:
     def _is_outside_solved(self, each: NestLoop) -> bool:
         return bool(self._solved) and self._inner.index(each) < self._inner.index(self._solved[-1])
 
-    def _updates(self) -> Statement:
+    def updates(self) -> Statement:
+        """Of one iteration of the loops outside."""
         steps = [each for each in self._updating if each.reduces]
         plain = self._updating_loops(len(self._updating), lambda point: NOTHING)
-        if not needs_levels(self._body, steps):
+        if self._update or not needs_levels(self._body, steps):
             return plain
         return branch(fits_one_block(steps, plain), plain, self._counted_updates(steps[-1]))
 
@@ -175,15 +186,19 @@ class ScatterStatements:
             after.append((self._depth_of([as_read]), self._in_window(axis, point[axis], as_read)))
 
         terms = stage.in_loops(self._body.terms)
-        update = self._totals_at(point).add(terms, may_overrun=stage.may_overrun)
-        ahead = outside_of(stage.reads_ahead(stage.nest), self._solved)
-        body = self._inside(row_depth, len(loops), after, replace(update, prefetched=tuple(ahead)))
+        update = (self._update or self._plain_update)(self._totals_at(point), terms)
+        body = self._inside(row_depth, len(loops), after, update)
         body = self._inside(depth, row_depth, after, block([body, after_row(point)]))
         body = self._under([test for test in after if test[0] <= depth], body)
         places = [place for each in reads for place in each.memories]
         body = self._inside(0, depth, before, allocate(places, block([*reads, body])))
         body = self._under([test for test in before if test[0] == 0], body)
         return guarded(outside_of(self._guards, loops), body)
+
+    def _plain_update(self, totals: Totals, terms: Sequence[Node]) -> Statement:
+        stage = self._stage
+        ahead = outside_of(stage.reads_ahead(stage.nest), self._solved)
+        return replace(totals.add(terms, may_overrun=stage.may_overrun), prefetched=tuple(ahead))
 
     def _tests(self) -> list[_Test]:
         """Each condition stands in the outermost loop that it can, but after those before it."""

@@ -41,6 +41,8 @@ def lower_group(
 
     def lower(id: int) -> Statement:
         nest = group.nests[id]
+        if (scatter := scatter_of(nest.stage.body)) and scatter.atomic:
+            raise ScheduleError(f"stage {nest.stage.name!r} uses atomics, which are for GPUs")
         if any(each.kind is LoopKind.THREAD for each in nest.loops):
             raise ScheduleError(
                 f"stage {nest.stage.name!r} is bound to GPU threads, which a CPU lacks"
@@ -52,7 +54,7 @@ def lower_group(
             if ranking_loops(nest, form).across:
                 nest = in_strips(nest, vector_bytes, has_attached=True)
             return lower_ranking(StageLoops(group, nest, memories), form, vector_bytes, lower)
-        roles = scatter_loops(nest) if scatter_of(nest.stage.body) else None
+        roles = scatter_loops(nest) if scatter else None
         nest = taking_turns(nest, roles) if roles else nest
         if fit := tensorized(nest):
             step, nest = InstructionStep(nest, fit, features), with_lanes_of_totals(nest, fit)

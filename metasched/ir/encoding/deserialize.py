@@ -49,7 +49,15 @@ def read_workload(text: str | bytes) -> dict[str, Any]:
     document = parse_json(text)
     _check_format(document)
     fields = document.fields(
-        "format", "inputs", "stages", "outputs", name=None, dims=[], winograd=False, in_place=[]
+        "format",
+        "inputs",
+        "stages",
+        "outputs",
+        name=None,
+        dims=[],
+        winograd=False,
+        in_place=[],
+        float_atomics=False,
     )
     inputs = fields["inputs"].items(limits.MAX_INPUTS, "inputs")
     stages = fields["stages"].items(limits.MAX_STAGES, "stages")
@@ -66,6 +74,7 @@ def read_workload(text: str | bytes) -> dict[str, Any]:
         "outputs": chosen,
         "name": _read_name(fields["name"]),
         "winograd": fields["winograd"].of_type(bool),
+        "float_atomics": fields["float_atomics"].of_type(bool),
         "in_place": _read_updates(fields["in_place"], chosen, tensors[: len(inputs)]),
     }
 

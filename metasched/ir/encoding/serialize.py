@@ -69,7 +69,11 @@ class _Writer:
 
     def document(self) -> dict[str, Any]:
         workload = self._workload
-        optional = {"winograd": workload.winograd, "in_place": list(workload.updated_slots.items())}
+        optional = {
+            "winograd": workload.winograd,
+            "in_place": list(workload.updated_slots.items()),
+            "float_atomics": workload.float_atomics,
+        }
         return {
             "name": self.name(workload.name),
             "dims": [

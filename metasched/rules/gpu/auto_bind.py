@@ -8,6 +8,7 @@ from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.core import state_of
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import LoopKind
@@ -27,6 +28,8 @@ class AutoBind(TargetRule):
     def finish(self, schedule: Schedule) -> None:
         for stage in schedule.get_stages():
             state = state_of(schedule)
+            if scatter_of(state.stages[stage.id].body):
+                continue  # Not every way to cut its loops leaves solid partitions.
             if state.stages[stage.id].site is None and (loops := _free_loops(schedule, stage)):
                 nests = group_of(state, stage.id).nests.values()
                 bound = [loop for nest in nests for loop in nest.loops if loop.thread]

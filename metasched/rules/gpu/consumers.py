@@ -10,6 +10,7 @@ from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import step_count
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.forms.ranking import Ranking
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import launch_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.placement import demand_sites
@@ -35,7 +36,8 @@ def shared_site(view: View) -> Loop | None:
     kernel = _kernel_of(schedule, _first_consumer(view))
     members = [nest.stage for nest in kernel.nests.values()]
     if len(members) >= _MOST_STAGES_IN_A_KERNEL or any(
-        each.follows or has_data_reuse(each.body, workload) for each in members
+        each.follows or scatter_of(each.body) or has_data_reuse(each.body, workload)
+        for each in members
     ):
         return None
     site, root = _deepest_site(view, own, kernel.root), members[0]

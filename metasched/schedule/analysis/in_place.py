@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from metasched.errors import ScheduleError
-from metasched.ir.nodes import ONE, Load
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.tiles import finished_tile
 from metasched.schedule.body import Body, Buffer, copy_body
+from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Split, StageState, State
 
 _THREADS_OF_A_COPY = 256
@@ -85,16 +85,11 @@ def _reads_in_time(reader: Nest, writer: Nest, old: Buffer, nests: Mapping[int, 
 
 
 def _reads_as_it_stores(body: Body, old: Buffer) -> bool:
-    """Whether each element is read only by the store that replaces it."""
-
-    def is_own(load: Load) -> bool:
-        pairs = zip(load.args, body.spatial, strict=True)
-        return all(at is axis.variable or axis.extent is ONE for at, axis in pairs)
-
+    """Whether each element is read only by a store that replaces it, or that starts its total."""
     earlier = (*body.inside_reduction, *(axis.extent for axis in body.reduce))
-    if body.form or any(old in node.reads for node in earlier):
+    if (body.form and not scatter_of(body)) or any(old in node.reads for node in earlier):
         return False
-    return all(is_own(load) for load in body.loads if load.source is old)
+    return all(body.is_own_point(load) for load in body.loads if load.source is old)
 
 
 def _reads_its_tile(reader: Nest, writer: Nest, old: Buffer, depth: int) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from metasched.ir.algebra import index
-from metasched.ir.nodes import Node, Var
+from metasched.ir.nodes import Load, Node, Var
 from metasched.schedule.body import Axis, Body, Form
 
 # With a longer stride, an index could wrap around to a value that it has had.
@@ -22,6 +22,7 @@ class ScatterForm(Form):
     No term, condition or index uses those axes. The indices are read only where the conditions
     hold, and a term whose index lies outside its axis is left out. The totals start as `initial`,
     or without one as the identity. A scatter that `replaces` its totals has no identity.
+    On a GPU, threads may update one total at the same time if that is `atomic`, in this scope.
     """
 
     noun: ClassVar[str] = "a scatter"
@@ -29,6 +30,7 @@ class ScatterForm(Form):
     indices: tuple[Node, ...]
     initial: tuple[Node, ...] = ()
     replaces: bool = False
+    atomic: str | None = None
 
     @property
     def destination(self) -> dict[Var, Node]:
@@ -44,7 +46,7 @@ class ScatterForm(Form):
 
     @property
     def settings(self) -> object:
-        return [axis.name for axis in self.axes], len(self.initial)
+        return [axis.name for axis in self.axes], len(self.initial), self.atomic
 
     def with_roots(self, term_roots: Sequence[Node], outer_roots: Sequence[Node]) -> ScatterForm:
         return replace(self, indices=tuple(term_roots), initial=tuple(outer_roots))
@@ -74,3 +76,26 @@ def moves_in_step(at: Node, variable: Var) -> bool:
 
 def scatter_of(body: Body) -> ScatterForm | None:
     return body.form if isinstance(body.form, ScatterForm) else None
+
+
+def updates_may_meet(body: Body) -> bool:
+    """Whether two of a scatter's updates may go to one element."""
+    form = scatter_of(body)
+    return not form or form.most_terms(body.reduce) > 1
+
+
+def has_independent_updates(body: Body) -> bool:
+    """Whether it is a scatter all of whose updates a GPU can make at the same time."""
+    form = scatter_of(body)
+    return bool(form and (form.atomic or not updates_may_meet(body)))
+
+
+def starts_in_place(body: Body) -> bool:
+    """Whether a scatter's outputs hold its initial totals already."""
+    form = scatter_of(body)
+    if not form or not form.initial or not body.stores_totals:
+        return False
+    return all(
+        isinstance(first, Load) and first.source is output.updates and body.is_own_point(first)
+        for first, output in zip(form.initial, body.outputs, strict=True)
+    )

@@ -10,6 +10,8 @@ from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Ranking
+from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.gpu.scatters import check_scatter_bindings, shared_tile, tile_types
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import (
@@ -84,6 +86,8 @@ def launch_of(group: Group) -> Launch:
     sizes = [1, 1, 1]
     for id, nest in group.nests.items():
         _check_bindings(nest, grid, is_root=id == group.root)
+        if scatter_of(nest.stage.body):
+            check_scatter_bindings(group, nest)
         for loop in (each for each in nest.loops if each.on_threads):
             sizes[axis_of(loop)] = max(sizes[axis_of(loop)], loop.extent.hi)
     block = (sizes[0], sizes[1], sizes[2])
@@ -94,6 +98,10 @@ def launch_of(group: Group) -> Launch:
     private_bytes = sum(stored[id] for id in inside if id not in shared)
     staged = largest_tile = 0
     for id, nest in group.nests.items():
+        if scatter_of(nest.stage.body):  # Its totals are in memory.
+            if held := shared_tile(nest):
+                shared_bytes += sum(aligned(held.size.hi * x.itemsize) for x in tile_types(nest))
+            continue
         points = own_points(nest)
         count = math.prod(max(loop.extent.hi, 0) for loop in points)
         # Registers have no addresses, so they hold only what constants index.

@@ -5,6 +5,7 @@ import math
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.schedule.analysis.summary import MAX_NESTING
+from metasched.schedule.forms.scatter import has_independent_updates, scatter_of
 from metasched.schedule.primitives import ordering
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Site, Split, StageState, State
 
@@ -64,7 +65,10 @@ def mark(
         raise ScheduleError("threads would race on the reduction's total; rfactor the loop first")
     if kind is LoopKind.VECTOR and any(other.kind is kind for other in others):
         raise ScheduleError("the stage has a vectorized loop already; fuse the two first")
-    if thread and thread.startswith("blockIdx") and info.reduces:
+    is_shared_out = kind is LoopKind.THREAD and info.reduces
+    if is_shared_out and scatter_of(stage.body) and not has_independent_updates(stage.body):
+        raise ScheduleError("two updates may race on one element; use atomic, or rfactor the loop")
+    if thread and thread.startswith("blockIdx") and info.reduces and not scatter_of(stage.body):
         raise ScheduleError("blocks would race on the reduction's total; rfactor the loop first")
     if thread and any(other.thread == thread for other in others):
         raise ScheduleError(f"another loop of the stage is bound to {thread}")

@@ -8,7 +8,7 @@ of the outermost loop does.
 from typing import NoReturn
 
 from metasched.errors import ScheduleError
-from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.forms.scatter import has_independent_updates, scatter_of
 from metasched.schedule.state import LoopKind, StageState
 
 _IN_PARTS = "rfactor the outermost loop of the reduction, and {} the new stage's axis"
@@ -25,6 +25,8 @@ def check_reorder(stage: StageState, leaves: tuple[int, ...]) -> None:
 
 def check_mark(stage: StageState, loop: int, kind: LoopKind, thread: str | None) -> None:
     if not (stage.body.is_ordered and stage.loops[loop].reduces):
+        return
+    if kind is LoopKind.THREAD and has_independent_updates(stage.body):
         return
     # A scatter's lanes have no totals of their own, so they keep the order if they stay innermost.
     keeps_order = scatter_of(stage.body) and loop == _reducing(stage, stage.leaves)[-1]

@@ -71,6 +71,7 @@ _SIGNATURES = {
     "scan": (STAGE,),
     "split_scan": (STAGE, PLAIN),
     "scatter": (STAGE,),
+    "atomic": (STAGE, PLAIN),
     "skip_masked": (STAGE, PLAIN),
     "sample_categorical": (PLAIN, PLAIN, DECISION, PLAIN),
     "sample_perfect_tile": (LOOP, PLAIN, PLAIN, DECISION, PLAIN),
