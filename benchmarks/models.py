@@ -16,7 +16,12 @@ from peers.in_openvino import openvino_run
 from timing import race
 
 _TOKENS = (1, 128)
-_IMAGE_SIZES = {"resnet-50": 224, "u-net": 128}
+_FLOAT_INPUTS: dict[str, dict[str, tuple[int, ...]]] = {
+    "resnet-50": {"image": (1, 3, 224, 224)},
+    "u-net": {"image": (1, 3, 128, 128)},
+    "lstm": {"sequence": (128, 1, 256)},
+    "detector": {f"scale{n}": (1, 64 << n, 80 >> n, 80 >> n) for n in range(3)},
+}
 _TOLERANCE = 1e-4
 _QUANTIZED = "-int8"
 _CALIBRATION_INPUTS, _COMPARED_INPUTS = 4, 16
@@ -27,6 +32,8 @@ _SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "resnet-50": {},
     "u-net": {},
     "gpt-2": {"input_ids": _TOKENS},
+    "lstm": {},
+    "detector": {},
     "minilm-int8": {"input_ids": _TOKENS},
     "resnet-50-int8": {},
 }
@@ -46,6 +53,8 @@ def _file_of(name: str, folder: Path) -> str:
         "resnet-50": networks.resnet,
         "u-net": networks.unet,
         "gpt-2": networks.decoder,
+        "lstm": networks.bidirectional_lstm,
+        "detector": networks.detection_head,
     }
     network = makers[name.removesuffix(_QUANTIZED)]()
     if name.endswith(_QUANTIZED):
@@ -60,8 +69,8 @@ def _file_of(name: str, folder: Path) -> str:
 
 def _inputs(name: str, seed: int = 0) -> dict[str, Any]:
     name, rng = name.removesuffix(_QUANTIZED), np.random.default_rng(seed)
-    if size := _IMAGE_SIZES.get(name):
-        return {"image": rng.standard_normal((1, 3, size, size), np.float32)}
+    if shapes := _FLOAT_INPUTS.get(name):
+        return {key: rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
     ids = rng.integers(1000, 30000, _TOKENS)
     masks = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     return {"input_ids": ids} | (masks if name == "minilm" else {})
@@ -110,10 +119,23 @@ def _report_alone(maker: str, name: str, *arguments: str) -> None:
     print(json.dumps([seconds, int(peak) >> 10]))
 
 
+def _in_one_order(name: str, outputs: Sequence[Any]) -> Sequence[Any]:
+    """Rounding may swap two detections of nearly one score, so they go by class and box."""
+    if name != "detector":
+        return outputs
+    _, classes, boxes = outputs
+    order = np.lexsort((boxes[0, :, 0], classes[0]))
+    return [each[:, order] for each in outputs]
+
+
 def _error(name: str, runs: Sequence[_Run]) -> str:
     """Ours, against ONNX Runtime's, which is the last, as a share of its largest output."""
-    *others, (theirs,) = (run(_inputs(name)) for run in runs)
-    errors = [np.abs(each - theirs).max() / np.abs(theirs).max() for (each,) in others]
+
+    def error(output: Any, expected: Any) -> float:
+        return float(np.abs(output - expected).max() / np.abs(expected).max())
+
+    *others, theirs = (_in_one_order(name, run(_inputs(name))) for run in runs)
+    errors = [max(map(error, each, theirs)) for each in others]
     assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"
     return f"{max(errors[:2]):.0e}"
 

@@ -122,3 +122,40 @@ def decoder(layers: int = 12, width: int = 768, heads: int = 12, words: int = 50
         y = net.Mul(net.Mul(y, 0.5), net.Add(curve, 1.0))
         x = net.Add(x, net.linear(y, 4 * width, width))
     return net.model("decoder", net.MatMul(net.layer_norm(x, width), net.Transpose(table)))
+
+
+def bidirectional_lstm(steps: int = 128, batch: int = 1, width: int = 256, layers: int = 2) -> Any:
+    """As PyTorch exports it. `width` is that of the input, and of each direction's state."""
+    net, features = Builder(), width
+    x = net.input("sequence", (steps, batch, features))
+    for _ in range(layers):
+        weights = [net.random(2, 4 * width, ins, scale=ins**-0.5) for ins in (features, width)]
+        bias = net.random(2, 8 * width)
+        y = net.LSTM(x, *weights, bias, hidden_size=width, direction="bidirectional")
+        x, features = net.Reshape(net.Transpose(y, perm=(0, 2, 1, 3)), [0, 0, -1]), 2 * width
+    return net.model("lstm", x)
+
+
+def detection_head(width: int = 64, size: int = 80, classes: int = 80, kept: int = 300) -> Any:
+    """From features on three scales to the best pairs of a place and a class, with no NMS.
+
+    It gives their scores, their classes and their boxes. The defaults suit images of 640 × 640.
+    """
+    net, logits, boxes = Builder(), [], []
+
+    def predicted(x: str, channels: int) -> Any:
+        weight = net.random(channels, width, 1, 1, scale=width**-0.5)
+        y = net.Conv(x, weight, net.random(channels, centre=-3))
+        return net.Transpose(net.Reshape(y, [0, channels, -1]), perm=(0, 2, 1))
+
+    for level in range(3):
+        features = net.input(f"scale{level}", (1, width << level, size >> level, size >> level))
+        x = net.conv(features, width << level, width, 3)
+        x = net.Mul(x, net.Sigmoid(x))
+        logits.append(predicted(x, classes))
+        boxes.append(predicted(x, 4))
+    scores = net.Flatten(net.Sigmoid(net.Concat(*logits, axis=1)))
+    best, pairs = net.TopK(scores, [kept], outputs=2)
+    places = net.Expand(net.Unsqueeze(net.Div(pairs, classes), [2]), [1, kept, 4])
+    chosen = net.GatherElements(net.Concat(*boxes, axis=1), places, axis=1)
+    return net.model("detector", best, net.Mod(pairs, classes), chosen)

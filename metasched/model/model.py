@@ -46,11 +46,11 @@ class Model:
         for fused in fuse([each for each in results if each.size]):
             workload, read = _checked_workload(fused)
             given = [numbers[each] if each.array is None else each.array for each in read]
-            output = numbers.setdefault(fused.members[-1], len(numbers))
+            stored = [numbers.setdefault(each, len(numbers)) for each in fused.stored]
             if workload.key not in searched:
                 searched[workload.key] = with_consent(workload) if winograd else workload
             plain = searched[workload.key].without_winograd
-            self._layers.append(Layer(_name_of(fused), plain, given, output))
+            self._layers.append(Layer(_name_of(fused), plain, given, stored))
         self._searched = {each.without_winograd: each for each in searched.values()}
         self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)

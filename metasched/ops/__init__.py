@@ -24,6 +24,7 @@ from metasched.ops.pooling import (
     max_pool3d,
 )
 from metasched.ops.quantized import quantize_weights, quantized_dense
+from metasched.ops.recurrent import gru, lstm
 from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod, sum
 from metasched.ops.scans import cummax, cummin, cumprod, cumsum
 from metasched.ops.sorting import argsort, sort, top_k
@@ -33,8 +34,8 @@ __all__ = [
     "add", "argmax", "argmin", "argsort", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d",
     "batch_matmul", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
     "conv_transpose3d", "cummax", "cummin", "cumprod", "cumsum", "dense", "depthwise_conv2d", "elu",
-    "gelu", "hardswish", "layer_norm", "leaky_relu", "log_softmax", "matmul", "max", "max_pool1d",
-    "max_pool2d", "max_pool3d", "mean", "min", "multiply", "norm", "pad", "prod",
+    "gelu", "gru", "hardswish", "layer_norm", "leaky_relu", "log_softmax", "lstm", "matmul", "max",
+    "max_pool1d", "max_pool2d", "max_pool3d", "mean", "min", "multiply", "norm", "pad", "prod",
     "quantize_weights", "quantized_dense", "relu", "rms_norm", "selective_scan", "sigmoid", "silu",
     "softmax", "sort", "sum", "tanh", "top_k", "transpose",
 ]  # fmt: skip

@@ -19,13 +19,13 @@ from support.single_nodes import UNUSUAL_NODES
 
 # The inputs that decide a shape or an order.
 FROZEN = {
-    "ConstantOfShape": [0], "CumSum": [1], "Dropout": [1, 2], "Expand": [1], "If": [0],
-    "NonZero": [0], "OneHot": [1], "Pad": [1, 3], "Range": [0, 1, 2], "Reshape": [1],
-    "Resize": [1, 2, 3], "ScatterND": [1], "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1],
-    "Tile": [1], "Unsqueeze": [1], "Upsample": [1],
+    "ConstantOfShape": [0], "CumProd": [1], "CumSum": [1], "Dropout": [1, 2], "Expand": [1],
+    "If": [0], "NonZero": [0], "OneHot": [1], "Pad": [1, 3], "Range": [0, 1, 2], "Reshape": [1],
+    "Resize": [1, 2, 3], "Slice": [1, 2, 3, 4], "Split": [1], "Squeeze": [1],
+    "Tile": [1], "TopK": [1], "Unsqueeze": [1], "Upsample": [1],
 } | {name: [1] for name in SUPPORTED if name.startswith("Reduce")}  # fmt: skip
 # docs/models.md lists these.
-REFUSED = ("training mode", "a reduction is not supported")
+REFUSED = "training mode"
 # Its average also counts what lies beyond the padding. ONNX Runtime's and PyTorch's do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
@@ -37,6 +37,13 @@ ROUND_BY_THE_STANDARD |= {"DynamicQuantizeLinear", "QuantizeLinear"}
 TRIED_APART = {
     "Constant": {"sparse_value", "value_string", "value_strings"},
     **{f"{kind}Normalization": {"stash_type"} for kind in ("Group", "Layer", "RMS")},
+}
+# And test_recurrent.py for these.
+CELL_OPTIONS = {"activation_alpha", "activation_beta", "activations", "clip"}
+TRIED_APART |= {
+    "GRU": {*CELL_OPTIONS, "linear_before_reset"},
+    "LSTM": {*CELL_OPTIONS, "input_forget"},
+    "RNN": CELL_OPTIONS,
 }
 
 
@@ -80,7 +87,7 @@ def check(case):
     try:
         outputs = ms.compile_model(ms.load_onnx(model), database=":memory:").run(feeds)
     except ms.ModelError as error:
-        if any(reason in str(error) for reason in REFUSED):
+        if REFUSED in str(error):
             return
         raise
     for ours, theirs in zip(outputs, map(as_array, expected), strict=True):
@@ -145,7 +152,7 @@ def test_a_float16_result_is_the_float32_one_rounded(pick, cases):
         has_floats = any(as_array(x).dtype == np.float32 for x in case.data_sets[0][0])
         return has_floats and "training" not in case.name
 
-    operators = sorted(SUPPORTED - ROUND_BY_THE_STANDARD - {"ScatterND"})
+    operators = sorted(SUPPORTED - ROUND_BY_THE_STANDARD)
     chosen = [case for name in operators for case in pick(list(filter(applies, cases[name])))]
     check_all(chosen, check_rounds_once)
 

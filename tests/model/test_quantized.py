@@ -49,7 +49,7 @@ def compiled(model, feeds):
 
 
 def types_between_layers(model):
-    inner = [x for x in layers_of(model) if x.output >= len(model.inputs) + len(model.outputs)]
+    inner = [x for x in layers_of(model) if x.outputs[0] >= len(model.inputs) + len(model.outputs)]
     return {str(x.workload.outputs[0].dtype) for x in inner}
 
 

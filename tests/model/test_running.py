@@ -62,12 +62,13 @@ def test_a_chain_of_layers_takes_the_memory_of_two():
 def test_no_two_buffers_that_are_alive_together_overlap():
     layers = layers_of(ms.load_onnx(small_decoder(), TOKENS))
     plan = plan_memory(layers, 2, scratch := [100 * (n % 3) for n in range(len(layers))])
-    sizes = {x.output: 4 * np.prod(x.workload.outputs[0].shape) for x in layers}
+    stored = [pair for x in layers for pair in zip(x.outputs, x.workload.outputs, strict=True)]
+    sizes = {n: tensor.dtype.itemsize * np.prod(tensor.shape) for n, tensor in stored}
     for step in range(len(layers)):
         later = {
-            n for x in layers[step:] for n in (*x.inputs, layers[step].output) if type(n) is int
+            n for x in layers[step:] for n in (*x.inputs, *layers[step].outputs) if type(n) is int
         }
-        alive = later & plan.buffers.keys() & {x.output for x in layers[: step + 1]}
+        alive = later & plan.buffers.keys() & {n for x in layers[: step + 1] for n in x.outputs}
         spans = [(plan.buffers[n], sizes[n]) for n in alive] + [(plan.scratch[step], scratch[step])]
         spans = [*sorted(each for each in spans if each[1]), (plan.size, 0)]
         assert all(start + size <= after for (start, size), (after, _) in itertools.pairwise(spans))

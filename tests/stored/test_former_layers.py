@@ -59,15 +59,23 @@ def masked_by_a_triangle():
     return spelled_out_attention(256, lambda net, x: net.Where(np.tri(256, dtype=bool), x, -np.inf))
 
 
+def running_sums():
+    net = Builder()
+    x = net.Relu(net.input("x", (3, 20)))
+    halves = net.Mul(net.CumSum(x, 1), 0.5)
+    return net.model("sums", halves, net.CumSum(x, 0, exclusive=1, reverse=1))
+
+
 @pytest.mark.parametrize(
     ("proto", "released"),
     [
         (attention_node(8, is_causal=1), "18bff7 2c27bb 2fd245 808425 8fcbcf"),
         (masked_by_a_triangle(), "a8fc68"),
+        (running_sums(), "9a2b3d 9f8900 acd250"),
     ],
-    ids=["node", "spelled out"],
+    ids=["node", "spelled out", "running sums"],
 )
-def test_attention_keeps_its_released_layers_until_it_is_tuned_again(proto, released):
+def test_a_model_keeps_its_released_layers_until_it_is_tuned_again(proto, released):
     model = ms.load_onnx(proto)
     with open_database(write=True) as store:
         as_if_tuned(former_workloads(source_of(model)), None)

@@ -21,6 +21,10 @@ def small_decoder():
     return networks.decoder(layers=2, width=24, heads=3, words=50)
 
 
+def small_detector():
+    return networks.detection_head(width=4, size=8, classes=3, kept=10)
+
+
 def perceptron(widths=(24, 40, 40, 40)):
     net = Builder()
     x = net.input("x", ("batch", widths[0]))
@@ -60,7 +64,8 @@ def interpreted(model, feeds):
     for layer in layers_of(model):
         given = [buffers[each] if isinstance(each, int) else each for each in layer.inputs]
         shapes = [each.shape for each in layer.workload.inputs]
-        buffers[layer.output] = layer.workload.reference(*map(np.reshape, given, shapes))
+        results = layer.workload.reference(*map(np.reshape, given, shapes))
+        buffers |= zip(layer.outputs, results if len(layer.outputs) > 1 else [results], strict=True)
     return [buffers.get(len(feeds) + n, np.empty(0)) for n in range(len(model.outputs))]
 
 

@@ -30,7 +30,7 @@ class Single(NamedTuple):
         names = [net.input(name, x.shape, x.dtype) for name, x in self.feeds.items()]
         tensors = [onnx.numpy_helper.from_array(np.asarray(each)) for each in self.weights]
         names += [net.Constant(value=each) for each in tensors]
-        count = len(self.attributes.get("split", [0]))
+        count = 2 if self.operator == "TopK" else len(self.attributes.get("split", [0]))
         made = getattr(net, self.operator)(*names, outputs=count, **self.attributes)
         return net.model("single", made if count == 1 else made[-1])
 
@@ -72,6 +72,8 @@ UNUSUAL_NODES = [
     Single("Split", 11, [_X], {"axis": 2, "split": [1, 2]}),
     Single("Squeeze", 11, [_random(1, 2, 1)], {"axes": [2]}),
     Single("Swish", 24, [_X], {"alpha": 0.3}),
+    Single("TensorScatter", 24, [_IMAGE, -_IMAGE[..., :3], np.int64([2])], {"axis": 3}),
+    Single("TopK", 9, [_IMAGE], {"axis": 1, "k": 3}),
     Single("Unsqueeze", 11, [_X], {"axes": [1, -1]}),
     Single("Upsample", 9, [_IMAGE], {"mode": "linear"}, (np.float32([1, 1, 2, 2]),)),
 ]

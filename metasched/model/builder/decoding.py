@@ -5,6 +5,7 @@ So the real values are stored only if they are the model's output, and weights s
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
@@ -17,6 +18,8 @@ from metasched.ops.formulas.readers import Inlined, Point, Reader
 # Tuning draws its data from these. With larger ones, every requantized sum would saturate, and a
 # wrong candidate would pass.
 _SCALES_OF_SUMS = (2.0**-14, 2.0**-10)
+
+_T = TypeVar("_T")
 
 
 def as_parameter(x: TensorView) -> TensorView:
@@ -50,14 +53,14 @@ def decoder(x: Quantized, dtype: DType, readers: Iterator[Reader]) -> Reader:
 
 
 def on_stored_parts(
-    operands: Sequence[TensorView], element: Callable[..., Expr]
-) -> tuple[Sequence[TensorView], Callable[..., Expr]]:
-    """The operands and the element of the same operation, with no quantized operand left."""
+    operands: Sequence[TensorView], element: Callable[..., _T]
+) -> tuple[Sequence[TensorView], Callable[..., _T]]:
+    """The operands and the `element` or `build` of the same operation, with none left quantized."""
     if not any(x.quantized for x in operands):
         return operands, element
     forms = [(x.quantized, x.dtype) for x in operands]
 
-    def decoding(at: Point, *readers: Reader) -> Expr:
+    def decoding(at: object, *readers: Reader) -> _T:
         left = iter(readers)
         return element(at, *(decoder(x, dtype, left) if x else next(left) for x, dtype in forms))
 

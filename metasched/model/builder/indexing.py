@@ -23,7 +23,7 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
     size = x.shape[axis]
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if indices.array is not None and indices.size:
-        flat = _checked(indices.array, size).reshape(-1)
+        flat = checked(indices.array, size).reshape(-1)
         if part := _as_slice(flat):
             return reshape(sliced(x, {axis: part}), shape)
         if x.array is not None:
@@ -31,10 +31,10 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
     stop = axis + indices.rank
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
-        return source[[*at[:axis], _from_the_start(chosen[at[axis:stop]], size), *at[stop:]]]
+        return source[[*at[:axis], from_the_start(chosen[at[axis:stop]], size), *at[stop:]]]
 
     order = x.order if indices.rank == 1 else None
-    return operation(Kind.MOVE, [x, _holding_indices(indices, size)], element, shape, order=order)
+    return operation(Kind.MOVE, [x, holding_indices(indices, size)], element, shape, order=order)
 
 
 def rows_at(table: TensorView, indices: TensorView) -> TensorView:
@@ -45,7 +45,7 @@ def rows_at(table: TensorView, indices: TensorView) -> TensorView:
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
         return source[[chosen[at[: indices.rank]], *at[indices.rank :]]]
 
-    operands = [table, _holding_indices(indices, table.shape[0])]
+    operands = [table, holding_indices(indices, table.shape[0])]
     return operation(Kind.MOVE, operands, element, (*indices.shape, *table.shape[1:]))
 
 
@@ -57,9 +57,9 @@ def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView
     size = x.shape[axis]
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
-        return source[[*at[:axis], _from_the_start(chosen[at], size), *at[axis + 1 :]]]
+        return source[[*at[:axis], from_the_start(chosen[at], size), *at[axis + 1 :]]]
 
-    return operation(Kind.MOVE, [x, _holding_indices(indices, size)], element, indices.shape)
+    return operation(Kind.MOVE, [x, holding_indices(indices, size)], element, indices.shape)
 
 
 def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
@@ -71,14 +71,14 @@ def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
         row, inner = at[: len(outer)], at[len(outer) :]
-        point = [_from_the_start(chosen[[*row, n]], size) for n, size in enumerate(sizes)]
+        point = [from_the_start(chosen[[*row, n]], size) for n, size in enumerate(sizes)]
         return source[[*at[:batch], *point, *inner]]
 
     shape = (*outer, *x.shape[batch + depth :])
-    return operation(Kind.MOVE, [x, _holding_indices(indices, min(sizes))], element, shape)
+    return operation(Kind.MOVE, [x, holding_indices(indices, min(sizes))], element, shape)
 
 
-def scatter_points(x: TensorView, indices: Array, updates: TensorView) -> TensorView:
+def with_known_points(x: TensorView, indices: Array, updates: TensorView) -> TensorView:
     """`x` with updates at constant points. A table says which update, if any, each place takes."""
     depth = indices.shape[-1]
     count = math.prod(indices.shape[:-1])
@@ -112,18 +112,18 @@ def one_hot(
     return pointwise(value, off, on, spaced, positions)
 
 
-def _holding_indices(indices: TensorView, size: int) -> TensorView:
+def holding_indices(indices: TensorView, size: int) -> TensorView:
     """So that tuning draws valid ones."""
     stop = min(size, indices.dtype.limits[1])
     return replace(indices, values=(0, max(stop, 1)))
 
 
-def _from_the_start(index: Expr, size: int) -> Expr:
+def from_the_start(index: Expr, size: int) -> Expr:
     index = index.astype(DType.INT64)
     return ew.where(index < 0, index + size, index)
 
 
-def _checked(indices: Array, size: int) -> Array:
+def checked(indices: Array, size: int) -> Array:
     """Counted from the start."""
     wide = indices.astype(np.int64)
     if not -size <= wide.min() <= wide.max() < size:

@@ -15,6 +15,8 @@ from metasched.ir.language.reductions import reduce_axis
 from metasched.model.builder.decoding import decoder, on_stored_parts, stored_parts
 from metasched.model.graph.buffers import (
     Buffer,
+    Build,
+    Built,
     Kind,
     Operation,
     Order,
@@ -58,18 +60,43 @@ def operation(
     result = TensorView.dense(buffer, sizes, order)
     if any(each.buffer.array is None for each in operands):
         return result
-    _fold(buffer)
+    _fold([buffer])
     return constant(result.array)
 
 
-def _fold(buffer: Buffer) -> None:
-    """The reference computes its contents, which then take the place of its operation."""
-    workload, inputs = workload_of(Fused([buffer]))
-    require_memory(workload, "folding", 3 * buffer.size * buffer.dtype.itemsize)
+def staged(
+    kind: Kind,
+    operands: Sequence[TensorView],
+    build: Build,
+    results: Sequence[tuple[Shape, DType]],
+) -> list[TensorView]:
+    """The results of an operator that builds its own stages. Each is stored row-major."""
+    operands, build = on_stored_parts(operands, build)
+
+    def result(position: int, shape: Shape, dtype: DType) -> TensorView:
+        if 0 in shape:
+            return empty(shape, dtype)
+        order, built = tuple(range(len(shape))), Built(build, position)
+        made = Operation(kind, operands, lambda at, source: source[at], shape, order, built=built)
+        return TensorView.dense(Buffer(loops_over(shape), dtype, made), shape)
+
+    views = [result(position, *each) for position, each in enumerate(results)]
+    buffers = [each.buffer for each in views if each.size]
+    if not buffers or any(each.buffer.array is None for each in operands):
+        return views
+    _fold(buffers)
+    return [constant(each.array) for each in views]
+
+
+def _fold(results: Sequence[Buffer]) -> None:
+    """The reference computes their contents, which then take the place of their operation."""
+    workload, inputs = workload_of(Fused(results, stored=results))
+    require_memory(workload, "folding", 3 * sum(x.size * x.dtype.itemsize for x in results))
     pairs = zip(inputs, workload.inputs, strict=True)
     arrays = [np.asarray(each.array).reshape(tuple(map(int, x.shape))) for each, x in pairs]
-    buffer.array = np.asarray(workload.reference(*arrays))
-    buffer.operation = None
+    computed = workload.reference(*arrays)
+    for buffer, array in zip(results, computed if len(results) > 1 else [computed], strict=True):
+        buffer.array, buffer.operation = np.asarray(array), None
 
 
 def dequantized(form: Quantized, dtype: DType) -> TensorView:

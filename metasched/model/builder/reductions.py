@@ -1,4 +1,4 @@
-"""Reductions over whole axes, and running sums. A reduced axis stays, with size 1."""
+"""Reductions over whole axes. A reduced axis stays, with size 1."""
 
 import math
 from collections.abc import Callable, Collection
@@ -10,13 +10,12 @@ from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import log
 from metasched.model.builder.axes import axis_of
-from metasched.model.builder.operations import cast, operation, pointwise, reduction
+from metasched.model.builder.operations import cast, pointwise, reduction
 from metasched.model.builder.views import sliced
-from metasched.model.graph.buffers import Kind, TensorView
+from metasched.model.graph.buffers import TensorView
 from metasched.ops.formulas import normalization
 from metasched.ops.formulas import reductions as formulas
 from metasched.ops.formulas.normalization import Reduce, Step
-from metasched.ops.formulas.readers import Point, Reader
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +82,3 @@ def position_of_extreme(x: TensorView, axis: int, *, greatest: bool, last: bool)
         return reduction(lambda v, k: find(v, k)[0], x, [axis], DType.INT64)
     backwards, end = sliced(x, {axis: slice(None, None, -1)}), x.shape[axis] - 1
     return reduction(lambda v, k: end - find(v, k)[0], backwards, [axis], DType.INT64)
-
-
-def running_sum(x: TensorView, axis: int, *, exclusive: bool, reverse: bool) -> TensorView:
-    axis, skipped = axis_of(axis, x.rank), int(exclusive)
-
-    def element(at: Point, source: Reader) -> Expr:
-        i = at[axis]
-        k = reductions.reduce_axis((i + skipped, x.shape[axis]) if reverse else i + 1 - skipped)
-        return reductions.sum(source[[*at[:axis], k, *at[axis + 1 :]]], k)
-
-    return operation(Kind.WINDOW, [x], element, x.shape, order=x.order)

@@ -12,6 +12,7 @@ from metasched.errors import ModelError
 from metasched.model.from_onnx.operators import SUPPORTED
 
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
+_RECURRENT = "activation_alpha activation_beta activations clip direction hidden_size layout"
 
 HEEDED = {
     "ArgMax": "axis keepdims select_last_index",
@@ -32,6 +33,7 @@ HEEDED = {
     "Conv": f"{_WINDOW} group",
     "ConvInteger": f"{_WINDOW} group",
     "ConvTranspose": f"{_WINDOW} group output_padding output_shape",
+    "CumProd": "exclusive reverse",
     "CumSum": "exclusive reverse",
     "DepthToSpace": "blocksize mode",
     "DequantizeLinear": "axis block_size output_dtype",
@@ -39,6 +41,7 @@ HEEDED = {
     "Elu": "alpha",
     "EyeLike": "dtype k",
     "Flatten": "axis",
+    "GRU": f"{_RECURRENT} linear_before_reset",
     "Gather": "axis",
     "GatherElements": "axis",
     "GatherND": "batch_dims",
@@ -50,6 +53,7 @@ HEEDED = {
     "InstanceNormalization": "epsilon",
     "IsInf": "detect_negative detect_positive",
     "LRN": "alpha beta bias size",
+    "LSTM": f"{_RECURRENT} input_forget",
     "LayerNormalization": "axis epsilon stash_type",
     "LeakyRelu": "alpha",
     "LogSoftmax": "axis",
@@ -61,9 +65,12 @@ HEEDED = {
     "QLinearConv": f"{_WINDOW} group",
     "QuantizeLinear": "axis block_size output_dtype precision",
     "RMSNormalization": "axis epsilon stash_type",
+    "RNN": _RECURRENT,
     "Reshape": "allowzero",
     "Resize": "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+    "Scatter": "axis",
+    "ScatterElements": "axis reduction",
     "ScatterND": "reduction",
     "Selu": "alpha gamma",
     "Shape": "end start",
@@ -73,7 +80,9 @@ HEEDED = {
     "Split": "axis num_outputs split",
     "Squeeze": "axes",
     "Swish": "alpha",
+    "TensorScatter": "axis mode",
     "ThresholdedRelu": "alpha",
+    "TopK": "axis k largest",
     "Transpose": "perm",
     "Trilu": "upper",
     "Unsqueeze": "axes",
@@ -90,6 +99,8 @@ WITHOUT_EFFECT = {
     "QuantizeLinear": "saturate",
     # The elements are always computed in float64.
     "Range": "stash_type",
+    # The results are always in order.
+    "TopK": "sorted",
 }
 
 

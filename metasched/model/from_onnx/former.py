@@ -1,4 +1,4 @@
-"""How quantized operators, casts and attention were once converted.
+"""How quantized operators, casts, attention and running sums were once converted.
 
 Stored records are found by the keys of the layers that this gives, so none of it may change.
 """
@@ -14,8 +14,9 @@ from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.model.builder import images
+from metasched.model.builder.axes import axis_of
 from metasched.model.builder.casts import are_narrow_weights
-from metasched.model.builder.operations import pointwise, reduction
+from metasched.model.builder.operations import operation, pointwise, reduction
 from metasched.model.builder.products import matmul
 from metasched.model.builder.quantization import dynamic_scale, dynamic_zero_point, rounded_to_codes
 from metasched.model.builder.views import along, reshape
@@ -32,9 +33,13 @@ from metasched.model.from_onnx.quantization import (
     zero_point_of,
 )
 from metasched.model.from_onnx.small_integers import SMALL_TYPES, bits_of
-from metasched.model.graph.buffers import TensorView, constant
+from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.ops.formulas.readers import Point, Reader
 
-_ADDED_SINCE = frozenset({"QLinearConv", "QLinearMatMul"})
+_ADDED_SINCE = frozenset(
+    {"CumProd", "GRU", "LSTM", "QLinearConv", "QLinearMatMul", "RNN"}
+    | {"Scatter", "ScatterElements", "TensorScatter", "TopK"}
+)
 _QUANTIZED = frozenset(
     {"ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear"}
 )
@@ -52,7 +57,7 @@ def has_former_layers(model: onnx.ModelProto) -> bool:
         return False
     if any(x.data_type in SMALL_TYPES for x in model.graph.initializer):
         return False
-    changed = _QUANTIZED | _ONCE_EXPANDED
+    changed = _QUANTIZED | _ONCE_EXPANDED | {"CumSum"}
     return any(x.op_type in changed for x in nodes) or _has_narrow_tensors(model, nodes)
 
 
@@ -63,6 +68,7 @@ def former_converters(*, hollow: bool) -> dict[str, Converter]:
         "Cast": lambda node: _cast(fold, node[0], dtype_of(node("to"))),
         "CastLike": lambda node: _cast(fold, node[0], node[1].dtype),
         "ConvInteger": partial(_convolve_integers, fold),
+        "CumSum": _running_sum,
         "DequantizeLinear": partial(_dequantize, fold),
         "DynamicQuantizeLinear": _quantize_dynamically,
         "LogSoftmax": lambda node: softmax_of(node, node[0]),
@@ -101,6 +107,20 @@ def _hollow(fn: Callable[..., Expr], *operands: TensorView, dtype: DType) -> Ten
 def _cast(fold: _Pointwise, x: TensorView, dtype: DType) -> TensorView:
     convert = fold if are_narrow_weights(x, dtype) else pointwise
     return x if x.dtype is dtype else convert(lambda v: v.astype(dtype), x, dtype=dtype)
+
+
+def _running_sum(node: OnnxNode) -> TensorView:
+    """Each element has a sum of its own."""
+    x, skipped = node[0], node.choice("exclusive", 0, 1)
+    axis = axis_of(node.known(1).item(), x.rank)
+
+    def element(at: Point, source: Reader) -> Expr:
+        i = at[axis]
+        bounds = (i + skipped, x.shape[axis]) if node("reverse") else i + 1 - skipped
+        k = reductions.reduce_axis(bounds)
+        return reductions.sum(source[[*at[:axis], k, *at[axis + 1 :]]], k)
+
+    return operation(Kind.WINDOW, [x], element, x.shape, order=x.order)
 
 
 def _quantize(node: OnnxNode) -> TensorView:

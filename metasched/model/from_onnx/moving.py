@@ -1,8 +1,7 @@
-"""Operators that pick elements by their indices, or join them from several places."""
+"""Operators that pick or update elements by their indices, or join them from several places."""
 
-from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
-from metasched.model.builder import indexing, joining
+from metasched.model.builder import indexing, joining, scatters
 from metasched.model.builder.axes import distinct_axes_of
 from metasched.model.builder.views import reshape, sliced
 from metasched.model.from_onnx.node import OnnxNode, converts
@@ -26,10 +25,22 @@ def _gather_points(node: OnnxNode) -> TensorView:
 
 @converts("ScatterND")
 def _scatter_points(node: OnnxNode) -> TensorView:
-    indices = node.known(1)
-    if node("reduction", "none") != "none":
-        raise ModelError("a reduction is not supported")
-    return indexing.scatter_points(node[0], indices, node[2])
+    reduction = node.choice("reduction", *scatters.REDUCTIONS)
+    return scatters.scatter_points(node[0], node[1], node[2], reduction)
+
+
+@converts("Scatter", "ScatterElements")
+def _scatter_elements(node: OnnxNode) -> TensorView:
+    reduction = node.choice("reduction", *scatters.REDUCTIONS)
+    return scatters.scatter_elements(node[0], node[1], node[2], node("axis"), reduction)
+
+
+@converts("TensorScatter")
+def _write_into_cache(node: OnnxNode) -> TensorView:
+    wraps = node.choice("mode", "linear", "circular") == "circular"
+    return scatters.written_into_cache(
+        node[0], node[1], node.optional(2), node("axis"), wraps=wraps
+    )
 
 
 @converts("OneHot")

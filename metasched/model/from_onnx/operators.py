@@ -10,6 +10,7 @@ from metasched.model.from_onnx import (  # noqa: F401  Each adds its converters.
     normalization,
     products,
     quantization,
+    recurrent,
     reducing,
     resizing,
     shapes,

@@ -1,10 +1,10 @@
-"""Reductions over whole axes, and running sums."""
+"""Reductions over whole axes, scans and top-k."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from metasched.ir.language import reductions as language
-from metasched.model.builder import reductions
+from metasched.model.builder import reductions, sweeps
 from metasched.model.builder.axes import axes_of, axis_of
 from metasched.model.builder.operations import reduction
 from metasched.model.builder.views import without
@@ -56,8 +56,17 @@ def _position_of_extreme(node: OnnxNode) -> TensorView:
     return result if node("keepdims") else without(result, [axis])
 
 
-@converts("CumSum")
-def _running_sum(node: OnnxNode) -> TensorView:
+@converts("CumSum", "CumProd")
+def _running(node: OnnxNode) -> TensorView:
     exclusive, reverse = bool(node.choice("exclusive", 0, 1)), bool(node("reverse"))
-    axis = node.known(1).item()
-    return reductions.running_sum(node[0], axis, exclusive=exclusive, reverse=reverse)
+    axis, reducer = (
+        node.known(1).item(),
+        language.sum if node.operator == "CumSum" else language.prod,
+    )
+    return sweeps.running(node[0], axis, reducer, exclusive=exclusive, reverse=reverse)
+
+
+@converts("TopK")
+def _top_k(node: OnnxNode) -> Sequence[TensorView]:
+    count = node.known(1).item() if node.optional(1) else node("k")
+    return sweeps.extremes(node[0], count, node("axis"), largest=bool(node("largest", 1)))

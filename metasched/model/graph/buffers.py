@@ -11,12 +11,13 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from metasched.ir.dtypes import DType, as_dtype
 from metasched.ir.expr import Expr
+from metasched.ops.formulas.readers import Reader
 from metasched.runtime.arrays import Array
 
 Shape = tuple[int, ...]
@@ -33,6 +34,20 @@ class Kind(Enum):
     """A reduction whose reads overlap, or leave the operand."""
     MOVE = auto()
     """It reads under conditions, or at indices from data."""
+    SWEEP = auto()
+    """It goes through its operands once, and computes many points together, as a scan does."""
+
+
+Build = Callable[..., Sequence[Reader]]
+"""`build(dtypes, *readers)` makes stages from a reader for each operand, and gives a reader for
+each result. `dtypes` holds, by position, the type of each result that the model needs."""
+
+
+class Built(NamedTuple):
+    """One result of an operator that builds its own stages. The others have the same `build`."""
+
+    build: Build
+    position: int
 
 
 @dataclass(eq=False)
@@ -40,6 +55,8 @@ class Operation:
     """`element(at, *readers)` gives the result at one point of `shape`.
 
     It gets one reader for each operand. The order of its reads becomes that of the layer's inputs.
+    If the result is `built`, those readers go to that function, and `element` gets the result's.
+
     `decodes` is the quantized tensor whose values it gives, if that is all that it does. One
     that `rescales_sums` turns a product's int32 sums into codes. One that `rounds` must give
     its very type, though that is a 16-bit float. One that `tests_band` stands for a constant mask.
@@ -56,6 +73,7 @@ class Operation:
     rescales_sums: bool = False
     rounds: bool = False
     tests_band: bool = False
+    built: Built | None = None
 
 
 @dataclass(eq=False)

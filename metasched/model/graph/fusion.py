@@ -1,11 +1,12 @@
 """Cutting the graph into layers, each of which becomes one workload.
 
-A layer is one product or window with all the pointwise work, norms and softmax behind it. Longer
-ones would give the search more decisions and less to share, and save no memory traffic.
+A layer is one product, window or sweep with all the pointwise work, norms and softmax behind it. A
+sweep also takes the work before it, unless that has a product or a window to follow. Longer layers
+would give the search more decisions and less to share, and save no memory traffic.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from metasched.model.graph.buffers import Buffer, Kind, Operation, TensorView, computed_behind
@@ -21,25 +22,33 @@ class _Layer:
     """`members` are consumers first. `hosts` gives the stage in which each is computed."""
 
     members: list[Buffer] = field(default_factory=list)
+    stored: list[Buffer] = field(default_factory=list)
     hosts: dict[Buffer, Buffer] = field(default_factory=dict)
     room_for_products: int = 1
     room_for_rescaling: int = 1
     room_for_reductions: int = _MOST_REDUCTIONS
 
-    def add(self, buffer: Buffer, host: Buffer) -> None:
-        self.members.append(buffer)
-        self.hosts[buffer] = host
-        match _operation(buffer).kind:
-            case Kind.PRODUCT | Kind.WINDOW:
+    def add(self, results: list[Buffer], host: Buffer | None, stored: list[Buffer]) -> None:
+        """The results of one operator. With no `host`, each has a stage of its own."""
+        self.members += reversed(results)
+        self.stored += stored
+        self.hosts |= {each: host or each for each in results}
+        operation = _operation(results[0])
+        match operation.kind:
+            case Kind.PRODUCT | Kind.WINDOW | Kind.SWEEP:
                 self.room_for_products -= 1
             case Kind.REDUCTION:
                 self.room_for_reductions -= 1
             case Kind.POINTWISE | Kind.MOVE:
-                self.room_for_rescaling -= _operation(buffer).rescales_sums
+                self.room_for_rescaling -= operation.rescales_sums
+
+    def turn(self) -> int:
+        """A layer with a lower one runs earlier."""
+        return self.members[0].serial
 
     def fused(self) -> Fused:
         inlined = {buffer for buffer, host in self.hosts.items() if host is not buffer}
-        return Fused(self.members[::-1], inlined)
+        return Fused(self.members[::-1], self.stored, inlined)
 
 
 _Use = tuple[Buffer, TensorView]
@@ -51,22 +60,34 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
     uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
     homes: dict[Buffer, _Layer] = {}
     # From the last to the first, so that all of a buffer's consumers have their layers already.
-    for buffer in sorted(computed_behind(outputs), key=lambda each: -each.serial):
-        own = uses[buffer]
-        layers = {homes[consumer] for consumer, _ in own}
-        if buffer not in outputs and len(layers) == 1 and _may_join(buffer, own, *layers):
-            (layer,) = layers
-            layer.add(buffer, _host(buffer, own, layer))
-            if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in own):
+    for results in reversed(_by_operator(computed_behind(outputs))):
+        lead, own = results[0], [use for each in results for use in uses[each]]
+        # Only the first layer that reads them can compute them for all the others.
+        layer = min((homes[consumer] for consumer, _ in own), key=_Layer.turn, default=_Layer())
+        inside = [(consumer, operand) for consumer, operand in own if homes[consumer] is layer]
+        outside = {operand.buffer for consumer, operand in own if homes[consumer] is not layer}
+        stored = [each for each in results if each in outputs or each in outside]
+        if len(stored) < len(results) and _may_join(lead, inside, layer):
+            layer.add(results, _host(lead, inside, layer), stored)
+            if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in inside):
                 layer.room_for_products += 1  # In attention, for the product that gives the scores.
                 layer.room_for_rescaling += 1
         else:
             layer = _Layer()
-            layer.add(buffer, host=buffer)
-        homes[buffer] = layer
-        for operand in _operation(buffer).operands:
-            uses[operand.buffer].append((buffer, operand))
+            layer.add(results, host=None, stored=results)
+        homes |= dict.fromkeys(results, layer)
+        for operand in _operation(lead).operands:
+            uses[operand.buffer].append((lead, operand))
     return [layer.fused() for layer in reversed(dict.fromkeys(homes.values()))]
+
+
+def _by_operator(buffers: Iterable[Buffer]) -> list[list[Buffer]]:
+    """In the order in which they were made. Results of the same stages stay together."""
+    groups: defaultdict[object, list[Buffer]] = defaultdict(list)
+    for buffer in sorted(buffers, key=lambda each: each.serial):
+        built = _operation(buffer).built
+        groups[built.build if built else buffer].append(buffer)
+    return list(groups.values())
 
 
 def _operation(buffer: Buffer) -> Operation:
@@ -76,7 +97,7 @@ def _operation(buffer: Buffer) -> Operation:
 
 def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
     match _operation(buffer).kind:
-        case Kind.PRODUCT | Kind.WINDOW if layer.room_for_products <= 0:
+        case Kind.PRODUCT | Kind.WINDOW | Kind.SWEEP if layer.room_for_products <= 0:
             return False
         case Kind.REDUCTION if layer.room_for_reductions <= 0:
             return False
@@ -87,8 +108,23 @@ def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
     return len(layer.members) < _MOST_MEMBERS and all(
         _operation(consumer).kind in (Kind.POINTWISE, Kind.REDUCTION)
         or _weighs_rows(_operation(consumer), operand)
+        or _feeds_sweep(_operation(consumer), operand)
         for consumer, operand in uses
     )
+
+
+def _feeds_sweep(sweep: Operation, operand: TensorView) -> bool:
+    """Indices must be the layer's inputs, so that tuning can draw valid ones."""
+    if sweep.kind is not Kind.SWEEP or operand.values:
+        return False
+    level = {operand.buffer}
+    for _ in range(_MOST_MEMBERS):
+        operations = [each.operation for each in level if each.operation]
+        if any(each.kind in (Kind.PRODUCT, Kind.WINDOW, Kind.SWEEP) for each in operations):
+            return False  # As that one's last step, it finds its operand in registers.
+        followers = [each for each in operations if each.kind is not Kind.MOVE]
+        level = {x.buffer for each in followers for x in each.operands}
+    return True
 
 
 def _weighs_rows(product: Operation, operand: TensorView) -> bool:
@@ -106,7 +142,7 @@ def _weighs_rows(product: Operation, operand: TensorView) -> bool:
     return False
 
 
-def _host(buffer: Buffer, uses: list[_Use], layer: _Layer) -> Buffer:
+def _host(buffer: Buffer, uses: list[_Use], layer: _Layer) -> Buffer | None:
     """It is inlined if that surely repeats no work. Otherwise the search decides."""
     hosts = {layer.hosts[consumer] for consumer, _ in uses}
     read_once = all(
@@ -114,4 +150,4 @@ def _host(buffer: Buffer, uses: list[_Use], layer: _Layer) -> Buffer:
         for consumer, operand in uses
     )
     is_pointwise = _operation(buffer).kind is Kind.POINTWISE
-    return hosts.pop() if is_pointwise and read_once and len(hosts) == 1 else buffer
+    return hosts.pop() if is_pointwise and read_once and len(hosts) == 1 else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 from metasched.ir.expr import Expr, as_index
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip
-from metasched.ir.nodes import ZERO, Const, Node
+from metasched.ir.nodes import ZERO, Const, Load, Node
 from metasched.ir.tensor import Tensor, normalize, placeholder
 from metasched.model.graph.addressing import (
     as_written,
@@ -18,8 +19,8 @@ from metasched.model.graph.addressing import (
     point_at,
     row_major_offset,
 )
-from metasched.model.graph.buffers import Buffer, TensorView
-from metasched.ops.formulas.readers import Inlined
+from metasched.model.graph.buffers import Buffer, Build, Operation, Shape, TensorView
+from metasched.ops.formulas.readers import Inlined, Reader
 from metasched.workload import Workload
 
 _OPERATORS_NAMED = 5
@@ -27,29 +28,31 @@ _OPERATORS_NAMED = 5
 
 @dataclass(frozen=True, slots=True)
 class Fused:
-    """Buffers, producers first. Only the last is stored, and `inlined` ones get no stage."""
+    """Buffers, producers first. Other layers see the `stored` ones. `inlined` ones get no stage."""
 
     members: Sequence[Buffer]
+    stored: Sequence[Buffer]
     inlined: Collection[Buffer] = ()
 
 
 def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
     """With the buffer that each of its inputs is."""
-    scope = _Scope(fused.inlined)
+    scope = _Scope(fused)
     for buffer in fused.members:
         if buffer not in fused.inlined:
             scope.add_stage(buffer)
     operators = dict.fromkeys(each.operation.operator for each in fused.members if each.operation)
     name = "_".join(list(filter(None, operators))[:_OPERATORS_NAMED]) or "Copy"
-    workload = Workload(scope.inputs.values(), scope.stages[fused.members[-1]], name)
+    workload = Workload(scope.inputs.values(), [scope.stages[x] for x in fused.stored], name)
     return workload, [buffer for buffer, *_ in scope.inputs]
 
 
 class _Scope:
-    def __init__(self, inlined: Collection[Buffer]) -> None:
+    def __init__(self, fused: Fused) -> None:
         self.inputs: dict[tuple[Buffer, object, object], Tensor] = {}
         self.stages: dict[Buffer, Tensor] = {}
-        self._inlined = inlined
+        self._members, self._inlined = fused.members, fused.inlined
+        self._built: dict[Build, Sequence[Reader]] = {}
         self._clips: dict[Tensor, Tensor] = {}
         self._elements: dict[tuple[Buffer, Node], Expr] = {}
 
@@ -58,16 +61,31 @@ class _Scope:
             return self._element(buffer, row_major_offset(buffer.loops, list(map(_normal, at))))
 
         assert buffer.operation
-        self.stages[buffer] = compute(buffer.loops, element, buffer.operation.operator or None)
+        stage = compute(buffer.loops, element, buffer.operation.operator or None)
+        original = _original_of(stage) if buffer.operation.built else None
+        is_unclaimed = original not in self.stages.values()
+        self.stages[buffer] = original if original and is_unclaimed else stage
 
     def _element(self, buffer: Buffer, offset: Node) -> Expr:
         if (buffer, offset) not in self._elements:
             operation = buffer.operation
             assert operation
             at = list(map(as_written, point_at(offset, operation.shape, operation.order)))
-            readers = [Inlined(partial(self._read, each)) for each in operation.operands]
-            self._elements[buffer, offset] = operation.element(at, *readers).astype(buffer.dtype)
+            value = operation.element(at, *self._readers(operation))
+            self._elements[buffer, offset] = value.astype(buffer.dtype)
         return self._elements[buffer, offset]
+
+    def _readers(self, operation: Operation) -> Sequence[Reader]:
+        """What its `element` takes. An operator's stages are built once for all its results."""
+        operands = [Inlined(partial(self._read, each)) for each in operation.operands]
+        if not operation.built:
+            return operands
+        build, position = operation.built
+        if build not in self._built:
+            results = [(x.operation and x.operation.built, x.dtype) for x in self._members]
+            dtypes = {x.position: dtype for x, dtype in results if x and x.build is build}
+            self._built[build] = build(dtypes, *operands)
+        return [self._built[build][position]]
 
     def _read(self, view: TensorView, subscripts: Sequence[object]) -> Expr:
         buffer, dtype, at = view.buffer, view.dtype, list(map(_normal, subscripts))
@@ -79,8 +97,8 @@ class _Scope:
         if buffer in self._inlined:
             return self._element(buffer, offset_of(view, at))
         if buffer in self.stages:
-            point = point_at(offset_of(view, at), buffer.loops)
-            return self.stages[buffer][list(map(as_written, point))]
+            stage = self.stages[buffer]
+            return stage[list(map(as_written, point_at(offset_of(view, at), _shape_of(stage))))]
         place = place_of(view, at)
         if (key := (buffer, place.shape, view.values)) not in self.inputs:
             is_constant = buffer.array is not None
@@ -97,6 +115,24 @@ class _Scope:
                 weights.shape, lambda *at: clip(weights[at], -limit, limit), "weights"
             )
         return self._clips[weights]
+
+
+def _shape_of(tensor: Tensor) -> Shape:
+    return tuple(map(int, tensor.shape))
+
+
+def _original_of(stage: Tensor) -> Tensor | None:
+    """The earlier stage that already holds the same elements in the same order, if one does."""
+    assert stage.definition
+    load, axes = stage.definition.value, stage.definition.axes
+    if not isinstance(load, Load) or not load.source.definition:
+        return None
+    shape, original_shape = _shape_of(stage), _shape_of(load.source)
+    written = row_major_offset(shape, [_normal(Expr(each)) for each in axes])
+    read = row_major_offset(original_shape, [_normal(Expr(each)) for each in load.args])
+    return (
+        load.source if read is written and math.prod(shape) == math.prod(original_shape) else None
+    )
 
 
 def _normal(subscript: object) -> Node:

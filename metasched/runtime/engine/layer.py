@@ -23,7 +23,7 @@ class Layer:
     name: str
     workload: Workload
     inputs: Sequence[int | Array]
-    output: int
+    outputs: Sequence[int]
 
     @property
     def weights(self) -> list[Array]:

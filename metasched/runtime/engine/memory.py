@@ -30,9 +30,10 @@ def plan_memory(layers: Sequence[Layer], ends: int, scratch_bytes: Sequence[int]
     """Buffers with numbers below `ends` are the caller's."""
     last_read = {n: step for step, x in enumerate(layers) for n in x.inputs if isinstance(n, int)}
     between = {
-        x.output: _Need(bytes_of(x.workload, x.workload.outputs, {}), n, last_read.get(x.output, n))
-        for n, x in enumerate(layers)
-        if x.output >= ends
+        number: _Need(bytes_of(layer.workload, [tensor], {}), step, last_read.get(number, step))
+        for step, layer in enumerate(layers)
+        for number, tensor in zip(layer.outputs, layer.workload.outputs, strict=True)
+        if number >= ends
     }
     needs = [*(_Need(size, n, n) for n, size in enumerate(scratch_bytes)), *between.values()]
     offsets, size = _place(needs)

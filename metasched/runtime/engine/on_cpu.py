@@ -121,15 +121,17 @@ def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
     constants = [None if isinstance(each, int) else _dense(each) for each in layer.inputs]
     prepared, program = executable.new_prepared(), executable.program
     scratch = executable.new_scratch(program.scratch_at({}))
-    executable.prepare(addresses([*constants, None, *prepared]), address_of(scratch))
+    outputs = [None] * len(layer.outputs)
+    executable.prepare(addresses([*constants, *outputs, *prepared]), address_of(scratch))
     for each in layer.weights:
         release_pages(each)
     inputs = [
         each if isinstance(each, int) else constants[slot] if slot in program.slots_run else None
         for slot, each in enumerate(layer.inputs)
     ]
-    slots = enumerate(prepared, len(inputs) + 1)
-    return [*inputs, layer.output, *(x if slot in program.slots_run else None for slot, x in slots)]
+    slots = enumerate(prepared, len(inputs) + len(outputs))
+    packed = [each if slot in program.slots_run else None for slot, each in slots]
+    return [*inputs, *layer.outputs, *packed]
 
 
 def _dense(array: Array) -> Array:

@@ -114,7 +114,7 @@ def _arguments(layer: Layer, executable: CudaExecutable) -> list[int | Allocatio
     with device.current():
         inputs = [each if isinstance(each, int) else resident(each) for each in layer.inputs]
         prepared = [Allocation(device, size) for size in executable.program.prepared_bytes]
-        arguments: list[int | Allocation] = [*inputs, layer.output, *prepared]
+        arguments: list[int | Allocation] = [*inputs, *layer.outputs, *prepared]
         executable.prepare(
             [0 if isinstance(x, int) else x.address for x in arguments], DEFAULT_STREAM
         )
