@@ -7,16 +7,17 @@ from metasched.ir.limits import MAX_RANK
 from metasched.rules.parallel_vectorize_unroll import vector_axis_last
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose, fills_threads, is_unscheduled
-from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS
+from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS, buffer_bytes, step_cost
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.scanning import diagonal_of
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState, State
+from metasched.target.processors import LINE_BYTES
 
-# A thread that takes less of each row shares cache lines and pages with its neighbours.
-_LEAST_BYTES_EACH = 512
+# With less of each row for a thread, its prefetcher takes the lines that its neighbour writes.
+_LEAST_BYTES_EACH = 1 << 14
 _BLOCK_BYTES = {1 << 12: 0.5, 1 << 14: 1, 1 << 16: 0.5}
 _VECTORS_PER_STEP = {1: 0.5, 2: 0.7, 4: 1}
 _POINTS_PER_CHUNK = 2048
@@ -47,7 +48,7 @@ class SplitScan(TargetRule):
             return [schedule]
         axis, threads = _scan_axis(view), self.target.threads
         row_bytes = math.prod(view.sizes[axis + 1 :]) * view.body.itemsize
-        tasks = math.prod(view.sizes[:axis]) * ceil_div(row_bytes, _LEAST_BYTES_EACH)
+        tasks = math.prod(view.sizes[:axis]) * _most_strips(view, axis)
         blocks = {
             size // row_bytes: weight
             for size, weight in _BLOCK_BYTES.items()
@@ -59,6 +60,7 @@ class SplitScan(TargetRule):
             return [schedule]
         variant = schedule.copy()
         _share_blocks(variant, stage, axis, choose(variant, f"{stage.id}.scan_block", blocks))
+        _decide_on_cache(view, variant)
         # The blocks' totals take a second pass over the terms.
         return [variant, schedule] if threads > 2 * tasks else [schedule, variant]
 
@@ -87,12 +89,30 @@ class ScanTiling(TargetRule):
                 outer = _lanes_along(view, axis)
             if threaded and math.prod(map(schedule.typical_extent, outer)) > 1:
                 view.share(outer)
+            _decide_on_cache(view, schedule)
         return [schedule]
 
 
 def _scan_axis(view: View) -> int:
     assert isinstance(view.body.form, Scan)
     return view.body.point.index(view.body.form.axis)
+
+
+def _decide_on_cache(view: View, schedule: Schedule) -> None:
+    """Stores that bypass the cache need not read each line first, but must be aligned."""
+    *rows, length = [each for each in view.sizes if each > 1] or [1]
+    if view.may_bypass_cache() and (not rows or length % view.lanes == 0):
+        size = buffer_bytes(view.output.source, schedule.workload)
+        liking = 1.2 if 4 * size > view.target.l3_bytes else 0.5
+        if choose(schedule, f"{view.stage.id}.bypass_cache", {False: 1, True: liking}):
+            schedule.bypass_cache(view.stage)
+
+
+def _most_strips(view: View, axis: int) -> int:
+    """How many threads can share the rows across the scan. More arithmetic allows more."""
+    row_bytes = math.prod(view.sizes[axis + 1 :]) * view.body.itemsize
+    strips = int(row_bytes * step_cost(view.body)) // _LEAST_BYTES_EACH
+    return max(min(strips, row_bytes // (2 * LINE_BYTES)), 1)
 
 
 def _lanes_along(view: View, axis: int) -> list[Loop]:
@@ -119,17 +139,20 @@ def _lanes_across(view: View, axis: int, *, threaded: bool) -> list[Loop]:
     schedule, body = view.schedule, view.body
     inner = vector_axis_last(view, view.spatial[axis + 1 :])
     sizes = [schedule.typical_extent(loop) for loop in inner]
-    most = view.target.l1_bytes // (2 * body.itemsize * len(body.terms))
+    totals_bytes = math.prod(sizes) * body.itemsize * len(body.terms)
+    strips = ceil_div(totals_bytes, view.target.l1_bytes // 2)
     if threaded:
-        strips = ceil_div(view.target.threads, math.prod(view.sizes[:axis]))
-        most = min(most, ceil_div(math.prod(sizes), strips))
+        sharing = ceil_div(view.target.threads, math.prod(view.sizes[:axis]))
+        strips = round_up(strips, min(sharing, _most_strips(view, axis)))
+    most = ceil_div(math.prod(sizes), strips)
     # The strip is cut from the outermost loop inside which a part of the row fits.
-    cut = next(n for n in range(len(inner)) if math.prod(sizes[n + 1 :]) <= max(most, 1))
+    cut = next(n for n in range(len(inner)) if math.prod(sizes[n + 1 :]) <= most)
     likely = most // math.prod(sizes[cut + 1 :])
     if cut == len(inner) - 1:
         widest = round_up(min(likely, sizes[cut]), view.lanes)
         narrower = {view.lanes << n: 0.3 for n in range(1, 10) if view.lanes << n < widest}
-        strip, inner[cut] = view.split(inner[cut], view.choose("strip", narrower | {widest: 1}))
+        width = view.choose("strip", {widest: 1} if threaded else narrower | {widest: 1})
+        strip, inner[cut] = view.split(inner[cut], width)
     else:
         strip, inner[cut] = view.tile(inner[cut], "strip", likely)
     outer = [*view.loops[:axis], *inner[:cut], strip]

@@ -26,8 +26,8 @@ from metasched.schedule.analysis.nest import ravel_index
 from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.summary import Storage, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
-from metasched.schedule.analysis.work import PIECE_BYTES, step_cost
-from metasched.schedule.body import Body, Buffer, Form
+from metasched.schedule.analysis.work import PIECE_BYTES, buffer_bytes, step_cost
+from metasched.schedule.body import Body, Buffer, Form, Role
 from metasched.schedule.core import loop_at, state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
@@ -212,6 +212,14 @@ class View:
         if work >= _ALWAYS_PARALLEL:
             return True
         return self.choose("parallel", {True: work / _LIKELY_PARALLEL, False: 1})
+
+    def may_bypass_cache(self) -> bool:
+        """Whether the result outgrows the cores' own caches, and only the caller reads it."""
+        result, target = self.output.source, self.target
+        is_last = result.role is Role.OUTPUT and not self.schedule.get_consumers(self.stage)
+        is_large = buffer_bytes(result, self.schedule.workload) > target.l2_bytes * target.threads
+        # An update in place has read those lines already.
+        return is_last and is_large and not result.updates
 
     def share(self, loops: Sequence[Loop]) -> Loop:
         fused = self.schedule.fuse(*loops)

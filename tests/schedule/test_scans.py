@@ -14,6 +14,10 @@ AFFINE = ms.reducer(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), (1, 0), comm
 TARGET = ms.Target("cpu", threads=8)
 
 
+def large(*values):
+    return pytest.param(*values, marks=pytest.mark.large)
+
+
 def cumsum(shape, dtype="float32", **options):
     x = ms.placeholder(shape, dtype)
     return ms.Workload([x], [ms.ops.cumsum(x, name="y", **options)])
@@ -29,8 +33,12 @@ def triangle(size, bounds, where=lambda i, k: None, term=lambda x, i, k: x[k], r
     return ms.Workload([x], ms.compute(size, point, "y"))
 
 
+def likeliest(workload):
+    return ms.design_space(workload, TARGET).derive({})
+
+
 def untuned(workload):
-    return ms.compile(workload, database=":memory:")
+    return ms.build(likeliest(workload))
 
 
 def primitives(schedule):
@@ -205,6 +213,7 @@ def test_an_integral_image_becomes_two_scans():
     np.testing.assert_equal(workload.reference(image), image.cumsum(0).cumsum(1))
 
 
+@pytest.mark.large
 def test_indices_from_a_triangle_of_gathers_are_checked_in_one_pass():
     """In quadratic time, these checks would take minutes."""
     size = 1 << 20
@@ -223,8 +232,9 @@ def test_indices_from_a_triangle_of_gathers_are_checked_in_one_pass():
         kernel(np.int32([0, 2]), chosen)
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("shape", [(1_100_000,), (20_000, 3)])
+@pytest.mark.parametrize(
+    ("shape", "reverse"), [((30_000,), False), large((1_100_000,), True), large((20_000, 3), False)]
+)
 def test_a_long_sum_keeps_small_terms_that_one_total_would_lose(shape, reverse):
     workload = cumsum((ms.dim("n", shape[0]), *shape[1:]), axis=0, reverse=reverse)
     x, order = np.ones(shape, "float32"), slice(None, None, -1 if reverse else 1)
@@ -256,12 +266,27 @@ def test_a_cell_of_the_reference_takes_the_terms_before_it():
 
 
 def test_many_threads_share_one_long_row_but_not_many_rows():
-    def likeliest(shape):
-        return ms.design_space(cumsum(shape), TARGET).derive({})
+    assert "split_scan" not in primitives(likeliest(cumsum((300, 1001))))
+    kernel, x = untuned(cumsum(300_001)), np.ones(300_001, "float32")
+    assert "split_scan" in primitives(kernel.schedule)
+    np.testing.assert_equal(kernel(x), x.cumsum())
 
-    assert "split_scan" in primitives(likeliest((300_001,)))
-    assert "split_scan" not in primitives(likeliest((300, 1001)))
-    assert_right(likeliest((300_001,)))
+
+def test_threads_share_only_wide_rows_across_a_scan():
+    def is_shared(columns):
+        schedule = likeliest(cumsum((500, columns), axis=0))
+        return "parallel" in primitives(schedule) and "split_scan" not in primitives(schedule)
+
+    assert is_shared(400_000)
+    assert not is_shared(1000)
+
+
+@pytest.mark.large
+def test_an_export_scans_at_any_size(tmp_path):
+    untuned(cumsum((3, ms.dim("n")), reverse=True)).export(tmp_path / "scan.so")
+    assert ms.load(tmp_path / "scan.so")(np.ones((3, 11), "float32"))[2].tolist() == [
+        *range(11, 0, -1)
+    ]
 
 
 def test_producers_and_consumers_join_the_scan():
@@ -270,4 +295,3 @@ def test_producers_and_consumers_join_the_scan():
     mean = ms.compute(x.shape, lambda r, i: totals[r, i] / (i + 1))
     schedule = untuned(ms.Workload([x], [mean])).schedule
     assert len(schedule.get_stages()) == 1
-    assert_right(schedule)

@@ -39,6 +39,7 @@ from metasched.ir.algebra.simplify import fold, select, substitute, substitute_a
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
 from metasched.ir.operations import Op
+from metasched.ir.tensor import Combiner
 from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.analysis.scans import carrying_loops
 from metasched.schedule.forms.scan import Scan
@@ -134,16 +135,25 @@ class ScanLoops:
         return allocate(own.memories + passed_on.memories, block(steps))
 
     def _doublings(self, vectors: Sequence[Node], width: int) -> Iterator[tuple[Node, ...]]:
-        """Sklansky's scan: the second half of each group takes the last total of the first half."""
+        """Sklansky's scan: the second half of each group takes the last total of the first half.
+
+        The first half takes the identity, if that is sure to change nothing. Else it is put back.
+        """
         combiner, mirror = self._combiner, width - 1 if self._form.reverse else 0
-        places = [lane ^ mirror for lane in range(width)]
+        places, is_exact = [lane ^ mirror for lane in range(width)], _identity_is_exact(combiner)
         for half in (1 << n for n in range(width.bit_length() - 1)):
-            sources = [((place & ~half) | (half - 1)) ^ mirror for place in places]
-            takers = [lane + width * bool(place & half) for lane, place in enumerate(places)]
-            earlier = [shuffle([vector], width, sources) for vector in vectors]
+            sources = [
+                ((place & ~half) | (half - 1)) ^ mirror if place & half else width + lane
+                for lane, place in enumerate(places)
+            ]
+            fillers = combiner.identity if is_exact else vectors
+            earlier = [shuffle(pair, width, sources) for pair in zip(vectors, fillers, strict=True)]
             sides = dict(zip(combiner.left + combiner.right, (*earlier, *vectors), strict=True))
-            pairs = zip(vectors, substitute_all(combiner.results, sides), strict=True)
-            yield tuple(shuffle(pair, width, takers) for pair in pairs)
+            results = substitute_all(combiner.results, sides)
+            if not is_exact:
+                kept = [lane + width * bool(place & half) for lane, place in enumerate(places)]
+                results = [shuffle(x, width, kept) for x in zip(vectors, results, strict=True)]
+            yield tuple(results)
 
     def _level_count(self) -> int:
         """Level `n` takes a total after each `BLOCK ** (n + 1)` points, and the last never ends."""
@@ -188,6 +198,12 @@ class ScanLoops:
             steps.append(self._stage.around(points, (), block(summed)))
         into_block = index.mod(place, Const(summation.BLOCK ** (level + 1)))
         return branch(fold(Op.LT, (into_block, Const(span)), DType.BOOL), block(steps))
+
+
+def _identity_is_exact(combiner: Combiner) -> bool:
+    """In a longer formula of floats, it may round, or make NaN of its 0 and an infinity."""
+    parts = zip(combiner.results, combiner.left, combiner.right, strict=True)
+    return all(not x.dtype.is_float or set(x.args) == {left, right} for x, left, right in parts)
 
 
 def _point_count(loops: Sequence[NestLoop]) -> int:

@@ -200,11 +200,7 @@ class _Group:
         """That saves reading each line before it is written, but leaves nothing for the caller."""
         view, target = self._view, self._view.target
         size, image = buffer_bytes(view.output.source, self._schedule.workload), self._image(view)
-        is_last = view.output.source.role is Role.OUTPUT and not self._schedule.get_consumers(
-            view.stage
-        )
-        # An update in place has read those lines already.
-        if not is_last or view.output.source.updates or size <= target.l2_bytes * target.threads:
+        if not view.may_bypass_cache():
             return False
         # Rows and planes then have loops of their own, which can share no work.
         is_one_plane = len(image.channels) == len(image.interleaved)
