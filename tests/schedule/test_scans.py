@@ -289,6 +289,16 @@ def test_an_export_scans_at_any_size(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_scan_in_place_needs_no_copy_unless_it_reads_its_neighbour(exclusive):
+    x = ms.placeholder(37, "int32")
+    y = ms.ops.cumsum(x, exclusive=exclusive)
+    kernel, array = untuned(ms.Workload([x], [y], in_place={y: x})), np.ones(37, "int32")
+    assert ("_old" in str(kernel.schedule)) == exclusive
+    kernel(array)
+    assert array.tolist() == list(range(1 - exclusive, 38 - exclusive))
+
+
 def test_producers_and_consumers_join_the_scan():
     x = ms.placeholder((16, 100))
     totals = ms.ops.cumsum(ms.ops.relu(x))

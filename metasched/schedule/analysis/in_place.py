@@ -15,6 +15,7 @@ from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.tiles import finished_tile
 from metasched.schedule.body import Body, Buffer, copy_body
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.state import Fuse, LoopInfo, LoopKind, Split, StageState, State
 
@@ -87,7 +88,10 @@ def _reads_in_time(reader: Nest, writer: Nest, old: Buffer, nests: Mapping[int, 
 def _reads_as_it_stores(body: Body, old: Buffer) -> bool:
     """Whether each element is read only by a store that replaces it, or that starts its total."""
     earlier = (*body.inside_reduction, *(axis.extent for axis in body.reduce))
-    if (body.form and not scatter_of(body)) or any(old in node.reads for node in earlier):
+    is_plain = not body.form or scatter_of(body)
+    is_read_late = is_plain and not any(old in node.reads for node in earlier)
+    # A scan takes each point's term once, just before it stores that point.
+    if not (is_read_late or isinstance(body.form, Scan)):
         return False
     return all(body.is_own_point(load) for load in body.loads if load.source is old)
 
