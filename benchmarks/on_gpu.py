@@ -54,6 +54,15 @@ def _scatter_add(*, float_atomics: bool) -> Row:
     return Row(partial(ms.Workload, [to, x], [y], float_atomics=float_atomics), theirs, 30)
 
 
+def _cumsum(shape: tuple[int, ...], axis: int) -> Row:
+    def workload() -> ms.Workload:
+        # Totals that crossed 0 would lose the digits by which they are compared with PyTorch's.
+        x = ms.placeholder(shape, name="x", values=(0, 1))
+        return ms.Workload([x], [ms.ops.cumsum(x, axis)], "cumsum")
+
+    return Row(workload, plain(lambda x: x.cumsum(axis)), 30)
+
+
 _GOALS = {"matmul-1024": 0.9, "SFM": 1, "NRM": 1, "layer-norm": 1, "argmax-exp": 1}
 ROWS = {name: Row(make, IN_TORCH[name], 30, _GOALS.get(name, 0)) for name, make in SUITE.items()}
 ROWS |= {
@@ -70,13 +79,19 @@ _SCATTERS = {
     "scatter-add": _scatter_add(float_atomics=True),
     "scatter-add-same-bits": _scatter_add(float_atomics=False),
 }
+_SCANS = {
+    "cumsum-long-row": _cumsum((1 << 24,), 0),
+    "cumsum-many-rows": _cumsum((8192, 4096), 1),
+    "cumsum-columns": _cumsum((4096, 8192), 0),
+}
 PARTS = {
     "suite-1": list(SUITE)[:10],
     "suite-2": list(SUITE)[10:],
     "large": list(ROWS)[len(SUITE) :],
+    "scans": list(_SCANS),
     "scatters": list(_SCATTERS),
 }
-ROWS |= _SCATTERS
+ROWS |= _SCANS | _SCATTERS
 
 
 def race(contenders: Sequence[Callable[[], object]]) -> list[float]:

@@ -33,6 +33,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
         from metasched.rules.gpu.rank_rows import GpuRankRows
+        from metasched.rules.gpu.scans import GpuScan, SpreadScan
         from metasched.rules.gpu.scatter import GpuScatter
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
@@ -41,12 +42,16 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.tiling import GpuTiling
         from metasched.rules.gpu.transposing import GpuTransposing
         from metasched.rules.gpu.winograd import GpuWinograd
+        from metasched.rules.scans import FindScans
 
         return [
+            FindScans(),
             GpuWinograd(target),
             GpuStreaming(target),
             GpuInline(before_tiling=True),
             GpuRankRows(target),
+            SpreadScan(target),
+            GpuScan(target),
             GpuScatter(target),
             GpuSkipMasked(),
             NestedReduction(target),

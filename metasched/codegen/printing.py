@@ -118,7 +118,8 @@ class _Printer:
         if store.atomic:
             notes.append(f"by an atomic {store.atomic.value}")
         if store.shuffle:
-            notes.append(f"from the thread {store.shuffle} further on")
+            direction = "further on" if store.shuffle > 0 else "back"
+            notes.append(f"from the thread {abs(store.shuffle)} {direction}")
         return f"  # {', '.join(notes)}" if notes else ""
 
     def _text(self, root: Node) -> str:

@@ -94,7 +94,8 @@ class Store:
 
     If it `may_overrun`, its loops may go further than the bounds checks looked, so none of its
     reads is trusted. In a vector loop, only the lanes that pass the `mask` are stored.
-    With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp.
+    With a `shuffle`, a GPU thread stores the values of the thread that many further on in its warp,
+    or back if it is negative.
     With `atomic`, it combines the value into the element by that operation.
     A CPU is asked to bring the `prefetched` loads into its cache.
     """

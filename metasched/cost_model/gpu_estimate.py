@@ -14,12 +14,15 @@ from metasched.cost_model.warps import SECTOR_BYTES, request_of
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.scans import carrying_loops
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_loops, typical_value
 from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.launch import Launch, launch_of, own_points
-from metasched.schedule.gpu.teams import Teams
+from metasched.schedule.gpu.scans import run_loops, shared_totals
+from metasched.schedule.gpu.teams import Teams, team_loops
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
 from metasched.workload import Workload
@@ -220,7 +223,8 @@ class _StageWork:
             self._access(load.source, indices, self._own if load in streamed else spatial)
         for buffer in body.outputs:
             self._access(buffer, nest.point, spatial)
-        is_short = unrolled <= _SHORT_BODY_STEPS and not nest.stage.is_cooperative
+        shares_scan = isinstance(body.form, Scan) and team_loops(nest)
+        is_short = unrolled <= _SHORT_BODY_STEPS and not (nest.stage.is_cooperative or shares_scan)
         steps_per_wait = unrolled * (AUTOMATIC_UNROLL if is_short else 1)
         work.waits += self._wait_cycles(streamed) * ceil_div(steps, steps_per_wait)
         if nest.stage.is_cooperative:
@@ -228,12 +232,33 @@ class _StageWork:
             work.barriers += entries * (0.5 if self._double_buffered else 1)
         if body.combiner:
             work.arithmetic += wide * points * instructions(body.results)
-            if teams := Teams.of(nest, self._launch.block):
+            teams = Teams.of(nest, self._launch.block)
+            if teams and isinstance(body.form, Scan):
+                self._share_scan(teams, steps)
+            elif teams:
                 merge = instructions(body.combiner.results) + len(body.terms)
                 work.shuffles += points * len(teams.distances) * len(body.terms)
                 work.overhead += points * merge * len(teams.distances)
                 work.barriers += teams.pieces > 1
                 work.waits += points * (teams.pieces - 1) * (merge + self._costs.piece_wait_cycles)
+
+    def _share_scan(self, teams: Teams, steps: int) -> None:
+        """In each chunk, a member takes totals from its warp, and then adds up all the pieces."""
+        nest, body, work = self._nest, self._nest.stage.body, self._work
+        assert body.combiner
+        run, along = run_loops(nest), carrying_loops(nest)
+        exchanges = steps / max(self._trips(loop for loop in run if loop in along), 1)
+        merge, components = instructions(body.combiner.results), len(body.terms)
+        shuffles = len(teams.distances) + bool(teams.distances)
+        work.arithmetic += steps * merge
+        work.shuffles += exchanges * shuffles * components
+        work.overhead += exchanges * shuffles * (merge + components)
+        if shared_totals(nest, teams):
+            work.barriers += 2 * steps / max(self._trips(run), 1)
+            work.shared_requests += exchanges * (teams.pieces + 1) * components
+            work.passes += exchanges * (teams.pieces + 1) * components
+            work.overhead += exchanges * teams.pieces * (merge + components)
+            work.waits += exchanges * self._costs.shared_wait_cycles
 
     def _wait_cycles(self, loads: list[Load]) -> float:
         """Loads that start together take as long as the one from the farthest memory."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
     from metasched.rules.gpu.rank_rows import GpuRankRows
+    from metasched.rules.gpu.scans import GpuScan, SpreadScan
     from metasched.rules.gpu.scatter import GpuScatter
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
@@ -51,6 +52,7 @@ __all__ = [
     "GpuInline",
     "GpuPipelineFusion",
     "GpuRankRows",
+    "GpuScan",
     "GpuScatter",
     "GpuSkipMasked",
     "GpuStreaming",
@@ -70,6 +72,7 @@ __all__ = [
     "SkipMasked",
     "SplitScan",
     "SpreadReduction",
+    "SpreadScan",
     "Streaming",
     "StreamingReduction",
     "Tensorize",
@@ -88,6 +91,7 @@ _MODULES = {
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
     "GpuRankRows": "rules.gpu.rank_rows",
+    "GpuScan": "rules.gpu.scans",
     "GpuScatter": "rules.gpu.scatter",
     "GpuSkipMasked": "rules.gpu.skip_masked",
     "GpuStreaming": "rules.gpu.streaming",
@@ -107,6 +111,7 @@ _MODULES = {
     "SkipMasked": "rules.skip_masked",
     "SplitScan": "rules.scans",
     "SpreadReduction": "rules.gpu.spread_reduction",
+    "SpreadScan": "rules.gpu.scans",
     "Streaming": "rules.streaming",
     "StreamingReduction": "rules.gpu.streaming_reduction",
     "Tensorize": "rules.tensorize",

@@ -46,7 +46,7 @@ class SplitScan(TargetRule):
         view = View.of(schedule, stage, self.target, Scan)
         if not view or view.is_attached or len(view.spatial) >= MAX_RANK:
             return [schedule]
-        axis, threads = _scan_axis(view), self.target.threads
+        axis, threads = scan_axis(view), self.target.threads
         row_bytes = math.prod(view.sizes[axis + 1 :]) * view.body.itemsize
         tasks = math.prod(view.sizes[:axis]) * _most_strips(view, axis)
         blocks = {
@@ -82,7 +82,7 @@ class ScanTiling(TargetRule):
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         if view := View.of(schedule, stage, self.target, Scan):
-            axis, threaded = _scan_axis(view), view.wants_threads()
+            axis, threaded = scan_axis(view), view.wants_threads()
             if math.prod(view.sizes[axis + 1 :]) > 1:
                 outer = _lanes_across(view, axis, threaded=threaded)
             else:
@@ -93,7 +93,7 @@ class ScanTiling(TargetRule):
         return [schedule]
 
 
-def _scan_axis(view: View) -> int:
+def scan_axis(view: View) -> int:
     assert isinstance(view.body.form, Scan)
     return view.body.point.index(view.body.form.axis)
 

@@ -12,7 +12,7 @@ extern "C" {
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char arena[];
 void emulated_barrier(int line);
-unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, unsigned distance);
+unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance);
 void emulated_atomic(void* address, unsigned bytes);
 int atomicCAS(int* address, int expected, int value);
 }
@@ -25,6 +25,9 @@ template <class To, class From> UNCHECKED To same_bits(From value) {
 }
 template <class T> T __shfl_down_sync(unsigned lanes, T value, unsigned distance) {
   return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), distance));
+}
+template <class T> T __shfl_up_sync(unsigned lanes, T value, unsigned distance) {
+  return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), -(int)distance));
 }
 // Only the types that CUDA has. Fibers never interrupt each other, so a plain update is atomic.
 #define ATOMIC(name, T, result)                  \

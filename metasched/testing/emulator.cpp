@@ -35,7 +35,8 @@ struct Fiber {
   ucontext_t context;
   State state;
   int line;
-  unsigned lanes, distance;
+  unsigned lanes;
+  int distance;  // To the lane that a shuffle takes from. Lower lanes are at negative ones.
   uint64_t offered, received;
 };
 
@@ -161,7 +162,8 @@ void resume(unsigned thread) {
 bool finish_shuffle(unsigned thread) {
   const Fiber& own = fibers[thread];
   Fiber* warp = fibers + thread / WARP * WARP;
-  const unsigned lanes = own.lanes, distance = own.distance;
+  const unsigned lanes = own.lanes;
+  const int distance = own.distance;
   if (!(lanes >> thread % WARP & 1)) return false;
   for (unsigned lane = 0; lane < WARP; lane++) {
     const Fiber& other = warp[lane];
@@ -170,7 +172,7 @@ bool finish_shuffle(unsigned thread) {
     if (lanes >> lane & 1 && !met) return false;
   }
   for (unsigned lane = 0; lane < WARP; lane++) {
-    const unsigned source = lane + distance < WARP ? lane + distance : lane;
+    const unsigned source = lane + distance < WARP ? lane + distance : lane;  // Below 0 it wraps.
     if (!(lanes >> lane & 1)) continue;
     warp[lane].received = lanes >> source & 1 ? warp[source].offered : ~0ULL;
     warp[lane].state = READY;
@@ -262,7 +264,7 @@ void emulated_barrier(int line) {
   suspend(AT_BARRIER);
 }
 
-unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, unsigned distance) {
+unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance) {
   Fiber& own = fibers[current];
   own.lanes = lanes, own.offered = bits, own.distance = distance;
   suspend(AT_SHUFFLE);

@@ -7,9 +7,11 @@ import metasched as ms
 from fuzz.schedules import MOVES, first_schedule
 from metasched.backends.space import design_space
 from metasched.codegen.cuda.pipeline import generate
-from metasched.rules.gpu import pipeline_fusion, streaming
+from metasched.rules.gpu import pipeline_fusion, scans, streaming
+from metasched.schedule.analysis.scans import carrying_leaves
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import choices_of, state_of
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.launch import checked_launch
 from support.guarded import GPU
 
@@ -18,6 +20,8 @@ _TEAMS = [2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 48, 64]
 
 def random_gpu_schedule(workload, rng, attempts=20, start=None):
     """A move that puts a kernel past the GPU's limits is taken back."""
+    stages = state_of(start).stages.values() if start else ()
+    moves = _GPU_MOVES + [_share_scan] * 20 * any(isinstance(x.body.form, Scan) for x in stages)
     while True:
         schedule = start or first_schedule(workload, rng)
         count = rng.randint(attempts // 2, attempts)
@@ -26,7 +30,7 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
         for _ in range(count):
             trial = schedule.copy()
             with suppress(ms.ScheduleError):
-                rng.choice(_GPU_MOVES)(trial, rng.choice(trial.get_stages()), rng)
+                rng.choice(moves)(trial, rng.choice(trial.get_stages()), rng)
                 for group in summarize(state_of(trial)):
                     checked_launch(group, GPU)
                 schedule = trial
@@ -43,6 +47,7 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
 
 @mock.patch.multiple(streaming, _SHORTEST_REDUCTION=2, _HEIGHTS=(2, 8, 16), _LENGTHS=(2, 4, 16))
 @mock.patch.multiple(pipeline_fusion, _MOST_REPEATS=64, _SHORTEST_SIDE=1)
+@mock.patch.multiple(scans, _SHORTEST_TO_SPREAD=33, _TILE_POINTS={4: 1, 16: 1, 128: 1})
 def any_sample(workload, rng):
     """With every option equally likely, teams of any size, and tiles for the smallest workloads."""
     rules = [
@@ -66,6 +71,19 @@ def _bind_threads(schedule, stage, rng):
     if rng.random() < 0.75:
         loop = schedule.split(loop, [None, rng.choice(_TEAMS)])[1]
     schedule.bind(loop, f"threadIdx.{rng.choice('xxxxyyz')}")
+
+
+def _share_scan(schedule, stage, rng):
+    """Any thread axis, any size of team, and a run of a few points for each member."""
+    own = state_of(schedule).stages[stage.id]
+    if isinstance(own.body.form, Scan):
+        along = rng.choice(
+            [x for x in schedule.get_loops(stage) if x.number in carrying_leaves(own)]
+        )
+        _, threads, run = schedule.split(along, [None, rng.choice(_TEAMS), rng.randint(1, 4)])
+        schedule.bind(threads, f"threadIdx.{rng.choice('xxyz')}")
+        if mark := rng.choice([schedule.unroll, schedule.vectorize, None]):
+            mark(run)
 
 
 def _bind_blocks(schedule, stage, rng):

@@ -85,7 +85,7 @@ def trials_of(seed, count, kind="cpu"):
         source = PRELUDE + random_codes(rng)
     elif _has_narrow_weights(seed):
         source = PRELUDE + random_narrow_product(rng)
-    elif _has_scans(seed, kind):
+    elif _has_scans(seed):
         source = random_scans(rng)
     elif _is_ranking(seed):
         source = PRELUDE + random_ranking(rng)
@@ -107,7 +107,7 @@ def trials_of(seed, count, kind="cpu"):
     def draw():
         # On a GPU, each placement must be checked against the limits.
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
-        if _has_scans(seed, kind):
+        if _has_scans(seed):
             start = with_scans(workload, rng)
         elif _is_ranking(seed):
             start = ranked(workload, rng, on_gpu=kind == "cuda")
@@ -170,8 +170,8 @@ def _is_pipeline(seed):
     return seed % 20 == 9
 
 
-def _has_scans(seed, kind):
-    return seed % 20 == 1 and kind == "cpu"
+def _has_scans(seed):
+    return seed % 20 == 1
 
 
 def _is_ranking(seed):

@@ -7,13 +7,24 @@ import pytest
 
 import metasched as ms
 from fuzz.gpu_schedules import random_gpu_schedule
+from fuzz.trial import trials_of
 from fuzz.workloads import load, random_arguments, random_workload
 from metasched.ops.catalogue import OPERATORS
 from metasched.runner.data import make_example
 from support import operations
 from support.guarded import Judge
+from support.workloads import linear_recurrence
 
 pytestmark = pytest.mark.usefixtures("hardware")
+
+
+def assert_right(schedule, judge):
+    try:
+        outputs = ms.build(schedule, "cuda")(*judge.arrays, dims=judge.dims)
+    except ms.BoundsError:
+        assert judge.reference_raises(), schedule.trace
+    else:
+        assert judge.expectation.mismatch(outputs) is None, schedule.trace
 
 
 @pytest.mark.parametrize("seed", range(100))
@@ -22,13 +33,23 @@ def test_random_schedules(seed):
     workload = load(random_workload(rng))
     judge = Judge(workload, *random_arguments(workload, seed))
     for _ in range(3):
-        schedule = random_gpu_schedule(workload, rng)
-        try:
-            outputs = ms.build(schedule, "cuda")(*judge.arrays, dims=judge.dims)
-        except ms.BoundsError:
-            assert judge.reference_raises(), schedule.trace
-        else:
-            assert judge.expectation.mismatch(outputs) is None, schedule.trace
+        assert_right(random_gpu_schedule(workload, rng), judge)
+
+
+@pytest.mark.parametrize("seed", range(1, 1000, 20))
+def test_random_schedules_of_scans(seed):
+    for trial in trials_of(seed, 3, "cuda"):
+        schedule = trial.trace.replay()
+        arguments = random_arguments(schedule.workload, seed, finite=True)
+        assert_right(schedule, Judge(schedule.workload, *arguments))
+
+
+@pytest.mark.parametrize("shape", [(5_000_003, 1), (3, 1 << 20), (2000, 2000), (100_000, 40)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_large_scans_keep_their_order(shape, axis):
+    workload = linear_recurrence(shape, axis, reverse=shape[0] % 2)
+    schedule = ms.compile(workload, "cuda").schedule
+    assert_right(schedule, Judge(workload, *random_arguments(workload, 0)))
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -91,3 +91,11 @@ def cache_write(rows, tokens, dtype="float32", heads=2, width=8):
     cache = ms.placeholder((heads, rows, width), dtype, "cache")
     y = ms.scatter(cache, new.shape, lambda h, t, d: ((h, at[()] + t, d), new[h, t, d]), name="y")
     return ms.Workload([at, new, cache], [y], in_place={y: cache})
+
+
+def linear_recurrence(shape, axis=-1, **options):
+    """`h = a * h + b` in wrapping integers: any grouping is exact, and any other order shows."""
+    then = ms.reducer(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), (1, 0), commutative=False)
+    x = ms.placeholder(shape, "int32")
+    _, h = ms.scan(shape, lambda *i: (x[i] * 2 + 3, x[i] // 2), axis, then, name="h", **options)
+    return ms.Workload([x], [h])

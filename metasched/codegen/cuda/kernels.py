@@ -244,8 +244,12 @@ class _KernelWriter:
         waiting: dict[tuple[Memory, Node], dict[Node, str]] = {}
         for store in run:
             values = expressions.stored_values(store)
-            if store.shuffle:
+            if store.shuffle > 0:
                 values = [f"shuffle({self._lanes()}, {v}, {store.shuffle})" for v in values]
+            elif store.shuffle:
+                values = [
+                    f"__shfl_up_sync({self._lanes()}, +{v}, {-store.shuffle})" for v in values
+                ]
             for memory, value in zip(store.memories, values, strict=True):
                 self._written.add(memory)
                 if store.atomic:

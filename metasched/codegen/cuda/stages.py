@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from metasched.codegen.cuda.reductions import ThreadReduction
+from metasched.codegen.cuda.scans import ThreadScan
 from metasched.codegen.cuda.threads import thread_numbers
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.ranking.stage import lower_ranking
@@ -28,7 +29,6 @@ from metasched.codegen.statements import (
     together,
 )
 from metasched.codegen.traversal import map_nodes
-from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import all_of, select, substitute_all
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
@@ -84,8 +84,10 @@ class ThreadLoops(StageLoops):
         self.takes_part = [] if id in launch.private else _participation(nest, launch)
 
     def statement(self, lower_attached: Callable[[int], Statement]) -> Statement:
-        if isinstance(self.nest.stage.body.form, Scan):
-            raise ScheduleError(f"stage {self.nest.stage.name!r} is a scan, which needs a CPU")
+        if isinstance(form := self.nest.stage.body.form, Scan):
+            teams = Teams.of(self.nest, self._launch.block)
+            statement = ThreadScan(self, form, lower_attached, self.takes_part, teams).statement()
+            return guarded(outside_of(self.spatial_guards, self.loops), statement)
         if isinstance(form := self.nest.stage.body.form, Ranking):
             # The other methods need more memory than a thread has.
             form = replace(form, method=Method.INSERTION)

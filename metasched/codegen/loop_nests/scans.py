@@ -68,29 +68,40 @@ class ScanLoops:
         first = loops.index(self._along[0]) if self._along else len(loops) - len(vectorized)
         self._outside, self._inside = loops[:first], loops[first:]
         # Every lane along the scan holds a copy of the carry.
-        self._points = [each for each in self._inside if each not in self._along] + self._lanes
+        across = [x for x in self._inside if x not in self._along and x.kind is not LoopKind.THREAD]
+        self._points = across + self._lanes
         self._carry = self._new_totals("carry")
         self._levels = [self._new_totals(f"level{n}") for n in range(self._level_count())]
         self._earlier = self._new_totals("earlier") if self._levels[1:] else None
 
     def statement(self) -> Statement:
         stage, guards = self._stage, self._stage.spatial_guards
-        if self._lanes:
-            step = self._vector_step()
-        else:
-            step = block(
-                [stage.prefetching(self._carry.add(self._terms())), self._finish(self._carry)]
-            )
-        loops = self._inside[: len(self._inside) - len(self._lanes)]
-        run = stage.around(loops, guards, step, self._lanes, self._lower_attached)
+        step, in_step = self._step()
+        loops = self._inside[: len(self._inside) - len(in_step)]
+        run = stage.around(loops, guards, step, in_step, self._lower_attached)
         if self._levels:
             run = self._with_block_ends(run)
         if self._form.reverse:
             run = _backwards(run, {x.variable for x in self._along if x not in self._lanes})
         kept = [self._carry, *self._levels, *filter(None, [self._earlier])]
-        start = stage.around(self._points, (), block(each.start() for each in kept))
-        body = allocate([memory for each in kept for memory in each.memories], block([start, run]))
+        body = allocate(
+            [x for each in kept for x in each.memories], block([self._start(kept), run])
+        )
         return stage.around(self._outside, guards, body, self._inside, self._lower_attached)
+
+    def _scanned_at_once(self) -> list[NestLoop]:
+        """The innermost loops along the scan, whose points all start from the same carry."""
+        return self._lanes
+
+    def _start(self, kept: Sequence[Totals]) -> Statement:
+        return self._stage.around(self._points, (), block(each.start() for each in kept))
+
+    def _step(self) -> tuple[Statement, list[NestLoop]]:
+        """What moves the carry on, and the innermost loops, which that statement holds itself."""
+        if self._lanes:
+            return self._vector_step(), self._lanes
+        add = self._stage.prefetching(self._carry.add(self._terms()))
+        return block([add, self._finish(self._carry)]), []
 
     def _new_totals(self, role: str) -> Totals:
         scalar_loops = [each for each in self._points if each.kind is not LoopKind.VECTOR]
@@ -157,15 +168,15 @@ class ScanLoops:
 
     def _level_count(self) -> int:
         """Level `n` takes a total after each `BLOCK ** (n + 1)` points, and the last never ends."""
-        if self._along == self._lanes or not is_long_sum(self._body):
+        if self._along == self._scanned_at_once() or not is_long_sum(self._body):
             return 0
         length = self._body.spatial[self._body.point.index(self._form.axis)].extent.hi
         return sum(length > summation.BLOCK ** (n + 1) for n in range(_MOST_LEVELS))
 
     def _with_block_ends(self, run: Statement) -> Statement:
         """The test stands in the outermost loop whose iterations each cover only a few points."""
-        outer = [each for each in self._along if each not in self._lanes]
-        inner = list(self._lanes)
+        inner = list(self._scanned_at_once())
+        outer = [each for each in self._along if each not in inner]
         while (
             outer[1:] and _point_count([outer[-1], *inner]) <= summation.BLOCK // _TESTS_PER_BLOCK
         ):

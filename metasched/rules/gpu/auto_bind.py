@@ -6,8 +6,10 @@ import math
 from metasched.rules.gpu.traits import near, points_of, powers_of_two, vector_width
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, choose
+from metasched.schedule.analysis.scans import carrying_leaves
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.core import state_of
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
@@ -71,6 +73,8 @@ def _free_loops(schedule: Schedule, stage: Stage) -> list[Loop]:
     own = state.stages[stage.id]
     whole = own.body.form.whole_axes if own.body.form else frozenset()
     together = {n for n, axis in zip(own.roots, own.body.point, strict=False) if axis in whole}
+    if isinstance(own.body.form, Scan):
+        together.update(carrying_leaves(own))
     sites = {state.stages[id].site for id in state.attached.get(stage.id, ())}
 
     def is_free(loop: Loop) -> bool:

@@ -9,7 +9,6 @@ from metasched.schedule.analysis.summary import Group, group_of, nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import step_count
 from metasched.schedule.core import loop_at, state_of
-from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import launch_of
 from metasched.schedule.handles import Loop, Stage
@@ -93,7 +92,7 @@ def _kernel_of(schedule: Schedule, stage: Stage) -> Group:
 def _ends_in_a_plain_loop(stage: StageState) -> bool:
     """One whose iterations can be dealt out to threads in turn."""
     is_serial = bool(stage.leaves) and stage.loops[stage.leaves[-1]].kind is LoopKind.SERIAL
-    return is_serial and not stage.body.is_ordered and not isinstance(stage.body.form, Ranking)
+    return is_serial and not (stage.body.is_ordered or stage.body.form)
 
 
 def _deepest_site(view: View, own: StageState, root: int) -> Site | None:

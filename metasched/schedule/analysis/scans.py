@@ -33,9 +33,11 @@ def carrying_loops(nest: Nest) -> list[NestLoop]:
 
 
 def check_scan(nest: Nest) -> None:
-    """Each point along the axis must run after the one before it, and on the same thread."""
+    """Each point along the axis must run after the one before it, or in one team of GPU threads."""
     name, loops = nest.stage.name, carrying_loops(nest)
-    if any(loop.kind is LoopKind.PARALLEL or loop.thread for loop in loops):
+    if any(
+        loop.kind is LoopKind.PARALLEL or (loop.thread and not loop.on_threads) for loop in loops
+    ):
         raise ScheduleError(
             f"threads would race on the totals of the scan {name!r}; split_scan gives it blocks "
             "that they can share"

@@ -10,7 +10,9 @@ from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Ranking
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.gpu.scans import check_scan_bindings, held_points, shared_totals
 from metasched.schedule.gpu.scatters import check_scatter_bindings, shared_tile, tile_types
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
 from metasched.schedule.state import LoopKind
@@ -86,6 +88,8 @@ def launch_of(group: Group) -> Launch:
     sizes = [1, 1, 1]
     for id, nest in group.nests.items():
         _check_bindings(nest, grid, is_root=id == group.root)
+        if isinstance(nest.stage.body.form, Scan):
+            check_scan_bindings(group, nest)
         if scatter_of(nest.stage.body):
             check_scatter_bindings(group, nest)
         for loop in (each for each in nest.loops if each.on_threads):
@@ -114,8 +118,12 @@ def launch_of(group: Group) -> Launch:
             # A square tile of totals takes a row and a column of operands.
             tile = in_registers * sum(words) + 2 * math.isqrt(in_registers) * max(words)
             largest_tile = max(largest_tile, tile)
-            if (teams := Teams.of(nest, block)) and teams.pieces > 1:
-                shared_bytes += sum(aligned(count * teams.count * teams.pieces * n) for n in widths)
+            if teams := Teams.of(nest, block):
+                is_scan = isinstance(nest.stage.body.form, Scan)
+                totals = shared_totals(nest, teams) if is_scan else count * (teams.pieces > 1)
+                shared_bytes += sum(
+                    aligned(totals * teams.count * teams.pieces * n) for n in widths
+                )
         elif group.storage[id].double_buffer_loop:
             _check_double_buffer(group, nest)
             width = nest.stage.body.outputs[0].dtype.itemsize
@@ -137,6 +145,8 @@ def first_reduction_loop(loops: tuple[NestLoop, ...] | list[NestLoop]) -> int:
 
 def own_points(nest: Nest) -> list[NestLoop]:
     """The loops over the values that one thread holds at once: totals, or else a fetched tile."""
+    if isinstance(nest.stage.body.form, Scan):
+        return held_points(nest)
     first = first_reduction_loop(nest.loops) if nest.stage.body.combiner else 0
     return [x for x in nest.loops[first:] if not x.reduces and x.kind is not LoopKind.THREAD]
 

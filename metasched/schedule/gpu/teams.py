@@ -1,4 +1,4 @@
-"""The threads of a block that share one reduction."""
+"""The threads of a block that share one reduction or scan."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from metasched.integers import ceil_div
 from metasched.lazy import cached_property
 from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.scans import carrying_loops
+from metasched.schedule.forms.scan import Scan
 from metasched.target.gpus import WARP
 
 Block = tuple[int, int, int]
@@ -17,6 +19,15 @@ def axis_of(loop: NestLoop) -> int:
     """0, 1 or 2, for a loop that is bound to x, y or z."""
     assert loop.thread
     return "xyz".index(loop.thread[-1])
+
+
+def team_loops(nest: Nest) -> list[NestLoop]:
+    """Those whose threads combine their totals."""
+    if isinstance(nest.stage.body.form, Scan):
+        loops = carrying_loops(nest)
+    else:
+        loops = [each for each in nest.loops if each.reduces]
+    return [each for each in loops if each.on_threads and each.extent.hi > 1]
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,7 @@ class Teams:
 
     @classmethod
     def of(cls, nest: Nest, block: Block) -> Teams | None:
-        loops = [each for each in nest.loops if each.reduces and each.on_threads]
-        axes = sorted(axis_of(each) for each in loops if each.extent.hi > 1)
+        axes = sorted(map(axis_of, team_loops(nest)))
         return cls(block, tuple(axes)) if axes else None
 
     @property
