@@ -135,6 +135,9 @@ def _matrix_operators() -> Iterator[Operator]:
     yield on_matrix("norm", "the vector p-norm", "axis=all p=2")
     for name in ("sum", "mean", "prod", "max", "min"):
         yield on_matrix(name, f"the {name} along an axis", "axis=1")
+    for name in ("sum", "prod", "max", "min"):
+        options = "axis=1 reverse=false exclusive=false"
+        yield on_matrix(f"cum{name}", f"the running {name} along an axis", options)
     for name in ("argmax", "argmin"):
         yield on_matrix(name, f"index and value of the {name[3:]} along an axis", "axis=1")
     yield on_matrix("top_k", "values and indices of the k best", "k=8 axis=1 largest=true")

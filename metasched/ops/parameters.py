@@ -138,7 +138,7 @@ _NAMES_BY_TYPE = {
     ParameterType("an axis, several as in 0,1, or all", _axis): "axis",
     ParameterType("true or false", _flag): (
         "bias causal transpose_a transpose_b count_include_pad winograd zero_points "
-        "int8_activations largest descending"
+        "int8_activations largest descending reverse exclusive"
     ),
     ParameterType("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
     ParameterType("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",
