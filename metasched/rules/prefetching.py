@@ -10,6 +10,7 @@ from metasched.schedule.analysis.summary import group_of, nest_of
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.caching import FURTHEST_PREFETCH
 from metasched.schedule.schedule import Schedule
@@ -18,12 +19,13 @@ from metasched.schedule.state import LoopKind, StageState, State
 _LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
 _OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}
 _WEIGHT_DISTANCES = {0: 0.7, 8: 0.3, 32: 1}
+_SCAN_DISTANCES = {0: 0.7, 128: 0.5, 512: 1}
 _NEXT_PANEL_WEIGHT = 2
 _LANES = (LoopKind.VECTOR, LoopKind.TENSORIZED)
 
 
 class Prefetching(TargetRule):
-    """For buffers that overflow a core's cache: rows chosen by data, and a tile's vectors."""
+    """For buffers that overflow a core's cache: looked-up or scanned rows, and a tile's vectors."""
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         state = state_of(schedule)
@@ -37,6 +39,8 @@ class Prefetching(TargetRule):
             load = next(each for each in own.body.loads if each.source is buffer)
             if (axis := _lookup_axis(own.body, load)) is not None:
                 distances = _LOOKUP_DISTANCES
+            elif (axis := _scanned_axis(own, load)) is not None:
+                distances = _SCAN_DISTANCES
             elif (axis := _streaming_axis(state, own, load)) is not None:
                 distances = _WEIGHT_DISTANCES if buffer.constant else _OPERAND_DISTANCES
                 if terms := self._next_panel(state, own, load):
@@ -72,6 +76,15 @@ def _lookup_axis(body: Body, load: Load) -> int | None:
     """The axis along which data chooses the load's rows."""
     choosing = frozenset().union(*(each.variables for each in loads_in(load.args[:-1])))
     return _last_axis(body, choosing)
+
+
+def _scanned_axis(stage: StageState, load: Load) -> int | None:
+    """A scan's axis, if it runs along an input's rows. Its many shuffles hold the loads back."""
+    form = stage.body.form
+    if not isinstance(form, Scan) or form.reverse or load.source.role is not Role.INPUT:
+        return None
+    is_along_rows = not stage.site and form.axis in load.args[-1].variables
+    return stage.body.point.index(form.axis) if is_along_rows else None
 
 
 def _streaming_axis(state: State, stage: StageState, load: Load) -> int | None:
