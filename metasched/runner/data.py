@@ -11,10 +11,12 @@ import numpy as np
 from metasched.errors import ArgumentError, BoundsError
 from metasched.ir.bounds.safety import obligations
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Const, Node
+from metasched.ir.nodes import Const, Node, loads_in
 from metasched.ir.reference.evaluation import checked_arguments, with_sources
+from metasched.ir.reference.recurrence import read_after_steps
+from metasched.ir.reference.stage import product_factors
 from metasched.ir.sizes import size_value, tensor_shape
-from metasched.ir.tensor import Tensor
+from metasched.ir.tensor import Definition, Reduction, Tensor
 from metasched.runner.checker import Expectation
 from metasched.runner.sampling import cell_shapes
 from metasched.runner.tolerance.winograd import convolved_tensors
@@ -29,9 +31,14 @@ _MOST_UPDATES = 16
 # Small whole numbers make sums exact, so that one dropped term shows. Where they leave the result
 # NaN or loosely bounded, as `log` does, the next range is tried.
 _FLOAT_RANGES = ((0.5, 1.5), (0.0, 1 / 16))
+# A recurrence of whole numbers explodes, and one of positive numbers saturates. It gets these
+# fractions of whole numbers instead. Its states are never pinned down as closely as a sum.
+_UNITS_FOR_STEPS = (1 / 8, 1 / 64)
+_SHARP_ENOUGH_FOR_STEPS = 0.4
 _WHOLE_NUMBERS = np.array([-3, -2, -1, 1, 2, 3], np.int8)
 
-_Range = tuple[float, float]
+_Floats = tuple[float, float] | float
+"""A range, or the unit of which small whole multiples are drawn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +74,18 @@ def example_arrays(
         views = [as_array(value, tensor.dtype, workload.names[tensor]) for value, tensor in pairs]
         arrays, dims = checked_arguments(workload, views, None, dims)
     computed_whole = [] if cell_shapes(workload, dims) else workload.definitions
-    stages = [bytes_of(workload, each.outputs, dims) for each in computed_whole]
+    stages = [bytes_of(workload, _held_whole(workload, each), dims) for each in computed_whole]
     # Beside each result, the checker holds the two ends of its tolerance.
     needed = bytes_of(workload, workload.inputs, dims) + 3 * max(stages, default=0)
     require_memory(workload, "tuning", max(needed, 3 * bytes_of(workload, workload.outputs, dims)))
     return arrays, dims
+
+
+def _held_whole(workload: Workload, stage: Definition) -> Sequence[Tensor]:
+    """The reference holds a step's stages for a few steps at a time."""
+    if stage in workload.steps:
+        return [tensor for tensor, every in read_after_steps(workload, stage).items() if every]
+    return () if any(stage in inside for inside in workload.steps.values()) else stage.outputs
 
 
 def make_example(
@@ -81,27 +95,46 @@ def make_example(
         return _judged(workload, [aligned_copy(array) for array in arrays], dims, drawn=False)
     rng = np.random.default_rng(seed)
     best: Example | None = None
-    for ranges in _ranges_to_try(workload):
+    for ranges in _ranges_to_try(workload, dims):
         inputs = [_draw(workload, each, dims, ranges.get(each), rng) for each in workload.inputs]
         whole = [each for each in workload.inputs if each.dtype.is_float and each not in ranges]
         random_signs = [each for each in whole if not each.values and not each.sorted]
         example = _judged(workload, inputs, dims, random_signs, drawn=True)
         if best is None or example.sharpness > best.sharpness:
             best = example
-        if best.sharpness >= _SHARP_ENOUGH:
+        if best.sharpness >= (_SHARP_ENOUGH_FOR_STEPS if workload.steps else _SHARP_ENOUGH):
             break
     assert best
     return best
 
 
-def _ranges_to_try(workload: Workload) -> Iterator[dict[Tensor, _Range]]:
+def _ranges_to_try(workload: Workload, dims: Mapping[str, int]) -> Iterator[dict[Tensor, _Floats]]:
     """An input that is left out gets whole numbers."""
+    if workload.steps:
+        lengths = _lengths_of_weights(workload, dims)
+        for unit in _UNITS_FOR_STEPS:
+            # Then a product with weights is smaller than its other operand, and still exact.
+            yield {x: unit / 2 ** max((n.bit_length() - 3) // 2, 0) for x, n in lengths.items()}
     yield {}
     # Positive factors make all of a convolution's results alike, and its bound wide.
     if workload.winograd and (others := set(workload.inputs) - convolved_tensors(workload)):
         yield dict.fromkeys(others, _FLOAT_RANGES[0])
     for floats in _FLOAT_RANGES:
         yield dict.fromkeys(workload.inputs, floats)
+
+
+def _lengths_of_weights(workload: Workload, dims: Mapping[str, int]) -> dict[Tensor, int]:
+    """For each input, the longest sum in which all steps share it as a factor, or else 1."""
+    lengths = dict.fromkeys(workload.inputs, 1)
+    for stage in workload.definitions:
+        if isinstance(stage.value, Reduction) and stage.axes and product_factors(stage):
+            for load in loads_in(stage.value.values):
+                if stage.axes[0] not in load.variables:
+                    sides = zip(load.args, tensor_shape(workload, load.source, dims), strict=True)
+                    summed = [n for x, n in sides if not x.variables.isdisjoint(stage.value.axes)]
+                    for source in with_sources(workload, [load.source]).intersection(lengths):
+                        lengths[source] = max(lengths[source], math.prod(summed))
+    return lengths
 
 
 def _judged(
@@ -156,7 +189,7 @@ def _draw(
     workload: Workload,
     tensor: Tensor,
     dims: Mapping[str, int],
-    floats: _Range | None,
+    floats: _Floats | None,
     rng: np.random.Generator,
 ) -> Array:
     def bound(node: Node) -> Any:
@@ -174,12 +207,12 @@ def _draw(
         if not dtype.is_float:
             low, high = stated or _integer_range(dtype)
             part[:] = rng.integers(low, high, part.size, np.uint64 if high > 1 << 63 else np.int64)
-        elif stated or floats:
-            low, high = stated or floats or ()
+        elif ends := stated or (isinstance(floats, tuple) and floats):
+            low, high = ends
             part[:] = rng.uniform(low, high, part.size)
             part[part >= high] = low  # Rounding may reach the open end.
         else:
-            part[:] = rng.choice(_WHOLE_NUMBERS, part.size)
+            part[:] = rng.choice(_WHOLE_NUMBERS * np.float32(floats or 1), part.size)
     if tensor.sorted:
         flat.sort()
     return array

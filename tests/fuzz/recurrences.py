@@ -48,7 +48,24 @@ class _RecurrenceWriter(ScanWriter):
     def other_stage(self, name):
         if self.plain_stages or self.chance(0.75):
             return Writer.stage(self, name)
-        return self.ranking(name) if self.chance(0.3) else super().stage(name)
+        return self.rng.choice([self.ranking, self.scatter, super().stage, super().stage])(name)
+
+    def scatter(self, name):
+        rng, size = self.rng, self.rng.choice([1, 3, 8])
+        target = rng.choice([x for x in self.tensors if x.shape and x.dtype != "bool"] or [None])
+        shape, dtype = (target.shape, target.dtype) if target else ([size], "float32")
+        axes = {f"i{position}": extent for position, extent in enumerate(shape)}
+        along = rng.choice(list(axes))
+        bins, axes[along] = axes[along], size
+        index = self.from_data(self.step_axis | axes, bins)
+        point = _listed(index if axis == along else axis for axis in axes)
+        update = f"lambda {', '.join(axes)}: (tuple({point}), {self.value(axes, dtype)})"
+        start = target.name if target and self.chance(0.7) else _listed(shape)
+        reducer = rng.choice(["ms.sum", "ms.max", None])
+        call = f"ms.scatter({start}, {_listed(axes.values())}, {update}, {reducer}, name={name!r})"
+        self.lines.append(f"{name} = {call}")
+        self.tensors.append(made := Known(name, shape, dtype))
+        self.unread.append(made)
 
     def ranking(self, name):
         rng, shape = self.rng, self.shape([1, 2, 2], 300) or [5]

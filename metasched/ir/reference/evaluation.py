@@ -85,21 +85,27 @@ def run_stages(
     readers = Counter(t for stage in stages for t in tensors_read(workload, stage))
     readers.update(wanted)
     origins: dict[Tensor, tuple[int, ...]] = {}
+    boxes = boxes or {
+        each: tuple(map(range, tensor_shape(workload, each.outputs[0], dims)))
+        for stage in stages
+        for each in (*workload.steps.get(stage, ()), stage)
+    }
     for definition in stages:
-        shape = tensor_shape(workload, definition.outputs[0], dims)
-        box = boxes[definition] if boxes else tuple(map(range, shape))
+        box = boxes[definition]
         origins |= dict.fromkeys(definition.outputs, tuple(side.start for side in box))
         scope = Scope(semantics, dims, tensors, origins)
         with np.errstate(all="ignore"):
             if definition in workload.steps:
-                tensors |= run_steps(workload, definition, scope, wanted)
+                kept = run_steps(workload, definition, scope, wanted, boxes)
+                tensors |= kept.tensors
+                origins |= kept.origins
             else:
                 results = evaluate_stage(workload, scope, definition, box)
                 tensors.update(zip(definition.outputs, results, strict=True))
         readers.subtract(read := tensors_read(workload, definition))
         for tensor in (*read, *definition.outputs):
             if not readers[tensor]:
-                del tensors[tensor]
+                tensors.pop(tensor, None)
     return Scope(semantics, dims, {tensor: tensors[tensor] for tensor in wanted}, origins)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from metasched.ir.nodes import Call
 from metasched.ir.reference.operations import Array, operate
 from metasched.ir.reference.prefixes import Prefixes
 from metasched.ir.reference.products import largest, sum_products
-from metasched.ir.reference.semantics import Interval, Products, Terms, combine
-from metasched.ir.tensor import Combiner, Reduction, ReductionKind
+from metasched.ir.reference.semantics import Interval, Products, Steps, Terms, combine
+from metasched.ir.tensor import Combiner, Reduction, ReductionKind, Tensor
 
-_UFUNCS: dict[ReductionKind, np.ufunc] = {
+UFUNCS: dict[ReductionKind, np.ufunc] = {
     ReductionKind.SUM: np.add,
     ReductionKind.PROD: np.multiply,
     ReductionKind.MAX: np.maximum,
@@ -56,10 +56,10 @@ class Exact:
             partials = [self.tree(reduction.combiner, _counted(reduction, part)) for part in parts]
             stacked = [np.stack(column, -1) for column in zip(*partials, strict=True)]
             return [(x,) for x in self.tree(reduction.combiner, stacked)]
-        if reduction.kind not in _UFUNCS:
+        if reduction.kind not in UFUNCS:
             return _first_extreme(reduction, parts)
-        ufunc, dtype = _UFUNCS[reduction.kind], reduction.values[0].dtype
-        wide = _accumulated_as(reduction)
+        ufunc, dtype = UFUNCS[reduction.kind], reduction.values[0].dtype
+        wide = accumulated_as(reduction)
         totals = [ufunc.reduce(_counted(reduction, part)[0], -1, wide) for part in parts]
         return [(np.asarray(ufunc.reduce(totals, 0, wide), dtype.numpy),)]
 
@@ -68,7 +68,7 @@ class Exact:
         if reduction.combiner:
             both = functools.partial(combine, self, reduction.combiner)
             return prefixes.combine(both, [(x,) for x in counted])
-        totals = prefixes.reduce(_UFUNCS[reduction.kind], counted[0], _accumulated_as(reduction))
+        totals = prefixes.reduce(UFUNCS[reduction.kind], counted[0], accumulated_as(reduction))
         return [(np.asarray(totals, reduction.values[0].dtype.numpy),)]
 
     def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
@@ -90,6 +90,13 @@ class Exact:
             order = np.argsort(values, kind="stable")
         return [(order,), (np.take_along_axis(values, order, -1),)]
 
+    def follow(self, steps: Steps) -> Iterator[Mapping[Tensor, Interval]]:
+        state = [value[0] for value in steps.initial()] if steps.blocks else []
+        for block in steps.blocks:
+            taken = steps.in_order(block, state)
+            state = [taken[tensor][-1] for tensor in steps.results[: len(state)]]
+            yield {tensor: (stacked[:, 0],) for tensor, stacked in taken.items()}
+
     def tree(self, combiner: Combiner, columns: list[Array]) -> list[Array]:
         """Combine neighbours until one is left, so that terms stay in their order."""
         while (length := columns[0].shape[-1]) > 1:
@@ -100,7 +107,7 @@ class Exact:
         return [x[..., 0] for x in columns]
 
 
-def _accumulated_as(reduction: Reduction) -> Any:
+def accumulated_as(reduction: Reduction) -> Any:
     dtype = reduction.values[0].dtype
     rounds = dtype.is_float and reduction.kind in (ReductionKind.SUM, ReductionKind.PROD)
     return np.float64 if rounds else dtype.numpy

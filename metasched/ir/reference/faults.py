@@ -8,6 +8,7 @@ from metasched.ir.bounds.safety import Obligation
 from metasched.ir.nodes import MAX_EXTENT, Load, Node, Var, loads_in
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
+from metasched.ir.sizes import size_value
 from metasched.ir.tensor import Axis, Tensor
 
 _BATCH_POINTS = 1 << 16
@@ -100,7 +101,7 @@ def _origin(subscript: Node, point: Points, scope: Scope, names: Mapping[object,
 def _element(load: Load, point: Points, scope: Scope, names: Mapping[object, str]) -> str | None:
     """None for a read that `where` excludes, and that has no element."""
     value, *position = (each[0] for each in _evaluate([load, *load.args], point, scope))
-    shape = scope.tensors[load.source][0].shape
+    shape = [size_value(extent, scope.dims) for extent in load.source.extents]
     if not all(0 <= index < size for index, size in zip(position, shape, strict=True)):
         return None
     return f"{names[load.source]}[{', '.join(map(str, position)) or '()'}] = {value}"

@@ -1,5 +1,6 @@
 """What each elementwise operation gives on NumPy arrays."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -78,6 +79,11 @@ def operate(op: Op, dtype: DType, *operands: Array) -> Array:
         wide = [operand.astype(np.float64, copy=False) for operand in operands]
         return np.asarray(_IN_FLOAT64[op](*wide), dtype.numpy)
     return np.asarray(_IN_OWN_TYPE[op](*operands))
+
+
+def function_for(op: Op, dtype: DType) -> Callable[..., Array]:
+    """`operate`, for many calls on arrays that have an axis or more."""
+    return _IN_OWN_TYPE.get(op) or functools.partial(operate, op, dtype)
 
 
 def cast(x: Array, dtype: DType) -> Array:

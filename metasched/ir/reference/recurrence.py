@@ -1,59 +1,190 @@
-"""A recurrence, one step after another."""
+"""A recurrence, in blocks of steps that are small enough to bound the memory that it takes."""
 
-from collections.abc import Collection
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from metasched.ir.bounds.safety import obligations
+from metasched.ir.expr import Expr
+from metasched.ir.nodes import Load, loads_in, postorder
+from metasched.ir.reference.exact import UFUNCS, Exact
 from metasched.ir.reference.kinds import evaluate_stage
+from metasched.ir.reference.operations import Array
 from metasched.ir.reference.points import Scope
-from metasched.ir.reference.semantics import Interval
-from metasched.ir.reference.stage import Box
-from metasched.ir.sizes import tensor_shape
+from metasched.ir.reference.semantics import Interval, middle
+from metasched.ir.reference.stage import BOX_POINTS, Box, place_in
+from metasched.ir.reference.tape import Tape
+from metasched.ir.sizes import size_value
 from metasched.ir.stage_graph import StageGraph
-from metasched.ir.tensor import Definition, Recurrence, Tensor
+from metasched.ir.tensor import Axis, Definition, Recurrence, Reduction, Tensor, normalize
+
+_MOST_STEPS_IN_BLOCK = 4096
+# A larger reduction is worth the ordinary evaluation, which multiplies matrices.
+_MOST_TAPED_TERMS = 1 << 12
 
 
 def run_steps(
-    workload: StageGraph, loop: Definition, scope: Scope, wanted: Collection[Tensor]
-) -> dict[Tensor, Interval]:
-    """The loop's results for all steps, and those of its step's stages that are `wanted`."""
-    assert isinstance(loop.value, Recurrence)
-    previous, *inside = workload.steps[loop]
-    tensors, origins = dict(scope.tensors), dict(scope.origins)
-    own = Scope(scope.semantics, scope.dims, tensors, origins)
-
-    def shape_of(tensor: Tensor) -> tuple[int, ...]:
-        return tensor_shape(workload, tensor, scope.dims)
-
-    def at_step(stage: Definition, step: int, like: Definition | None = None) -> list[Interval]:
-        box: Box = (range(step, step + 1), *map(range, shape_of(stage.outputs[0])[1:]))
-        return evaluate_stage(workload, own, like or stage, box)
-
-    def keep(stage: Definition, step: int, results: list[Interval]) -> None:
-        for tensor, result in zip(stage.outputs, results, strict=False):
-            tensors[tensor], origins[tensor] = result, (step, *[0] * (tensor.ndim - 1))
-            for end, plane in zip((result[0], result[-1]), stacked.get(tensor, ()), strict=False):
-                plane[step] = end[0]
-
-    kept = [x for stage in (previous, *inside) for x in stage.outputs if x in wanted]
-    stacked = {
-        tensor: [np.empty(shape_of(tensor), tensor.dtype.numpy) for _ in range(2)]
-        for tensor in (*loop.outputs, *kept)
+    workload: StageGraph,
+    loop: Definition,
+    scope: Scope,
+    wanted: Collection[Tensor],
+    boxes: Mapping[Definition, Box],
+) -> Scope:
+    """Those of the loop's tensors that are `wanted` or read after it, for the steps that are."""
+    read, needed = read_after_steps(workload, loop), boxes[loop][0]
+    read |= {
+        x: True for stage in (*workload.steps[loop], loop) for x in stage.outputs if x in wanted
     }
-    state: list[Interval] = []
-    for step in range(shape_of(loop.outputs[0])[0]):
-        keep(previous, step, state or at_step(previous, step, _starting(loop, loop.value)))
-        for stage in inside:
-            keep(stage, step, at_step(stage, step))
-        state = at_step(loop, step)
-        keep(loop, step, state)
-    return {
-        tensor: (low,) if low.tobytes() == high.tobytes() else (low, high)
-        for tensor, (low, high) in stacked.items()
-    }
+    kept = {tensor: needed if every else needed[-1:] for tensor, every in read.items()}
+    steps = _Steps(workload, loop, scope, boxes, kept)
+    planes = {x: [np.empty((len(kept[x]), *steps.shapes[x]), x.dtype.numpy)] for x in kept}
+    for block, results in zip(steps.blocks, scope.semantics.follow(steps), strict=True):
+        for tensor, stored in planes.items():
+            both = range(max(block.start, kept[tensor].start), min(block.stop, kept[tensor].stop))
+            if both and len(results[tensor]) > len(stored):
+                stored.append(stored[0].copy())
+            for plane, end in zip(stored, (0, -1) if both else (), strict=False):
+                plane[place_in(kept[tensor], both)] = results[tensor][end][place_in(block, both)]
+    origins = {x: (kept[x].start, *steps.origins[x][1:]) for x in kept}
+    return Scope(scope.semantics, scope.dims, {x: tuple(planes[x]) for x in kept}, origins)
 
 
-def _starting(loop: Definition, recurrence: Recurrence) -> Definition:
-    """A stage whose values are the state before the first step."""
-    value = Recurrence(recurrence.previous, (), recurrence.initial)
-    return Definition(loop.name, loop.axes, value, recurrence.previous.outputs)
+def read_after_steps(workload: StageGraph, loop: Definition) -> dict[Tensor, bool]:
+    """The loop's tensors that are used, each with whether that is at other steps than the last."""
+    last = normalize((Expr(loop.axes[0].stop) - 1).node)
+    read = {tensor: True for tensor in loop.outputs if tensor in workload.outputs}
+    for stage in workload.definitions:
+        for load in loads_in(stage.roots):
+            if load.source in loop.outputs and not read.get(load.source):
+                read[load.source] = normalize(load.args[0]) is not last
+    return read
+
+
+def taped_axes(stage: Definition, points: int, dims: Mapping[str, int]) -> Box | None:
+    """The ranges of the stage's reduction, if it has one. None if it is not for a `Tape`."""
+    value = stage.value
+    if not points or any(size_value(x, dims) == 0 for y in stage.reads for x in y.extents):
+        return None
+    if not isinstance(value, Reduction):
+        return ()
+    is_ragged = any(x.reads or any(isinstance(y, Axis) for y in x.variables) for x in value.bounds)
+    has_only_terms = value.axes and value.roots == (*value.values, *value.bounds)
+    if not has_only_terms or value.kind not in UFUNCS or is_ragged:
+        return None
+    bounds = [x.value[0].item() for x in Scope(Exact(), dims, {}).evaluate(value.bounds, {}, 1)]
+    ranges = tuple(map(range, bounds[::2], bounds[1::2]))
+    is_small = 0 < points * math.prod(map(len, ranges)) <= _MOST_TAPED_TERMS
+    return ranges if is_small and value.dtypes == (value.values[0].dtype,) else None
+
+
+class _Steps:
+    """The `Steps` of the protocol. Its methods give the `kept` tensors too."""
+
+    def __init__(
+        self,
+        workload: StageGraph,
+        loop: Definition,
+        scope: Scope,
+        boxes: Mapping[Definition, Box],
+        kept: Collection[Tensor],
+    ) -> None:
+        previous, *inside = workload.steps[loop]
+        self._workload, self._loop, self._scope, self._stages = (
+            workload,
+            loop,
+            scope,
+            [*inside, loop],
+        )
+        self._boxes = {stage: boxes[stage][1:] for stage in (previous, *self._stages)}
+        self.previous, self.results = previous.outputs, loop.outputs
+        self._given = list(dict.fromkeys([*self.previous, *self.results, *kept]))
+        self.shapes: dict[Tensor, tuple[int, ...]] = {}
+        self.origins = dict(scope.origins)
+        for stage, box in self._boxes.items():
+            self.shapes |= dict.fromkeys(stage.outputs, tuple(map(len, box)))
+            self.origins |= dict.fromkeys(stage.outputs, (0, *(side.start for side in box)))
+        outside = {tensor for stage in self._stages for tensor in stage.reads} - set(self.shapes)
+        self._numbers = {tensor: (middle(scope.tensors[tensor]),) for tensor in outside}
+        self._taped: dict[Definition, Box] = {}
+        for stage in self._stages:
+            points = math.prod(self.shapes[stage.outputs[0]])
+            reduced = taped_axes(stage, points, scope.dims)
+            if reduced is not None and not obligations(stage):
+                self._taped[stage] = (*self._boxes[stage], *reduced)
+        largest = max(math.prod(map(len, box)) for box in (self._boxes | self._taped).values())
+        length = min(max(BOX_POINTS // max(largest, 1), 1), _MOST_STEPS_IN_BLOCK)
+        count = boxes[loop][0].stop
+        self.blocks = [
+            range(first, min(first + length, count)) for first in range(0, count, length)
+        ]
+
+    def initial(self) -> list[Interval]:
+        loop = self._loop
+        assert isinstance(loop.value, Recurrence)
+        value = Recurrence(loop.value.previous, (), loop.value.initial)
+        start = Definition(loop.name, loop.axes, value, self.previous)
+        return evaluate_stage(self._workload, self._scope, start, (range(1), *self._boxes[loop]))
+
+    def at_once(self, block: range, states: Sequence[Array]) -> Mapping[Tensor, Interval]:
+        tensors = dict(self._scope.tensors)
+        tensors.update(zip(self.previous, ((state,) for state in states), strict=True))
+        scope = Scope(self._scope.semantics, self._scope.dims, tensors, self._from(block.start))
+        for stage in self._stages:
+            results = evaluate_stage(self._workload, scope, stage, (block, *self._boxes[stage]))
+            tensors.update(zip(stage.outputs, results, strict=True))
+        return {tensor: tensors[tensor] for tensor in self._given}
+
+    def in_order(
+        self, block: range, start: Sequence[Array], nudges: Mapping[Tensor, Array] | None = None
+    ) -> Mapping[Tensor, Array]:
+        count = len(start[0])
+        buffers = {x: np.empty((count, *shape), x.dtype.numpy) for x, shape in self.shapes.items()}
+        for tensor, state in zip(self.previous, start, strict=True):
+            buffers[tensor][...] = state
+        scope = Scope(Exact(), self._scope.dims, self._numbers, self.origins)
+        tape = Tape(scope, block, buffers, count)
+        step = tape.for_each_step(np.arange(block.start, block.stop))
+        for stage in self._stages:
+            if stage in self._taped:
+                tape.add_stage(stage, self._taped[stage])
+            else:
+                together = count > 1 and not self._uses_step(stage)
+                tape.call(functools.partial(self._evaluate, stage, buffers, together), step)
+        for tensor, table in (nudges or {}).items():
+            tape.call(buffers[tensor].__iadd__, tape.for_each_step(table))
+        taken = {x: np.empty((len(block), *buffers[x].shape), x.dtype.numpy) for x in self._given}
+        position = tape.for_each_step(np.arange(len(block)))
+        for tensor, stacked in taken.items():
+            tape.call(stacked.__setitem__, position, tape.slot(buffers[tensor]))
+        for old, new in zip(self.previous, self.results, strict=False):
+            tape.store(buffers[old], tape.slot(buffers[new]))
+        tape.play()
+        return taken
+
+    def _evaluate(
+        self, stage: Definition, buffers: Mapping[Tensor, Array], together: bool, step: int
+    ) -> None:
+        """If they go `together`, the trajectories pose as so many steps."""
+        count = len(buffers[stage.outputs[0]])
+        parts = [slice(None)] if together else [slice(n, n + 1) for n in range(count)]
+        steps = range(count) if together else range(int(step), int(step) + 1)
+        for part in parts:
+            tensors = self._numbers | {x: (buffer[part],) for x, buffer in buffers.items()}
+            scope = Scope(Exact(), self._scope.dims, tensors, self._from(steps.start))
+            results = evaluate_stage(self._workload, scope, stage, (steps, *self._boxes[stage]))
+            for tensor, (result,) in zip(stage.outputs, results, strict=True):
+                buffers[tensor][part] = result
+
+    def _uses_step(self, stage: Definition) -> bool:
+        """Other than to read the step's own tensors."""
+        used = set(stage.roots)
+        for node in postorder(stage.roots):
+            is_own = isinstance(node, Load) and node.source in self.shapes
+            used.update(node.args[1:] if is_own else node.args)
+        return stage.axes[0] in used
+
+    def _from(self, step: int) -> dict[Tensor, tuple[int, ...]]:
+        """The origins, while the step's tensors are held from that step on."""
+        return self.origins | {tensor: (step, *self.origins[tensor][1:]) for tensor in self.shapes}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from metasched.ir.nodes import Call, Const, Load, Node, Var, postorder
 from metasched.ir.operations import Range, call_range
+from metasched.ir.reference.recurrence import taped_axes
 from metasched.ir.reference.scans import running_totals
 from metasched.ir.reference.scatters import scattered_indices
 from metasched.ir.reference.stage import Box, product_factors
@@ -18,6 +19,11 @@ _PRODUCTS_PER_STEP = 64
 _STEPS_PER_PREFIX = 16
 # For each term of a stable sort.
 _STEPS_TO_SORT = 32
+# A recurrence is followed on several trajectories. However small its state, each of its steps also
+# pays for every call of NumPy on the tape, and for every stage that is not on it.
+_TRAJECTORY_COST = 2
+_STEPS_PER_CALL = 400
+_STEPS_PER_EVALUATION = 1 << 18
 
 
 class Slice:
@@ -34,10 +40,40 @@ class Slice:
         self.boxes: dict[Definition, Box] = {}
         self.work = 0
         for definition in reversed(workload.definitions):
-            if (needed := self._read.get(definition)) is not None:
+            needed = self._read.get(definition)
+            if needed is not None and definition in workload.steps:
+                self._visit_steps(definition, needed)
+            elif needed is not None and definition not in self.boxes:
                 self.boxes[definition] = needed
                 self._visit(definition, needed)
         self.work += sum(map(volume, self._read.values()))
+
+    def _visit_steps(self, loop: Definition, needed: Box) -> None:
+        """All earlier steps count, and the whole of each axis along which a step reads further."""
+        previous, *inside = self._workload.steps[loop]
+        shape = tensor_shape(self._workload, loop.outputs[0], self._dims)
+        steps, state = range(needed[0].stop), needed[1:]
+        read_before, work_before = self._read, self.work
+        while True:
+            self._read, self.work = (
+                read_before | dict.fromkeys([previous, loop], (steps, *state)),
+                0,
+            )
+            for stage in (loop, *reversed(inside)):
+                self._visit(stage, self._read[stage])
+            if (wider := self._read[previous][1:]) == state:
+                break
+            sides = zip(state, wider, shape[1:], strict=True)
+            state = tuple(own if own == read else range(size) for own, read, size in sides)
+        self.boxes |= {stage: self._read[stage] for stage in (previous, *inside)}
+        self.boxes[loop] = (needed[0], *state)
+        overhead = sum(map(self._cost_of_calls, (*inside, loop)))
+        self.work = work_before + _TRAJECTORY_COST * self.work + len(steps) * overhead
+
+    def _cost_of_calls(self, stage: Definition) -> int:
+        if taped_axes(stage, volume(self.boxes[stage][1:]), self._dims) is None:
+            return _STEPS_PER_EVALUATION
+        return _STEPS_PER_CALL * sum(bool(node.reads) for node in postorder(stage.roots))
 
     def _visit(self, definition: Definition, box: Box) -> None:
         if running := running_totals(definition):

@@ -17,6 +17,7 @@ from metasched.ir.reference.operations import Array, cast
 from metasched.ir.reference.points import Scope, only_where
 from metasched.ir.reference.products import Shape, joint_shape, split_product, two_sides
 from metasched.ir.reference.semantics import Interval, Products, Terms
+from metasched.ir.sizes import size_value
 from metasched.ir.tensor import Axis, Definition, Reduction, ReductionKind
 
 BOX_POINTS = 1 << 17
@@ -244,7 +245,7 @@ class StageEvaluation:
             remaining = only_where(remaining, guard)
         if remaining is not None:
             load = list(self._scope.bad_reads)[int(remaining[remaining > 0].min()) - 1]
-            shape = self._scope.tensors[load.source][0].shape
+            shape = tuple(size_value(extent, self._scope.dims) for extent in load.source.extents)
             raise BoundsError(self._describe_bad_access("reads", load, shape))
 
     def _describe_bad_access(self, verb: str, load: Load, shape: Shape) -> str:

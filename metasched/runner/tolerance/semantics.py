@@ -1,7 +1,7 @@
 """The arithmetic of intervals, in the form that the reference's walk asks for."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.exact import Exact, identities
 from metasched.ir.reference.prefixes import Prefixes
-from metasched.ir.reference.semantics import Interval, Products, Terms
-from metasched.ir.tensor import Reduction, ReductionKind
+from metasched.ir.reference.semantics import Interval, Products, Steps, Terms
+from metasched.ir.tensor import Reduction, ReductionKind, Tensor
+from metasched.runner.tolerance.drift import tolerated_steps
 from metasched.runner.tolerance.elementwise import apply
 from metasched.runner.tolerance.extremes import Extreme, Winner
 from metasched.runner.tolerance.intervals import choose, hull, is_point, select
@@ -67,6 +68,9 @@ class Tolerant:
             return Exact().contract(dtype, map(_certain, parts), length)
         except _Uncertain:
             return None
+
+    def follow(self, steps: Steps) -> Iterator[Mapping[Tensor, Interval]]:
+        return tolerated_steps(steps)
 
     def rank(self, terms: Interval, largest: bool) -> Sequence[Interval]:
         return rank_intervals(terms, largest)
