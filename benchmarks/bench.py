@@ -14,6 +14,7 @@ from low_precision import INT8
 from metasched.runtime.roofline import copying
 from narrow_weights import NARROW_WEIGHTS
 from peers.libraries import library_versions
+from state_spaces import STATE_SPACES
 from suite import ATTENTION, OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
 
@@ -24,6 +25,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "winograd": WINOGRAD,
     "long-attention": ATTENTION,
     "images": IMAGES,
+    "state-spaces": STATE_SPACES,
     "int8": INT8,
     "four-bit": FOUR_BIT,
     "narrow-weights": NARROW_WEIGHTS,

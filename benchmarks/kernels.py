@@ -19,6 +19,7 @@ from peaks import products
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
+from state_spaces import STATE_SPACES
 from suite import WORKLOADS, arguments, bound
 from timing import race
 
@@ -79,7 +80,7 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     # Halide's outputs exist before the call, as TVM's do, and its arrays start at a cache line.
     called = as_tvm_is_called if name in IMAGES else ours
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
-    if against_tvm and name not in _WITHOUT_TVM:
+    if against_tvm and name not in {*_WITHOUT_TVM, *STATE_SPACES}:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
         contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
     contenders |= in_libraries(name, arrays)

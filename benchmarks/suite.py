@@ -15,6 +15,7 @@ from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
 from narrow_weights import NARROW_WEIGHTS
+from state_spaces import STATE_SPACES
 
 
 def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:
@@ -176,6 +177,7 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **WINOGRAD,
     **ATTENTION,
     **IMAGES,
+    **STATE_SPACES,
     **LOW_PRECISION,
     **FOUR_BIT,
     **NARROW_WEIGHTS,

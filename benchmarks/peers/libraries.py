@@ -19,6 +19,8 @@ from peers.in_torch import IN_TORCH
 from peers.irregular import IN_IRREGULAR
 from peers.low_precision import OPENVINO, in_low_precision
 from peers.narrow_weights import with_narrow_weights
+from peers.state_spaces import selective_scans
+from state_spaces import STATE_SPACES
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
@@ -41,6 +43,8 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
         return _fastest_of_each(in_low_precision(LOW_PRECISION[name], *arrays))
     if name in NARROW_WEIGHTS:
         return _fastest_of_each(with_narrow_weights(*arrays))
+    if name in STATE_SPACES:
+        return _fastest_of_each(selective_scans(*arrays))
     if name in IN_IRREGULAR:
         return _fastest_of_each(IN_IRREGULAR[name](*arrays))
     offered = (
