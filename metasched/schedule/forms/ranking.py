@@ -89,7 +89,7 @@ class Ranking(Form):
 
     def key(self, value: Node) -> Node:
         """A signed integer of the value's width, which is less for a value that comes earlier."""
-        signed = DType(f"int{8 * value.dtype.itemsize}")
+        signed = key_type(value.dtype)
 
         def apply(op: Op, *operands: Node) -> Node:
             return fold(op, operands, signed)
@@ -106,6 +106,22 @@ class Ranking(Form):
         key = select(is_negative, *(sides if self.largest else sides[::-1]))
         nan_key = Const(-quiet_nan if self.largest else quiet_nan, signed)
         return select(fold(Op.ISNAN, (value,), DType.BOOL), nan_key, key)
+
+    def value_of(self, key: Node, dtype: DType) -> Node:
+        """The inverse of `key`, but for the sign of a zero and the bits of a NaN."""
+        signed = key.dtype
+        least = Const(signed.limits[0], signed)
+        if not dtype.is_float:
+            rising = fold(Op.NOT, (key,), signed) if self.largest else key
+            return rising if dtype is signed else cast(fold(Op.XOR, (rising, least), signed), dtype)
+        rising = fold(Op.NEG, (key,), signed) if self.largest else key
+        is_negative = fold(Op.LT, (rising, Const(0, signed)), DType.BOOL)
+        bits = select(is_negative, fold(Op.SUB, (least, rising), signed), rising)
+        return fold(Op.BITCAST, (bits,), dtype)
+
+
+def key_type(dtype: DType) -> DType:
+    return DType(f"int{8 * dtype.itemsize}")
 
 
 def _bits_of(number: Number, dtype: DType) -> int:

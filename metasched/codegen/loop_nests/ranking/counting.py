@@ -18,14 +18,14 @@ from metasched.ir.algebra.simplify import cast, fold, select
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.operations import Op
-from metasched.schedule.forms.ranking import counting_type
+from metasched.schedule.forms.ranking import counting_type, key_type
 from metasched.schedule.state import LoopKind
 
 
 def by_counting(row: Row) -> Statement:
     size, vectors = rounded_up(row.longest, row.lanes), index.ceildiv(row.length, Const(row.lanes))
-    key_type = row.form.key(Const(0, row.dtype)).dtype
-    values, keys = memory("values", row.dtype, size), memory("keys", key_type, size)
+    signed = key_type(row.dtype)
+    values, keys = memory("values", row.dtype, size), memory("keys", signed, size)
     ranks, ordered = memory("ranks", counting_type(size), size), row.entries("ordered", size)
 
     def read(number: Node) -> Statement:
@@ -37,7 +37,7 @@ def by_counting(row: Row) -> Statement:
 
     # The last vector is filled up with keys that come after all terms.
     last = index.scale(index.shift(vectors, -1), row.lanes)
-    padding = row.vector_at(last, lambda at: store(keys, Const(key_type.limits[1], key_type), at))
+    padding = row.vector_at(last, lambda at: store(keys, Const(signed.limits[1], signed), at))
     steps = [
         below(row.length, lambda _: padding)(ZERO),
         row.in_vectors("term", row.length, read),
