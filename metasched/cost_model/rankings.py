@@ -10,6 +10,7 @@ from metasched.ir.nodes import ONE, ZERO
 from metasched.schedule.analysis.nest import Nest, Window, build_nest
 from metasched.schedule.analysis.ranking_work import RowShape, row_cycles
 from metasched.schedule.analysis.rankings import ranking_loops
+from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.forms.ranking import Ranking, ranking_lanes
 from metasched.schedule.state import LoopKind
 from metasched.target.target import Target
@@ -36,7 +37,10 @@ def with_method(
     length, kept = loops.extents[terms.variable], loops.extents[ranks.variable]
     row = RowShape(length, kept, body.terms[1].dtype.itemsize, lanes, across is not None)
     rows = loops.trips(each for each in nest.outer + nest.loops if each not in (terms, ranks))
+    # A term meets one comparison with the threshold, and not the combiner.
+    share = (instructions(body.terms[1:]) + 1) / max(step_cost(body), 1)
     return counts._replace(
+        arithmetic=counts.arithmetic * share,
         chained=rows * row_cycles(form.method, row) / costs.chained_cycles,
         stores=rows * kept * len(body.outputs) / lanes,
     )

@@ -11,13 +11,14 @@ from metasched.schedule.schedule import Schedule
 _SPARE_LENGTH = 1024
 
 
-def merge_tree(schedule: Schedule, stage: Stage, part: int, ways: int) -> None:
-    """Rank parts of that many terms, and merge `ways` runs at a time."""
+def merge_tree(schedule: Schedule, stage: Stage, part: int, ways: int) -> list[Stage]:
+    """Rank parts of that many terms, and merge `ways` runs at a time. Gives the merges' stages."""
     length = state_of(schedule).stages[stage.id].body.reduce[0].extent
     longest = min(length.hi, max(typical_value(length, schedule.workload), part) * _SPARE_LENGTH)
     schedule.rank_parts(stage, part)
-    runs = ceil_div(longest, part)
+    runs, merges = ceil_div(longest, part), []
     while runs > ways:
-        schedule.merge_parts(schedule.rank_parts(stage, ways))
+        level = schedule.rank_parts(stage, ways)
+        merges += [schedule.merge_parts(level), level]
         runs = ceil_div(runs, ways)
-    schedule.merge_parts(stage)
+    return [*merges, schedule.merge_parts(stage), stage]

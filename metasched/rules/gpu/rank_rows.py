@@ -15,11 +15,12 @@ _MOST_KEPT_BY_A_THREAD = 64
 _PART_SIZES = (8, 16, 32, 64, 256, 1024)
 _LIKELY_MOVES = 256
 _WAYS = {4: 0.5, 8: 0.8, 16: 1, 32: 0.5}
+_MERGING_THREADS = {64: 0.7, 128: 1, 256: 0.7}
 _THREADS_PER_MULTIPROCESSOR = 64
 
 
 class GpuRankRows(TargetRule):
-    """It leaves the loops over rows outermost, for `AutoBind`. The merges meet the other rules."""
+    """It leaves the loops over rows outermost, for `AutoBind`."""
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         if not (view := View.of(schedule, stage, self.target, Ranking)):
@@ -30,7 +31,9 @@ class GpuRankRows(TargetRule):
         # Stages that a primitive made, the parts among them, come after the workload's.
         is_own = stage.id < len(schedule.workload.definitions) and len(view.spatial) < MAX_RANK
         if is_own and (part := view.choose("part", self._part_sizes(view, ranks, rows))):
-            merge_tree(schedule, stage, part, view.choose("ways", _WAYS))
+            ways, threads = view.choose("ways", _WAYS), view.choose("merging", _MERGING_THREADS)
+            for merge in merge_tree(schedule, stage, part, ways):
+                _give_each_point_a_thread(schedule, merge, min(threads, self.target.block_limit))
         elif rows and ranks < rows[-1]:
             schedule.reorder(*(view.loops[axis] for axis in (*rows, ranks)))
         return [schedule]
@@ -50,3 +53,11 @@ class GpuRankRows(TargetRule):
             fills_gpu = math.prod(view.sizes[axis] for axis in rows) >= enough
             sizes[0] = 2 if fills_gpu or length * kept <= 2 * _LIKELY_MOVES else weight(length) / 2
         return sizes
+
+
+def _give_each_point_a_thread(schedule: Schedule, merge: Stage, threads: int) -> None:
+    """The other rules would unroll its searches, which gains nothing and makes megabytes of code."""
+    points = schedule.fuse(*(loop for loop in schedule.get_loops(merge) if not loop.reduces))
+    blocks, own = schedule.split(points, [None, threads])
+    schedule.bind(blocks, "blockIdx.x")
+    schedule.bind(own, "threadIdx.x")

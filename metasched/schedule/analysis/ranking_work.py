@@ -11,11 +11,11 @@ from metasched.ir.nodes import Const
 from metasched.schedule.forms.ranking import Method, radix_capacity
 
 # Finding a term that passes the threshold takes a few branches that nothing predicts.
-_PASSING_TERM, _PASSING_SCALAR = 90, 25
-_FILTERED_VECTOR = 1.5
-_MOVED_VECTOR, _MOVED_ACROSS_ROWS = 6, 3
+_PASSING_TERM, _PASSING_SCALAR = 60, 25
+_FILTERED_VECTOR = 1.3
+_MOVED_VECTOR, _MOVED_ACROSS_ROWS = 6, 2.5
 _COUNTED_VECTOR, _PLACED_TERM = 1.2, 4
-_RADIX_PASS, _RADIX_ENTRY = 500, 8
+_RADIX_PASS, _RADIX_ENTRY = 400, 7
 _ROW = 20
 
 

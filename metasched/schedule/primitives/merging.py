@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import cast, fold, select, substitute, substitute_all
+from metasched.ir.algebra.simplify import all_of, cast, fold, select, substitute, substitute_all
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Load, Node, Var
 from metasched.ir.operations import Op
@@ -56,8 +56,9 @@ class _Merge:
             return self._form.key(substitute(self._body.terms[1], {terms.variable: number}))
 
         def comes_before(number: Node) -> Node:
-            keys, is_earlier = (key_of(number), key_of(own)), _less(number, own)
-            return select(is_earlier, fold(Op.LE, keys, DType.BOOL), _less(*keys))
+            keys = key_of(number), key_of(own)
+            wins_tie = all_of((fold(Op.EQ, keys, DType.BOOL), _less(number, own)))
+            return fold(Op.OR, (_less(*keys), wins_tie), DType.BOOL)
 
         combiner = self._combiner(Op.ADD)
         return Body(
@@ -104,10 +105,8 @@ class _Merge:
         for bit in reversed(range(max(self._run.hi, 0).bit_length())):
             longer = index.shift(count, 1 << bit)
             last = index.shift(longer, -1)
-            # A step beyond the run reads nothing, so a long bound on a short run costs little.
-            count = select(
-                _less(last, length), select(holds(self._in_run(last)), longer, count), count
-            )
+            takes_step = all_of((_less(last, length), holds(self._in_run(last))))
+            count = select(takes_step, longer, count)
         return count
 
     def _in_run(self, offset: Node) -> Node:
