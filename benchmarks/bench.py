@@ -12,6 +12,7 @@ from irregular import IRREGULAR, SCANS
 from kernels import measure
 from low_precision import INT8
 from metasched.runtime.roofline import copying
+from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from peers.libraries import library_versions
 from state_spaces import STATE_SPACES
@@ -31,6 +32,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "narrow-weights": NARROW_WEIGHTS,
     "irregular": IRREGULAR,
     "scans": SCANS,
+    "rankings": RANKINGS,
 }
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import metasched as ms
+from rankings import RANKINGS, TopK
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ def _triangle(length: Any) -> ms.Workload:
 IRREGULAR: dict[str, Callable[[], ms.Workload]] = {
     "cumsum-long": Cumsum((4_000_000,)),
     "cumsum-rows": Cumsum((1024, 2048)),
+    "top-50": RANKINGS["top-50"],
 }
 
 SCANS: dict[str, Callable[[], ms.Workload]] = {
@@ -51,5 +53,8 @@ GROWING: dict[str, Callable[[int], ms.Workload]] = {
     "cumsum-long": lambda length: Cumsum((length,))(),
     "cumsum-rows": lambda length: Cumsum((16, length // 16))(),
     "cumsum-triangle": _triangle,
+    "top-50": lambda length: TopK((length,), 50)(),
+    # Its results and its scratch take seven times the memory of its input.
+    "sort-long": lambda length: TopK((length // 4,))(),
 }
 """For `growth.py`: each takes the number of elements of its largest array."""

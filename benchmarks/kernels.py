@@ -14,6 +14,7 @@ from irregular import IRREGULAR, SCANS
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds, streaming
+from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from peaks import products
 from peers.formulation import Formulation
@@ -26,7 +27,7 @@ from timing import race
 TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
 SHARE_OF_TVMS_TIME = 1 / 20
 _SPINNING, _READING = "spinning", "reading"
-_WITHOUT_TVM = {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS, *IRREGULAR, *SCANS}
+_WITHOUT_TVM = {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS, *IRREGULAR, *SCANS, *RANKINGS}
 
 
 @dataclass

@@ -14,6 +14,7 @@ from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
+from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from state_spaces import STATE_SPACES
 
@@ -183,6 +184,7 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **NARROW_WEIGHTS,
     **IRREGULAR,
     **SCANS,
+    **RANKINGS,
 }
 
 

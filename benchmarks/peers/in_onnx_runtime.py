@@ -28,12 +28,15 @@ class Graph:
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         def add(*operands: Any, **attributes: Any) -> str:
-            names = [each if isinstance(each, str) else self._constant(each) for each in operands]
-            output = f"value{len(self._nodes)}"
-            self._nodes.append(helper.make_node(operator, names, [output], **attributes))
-            return output
+            return self.with_outputs(1, operator, *operands, **attributes)[0]
 
         return add
+
+    def with_outputs(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
+        names = [each if isinstance(each, str) else self._constant(each) for each in operands]
+        outputs = [f"value{len(self._nodes)}_{n}" for n in range(count)]
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs
 
     def _constant(self, value: Any) -> str:
         name = f"constant{len(self._constants)}"

@@ -9,6 +9,7 @@ import metasched as ms
 from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import LOW_PRECISION
+from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from peers.formulation import Formulation
 from peers.four_bit import in_four_bits
@@ -21,6 +22,7 @@ from peers.low_precision import OPENVINO, in_low_precision
 from peers.narrow_weights import with_narrow_weights
 from peers.state_spaces import selective_scans
 from state_spaces import STATE_SPACES
+from peers.rankings import in_rankings
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")
@@ -45,6 +47,8 @@ def in_libraries(name: str, arrays: list[Any]) -> dict[str, Formulation]:
         return _fastest_of_each(with_narrow_weights(*arrays))
     if name in STATE_SPACES:
         return _fastest_of_each(selective_scans(*arrays))
+    if name in RANKINGS:
+        return _fastest_of_each(in_rankings(RANKINGS[name], *arrays))
     if name in IN_IRREGULAR:
         return _fastest_of_each(IN_IRREGULAR[name](*arrays))
     offered = (
