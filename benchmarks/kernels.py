@@ -14,13 +14,13 @@ from irregular import IRREGULAR, SCANS
 from low_precision import INT8, LOW_PRECISION
 from metasched.runtime.arrays import aligned_copy
 from metasched.runtime.roofline import multiply_adds, streaming
-from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from peaks import products
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
 from state_spaces import STATE_SPACES
+from rankings import RANKINGS
 from suite import WORKLOADS, arguments, bound
 from timing import race
 

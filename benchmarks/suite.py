@@ -14,9 +14,9 @@ from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
-from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from state_spaces import STATE_SPACES
+from rankings import RANKINGS
 
 
 def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:

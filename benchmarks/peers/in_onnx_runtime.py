@@ -32,7 +32,9 @@ class Graph:
 
         return add
 
-    def with_outputs(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
+    def with_outputs(
+        self, count: int, operator: str, *operands: Any, **attributes: Any
+    ) -> list[str]:
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
         outputs = [f"value{len(self._nodes)}_{n}" for n in range(count)]
         self._nodes.append(helper.make_node(operator, names, outputs, **attributes))

@@ -9,7 +9,6 @@ import metasched as ms
 from four_bit import FOUR_BIT
 from images import IMAGES
 from low_precision import LOW_PRECISION
-from rankings import RANKINGS
 from narrow_weights import NARROW_WEIGHTS
 from peers.formulation import Formulation
 from peers.four_bit import in_four_bits
@@ -23,6 +22,7 @@ from peers.narrow_weights import with_narrow_weights
 from peers.state_spaces import selective_scans
 from state_spaces import STATE_SPACES
 from peers.rankings import in_rankings
+from rankings import RANKINGS
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")

@@ -8,7 +8,7 @@ from metasched.cost_model.loops import Loops
 from metasched.cost_model.windows import Shares
 from metasched.ir.nodes import ONE, ZERO
 from metasched.schedule.analysis.nest import Nest, Window, build_nest
-from metasched.schedule.analysis.ranking_work import RowShape, row_cycles
+from metasched.schedule.analysis.ranking_work import RowShape, row_cycles, shared_sort
 from metasched.schedule.analysis.rankings import ranking_loops
 from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.forms.ranking import Ranking, ranking_lanes
@@ -34,13 +34,17 @@ def with_method(
     assert isinstance(form, Ranking)
     terms, ranks, across = ranking_loops(nest, form)
     lanes = ranking_lanes(body, target.vector_bytes) if terms.kind is LoopKind.VECTOR else 1
-    length, kept = loops.extents[terms.variable], loops.extents[ranks.variable]
+    length, kept = loops.extents[terms.variable], loops.sizes[ranks.site.loop]
     row = RowShape(length, kept, body.terms[1].dtype.itemsize, lanes, across is not None)
     rows = loops.trips(each for each in nest.outer + nest.loops if each not in (terms, ranks))
+    cycles, threading = row_cycles(form.method, row), loops.threading
+    if threading.task_depth == nest.depth_of(ranks.site):
+        cycles, shared_loops = shared_sort(row, target.threads)
+        counts = counts._replace(launches=threading.launches and rows * shared_loops)
     # A term meets one comparison with the threshold, and not the combiner.
     share = (instructions(body.terms[1:]) + 1) / max(step_cost(body), 1)
     return counts._replace(
         arithmetic=counts.arithmetic * share,
-        chained=rows * row_cycles(form.method, row) / costs.chained_cycles,
+        chained=rows * cycles / costs.chained_cycles,
         stores=rows * kept * len(body.outputs) / lanes,
     )

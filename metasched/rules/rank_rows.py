@@ -6,10 +6,17 @@ from metasched.integers import ceil_div, round_up
 from metasched.ir.limits import MAX_RANK
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
-from metasched.schedule.analysis.ranking_work import RowShape, row_cycles
+from metasched.schedule.analysis.ranking_work import RowShape, filtering_cycles, row_cycles
 from metasched.schedule.analysis.rankings import MOST_RANKS_IN_REGISTERS
 from metasched.schedule.analysis.work import instructions
-from metasched.schedule.forms.ranking import Method, Ranking, longest_row, ranking_lanes
+from metasched.schedule.forms.ranking import (
+    RADIX_PART,
+    Method,
+    Ranking,
+    longest_row,
+    ranking_lanes,
+    sorts_whole_rows,
+)
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 
@@ -20,8 +27,8 @@ _MOST_UNROLLED_MOVES = 128
 _GATHERED_LANE_CYCLES = 1.5
 _LIKELY_PARALLEL_CYCLES = 12_000
 _CHUNK_CYCLES, _CHUNKS_PER_THREAD = 4096, 8
-# Each part keeps its own best terms, which pays only if those are few of its terms.
-_LEAST_TERMS_PER_KEPT = 64
+# Parts share only the work of passing over terms. Each finds about as many good ones as a row.
+_LEAST_SHARED, _LEAST_TERMS_PER_KEPT = 1 / 3, 64
 _PART_MULTIPLE = 64
 
 
@@ -56,11 +63,11 @@ class _Rows:
         view, row, threads = self._view, self._shape, self._view.target.threads
         if view.is_attached or self._count >= 2 * threads or threads == 1:
             return None
-        longest = row.length // (row.kept * _LEAST_TERMS_PER_KEPT)
-        share = self._reading_cycles(self._terms) / _LIKELY_PARALLEL_CYCLES
-        counts = {n: share / n for n in (threads, 2 * threads) if n <= longest}
-        if not counts or share < 1 / 4 or len(view.spatial) >= MAX_RANK:
+        shared = self._reading_cycles(self._terms) + filtering_cycles(row)
+        if shared < _LEAST_SHARED * min(self._cycles().values()) or len(view.spatial) >= MAX_RANK:
             return None
+        most, gain = row.length // (row.kept * _LEAST_TERMS_PER_KEPT), shared / _LIKELY_PARALLEL_CYCLES
+        counts = {n: gain / n for n in (threads, 2 * threads) if n <= most and gain > 1 / 4}
         parts = view.choose("parts", {1: 1, **counts})
         return round_up(ceil_div(row.length, parts), _PART_MULTIPLE) if parts > 1 else None
 
@@ -83,7 +90,18 @@ class _Rows:
             if (schedule.get_extent(terms) or math.inf) * self._shape.kept <= _MOST_UNROLLED_MOVES:
                 schedule.unroll(terms)
         schedule.vectorize(vector)
-        self._in_chunks(rows, cycles[way] * width)
+        if method == Method.RADIX and self._shares_each_row():
+            schedule.parallel(view.loops[self._ranks])
+        else:
+            self._in_chunks(rows, cycles[way] * width)
+
+    def _shares_each_row(self) -> bool:
+        view, threads = self._view, self._view.target.threads
+        if view.in_parallel or threads == 1 or self._count >= 2 * threads:
+            return False
+        if self._shape.length <= RADIX_PART or not sorts_whole_rows(view.body, self._form):
+            return False
+        return view.choose("shared_rows", {True: 3 if self._count % threads else 0.5, False: 1})
 
     def _cycles(self) -> dict[str, float]:
         """For one row, by each way to rank it."""

@@ -17,9 +17,9 @@ class RankingSchedule(MemorySchedule):
     """The part of `Schedule` that applies to the stages of `top_k`."""
 
     def rank_by(self, stage: Stage | str, method: str) -> None:
-        """Choose how a thread ranks one row: by `"insertion"`, `"counting"` or `"radix"`."""
+        """Choose how each row is ranked: by `"insertion"`, `"counting"` or `"radix"`."""
         with Refusing("rank_by", stage):
-            name = as_text(method, "the method")
+            name = str(as_text(method, "the method"))
         self._restructure("rank_by", ranking.rank_by, stage, name)
 
     def rank_parts(self, stage: Stage | str, size: int) -> Stage:

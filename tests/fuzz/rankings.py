@@ -7,7 +7,7 @@ from metasched.schedule.core import state_of
 from metasched.schedule.forms.ranking import Method
 
 _DTYPES = ["float32"] * 5 + ["float64", "float16", "int8", "uint16", "int32", "uint64", "bool"]
-_LENGTHS = [1, 2, 7, 8, 19, 33, 100, 450, 1100, "n", "m", "m * 20"]
+_SHORT, _LONG = [1, 2, 7, 8, 19, 33, "n", "m"], [100, 450, 450, "m * 12"]
 _ROWS = [1, 2, 3, 9, 17, "n"]
 _TERMS = [
     "X[{at}]",
@@ -34,8 +34,11 @@ _CONSUMERS = [
 
 
 def random_ranking(rng):
-    sizes = [rng.choice(_ROWS) for _ in range(rng.choice([0, 1, 1, 1, 2]))]
-    axis, length = rng.choice([len(sizes), rng.randint(0, len(sizes))]), rng.choice(_LENGTHS)
+    length = rng.choice(_SHORT + _LONG)
+    # A random placement may rank a row anew for each of its ranks, so long rows are few.
+    sizes = rng.choices(_ROWS, k=rng.choice([0, 1, 1, 1, 2]))
+    sizes = rng.choice([[], [2]]) if length in _LONG else sizes
+    axis = rng.choice([len(sizes), rng.randint(0, len(sizes))])
     sizes.insert(axis, length)
     names = list("ijl"[: len(sizes)])
     kept = rng.choice([None, 0, 1, 2, 3, 8, 20, 70, "n"])
@@ -76,6 +79,8 @@ def ranked(workload, rng, *, on_gpu):
             schedule.merge_parts(stage)
     for stage in _rankings(schedule):
         schedule.rank_by(stage, rng.choice([*Method, Method.INSERTION]))
+        with suppress(ms.ScheduleError):
+            schedule.parallel(rng.choice(schedule.get_loops(stage)))
         if rng.random() < 0.7:
             with suppress(ms.ScheduleError):
                 loops = schedule.get_loops(stage)

@@ -24,6 +24,7 @@ from fuzz.updates import with_updates
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.loop_nests import levels, scans
+from metasched.codegen.loop_nests.ranking import radix_passes
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
 
@@ -155,9 +156,16 @@ def problem_with(schedule, target, seed):
 
 @contextmanager
 def tiny_blocks(length=2):
-    """Lowering then treats every sum as a long one, and short sums reach all of its levels."""
+    """Lowering then treats every sum as a long one, and short sums reach all of its levels.
+
+    Threads also share the radix passes of a short row.
+    """
     tiny = SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0)
-    with mock.patch.object(levels, "summation", tiny), mock.patch.object(scans, "summation", tiny):
+    with (
+        mock.patch.object(levels, "summation", tiny),
+        mock.patch.object(scans, "summation", tiny),
+        mock.patch.object(radix_passes, "RADIX_PART", 5 * length),
+    ):
         yield
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.schedule.forms.ranking import RADIX_PART
 from support.checking import assert_right, assert_right_on_gpu, small_integers
 from support.guarded import GPU
 
@@ -77,6 +78,17 @@ def test_parts_at_any_length_and_k():
         )
 
 
+def test_threads_share_the_passes_of_a_sort():
+    schedule = by("radix", top_k((2, ms.dim("n")), None))
+    schedule.parallel(schedule.get_loops("y")[1])
+    kernel = ms.build(schedule, ms.Target("cpu", threads=3))
+    for length in (0, 5, RADIX_PART, 2 * RADIX_PART + 77):
+        array = awkward((2, length))
+        array[1] = np.round(array[1])  # Some passes then change nothing.
+        for got, wanted in zip(kernel(array), schedule.workload.reference(array), strict=True):
+            assert got.tobytes() == wanted.tobytes()
+
+
 def test_two_levels_of_merges():
     schedule = ms.Schedule(top_k((101, 2), 30, axis=0))
     schedule.rank_parts("y", 6)
@@ -125,14 +137,14 @@ def test_the_rules_fuse_a_producer_and_a_consumer():
         ((50_000,), 50, "by insertion"),
         ((1_000_000,), 10, "for part_0 in parallel"),
         ((50_000,), ms.dim("k", 50), "by radix"),
-        ((50_000,), None, "by radix"),
+        ((50_000,), None, "for rank in parallel"),
         ((10_000, 32), None, "by counting"),
         ((10_000, 8), 2, "i0_1 in vectorized(8)"),
     ],
 )
-def test_the_untuned_choice_follows_the_shape(shape, k, wanted):
-    kernel = ms.compile(top_k(shape, k), ms.Target("cpu/x86-64-v3", threads=2))
-    assert wanted in str(kernel.schedule)
+def test_the_likeliest_choice_follows_the_shape(shape, k, wanted):
+    space = ms.design_space(top_k(shape, k), ms.Target("cpu/x86-64-v3", threads=2))
+    assert wanted in str(space.derive({}))
 
 
 @pytest.mark.large

@@ -56,7 +56,7 @@ class GpuRankRows(TargetRule):
 
 
 def _give_each_point_a_thread(schedule: Schedule, merge: Stage, threads: int) -> None:
-    """The other rules would unroll its searches, which gains nothing and makes megabytes of code."""
+    """The other rules would unroll its searches, into megabytes of code."""
     points = schedule.fuse(*(loop for loop in schedule.get_loops(merge) if not loop.reduces))
     blocks, own = schedule.split(points, [None, threads])
     schedule.bind(blocks, "blockIdx.x")

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from metasched.ir.nodes import Const
-from metasched.schedule.forms.ranking import Method, radix_capacity
+from metasched.schedule.forms.ranking import RADIX_PART, Method, radix_capacity
 
 # Finding a term that passes the threshold takes a few branches that nothing predicts.
 _PASSING_TERM, _PASSING_SCALAR = 60, 25
@@ -16,6 +16,8 @@ _FILTERED_VECTOR = 1.3
 _MOVED_VECTOR, _MOVED_ACROSS_ROWS = 6, 2.5
 _COUNTED_VECTOR, _PLACED_TERM = 1.2, 4
 _RADIX_PASS, _RADIX_ENTRY = 400, 7
+# Shared passes must each count their digits anew.
+_COUNTING_AGAIN = 1.2
 _ROW = 20
 
 
@@ -29,6 +31,18 @@ class RowShape(NamedTuple):
     across: bool = False
 
 
+def filtering_cycles(row: RowShape) -> float:
+    """Of comparing all terms with a threshold."""
+    return row.length / row.lanes * _FILTERED_VECTOR
+
+
+def shared_sort(row: RowShape, threads: int) -> tuple[float, int]:
+    """If threads share the radix passes: the busiest one's cycles, and how often they start."""
+    parts = math.ceil(row.length / RADIX_PART)
+    share = math.ceil(parts / threads) / max(parts, 1)
+    return row_cycles(Method.RADIX, row) * _COUNTING_AGAIN * share, 2 * row.itemsize + 3
+
+
 def row_cycles(method: Method, row: RowShape) -> float:
     """With vectors across rows, it is the time of all their lanes."""
     length, kept, lanes = row.length, min(row.kept, row.length), row.lanes
@@ -37,7 +51,7 @@ def row_cycles(method: Method, row: RowShape) -> float:
     if row.across:
         return _ROW + length * kept * _MOVED_ACROSS_ROWS
     passing = _PASSING_TERM if lanes > 1 else _PASSING_SCALAR
-    filtering = length / lanes * _FILTERED_VECTOR
+    filtering = filtering_cycles(row)
     match method:
         case Method.COUNTING:
             vectors = math.ceil(length / lanes)

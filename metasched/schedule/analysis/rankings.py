@@ -1,4 +1,4 @@
-"""What a ranking's loops may be. One thread ranks a whole row, by the stage's method."""
+"""What a ranking's loops may be. Inside those over rows, the stage's method takes over."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO
 from metasched.schedule.analysis.nest import Nest, NestLoop, Window
-from metasched.schedule.forms.ranking import Method, Ranking
+from metasched.schedule.forms.ranking import Method, Ranking, sorts_whole_rows
 from metasched.schedule.state import LoopKind
 
 MOST_RANKS_IN_REGISTERS = 32
@@ -33,9 +33,12 @@ def ranking_loops(nest: Nest, form: Ranking) -> RankingLoops:
             f"the loops over the terms and the ranks of {stage.name!r} cannot be split or fused; "
             "rank_parts cuts its rows into parts"
         )
-    if ranks.kind is not LoopKind.SERIAL or terms.kind not in _KINDS_OF_TERMS:
+    may_share = form.method is Method.RADIX and sorts_whole_rows(body, form)
+    is_allowed = ranks.kind is LoopKind.SERIAL or (may_share and ranks.kind is LoopKind.PARALLEL)
+    if not is_allowed or terms.kind not in _KINDS_OF_TERMS:
         raise ScheduleError(
-            f"one thread finds all ranks of a row of {stage.name!r}; rank_parts makes more rows"
+            f"one thread finds all ranks of a row of {stage.name!r}, unless it sorts the whole "
+            "row by radix, in parallel; rank_parts makes more rows"
         )
     if nest.region[position] != Window(ZERO, kept):
         raise ScheduleError(f"{stage.name!r} finds all ranks of a row at once, and no tile of them")

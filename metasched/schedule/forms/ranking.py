@@ -19,6 +19,9 @@ from metasched.ir.operations import Op
 from metasched.ir.tensor import Combiner
 from metasched.schedule.body import Axis, Body, Form
 
+RADIX_PART = 1 << 14
+"""The entries that are one task, where threads share a radix pass."""
+
 _MOST_INSERTED_BY_DEFAULT = 64
 # A radix pass goes through 256 counts, whatever it sorts.
 _HELD_PER_KEPT, _FEWEST_HELD = 3, 256
@@ -26,7 +29,7 @@ _LARGEST_BLOCK = 64
 
 
 class Method(StrEnum):
-    """How one thread ranks one row. `codegen/loop_nests/ranking/` has a file for each."""
+    """How a stage ranks one row. `codegen/loop_nests/ranking/` has a file for each."""
 
     INSERTION = auto()
     COUNTING = auto()
@@ -150,6 +153,12 @@ def radix_capacity(kept: Node, longest: Node) -> Node:
     capacity = index.shift(index.scale(blocks, _LARGEST_BLOCK), _FEWEST_HELD)
     holds_all = proves_nonnegative(index.subtract(capacity, longest), {})
     return longest if holds_all or kept is longest else capacity
+
+
+def sorts_whole_rows(body: Body, form: Ranking) -> bool:
+    """Whether a radix sort would hold all terms at once. Threads can then share its passes."""
+    longest = longest_row(body)
+    return radix_capacity(form.rank_axis(body).extent, longest) is longest
 
 
 def counting_type(count: Node) -> DType:

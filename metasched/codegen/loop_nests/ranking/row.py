@@ -30,6 +30,7 @@ class Row:
 
     `value(number)` is the value of a term. `finish(rank, number, value)` stores the results of a
     rank, given the term that has it. Where the terms' loop is vectorized, a vector has `lanes`.
+    `kind` is that loop's, and `sharing` is parallel if threads share the row.
     """
 
     form: Ranking
@@ -39,6 +40,7 @@ class Row:
     kept: Node
     kind: LoopKind
     lanes: int
+    sharing: LoopKind
     value: Callable[[Node], Node]
     finish: Callable[[Node, Node, Node], Statement]
 
@@ -46,15 +48,17 @@ class Row:
         numbers = memory(f"{name}_numbers", counting_type(self.longest), size, space)
         return Entries(numbers, memory(f"{name}_values", self.dtype, size, space))
 
-    def in_vectors(self, name: str, count: Node, step: Step) -> Statement:
+    def in_vectors(
+        self, name: str, count: Node, step: Step, kind: LoopKind = LoopKind.SERIAL
+    ) -> Statement:
         """`step` for each number below the count."""
         if self.lanes == 1:
-            return repeat(name, count, step)
+            return repeat(name, count, step, kind)
 
         def vector(number: Node) -> Statement:
             return self.vector_at(index.scale(number, self.lanes), below(count, step))
 
-        return repeat(name, index.ceildiv(count, Const(self.lanes)), vector)
+        return repeat(name, index.ceildiv(count, Const(self.lanes)), vector, kind)
 
     def vector_at(self, first: Node, step: Step) -> Statement:
         def lane(number: Node) -> Statement:

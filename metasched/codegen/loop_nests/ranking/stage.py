@@ -28,10 +28,10 @@ def lower_ranking(
 ) -> Statement:
     """On a GPU, `takes_part` are the guards that leave each row to one thread."""
     own, body = stage.nest.stage, stage.nest.stage.body
-    ranks = own.roots[body.point.index(form.rank)]
+    (ranks,) = [x for x in stage.loops if x.site.loop == own.roots[body.point.index(form.rank)]]
     (terms,) = [each for each in stage.loops if each.reduces]
-    rows = [each for each in stage.loops if not each.reduces and each.site.loop != ranks]
-    row, guards = _row(stage, form, terms, vector_bytes), stage.spatial_guards
+    rows = [each for each in stage.loops if each not in (ranks, terms)]
+    row, guards = _row(stage, form, terms, ranks, vector_bytes), stage.spatial_guards
     inner = [each for each in rows if each.kind is LoopKind.VECTOR]
     if inner:
         (lanes,) = inner
@@ -46,7 +46,9 @@ def lower_ranking(
     return guarded(outside_of(guards, rows), statement)
 
 
-def _row(stage: StageLoops, form: Ranking, terms: NestLoop, vector_bytes: int) -> Row:
+def _row(
+    stage: StageLoops, form: Ranking, terms: NestLoop, ranks: NestLoop, vector_bytes: int
+) -> Row:
     body, values = stage.nest.stage.body, stage.nest.values
     assert body.combiner
     totals, (axis,) = body.combiner.left, body.reduce
@@ -71,6 +73,7 @@ def _row(stage: StageLoops, form: Ranking, terms: NestLoop, vector_bytes: int) -
         form.rank_axis(body).extent,
         terms.kind,
         ranking_lanes(body, vector_bytes) if terms.kind is LoopKind.VECTOR else 1,
+        ranks.kind,
         lambda number: substitute(value, {axis.variable: number}),
         finish,
     )
