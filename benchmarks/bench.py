@@ -14,8 +14,8 @@ from low_precision import INT8
 from metasched.runtime.roofline import copying
 from narrow_weights import NARROW_WEIGHTS
 from peers.libraries import library_versions
-from state_spaces import STATE_SPACES
 from rankings import RANKINGS
+from state_spaces import STATE_SPACES
 from suite import ATTENTION, OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
 

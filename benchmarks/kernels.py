@@ -19,8 +19,8 @@ from peaks import products
 from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
-from state_spaces import STATE_SPACES
 from rankings import RANKINGS
+from state_spaces import STATE_SPACES
 from suite import WORKLOADS, arguments, bound
 from timing import race
 

@@ -15,8 +15,8 @@ from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
 from narrow_weights import NARROW_WEIGHTS
-from state_spaces import STATE_SPACES
 from rankings import RANKINGS
+from state_spaces import STATE_SPACES
 
 
 def _op(name: str, **params: Any) -> Callable[[], ms.Workload]:

@@ -19,10 +19,10 @@ from peers.in_torch import IN_TORCH
 from peers.irregular import IN_IRREGULAR
 from peers.low_precision import OPENVINO, in_low_precision
 from peers.narrow_weights import with_narrow_weights
-from peers.state_spaces import selective_scans
-from state_spaces import STATE_SPACES
 from peers.rankings import in_rankings
+from peers.state_spaces import selective_scans
 from rankings import RANKINGS
+from state_spaces import STATE_SPACES
 from timing import race
 
 LIBRARIES = ("NumPy", "PyTorch", "ONNX Runtime")

@@ -22,7 +22,7 @@ from metasched.schedule.schedule import Schedule
 
 _ACROSS = "across"
 # Beyond these, the method's time could grow as a square. They bound the sizes of every call.
-_MOST_INSERTED, _MOST_COUNTED = 512, 1024
+_MOST_INSERTED, _MOST_COUNTED = 256, 1024
 _MOST_UNROLLED_MOVES = 128
 _GATHERED_LANE_CYCLES = 1.5
 _LIKELY_PARALLEL_CYCLES = 12_000
@@ -66,7 +66,10 @@ class _Rows:
         shared = self._reading_cycles(self._terms) + filtering_cycles(row)
         if shared < _LEAST_SHARED * min(self._cycles().values()) or len(view.spatial) >= MAX_RANK:
             return None
-        most, gain = row.length // (row.kept * _LEAST_TERMS_PER_KEPT), shared / _LIKELY_PARALLEL_CYCLES
+        most, gain = (
+            row.length // (row.kept * _LEAST_TERMS_PER_KEPT),
+            shared / _LIKELY_PARALLEL_CYCLES,
+        )
         counts = {n: gain / n for n in (threads, 2 * threads) if n <= most and gain > 1 / 4}
         parts = view.choose("parts", {1: 1, **counts})
         return round_up(ceil_div(row.length, parts), _PART_MULTIPLE) if parts > 1 else None

@@ -98,6 +98,14 @@ def test_two_levels_of_merges():
     assert_same_bits(schedule, awkward((101, 2)))
 
 
+def test_a_merge_prefetches_nothing_by_the_term_that_it_has_yet_to_find():
+    schedule = ms.Schedule(top_k((2, 9), 3))
+    schedule.rank_parts("y", 4)
+    schedule.merge_parts("y")
+    schedule.prefetch("y", 1, 0, 1)
+    assert_same_bits(schedule, awkward((2, 9)))
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [
@@ -185,3 +193,21 @@ def test_a_beam_is_ranked_in_each_step_of_a_recurrence():
         beam = np.sort(beam[:, None] + added, None)[::-1][:4]
     assert np.array_equal(workload.reference(*arrays)[0], beam)
     assert_right(ms.design_space(workload).derive({}), *arrays)
+
+
+def test_the_rules_take_a_ranking_that_keeps_nothing():
+    x = ms.placeholder((3, 9))
+    workload = ms.Workload([x], [ms.ops.sum(ms.ops.top_k(x, 0)[0], 1)])
+    assert_right(ms.design_space(workload).derive({}))
+
+
+@pytest.mark.large
+def test_a_tuned_ranking_of_inexact_terms_is_exported(tmp_path):
+    x = ms.placeholder((2, ms.dim("n", 3000)))
+    workload = ms.Workload([x], ms.ops.top_k(ms.ops.softmax(x), 10))
+    result = ms.tune(workload, trials=4, database=":memory:")
+    assert not [record.error for record in result.records if record.error]
+    result.kernel.export(tmp_path / "best.so")
+    for length in (4, 700):
+        array = np.random.default_rng(0).standard_normal((2, length), np.float32)
+        assert np.array_equal(ms.load(tmp_path / "best.so")(array)[1], np.argsort(-array)[:, :10])

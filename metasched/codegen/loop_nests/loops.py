@@ -107,11 +107,14 @@ class StageLoops:
     def reads_ahead(self, nest: Nest) -> list[Node]:
         """What the stage's prefetches ask for, in terms of that nest's loops."""
         stage, values = nest.stage, nest.values
+        # A read at a total, as by the index of an `argmax`, has no address until the end.
+        totals = stage.body.combiner.left if stage.body.combiner else ()
+        foreseen = [load for load in stage.body.loads if load.variables.isdisjoint(totals)]
         ahead: list[Node] = []
         for buffer, axis, distance, sources in stage.prefetches:
             if axis in values:
                 later = {**values, axis: index.shift(values[axis], distance)}
-                for load in sources or [x for x in stage.body.loads if x.source is buffer]:
+                for load in sources or [x for x in foreseen if x.source is buffer]:
                     (read,) = self.flat(substitute_all([load], later))
                     panel = None if sources else panel_of(nest, load)
                     if panel and panel.terms == distance:

@@ -103,7 +103,7 @@ def step_count(body: Body, workload: Workload) -> int:
 
 def _steps(body: Body, sizes: Mapping[Var, int]) -> int:
     shared = body.form.axes_sharing_terms if body.form else ()
-    return math.prod(size for axis, size in sizes.items() if axis not in shared)
+    return math.prod(min(size, 1) if axis in shared else size for axis, size in sizes.items())
 
 
 def point_count(body: Body, workload: Workload) -> int:
