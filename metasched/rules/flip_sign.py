@@ -18,7 +18,8 @@ class FlipSign(TargetRule):
         state = state_of(schedule)
         faster = [x for x in flips_of(state.stages[stage.id].body) if self._is_faster(x)]
         is_free = faster and stage.id not in state.attached
-        if is_free and (view := View.of(schedule, stage, self.target)):
+        view = View.of(schedule, stage, self.target) if is_free else None
+        if view and not any(map(view.is_unfinished, view.body.reads)):
             costs = {view.body.reads.index(x.load.source): _cost(view, x) for x in faster}
             weights: dict[int | None, float] = {n: 1 / (0.1 + cost) for n, cost in costs.items()}
             if (position := view.choose("flip_sign", weights | {None: 1})) is not None:

@@ -124,7 +124,17 @@ class View:
     def can_copy(self, load: Load) -> bool:
         """Whether a copy of the buffer would serve this load alone, at places known in advance."""
         is_only_read = sum(other.source is load.source for other in self.body.loads) == 1
-        return is_only_read and load.reads == {load.source} and not self.body.is_ragged
+        is_regular = load.reads == {load.source} and not self.body.is_ragged
+        return is_only_read and is_regular and not self.is_unfinished(load.source)
+
+    def is_unfinished(self, buffer: Buffer) -> bool:
+        """Whether the stage follows the buffer's writer, so that nothing can come between them."""
+        state = state_of(self.schedule)
+        own = state.stages[self.stage.id]
+        if not own.follows or buffer not in state.writers:
+            return False
+        writer = state.stages[state.writers[buffer]]
+        return not writer.on_demand and state.root_of(writer) == state.root_of(own)
 
     def plain_position(self, load: Load, axis: int) -> int | None:
         """The one subscript that is the axis itself, so that a copy could be blocked along it."""

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 import metasched as ms
+from fuzz.repeating import random_repetition
 from fuzz.scans import ScanWriter
 from fuzz.schedules import make_moves, random_schedule
 from fuzz.workloads import DTYPES, Known, Writer, load
@@ -18,7 +19,10 @@ _LIMITED = ["({}) % 7 - 3"] * 4 + ["ms.clip({}, -9, 9)", "{}", "ms.tanh(({}) / 8
 def random_recurrence(rng, *, plain_stages=False):
     """The source of a workload. Drafts that the language refuses are drawn again."""
     while True:
-        source = _RecurrenceWriter(rng, plain_stages).program()
+        if plain_stages or rng.random() < 0.75:
+            source = _RecurrenceWriter(rng, plain_stages).program()
+        else:
+            source = random_repetition(rng)
         with suppress(ms.WorkloadError):
             if load(source).steps:
                 return source

@@ -1,5 +1,6 @@
 """What the rules make of recurrences."""
 
+import random
 import re
 
 import numpy as np
@@ -42,3 +43,21 @@ def test_threads_take_parts_of_a_batch_unless_the_weights_outgrow_their_caches()
     small, large = (str(untuned(network(100, 32, units))) for units in (128, 2048))
     assert small.index("parallel(2)") < small.index("range(100)")
     assert "parallel(" in large[large.index("range(100)") :]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_product_that_follows_the_steps_copies_nothing_of_their_state(dtype):
+    wide = "int32" if dtype == "int8" else dtype
+    x, w = ms.placeholder((3, 40, 64), dtype), ms.placeholder((3, 48, 64), dtype)
+
+    def step(t, h):
+        new, k = ms.compute(h.shape, lambda i, j: h[i, j] + x[t, i, j]), ms.reduce_axis(64)
+        return new, ms.compute(
+            (48, 40), lambda i, j: ms.sum(new[j, k].astype(wide) * w[t, i, k], k)
+        )
+
+    _, y = ms.recurrence(3, step, ms.compute((40, 64), lambda i, j: x[0, i, j]))
+    for target in ("cpu/x86-64-v3", "cpu/sapphirerapids"):
+        space = ms.design_space(ms.Workload([x, w], [y]), target)
+        for rng in (None, *map(random.Random, range(3))):
+            space.derive({}, rng)

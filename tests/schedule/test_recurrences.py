@@ -135,3 +135,18 @@ def test_a_stage_of_one_step_is_no_output():
     ms.recurrence(4, lambda t, h: (made.append(add_row(t, h)) or made[0], ()), ZEROS)
     with pytest.raises(ms.WorkloadError, match="belongs to one step"):
         ms.Workload([X], made)
+
+
+@pytest.mark.parametrize("product_in_rows", [False, True])
+def test_a_split_that_overhangs_a_tile_reads_no_other_tiles_state(product_in_rows):
+    example = network(batch=19)
+    schedule = ms.Schedule(example.workload)
+    steps, batch, _ = schedule.get_loops("rnn")
+    tiles, rows = schedule.split(batch, [None, 7])
+    schedule.reorder(tiles, steps, rows)
+    schedule.parallel(tiles)
+    schedule.compute_inline("rnn_previous")
+    outer, _ = schedule.split(schedule.get_loops("next")[1], [None, 4])
+    if product_in_rows:
+        schedule.compute_at("next_sum", outer)
+    check(example, schedule)

@@ -15,6 +15,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import ONE, ZERO, Const
 from metasched.schedule.analysis.nest import Nest, Region, Window
+from metasched.schedule.analysis.own_tile import OwnTile
 from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.tiles import finished_tile
 from metasched.schedule.body import Body, Buffer, Role
@@ -64,9 +65,12 @@ def refuse_site_after_start(stage: StageState, site: Site, consumer: Nest) -> No
             raise ScheduleError(f"{consumer.stage.name!r} reads {stage.name!r} before its steps")
 
 
-def carry_of(state: State, nest: Nest, form: Recurrent, nests: dict[int, Nest]) -> Carry:
+def carry_of(
+    state: State, stage: StageState, form: Recurrent, nests: dict[int, Nest], own: OwnTile
+) -> Carry:
     """Raises a `ScheduleError` unless each step finds the state that the one before it left."""
-    stage, loops = nest.stage, _checked_step_loops(nest)
+    nest = nests[stage.id]
+    loops = _checked_step_loops(nest)
     first, last = (Site(stage.id, number) for number in (loops[0], loops[-1]))
     readers = _readers(state, stage, form, nests, last)
     if any(extent is ZERO for extent in nest.extents.values()):
@@ -74,7 +78,8 @@ def carry_of(state: State, nest: Nest, form: Recurrent, nests: dict[int, Nest]) 
     depth = nest.depth_of(last) or 0
     if readers:
         needed = needed_region(form.carried, tuple(readers), depth, False)
-        _require_own_tile(nest, finished_tile(nest, last.loop), needed)
+        confined = {x for x in range(len(needed)) if own.axis_read(form.carried, x, readers) == x}
+        _require_own_tile(nest, finished_tile(nest, last.loop), needed, confined)
     # A reader that runs among the step's stores needs the old state beside the new.
     is_overtaken = any(
         reads_other_points(stage.body) if each is nest else len(each.outer) > depth
@@ -97,8 +102,6 @@ def reads_other_points(body: Body) -> bool:
 
 def _checked_step_loops(nest: Nest) -> list[int]:
     stage, loops = nest.stage, step_loops(nest.stage)
-    if stage.site:
-        raise ScheduleError(f"{stage.name!r} is a recurrence, and stays at the root")
     running = [each for each in nest.loops if each.site.loop in loops]
     is_plain = all(x.kind in (LoopKind.SERIAL, LoopKind.UNROLLED) and not x.thread for x in running)
     if not is_plain or [each.site.loop for each in running] != loops:
@@ -119,12 +122,16 @@ def _readers(
     return [nests[id] for id in ids]
 
 
-def _require_own_tile(nest: Nest, tile: dict[int, Window], needed: Region) -> None:
+def _require_own_tile(
+    nest: Nest, tile: dict[int, Window], needed: Region, confined: set[int]
+) -> None:
+    """Along a `confined` axis, guards keep the reads from going beyond the tile's end."""
     body = nest.stage.body
     for axis, own in tile.items():
         extent, read = body.spatial[axis].extent, needed[axis]
         is_whole = own.base is ZERO and index.subtract(own.width, extent).lo >= 0
-        is_inside = read.base is own.base and index.subtract(own.width, read.width).lo >= 0
+        is_narrow = axis in confined or index.subtract(own.width, read.width).lo >= 0
+        is_inside = read.base is own.base and is_narrow
         # The one point of a step's window lies below its limits, or the step does not run.
         is_cut = axis > 0 and any(limit is not extent for limit in own.limits)
         if is_cut or not (is_whole or is_inside):

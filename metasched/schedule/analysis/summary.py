@@ -22,6 +22,7 @@ from metasched.schedule.analysis.nest import (
     ravel_index,
     whole_region,
 )
+from metasched.schedule.analysis.own_tile import OwnTile
 from metasched.schedule.analysis.rankings import ranking_loops
 from metasched.schedule.analysis.recurrences import (
     carry_of,
@@ -250,6 +251,9 @@ class _Analysis:
             members.sort(key=state.order.index)
         self._members = {id: state.stages[id] for id in members}
         self._add(state.stages[root], whole_region(state.stages[root]), ())
+        self._own_tile: OwnTile | None = None
+        if isinstance(state.stages[root].body.form, Recurrent):
+            self._own_tile = OwnTile(self.group.nests[root], step_site(state.stages[root]))
         for stage in self._members.values():
             if stage.site and stage.follows:
                 self._add_follower(stage, stage.site)
@@ -265,7 +269,9 @@ class _Analysis:
             if stage.instruction:
                 tensorized(self.group.nests[stage.id])
             if isinstance(form := stage.body.form, Recurrent):
-                site, region = carry_of(state, self.group.nests[stage.id], form, self.group.nests)
+                if stage.site or not self._own_tile:
+                    raise ScheduleError(f"{stage.name!r} is a recurrence, and stays at the root")
+                site, region = carry_of(state, stage, form, self.group.nests, self._own_tile)
                 carried = Storage(site, region, stage.layout, ring=0)
                 self.group.carried = dict.fromkeys(form.carried, carried)
 
@@ -290,9 +296,13 @@ class _Analysis:
         if outside := [id for id in consumers if id not in self.group.nests]:
             name = self._state.stages[outside[0]].name
             raise ScheduleError(f"{name!r} reads {stage.name!r} outside that loop")
-        region = demanded_region(stage, site, [self.group.nests[id] for id in consumers])
         nests = self.group.nests
-        self._add(stage, region, enclosing_loops(nests[site.stage], site))
+        readers = [nests[id] for id in consumers]
+        region = demanded_region(stage, site, readers)
+        outer = enclosing_loops(nests[site.stage], site)
+        if self._own_tile:
+            region = self._own_tile.confined(stage, region, outer, readers)
+        self._add(stage, region, outer)
         if stage.slides:
             nests[stage.id] = without_kept_points(nests[stage.id], nests[site.stage])
         self.group.before.setdefault(site, []).insert(0, stage.id)
