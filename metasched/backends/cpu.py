@@ -40,6 +40,7 @@ class CpuBackend(Backend):
         from metasched.rules.recurrences import Recurrences
         from metasched.rules.rfactor import Rfactor
         from metasched.rules.scans import FindScans, ScanTiling, SplitScan
+        from metasched.rules.scatters import FindScatters, ScatterTiling
         from metasched.rules.skip_masked import SkipMasked
         from metasched.rules.streaming import Streaming
         from metasched.rules.tensorize import Tensorize
@@ -59,12 +60,15 @@ class CpuBackend(Backend):
             # Before inlining, which then puts padding or rounding into its copy.
             FlipSign(target),
             AutoInline(),
+            # After inlining, which may bring the comparison into the reduction.
+            FindScatters(),
             Rfactor(target),
             SplitScan(target),
             SkipMasked(),
             # A stage is placed before it is tiled, so that its tiles fit the region it computes.
             ComputeLocation(target),
             ScanTiling(target),
+            ScatterTiling(target),
             RankRows(target),
             Tensorize(target),
             MultiLevelTiling(target),

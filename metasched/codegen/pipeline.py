@@ -6,6 +6,7 @@ from metasched.codegen.listing import Listing, Pass, run_passes
 from metasched.codegen.llvm.program import emit_program
 from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
+from metasched.codegen.loop_nests.quick_checks import quickened
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.borders import peel_borders
@@ -94,7 +95,8 @@ def generate(
         tree, scratch = block([first, allocate(temporaries, tree)]), ScratchLayout()
         return run_passes(tree, machine_passes(target, scratch), listing, name), scratch.size
 
-    checking = with_timer(checks.statement, BOUNDS_CHECKS) if timed else checks.statement
+    checking = allocate(checks.memories, block(quickened(step, workload) for step in checks.steps))
+    checking = with_timer(checking, BOUNDS_CHECKS) if timed else checking
     at_each_call = [group for group in groups if group not in memories.prepared_groups]
     prepare, prepare_scratch = lowered("prepare", NOTHING, memories.prepared_groups)
     run, run_scratch = lowered("run", checking, at_each_call)

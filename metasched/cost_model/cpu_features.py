@@ -5,6 +5,8 @@ from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.rankings import first_rank_only, with_method
+from metasched.cost_model.scatters import phases_of, with_partitions
+from metasched.schedule.forms.scatter import ScatterForm, starts_in_place
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
@@ -48,6 +50,14 @@ def stage_counts(
         stored, running = tuple(storages.values()), shares_around(nest, shares)
         mask = masks[nest.stage.id]
         form = nest.stage.body.form
+        if isinstance(form, ScatterForm):
+            start, updates = (
+                counts_of(x, tuple(_storages(x.stage.body, homes).values()), workload, target, costs, warm_from, running, ())
+                for x in phases_of(nest)
+            )
+            counts += [] if starts_in_place(nest) else [start]
+            counts.append(with_partitions(updates, nest, workload))
+            continue
         counted = first_rank_only(nest, form) if isinstance(form, Ranking) else nest
         own = counts_of(counted, stored, workload, target, costs, warm_from, running, mask)
         if isinstance(form, Ranking):

@@ -29,13 +29,15 @@ from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod,
 from metasched.ops.scans import cummax, cummin, cumprod, cumsum
 from metasched.ops.sorting import argsort, sort, top_k
 from metasched.ops.state_space import selective_scan
+from metasched.ops.scatters import bincount, histogram, scatter, scatter_add, segment_sum
 
 __all__ = [
     "add", "argmax", "argmin", "argsort", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "batch_matmul", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-    "conv_transpose3d", "cummax", "cummin", "cumprod", "cumsum", "dense", "depthwise_conv2d", "elu",
-    "gelu", "gru", "hardswish", "layer_norm", "leaky_relu", "log_softmax", "lstm", "matmul", "max",
-    "max_pool1d", "max_pool2d", "max_pool3d", "mean", "min", "multiply", "norm", "pad", "prod",
-    "quantize_weights", "quantized_dense", "relu", "rms_norm", "selective_scan", "sigmoid", "silu",
-    "softmax", "sort", "sum", "tanh", "top_k", "transpose",
+    "batch_matmul", "bincount", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
+    "conv_transpose2d", "conv_transpose3d", "cummax", "cummin", "cumprod", "cumsum", "dense",
+    "depthwise_conv2d", "elu", "gelu", "gru", "hardswish", "histogram", "layer_norm", "leaky_relu",
+    "log_softmax", "lstm", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "mean", "min",
+    "multiply", "norm", "pad", "prod", "quantize_weights", "quantized_dense", "relu", "rms_norm",
+    "scatter", "scatter_add", "segment_sum", "selective_scan", "sigmoid", "silu", "softmax", "sort",
+    "sum", "tanh", "top_k", "transpose",
 ]  # fmt: skip

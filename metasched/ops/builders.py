@@ -181,3 +181,26 @@ def ragged_sum(rows: Size, cols: Size, dtype: str) -> Ends:
         return reductions.sum(x[i, k], k)
 
     return [x, lengths], compute((rows,), row_sum, "ragged_sum")
+
+
+def bincount(length: Size, bins: Size, weighted: bool, dtype: str) -> Ends:
+    x = placeholder((length,), "int32", "X", values=(0, bins))
+    weights = [placeholder((length,), dtype, "weights")] if weighted else []
+    return [x, *weights], ops.bincount(x, bins, *weights)
+
+
+def histogram(length: Size, bins: Size, dtype: str) -> Ends:
+    x = placeholder((length,), dtype, "X", values=(0, 100))
+    return [x], ops.histogram(x, bins, (0, 100))
+
+
+def segment_sum(rows: Size, cols: Size, segments: Size, dtype: str) -> Ends:
+    x = placeholder((rows, cols), dtype, "X")
+    ids = placeholder((rows,), "int32", "ids", values=(0, segments))
+    return [x, ids], ops.segment_sum(x, ids, segments)
+
+
+def scatter_add(rows: Size, cols: Size, segments: Size, dtype: str) -> Ends:
+    (x, ids), _ = segment_sum(rows, cols, segments, dtype)
+    target = placeholder((segments, cols), dtype, "target")
+    return [target, ids, x], ops.scatter_add(target, ids, x)

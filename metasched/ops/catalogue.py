@@ -153,9 +153,19 @@ def _matrix_operators() -> Iterator[Operator]:
         yield on_matrix(name, f"{name} of every element")
 
 
+def _scattering_operators() -> Iterator[Operator]:
+    values, rows = "length=1000000 bins=256", "rows=65536 cols=64 segments=4096"
+    yield _operator(
+        "bincount", "how often each integer occurs", f"{values} weighted=false", builders.bincount
+    )
+    yield _operator("histogram", "equal bins from 0 to 100", values, builders.histogram)
+    yield _operator("segment_sum", "the sum of the rows with each id", rows, builders.segment_sum)
+    yield _operator("scatter_add", "a target, plus that segment_sum", rows, builders.scatter_add)
+
+
 OPERATORS: Mapping[str, Operator] = {
     operator.name: operator
-    for operator in (*_linear_operators(), *_image_operators(), *_matrix_operators())
+    for operator in (*_linear_operators(), *_image_operators(), *_matrix_operators(), *_scattering_operators())
 }
 
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from metasched.rules.rfactor import Rfactor
     from metasched.rules.rule import Rule
     from metasched.rules.scans import FindScans, ScanTiling, SplitScan
+    from metasched.rules.scatters import FindScatters, ScatterTiling
     from metasched.rules.skip_masked import SkipMasked
     from metasched.rules.streaming import Streaming
     from metasched.rules.tensorize import Tensorize
@@ -48,6 +49,7 @@ __all__ = [
     "ComputeLocation",
     "CrossThreadReduction",
     "FindScans",
+    "FindScatters",
     "FlipSign",
     "GpuInline",
     "GpuPipelineFusion",
@@ -69,6 +71,7 @@ __all__ = [
     "Rfactor",
     "Rule",
     "ScanTiling",
+    "ScatterTiling",
     "SkipMasked",
     "SplitScan",
     "SpreadReduction",
@@ -87,6 +90,7 @@ _MODULES = {
     "ComputeLocation": "rules.compute_location",
     "CrossThreadReduction": "rules.gpu.cross_thread_reduction",
     "FindScans": "rules.scans",
+    "FindScatters": "rules.scatters",
     "FlipSign": "rules.flip_sign",
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
@@ -108,6 +112,7 @@ _MODULES = {
     "Rfactor": "rules.rfactor",
     "Rule": "rules.rule",
     "ScanTiling": "rules.scans",
+    "ScatterTiling": "rules.scatters",
     "SkipMasked": "rules.skip_masked",
     "SplitScan": "rules.scans",
     "SpreadReduction": "rules.gpu.spread_reduction",

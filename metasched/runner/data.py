@@ -18,6 +18,7 @@ from metasched.ir.reference.stage import product_factors
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Definition, Reduction, Tensor
 from metasched.runner.checker import Expectation
+from metasched.runner.indices import index_ranges
 from metasched.runner.sampling import cell_shapes
 from metasched.runner.tolerance.winograd import convolved_tensors
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
@@ -201,11 +202,12 @@ def _draw(
         raise ArgumentError(
             f"the values of {workload.names[tensor]!r} are empty at the sizes {dims}"
         )
+    indices = index_ranges(workload, dims).get(tensor) if dtype.is_integer and not stated else None
     flat = array.reshape(-1)
     for start in range(0, flat.size, _CHUNK):
         part = flat[start : start + _CHUNK]
         if not dtype.is_float:
-            low, high = stated or _integer_range(dtype)
+            low, high = stated or indices or _integer_range(dtype)
             part[:] = rng.integers(low, high, part.size, np.uint64 if high > 1 << 63 else np.int64)
         elif ends := stated or (isinstance(floats, tuple) and floats):
             low, high = ends

@@ -1,12 +1,14 @@
 """Random scatters, and the reductions with `where=(X[k] == b)` that stand for them."""
 
 from contextlib import suppress
+from unittest import mock
 
 import metasched as ms
 from fuzz.workloads import PRELUDE, load
+from metasched.rules import scatters as rules
 
 _BINS = [1, 2, 3, 5, 8, 13, 16, 33, "m"]
-_UPDATES = [0, 1, 2, 7, 16, 20, 35, 70, "n", "n"]
+_UPDATES = [0, 1, 2, 7, 16, 20, 35, 70, 300, "n", "n"]
 _ROWS = [1, 3, 4, 8, 9, 16, 20, "m"]
 _DTYPES = ["float32"] * 5 + ["int32", "int32", "int64", "float64", "float16", "uint8", "int8"]
 _INDEX_DTYPES = ["int32", "int32", "int64", "uint8", "int16", "uint32", "uint64"]
@@ -25,8 +27,9 @@ def random_scatter(rng):
 
 def scattered(workload, rng, kind="cpu"):
     """Mostly a scatter from the start, so that the other moves meet that form."""
-    if rng.random() < 0.2 and kind == "cpu":
-        return ms.design_space(workload).sample(rng.randrange(1 << 30))
+    if rng.random() < 0.3 and kind == "cpu":
+        with mock.patch.multiple(rules, _NEVER_PARALLEL=0, _LIKELY_PARALLEL=1):
+            return ms.design_space(workload).sample(rng.randrange(1 << 30))
     schedule = ms.Schedule(workload, seed=0)
     with suppress(ms.ScheduleError):
         if rng.random() < 0.9:

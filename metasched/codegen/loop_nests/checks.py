@@ -37,10 +37,6 @@ class Checks:
     memories: tuple[Memory, ...]
     failures: tuple[str, ...]
 
-    @property
-    def statement(self) -> Statement:
-        return allocate(self.memories, block(self.steps))
-
 
 @lru_cache(maxsize=16)
 def bounds_checks(workload: Workload, *, on_gpu: bool = False) -> Checks:

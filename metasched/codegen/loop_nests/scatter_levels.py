@@ -27,6 +27,11 @@ from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import NestLoop, ravel_index
 from metasched.schedule.body import is_size
+from metasched.schedule.state import LoopKind
+
+# A processor takes two addresses for one if they agree in their low 12 bits, and then waits. So
+# that a row's count never does that with its total, the counts start in the middle of a cache line.
+_SKEW = 40
 
 
 class RowCounts:
@@ -42,6 +47,8 @@ class RowCounts:
     ) -> None:
         combiner = stage.nest.stage.body.combiner
         assert combiner
+        # Levels are seldom touched, so their code is kept short.
+        row = [x._replace(kind=LoopKind.SERIAL) if x.kind is LoopKind.UNROLLED else x for x in row]
         self._stage, self._row, self._block = stage, row, Const(levels.block_length())
         self._in_row = partial(stage.around, row, guards)
         self._level = levels.level_loop([each for each in updates if each.reduces], updates[0])
@@ -50,7 +57,7 @@ class RowCounts:
             slots = index.minimum(slots, index.floordiv(update_count, self._block))
         fits = (slots.hi + 1) * self._block.value <= DType.INT32.limits[1]
         self._counts = Memory(
-            "counts", DType.INT32 if fits else DType.INT64, row_count, 0, Space.LOCAL
+            "counts", DType.INT32 if fits else DType.INT64, index.shift(row_count, _SKEW), 0, Space.LOCAL
         )
         self._taken = Memory("slots_taken", DType.INT64, ONE, 1, Space.LOCAL)
         self._blocks = Memory("blocks", DType.INT64, slots, 2, Space.LOCAL)
@@ -106,10 +113,10 @@ class RowCounts:
         return index.shift(index.floordiv(self._count(row), self._block), -1)
 
     def _count(self, row: Node) -> Node:
-        return cast(Load(self._counts, (row,)), DType.INT64)
+        return cast(Load(self._counts, (index.shift(row, _SKEW),)), DType.INT64)
 
     def _set_count(self, row: Node, count: Node) -> Statement:
-        return Store((self._counts,), row, (cast(count, self._counts.dtype),))
+        return Store((self._counts,), index.shift(row, _SKEW), (cast(count, self._counts.dtype),))
 
 
 def _equal(a: Node, b: Node) -> Node:

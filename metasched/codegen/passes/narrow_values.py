@@ -7,12 +7,13 @@ Before: a vector of loaded values may be computed in int64, and then converted o
 After: where its range fits, it is computed in int32, as far down as each operation allows.
 """
 
+from metasched.codegen.intrinsics import AnyLane
 from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import Statement
 from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra.simplify import cast
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Call, Const, Linear, Node, with_operands
+from metasched.ir.nodes import Call, Const, Intrinsic, Linear, Node, with_operands
 from metasched.ir.operations import COMPARISONS, Op
 
 _INT32 = DType.INT32
@@ -30,7 +31,8 @@ class _Narrower(Rewriter):
         self._low_halves = _LowHalves()
 
     def before(self, node: Node) -> Node | None:
-        return None if node.reads and node.lanes > 1 else node
+        tests_lanes = isinstance(node, Intrinsic) and isinstance(node.operation, AnyLane)
+        return None if node.reads and (node.lanes > 1 or tests_lanes) else node
 
     def after(self, node: Node, operands: tuple[Node, ...]) -> Node:
         if isinstance(node, Call) and (node.op is Op.CAST or node.op in COMPARISONS):

@@ -37,6 +37,15 @@ class ScatterForm(Form):
         return dict(zip(self.axes, self.indices, strict=True))
 
     @property
+    def whole_axes(self) -> frozenset[Var]:
+        """A part of them would take as many steps as the whole."""
+        return frozenset(self.axes)
+
+    @property
+    def axes_sharing_terms(self) -> frozenset[Var]:
+        return frozenset(self.axes)
+
+    @property
     def term_roots(self) -> tuple[Node, ...]:
         return self.indices
 
