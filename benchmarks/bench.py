@@ -15,6 +15,7 @@ from metasched.runtime.roofline import copying
 from narrow_weights import NARROW_WEIGHTS
 from peers.libraries import library_versions
 from rankings import RANKINGS
+from scatters import SCATTERS
 from state_spaces import STATE_SPACES
 from suite import ATTENTION, OTHERS, PAPER, SUITE, WINOGRAD, WORKLOADS
 from timing import race
@@ -33,6 +34,7 @@ _GROUPS: dict[str, Iterable[str]] = {
     "irregular": IRREGULAR,
     "scans": SCANS,
     "rankings": RANKINGS,
+    "scatters": SCATTERS,
 }
 
 

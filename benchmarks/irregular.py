@@ -7,6 +7,7 @@ from typing import Any
 
 import metasched as ms
 from rankings import RANKINGS, TopK
+from scatters import GROWING_SCATTERS, MAIN_SCATTERS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ IRREGULAR: dict[str, Callable[[], ms.Workload]] = {
     "cumsum-long": Cumsum((4_000_000,)),
     "cumsum-rows": Cumsum((1024, 2048)),
     "top-50": RANKINGS["top-50"],
+    **MAIN_SCATTERS,
 }
 
 SCANS: dict[str, Callable[[], ms.Workload]] = {
@@ -56,5 +58,6 @@ GROWING: dict[str, Callable[[int], ms.Workload]] = {
     "top-50": lambda length: TopK((length,), 50)(),
     # Its results and its scratch take seven times the memory of its input.
     "sort-long": lambda length: TopK((length // 4,))(),
+    **GROWING_SCATTERS,
 }
 """For `growth.py`: each takes the number of elements of its largest array."""

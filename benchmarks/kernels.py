@@ -20,6 +20,7 @@ from peers.formulation import Formulation
 from peers.in_tvm import tuned_by_tvm
 from peers.libraries import in_libraries
 from rankings import RANKINGS
+from scatters import SCATTERS
 from state_spaces import STATE_SPACES
 from suite import WORKLOADS, arguments, bound
 from timing import race
@@ -27,7 +28,16 @@ from timing import race
 TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
 SHARE_OF_TVMS_TIME = 1 / 20
 _SPINNING, _READING = "spinning", "reading"
-_WITHOUT_TVM = {*IMAGES, *LOW_PRECISION, *FOUR_BIT, *NARROW_WEIGHTS, *IRREGULAR, *SCANS, *RANKINGS}
+_WITHOUT_TVM = {
+    *IMAGES,
+    *LOW_PRECISION,
+    *FOUR_BIT,
+    *NARROW_WEIGHTS,
+    *IRREGULAR,
+    *SCANS,
+    *SCATTERS,
+    *RANKINGS,
+}
 
 
 @dataclass

@@ -16,6 +16,7 @@ from metasched.ir.sizes import size_value, tensor_shape
 from metasched.runner.data import typical_dims
 from narrow_weights import NARROW_WEIGHTS
 from rankings import RANKINGS
+from scatters import SCATTERS
 from state_spaces import STATE_SPACES
 
 
@@ -185,6 +186,7 @@ WORKLOADS: dict[str, Callable[[], ms.Workload]] = {
     **IRREGULAR,
     **SCANS,
     **RANKINGS,
+    **SCATTERS,
 }
 
 

@@ -10,6 +10,7 @@ import torch
 from irregular import IRREGULAR, SCANS
 from peers.formulation import Formulation
 from peers.in_onnx_runtime import Graph
+from peers.scatters import IN_SCATTERS
 
 Offers = dict[str, list[Formulation]]
 
@@ -32,5 +33,5 @@ IN_IRREGULAR: dict[str, Callable[..., Offers]] = {
     name: partial(_cumsum, getattr(make, "axis", -1))
     for name, make in (IRREGULAR | SCANS).items()
     if name.startswith("cumsum")
-}
+} | IN_SCATTERS
 """Given the workload's inputs, each library's formulations."""

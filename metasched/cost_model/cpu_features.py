@@ -6,7 +6,6 @@ from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.rankings import first_rank_only, with_method
 from metasched.cost_model.scatters import phases_of, with_partitions
-from metasched.schedule.forms.scatter import ScatterForm, starts_in_place
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
@@ -14,6 +13,7 @@ from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.work import buffer_bytes
 from metasched.schedule.body import Body, Buffer
 from metasched.schedule.forms.ranking import Ranking
+from metasched.schedule.forms.scatter import ScatterForm, starts_in_place
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -51,12 +51,11 @@ def stage_counts(
         mask = masks[nest.stage.id]
         form = nest.stage.body.form
         if isinstance(form, ScatterForm):
-            start, updates = (
-                counts_of(x, tuple(_storages(x.stage.body, homes).values()), workload, target, costs, warm_from, running, ())
-                for x in phases_of(nest)
-            )
-            counts += [] if starts_in_place(nest) else [start]
-            counts.append(with_partitions(updates, nest, workload))
+            for phase in phases_of(nest)[starts_in_place(nest.stage.body) :]:
+                stored = tuple(_storages(phase.stage.body, homes).values())
+                own = counts_of(phase, stored, workload, target, costs, warm_from, running, ())
+                counts.append(own)
+            counts[-1] = with_partitions(own, nest, workload)
             continue
         counted = first_rank_only(nest, form) if isinstance(form, Ranking) else nest
         own = counts_of(counted, stored, workload, target, costs, warm_from, running, mask)

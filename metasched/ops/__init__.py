@@ -27,9 +27,9 @@ from metasched.ops.quantized import quantize_weights, quantized_dense
 from metasched.ops.recurrent import gru, lstm
 from metasched.ops.reductions import argmax, argmin, max, mean, min, norm, prod, sum
 from metasched.ops.scans import cummax, cummin, cumprod, cumsum
+from metasched.ops.scatters import bincount, histogram, scatter, scatter_add, segment_sum
 from metasched.ops.sorting import argsort, sort, top_k
 from metasched.ops.state_space import selective_scan
-from metasched.ops.scatters import bincount, histogram, scatter, scatter_add, segment_sum
 
 __all__ = [
     "add", "argmax", "argmin", "argsort", "attention", "avg_pool1d", "avg_pool2d", "avg_pool3d",

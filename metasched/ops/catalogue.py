@@ -165,7 +165,12 @@ def _scattering_operators() -> Iterator[Operator]:
 
 OPERATORS: Mapping[str, Operator] = {
     operator.name: operator
-    for operator in (*_linear_operators(), *_image_operators(), *_matrix_operators(), *_scattering_operators())
+    for operator in (
+        *_linear_operators(),
+        *_image_operators(),
+        *_matrix_operators(),
+        *_scattering_operators(),
+    )
 }
 
 

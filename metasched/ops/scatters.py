@@ -25,10 +25,14 @@ _REDUCERS: dict[str | None, Callable[..., Expr] | None] = {
 _MOST_BINS_IN_FLOAT32 = 1 << 24
 
 
-def bincount(x: Tensor, bins: Size, weights: Tensor | None = None, *, name: str = "bincount") -> Tensor:
+def bincount(
+    x: Tensor, bins: Size, weights: Tensor | None = None, *, name: str = "bincount"
+) -> Tensor:
     """How often each integer below `bins` occurs in `x`, as int32, or the sum of its `weights`."""
     weight = _weight(name, x, weights)
-    return _one(scatter_stage((bins,), x.shape, lambda *i: (x[i], weight(i)), reductions.sum, name=name))
+    return _one(
+        scatter_stage((bins,), x.shape, lambda *i: (x[i], weight(i)), reductions.sum, name=name)
+    )
 
 
 def histogram(
@@ -99,7 +103,9 @@ def scatter(
     by_slices = index.ndim == 1
     require_shape(name, index, [updates.shape[along]] if by_slices else updates.shape)
     if not isinstance(reduce, str | None) or reduce not in _REDUCERS:
-        raise WorkloadError(f"{name}: {unknown_choice('reduce', str(reduce), filter(None, _REDUCERS))}")
+        raise WorkloadError(
+            f"{name}: {unknown_choice('reduce', str(reduce), filter(None, _REDUCERS))}"
+        )
 
     def update(*i: Expr) -> tuple[tuple[Expr, ...], Expr]:
         return (*i[:along], index[i[along] if by_slices else i], *i[along + 1 :]), updates[i]

@@ -140,7 +140,9 @@ class _Scatter:
         if for_threads:
             # With more copies than threads, one that starts late holds up less. Each costs a pass.
             threads, is_small = view.target.threads, 64 * self.points <= self.steps
-            parts = view.choose("copies", {threads: 1, 2 * threads: 0.5} if is_small else {threads: 1})
+            parts = view.choose(
+                "copies", {threads: 1, 2 * threads: 0.5} if is_small else {threads: 1}
+            )
             position = [view.sizes[axis] for axis in view.reduce].index(self._longest_run())
             part, loops[position] = schedule.split(loops[position], [parts, None])
             copies.append(part)

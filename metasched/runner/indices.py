@@ -42,7 +42,7 @@ def _integers_behind(value: Node) -> tuple[Tensor | None, int]:
         case Call(Op.CAST, (operand,)) | Call(Op.MIN, (operand, Const())):
             return _integers_behind(operand)
         case Call(Op.ADD | Op.SUB as op, (operand, Const(number))) if value.dtype.is_integer:
-            tensor, shift = _integers_behind(operand)
-            return tensor, shift + (number if op is Op.ADD else -number)
+            source, shift = _integers_behind(operand)
+            return source, shift + (number if op is Op.ADD else -number)
         case _:
             return None, 0

@@ -14,7 +14,7 @@ SIZES = {
     "k head_dim": (1, 131, 32),
     "batch heads": (1, 3, 2),
     "depth height": (1, 5, 4),
-    "width": (1, 13, 8),
+    "width bins segments": (1, 13, 8),
     "in_channels": (1, 3, 8),
     "channels out_channels": (1, 19, 32),
 }

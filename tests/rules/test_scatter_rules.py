@@ -63,7 +63,11 @@ def test_sampled_schedules_with_threads_are_right(name, sizes):
 
 def test_tuning_draws_valid_indices_without_being_told():
     index, position = ms.placeholder(5000, "int16"), ms.placeholder((), "uint64")
-    y = ms.scatter((1000, ms.dim("n", 9)), (5000, 8), lambda k, t: ((index[k] - 1, position[()].astype("int64") + t), 1))
+    y = ms.scatter(
+        (1000, ms.dim("n", 9)),
+        (5000, 8),
+        lambda k, t: ((index[k] - 1, position[()].astype("int64") + t), 1),
+    )
     workload = ms.Workload([index, position], [y])
     indices, start = make_example(workload, None, {"n": 9}, 0).inputs
     assert (indices.min(), indices.max()) == (1, 1000) and start <= 1
@@ -104,18 +108,24 @@ def test_segment_sum_gives_an_embeddings_gradient():
     tokens, gradient = RNG.integers(0, 7, (2, 5)), RNG.integers(0, 9, (2, 5, 3)).astype(np.float32)
     expected = np.zeros((7, 3), np.float32)
     np.add.at(expected, tokens, gradient)
-    np.testing.assert_equal(run(lambda x, ids: ms.ops.segment_sum(x, ids, 7), gradient, tokens), expected)
+    np.testing.assert_equal(
+        run(lambda x, ids: ms.ops.segment_sum(x, ids, 7), gradient, tokens), expected
+    )
 
 
 def test_scatter_takes_an_index_for_each_update_or_for_each_slice():
     target, updates = RNG.random((3, 6)), RNG.random((3, 4))
     index, expected = RNG.integers(0, 6, (3, 4)), target.copy()
     np.maximum.at(expected, (np.arange(3)[:, None], index), updates)
-    np.testing.assert_equal(run(lambda *x: ms.ops.scatter(*x, -1, "max"), target, index, updates), expected)
+    np.testing.assert_equal(
+        run(lambda *x: ms.ops.scatter(*x, -1, "max"), target, index, updates), expected
+    )
     expected = target.copy()
     expected[:, [5, 0, 2]] = updates[:, 1:]
     slices = np.array([2, 5, 0, 2])
-    np.testing.assert_equal(run(lambda *x: ms.ops.scatter(*x, 1), target, slices, updates), expected)
+    np.testing.assert_equal(
+        run(lambda *x: ms.ops.scatter(*x, 1), target, slices, updates), expected
+    )
 
 
 @pytest.mark.parametrize(

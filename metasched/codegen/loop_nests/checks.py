@@ -14,7 +14,7 @@ from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.unrolling import unroll_loops
-from metasched.codegen.statements import Fail, Memory, Statement, allocate, block, branch, loop
+from metasched.codegen.statements import Fail, Memory, Statement, block, branch, loop
 from metasched.ir.algebra import index
 from metasched.ir.algebra.diagonals import find_diagonal
 from metasched.ir.algebra.equalities import given_values, in_range, solutions, solved

@@ -29,7 +29,7 @@ from metasched.codegen.statements import (
     branch,
     loop,
 )
-from metasched.codegen.traversal import map_nodes
+from metasched.codegen.traversal import children, map_children, map_nodes
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.dtypes import DType
@@ -64,38 +64,31 @@ def quickened(step: Statement, workload: Workload) -> Statement:
     is_raised = Call(Op.NE, (Load(flags, (lane,)), clear), DType.BOOL)
     parts = [
         loop(lane, ZERO, flags.size, LoopKind.VECTOR, Store((flags,), lane, (clear,))),
-        _flagging(levels, Store((flags,), ZERO, (raised,)), workload),
+        _in_threads(_in_lanes(levels, Store((flags,), ZERO, (raised,)), workload), workload),
         loop(lane, ZERO, flags.size, LoopKind.VECTOR, branch(is_raised, inner)),
     ]
     return allocate([flags], block(parts))
 
 
-def _flagging(levels: list[_Level], flag: Store, workload: Workload) -> Statement:
-    def length(each: _Level) -> int:
-        return max(typical_value(each.end, workload), 1) if isinstance(each, For) else 1
-
+def _in_lanes(levels: list[_Level], flag: Store, workload: Workload) -> Statement:
+    """A contiguous loop goes innermost, as whole vectors and then a scalar rest."""
     if (along := _contiguous_loop(levels)) is None:
-        return _around(levels, flag, [length(each) for each in levels])
-    levels = [each for each in levels if each is not along]
-    last_loop = max((n for n, each in enumerate(levels, 1) if isinstance(each, For)), default=0)
-    uses = [isinstance(x, If) and along.variable in x.condition.variables for x in levels]
-    depth = max(uses.index(True), last_loop)
-    outer, tests = levels[:depth], levels[depth:]
+        return _around(levels, flag)
+    others = [each for each in levels if each is not along]
+    depth = max(levels.index(along), _depth_of_tests(others))
+    outer, tests = others[:depth], others[depth:]
 
-    lanes = Const(_MANY_LANES if length(along) >= 4 * _MANY_LANES else _FEW_LANES)
-    end = index.maximum(along.end, ZERO)
+    is_long = typical_value(along.end, workload) >= 4 * _MANY_LANES
+    lanes, end = Const(_MANY_LANES if is_long else _FEW_LANES), index.maximum(along.end, ZERO)
     count = index.floordiv(end, lanes)
     vector, lane = loop_variable("vector", count), loop_variable("lane", lanes)
     point = {along.variable: index.add(index.multiply(vector, lanes), lane)}
     tested = _around(tests, replace(flag, offset=lane))
     tested = map_nodes(tested, lambda roots: _Narrowable()(substitute_all(roots, point)))
-    whole = For(vector, ZERO, count, LoopKind.SERIAL, NOTHING)
-    in_lanes = loop(lane, ZERO, lanes, LoopKind.VECTOR, tested)
+    one_vector = loop(lane, ZERO, lanes, LoopKind.VECTOR, tested)
+    vectors = loop(vector, ZERO, count, LoopKind.SERIAL, one_vector)
     rest = loop(along.variable, index.multiply(count, lanes), end, along.kind, _around(tests, flag))
-    if last_loop:
-        lengths = [*map(length, outer), length(along)]
-        return _around(outer, block([_around([whole], in_lanes), rest]), lengths)
-    return _around(outer, block([_around([whole], in_lanes, [0, lanes.value]), rest]))
+    return _around(outer, block([vectors, rest]))
 
 
 class _Narrowable(Rewriter):
@@ -116,7 +109,7 @@ def _contiguous_loop(levels: Sequence[_Level]) -> For | None:
         each, inside = levels[position], levels[position + 1 :]
         if not isinstance(each, For) or each.end.hi < _FEW_LANES:
             continue
-        last = max((n for n, x in enumerate(inside, 1) if isinstance(x, For)), default=0)
+        last = _depth_of_tests(inside)
         passed = [x.end if isinstance(x, For) else x.condition for x in inside[:last]]
         loads = loads_in([x.condition for x in inside[last:] if isinstance(x, If)])
         strides = {index.stride_of(load.args[0], each.variable) for load in loads} - {0}
@@ -125,26 +118,34 @@ def _contiguous_loop(levels: Sequence[_Level]) -> For | None:
     return None
 
 
-def _around(levels: Sequence[_Level], body: Statement, lengths: Sequence[int] = ()) -> Statement:
-    """Given the `lengths` of the levels and of what is inside them, threads share the first loop."""
-    first = next((each for each in levels if isinstance(each, For)), None)
-    for position, each in reversed(list(enumerate(levels))):
-        if isinstance(each, If):
-            body = branch(each.condition, body)
-        elif each is first and lengths and is_size(each.end):
-            iterations = max(_POINTS_OF_A_TASK // math.prod(lengths[position + 1 :]), 1)
-            body = _in_tasks(replace(each, body=body), Const(iterations))
-        else:
-            body = loop(each.variable, each.begin, each.end, each.kind, body)
+def _depth_of_tests(levels: Sequence[_Level]) -> int:
+    """From there on, no level is a loop."""
+    return max((n for n, each in enumerate(levels, 1) if isinstance(each, For)), default=0)
+
+
+def _around(levels: Sequence[_Level], body: Statement) -> Statement:
+    for each in reversed(levels):
+        body = replace(each, body=body) if isinstance(each, For) else branch(each.condition, body)
     return body
 
 
-def _in_tasks(whole: For, iterations: Node) -> Statement:
-    """A single task runs on the caller's thread."""
-    count = index.ceildiv(whole.end, iterations)
-    if count.hi <= 1:
-        return whole
+def _in_threads(check: Statement, workload: Workload) -> Statement:
+    """They share the outermost loop, in tasks. A single task runs on the caller's thread."""
+    if not isinstance(check, For):
+        return map_children(check, lambda inner: _in_threads(inner, workload))
+    length = Const(max(_POINTS_OF_A_TASK // _points(check.body, workload), 1))
+    count = index.ceildiv(check.end, length)
+    if check.begin is not ZERO or not is_size(count) or count.hi <= 1:
+        return check
     task = loop_variable("task", count)
-    begin = index.multiply(task, iterations)
-    part = replace(whole, begin=begin, end=index.minimum(index.add(begin, iterations), whole.end))
+    begin = index.multiply(task, length)
+    part = replace(check, begin=begin, end=index.minimum(index.add(begin, length), check.end))
     return loop(task, ZERO, count, LoopKind.PARALLEL, part)
+
+
+def _points(check: Statement, workload: Workload) -> int:
+    """How many it tests at the typical sizes, but at least one."""
+    inside = sum(_points(each, workload) for each in children(check) if each is not NOTHING)
+    if isinstance(check, For):
+        inside *= typical_value(index.subtract(check.end, check.begin), workload)
+    return max(inside, 1)

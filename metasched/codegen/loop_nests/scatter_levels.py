@@ -57,7 +57,11 @@ class RowCounts:
             slots = index.minimum(slots, index.floordiv(update_count, self._block))
         fits = (slots.hi + 1) * self._block.value <= DType.INT32.limits[1]
         self._counts = Memory(
-            "counts", DType.INT32 if fits else DType.INT64, index.shift(row_count, _SKEW), 0, Space.LOCAL
+            "counts",
+            DType.INT32 if fits else DType.INT64,
+            index.shift(row_count, _SKEW),
+            0,
+            Space.LOCAL,
         )
         self._taken = Memory("slots_taken", DType.INT64, ONE, 1, Space.LOCAL)
         self._blocks = Memory("blocks", DType.INT64, slots, 2, Space.LOCAL)
