@@ -96,7 +96,7 @@ def test_functions_and_decided_branches_are_inlined():
 def random_step(net, rng, x, shape):
     axis = rng.randrange(len(shape))
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    match rng.randrange(10):
+    match rng.randrange(13):
         case 0:
             order = rng.sample(range(len(shape)), len(shape))
             return net.Transpose(x, perm=order), [shape[n] for n in order]
@@ -131,6 +131,18 @@ def random_step(net, rng, x, shape):
                 size + 3,
                 *after,
             ]
+        case 9:
+            return net.CumSum(x, axis, exclusive=rng.randrange(2), reverse=rng.randrange(2)), shape
+        case 10:
+            count = rng.randint(1, size)
+            values, positions = net.TopK(x, [count], axis=axis, outputs=2)
+            both = net.Add(net.GatherElements(x, positions, axis=axis), net.Tanh(values))
+            return both, [*before, count, *after]
+        case 11:
+            places = np.reshape(
+                [rng.randrange(-size, size) for _ in range(math.prod(shape))], shape
+            )
+            return net.ScatterElements(x, places, net.Tanh(x), axis=axis, reduction="add"), shape
     return net.Add(net.Expand(x, [2, *shape]), net.random(size, *[1] * len(after))), [2, *shape]
 
 

@@ -41,6 +41,11 @@ def test_a_product_keeps_its_last_steps_from_a_scan():
     assert names(interpreted_rightly(net.model("sums", y))) == ["MatMul_Add_Relu", "CumSum"]
 
 
+def test_a_concatenation_keeps_its_own_loops():
+    model = interpreted_rightly(small_detector())
+    assert {"Concat_Sigmoid", "TopK"} <= set(names(model))
+
+
 def test_a_result_that_needs_no_other_layout_is_not_copied():
     net = Builder()
     proto = net.model("top", *net.TopK(net.input("x", (3, 1, 20)), [4], outputs=2))
@@ -69,6 +74,7 @@ def test_constant_operands_are_folded():
     assert names(model) == ["Add"]
 
 
+@pytest.mark.large
 def test_a_detectors_head_runs_and_exports(tmp_path):
     proto = small_detector()
     compiled = ms.compile_model(ms.load_onnx(proto))

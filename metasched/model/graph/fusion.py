@@ -1,7 +1,7 @@
 """Cutting the graph into layers, each of which becomes one workload.
 
 A layer is one product, window or sweep with all the pointwise work, norms and softmax behind it. A
-sweep also takes the work before it, unless that has a product or a window to follow. Longer layers
+sweep also takes the work before it, unless that can end an earlier layer. Longer layers
 would give the search more decisions and less to share, and save no memory traffic.
 """
 
@@ -120,11 +120,18 @@ def _feeds_sweep(sweep: Operation, operand: TensorView) -> bool:
     level = {operand.buffer}
     for _ in range(_MOST_MEMBERS):
         operations = [each.operation for each in level if each.operation]
-        if any(each.kind in (Kind.PRODUCT, Kind.WINDOW, Kind.SWEEP) for each in operations):
+        if any(map(_leads_a_layer, operations)):
             return False  # As that one's last step, it finds its operand in registers.
         followers = [each for each in operations if each.kind is not Kind.MOVE]
         level = {x.buffer for each in followers for x in each.operands}
     return True
+
+
+def _leads_a_layer(operation: Operation) -> bool:
+    """Only loops of its own free a concatenation or a pad from its tests. A gather has none."""
+    if operation.kind is Kind.MOVE:
+        return not any(each.values for each in operation.operands)
+    return operation.kind in (Kind.PRODUCT, Kind.WINDOW, Kind.SWEEP)
 
 
 def _weighs_rows(product: Operation, operand: TensorView) -> bool:
