@@ -28,7 +28,7 @@ def main() -> None:
     for name in options.names or GROWING:
         lengths = options.length, 10 * options.length
         short, long = race([_call(GROWING[name](each), options.target) for each in lengths])
-        print(f"| {name} | {short * 1e3:.1f} | {long * 1e3:.1f} | {long / short:.1f} |", flush=True)
+        print(f"| {name} | {short * 1e3:.4g} | {long * 1e3:.4g} | {long / short:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,15 @@ def _triangle(length: Any) -> ms.Workload:
     return ms.Workload([x], [ms.compute(x.shape, prefix)])
 
 
+def _cache_write(length: int) -> ms.Workload:
+    """One row, in place, so the time should not grow at all."""
+    rows = length // 512
+    at, row = ms.placeholder((), "int32", values=(0, rows)), ms.placeholder((8, 64))
+    cache = ms.placeholder((8, rows, 64))
+    written = ms.scatter(cache, row.shape, lambda h, d: ((h, at[()], d), row[h, d]))
+    return ms.Workload([at, row, cache], [written], in_place={written: cache})
+
+
 IRREGULAR: dict[str, Callable[[], ms.Workload]] = {
     "cumsum-long": Cumsum((4_000_000,)),
     "cumsum-rows": Cumsum((1024, 2048)),
@@ -59,5 +68,6 @@ GROWING: dict[str, Callable[[int], ms.Workload]] = {
     # Its results and its scratch take seven times the memory of its input.
     "sort-long": lambda length: TopK((length // 4,))(),
     **GROWING_SCATTERS,
+    "cache-write": _cache_write,
 }
 """For `growth.py`: each takes the number of elements of its largest array."""

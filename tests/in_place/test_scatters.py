@@ -8,6 +8,9 @@ import pytest
 
 import metasched as ms
 from metasched.runtime.arrays import address_of
+from metasched.runtime.profiling.work import work_of
+from metasched.schedule.analysis.summary import summarize
+from metasched.schedule.core import state_of
 from support.checking import assert_right
 from support.guarded import guarded
 from support.workloads import cache_write, scattered_rows
@@ -57,6 +60,12 @@ def test_attention_reads_the_updated_cache():
     assert "_old" not in str(schedule)
     ones = np.ones(8, "float32")
     assert_right(schedule, np.int32(20), ones, ones * 2, np.ones((40, 8), "float32"))
+
+
+def test_a_profile_counts_only_the_updates():
+    workload = cache_write(100_000, 3)
+    [group] = summarize(state_of(ms.Schedule(workload)))
+    assert work_of(group, workload, {}).moved_bytes == 4 + 2 * (2 * 3 * 8) * 4
 
 
 def test_a_bad_index_leaves_the_array():

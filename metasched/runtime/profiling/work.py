@@ -9,8 +9,9 @@ from metasched.ir.nodes import Var
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.typical import typical_value
-from metasched.schedule.analysis.work import arithmetic_count, axis_sizes_at
+from metasched.schedule.analysis.work import arithmetic_count, axis_sizes_at, steps_at
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.scatter import starts_in_place
 from metasched.workload import Workload
 
 
@@ -40,11 +41,14 @@ def work_of(group: Group, workload: Workload, dims: Mapping[str, int]) -> Work |
         # A stage inside a consumer's loop computes only what that consumer reads.
         steps = min(all_steps, _iterations(group.nests[id], workload, dims))
         flops[body.itemsize] += arithmetic_count(body, sizes) * steps // max(all_steps, 1)
-        for load in body.loads:
+        in_place = starts_in_place(body)
+        for load in body.operands if in_place else body.loads:
             if load.source not in own:
                 places = math.prod(sizes.get(variable, 1) for variable in load.variables)
                 touched[load.source] += min(places, steps)
-        if group.storage[id].site is None:
+        if in_place:
+            touched.update(dict.fromkeys(body.outputs, steps_at(body, sizes)))
+        elif group.storage[id].site is None:
             touched.update({buffer: _elements(buffer, workload, dims) for buffer in body.outputs})
     moved_bytes = sum(
         min(count, _elements(buffer, workload, dims)) * buffer.dtype.itemsize

@@ -98,10 +98,10 @@ def axis_sizes_at(body: Body, workload: Workload, dims: Mapping[str, int] | None
 
 
 def step_count(body: Body, workload: Workload) -> int:
-    return _steps(body, axis_sizes(body, workload))
+    return steps_at(body, axis_sizes(body, workload))
 
 
-def _steps(body: Body, sizes: Mapping[Var, int]) -> int:
+def steps_at(body: Body, sizes: Mapping[Var, int]) -> int:
     shared = body.form.axes_sharing_terms if body.form else ()
     return math.prod(min(size, 1) if axis in shared else size for axis, size in sizes.items())
 
@@ -131,7 +131,7 @@ def arithmetic_count(body: Body, sizes: Mapping[Var, int]) -> int:
         return sum(call.op not in (*CASTS, Op.SELECT) for call in calls)
 
     points = math.prod(sizes[axis.variable] for axis in body.spatial)
-    terms = (count(body.terms) + 1) * _steps(body, sizes) if body.combiner else 0
+    terms = (count(body.terms) + 1) * steps_at(body, sizes) if body.combiner else 0
     return terms + count(body.results) * points
 
 
