@@ -30,9 +30,11 @@ def bincount(
 ) -> Tensor:
     """How often each integer below `bins` occurs in `x`, as int32, or the sum of its `weights`."""
     weight = _weight(name, x, weights)
-    return _one(
-        scatter_stage((bins,), x.shape, lambda *i: (x[i], weight(i)), reductions.sum, name=name)
-    )
+
+    def update(*i: Expr) -> tuple[Expr, Any]:
+        return x[i], weight(i)
+
+    return _one(scatter_stage((bins,), x.shape, update, reductions.sum, name=name))
 
 
 def histogram(
@@ -49,10 +51,8 @@ def histogram(
     bins may fall into either.
     """
     weight = _weight(name, x, weights)
-    is_pair = isinstance(range, Sequence) and len(range) == 2
-    if not (is_pair and all(isinstance(end, Real) for end in range)) or not (
-        0 < range[1] - range[0] < math.inf
-    ):
+    ends = [end for end in range if isinstance(end, Real)] if isinstance(range, Sequence) else []
+    if not (len(ends) == 2 == len(range) and 0 < range[1] - range[0] < math.inf):
         raise WorkloadError(f"{name}: range must be two finite numbers, rising, not {range!r}")
     low, high = map(float, range)
     is_few = isinstance(bins, int) and bins <= _MOST_BINS_IN_FLOAT32
@@ -103,9 +103,8 @@ def scatter(
     by_slices = index.ndim == 1
     require_shape(name, index, [updates.shape[along]] if by_slices else updates.shape)
     if not isinstance(reduce, str | None) or reduce not in _REDUCERS:
-        raise WorkloadError(
-            f"{name}: {unknown_choice('reduce', str(reduce), filter(None, _REDUCERS))}"
-        )
+        problem = unknown_choice("reduce", str(reduce), filter(None, _REDUCERS))
+        raise WorkloadError(f"{name}: {problem}")
 
     def update(*i: Expr) -> tuple[tuple[Expr, ...], Expr]:
         return (*i[:along], index[i[along] if by_slices else i], *i[along + 1 :]), updates[i]

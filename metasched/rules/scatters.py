@@ -26,6 +26,7 @@ _FEW_BINS, _MANY_BINS = 4, 64
 # In instructions. Starting threads costs about as much as ten thousand.
 _NEVER_PARALLEL, _LIKELY_PARALLEL = 1 << 13, 1 << 15
 _INSTRUCTIONS_PER_UPDATE = 4
+_UPDATES_PER_CHEAP_POINT = 64
 _STEPS_PER_CHUNK = 2048
 # A vector with idle lanes would reach into the next row, and wait for the updates of that one too.
 _UNROLLED_ROWS = (3, 5, 6, 7)
@@ -66,7 +67,8 @@ class ScatterTiling(TargetRule):
 class _Scatter:
     """`batch` are the axes before the first scattered one, and `row` the later ones that are not.
 
-    `outer`, `updates` and `inner` hold the loops, in the order in which they will run.
+    The loops will run in this order: `copies`, `outer`, `updates`, the unrolled `turns`, the
+    `starts` that threads share, and those of the `inner` axes.
     """
 
     def __init__(self, view: View) -> None:
@@ -82,6 +84,7 @@ class _Scatter:
         self.outer = [view.loops[axis] for axis in self.batch]
         self.updates = [view.loops[axis] for axis in view.reduce]
         self.turns: list[Loop] = []
+        self.starts: list[Loop] = []
         self.inner = {axis: view.loops[axis] for axis in view.spatial[len(self.batch) :]}
 
     def size(self, axes: list[int]) -> int:
@@ -139,10 +142,10 @@ class _Scatter:
         loops, copies = self.updates, []
         if for_threads:
             # With more copies than threads, one that starts late holds up less. Each costs a pass.
-            threads, is_small = view.target.threads, 64 * self.points <= self.steps
-            parts = view.choose(
-                "copies", {threads: 1, 2 * threads: 0.5} if is_small else {threads: 1}
-            )
+            counts = {view.target.threads: 1.0}
+            if self.steps >= _UPDATES_PER_CHEAP_POINT * self.points:
+                counts[2 * view.target.threads] = 0.5
+            parts = view.choose("copies", counts)
             position = [view.sizes[axis] for axis in view.reduce].index(self._longest_run())
             part, loops[position] = schedule.split(loops[position], [parts, None])
             copies.append(part)
@@ -165,8 +168,8 @@ class _Scatter:
         shared = self._split_for_threads(threads)
         self._split_updates()
         lanes = self._split_lanes()
-        outside = [*self.copies, *self.outer]
-        schedule.reorder(*outside, *self.updates, *self.turns, *self.inner.values(), *lanes[1:])
+        loops = [*self.copies, *self.outer, *self.updates, *self.turns, *self.starts]
+        schedule.reorder(*loops, *self.inner.values(), *lanes[1:])
         if shared:
             view.share(shared)
         for loop in self.turns:
@@ -179,18 +182,16 @@ class _Scatter:
         view, count = self.view, self.view.target.threads
         if threads in ("partitions", "start"):
             axis = self.scattered[0]
-            part, rest = view.schedule.split(self.inner[axis], [count, None])
-            if threads == "start":  # Inside the updates, the loop is solved.
-                self.inner = {-1: part} | self.inner | {axis: rest}
-            else:
-                self.outer, self.inner[axis] = [part, *self.outer], rest
+            part, self.inner[axis] = view.schedule.split(self.inner[axis], [count, None])
+            # Inside the updates, the part is solved.
+            (self.starts if threads == "start" else self.outer).insert(0, part)
             return [part]
         return {"copies": self.copies, "batch": self.outer}.get(threads, [])
 
     def _split_updates(self) -> None:
         """Into chunks in which producers can be computed, and unrolled runs of single updates."""
         view, schedule = self.view, self.view.schedule
-        is_single = not self.row and not self.turns and self._run_of_updates() is None
+        is_single = not (self.row or self.turns or self._updates_neighbours())
         if is_single and schedule.typical_extent(self.updates[-1]) >= 64:
             count = view.choose("unrolled_updates", {1: 0.5, 4: 1})
             if count > 1:
@@ -204,14 +205,14 @@ class _Scatter:
     def _split_lanes(self) -> list[Loop]:
         """Ends in the loop to vectorize, if any. A second loop is new, and goes innermost."""
         view, last = self.view, len(self.view.spatial) - 1
-        if self._run_of_updates() is not None:
+        if self._updates_neighbours():
             share = self.steps * view.lanes / self.points
             if view.choose("lanes_on_updates", {True: share, False: 1}):
                 return [self.updates[-1]]
         if last not in self.inner:
             return []
         if last in self.row and not self.has_vectors:  # Lanes would be stored one by one.
-            return [self.inner[last]] * view.choose("lanes", {0: 1, 1: 0.3})
+            return [self.inner[last]] if view.choose("lanes", {False: 1, True: 0.3}) else []
         width = MOST_UNROLLED_VECTORS * view.lanes
         extent = view.schedule.get_extent(self.inner[last])
         if last in self.row and extent in _UNROLLED_ROWS:
@@ -222,11 +223,11 @@ class _Scatter:
             return [self.inner[last], lanes]
         return [self.inner[last]]
 
-    def _run_of_updates(self) -> int | None:
-        """The last axis of the updates, if the last index moves along with it."""
+    def _updates_neighbours(self) -> bool:
+        """Whether the last index moves along with the last axis of the updates."""
         view, axis = self.view, self.view.reduce[-1]
         at = self.form.destination.get(view.variable(view.spatial[-1])) if view.spatial else None
-        return axis if at and moves_in_step(at, view.variable(axis)) and not self.turns else None
+        return at is not None and moves_in_step(at, view.variable(axis)) and not self.turns
 
     def _longest_run(self) -> int:
         """The length of the first axis of the updates that threads could share."""

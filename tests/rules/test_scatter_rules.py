@@ -11,6 +11,7 @@ from metasched.schedule.core import choices_of
 from support.checking import assert_samples_right
 
 TARGET = ms.Target("cpu/x86-64-v3", threads=4)
+HERE = ms.Target("cpu", threads=4)
 RNG = np.random.default_rng(0)
 
 
@@ -30,6 +31,20 @@ def test_a_histogram_gets_interleaved_copies_for_each_thread():
 def test_few_rows_of_a_large_target_get_no_copies():
     workload = ms.Workload.from_op("scatter_add", rows=20_000, cols=128, segments=50_000)
     assert decisions(untuned(workload))["threads"] in ("partitions", "start")
+
+
+def test_threads_share_the_start_of_a_large_target_that_takes_a_short_run():
+    cache, new = ms.placeholder(200_003), ms.placeholder(21)
+    position = ms.placeholder((), "int32")
+    y = ms.scatter(cache, 21, lambda t: (position[()] + t, new[t]))
+    workload = ms.Workload([cache, new, position], [y])
+    for on_updates in (False, True):
+        fixed = {("0.threads", 0): "start", ("0.lanes_on_updates", 0): on_updates}
+        schedule = ms.design_space(workload, TARGET).derive(fixed)
+        assert decisions(schedule) == {"threads": "start", "lanes_on_updates": on_updates}
+        old, fresh = np.zeros(200_003, np.float32), np.arange(21, dtype=np.float32)
+        result = ms.build(schedule, HERE)(old, fresh, 199_982)
+        np.testing.assert_equal(result, np.concatenate([old[21:], fresh]))
 
 
 def test_a_sum_with_a_comparison_is_scattered_and_keeps_its_key():
@@ -85,7 +100,7 @@ def test_a_check_in_vectors_and_threads_misses_no_index(at):
 
 @cache
 def _bincount_kernel():
-    kernel = ms.build(ms.Schedule(ms.Workload.from_op("bincount", length="n:100")), TARGET)
+    kernel = ms.build(ms.Schedule(ms.Workload.from_op("bincount", length="n:100")), HERE)
     assert "parallel" in kernel.lowered and "any(" in kernel.lowered
     return kernel
 

@@ -100,11 +100,10 @@ def _target_axes(
     """An axis of the updates that runs along a whole axis of the target serves as that axis."""
     axes: list[Axis] = []
     for position, (index, extent) in enumerate(zip(indices, extents, strict=True)):
-        is_free = isinstance(index, Axis) and index in updates and index not in axes
-        if is_free and isinstance(index, Axis) and normalize(index.stop) is normalize(extent):
-            axes.append(index)
-        else:
-            axes.append(Axis.between(f"b{position or ''}", ZERO, extent))
+        own = next((axis for axis in updates if axis is index and axis not in axes), None)
+        if own is None or normalize(own.stop) is not normalize(extent):
+            own = Axis.between(f"b{position or ''}", ZERO, extent)
+        axes.append(own)
     return tuple(axes)
 
 
