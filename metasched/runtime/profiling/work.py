@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from metasched.ir.nodes import Var
+from metasched.ir.nodes import Node, Var
 from metasched.schedule.analysis.nest import Nest
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.typical import typical_value
@@ -32,7 +32,7 @@ def work_of(group: Group, workload: Workload, dims: Mapping[str, int]) -> Work |
     bodies = {id: nest.stage.body for id, nest in group.nests.items()}
     if any(axis.extent.reads for body in bodies.values() for axis in body.reduce):
         return None
-    own = {buffer for body in bodies.values() for buffer in body.outputs}
+    own = {buffer for body in bodies.values() for buffer in body.outputs} | set(group.carried)
     flops: Counter[int] = Counter()
     touched: Counter[Buffer] = Counter()
     for id, body in bodies.items():
@@ -49,9 +49,11 @@ def work_of(group: Group, workload: Workload, dims: Mapping[str, int]) -> Work |
         if in_place:
             touched.update(dict.fromkeys(body.outputs, steps_at(body, sizes)))
         elif group.storage[id].site is None:
-            touched.update({buffer: _elements(buffer, workload, dims) for buffer in body.outputs})
+            # A recurrence may store its last step only.
+            shape = [window.width for window in group.storage[id].region]
+            touched.update(dict.fromkeys(body.outputs, _elements(shape, workload, dims)))
     moved_bytes = sum(
-        min(count, _elements(buffer, workload, dims)) * buffer.dtype.itemsize
+        min(count, _elements(buffer.extents, workload, dims)) * buffer.dtype.itemsize
         for buffer, count in touched.items()
     )
     [(itemsize, _)] = flops.most_common(1)
@@ -65,5 +67,5 @@ def _iterations(nest: Nest, workload: Workload, dims: Mapping[str, int]) -> int:
     return math.prod(extents.values())
 
 
-def _elements(buffer: Buffer, workload: Workload, dims: Mapping[str, int]) -> int:
-    return math.prod(max(typical_value(size, workload, dims=dims), 0) for size in buffer.extents)
+def _elements(shape: Sequence[Node], workload: Workload, dims: Mapping[str, int]) -> int:
+    return math.prod(max(typical_value(size, workload, dims=dims), 0) for size in shape)
