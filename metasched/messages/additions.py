@@ -7,18 +7,21 @@ takes and stores a version, so the two sides may be of any releases.
 from metasched.version import VERSION
 
 # How each shows in the JSON. A tensor's name may match too, which only rules out older workers.
+# A version has at most 100 characters, so what came together shares a name.
 _MARKS = {
-    "winograd": '"winograd":true',
-    "ordered": '"commutative":false',
-    "in_place": '"in_place":[',
-    "scan": '"scan":{',
-    "recurrence": '"recurrence":{',
-    "ranking": '"rank_axis":',
-    "scatter": '"scatter":{',
-    "float_atomics": '"float_atomics":true',
-    "bitcast": '["bitcast",',
-    "atan": '["atan",',
-    **{name: f'"{name}"' for name in ("uint16", "uint32", "uint64")},
+    "winograd": ['"winograd":true'],
+    "bitcast": ['["bitcast",'],
+    **{name: [f'"{name}"'] for name in ("uint16", "uint32", "uint64")},
+    "scans": [
+        '"commutative":false',
+        '"in_place":[',
+        '"scan":{',
+        '"recurrence":{',
+        '"rank_axis":',
+        '"scatter":{',
+        '"float_atomics":true',
+        '["atan",',
+    ],
 }
 
 WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"
@@ -27,4 +30,4 @@ WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"
 def unreadable_marks(worker_version: str) -> list[str]:
     """A worker must not be given a workload whose JSON holds one of these."""
     known = worker_version.partition("+")[2].split(".")
-    return [mark for name, mark in _MARKS.items() if name not in known]
+    return [mark for name, marks in _MARKS.items() if name not in known for mark in marks]

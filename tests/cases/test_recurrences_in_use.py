@@ -50,7 +50,7 @@ def test_a_worker_tunes_it_and_the_report_shows_it(tmp_path):
         client = service.start().client()
         job = client.submit(example.workload, target="cpu", trials=3)
         service.worker()
-        job.wait(timeout=120)
+        job.wait(timeout=60)
         kernel = client.compile(example.workload)
     assert kernel.tuned
     assert_close(kernel(*example.arrays()), example, example.arrays())

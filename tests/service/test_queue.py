@@ -41,6 +41,10 @@ def test_an_older_worker_is_given_only_what_it_can_read(serve, any_database):
     assert ScriptedWorker(service, version=WORKER_VERSION).claim()["id"] == newer.id
 
 
+def test_a_workers_version_is_short_enough_for_every_server():
+    assert len(WORKER_VERSION) <= 100
+
+
 def test_two_servers_give_each_job_once_and_honour_one_idempotency_key(serve, any_database):
     services = [serve(database=any_database) for _ in range(2)]
     services[1]._tokens = services[0]._tokens
