@@ -21,7 +21,8 @@ class TopK:
 RANKINGS = {
     "top-50": TopK((50_000,), 50),
     "top-300": TopK((8400 * 80,), 300),
-    "top-2000": TopK((1_000_003,), 2000, "int32"),
+    # NumPy and PyTorch give ties in any order, and these data have none among the best.
+    "top-2000": TopK((500_009,), 2000, "int32"),
     "top-10-rows": TopK((67, 20_011), 10),
     "top-2-of-8": TopK((10_000, 8), 2),
     "top-4-of-32": TopK((10_000, 32), 4),

@@ -1,4 +1,4 @@
-"""A top-k or a sort on a CPU: a method for each row, vectors, and threads over rows or parts."""
+"""A top-k or a sort on a CPU: a method for each row, vectors, and threads over rows or in one."""
 
 import math
 
@@ -52,10 +52,8 @@ class _Rows:
         self._ranks, (self._terms,) = body.point.index(body.form.rank), view.reduce
         self._axes = [axis for axis in view.spatial if axis != self._ranks]
         self._count = math.prod(view.sizes[axis] for axis in self._axes)
-        lanes, itemsize = (
-            ranking_lanes(body, view.target.vector_bytes),
-            body.terms[1].dtype.itemsize,
-        )
+        lanes = ranking_lanes(body, view.target.vector_bytes)
+        itemsize = body.terms[1].dtype.itemsize
         self._shape = RowShape(view.sizes[self._terms], view.sizes[self._ranks], itemsize, lanes)
 
     def part_size(self) -> int | None:
@@ -66,10 +64,8 @@ class _Rows:
         shared = self._reading_cycles(self._terms) + filtering_cycles(row)
         if shared < _LEAST_SHARED * min(self._cycles().values()) or len(view.spatial) >= MAX_RANK:
             return None
-        most, gain = (
-            row.length // (row.kept * _LEAST_TERMS_PER_KEPT),
-            shared / _LIKELY_PARALLEL_CYCLES,
-        )
+        most = row.length // (row.kept * _LEAST_TERMS_PER_KEPT)
+        gain = shared / _LIKELY_PARALLEL_CYCLES
         counts = {n: gain / n for n in (threads, 2 * threads) if n <= most and gain > 1 / 4}
         parts = view.choose("parts", {1: 1, **counts})
         return round_up(ceil_div(row.length, parts), _PART_MULTIPLE) if parts > 1 else None
@@ -116,9 +112,8 @@ class _Rows:
         cycles = {str(x): reading + row_cycles(x, row) for x in (*methods, Method.RADIX)}
         if self._axes and most_kept <= MOST_RANKS_IN_REGISTERS and not view.body.is_ragged:
             axis, together = self._axes[-1], row_cycles(Method.INSERTION, row._replace(across=True))
-            cycles[_ACROSS] = (self._reading_cycles(axis) + together / view.lanes) / view.lane_use(
-                axis
-            )
+            in_full_vectors = self._reading_cycles(axis) + together / view.lanes
+            cycles[_ACROSS] = in_full_vectors / view.lane_use(axis)
         return cycles
 
     def _reading_cycles(self, axis: int) -> float:
@@ -140,9 +135,8 @@ class _Rows:
         if not rows or not (threaded or schedule.get_producers(view.stage)):
             return
         wanted = _CHUNKS_PER_THREAD * view.target.threads
-        depth = next(
-            (n for n in range(len(rows)) if math.prod(sizes[: n + 1]) >= wanted), len(rows) - 1
-        )
+        deep_enough = (n for n in range(len(rows)) if math.prod(sizes[: n + 1]) >= wanted)
+        depth = next(deep_enough, len(rows) - 1)
         cycles = math.prod(sizes[depth + 1 :]) * step_cycles
         likely = min(int(_CHUNK_CYCLES / cycles), math.prod(sizes[: depth + 1]) // wanted)
         outer, _ = view.tile(rows[depth], "chunk", likely)

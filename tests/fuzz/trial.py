@@ -170,8 +170,8 @@ def tiny_blocks(length=2):
 
 
 def _updates_in_place(seed):
-    """Two classes of general workloads, and some chains, scatters, pipelines and recurrences."""
-    return seed % 20 in (2, 14) or seed % 60 in (5, 23, 25, 29, 57)
+    """Two classes of general workloads, and some of most other kinds."""
+    return seed % 20 in (2, 14) or seed % 60 in (5, 23, 25, 29, 51, 57)
 
 
 def _is_pipeline(seed):

@@ -129,6 +129,14 @@ def test_a_refusal_says_why(step, message):
         step(schedule, *schedule.get_loops("y"))
 
 
+def test_a_sort_and_a_sum_with_one_update_their_inputs_in_place():
+    x, total = ms.placeholder((2, 100)), ms.placeholder((2, 100))
+    ordered, again = ms.ops.sort(x), ms.ops.sort(x, descending=True)
+    added = ms.compute(x.shape, lambda i, r: total[i, r] + again[i, r] + 1)
+    workload = ms.Workload([x, total], [ordered, added], in_place={ordered: x, added: total})
+    assert_right(ms.design_space(workload).derive({}))
+
+
 def test_the_rules_fuse_a_producer_and_a_consumer():
     x = ms.placeholder((3, 5000))
     scores = ms.ops.sigmoid(x)

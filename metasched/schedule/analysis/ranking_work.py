@@ -40,7 +40,7 @@ def shared_sort(row: RowShape, threads: int) -> tuple[float, int]:
     """If threads share the radix passes: the busiest one's cycles, and how often they start."""
     parts = math.ceil(row.length / RADIX_PART)
     share = math.ceil(parts / threads) / max(parts, 1)
-    return row_cycles(Method.RADIX, row) * _COUNTING_AGAIN * share, 2 * row.itemsize + 3
+    return row_cycles(Method.RADIX, row) * _COUNTING_AGAIN * share, 2 * row.itemsize + 4
 
 
 def row_cycles(method: Method, row: RowShape) -> float:

@@ -44,19 +44,25 @@ def by_radix(row: Row) -> Statement:
 
 def _finish(row: Row, entries: Keyed, first: Node) -> Statement:
     """A key does not tell a zero's sign, or which NaN it was. Those terms are computed again."""
-    found = index.minimum(row.kept, row.length)
+    found, values = index.minimum(row.kept, row.length), memory("values", row.dtype, row.kept)
 
-    def from_key(rank: Node) -> Statement:
-        place = index.add(first, rank)
-        return row.finish(rank, entries.number(place), entries.value(place))
+    def decode(rank: Node) -> Statement:
+        return store(values, entries.value(index.add(first, rank)), rank)
 
-    def from_term(rank: Node) -> Statement:
-        place = index.add(first, rank)
-        number, size = entries.number(place), fold(Op.ABS, (entries.value(place),), row.dtype)
+    def restore(rank: Node) -> Statement:
+        size = fold(Op.ABS, (load(values, rank),), row.dtype)
         is_ambiguous = negate(fold(Op.LT, (Const(0, row.dtype), size), DType.BOOL))
-        return branch(is_ambiguous, row.finish(rank, number, row.value(cast(number, DType.INT64))))
+        number = cast(entries.number(index.add(first, rank)), DType.INT64)
+        return branch(is_ambiguous, store(values, row.value(number), rank))
 
-    steps = [row.in_vectors("rank", found, from_key, row.sharing)]
-    if row.dtype.is_float:
-        steps.append(repeat("rank", found, from_term, row.sharing))
-    return block(steps)
+    def finish(rank: Node) -> Statement:
+        place = index.add(first, rank)
+        value = load(values, rank) if row.dtype.is_float else entries.value(place)
+        return row.finish(rank, entries.number(place), value)
+
+    results = row.in_vectors("rank", found, finish, row.sharing)
+    if not row.dtype.is_float:
+        return results
+    decoding = row.in_vectors("rank", found, decode, row.sharing)
+    restoring = repeat("rank", found, restore, row.sharing)
+    return allocate([values], block([decoding, restoring, results]))
