@@ -31,8 +31,10 @@ namespace {
 // A phase is the time between two barriers of one block. Phases count from 1 in each launch.
 struct History { uint32_t written, read, first_read; uint16_t writer, reader; };
 enum State { READY, AT_BARRIER, AT_SHUFFLE, DONE };
+// Where to go on, as `__builtin_setjmp` notes it.
+struct Place { void* words[5]; };
 struct Fiber {
-  ucontext_t context;
+  Place start, paused;
   State state;
   int line;
   unsigned lanes;
@@ -41,9 +43,9 @@ struct Fiber {
 };
 
 Fiber fibers[MOST_THREADS];
-ucontext_t scheduler;
+Place scheduler;
 char* stacks;
-unsigned current, threads;
+unsigned current, threads, fibers_made;
 uint32_t phase, block_began;
 void (*entry)(void**);
 void** arguments;
@@ -51,6 +53,14 @@ Buffer *buffers, shared;
 History **histories, *shared_history;
 size_t buffer_count;
 char report[512];
+
+// `swapcontext` would make a system call each time, which costs far more than a thread's step.
+// `noipa` keeps the compiler from concluding that nothing changes during a switch.
+[[noreturn, gnu::noipa]] void go_to(Place& place) { __builtin_longjmp(place.words, 1); }
+
+[[gnu::noipa]] void switch_places(Place& here, Place& there) {
+  if (!__builtin_setjmp(here.words)) go_to(there);
+}
 
 void describe(const char* format, va_list values) {
   const int used = vsnprintf(report, sizeof report / 2, format, values);
@@ -73,13 +83,12 @@ bool refuse(const char* format, ...) {
   va_start(values, format);
   describe(format, values);
   va_end(values);
-  setcontext(&scheduler);
-  abort();
+  go_to(scheduler);
 }
 
 void suspend(State state) {
   fibers[current].state = state;
-  swapcontext(&fibers[current].context, &scheduler);
+  switch_places(fibers[current].paused, scheduler);
 }
 
 void track_atomic(History& past, bool is_shared, size_t byte) {
@@ -146,16 +155,29 @@ void check(char* address, size_t bytes, bool writes, bool tracked, bool is_atomi
   }
 }
 
-void start_fiber() {
+// The outermost frame of a fiber's stack. It never returns, so each block can start from it again.
+void run_fiber() {
+  if (!__builtin_setjmp(fibers[fibers_made].start.words)) go_to(scheduler);
   entry(arguments);
   fibers[current].state = DONE;
+  go_to(scheduler);
+}
+
+[[gnu::noipa]] void make_fiber() {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks + fibers_made * STACK_BYTES;
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, run_fiber, 0);
+  if (!__builtin_setjmp(scheduler.words)) setcontext(&context);
+  fibers_made++;
 }
 
 void resume(unsigned thread) {
   current = thread;
   threadIdx = {thread % blockDim.x, thread / blockDim.x % blockDim.y,
                thread / blockDim.x / blockDim.y};
-  swapcontext(&scheduler, &fibers[thread].context);
+  switch_places(scheduler, fibers[thread].paused);
 }
 
 // Lets go the lanes of this thread's shuffle, if all have come to it.
@@ -184,12 +206,8 @@ bool run_block() {
   block_began = ++phase;
   memset(arena, 0xff, shared.size);
   for (unsigned thread = 0; thread < threads; thread++) {
-    ucontext_t& context = fibers[thread].context;
-    getcontext(&context);
-    context.uc_stack.ss_sp = stacks + thread * STACK_BYTES;
-    context.uc_stack.ss_size = STACK_BYTES;
-    context.uc_link = &scheduler;
-    makecontext(&context, start_fiber, 0);
+    if (thread == fibers_made) make_fiber();
+    fibers[thread].paused = fibers[thread].start;
     fibers[thread].state = READY;
   }
   for (;;) {
