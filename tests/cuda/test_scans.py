@@ -87,6 +87,10 @@ def test_a_sum_over_a_triangle_becomes_a_scan_that_threads_share():
     assert_right(schedule)
 
 
+def test_one_thread_scans_any_number_of_columns():
+    assert_right(ms.Schedule(linear_recurrence((5, ms.dim("n")), 0)))
+
+
 def test_ample_columns_get_a_thread_each():
     program = generate(untuned(cumsum((64, 1 << 20), axis=0)), GPU)
     assert program.run[0].block[1:] == (1, 1) and "__syncthreads" not in program.source

@@ -98,14 +98,14 @@ class ScanWriter(Writer):
         return [*lines, f"return {reducer}({term}, [{over}], {' & '.join(conditions) or None})"]
 
 
-def with_scans(workload, rng):
+def with_scans(workload, rng, *, may_place=True):
     """A schedule in which most triangles are scans, and some scans are cut into blocks."""
     schedule = ms.Schedule(workload, seed=0)
     for stage in schedule.get_stages() * 2:
         with suppress(ms.ScheduleError):
             if rng.random() < 0.15:
                 rng.choice([schedule.compute_inline, schedule.reverse_compute_inline])(stage)
-            elif rng.random() < 0.1:
+            elif rng.random() < 0.1 and may_place:
                 schedule.compute_at(stage, schedule.copy().sample_compute_location(stage))
             else:
                 schedule.scan(stage)

@@ -109,7 +109,7 @@ def trials_of(seed, count, kind="cpu"):
         # On a GPU, each placement must be checked against the limits.
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if _has_scans(seed):
-            start = with_scans(workload, rng)
+            start = with_scans(workload, rng, may_place=kind == "cpu")
         elif _is_ranking(seed):
             start = ranked(workload, rng, on_gpu=kind == "cuda")
         elif _is_scatter(seed):

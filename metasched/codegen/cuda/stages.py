@@ -39,6 +39,7 @@ from metasched.schedule.forms.ranking import Method, Ranking
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import Launch
+from metasched.schedule.gpu.scans import with_few_carries
 from metasched.schedule.gpu.teams import Teams, axis_of
 from metasched.schedule.state import LoopKind
 
@@ -74,7 +75,7 @@ class ThreadLoops(StageLoops):
     """`takes_part` are the guards that leave each point and term to exactly one thread."""
 
     def __init__(self, group: Group, id: int, launch: Launch, memories: Memories) -> None:
-        nest = group.nests[id]
+        nest = with_few_carries(group, group.nests[id])
         super().__init__(group, replace(nest, loops=tuple(map(in_a_thread, nest.loops))), memories)
         self._launch = launch
         threads = [each for each in nest.outer + nest.loops if each.on_threads]

@@ -12,7 +12,12 @@ from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
-from metasched.schedule.gpu.scans import check_scan_bindings, held_points, shared_totals
+from metasched.schedule.gpu.scans import (
+    check_scan_bindings,
+    held_points,
+    shared_totals,
+    with_few_carries,
+)
 from metasched.schedule.gpu.scatters import check_scatter_bindings, shared_tile, tile_types
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
 from metasched.schedule.state import LoopKind
@@ -106,7 +111,7 @@ def launch_of(group: Group) -> Launch:
             if held := shared_tile(nest):
                 shared_bytes += sum(aligned(held.size.hi * x.itemsize) for x in tile_types(nest))
             continue
-        points = own_points(nest)
+        points = own_points(with_few_carries(group, nest))
         count = math.prod(max(loop.extent.hi, 0) for loop in points)
         # Registers have no addresses, so they hold only what constants index.
         is_flat = all(loop.kind in _FLAT or loop.extent is ONE for loop in points)

@@ -1,17 +1,34 @@
 """What a scan needs of a GPU, and the bindings that it cannot have."""
 
 import math
+from dataclasses import replace
 
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import ONE
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.scans import carrying_loops, runs_backwards
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.teams import Teams, team_loops
 from metasched.schedule.state import LoopKind
 
 # A thread holds a total for each, and adds them up with no levels.
 _MOST_POINTS_IN_A_RUN = 256
+_MOST_CARRIES = 1024
+
+
+def with_few_carries(group: Group, nest: Nest) -> Nest:
+    """A thread has no room for a carry for each of many columns, so it takes them one by one.
+
+    That is for a scan which no team shares and no stage is computed in. Other nests stay the same.
+    """
+    if not isinstance(nest.stage.body.form, Scan) or team_loops(nest):
+        return nest
+    hosts = any(loop.site in group.before or loop.site in group.after for loop in nest.loops)
+    if hosts or math.prod(loop.extent.hi for loop in held_points(nest)) <= _MOST_CARRIES:
+        return nest
+    along = carrying_loops(nest)
+    return replace(nest, loops=(*(loop for loop in nest.loops if loop not in along), *along))
 
 
 def run_loops(nest: Nest) -> list[NestLoop]:
