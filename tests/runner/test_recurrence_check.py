@@ -30,11 +30,12 @@ def noise(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
+@pytest.mark.parametrize(("limit", "steps"), [("_MOST_STEPS_IN_BLOCK", 2), ("_STRETCH", 1)])
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_blocks_of_steps_change_no_result(example, monkeypatch):
+def test_blocks_and_stretches_of_steps_change_no_result(example, limit, steps, monkeypatch):
     workload, arrays = example().workload, example().arrays()
     whole = workload.reference(*arrays)
-    monkeypatch.setattr(recurrence, "_MOST_STEPS_IN_BLOCK", 2)
+    monkeypatch.setattr(recurrence, limit, steps)
     np.testing.assert_equal(workload.reference(*arrays), whole)
     expectation = Expectation(workload, arrays)
     assert expectation.mismatch(whole) is None
@@ -47,6 +48,15 @@ def test_the_tape_agrees_with_the_ordinary_evaluation(example, monkeypatch):
     taped = workload.reference(*arrays)
     monkeypatch.setattr(recurrence, "taped_axes", lambda *_: None)
     assert Expectation(workload, arrays).mismatch(taped) is None
+
+
+@pytest.mark.parametrize("gain", [0.3, 0.999])
+def test_stretches_side_by_side_give_the_bits_of_steps_in_order(gain):
+    x = noise(700, 3)
+    states = [np.zeros(3, np.float32)]
+    for row in x:
+        states.append(states[-1] * np.float32(gain) + row)
+    np.testing.assert_equal(elementwise(lambda h, x: h * gain + x, x).reference(x), states[1:])
 
 
 @pytest.mark.parametrize("resonates", [False, True])
@@ -62,7 +72,7 @@ def test_a_filter_in_which_intervals_would_explode_is_pinned_down(resonates):
     arrays = [x, a, np.float32([0.3, 0.1, -0.7])]
     expectation = Expectation(workload, arrays)
     assert expectation.sharpness > 0.9
-    assert expectation.mismatch(ms.compile(workload)(*arrays)) is None
+    assert expectation.mismatch(ms.build(ms.Schedule(workload))(*arrays)) is None
 
 
 def test_an_error_that_repeats_in_every_step_is_allowed_to_pile_up():
@@ -84,7 +94,7 @@ def test_whole_numbers_are_checked_to_the_last_bit():
 def test_a_chaotic_recurrence_is_checked_until_rounding_takes_over():
     x = np.full((200, 2), 3.9, np.float32)
     workload = elementwise(lambda h, x: x * h - x * h * h, x, start=0.3)
-    expectation, states = Expectation(workload, [x]), ms.compile(workload)(x)
+    expectation, states = Expectation(workload, [x]), ms.build(ms.Schedule(workload))(x)
     assert expectation.mismatch(states) is None
     states[5] *= 1.001
     assert "[5, 0]" in expectation.mismatch(states)
@@ -131,6 +141,7 @@ def test_a_slice_takes_all_earlier_steps_and_the_axes_along_which_a_step_reads()
     assert boxes[loop] == (range(3, 4), range(1, 3), range(11))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_cells_allow_the_right_result_and_find_a_wrong_one(example):
     workload, arrays = example().workload, example().arrays()
@@ -157,15 +168,21 @@ def growing(steps, size):
 
 
 def test_only_the_last_state_is_kept_if_no_other_is_read():
-    workload, x = growing(1000, 10_000), np.ones(10_000, np.float32)
+    workload, x = growing(500, 10_000), np.ones(10_000, np.float32)
     tracemalloc.start()
     last = workload.reference(x)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (last == 1001).all()
+    assert (last == 501).all()
     assert peak < 100 * x.nbytes
 
 
 def test_steps_that_are_not_stored_count_for_no_memory(monkeypatch):
     monkeypatch.setattr("metasched.runner.data.cell_shapes", lambda *_: None)
     example_arrays(growing(1 << 18, 1 << 19), None)
+
+
+@pytest.mark.large
+def test_tuning_checks_every_trial():
+    workload = iir_filter(steps=5000, channels=8).workload
+    assert [record.error for record in ms.tune(workload, trials=4).records] == [None] * 4

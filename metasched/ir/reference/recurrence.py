@@ -1,6 +1,7 @@
 """A recurrence, in blocks of steps that are small enough to bound the memory that it takes."""
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
@@ -20,7 +21,8 @@ from metasched.ir.sizes import size_value
 from metasched.ir.stage_graph import StageGraph
 from metasched.ir.tensor import Axis, Definition, Recurrence, Reduction, Tensor, normalize
 
-_MOST_STEPS_IN_BLOCK = 4096
+_MOST_STEPS_IN_BLOCK = 1 << 14
+_STRETCH, _FEWEST_STRETCHES, _MOST_ROUNDS = 128, 4, 6
 # A larger reduction is worth the ordinary evaluation, which multiplies matrices.
 _MOST_TAPED_TERMS = 1 << 12
 
@@ -79,6 +81,18 @@ def taped_axes(stage: Definition, points: int, dims: Mapping[str, int]) -> Box |
     return ranges if is_small and value.dtypes == (value.values[0].dtype,) else None
 
 
+def _blocks(count: int, room: int) -> list[range]:
+    """Of whole stretches where there is room for one, but for the last."""
+    length = min(max(room, 1), _MOST_STEPS_IN_BLOCK)
+    whole = count
+    if length >= _STRETCH:
+        length, whole = length - length % _STRETCH, count - count % _STRETCH
+    return [
+        range(*ends)
+        for ends in itertools.pairwise(sorted({*range(0, whole, length), whole, count}))
+    ]
+
+
 class _Steps:
     """The `Steps` of the protocol. Its methods give the `kept` tensors too."""
 
@@ -114,11 +128,8 @@ class _Steps:
             if reduced is not None and not obligations(stage):
                 self._taped[stage] = (*self._boxes[stage], *reduced)
         largest = max(math.prod(map(len, box)) for box in (self._boxes | self._taped).values())
-        length = min(max(BOX_POINTS // max(largest, 1), 1), _MOST_STEPS_IN_BLOCK)
-        count = boxes[loop][0].stop
-        self.blocks = [
-            range(first, min(first + length, count)) for first in range(0, count, length)
-        ]
+        self.blocks = _blocks(boxes[loop][0].stop, BOX_POINTS // max(largest, 1))
+        self._may_forget = len(self._taped) == len(self._stages)
 
     def initial(self) -> list[Interval]:
         loop = self._loop
@@ -139,37 +150,61 @@ class _Steps:
     def in_order(
         self, block: range, start: Sequence[Array], nudges: Mapping[Tensor, Array] | None = None
     ) -> Mapping[Tensor, Array]:
-        count = len(start[0])
-        buffers = {x: np.empty((count, *shape), x.dtype.numpy) for x, shape in self.shapes.items()}
+        stretches, rest = divmod(len(block), _STRETCH)
+        if self._may_forget and stretches >= _FEWEST_STRETCHES and not rest:
+            if taken := self._side_by_side(block, start, nudges or {}, stretches):
+                return taken
+            self._may_forget = False
+        return {x: each[0] for x, each in self._played(block, start, nudges or {}, 1).items()}
+
+    def _side_by_side(
+        self, block: range, start: Sequence[Array], nudges: Mapping[Tensor, Array], stretches: int
+    ) -> dict[Tensor, Array] | None:
+        """Most recurrences forget their start, so stretches of steps can run from a guessed one.
+
+        They run again from each other's ends, until each ends with the very bits from which the
+        next one started. That is the true trajectory. None if it takes too many rounds.
+        """
+        starts = [np.concatenate([each] * stretches) for each in start]
+        for _ in range(min(stretches // 2, _MOST_ROUNDS)):
+            taken, guesses = self._played(block, starts, nudges, stretches), starts
+            pairs = zip(start, self.results, strict=False)
+            starts = [np.concatenate([first, *taken[x][:-1, -1]]) for first, x in pairs]
+            if all(a.tobytes() == b.tobytes() for a, b in zip(starts, guesses, strict=True)):
+                return {x: each.reshape(len(block), *each.shape[2:]) for x, each in taken.items()}
+        return None
+
+    def _played(
+        self, block: range, start: Sequence[Array], nudges: Mapping[Tensor, Array], stretches: int
+    ) -> dict[Tensor, Array]:
+        rows = len(start[0])
+        buffers = {x: np.empty((rows, *shape), x.dtype.numpy) for x, shape in self.shapes.items()}
         for tensor, state in zip(self.previous, start, strict=True):
             buffers[tensor][...] = state
         scope = Scope(Exact(), self._scope.dims, self._numbers, self.origins)
-        tape = Tape(scope, block, buffers, count)
-        step = tape.for_each_step(np.arange(block.start, block.stop))
+        tape = Tape(scope, block, buffers, stretches)
         for stage in self._stages:
             if stage in self._taped:
                 tape.add_stage(stage, self._taped[stage])
             else:
-                together = count > 1 and not self._uses_step(stage)
+                step = tape.for_each_step(np.array(block)[:, None])
+                together = rows > 1 and not self._uses_step(stage)
                 tape.call(functools.partial(self._evaluate, stage, buffers, together), step)
-        for tensor, table in (nudges or {}).items():
+        for tensor, table in nudges.items():
             tape.call(buffers[tensor].__iadd__, tape.for_each_step(table))
-        taken = {x: np.empty((len(block), *buffers[x].shape), x.dtype.numpy) for x in self._given}
-        position = tape.for_each_step(np.arange(len(block)))
-        for tensor, stacked in taken.items():
-            tape.call(stacked.__setitem__, position, tape.slot(buffers[tensor]))
+        taken = {tensor: tape.record(buffers[tensor]) for tensor in self._given}
         for old, new in zip(self.previous, self.results, strict=False):
             tape.store(buffers[old], tape.slot(buffers[new]))
         tape.play()
         return taken
 
     def _evaluate(
-        self, stage: Definition, buffers: Mapping[Tensor, Array], together: bool, step: int
+        self, stage: Definition, buffers: Mapping[Tensor, Array], together: bool, step: Array
     ) -> None:
         """If they go `together`, the trajectories pose as so many steps."""
         count = len(buffers[stage.outputs[0]])
         parts = [slice(None)] if together else [slice(n, n + 1) for n in range(count)]
-        steps = range(count) if together else range(int(step), int(step) + 1)
+        steps = range(count) if together else range(step.item(), step.item() + 1)
         for part in parts:
             tensors = self._numbers | {x: (buffer[part],) for x, buffer in buffers.items()}
             scope = Scope(Exact(), self._scope.dims, tensors, self._from(steps.start))

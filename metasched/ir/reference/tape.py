@@ -25,13 +25,15 @@ class Tape:
     """`buffers` hold the tensors of the current step. The `scope` has all else that it reads.
 
     The tape checks no index. One that `ms.where` discards may be anything, and is clipped.
+    With several `stretches`, the steps are cut into so many equal parts, which run side by side.
+    The first rows of the buffers are then the first part's trajectories, and so on.
     """
 
     def __init__(
-        self, scope: Scope, steps: range, buffers: Mapping[Tensor, Array], trajectories: int
+        self, scope: Scope, steps: range, buffers: Mapping[Tensor, Array], stretches: int = 1
     ) -> None:
         self._scope, self._steps, self._buffers = scope, steps, buffers
-        self._trajectories = trajectories
+        self._stretches, self._rows = stretches, len(next(iter(buffers.values())))
         self._values: list[Any] = []
         self._fixed: set[Slot] = set()
         self._tables: list[tuple[Slot, Array]] = []
@@ -40,7 +42,7 @@ class Tape:
     def play(self) -> None:
         values = self._values
         fetch = values.__getitem__
-        for position in range(len(self._steps)):
+        for position in range(len(self._steps) // self._stretches):
             for slot, table in self._tables:
                 values[slot] = table[position]
             for slot, function, operands in self._calls:
@@ -52,11 +54,24 @@ class Tape:
         return len(self._values) - 1
 
     def for_each_step(self, table: Array) -> Slot:
-        """The table has a row for each step, or one for all."""
+        """Its first two axes are the step and the trajectory. Either may have one entry for all."""
         if len(table) == 1:
             return self._constant(table[0])
+        if self._stretches > 1:
+            parts = table.reshape(self._stretches, -1, *table.shape[1:]).swapaxes(0, 1)
+            parts = parts.repeat(self._rows // self._stretches // table.shape[1], 2)
+            table = parts.reshape(len(parts), self._rows, *table.shape[2:])
         self._tables.append((slot := self.slot(), table))
         return slot
+
+    def record(self, buffer: Array) -> Array:
+        """It gets what the buffer holds by now, for each stretch, step and trajectory."""
+        length, count = len(self._steps) // self._stretches, self._rows // self._stretches
+        taken = np.empty((self._stretches, length, count, *buffer.shape[1:]), buffer.dtype)
+        self._tables.append((position := self.slot(), np.arange(length)))
+        parts = buffer.reshape(self._stretches, count, *buffer.shape[1:])
+        self.call(taken.swapaxes(0, 1).__setitem__, position, self.slot(parts))
+        return taken
 
     def call(self, function: Callable[..., Any], *operands: Slot) -> Slot:
         self._calls.append((slot := self.slot(), function, operands))
@@ -69,17 +84,17 @@ class Tape:
         """One without a reduction, or with a plain one. The box has the reduction's axes too."""
         buffers, reduction = [self._buffers[tensor] for tensor in stage.outputs], stage.value
         if not isinstance(reduction, Reduction):
-            results = self._record(stage.roots[: len(buffers)], stage.axes, box)
+            results = self._add_roots(stage.roots[: len(buffers)], stage.axes, box)
         else:
-            (term,) = self._record(reduction.values, (*stage.axes, *reduction.axes), box)
-            terms = np.empty((self._trajectories, *map(len, box)), buffers[0].dtype)
+            (term,) = self._add_roots(reduction.values, (*stage.axes, *reduction.axes), box)
+            terms = np.empty((self._rows, *map(len, box)), buffers[0].dtype)
             self.store(terms, term)
             rows, fold = terms.reshape(*buffers[0].shape, -1), UFUNCS[reduction.kind].reduce
             results = [self.call(functools.partial(fold, rows, -1, accumulated_as(reduction)))]
         for buffer, result in zip(buffers, results, strict=True):
             self.store(buffer, result)
 
-    def _record(self, roots: Sequence[Node], variables: Sequence[Var], box: Box) -> list[Slot]:
+    def _add_roots(self, roots: Sequence[Node], variables: Sequence[Var], box: Box) -> list[Slot]:
         grid = np.ix_(*(np.arange(side.start, side.stop) for side in (self._steps, *box)))
         axes = dict(zip(variables, grid, strict=True))
         of_state = postorder(roots, lambda node: _reads_any(node, self._buffers))
@@ -87,7 +102,7 @@ class Tape:
         of_inputs = [node for node in used if not _reads_any(node, self._buffers)]
         tables = self._scope.evaluate(of_inputs, axes, len(grid))
         pairs = zip(of_inputs, tables, strict=True)
-        slots = {node: self.for_each_step(table.value[0]) for node, table in pairs}
+        slots = {node: self.for_each_step(table.value[0][:, None]) for node, table in pairs}
         for node in of_state:
             operands = [slots[arg] for arg in node.args]
             if isinstance(node, Load):
@@ -105,7 +120,7 @@ class Tape:
             source, origin = self._buffers[load.source], (0, *origin[1:])
             if load.args == tuple(variables) and source.shape[1:] == tuple(map(len, box)):
                 return self.slot(source)
-            numbers = np.arange(self._trajectories).reshape(-1, *[1] * len(box))
+            numbers = np.arange(self._rows).reshape(-1, *[1] * len(box))
             indices = [self._constant(numbers), *indices[1:]]
 
         def positions(*at: Array) -> Array:
