@@ -56,7 +56,8 @@ def test_every_method_on_other_types(dtype):
 @pytest.mark.parametrize("method", ["insertion", "radix"])
 def test_rows_in_which_every_term_or_none_passes_the_threshold(method):
     rising = np.arange(2000, dtype=np.float32)
-    rows = np.stack([rising, -rising, np.full_like(rising, -np.inf), rising * np.nan])
+    constant = np.full_like(rising, -np.inf), rising * np.nan
+    rows = np.stack([rising, -rising, rising // 100, np.roll(rising, -5), *constant])
     assert_same_bits(by(method, top_k(rows.shape, 20)), rows)
 
 
