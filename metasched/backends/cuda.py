@@ -33,6 +33,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
         from metasched.rules.gpu.rank_rows import GpuRankRows
+        from metasched.rules.gpu.recurrences import GpuRecurrences
         from metasched.rules.gpu.scans import GpuScan, SpreadScan
         from metasched.rules.gpu.scatter import GpuScatter
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
@@ -46,6 +47,8 @@ class CudaBackend(Backend):
 
         return [
             FindScans(),
+            # Early, since it places stages that the others would otherwise inline or tile.
+            GpuRecurrences(target),
             GpuWinograd(target),
             GpuStreaming(target),
             GpuInline(before_tiling=True),

@@ -14,7 +14,7 @@ from metasched.schedule.body import Buffer, Role
 class Memories:
     """With `scratch_outputs`, outputs are computed aside, and the caller's stay untouched.
 
-    `shared` holds the stages whose results live in a GPU block's memory.
+    `shared` holds the buffers that live in a GPU block's memory.
     """
 
     def __init__(
@@ -23,7 +23,7 @@ class Memories:
         first_free_slot: int,
         *,
         scratch_outputs: bool,
-        shared: Container[int] = (),
+        shared: Container[Buffer] = (),
         on_gpu: bool = False,
     ) -> None:
         self.prepared_groups = [] if scratch_outputs else constant_groups(groups, on_gpu=on_gpu)
@@ -32,7 +32,7 @@ class Memories:
         for group in groups:
             in_advance = group in self.prepared_groups
             for buffer, storage in group.carried.items():
-                self._add(buffer, storage, Space.LOCAL)
+                self._add(buffer, storage, Space.SHARED if buffer in shared else Space.LOCAL)
             for id, storage in group.storage.items():
                 stage = group.nests[id].stage
                 for buffer in stage.body.outputs:
@@ -46,7 +46,8 @@ class Memories:
                         if buffer.updates:  # With one name, no pass takes the two for unrelated.
                             self._homes[buffer.updates] = memory, storage
                     else:
-                        self._add(buffer, storage, Space.SHARED if id in shared else Space.LOCAL)
+                        space = Space.SHARED if buffer in shared else Space.LOCAL
+                        self._add(buffer, storage, space)
 
     def home(self, buffer: Buffer) -> tuple[Memory, Storage]:
         if buffer not in self._homes:

@@ -14,13 +14,16 @@ from metasched.cost_model.warps import SECTOR_BYTES, request_of
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.recurrences import step_site
 from metasched.schedule.analysis.scans import carrying_loops
 from metasched.schedule.analysis.summary import Group, Storage
 from metasched.schedule.analysis.typical import typical_loops, typical_value
 from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Buffer
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.gpu.launch import Launch, launch_of, own_points
+from metasched.schedule.gpu.recurrences import shares_state, step_barriers
 from metasched.schedule.gpu.scans import run_loops, shared_totals
 from metasched.schedule.gpu.teams import Teams, team_loops
 from metasched.schedule.state import LoopKind
@@ -200,11 +203,12 @@ class _StageWork:
         start = self._own.index(rolled[-1]) + 1 if rolled else 0
         self._flat = tuple(self._own[start:])
         self._double_buffered = group.storage[nest.stage.id].double_buffer_loop is not None
+        own = [x for id in launch.private for x in group.nests[id].stage.body.outputs]
         self._scopes = {
-            buffer: "shared" if id in launch.shared else "private"
-            for id in launch.shared | launch.private
-            for buffer in group.nests[id].stage.body.outputs
+            buffer: "shared" if buffer in launch.shared else "private"
+            for buffer in launch.shared.union(own, group.carried) - launch.spilled
         }
+        self._step_barriers = sum(step_barriers(group)) if shares_state(group) else 0
 
     def _trips(self, loops: Iterable[NestLoop]) -> int:
         return math.prod(self._extents[loop.variable] for loop in loops)
@@ -230,6 +234,8 @@ class _StageWork:
         if nest.stage.is_cooperative:
             entries = self._trips(loop for loop in self._own if loop in nest.outer)
             work.barriers += entries * (0.5 if self._double_buffered else 1)
+        if isinstance(body.form, Recurrent):
+            self._carry(body.form)
         if body.combiner:
             work.arithmetic += wide * points * instructions(body.results)
             teams = Teams.of(nest, self._launch.block)
@@ -259,6 +265,13 @@ class _StageWork:
             work.passes += exchanges * (teams.pieces + 1) * components
             work.overhead += exchanges * teams.pieces * (merge + components)
             work.waits += exchanges * self._costs.shared_wait_cycles
+
+    def _carry(self, form: Recurrent) -> None:
+        for buffer in form.carried:
+            self._access(buffer, self._nest.point, self._own)
+        last = self._nest.depth_of(step_site(self._nest.stage))
+        steps = self._trips(loop for loop in self._nest.loops[:last] if loop in self._own)
+        self._work.barriers += steps * self._step_barriers
 
     def _wait_cycles(self, loads: list[Load]) -> float:
         """Loads that start together take as long as the one from the farthest memory."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
     from metasched.rules.gpu.rank_rows import GpuRankRows
+    from metasched.rules.gpu.recurrences import GpuRecurrences
     from metasched.rules.gpu.scans import GpuScan, SpreadScan
     from metasched.rules.gpu.scatter import GpuScatter
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
@@ -54,6 +55,7 @@ __all__ = [
     "GpuInline",
     "GpuPipelineFusion",
     "GpuRankRows",
+    "GpuRecurrences",
     "GpuScan",
     "GpuScatter",
     "GpuSkipMasked",
@@ -95,6 +97,7 @@ _MODULES = {
     "GpuInline": "rules.gpu.inline",
     "GpuPipelineFusion": "rules.gpu.pipeline_fusion",
     "GpuRankRows": "rules.gpu.rank_rows",
+    "GpuRecurrences": "rules.gpu.recurrences",
     "GpuScan": "rules.gpu.scans",
     "GpuScatter": "rules.gpu.scatter",
     "GpuSkipMasked": "rules.gpu.skip_masked",

@@ -33,7 +33,7 @@ def inline_step(schedule: Schedule, loop: Stage, inliner: AutoInline) -> None:
             inliner.apply(schedule, stage)
 
 
-def follow_steps(schedule: Schedule, loop: Stage) -> None:
+def follow_steps(schedule: Schedule, loop: Stage, *, forms_too: bool = True) -> None:
     """Compute each step's results with it, and then what shrinks those further."""
     steps, followers = schedule.get_loops(loop)[0], list[StageState]()
     for stage in schedule.get_stages():
@@ -45,6 +45,7 @@ def follow_steps(schedule: Schedule, loop: Stage) -> None:
         else:
             wanted = any(x.id in producers and _is_as_large(x, host) for x in followers)
             wanted = wanted and not _has_weights(own)
+        wanted = wanted and (forms_too or not own.body.form)
         is_free = own.site is None and own.id not in state.attached and is_unscheduled(own)
         if wanted and is_free and len(followers) < _MOST_FOLLOWERS:
             with suppress(ScheduleError):  # It may read other steps.

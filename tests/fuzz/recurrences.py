@@ -8,21 +8,21 @@ from fuzz.repeating import random_repetition
 from fuzz.scans import ScanWriter
 from fuzz.schedules import make_moves, random_schedule
 from fuzz.workloads import DTYPES, Known, Writer, load
+from metasched.schedule.analysis.summary import group_of, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.recurrence import Recurrent
+from metasched.schedule.gpu.launch import checked_launch
+from support.guarded import GPU
 
 _STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 9, 12, "n", "n"]
 # They keep a state small. The remainder forgets nothing, so an early fault shows in the last step.
 _LIMITED = ["({}) % 7 - 3"] * 4 + ["ms.clip({}, -9, 9)", "{}", "ms.tanh(({}) / 8) * 3"]
 
 
-def random_recurrence(rng, *, plain_stages=False):
+def random_recurrence(rng):
     """The source of a workload. Drafts that the language refuses are drawn again."""
     while True:
-        if plain_stages or rng.random() < 0.75:
-            source = _RecurrenceWriter(rng, plain_stages).program()
-        else:
-            source = random_repetition(rng)
+        source = _RecurrenceWriter(rng).program() if rng.random() < 0.75 else random_repetition(rng)
         with suppress(ms.WorkloadError):
             if load(source).steps:
                 return source
@@ -37,9 +37,9 @@ def _names(tensors):
 
 
 class _RecurrenceWriter(ScanWriter):
-    def __init__(self, rng, plain_stages):
+    def __init__(self, rng):
         super().__init__(rng)
-        self.plain_stages, self.step_axis, self.loops = plain_stages, {}, 0
+        self.step_axis, self.loops = {}, 0
         # With one batch axis that every stage reads in place, tiles can stand outside the steps.
         self.batch = []
 
@@ -50,7 +50,7 @@ class _RecurrenceWriter(ScanWriter):
         return self.other_stage(name)
 
     def other_stage(self, name):
-        if self.plain_stages or self.chance(0.75):
+        if self.chance(0.75):
             return Writer.stage(self, name)
         return self.rng.choice([self.ranking, self.scatter, super().stage, super().stage])(name)
 
@@ -196,6 +196,38 @@ def scheduled_steps(workload, rng):
         return random_schedule(workload, rng, start=_with_tiled_steps(workload, rng))
     space = ms.design_space(workload)
     return space.derive({}, None) if rng.random() < 0.3 else space.sample(rng.randrange(1 << 30))
+
+
+def bound_steps(workload, rng):
+    """A start for a GPU's moves, with tiles in blocks or threads, and steps that threads share."""
+    schedule = ms.Schedule(workload, seed=0)
+    try:
+        _check_limits(schedule)
+    except ms.ScheduleError:  # One thread cannot sort a long row.
+        return ms.design_space(workload, GPU).derive({})
+    for stage in schedule.get_stages():
+        if isinstance(state_of(schedule).stages[stage.id].body.form, Recurrent):
+            for move in (_tile, *[_bind_some_loop] * rng.randint(1, 6)):
+                with suppress(ms.ScheduleError):
+                    move(trial := schedule.copy(), stage, rng)
+                    _check_limits(trial)
+                    schedule = trial
+    return schedule
+
+
+def _check_limits(schedule):
+    for group in summarize(state_of(schedule)):
+        checked_launch(group, GPU)
+
+
+def _bind_some_loop(schedule, stage, rng):
+    members = group_of(state_of(schedule), stage.id).nests
+    stage = rng.choice([stage, rng.choice([x for x in schedule.get_stages() if x.id in members])])
+    loop = rng.choice(schedule.get_loops(stage) or [None])
+    if rng.random() < 0.25:
+        return schedule.bind(loop, f"blockIdx.{rng.choice('xxy')}")
+    _, threads = schedule.split(loop, [None, rng.choice([2, 3, 4, 8, 33])])
+    schedule.bind(threads, f"threadIdx.{rng.choice('xxy')}")
 
 
 def _with_tiled_steps(workload, rng):

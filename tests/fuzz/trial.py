@@ -16,7 +16,7 @@ from fuzz.narrow_weights import random_narrow_product, widened
 from fuzz.pipelines import fused_sample
 from fuzz.products import random_product, tensorized
 from fuzz.rankings import random_ranking, ranked
-from fuzz.recurrences import random_recurrence, scheduled_steps
+from fuzz.recurrences import bound_steps, random_recurrence, scheduled_steps
 from fuzz.scans import random_scans, with_scans
 from fuzz.scatters import random_scatter, scattered
 from fuzz.schedules import random_schedule
@@ -90,8 +90,8 @@ def trials_of(seed, count, kind="cpu"):
         source = random_scans(rng)
     elif _is_ranking(seed):
         source = PRELUDE + random_ranking(rng)
-    elif _has_recurrence(seed, kind):
-        source = random_recurrence(rng, plain_stages=kind != "cpu")
+    elif _has_recurrence(seed):
+        source = random_recurrence(rng)
     elif _is_product(seed):
         source = PRELUDE + random_product(rng)
     else:
@@ -110,6 +110,8 @@ def trials_of(seed, count, kind="cpu"):
         start = restructured(workload, rng, may_place=kind == "cpu") if is_chain else None
         if _has_scans(seed):
             start = with_scans(workload, rng, may_place=kind == "cpu")
+        elif _has_recurrence(seed) and kind == "cuda":
+            start = bound_steps(workload, rng)
         elif _is_ranking(seed):
             start = ranked(workload, rng, on_gpu=kind == "cuda")
         elif _is_scatter(seed):
@@ -126,7 +128,7 @@ def trials_of(seed, count, kind="cpu"):
             return Trial(source, random_gpu_schedule(workload, rng, start=start).trace, GPU, seed)
         if _is_pipeline(seed) and rng.random() < 0.6:
             trace = fused_sample(workload, rng.randrange(1 << 30)).trace
-        elif _has_recurrence(seed, kind):
+        elif _has_recurrence(seed):
             trace = scheduled_steps(workload, rng).trace
         elif _is_product(seed):
             trace = tensorized(workload, rng).trace
@@ -186,8 +188,8 @@ def _is_ranking(seed):
     return seed % 20 == 11
 
 
-def _has_recurrence(seed, kind):
-    return seed % 20 == 17 and kind == "cpu"
+def _has_recurrence(seed):
+    return seed % 20 == 17
 
 
 def _has_codes(seed):

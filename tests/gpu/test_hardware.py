@@ -1,6 +1,7 @@
 """What emulation proves of the source, shown of the machine code."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from metasched.ops.catalogue import OPERATORS
 from metasched.runner.data import make_example
 from support import operations
 from support.guarded import Judge
+from support.recurrences import EXAMPLES, iir_filter, network, selective_scan
 from support.workloads import linear_recurrence
 
 pytestmark = pytest.mark.usefixtures("hardware")
@@ -57,6 +59,24 @@ def test_the_untuned_choice_of_every_operator(name):
     workload = ms.Workload.from_op(name)
     example = make_example(workload, None, {}, 0)
     assert example.expectation.mismatch(ms.compile(workload, "cuda")(*example.inputs)) is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *EXAMPLES,
+        partial(selective_scan, 256, 1536, 16),
+        partial(iir_filter, 512, 4096),
+        partial(network, 4, 32, 256),
+    ],
+)
+def test_sampled_schedules_of_recurrences(make):
+    example = make()
+    space = ms.design_space(example.workload, "cuda")
+    judge = Judge(example.workload, example.arrays())
+    for schedule in [space.derive({}), *map(space.sample, range(4))]:
+        outputs = ms.build(schedule, "cuda")(*judge.arrays)
+        assert judge.expectation.mismatch(outputs) is None, schedule.trace
 
 
 @pytest.mark.parametrize("dtype", operations.DTYPES)

@@ -37,7 +37,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ONE, Const, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.gpu import teams
-from metasched.schedule.gpu.launch import aligned
+from metasched.schedule.gpu.tiles import aligned
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import SM_REGISTERS, VECTOR_BYTES, WARP
 

@@ -34,7 +34,7 @@ def generate(schedule: Schedule, target: Target, *, listing: Listing | None = No
     workload = schedule.workload
     groups = summarize(state_of(schedule))
     launches = {group: checked_launch(group, target) for group in groups}
-    shared = {id for launch in launches.values() for id in launch.shared}
+    shared = {buffer for launch in launches.values() for buffer in launch.shared}
     arguments = len(workload.inputs) + len(workload.outputs)
     memories = Memories(groups, arguments, scratch_outputs=False, shared=shared, on_gpu=True)
     checks = bounds_checks(workload, on_gpu=True)
@@ -100,6 +100,8 @@ def kernel_passes(
     grid = Grid.of(launch.grid)
     # A scatter's threads share nothing but atomics, and its own barriers are in place.
     threads = 1 if scatter_of(group.nests[group.root].stage.body) else launch.threads
+    spilled = sorted(launch.spilled & launch.shared, key=lambda buffer: buffer.name)
+    of_blocks = [memories.home(buffer)[0] for buffer in spilled]
     return [
         partial(bind_loops, group=group, grid=grid, block=launch.block),
         partial(place_barriers, threads=threads, exempt=_with_own_barriers(group, memories)),
@@ -111,15 +113,18 @@ def kernel_passes(
         unroll_loops,
         share_conditions,
         # After barriers, which would take its buffers for shared ones.
-        partial(spill_memories, grid=grid, block=launch.block, scratch=scratch),
+        partial(
+            spill_memories, grid=grid, block=launch.block, scratch=scratch, of_blocks=of_blocks
+        ),
     ]
 
 
 def _with_own_barriers(group: Group, memories: Memories) -> set[Memory]:
-    """Double buffers and scatters come with theirs."""
-    return {
-        memories.home(buffer)[0]
+    """Double buffers, scatters and a recurrence's state come with theirs."""
+    results = [
+        buffer
         for id, nest in group.nests.items()
         if group.storage[id].double_buffer_loop or scatter_of(nest.stage.body)
         for buffer in nest.stage.body.outputs
-    }
+    ]
+    return {memories.home(buffer)[0] for buffer in (*results, *group.carried)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from metasched.codegen.cuda.recurrences import ThreadRecurrence
 from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.scans import ThreadScan
 from metasched.codegen.cuda.threads import thread_numbers
@@ -36,6 +37,7 @@ from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.scatters import scatter_loops
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.forms.ranking import Method, Ranking
+from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import Launch
@@ -95,6 +97,10 @@ class ThreadLoops(StageLoops):
             return lower_ranking(self, form, 0, lower_attached, self.takes_part)
         if scatter_of(self.nest.stage.body):
             return self._scatter()
+        if isinstance(form := self.nest.stage.body.form, Recurrent):
+            parts = self._memories, lower_attached, self._group, self.takes_part
+            statement = ThreadRecurrence(self, form, *parts).statement()
+            return guarded(outside_of(self.spatial_guards, self.loops), statement)
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
             reduction = ThreadReduction(self, combiner, lower_attached)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from metasched.codegen.loop_nests.instructions import InstructionStep, with_lanes_of_totals
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.ranking.stage import lower_ranking
-from metasched.codegen.loop_nests.recurrences import recurrence_statement
+from metasched.codegen.loop_nests.recurrences import RecurrenceLoops
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.scans import ScanLoops
 from metasched.codegen.loop_nests.scatters import ScatterStatements, taking_turns
@@ -66,7 +66,7 @@ def lower_group(
         if isinstance(body.form, Scan):
             statement = ScanLoops(stage, body.form, lower).statement()
         elif isinstance(body.form, Recurrent):
-            statement = recurrence_statement(stage, body.form, memories, lower)
+            statement = RecurrenceLoops(stage, body.form, memories, lower).statement()
         elif roles:
             statement = ScatterStatements(stage, roles, lower).statement()
         elif body.combiner:

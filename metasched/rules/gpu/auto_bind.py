@@ -33,9 +33,9 @@ class AutoBind(TargetRule):
             if scatter_of(state.stages[stage.id].body):
                 continue  # Not every way to cut its loops leaves solid partitions.
             if state.stages[stage.id].site is None and (loops := _free_loops(schedule, stage)):
-                nests = group_of(state, stage.id).nests.values()
-                bound = [loop for nest in nests for loop in nest.loops if loop.thread]
-                if not any(loop.on_blocks for loop in bound):
+                group = group_of(state, stage.id)
+                bound = [x for nest in group.nests.values() for x in nest.loops if x.thread]
+                if not group.carried and not any(loop.on_blocks for loop in bound):
                     if not any(loop.on_threads for loop in bound):
                         loops = self._give_threads(schedule, stage, loops)
                     schedule.bind(schedule.fuse(*loops), "blockIdx.x")

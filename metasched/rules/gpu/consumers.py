@@ -33,6 +33,8 @@ def shared_site(view: View) -> Loop | None:
     if not state.consumers(own) or own.is_output or partial or own.leaves != own.roots:
         return None
     kernel = _kernel_of(schedule, _first_consumer(view))
+    if kernel.carried:  # What reads no state is best done for all steps at once.
+        return None
     members = [nest.stage for nest in kernel.nests.values()]
     if len(members) >= _MOST_STAGES_IN_A_KERNEL or any(
         each.follows or scatter_of(each.body) or has_data_reuse(each.body, workload)

@@ -23,7 +23,8 @@ class GpuRankRows(TargetRule):
     """It leaves the loops over rows outermost, for `AutoBind`."""
 
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
-        if not (view := View.of(schedule, stage, self.target, Ranking)):
+        view = View.of(schedule, stage, self.target, Ranking)
+        if not view or view.is_attached:
             return [schedule]
         assert isinstance(view.body.form, Ranking)
         ranks = view.body.point.index(view.body.form.rank)

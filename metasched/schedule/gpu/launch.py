@@ -8,10 +8,13 @@ from metasched.errors import ScheduleError
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
+from metasched.schedule.analysis.recurrences import step_loops
 from metasched.schedule.analysis.summary import Group
+from metasched.schedule.body import Buffer
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.gpu.recurrences import loops_in_tile, shares_state
 from metasched.schedule.gpu.scans import (
     check_scan_bindings,
     held_points,
@@ -20,13 +23,19 @@ from metasched.schedule.gpu.scans import (
 )
 from metasched.schedule.gpu.scatters import check_scatter_bindings, shared_tile, tile_types
 from metasched.schedule.gpu.teams import Block, Teams, axis_of
-from metasched.schedule.state import LoopKind
+from metasched.schedule.gpu.tiles import (
+    MOST_PRIVATE_ELEMENTS,
+    Tile,
+    aligned,
+    buffers_in,
+    spilled_tiles,
+)
+from metasched.schedule.state import LoopKind, StageState
 from metasched.target.gpus import (
     MAX_BLOCK,
     MAX_GRID,
     MAX_THREAD_REGISTERS,
     SM_REGISTERS,
-    VECTOR_BYTES,
     WARP,
 )
 from metasched.target.target import Target
@@ -38,14 +47,16 @@ _WORKING_REGISTERS = 24
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """`shared` and `private` hold the stages whose results live in a block's or a thread's memory.
+    """`shared` buffers belong to a block, and the results of `private` stages to a thread.
 
+    Those that are `spilled` lie in global memory, where each block or thread has its own part.
     `registers` is an estimate for one thread.
     """
 
     grid: tuple[NestLoop, ...]
     block: Block
-    shared: frozenset[int]
+    shared: frozenset[Buffer]
+    spilled: frozenset[Buffer]
     private: frozenset[int]
     shared_bytes: int
     private_bytes: int
@@ -93,6 +104,8 @@ def launch_of(group: Group) -> Launch:
     sizes = [1, 1, 1]
     for id, nest in group.nests.items():
         _check_bindings(nest, grid, is_root=id == group.root)
+        if not group.carried:  # A step's ranking cannot be cut into kernels, so it spills.
+            _check_ranks(nest.stage)
         if isinstance(nest.stage.body.form, Scan):
             check_scan_bindings(group, nest)
         if scatter_of(nest.stage.body):
@@ -101,10 +114,15 @@ def launch_of(group: Group) -> Launch:
             sizes[axis_of(loop)] = max(sizes[axis_of(loop)], loop.extent.hi)
     block = (sizes[0], sizes[1], sizes[2])
     inside = [id for id, storage in group.storage.items() if storage.site]
-    shared = frozenset(id for id in inside if _is_shared(group, id))
-    stored = {id: _stored_bytes(group, id) for id in inside}
-    shared_bytes = sum(stored[id] for id in shared)
-    private_bytes = sum(stored[id] for id in inside if id not in shared)
+    private = frozenset(id for id in inside if not _is_shared(group, id))
+    in_block = [Tile.of(group, id) for id in inside if id not in private]
+    in_thread = [Tile.of(group, id) for id in private]
+    spilled: list[Tile] = []
+    if group.carried:
+        (in_block if shares_state(group) else in_thread).append(Tile.of_state(group))
+        spilled = spilled_tiles(in_block, in_thread)
+    shared_bytes = sum(tile.bytes for tile in in_block if tile not in spilled)
+    private_bytes = sum(tile.bytes for tile in in_thread if tile not in spilled)
     staged = largest_tile = 0
     for id, nest in group.nests.items():
         if scatter_of(nest.stage.body):  # Its totals are in memory.
@@ -118,7 +136,8 @@ def launch_of(group: Group) -> Launch:
         in_registers = count if is_flat else 0
         if combiner := nest.stage.body.combiner:
             widths = [total.dtype.itemsize for total in combiner.left]
-            private_bytes += count * sum(widths)
+            are_spilled = group.carried and count > MOST_PRIVATE_ELEMENTS
+            private_bytes += 0 if are_spilled else count * sum(widths)
             words = [ceil_div(n, 4) for n in widths]
             # A square tile of totals takes a row and a column of operands.
             tile = in_registers * sum(words) + 2 * math.isqrt(in_registers) * max(words)
@@ -135,8 +154,18 @@ def launch_of(group: Group) -> Launch:
             private_bytes += count * width
             staged += in_registers * ceil_div(width, 4)
     registers = _WORKING_REGISTERS + largest_tile + staged
-    private = frozenset(inside) - shared
-    return Launch(grid, block, shared, private, shared_bytes, private_bytes, registers)
+    if group.carried and not shares_state(group):
+        registers += _state_registers(group)
+    return Launch(
+        grid,
+        block,
+        buffers_in(in_block),
+        buffers_in(spilled),
+        private,
+        shared_bytes,
+        private_bytes,
+        registers,
+    )
 
 
 _FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
@@ -156,19 +185,15 @@ def own_points(nest: Nest) -> list[NestLoop]:
     return [x for x in nest.loops[first:] if not x.reduces and x.kind is not LoopKind.THREAD]
 
 
-def aligned(size: int) -> int:
-    return round_up(size, VECTOR_BYTES)
+def _state_registers(group: Group) -> int:
+    """A state that is too large for them lies in the thread's local memory."""
+    nest = group.nests[group.root]
+    points = [each for each in loops_in_tile(nest) if each.site.loop not in step_loops(nest.stage)]
+    is_flat = all(each.kind in _FLAT or each.extent is ONE for each in points)
+    return min(Tile.of_state(group).bytes // 4, MAX_THREAD_REGISTERS // 2) if is_flat else 0
 
 
-def _stored_bytes(group: Group, id: int) -> int:
-    size = group.storage[id].size.hi
-    return sum(aligned(size * each.dtype.itemsize) for each in group.nests[id].stage.body.outputs)
-
-
-def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) -> None:
-    stage = nest.stage
-    if stage.instruction:
-        raise ScheduleError(f"stage {stage.name!r} uses {stage.instruction.name}, which is a CPU's")
+def _check_ranks(stage: StageState) -> None:
     if isinstance(form := stage.body.form, Ranking):
         entry_bytes = sum(term.dtype.itemsize for term in stage.body.terms)
         if form.rank_axis(stage.body).extent.hi * entry_bytes > MAX_PRIVATE_BYTES:
@@ -176,6 +201,12 @@ def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) ->
                 f"a thread cannot hold all ranks of a row of {stage.name!r}; "
                 "use rank_parts and merge_parts, or the rules"
             )
+
+
+def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) -> None:
+    stage = nest.stage
+    if stage.instruction:
+        raise ScheduleError(f"stage {stage.name!r} uses {stage.instruction.name}, which is a CPU's")
     for loop in nest.loops:
         where = f"loop {stage.loops[loop.site.loop].name!r} of stage {stage.name!r}"
         if loop.on_blocks and not is_root:
@@ -210,6 +241,7 @@ def _is_shared(group: Group, id: int) -> bool:
 def _check_double_buffer(group: Group, nest: Nest) -> None:
     stage = nest.stage
     made_here = {buffer for each in group.nests.values() for buffer in each.stage.body.outputs}
+    made_here |= group.carried.keys()
     if not stage.is_cooperative or not made_here.isdisjoint(stage.body.reads):
         raise ScheduleError(
             f"stage {stage.name!r} is double-buffered, so it must be in shared memory and read "
