@@ -178,7 +178,9 @@ def _finishes_with_long_rows(view: View, tile: RegisterTile) -> bool:
 def _sharing_axes(view: View, tile: RegisterTile) -> list[int]:
     """The spatial axes along which tiles read the same vectors."""
     streamed = view.vector_operands(tile.vector)
-    return [axis for axis in view.spatial if not all(view.uses(load, axis) for load in streamed)]
+    # One word may hold the codes of all lanes, so its load need not use the vector's axis.
+    others = [axis for axis in view.spatial if axis != tile.vector]
+    return [axis for axis in others if not all(view.uses(load, axis) for load in streamed)]
 
 
 def _likely_blocks(

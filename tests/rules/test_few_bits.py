@@ -103,3 +103,15 @@ def test_samples_are_right_at_sizes_that_nothing_divides(int8):
     options = {"zero_points": True, "scale_dtype": "float16", "int8_activations": int8}
     workload = quantized_dense(13, 19, 75, **options)
     assert_samples_right(workload, example(workload), count=2, on_gpu=1)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [lambda x, i, k: x[k] < x[i], lambda x, i, k: (x[k] >> i % 32) & 1],
+    ids=["a rank by counting", "a count of each bit"],
+)
+def test_one_integer_may_give_every_lane_its_code(term):
+    x, k = ms.placeholder(ms.dim("n", 100), "int32"), ms.reduce_axis(ms.dim("n", 100))
+    workload = ms.Workload([x], [ms.compute(x.shape, lambda i: ms.sum(term(x, i, k), k))])
+    values = np.random.default_rng(0).integers(-99, 99, 77, np.int32)
+    assert (ms.build(likeliest(workload), AVX2)(values) == workload.reference(values)).all()
