@@ -166,6 +166,24 @@ def attention_scores(batch: Size, heads: Size, tokens: Size, head_dim: Size, dty
     return [q, k], ops.matmul(queries, keys, name="scores")
 
 
+def recurrent(
+    operator: Callable[..., tuple[Tensor, ...]],
+    gates: int,
+    length: Size,
+    batch: Size,
+    in_features: Size,
+    units: Size,
+    bidirectional: bool,
+    bias: bool,
+    dtype: str,
+) -> Ends:
+    rows = 2 if bidirectional else 1, gates * units
+    inputs = [placeholder((length, batch, in_features), dtype, "X")]
+    inputs += [_weights("W", (*rows, in_features), dtype), _weights("R", (*rows, units), dtype)]
+    inputs += [_weights("bias", rows, dtype)] if bias else []
+    return inputs, operator(*inputs)
+
+
 def argmax_exp(rows: Size, cols: Size, dtype: str) -> Ends:
     x = placeholder((rows, cols), dtype, "X")
     powers = compute(x.shape, lambda i, j: elementwise.exp(x[i, j]), "exp")

@@ -75,6 +75,13 @@ def _linear_operators() -> Iterator[Operator]:
         _HEADS,
         builders.attention_scores,
     )
+    for name, gates in (("lstm", 4), ("gru", 3)):
+        yield _operator(
+            name,
+            f"one {name.upper()} layer over [length, batch, in_features], and its last state",
+            "length=128 batch=1 in_features=256 units=256 bidirectional=false bias=false",
+            partial(builders.recurrent, getattr(ops, name), gates),
+        )
 
 
 def _image_operators() -> Iterator[Operator]:

@@ -121,7 +121,7 @@ _NAMES_BY_TYPE = {
         "an integer from 0 to 2**40, or NAME:TYPICAL for a size given at call time", _size
     ): (
         "m n k batch rows cols length depth height width channels in_channels out_channels "
-        "in_features out_features heads tokens head_dim bins segments"
+        "in_features out_features heads tokens head_dim bins segments units"
     ),
     ParameterType(
         "a positive integer", lambda value: _integer(value, least=1)
@@ -138,7 +138,7 @@ _NAMES_BY_TYPE = {
     ParameterType("an axis, several as in 0,1, or all", _axis): "axis",
     ParameterType("true or false", _flag): (
         "bias causal transpose_a transpose_b count_include_pad winograd zero_points "
-        "int8_activations largest descending reverse exclusive weighted"
+        "int8_activations largest descending reverse exclusive weighted bidirectional"
     ),
     ParameterType("a number from 0 to 1", lambda value: _number(value, most=1)): "eps",
     ParameterType("a positive number, or inf", lambda value: _number(value, most=math.inf)): "p",

@@ -11,6 +11,12 @@ def test_a_small_convolutional_network_agrees():
     models.assert_agrees(proto, ms.compile_model(ms.load_onnx(proto), "cuda"))
 
 
+@pytest.mark.parametrize("name", ["small_detector", "small_lstm"])
+def test_a_top_k_and_a_recurrence_agree(name):
+    proto = getattr(models, name)()
+    models.assert_agrees(proto, ms.compile_model(ms.load_onnx(proto), "cuda"))
+
+
 def test_a_small_decoder_agrees_and_survives_a_bad_token():
     proto = models.small_decoder()
     compiled = ms.compile_model(ms.load_onnx(proto, models.TOKENS), "cuda")

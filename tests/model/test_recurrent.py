@@ -5,8 +5,8 @@ import pytest
 
 import metasched as ms
 from metasched.model.model import layers_of
-from networks import Builder, bidirectional_lstm
-from support.models import assert_agrees, in_onnx_runtime, inputs_for, interpreted
+from networks import Builder
+from support.models import assert_agrees, in_onnx_runtime, inputs_for, interpreted, small_lstm
 
 STEPS, BATCH, FEATURES, UNITS = 4, 3, 2, 5
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
@@ -96,7 +96,7 @@ def test_a_layer_stores_only_the_results_that_are_read():
 
 
 def test_each_stacked_layer_is_one_product_and_one_recurrence_that_they_share():
-    proto = bidirectional_lstm(steps=5, batch=2, width=12)
+    proto = small_lstm()
     model = ms.load_onnx(proto)
     assert sorted(model.workloads.values()) == [1, 1, 2]
     assert_agrees(proto, ms.compile_model(model))

@@ -9,7 +9,7 @@ import metasched as ms
 from metasched.ops.catalogue import OPERATORS
 
 SIZES = {
-    "m n k rows cols in_features out_features tokens head_dim": 3,
+    "m n k rows cols in_features out_features tokens head_dim units": 3,
     "batch heads channels in_channels out_channels": 2,
     "length depth height width": 7,
 }
@@ -27,9 +27,11 @@ def assert_as_in_floats(make, dtype):
         each.reference(*(a.astype(x.dtype) for a, x in zip(arrays, each.inputs, strict=True)))
         for each in (narrow, wide)
     )
-    # An exponential may overflow float32, which is no wrapping.
-    got, expected = (np.minimum(each, np.finfo(np.float32).max) for each in (got, expected))
-    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+    pairs = zip(got, expected, strict=True) if len(narrow.outputs) > 1 else [(got, expected)]
+    for pair in pairs:
+        # An exponential may overflow float32, which is no wrapping.
+        limited = (np.minimum(each, np.finfo(np.float32).max) for each in pair)
+        np.testing.assert_allclose(*limited, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

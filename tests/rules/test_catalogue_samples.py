@@ -16,9 +16,10 @@ SIZES = {
     "depth height": (1, 5, 4),
     "width bins segments": (1, 13, 8),
     "in_channels": (1, 3, 8),
-    "channels out_channels": (1, 19, 32),
+    "channels out_channels units": (1, 19, 32),
 }
 OPTIONS = {"padding": (1, 1, 1), "stride": (1, 2, 1), "bias": (False, True, False)}
+OPTIONS |= {"bidirectional": (False, True, True)}
 KINDS = ["ones", "primes", "powers of two"]
 
 

@@ -21,6 +21,10 @@ def small_decoder():
     return networks.decoder(layers=2, width=24, heads=3, words=50)
 
 
+def small_lstm():
+    return networks.bidirectional_lstm(steps=5, batch=2, width=12)
+
+
 def small_detector():
     return networks.detection_head(width=4, size=8, classes=3, kept=10)
 
