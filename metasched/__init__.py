@@ -67,7 +67,8 @@ if TYPE_CHECKING:
     from metasched.ir.language.reductions import argmax, argmin, max, min, prod, reduce_axis, sum
     from metasched.ir.language.scan import scan
     from metasched.ir.language.scatter import scatter
-    from metasched.ir.tensor import Tensor, dim, placeholder
+    from metasched.ir.placeholders import placeholder
+    from metasched.ir.tensor import Tensor, dim
     from metasched.model.compiled import CompiledModel, compile_model
     from metasched.model.load import load, load_onnx
     from metasched.model.model import Model
@@ -116,7 +117,8 @@ _LOADED_LATE = {
     "ir.language.reductions": ("argmax", "argmin", "max", "min", "prod", "reduce_axis", "sum"),
     "ir.language.scan": ("scan",),
     "ir.language.scatter": ("scatter",),
-    "ir.tensor": ("Tensor", "dim", "placeholder"),
+    "ir.placeholders": ("placeholder",),
+    "ir.tensor": ("Tensor", "dim"),
     "model.compiled": ("CompiledModel", "compile_model"),
     "model.load": ("load", "load_onnx"),
     "model.model": ("Model",),

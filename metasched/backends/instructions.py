@@ -19,7 +19,7 @@ from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip
 from metasched.ir.nodes import Load, Node, loads_in, replace_nodes
-from metasched.ir.tensor import placeholder
+from metasched.ir.placeholders import placeholder
 from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target, known_processors
 from metasched.workload import Workload

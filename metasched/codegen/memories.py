@@ -7,7 +7,8 @@ from metasched.codegen.statements import Memory, Space
 from metasched.ir.algebra.simplify import rebuild
 from metasched.ir.nodes import Load, Node, postorder
 from metasched.schedule.analysis.constants import constant_groups
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Buffer, Role
 
 

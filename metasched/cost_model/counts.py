@@ -16,7 +16,7 @@ from metasched.cost_model.traffic import Access, access_of
 from metasched.cost_model.windows import Shares
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.nest import Nest
-from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.uniform import uniform_parts
 from metasched.schedule.analysis.work import instructions, shared_costs, step_cost
 from metasched.schedule.forms.scan import Scan

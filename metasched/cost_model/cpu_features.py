@@ -9,7 +9,8 @@ from metasched.cost_model.scatters import phases_of, with_partitions
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
 from metasched.schedule.analysis.constants import constant_groups
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.work import buffer_bytes
 from metasched.schedule.body import Body, Buffer
 from metasched.schedule.forms.ranking import Ranking

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Buffer
 
 

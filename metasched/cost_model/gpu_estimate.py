@@ -16,7 +16,8 @@ from metasched.ir.nodes import Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.recurrences import step_site
 from metasched.schedule.analysis.scans import carrying_loops
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.typical import typical_loops, typical_value
 from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Buffer

@@ -15,7 +15,8 @@ from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import Load, loads_in
 from metasched.schedule.analysis.nest import NestLoop
 from metasched.schedule.analysis.scatters import scatter_loops
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.typical import typical_loops, typical_value
 from metasched.schedule.analysis.work import buffer_bytes, point_count, step_cost
 from metasched.schedule.forms.scatter import scatter_of, starts_in_place

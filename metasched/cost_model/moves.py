@@ -21,7 +21,7 @@ from metasched.schedule.analysis.access import (
     read_kind,
     write_kind,
 )
-from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.tensorized import Tensorized
 from metasched.schedule.analysis.work import PIECE_BYTES, tested_axes
 from metasched.schedule.body import Role

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from metasched.ir.nodes import Node, Var
-from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import slopes
 from metasched.schedule.body import Buffer

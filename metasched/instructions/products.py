@@ -5,7 +5,7 @@ from functools import cache
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
-from metasched.ir.tensor import placeholder
+from metasched.ir.placeholders import placeholder
 from metasched.workload import Workload
 
 BYTE_TYPES = {"u8s8": ("uint8", "int8"), "s8s8": ("int8", "int8"), "u8u8": ("uint8", "uint8")}

@@ -15,7 +15,7 @@ import numpy as np
 from metasched.errors import WorkloadError
 from metasched.ir import limits
 from metasched.ir.algebra.simplify import rewrite
-from metasched.ir.dtypes import DType, Number, as_dtype
+from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr, as_index
 from metasched.ir.nodes import (
     MAX_EXTENT,
@@ -313,7 +313,7 @@ def check_name(name: object) -> str | None:
     return name
 
 
-def _as_size(value: object, what: str) -> Node:
+def as_size(value: object, what: str) -> Node:
     """An integer, or arithmetic on dims."""
     node = as_index(value, what)
     for part in postorder((node,)):
@@ -326,7 +326,7 @@ def as_extents(shape: Shape, name: str) -> tuple[Node, ...]:
     sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if len(sizes) > limits.MAX_RANK:
         raise WorkloadError(f"{name!r} has rank {len(sizes)}; the limit is {limits.MAX_RANK}")
-    extents = tuple(_as_size(size, f"a size of {name!r}") for size in sizes)
+    extents = tuple(as_size(size, f"a size of {name!r}") for size in sizes)
     if any(extent.hi < 0 or extent.lo > MAX_EXTENT for extent in extents):
         raise WorkloadError(f"the sizes of {name!r} must lie in 0..{MAX_EXTENT}, not {sizes}")
     return extents
@@ -336,59 +336,3 @@ def check_bytes(extents: tuple[Node, ...], dtype: DType, name: str) -> None:
     size = math.prod(max(extent.lo, 1) for extent in extents) * dtype.itemsize
     if size > limits.MAX_TENSOR_BYTES:
         raise WorkloadError(f"{name!r} takes {size} bytes; the limit is {limits.MAX_TENSOR_BYTES}")
-
-
-def placeholder(
-    shape: Shape,
-    dtype: object = "float32",
-    name: str | None = None,
-    constant: bool = False,
-    values: tuple[Number | Expr, Number | Expr] | None = None,
-    sorted: bool = False,
-) -> Tensor:
-    """An input.
-
-    `constant` marks weights that can be packed once. Tuning draws its data from the half-open
-    range `values`, ascending if `sorted`; neither promises anything about later calls.
-    """
-    label = check_name(name) or "input"
-    element = as_dtype(dtype)
-    extents = as_extents(shape, label)
-    check_bytes(extents, element, label)
-    return Tensor(
-        label,
-        extents,
-        element,
-        element.limits,
-        named=name is not None,
-        constant=bool(constant),
-        values=None if values is None else _data_range(values, element, label),
-        sorted=bool(sorted),
-    )
-
-
-def _data_range(values: object, dtype: DType, name: str) -> tuple[Node, Node]:
-    if not isinstance(values, tuple | list) or len(values) != 2:
-        raise WorkloadError(f"the values of {name!r} must be a pair (lo, hi)")
-
-    def bound(value: object) -> Node:
-        if dtype.is_float and isinstance(value, int | float | np.number):
-            if not math.isfinite(value):
-                raise WorkloadError(f"the values of {name!r} must be finite")
-            return Const(float(value), DType.FLOAT64)
-        node = value.node if isinstance(value, Expr) else None
-        number = node.value if isinstance(node, Const) else value
-        if dtype is DType.UINT64 and isinstance(number, int | np.integer) and number >= 1 << 63:
-            if number > 1 << 64:
-                raise WorkloadError(f"the values of {name!r} do not fit {dtype}")
-            # No type holds 2**64 itself, so the greatest uint64 is never drawn.
-            return Const(min(int(number), dtype.limits[1]), dtype)
-        return _as_size(value, f"a bound on the values of {name!r}")
-
-    low, high = map(bound, values)
-    if isinstance(low, Const) and isinstance(high, Const):
-        if low.value >= high.value:
-            raise WorkloadError(f"the values of {name!r}, [{low.value}, {high.value}), are empty")
-        if not dtype.is_float and (low.value < dtype.limits[0] or high.value > dtype.limits[1] + 1):
-            raise WorkloadError(f"the values of {name!r} do not fit {dtype}")
-    return low, high

@@ -8,7 +8,8 @@ from metasched.integers import ceil_div
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise, reductions
 from metasched.ir.language.compute import compute
-from metasched.ir.tensor import Size, Tensor, placeholder
+from metasched.ir.placeholders import placeholder
+from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis, whole_number
 from metasched.ops.formulas.convolution import Groups, weight_axes
 from metasched.ops.formulas.precision import float_type, product_type

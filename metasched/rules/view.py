@@ -24,7 +24,8 @@ from metasched.schedule.analysis.access import (
 )
 from metasched.schedule.analysis.nest import ravel_index
 from metasched.schedule.analysis.parts import code_part
-from metasched.schedule.analysis.summary import Storage, nest_of
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, buffer_bytes, step_cost
 from metasched.schedule.body import Body, Buffer, Form, Role

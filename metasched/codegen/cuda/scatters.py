@@ -37,7 +37,8 @@ from metasched.ir.nodes import ZERO, Const, Load, Node
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import ravel_index, unravel_index
 from metasched.schedule.analysis.scatters import scatter_loops
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import loop_variable
 from metasched.schedule.forms.scatter import scatter_of, starts_in_place
 from metasched.schedule.gpu.launch import Launch

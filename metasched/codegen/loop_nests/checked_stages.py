@@ -5,7 +5,8 @@ from collections.abc import Collection
 from metasched.ir.nodes import ONE
 from metasched.ir.tensor import Definition, Tensor
 from metasched.schedule.analysis.nest import Window, build_nest, whole_region
-from metasched.schedule.analysis.summary import Group, Storage, group_of
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group, group_of
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.initial import buffers_of, initial_body

@@ -1,19 +1,17 @@
 """Reading the JSON that `serialize` writes. It may come from anyone, so every node is checked."""
 
-import sys
-from collections.abc import Mapping
 from typing import Any
 
-from metasched.errors import WorkloadError, unknown_choice
+from metasched.errors import WorkloadError
 from metasched.ir import limits
-from metasched.ir.dtypes import DType
 from metasched.ir.encoding import typecheck
 from metasched.ir.encoding.json_values import JsonValue, parse_json
+from metasched.ir.encoding.node_tables import NodeTable, read_name
 from metasched.ir.encoding.serialize import FORMAT
 from metasched.ir.expr import Expr
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import Const, Node, Var
-from metasched.ir.operations import CASTS, Op
+from metasched.ir.placeholders import placeholder
 from metasched.ir.tensor import (
     Axis,
     Combiner,
@@ -25,23 +23,8 @@ from metasched.ir.tensor import (
     ReductionKind,
     Scattering,
     Tensor,
-    check_name,
     dim,
-    placeholder,
 )
-
-_OPS = {op.value: op for op in Op if op not in CASTS}
-_FORMS = {
-    "const": '["const", dtype, value]',
-    "cast": '["cast", dtype, operand]',
-    "bitcast": '["bitcast", dtype, operand]',
-    "axis": '["axis", name, start, stop]',
-    "load": '["load", tensor, index, ...]',
-    "dim": '["dim", number]',
-    "left": '["left", component]',
-    "right": '["right", component]',
-}
-_FLOAT_WORDS = ("nan", "inf", "-inf", "-0.0")
 
 
 def read_workload(text: str | bytes) -> dict[str, Any]:
@@ -72,7 +55,7 @@ def read_workload(text: str | bytes) -> dict[str, Any]:
     return {
         "inputs": tensors[: len(inputs)],
         "outputs": chosen,
-        "name": _read_name(fields["name"]),
+        "name": read_name(fields["name"]),
         "winograd": fields["winograd"].of_type(bool),
         "float_atomics": fields["float_atomics"].of_type(bool),
         "in_place": _read_updates(fields["in_place"], chosen, tensors[: len(inputs)]),
@@ -113,11 +96,6 @@ def _node_count(part: object) -> int:
             return 0
 
 
-def _read_name(value: JsonValue) -> str | None:
-    with value:
-        return check_name(value.raw)
-
-
 def _read_dims(listed: JsonValue) -> list[Node]:
     dims: dict[str, Node] = {}
     for value in listed.items(limits.MAX_DIMS, "dims"):
@@ -134,7 +112,7 @@ def _read_input(value: JsonValue, dims: list[Node]) -> Tensor:
     fields = value.fields(
         "dtype", "nodes", "shape", name=None, constant=False, values=None, sorted=False
     )
-    table = _Table(fields["nodes"], {"dim": dims}, [])
+    table = NodeTable(fields["nodes"], {"dim": dims}, [])
     shape = table.nodes(fields["shape"], limits.MAX_RANK, "axes")
     bounds = None
     if fields["values"].raw is not None:
@@ -146,7 +124,7 @@ def _read_input(value: JsonValue, dims: list[Node]) -> Tensor:
         return placeholder(
             map(Expr, shape),
             fields["dtype"].dtype(),
-            _read_name(fields["name"]),
+            read_name(fields["name"]),
             fields["constant"].of_type(bool),
             bounds,  # type: ignore[arg-type]  # It refuses anything but a pair.
             fields["sorted"].of_type(bool),
@@ -159,7 +137,7 @@ def _read_stage(value: JsonValue, dims: list[Node], tensors: list[Tensor]) -> tu
     given = [kind for kind in kinds if fields[kind].raw is not None]
     if len(given) != 1:
         value.refuse("a stage has either a 'value' or a 'reduction', or is part of a recurrence")
-    table = _Table(fields["nodes"], {"dim": dims}, tensors)
+    table = NodeTable(fields["nodes"], {"dim": dims}, tensors)
     axes = table.axes(fields["axes"], limits.MAX_RANK)
     with value:
         for axis in axes:
@@ -174,11 +152,11 @@ def _read_stage(value: JsonValue, dims: list[Node], tensors: list[Tensor]) -> tu
                 body = _read_recurrence(part, table, axes, tensors)
             case _, part:
                 body = table.node(part)
-        return define_stage(_read_name(fields["name"]), axes, body)
+        return define_stage(read_name(fields["name"]), axes, body)
 
 
 def _read_recurrence(
-    value: JsonValue, table: "_Table", axes: tuple[Axis, ...], tensors: list[Tensor]
+    value: JsonValue, table: NodeTable, axes: tuple[Axis, ...], tensors: list[Tensor]
 ) -> Recurrence:
     fields = value.fields("previous", "initial", "values")
     previous = fields["previous"].pick(tensors, "tensors").definition
@@ -191,7 +169,7 @@ def _read_recurrence(
     return recurrence
 
 
-def _read_reduction(value: JsonValue, table: "_Table", spatial: tuple[Axis, ...]) -> Reduction:
+def _read_reduction(value: JsonValue, table: NodeTable, spatial: tuple[Axis, ...]) -> Reduction:
     fields = value.fields(
         "kind",
         "axes",
@@ -227,7 +205,7 @@ def _read_direction(value: JsonValue, spatial: tuple[Axis, ...]) -> Direction:
     return Direction(axis, fields["reverse"].of_type(bool))
 
 
-def _read_scatter(value: JsonValue, table: "_Table") -> Scattering:
+def _read_scatter(value: JsonValue, table: NodeTable) -> Scattering:
     fields = value.fields("indices", initial=[])
     indices = table.nodes(fields["indices"], limits.MAX_RANK, "indices")
     return Scattering(indices, table.nodes(fields["initial"], limits.MAX_TUPLE, "values"))
@@ -240,7 +218,7 @@ def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:
 
     fields = value.fields("nodes", "results", "identity", commutative=True)
     left, right = operands("left"), operands("right")
-    table = _Table(fields["nodes"], {"left": list(left), "right": list(right)}, [])
+    table = NodeTable(fields["nodes"], {"left": list(left), "right": list(right)}, [])
     results = table.nodes(fields["results"], limits.MAX_TUPLE, "results")
     if not all(result.variables <= {*left, *right} for result in results):
         value.refuse("a combiner cannot use an axis")
@@ -248,84 +226,3 @@ def _read_combiner(value: JsonValue, combined: tuple[Node, ...]) -> Combiner:
     with fields["identity"]:
         identity = table.nodes(fields["identity"], limits.MAX_TUPLE, "values")
         return Combiner(left, right, results, typecheck.checked_identity(identity), commutative)
-
-
-class _Table:
-    """The nodes of one input, stage or combiner. Each refers only to those before it."""
-
-    def __init__(
-        self, entries: JsonValue, variables: Mapping[str, list[Node]], tensors: list[Tensor]
-    ) -> None:
-        self._variables = variables
-        self._tensors = tensors
-        self._nodes: list[Node] = []
-        self._axes_left = limits.MAX_RANK + limits.MAX_REDUCE_AXES
-        for entry in entries.items(limits.MAX_NODES, "nodes"):
-            with entry:
-                self._nodes.append(self._read(entry))
-
-    def node(self, number: JsonValue) -> Node:
-        return number.pick(self._nodes, "nodes")
-
-    def nodes(self, numbers: JsonValue, limit: int, what: str) -> tuple[Node, ...]:
-        return tuple(map(self.node, numbers.items(limit, what)))
-
-    def axes(self, numbers: JsonValue, limit: int) -> tuple[Axis, ...]:
-        nodes = self.nodes(numbers, limit, "axes")
-        axes = tuple(node for node in nodes if isinstance(node, Axis))
-        if len(set(axes)) != len(nodes):
-            numbers.expected("the numbers of different axis nodes")
-        return axes
-
-    def _read(self, entry: JsonValue) -> Node:
-        parts = entry.items(limits.MAX_RANK + 2, "items")
-        if not parts:
-            entry.expected("a list that starts with an operation")
-        head = parts[0].of_type(str)
-        if head in _OPS:
-            return typecheck.checked_call(_OPS[head], tuple(map(self.node, parts[1:])))
-        match head, *parts[1:]:
-            case "const", JsonValue() as dtype, JsonValue() as literal:
-                return _read_const(dtype.dtype(), literal)
-            case "cast", JsonValue() as dtype, JsonValue() as operand:
-                return typecheck.checked_cast(self.node(operand), dtype.dtype())
-            case "bitcast", JsonValue() as dtype, JsonValue() as operand:
-                return typecheck.checked_bitcast(self.node(operand), dtype.dtype())
-            case "load", JsonValue() as number, *_:
-                tensor = number.pick(self._tensors, "tensors")
-                return typecheck.checked_load(tensor, tuple(map(self.node, parts[2:])))
-            case "axis", JsonValue() as name, JsonValue() as start, JsonValue() as stop:
-                return self._axis(_read_name(name) or "axis", self.node(start), self.node(stop))
-            case "dim" | "left" | "right", JsonValue() as number:
-                if head not in self._variables:
-                    entry.refuse(f"{head!r} cannot be used here")
-                return number.pick(self._variables[head], "dims" if head == "dim" else "values")
-            case _:
-                pass
-        if head in _FORMS:
-            entry.expected(_FORMS[head])
-        entry.refuse(unknown_choice("operation", head, [*_OPS, *_FORMS]))
-
-    def _axis(self, name: str, start: Node, stop: Node) -> Axis:
-        self._axes_left -= 1
-        if self._axes_left < 0:
-            raise WorkloadError(
-                f"the limit is rank {limits.MAX_RANK} and {limits.MAX_REDUCE_AXES} reduction axes"
-            )
-        typecheck.require_type((start, stop), DType.INT64, "a bound of an axis")
-        return Axis.between(name, start, stop)
-
-
-def _read_const(dtype: DType, literal: JsonValue) -> Const:
-    if dtype is not dtype.computed_as:
-        literal.refuse(f"a constant cannot be {dtype}; cast one of {dtype.computed_as}")
-    if dtype is DType.BOOL:
-        return Const(literal.of_type(bool), dtype)
-    if dtype.is_integer:
-        if not dtype.limits[0] <= literal.of_type(int) <= dtype.limits[1]:
-            literal.expected(f"an integer in the range of {dtype}")
-        return Const(literal.raw, dtype)
-    is_number = type(literal.raw) in (int, float) and abs(literal.raw) <= sys.float_info.max
-    if not is_number and literal.raw not in _FLOAT_WORDS:
-        literal.expected(f"a finite number or one of {_FLOAT_WORDS}")
-    return Const(dtype.convert(float(literal.raw)), dtype)

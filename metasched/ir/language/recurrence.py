@@ -23,6 +23,7 @@ from metasched.ir.language.elementwise import maximum, where
 from metasched.ir.language.rereading import behind_new_axis, reread
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
+from metasched.ir.placeholders import placeholder
 from metasched.ir.stage_graph import stages_behind
 from metasched.ir.tensor import (
     Axis,
@@ -34,7 +35,6 @@ from metasched.ir.tensor import (
     as_extents,
     check_name,
     normalize,
-    placeholder,
 )
 
 Tensors = Tensor | Sequence[Tensor]

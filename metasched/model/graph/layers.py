@@ -11,7 +11,8 @@ from metasched.ir.expr import Expr, as_index
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip
 from metasched.ir.nodes import ZERO, Const, Load, Node
-from metasched.ir.tensor import Tensor, normalize, placeholder
+from metasched.ir.placeholders import placeholder
+from metasched.ir.tensor import Tensor, normalize
 from metasched.model.graph.addressing import (
     as_written,
     offset_of,

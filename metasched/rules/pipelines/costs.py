@@ -17,7 +17,7 @@ from metasched.schedule.analysis.access import (
     Strided,
     interior_read_kind,
 )
-from metasched.schedule.analysis.summary import Storage
+from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.work import instructions, point_count, step_count
 from metasched.schedule.body import Body, loop_variable
 from metasched.workload import Workload

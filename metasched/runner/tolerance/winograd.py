@@ -27,6 +27,7 @@ from metasched.ir.language.rereading import reread
 from metasched.ir.language.stages import define_stage
 from metasched.ir.nodes import ZERO, Call, Const, Load, Node, replace_nodes
 from metasched.ir.operations import Op
+from metasched.ir.placeholders import placeholder
 from metasched.ir.reference.evaluation import with_sources
 from metasched.ir.reference.semantics import Interval
 from metasched.ir.summation import MOST_ROUNDINGS
@@ -38,7 +39,6 @@ from metasched.ir.tensor import (
     ReductionKind,
     Tensor,
     normalize,
-    placeholder,
 )
 from metasched.runner.tolerance.sums import roundoff
 from metasched.schedule.winograd.matrices import GAIN, ROUNDINGS

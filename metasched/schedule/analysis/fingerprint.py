@@ -20,7 +20,8 @@ from metasched.ir.nodes import (
     variant,
 )
 from metasched.schedule.analysis.nest import Nest, NestLoop
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Body, Buffer
 from metasched.schedule.state import LoopKind, Site
 

@@ -11,7 +11,8 @@ from metasched.ir.operations import Op
 from metasched.ir.tensor import Combiner
 from metasched.schedule.analysis.nest import Nest, NestLoop
 from metasched.schedule.analysis.scatters import scatter_loops
-from metasched.schedule.analysis.summary import Group, Storage
+from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.summary import Group
 from metasched.schedule.analysis.tiles import finished_tile
 from metasched.schedule.body import is_size
 from metasched.schedule.forms.scatter import has_independent_updates, scatter_of
