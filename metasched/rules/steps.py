@@ -8,6 +8,7 @@ from metasched.rules.auto_inline import AutoInline
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.recurrences import reads_last_step_only
 from metasched.schedule.analysis.summary import group_of
+from metasched.schedule.analysis.work import axis_sizes, buffer_bytes
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.handles import Stage
@@ -15,6 +16,7 @@ from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState, State
 
 _MOST_FOLLOWERS = 8
+_FEW_BYTES = 16 << 10
 
 
 def recurrences_to_plan(schedule: Schedule, visited: Stage) -> list[Stage]:
@@ -41,7 +43,7 @@ def follow_steps(schedule: Schedule, loop: Stage, *, forms_too: bool = True) -> 
         own, host = state.stages[stage.id], state.stages[loop.id]
         producers = state.producers(own)
         if loop.id in producers:
-            wanted = not reads_last_step_only(own, host)
+            wanted = not reads_last_step_only(own, host) and not _outweighs(own, host, schedule)
         else:
             wanted = any(x.id in producers and _is_as_large(x, host) for x in followers)
             wanted = wanted and not _has_weights(own)
@@ -59,8 +61,21 @@ def _is_as_large(stage: StageState, host: StageState) -> bool:
 
 def _has_weights(stage: StageState) -> bool:
     """A product whose steps share an operand is best done for all of them at once."""
-    step = stage.body.spatial[0].variable if stage.body.spatial else None
-    return bool(stage.body.reduce) and any(step not in x.variables for x in stage.body.operands)
+    body = stage.body
+    if not body.reduce or not body.spatial:
+        return False
+    return any(body.spatial[0].variable not in load.variables for load in body.operands)
+
+
+def _outweighs(stage: StageState, host: StageState, schedule: Schedule) -> bool:
+    """Whether reading its weights in each step would cost more than storing each state."""
+    if not _has_weights(stage):
+        return False
+    workload, step = schedule.workload, stage.body.spatial[0].variable
+    weights = {load.source for load in stage.body.operands if step not in load.variables}
+    steps = max(axis_sizes(host.body, workload)[host.body.spatial[0].variable], 1)
+    state_bytes = sum(buffer_bytes(each, workload) for each in host.body.outputs) / steps
+    return sum(buffer_bytes(each, workload) for each in weights) > max(4 * state_bytes, _FEW_BYTES)
 
 
 def independent_axes(view: View) -> list[int]:

@@ -20,6 +20,7 @@ from metasched.target.target import Target
 from metasched.workload import Workload
 
 _PR_SET_PDEATHSIG = 1
+_WEAK_CHECK = 0.1
 
 
 def main(descriptor: int, parent: int) -> None:
@@ -64,8 +65,11 @@ class _Server:
 
     def set_up(
         self, make: Callable[..., Bench], workload: Workload, target: Target, *data: Any
-    ) -> None:
-        self.bench = make(workload, target, make_example(workload, *data))
+    ) -> bool:
+        """Gives whether the check on this data is a weak one."""
+        example = make_example(workload, *data)
+        self.bench = make(workload, target, example)
+        return bool(workload.steps) and example.sharpness < _WEAK_CHECK
 
     def work_on(self, trace: str, job: Callable[[str], Any] | None) -> Any:
         """The job comes only once, so that what is known of its workload stays known."""

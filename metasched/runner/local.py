@@ -1,6 +1,7 @@
 """Measuring candidates on this machine, in a process that may be lost."""
 
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from metasched.errors import DeviceError, TuningError
+from metasched.errors import DeviceError, TuningError, TuningWarning
 from metasched.record import Failure, Record
 from metasched.runner.bench import Bench, Timing
 from metasched.runner.builders import Builders
@@ -93,7 +94,7 @@ class LocalRunner(ABC):
     def wait_ready(self, deadline: float) -> bool:
         if not self._ready:
             try:
-                (self._process or self._start()).receive(deadline)
+                is_weak = (self._process or self._start()).receive(deadline)
             except TimeoutError:
                 return False
             except DeviceError as error:
@@ -101,6 +102,14 @@ class LocalRunner(ABC):
             except (ProcessDiedError, MemoryError) as error:
                 raise TuningError(f"the reference outputs could not be computed: {error}") from None
             self._ready, self._set_up_seconds = True, time.monotonic() - self._started
+            if is_weak:
+                warnings.warn(
+                    f"rounding errors grow so fast in the recurrence of {self._workload.name!r} "
+                    "that most of an output cannot be checked on the tuning data. Pass inputs= "
+                    "on which it is stable",
+                    TuningWarning,
+                    stacklevel=2,
+                )
         return True
 
     def expect(self, estimates: Mapping[Trace, float]) -> None:

@@ -61,3 +61,15 @@ def test_a_product_that_follows_the_steps_copies_nothing_of_their_state(dtype):
         space = ms.design_space(ms.Workload([x, w], [y]), target)
         for rng in (None, *map(random.Random, range(3))):
             space.derive({}, rng)
+
+
+def test_a_result_with_large_weights_is_computed_for_all_steps_at_once():
+    x, w = ms.placeholder((50, 1, 64)), ms.placeholder((64, 5000), constant=True)
+
+    def step(t, h):
+        new = ms.compute(h.shape, lambda b, j: ms.tanh(h[b, j] + x[t, b, j]))
+        return new, ms.ops.matmul(new, w, name="logits")
+
+    _, logits = ms.recurrence(50, step, ms.compute((1, 64), lambda b, j: 0.0))
+    schedule = ms.design_space(ms.Workload([x, w], [logits]), TARGET).derive({})
+    assert "\n# logits" in str(schedule)

@@ -100,6 +100,13 @@ def test_a_chaotic_recurrence_is_checked_until_rounding_takes_over():
     assert "[5, 0]" in expectation.mismatch(states)
 
 
+def test_tuning_warns_if_little_of_a_recurrence_can_be_checked():
+    x = np.full((2000, 2), 3.9, np.float32)
+    workload = elementwise(lambda h, x: x * h - x * h * h, x, start=0.3)
+    with pytest.warns(ms.TuningWarning, match="cannot be checked"):
+        ms.tune(workload, trials=1, inputs=[x])
+
+
 def test_a_comparison_that_rounding_decides_may_go_either_way():
     x = np.full((30, 1), 0.1, np.float32)
     workload = elementwise(lambda h, x: ms.where(h < 1, h + x * x * 10, 0), x)
