@@ -100,6 +100,10 @@ class _Scatter:
     def may_copy(self) -> bool:
         view = self.view
         fixed = all(is_size(axis.extent) for axis in view.body.reduce)
+        # An update in place must not take longer in a call whose target is larger.
+        may_grow = any(view.body.spatial[axis].extent.variables for axis in self.scattered)
+        if may_grow and starts_in_place(view.body):
+            return False
         return fixed and not self.form.replaces and len(view.spatial) < MAX_RANK
 
     def ways_to_use_threads(self) -> dict[str, float]:

@@ -23,7 +23,7 @@ from fuzz.schedules import random_schedule
 from fuzz.updates import with_updates
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
 from metasched.codegen.cuda.pipeline import generate
-from metasched.codegen.loop_nests import levels, scans
+from metasched.codegen.loop_nests import levels, scans, scatter_levels
 from metasched.codegen.loop_nests.ranking import radix_passes
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
@@ -160,12 +160,13 @@ def problem_with(schedule, target, seed):
 def tiny_blocks(length=2):
     """Lowering then treats every sum as a long one, and short sums reach all of its levels.
 
-    Threads also share the radix passes of a short row.
+    Threads also share the radix passes of a short row, and a small target gets a census.
     """
     tiny = SimpleNamespace(BLOCK=length, MOST_ROUNDINGS=0)
     with (
         mock.patch.object(levels, "summation", tiny),
         mock.patch.object(scans, "summation", tiny),
+        mock.patch.multiple(scatter_levels, _BUCKETS=5, _ROWS_PER_UPDATE=0),
         mock.patch.object(radix_passes, "RADIX_PART", 5 * length),
     ):
         yield

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,10 @@ def forbid_all_but(array, kept):
     protect = ctypes.CDLL(None).mprotect
     assert protect(ctypes.c_void_p(address_of(array)), array.nbytes, 0) == 0
     assert protect(ctypes.c_void_p(address_of(kept)), kept.nbytes, 3) == 0
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -47,6 +52,30 @@ def test_a_step_of_an_embedding_reads_its_old_rows_in_a_stage_of_their_own():
     forbid_all_but(weights, weights[4:6])
     kernel(np.int32([4, 5, 4]), weights)
     assert (weights[4:6] == [[4], [6]]).all()
+
+
+def test_no_private_copies_are_made_of_a_target_that_may_grow():
+    def copies(rows):
+        space = ms.design_space(scattered_rows(50_000, rows, 1, ms.sum, in_place=True))
+        return any("rfactor" in str(space.sample(seed).trace) for seed in range(6))
+
+    assert copies(100) and not copies(ms.dim("rows", 100))
+
+
+def test_a_long_sum_counts_for_each_row_only_if_many_updates_meet():
+    """The target has no memory behind it, and nor have the counts until they are started."""
+    count, rows = 1 << 16, 1 << 26
+    kernel = ms.compile(scattered_rows(ms.dim("count"), ROWS, 1, ms.sum, in_place=True))
+    table = np.frombuffer(mmap.mmap(-1, 4 * rows), "float32").reshape(rows, 1)
+    terms = np.full((count, 1), 0.1, "float32")
+    kernel(np.zeros(1, "int32"), np.zeros((1, 1), "float32"), table[:1])
+    before = resident_bytes()
+    kernel(np.arange(count, dtype="int32"), terms, table)
+    assert resident_bytes() - before < rows and (table[:count] == terms).all()
+
+    table = np.zeros((1 << 21, 1), "float32")
+    kernel(np.full(count, 7, "int32"), terms, table)
+    assert table[7, 0] == table.sum() == pytest.approx(count / 10, rel=2e-5)
 
 
 def test_attention_reads_the_updated_cache():

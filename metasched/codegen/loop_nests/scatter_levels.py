@@ -19,19 +19,34 @@ from functools import partial
 from metasched.codegen.loop_nests import levels
 from metasched.codegen.loop_nests.loops import StageLoops
 from metasched.codegen.loop_nests.totals import Totals, numbering
-from metasched.codegen.statements import Memory, Space, Statement, Store, block, branch, guarded
+from metasched.codegen.statements import (
+    NOTHING,
+    Memory,
+    Space,
+    Statement,
+    Store,
+    allocate,
+    block,
+    branch,
+    guarded,
+    loop,
+)
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import cast, fold
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import ONE, ZERO, Const, Load, Node
+from metasched.ir.nodes import FALSE, ONE, ZERO, Const, Load, Node
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import NestLoop, ravel_index
-from metasched.schedule.body import is_size
+from metasched.schedule.body import is_size, loop_variable
 from metasched.schedule.state import LoopKind
 
 # A processor takes two addresses for one if they agree in their low 12 bits, and then waits. So
 # that a row's count never does that with its total, the counts start in the middle of a cache line.
 _SKEW = 40
+# A prime, so that rows at even distances spread over all of them.
+_BUCKETS = 4093
+# A census takes about as long for an update as starting the counts takes for so many rows.
+_ROWS_PER_UPDATE = 16
 
 
 class RowCounts:
@@ -121,6 +136,46 @@ class RowCounts:
 
     def _set_count(self, row: Node, count: Node) -> Statement:
         return Store((self._counts,), index.shift(row, _SKEW), (cast(count, self._counts.dtype),))
+
+
+class Census:
+    """Spares a scatter in place the counts of all rows, if a first pass shows that none is long.
+
+    It counts the updates in a few buckets of rows. No row takes more than its bucket.
+    """
+
+    def __init__(self, updates: Sequence[NestLoop], row_count: Node) -> None:
+        self._buckets = Memory("buckets", DType.INT64, Const(_BUCKETS), 0, Space.LOCAL)
+        self._is_long = Memory("is_long", DType.INT64, ONE, 1, Space.LOCAL)
+        self.pays: Node = FALSE
+        if is_size(update_count := numbering(updates)[0]):
+            cost = index.scale(index.shift(update_count, _BUCKETS), _ROWS_PER_UPDATE)
+            self.pays = index.nonnegative(index.subtract(row_count, cost))
+
+    def add(self, row: Node) -> Statement:
+        bucket = index.mod(row, Const(_BUCKETS))
+        count = Load(self._buckets, (bucket,))
+        is_full = _equal(count, Const(levels.block_length()))
+        one_more = Store((self._buckets,), bucket, (index.shift(count, 1),))
+        return branch(is_full, self._set_long(ONE), one_more)
+
+    def choose(
+        self, is_short: Node, tally: Statement, plain: Statement, counted: Statement
+    ) -> Statement:
+        """Runs `plain` or `counted`. `tally` calls `add` for each update."""
+        bucket = loop_variable("bucket", self._buckets.size)
+        empty = Store((self._buckets,), bucket, (ZERO,))
+        start = loop(bucket, ZERO, self._buckets.size, LoopKind.SERIAL, empty)
+        census = allocate([self._buckets], block([start, tally]))
+        steps = [
+            self._set_long(ZERO),
+            branch(is_short, NOTHING, branch(self.pays, census, self._set_long(ONE))),
+            branch(_equal(Load(self._is_long, (ZERO,)), ZERO), plain, counted),
+        ]
+        return allocate([self._is_long], block(steps))
+
+    def _set_long(self, flag: Node) -> Statement:
+        return Store((self._is_long,), ZERO, (flag,))
 
 
 def _equal(a: Node, b: Node) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from metasched.codegen.loop_nests.levels import fits_one_block, needs_levels
 from metasched.codegen.loop_nests.loops import StageLoops, outside_of
-from metasched.codegen.loop_nests.scatter_levels import RowCounts
+from metasched.codegen.loop_nests.scatter_levels import Census, RowCounts
 from metasched.codegen.loop_nests.totals import Totals, numbering
 from metasched.codegen.statements import (
     NOTHING,
@@ -25,7 +25,7 @@ from metasched.codegen.statements import (
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import cast, conjuncts, fold, substitute_all
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import TRUE, ZERO, Load, Node, Var
+from metasched.ir.nodes import FALSE, TRUE, ZERO, Load, Node, Var
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.scatters import ScatterLoops, indices_of, lanes_may_collide
@@ -100,7 +100,8 @@ class ScatterStatements:
         totals = self._totals_at(self._own_point)
         first = stage.in_loops(self._form.initial) or self._combiner.identity
         start = stage.around(self._points, guards, totals.store(first))
-        tile = block([NOTHING if starts_in_place(body) else start, self.updates()])
+        in_place = starts_in_place(body)
+        tile = block([NOTHING if in_place else start, self.updates(in_place=in_place)])
         if not body.stores_totals:
             known = dict(zip(self._combiner.left, totals.values, strict=True))
             results = stage.store(substitute_all(stage.in_loops(body.results), known))
@@ -133,17 +134,26 @@ class ScatterStatements:
     def _is_outside_solved(self, each: NestLoop) -> bool:
         return bool(self._solved) and self._inner.index(each) < self._inner.index(self._solved[-1])
 
-    def updates(self) -> Statement:
+    def updates(self, *, in_place: bool = False) -> Statement:
         """Of one iteration of the loops outside."""
         steps = [each for each in self._updating if each.reduces]
         plain = self._updating_loops(len(self._updating), lambda point: NOTHING)
         if self._update or not needs_levels(self._body, steps):
             return plain
-        return branch(fits_one_block(steps, plain), plain, self._counted_updates(steps[-1]))
+        depth = max(self._depth_of(self._indices), self._updating.index(steps[-1]) + 1)
+        is_short, counted = fits_one_block(steps, plain), self._counted_updates(depth)
+        outer = self._updating[:depth]
+        census = Census(outer, self._numbering(self._own_point, outer)[0])
+        if not in_place or census.pays is FALSE:
+            return branch(is_short, plain, counted)
+        tally = self._updating_loops(
+            depth, lambda point: census.add(self._numbering(point, outer)[1]), only_rows=True
+        )
+        return census.choose(is_short, tally, plain, counted)
 
-    def _counted_updates(self, last_step: NestLoop) -> Statement:
+    def _counted_updates(self, depth: int) -> Statement:
+        """A row is the totals of the loops from `depth` on."""
         stage = self._stage
-        depth = max(self._depth_of(self._indices), self._updating.index(last_step) + 1)
         outer, row = self._updating[:depth], self._updating[depth:]
         row_count, own_row = self._numbering(self._own_point, outer)
         counts = RowCounts(stage, outer, row, row_count, self._point_guards)
@@ -160,9 +170,12 @@ class ScatterStatements:
         return allocate(counts.memories, block([counts.start(), start, updates, collect]))
 
     def _updating_loops(
-        self, row_depth: int, after_row: Callable[[_Point], Statement]
+        self, row_depth: int, after_row: Callable[[_Point], Statement], *, only_rows: bool = False
     ) -> Statement:
-        """A statement may follow the loops from `row_depth` on, none of which an index uses."""
+        """A statement may follow the loops from `row_depth` on, none of which an index uses.
+
+        With `only_rows`, it takes their place.
+        """
         stage, loops = self._stage, self._updating
         parts = [index.partition(each, lambda atom: atom.reads) for each in self._indices]
         depth = self._depth_of([from_data for from_data, _ in parts])
@@ -187,7 +200,7 @@ class ScatterStatements:
 
         terms = stage.in_loops(self._body.terms)
         update = (self._update or self._plain_update)(self._totals_at(point), terms)
-        body = self._inside(row_depth, len(loops), after, update)
+        body = NOTHING if only_rows else self._inside(row_depth, len(loops), after, update)
         body = self._inside(depth, row_depth, after, block([body, after_row(point)]))
         body = self._under([test for test in after if test[0] <= depth], body)
         places = [place for each in reads for place in each.memories]
