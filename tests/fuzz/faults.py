@@ -92,7 +92,7 @@ _ON_A_CPU = {
     "a wrong identity": (initial, "_combiner", _identity_zero),
     "a lane left out of a total": (reductions.Reduction, "_fold", _unfolded_lane),
     "a long sum in one total": (reductions, "in_levels", _without_levels),
-    "a block left out of a sum": (levels._Levels, "_carry", lambda _: lambda _: NOTHING),
+    "a block left out of a sum": (levels.Levels, "carry", lambda _: lambda _: NOTHING),
     "a tightened loop that ends early": (bounds, "loop", _loop_ends_early),
     "an unprotected read under where": (speculation, "may_stray", lambda _: lambda *_, **__: False),
     "a load without its mask": (masks._Masker, "before", lambda _: lambda _, node: node),
