@@ -23,6 +23,8 @@ _REDUCERS: dict[str | None, Callable[..., Expr] | None] = {
 }
 # float32 holds each whole number up to this one.
 _MOST_BINS_IN_FLOAT32 = 1 << 24
+# Neither a distance within such a range nor the bins per unit then overflow in float32.
+_WIDEST_RANGE_IN_FLOAT32 = 1e30
 
 
 def bincount(
@@ -57,7 +59,8 @@ def histogram(
     low, high = map(float, range)
     is_few = isinstance(bins, int) and bins <= _MOST_BINS_IN_FLOAT32
     is_narrow = x.dtype.computed_as is DType.FLOAT32 or x.dtype.itemsize < 4
-    dtype = DType.FLOAT32 if is_few and is_narrow else DType.FLOAT64
+    is_moderate = 1 / _WIDEST_RANGE_IN_FLOAT32 < high - low < _WIDEST_RANGE_IN_FLOAT32
+    dtype = DType.FLOAT32 if is_few and is_narrow and is_moderate else DType.FLOAT64
 
     def update(*i: Expr) -> tuple[Expr, Any]:
         count = bins.astype(dtype) if isinstance(bins, Expr) else bins

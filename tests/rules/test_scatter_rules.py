@@ -119,6 +119,12 @@ def test_bincount_and_histogram_count_as_numpy_does():
         np.testing.assert_equal(counts, np.histogram(values, 4, (-1, 7))[0])
 
 
+@pytest.mark.parametrize("end", [3e38, 1e-39])
+def test_a_histograms_range_may_reach_the_limits_of_float32(end):
+    values = np.float32([-0.9 * end, -0.1 * end, 0.1 * end, 0.2 * end, 0.9 * end])
+    assert run(lambda x: ms.ops.histogram(x, 4, (-end, end)), values).tolist() == [1, 1, 2, 1]
+
+
 def test_segment_sum_gives_an_embeddings_gradient():
     tokens, gradient = RNG.integers(0, 7, (2, 5)), RNG.integers(0, 9, (2, 5, 3)).astype(np.float32)
     expected = np.zeros((7, 3), np.float32)
