@@ -118,6 +118,7 @@ def add_row(t, state):
     ("step", "reason"),
     [
         (add_row, "must give a pair"),
+        (lambda h: (h, ()), "needs a function step"),
         (lambda t, h: (X, ()), "must keep its shape and type"),
         (lambda t, h: ((h, h), ()), "has 1 tensors, but its step gives 2"),
         (lambda t, h: (h, h[0]), "not Expr"),

@@ -10,6 +10,7 @@ then defined again with the number of the step as its first axis:
 Several tensors of state share these two stages, whose shape is the box that holds them all.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import zip_longest
@@ -59,7 +60,7 @@ def recurrence(
     initials = _listed(initial, f"the initial state of {label!r}")
     if not 0 < len(initials) <= limits.MAX_TUPLE:
         raise WorkloadError(f"the state of {label!r} must have 1 to {limits.MAX_TUPLE} tensors")
-    if not callable(step):
+    if not _takes_two(step):
         raise WorkloadError(f"{label!r} needs a function step(t, state)")
     axis = StepAxis.between("t", ZERO, count)
     states = [placeholder(x.shape, x.dtype, _suffixed(label, "state")) for x in initials]
@@ -76,6 +77,14 @@ def recurrence(
     finals = list(map(loop.final, nexts, initials))
     stacked = [loop.stacked(result, reverse=reverse) for result in results]
     return _like(initial, finals), _like(given[1], stacked)
+
+
+def _takes_two(step: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(step).bind("t", "state")
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _listed(given: object, what: str) -> list[Tensor]:
