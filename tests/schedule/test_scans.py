@@ -178,12 +178,28 @@ def test_a_triangle_becomes_a_scan(bounds, where, counts):
         },
         {"term": lambda x, i, k: x[k] * x[i], "bounds": lambda i: (0, i + 1)},
         {"bounds": lambda i: 21, "where": lambda i, k: k <= i + 1},
+        {"bounds": lambda i: 21, "term": lambda x, i, k: ms.where(k <= i, x[k], 1)},
         {"bounds": lambda i: 21, "where": lambda i, k: (k <= i) & (k > i - 4)},
     ],
 )
 def test_other_reductions_do_not(options):
     with pytest.raises(ms.ScheduleError, match="terms of its neighbour"):
         ms.Schedule(triangle(21, **options)).scan("y")
+
+
+@pytest.mark.parametrize(
+    ("term", "reducer"),
+    [
+        (lambda x, i, k: ms.where(k <= i, x[k], 0), ms.sum),
+        (lambda x, i, k: ms.where(k <= i, 1, x[k]), ms.prod),
+        (lambda x, i, k: (k < i) & (x[k] > 0), ms.sum),
+    ],
+)
+def test_a_term_may_be_the_identity_outside_the_triangle(term, reducer):
+    workload = triangle(21, lambda i: 21, term=term, reducer=reducer)
+    x, kernel = np.int32([2, -1, 3] * 7), untuned(workload)
+    assert "scan" in primitives(kernel.schedule)
+    np.testing.assert_equal(kernel(x), workload.reference(x))
 
 
 def test_a_triangle_keeps_the_order_of_its_terms_from_the_far_end():

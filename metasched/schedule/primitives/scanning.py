@@ -7,7 +7,8 @@ from metasched.errors import ScheduleError
 from metasched.ir import limits
 from metasched.ir.algebra import index
 from metasched.ir.algebra.diagonals import Diagonal, find_diagonal
-from metasched.ir.algebra.simplify import substitute_all
+from metasched.ir.algebra.equalities import unmasked
+from metasched.ir.algebra.simplify import conjuncts, rewrite, substitute_all
 from metasched.ir.nodes import MAX_EXTENT, TRUE, Const, Load, Node, Var
 from metasched.ir.tensor import Combiner
 from metasched.schedule.body import Axis, Body, Buffer, loop_variable, refuse_form
@@ -20,12 +21,25 @@ def diagonal_of(body: Body) -> Diagonal | None:
     """That of the first reduction axis that has one. Terms in order allow only the outermost."""
     if body.combiner is None or body.form:
         return None
+    candidates = body.reduce if body.combiner.commutative else body.reduce[:1]
     spatial = {axis.variable: axis.extent for axis in body.spatial}
-    for axis in body.reduce if body.combiner.commutative else body.reduce[:1]:
+    body = _with_masks_as_conditions(body)
+    for axis in candidates:
         terms = [*body.terms, *(other.extent for other in body.reduce if other is not axis)]
         if found := find_diagonal(spatial, axis.variable, axis.extent, terms, body.conditions):
             return found
     return None
+
+
+def _with_masks_as_conditions(body: Body) -> Body:
+    """A term such as `where(k <= i, x[k], 0)` draws the triangle itself."""
+    assert body.combiner
+    masks, terms = unmasked(body.terms, [each.value for each in body.combiner.identity])
+    parts = [part for mask in masks for part in conjuncts(mask)]
+    if all(part.reads or part.variables.isdisjoint(body.point) for part in parts):
+        return body
+    normal = tuple(rewrite(terms, lambda node: node))
+    return replace(body, terms=normal, conditions=(*body.conditions, *masks))
 
 
 def scan(state: State, stage: StageState) -> State:
@@ -40,7 +54,7 @@ def scan(state: State, stage: StageState) -> State:
             "reduce_axis((0, i + 1)), and the terms must not depend on that axis"
         )
     _require_bare_loops(state, stage)
-    newest = _newest_terms(body, diagonal)
+    newest = _newest_terms(_with_masks_as_conditions(body), diagonal)
     combiner = _mirrored(body.combiner) if diagonal.reverse else body.combiner
     running = replace(newest, combiner=combiner, form=Scan(diagonal.axis, diagonal.reverse))
     if not newest.reduce:
