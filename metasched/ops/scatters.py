@@ -12,7 +12,13 @@ from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import maximum, minimum
 from metasched.ir.language.scatter import scatter as scatter_stage
 from metasched.ir.tensor import Size, Tensor
-from metasched.ops.checks import chosen_axes, require_rank, require_shape, require_tensors
+from metasched.ops.checks import (
+    chosen_axes,
+    require_rank,
+    require_shape,
+    require_tensors,
+    whole_number,
+)
 
 _REDUCERS: dict[str | None, Callable[..., Expr] | None] = {
     None: None,
@@ -56,6 +62,8 @@ def histogram(
     ends = [end for end in range if isinstance(end, Real)] if isinstance(range, Sequence) else []
     if not (len(ends) == 2 == len(range) and 0 < range[1] - range[0] < math.inf):
         raise WorkloadError(f"{name}: range must be two finite numbers, rising, not {range!r}")
+    if not isinstance(bins, Expr):
+        bins = whole_number(name, "bins", bins, 1)
     low, high = map(float, range)
     is_few = isinstance(bins, int) and bins <= _MOST_BINS_IN_FLOAT32
     is_narrow = x.dtype.computed_as is DType.FLOAT32 or x.dtype.itemsize < 4

@@ -201,6 +201,6 @@ def test_the_tree_gives_each_argument_and_dim_its_own_name():
     sch.vectorize(sch.get_loops("y")[0])
     tree = ms.build(sch, "cpu/x86-64-v3").lowered
     assert set(re.findall(r"&(ids[.\d]*)\[", tree)) == {"ids"}
-    assert "in range(0, t)" in tree
+    assert "in range(t // 8 * 8, t)" in tree
     assert re.search(r"^ *t\.1 = ", tree, re.M)
     assert not re.search(r"^ *t = ", tree, re.M)

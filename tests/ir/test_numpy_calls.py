@@ -65,7 +65,7 @@ def test_shapes_with_dims_still_go_through_numpy():
         (lambda a, i: np.where(a[i] > 0, a[i], 0), "ms.where"),
         (lambda a, i: np.clip(a[i], 0, 1), "ms.clip"),
         (lambda a, i: np.round(a[i]), "ms.round"),
-        (lambda a, i: np.arctan(a[i]), "np.arctan cannot.*ms.exp"),
+        (lambda a, i: np.arcsin(a[i]), "np.arcsin cannot.*ms.exp"),
         (lambda a, i: np.interp(a[i], [0, 1], [0, 1]), "ms.exp"),
         (lambda a, i: np.take(TABLE, i), "ms\\."),
         (lambda a, i: np.exp(a[i], dtype="float64"), "no dtype"),

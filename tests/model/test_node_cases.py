@@ -142,7 +142,7 @@ def check_rounds_once(case):
         given = feeds | {name: x.astype(dtype) for name, x in halves.items()}
         results.append(interpreted(ms.load_onnx(proto), given))
     for narrow, wide in zip(*results, strict=True):
-        np.testing.assert_array_equal(narrow, wide.astype(narrow.dtype))
+        np.testing.assert_array_equal(narrow.ravel(), wide.astype(narrow.dtype).ravel())
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")

@@ -35,7 +35,8 @@ def assert_as_in_floats(make, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize("name", OPERATORS)
+# The result of `scatter_add` keeps the type of its target.
+@pytest.mark.parametrize("name", [name for name in OPERATORS if name != "scatter_add"])
 def test_the_catalogue(name, dtype):
     sizes = {key: size for keys, size in SIZES.items() for key in keys.split()}
     params = {key: sizes[key] for key in OPERATORS[name].defaults if key in sizes}

@@ -155,6 +155,7 @@ def test_scatter_takes_an_index_for_each_update_or_for_each_slice():
         (lambda x, i: ms.ops.scatter(x, i, x, reduce="add"), "unknown reduce"),
         (lambda x, i: ms.ops.scatter(x, i, x, axis=1), "must have"),
         (lambda x, i: ms.ops.histogram(x, 4, (1, 1)), "two finite numbers"),
+        (lambda x, i: ms.ops.histogram(x, 0, (0, 1)), "bins must be an integer of 1"),
         (lambda x, i: ms.ops.bincount(x, 4), "must be an integer"),
     ],
 )
