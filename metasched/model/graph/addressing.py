@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from metasched.ir.algebra import index
-from metasched.ir.expr import Expr
-from metasched.ir.nodes import ZERO, Call, Const, Linear, Load, Node, Var, postorder
+from metasched.ir.nodes import ZERO, Const, Node, Var
 from metasched.model.graph.buffers import Order, Shape, TensorView, dense_strides
 
 
@@ -80,20 +79,3 @@ def _nested(terms: Iterable[_Term], start: int, size: int) -> Place | None:
         at.append(index.shift(index.scale(term.at, direction), first))
         outer_step = step
     return Place(tuple(shape), at)
-
-
-def as_written(node: Node) -> Expr:
-    """A workload holds plain arithmetic, not the normal form."""
-    done: dict[Node, Node] = {}
-    for each in postorder([node]):
-        args = tuple(done[arg] for arg in each.args)
-        if isinstance(each, Linear):
-            pairs = sorted(zip(args, each.coefficients, strict=True), key=lambda x: -abs(x[1]))
-            first, *rest = [Expr(atom) if n == 1 else Expr(atom) * n for atom, n in pairs]
-            total = sum(rest, first)
-            done[each] = (total + each.offset if each.offset else total).node
-        elif isinstance(each, Call):
-            done[each] = Call(each.op, args, each.dtype)
-        else:
-            done[each] = Load(each.source, args) if isinstance(each, Load) else each
-    return Expr(done[node])

@@ -13,8 +13,8 @@ from metasched.ir.language.elementwise import clip
 from metasched.ir.nodes import ZERO, Const, Load, Node
 from metasched.ir.placeholders import placeholder
 from metasched.ir.tensor import Tensor, normalize
+from metasched.ir.written import as_written
 from metasched.model.graph.addressing import (
-    as_written,
     offset_of,
     place_of,
     point_at,

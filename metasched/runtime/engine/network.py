@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from metasched.runtime.arrays import Array
-from metasched.runtime.engine.layer import Layer, TensorType
+from metasched.runtime.engine.layer import Condition, Layer, TensorType
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -21,6 +21,7 @@ class Network:
     layers: Sequence[Layer]
     kernels: Mapping[Workload, Kernel]
     target: Target
+    conditions: Sequence[Condition] = ()
 
     @property
     def ends(self) -> int:
