@@ -32,6 +32,7 @@ def export(
     require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
 ) -> None:
     """Write the best stored kernel, or a whole model, for C programs. A header lands beside it."""
+    from metasched.model.untuned import count_as_told
     from metasched.runtime.export.files import files_of_export
 
     compiled: metasched.Kernel | metasched.CompiledModel
@@ -40,6 +41,7 @@ def export(
     spare_databases(outputs, database)
     if model:
         spare_inputs(outputs, model_files(source))
+        count_as_told(model.name)
         compiled = metasched.compile_model(
             model, target, database=database, require_tuned=require_tuned
         )
@@ -69,7 +71,7 @@ def report(
 ) -> None:
     """Write a page on how a workload or a model was tuned, and on its best schedule."""
     from metasched.model.former_layers import as_it_was_tuned
-    from metasched.model.model import searched_workloads
+    from metasched.model.model import searched_nodes, searched_workloads
     from metasched.report.page import report_page
 
     hardware, model = Target(target), model_in(source, parameters, shapes, winograd)
@@ -77,15 +79,13 @@ def report(
     with open_database(database, write=False) as store:
         if model:
             spare_inputs([output], model_files(source))
-            name, workloads = (
-                model.name,
-                searched_workloads(as_it_was_tuned(model, hardware, store)),
-            )
+            model = as_it_was_tuned(model, hardware, store)
+            name, workloads, nodes = model.name, searched_workloads(model), searched_nodes(model)
         else:
             workload, inputs = find_with_files(store, source, parameters)
             spare_inputs([output], inputs)
-            name, workloads = workload.name, {workload: 1}
-        page = report_page(store, name, workloads, hardware, is_model=bool(model))
+            name, workloads, nodes = workload.name, {workload: 1}, {}
+        page = report_page(store, name, workloads, hardware, is_model=bool(model), nodes=nodes)
     try:
         with replacing(output) as [draft]:
             draft.write_text(page, "utf-8", "backslashreplace")

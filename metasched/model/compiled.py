@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import statistics
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
 from metasched.model.former_layers import as_it_was_tuned
+from metasched.model.layer_time import LayerTime
 from metasched.model.model import (
     Model,
     checked_model,
@@ -18,6 +19,7 @@ from metasched.model.model import (
     without_source,
 )
 from metasched.model.runnable import Runnable
+from metasched.model.untuned import tell_if_untuned
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.network import Network
@@ -26,12 +28,6 @@ from metasched.search.compile import compile_all
 from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
-
-
-class LayerTime(NamedTuple):
-    name: str
-    workload: Workload
-    seconds: float
 
 
 def compile_model(
@@ -52,6 +48,7 @@ def compile_model(
             require_tuned=require_tuned,
             conditions=IN_MODEL,
         )
+    tell_if_untuned(model.name, kernels)
     return CompiledModel(model, target, dict(zip(model.workloads, kernels, strict=True)))
 
 
@@ -80,7 +77,7 @@ class CompiledModel(Runnable):
             self._run(ends, rows[-1])
         medians = map(statistics.median, zip(*rows[1:], strict=True))
         timed = zip(self._network.layers, medians, strict=True)
-        return [LayerTime(layer.name, layer.workload, seconds) for layer, seconds in timed]
+        return [LayerTime(x.name, x.workload, seconds, x.nodes) for x, seconds in timed]
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""

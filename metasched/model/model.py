@@ -50,7 +50,7 @@ class Model:
             if workload.key not in searched:
                 searched[workload.key] = with_consent(workload) if winograd else workload
             plain = searched[workload.key].without_winograd
-            self._layers.append(Layer(_name_of(fused), plain, given, stored))
+            self._layers.append(Layer(_name_of(fused), plain, given, stored, nodes=fused.nodes))
         self._searched = {each.without_winograd: each for each in searched.values()}
         self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
@@ -99,6 +99,14 @@ def searched_as(model: Model) -> Mapping[Workload, Workload]:
 def searched_workloads(model: Model) -> Mapping[Workload, int]:
     """Like `model.workloads`."""
     return {searched_as(model)[each]: layers for each, layers in model.workloads.items()}
+
+
+def searched_nodes(model: Model) -> Mapping[Workload, list[Sequence[str]]]:
+    """For each of `searched_workloads`, the graph's nodes behind each of its layers."""
+    nodes: dict[Workload, list[Sequence[str]]] = {}
+    for layer in layers_of(model):
+        nodes.setdefault(searched_as(model)[layer.workload], []).append(layer.nodes)
+    return nodes
 
 
 def checked_model(model: object, function: str) -> Model:

@@ -21,8 +21,15 @@ _MOST_PREDICTED_FOR_EACH = 500
 
 
 def report_page(
-    store: Database, name: str, workloads: Mapping[Workload, int], target: Target, *, is_model: bool
+    store: Database,
+    name: str,
+    workloads: Mapping[Workload, int],
+    target: Target,
+    *,
+    is_model: bool,
+    nodes: Mapping[Workload, Sequence[Sequence[str]]] | None = None,
 ) -> str:
+    """`nodes` names, for each layer of a workload, the nodes of the model that it computes."""
     most = min(_MOST_PREDICTED // max(len(workloads), 1) + 1, _MOST_PREDICTED_FOR_EACH)
     conditions = IN_MODEL if is_model else ALONE
     studies = [
@@ -44,6 +51,7 @@ def report_page(
             version=VERSION,
             is_model=is_model,
             studies=studies,
+            nodes=nodes or {},
             total=total,
             title_of=title_of,
             counted=counted,

@@ -100,3 +100,4 @@ def test_a_model_that_is_partly_tuned(page, tmp_path):
     expect(page.locator("header")).to_contain_text("1 of 2 workloads tuned")
     expect(page.locator("td a")).to_have_count(2)
     expect(page.locator("td", has_text="not tuned")).to_have_count(1)
+    expect(page.locator("li", has_text="MatMul_0, Add_1, Relu_2")).to_have_count(1)

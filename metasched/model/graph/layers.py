@@ -35,6 +35,12 @@ class Fused:
     stored: Sequence[Buffer]
     inlined: Collection[Buffer] = ()
 
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the nodes that its operations came from."""
+        names = (each.operation.name for each in self.members if each.operation)
+        return tuple(dict.fromkeys(filter(None, names)))
+
 
 def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
     """With the buffer that each of its inputs is."""

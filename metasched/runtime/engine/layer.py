@@ -37,6 +37,8 @@ class Layer:
     inputs: Sequence[int | Array]
     outputs: Sequence[int]
     dims: Sequence[Size] = ()
+    nodes: Sequence[str] = ()
+    """The names of the graph's nodes that it computes."""
 
     @property
     def weights(self) -> list[Array]:
