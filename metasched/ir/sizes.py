@@ -70,7 +70,7 @@ def solve_dims(
 
     `defaults` serve for the dims that the shapes leave open.
     """
-    dims = _checked(workload, given or {})
+    dims = checked_dims(workload.dims, given or {})
     equations = []
     for tensor, shape in zip(workload.inputs, shapes, strict=True):
         if len(shape) != tensor.ndim:
@@ -100,14 +100,14 @@ def solve_dims(
     return {name: dims[name] for name in workload.dims}
 
 
-def _checked(workload: StageGraph, given: Mapping[str, int]) -> dict[str, int]:
+def checked_dims(names: Sequence[str], given: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"dims must map names to sizes, but is a {type(given).__name__}")
     for name, size in given.items():
         if not isinstance(name, str):
             raise ArgumentError(f"dims takes names as text, as in {{{str(name)!r}: {size}}}")
-        if name not in workload.dims:
-            raise ArgumentError(unknown_choice("dim", str(name), workload.dims))
+        if name not in names:
+            raise ArgumentError(unknown_choice("dim", str(name), names))
         if not isinstance(size, Integral) or not 0 <= size <= MAX_EXTENT:
             raise ArgumentError(f"dim {name!r} must be an integer in 0..{MAX_EXTENT}, not {size!r}")
     return {name: int(size) for name, size in given.items()}

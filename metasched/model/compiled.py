@@ -14,6 +14,7 @@ from metasched.model.layer_time import LayerTime
 from metasched.model.model import (
     Model,
     checked_model,
+    conditions_of,
     layers_of,
     searched_workloads,
     without_source,
@@ -56,10 +57,11 @@ class CompiledModel(Runnable):
     """Several threads may run it at once. One for other hardware cannot run, but exports."""
 
     def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
-        super().__init__(model.name, model.inputs, model.outputs)
         self.target, self.kernels = target, kernels
         self._model, layers = without_source(model), layers_of(model)
-        self._network = Network(model.name, model.inputs, model.outputs, layers, kernels, target)
+        ends = model.inputs, model.outputs
+        self._network = Network(model.name, *ends, layers, kernels, target, conditions_of(model))
+        super().__init__(self._network.signature)
         self._engine = backend_for(target).engine(self._network) if target.runs_here else None
 
     @property
@@ -67,14 +69,14 @@ class CompiledModel(Runnable):
         """Whether measurements chose every schedule."""
         return all(kernel.tuned for kernel in self.kernels.values())
 
-    def profile(self, inputs: Mapping[str, Any], runs: int = 10) -> list[LayerTime]:
+    def profile(
+        self, inputs: Mapping[str, Any], runs: int = 10, *, dims: Mapping[str, int] | None = None
+    ) -> list[LayerTime]:
         """Each layer's median time in whole runs, in the order in which they run."""
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
-        ends, rows = self._checked(inputs) + self._new_outputs(), list[list[float]]()
-        for _ in range(runs + 1):
-            rows.append([])
-            self._run(ends, rows[-1])
+        rows = [list[float]() for _ in range(runs + 1)]
+        self._call(inputs, dims, lambda ends, values: [self._run(ends, values, x) for x in rows])
         medians = map(statistics.median, zip(*rows[1:], strict=True))
         timed = zip(self._network.layers, medians, strict=True)
         return [LayerTime(x.name, x.workload, seconds, x.nodes) for x, seconds in timed]
@@ -92,11 +94,13 @@ class CompiledModel(Runnable):
         state = f"{tuned} of {len(self.kernels)} workloads tuned"
         return f"<CompiledModel {self.name}({', '.join(self.inputs)}), {state}, for {self.target}>"
 
-    def _run(self, ends: list[Array], seconds: list[float] | None = None) -> None:
+    def _run(
+        self, ends: list[Array], dims: tuple[int, ...], seconds: list[float] | None = None
+    ) -> None:
         if self._engine is None:
             self.target.require_runs_here()
         assert self._engine
-        self._engine.run(ends, seconds)
+        self._engine.run(ends, dims, seconds)
 
 
 def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:

@@ -14,10 +14,11 @@ import numpy as np
 
 from metasched.backends.build import build
 from metasched.backends.table import backend_for
-from metasched.errors import BoundsError, ScheduleError
+from metasched.errors import ArgumentError, BoundsError, ScheduleError
 from metasched.ir.dtypes import DType
 from metasched.model.compiled import CompiledModel
 from metasched.model.model import Model, layers_of, searched_as
+from metasched.model.runnable import signature_of
 from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
 from metasched.runner.host_lock import HostLock
 from metasched.runtime.kernel import Kernel
@@ -63,7 +64,7 @@ def hold_finals(model: Model, target: Target, store: Database, seconds: float) -
         return
     rivals: list[CompiledModel] = []
     kernels: dict[Workload, Kernel] = {}
-    with suppress(ScheduleError, BoundsError):
+    with suppress(ScheduleError, BoundsError, ArgumentError):
         for place in range(finalist_count(model, target)):
             spent = time.monotonic() - started
             if place and spent * (place + 1) / place > _COMPILING_SHARE * seconds:
@@ -113,10 +114,12 @@ def _timed(
     rivals: list[CompiledModel], target: Target, deadline: float
 ) -> Mapping[Workload, list[Record]]:
     """The rivals take turns, so that the machine's drift meets all alike."""
-    rng = np.random.default_rng(0)
+    rng, signature = np.random.default_rng(0), signature_of(rivals[0])
+    dims = dict(zip(signature.dims, signature.typical, strict=True))
+    shapes = signature.input_shapes(signature.typical)
     inputs = {  # As an index or a length, 0 is the likeliest to be valid.
-        name: (rng.normal(size=shape) * DType(dtype).is_float).astype(DType(dtype).numpy)
-        for name, (shape, dtype) in rivals[0].inputs.items()
+        name: (rng.normal(size=shape) * DType(x.dtype).is_float).astype(DType(x.dtype).numpy)
+        for (name, x), shape in zip(signature.inputs.items(), shapes, strict=True)
     }
     samples: defaultdict[tuple[Workload, Kernel], list[float]] = defaultdict(list)
     alone, lock, turn_seconds = True, HostLock(), 0.0
@@ -126,7 +129,7 @@ def _timed(
             break
         with lock.turn(deadline) as is_alone:
             for rival in rivals:
-                for layer in rival.profile(inputs, runs=1):
+                for layer in rival.profile(inputs, runs=1, dims=dims):
                     samples[layer.workload, rival.kernels[layer.workload]].append(layer.seconds)
         alone, turn_seconds = alone and is_alone, time.monotonic() - started
     rounds: defaultdict[Workload, list[Record]] = defaultdict(list)

@@ -7,6 +7,7 @@ from metasched.errors import ExportError
 from metasched.model.runnable import Runnable
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.layer import TensorType
+from metasched.runtime.engine.signature import Signature
 from metasched.runtime.export.interface import WEIGHTS_SUFFIX, Status
 from metasched.runtime.export.loaded import OpenLibrary
 
@@ -20,7 +21,7 @@ class LoadedModel(Runnable):
             ]
             for x in ("inputs", "outputs")
         )
-        super().__init__(library.description["function"], dict(inputs), outputs)
+        super().__init__(Signature(library.description["function"], dict(inputs), outputs))
         weights = library.path.with_suffix(WEIGHTS_SUFFIX)
         if (status := library.function("_load")(os.fsencode(weights))) == Status.NO_WEIGHTS:
             fault = "is unreadable, cut short or another export's"
@@ -34,8 +35,8 @@ class LoadedModel(Runnable):
     def __reduce__(self) -> tuple[object, ...]:
         return _reopen, (self._library.path,)
 
-    def _run(self, ends: list[Array]) -> None:
-        self._library.call(ends)
+    def _run(self, ends: list[Array], dims: tuple[int, ...]) -> None:
+        self._library.call(ends, dims)
 
 
 def _reopen(path: Path) -> LoadedModel:

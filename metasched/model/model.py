@@ -14,7 +14,7 @@ from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, workload_of
 from metasched.model.graph.precision import keep_float32
 from metasched.model.source import Source
-from metasched.runtime.engine.layer import Layer, TensorType
+from metasched.runtime.engine.layer import Condition, Layer, TensorType
 from metasched.runtime.engine.weights import moved_to_disk
 from metasched.schedule.winograd.pattern import gains_from_winograd
 from metasched.workload import Workload
@@ -24,6 +24,7 @@ class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
     _source: Source | None = None
+    _conditions: Sequence[Condition] = ()
 
     def __init__(
         self,
@@ -68,6 +69,10 @@ class Model:
 
 def layers_of(model: Model) -> Sequence[Layer]:
     return model._layers
+
+
+def conditions_of(model: Model) -> Sequence[Condition]:
+    return model._conditions
 
 
 def source_of(model: Model) -> Source | None:

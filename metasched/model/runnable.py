@@ -1,30 +1,36 @@
 """Running a model on the caller's arrays, whether it was compiled here or exported."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
 from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
-from metasched.runtime.engine.layer import TensorType
+from metasched.runtime.engine.signature import CallSizes, Shape, Signature, UnfitSizesError
+from metasched.runtime.memory import require_room
+
+Run = Callable[[list[Array], tuple[int, ...]], object]
 
 
 class Runnable(ABC):
-    def __init__(
-        self, name: str, inputs: Mapping[str, TensorType], outputs: Sequence[tuple[str, TensorType]]
-    ) -> None:
-        self.name, self.inputs, self.outputs = name, inputs, outputs
+    """`dims` names the open sizes."""
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out."""
-        try:
-            given, outputs = self._checked(inputs), self._new_outputs()
-            self._run(given + outputs)
-        except MemoryError as error:
-            raise out_of_memory(error, "running", self.name) from None
+    def __init__(self, signature: Signature) -> None:
+        self.name, self.inputs, self.outputs = signature.name, signature.inputs, signature.outputs
+        self.dims, self._signature = signature.dims, signature
+        self._input_types = [(name, DType(x.dtype)) for name, x in self.inputs.items()]
+        self._output_types = [DType(x.dtype).numpy for _, x in self.outputs]
+        self._latest: tuple[list[Shape], CallSizes] | None = None
+
+    def run(self, inputs: Mapping[str, Any], *, dims: Mapping[str, int] | None = None) -> list[Any]:
+        """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out.
+
+        `dims` gives the open sizes that do not follow from the inputs' shapes.
+        """
+        outputs = self._call(inputs, dims, self._run)
         for name, value in inputs.items():
             warn_of_lost_gradient(name, value)
         if any(map(exchange.is_torch, inputs.values())):
@@ -32,21 +38,41 @@ class Runnable(ABC):
         return outputs
 
     @abstractmethod
-    def _run(self, ends: list[Array]) -> None:
+    def _run(self, ends: list[Array], dims: tuple[int, ...]) -> None:
         """The inputs, then the outputs. All are dense."""
 
-    def _new_outputs(self) -> list[Array]:
-        return [aligned_empty(x.shape, DType(x.dtype).numpy) for _, x in self.outputs]
+    def _call(
+        self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None, run: Run
+    ) -> list[Array]:
+        """It checks the inputs, and gives the outputs that `run` has filled."""
+        arrays = self._checked(inputs)
+        shapes = [array.shape for array in arrays]
+        try:
+            sizes = self._sizes(shapes, dims)
+            outputs = list(map(aligned_empty, sizes.outputs, self._output_types))
+            run([*map(as_dense, arrays), *outputs], sizes.dims)
+        except UnfitSizesError as error:
+            raise self._signature.refusal(str(error), shapes, dims) from None
+        except MemoryError as error:
+            raise out_of_memory(error, "running", self.name) from None
+        return outputs
+
+    def _sizes(self, shapes: list[Shape], dims: Mapping[str, int] | None) -> CallSizes:
+        if dims is None and (latest := self._latest) and latest[0] == shapes:
+            return latest[1]
+        sizes = self._signature.solve(shapes, dims)
+        require_room(sizes.output_bytes)
+        self._latest = (shapes, sizes) if dims is None else None
+        return sizes
 
     def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict with the keys: {', '.join(self.inputs)}")
-        require_known(inputs, self.inputs)
-        values = in_order(self.name, list(self.inputs), (), inputs)
-        arrays = []
-        for value, (name, (shape, dtype)) in zip(values, self.inputs.items(), strict=True):
-            array = as_array(value, DType(dtype), name)
-            if array.shape != shape:
-                raise wrong_shape(name, array.shape, shape)
-            arrays.append(as_dense(array))
-        return arrays
+        if inputs.keys() != self.inputs.keys():
+            require_known(inputs, self.inputs)
+            in_order(self.name, list(self.inputs), (), inputs)
+        return [as_array(inputs[name], dtype, name) for name, dtype in self._input_types]
+
+
+def signature_of(model: Runnable) -> Signature:
+    return model._signature

@@ -23,3 +23,10 @@ def require_memory(workload: Workload, verb: str, needed: int) -> None:
             f"{verb} {workload.name!r} at these sizes needs {needed / 1e9:,.1f} GB of memory, "
             f"and this machine has {machine_memory() / 1e9:,.1f} GB"
         )
+
+
+def require_room(needed: int) -> None:
+    """Linux would grant more than it has, and end the process when the pages are written."""
+    if needed > machine_memory():
+        has = machine_memory() / 1e9
+        raise MemoryError(f"it needs {needed / 1e9:,.1f} GB, and this machine has {has:,.1f} GB")

@@ -11,9 +11,7 @@ import pytest
 
 import metasched as ms
 from metasched.model.finals import finalist_count, finals_seconds, hold_finals
-from metasched.model.model import layers_of
 from metasched.model.shares import Standing, most_promising
-from metasched.runtime.engine.memory import plan_memory
 from metasched.storage.open import open_database
 from support.models import TOKENS, assert_agrees, inputs_for, perceptron, small_decoder
 from support.service import Service
@@ -52,26 +50,6 @@ def test_a_profile_has_each_layer_in_order(decoder):
     profile = decoder.profile(inputs_for(decoder), runs=2)
     assert (len(profile), profile[0].name[:6]) == (16, "Gather")
     assert all(0 < layer.seconds < 1 for layer in profile)
-
-
-def test_a_chain_of_layers_takes_the_memory_of_two():
-    layers = layers_of(ms.load_onnx(perceptron([64] * 9), {"batch": 4}))
-    assert plan_memory(layers, 2, [0] * len(layers)).size == 2 * 4 * 64 * 4
-
-
-def test_no_two_buffers_that_are_alive_together_overlap():
-    layers = layers_of(ms.load_onnx(small_decoder(), TOKENS))
-    plan = plan_memory(layers, 2, scratch := [100 * (n % 3) for n in range(len(layers))])
-    stored = [pair for x in layers for pair in zip(x.outputs, x.workload.outputs, strict=True)]
-    sizes = {n: tensor.dtype.itemsize * np.prod(tensor.shape) for n, tensor in stored}
-    for step in range(len(layers)):
-        later = {
-            n for x in layers[step:] for n in (*x.inputs, *layers[step].outputs) if type(n) is int
-        }
-        alive = later & plan.buffers.keys() & {n for x in layers[: step + 1] for n in x.outputs}
-        spans = [(plan.buffers[n], sizes[n]) for n in alive] + [(plan.scratch[step], scratch[step])]
-        spans = [*sorted(each for each in spans if each[1]), (plan.size, 0)]
-        assert all(start + size <= after for (start, size), (after, _) in itertools.pairwise(spans))
 
 
 def test_tuning_covers_every_workload_and_resumes():

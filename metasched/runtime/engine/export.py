@@ -11,9 +11,9 @@ from metasched.codegen.pipeline import generate
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const
 from metasched.runtime.cpu_kernel import CpuKernel
-from metasched.runtime.engine.memory import plan_memory
 from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.engine.on_cpu import Argument, OnCpu
+from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.export.files import (
     STAMP_BYTES,
     Packing,
@@ -44,17 +44,18 @@ def export_network(
     target = export_target(network.target, schedules.values())
     generated = {workload: generate(each, target) for workload, each in schedules.items()}
     programs = [generated[layer.workload] for layer in network.layers]
-    plan = plan_memory(network.layers, network.ends, [each.scratch_at({}) for each in programs])
+    plan = plan_network(network, [each.scratch_bytes for each in programs])
+    values = plan.table.values(())
     ends = list(network.inputs.items()), network.outputs
     inputs, outputs = ([Parameter(n, DType(x.dtype), x.shape) for n, x in each] for each in ends)
     callers = [f"%in{n}" for n in range(len(inputs))] + [f"%out{n}" for n in range(len(outputs))]
     places = {number: Address(base) for number, base in enumerate(callers)}
-    places |= {number: Address(MEMORY, offset) for number, offset in plan.buffers.items()}
+    places |= {number: Address(MEMORY, values[offset]) for number, offset in plan.buffers.items()}
     weights, steps, failures = Packing(STAMP_BYTES), [], list[str]()
     layers = zip(network.layers, programs, packer.arguments, plan.scratch, strict=True)
     for layer, program, arguments, scratch in layers:
         buffers = [_address(each, places, weights) for each in arguments]
-        steps.append(Step(program, "run", buffers, Address(MEMORY, scratch), len(failures)))
+        steps.append(Step(program, "run", buffers, Address(MEMORY, values[scratch]), len(failures)))
         failures += [f"in layer {layer.name!r}, {reason}" for reason in program.failures]
     interface = Interface(function, inputs, outputs, (), failures)
     description = {"format": FORMAT, "function": function, "inputs": ends[0], "outputs": ends[1]}
@@ -62,7 +63,7 @@ def export_network(
     loader = f"{remark}\nint {function}_load(const char *path)"
     with staging(file, has_weights=True) as [code_draft, header_draft, weights_draft]:
         stamp = _write_weights(weights, weights_draft)
-        text, memory = json.dumps(description), Const(plan.size)
+        text, memory = json.dumps(description), Const(values[plan.size])
         library = Library(interface, target, steps, memory, text, stamp, weights.size)
         write_library(library, code_draft, header_draft, [loader])
 

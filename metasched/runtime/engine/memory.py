@@ -1,58 +1,53 @@
-"""One block of memory for a run, in which buffers that are never alive together share a place."""
+"""One block of memory for a run, in which buffers that are never alive together share a place.
+
+Which buffer lies above which is settled once, at the typical sizes. A buffer's offset is then the
+highest end among those below it, so the same order serves every size.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from metasched.integers import round_up
-from metasched.runtime.engine.layer import Layer
-from metasched.runtime.memory import bytes_of
+from metasched.runtime.size_table import Code, SizeTable, Slot
 
 _ALIGNMENT = 256
+# Sizes are cut to this for the choice of an order, so that their sum fits in a word.
+_LARGEST_COMPARED = 1 << 44
 
 
-class MemoryPlan(NamedTuple):
-    """Offsets in bytes: of the buffers between layers, by number, and of each layer's scratch."""
+class Need(NamedTuple):
+    """Bytes that must be kept from the `first` step to the `last`."""
 
-    buffers: dict[int, int]
-    scratch: list[int]
-    size: int
-
-
-class _Need(NamedTuple):
-    size: int
+    size: Slot
     first: int
     last: int
 
 
-def plan_memory(layers: Sequence[Layer], ends: int, scratch_bytes: Sequence[int]) -> MemoryPlan:
-    """Buffers with numbers below `ends` are the caller's."""
-    last_read = {n: step for step, x in enumerate(layers) for n in x.inputs if isinstance(n, int)}
-    between = {
-        number: _Need(bytes_of(layer.workload, [tensor], {}), step, last_read.get(number, step))
-        for step, layer in enumerate(layers)
-        for number, tensor in zip(layer.outputs, layer.workload.outputs, strict=True)
-        if number >= ends
-    }
-    needs = [*(_Need(size, n, n) for n, size in enumerate(scratch_bytes)), *between.values()]
-    offsets, size = _place(needs)
-    buffers = dict(zip(between, offsets[len(layers) :], strict=True))
-    return MemoryPlan(buffers, offsets[: len(layers)], size)
-
-
-def _place(needs: list[_Need]) -> tuple[list[int], int]:
-    """The largest first, each in the lowest gap that is free for all its life."""
-    offsets = [0] * len(needs)
-    placed = np.zeros((len(needs), 4), np.int64)  # Start, stop, first step, last step.
-    for count, number in enumerate(sorted(range(len(needs)), key=lambda n: -needs[n].size)):
-        size, first, last = needs[number]
-        earlier = placed[:count]
-        alive = earlier[(earlier[:, 2] <= last) & (earlier[:, 3] >= first)]
+def place(
+    table: SizeTable, needs: Sequence[Need], typical: Sequence[int]
+) -> tuple[list[Slot], Slot]:
+    """Their offsets and the whole size. The largest go first, each to the lowest gap that fits."""
+    padded = {size: table.rounded_up(size, _ALIGNMENT) for size in {x.size: 0 for x in needs}}
+    values = table.values(typical)
+    sizes = [min(max(values[padded[x.size]], _ALIGNMENT), _LARGEST_COMPARED) for x in needs]
+    real = [number for number, need in enumerate(needs) if table.known(need.size) != 0]
+    placed = np.zeros((len(real), 5), np.int64)  # Start, stop, first step, last step, number.
+    for count, number in enumerate(sorted(real, key=lambda n: -sizes[n])):
+        size, (_, first, last) = sizes[number], needs[number]
+        alive = _alive(placed[:count], first, last)
         starts, stops = alive[np.argsort(alive[:, 0]), :2].T
         free_from = np.maximum.accumulate(np.append(0, stops))
-        offsets[number] = offset = int(
-            free_from[np.append(free_from[:-1] + size <= starts, True)][0]
-        )
-        placed[count] = offset, offset + round_up(size, _ALIGNMENT), first, last
-    return offsets, int(placed[:, 1].max(initial=0))
+        offset = free_from[np.append(free_from[:-1] + size <= starts, True)][0]
+        placed[count] = offset, offset + size, first, last, number
+    offsets, ends = [table.number(0)] * len(needs), dict[int, Slot]()
+    placed = placed[np.argsort(placed[:, 0], kind="stable")]
+    for count, (_, _, first, last, number) in enumerate(placed.tolist()):
+        below = {ends[each] for each in _alive(placed[:count], first, last)[:, 4].tolist()}
+        offsets[number] = table.combined(Code.MAXIMUM, below, 0)
+        ends[number] = table.apply(Code.ADD, offsets[number], padded[needs[number].size])
+    return offsets, table.combined(Code.MAXIMUM, set(ends.values()), 0)
+
+
+def _alive(placed: np.ndarray, first: int, last: int) -> np.ndarray:
+    return placed[(placed[:, 2] <= last) & (placed[:, 3] >= first)]

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.layer import Condition, Layer, TensorType
+from metasched.runtime.engine.signature import Signature
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
 from metasched.workload import Workload
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Network:
     """The layers are in the order in which they run. Each kernel is for the `target`."""
 
@@ -28,6 +30,11 @@ class Network:
         """How many buffers are the caller's: the inputs, then the outputs."""
         return len(self.inputs) + len(self.outputs)
 
+    @cached_property
+    def signature(self) -> Signature:
+        inner = [size for layer in self.layers for size in layer.dims]
+        return Signature(self.name, self.inputs, self.outputs, self.conditions, inner)
+
     @property
     def layer_kernels(self) -> list[Kernel]:
         return [self.kernels[layer.workload] for layer in self.layers]
@@ -36,5 +43,11 @@ class Network:
 class Engine(Protocol):
     """It holds a network's packed weights and its memory. Several threads may run it at once."""
 
-    def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
-        """The arrays are dense. Each layer's time is added to the list `seconds`, if given."""
+    def run(
+        self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
+    ) -> None:
+        """The arrays are dense, and have their shapes at `dims`, which are in `signature`'s order.
+
+        Each layer's time is added to the list `seconds`, if given. Nothing is written if it raises
+        `UnfitSizesError` or a `MemoryError`.
+        """

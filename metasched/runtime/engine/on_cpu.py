@@ -1,12 +1,12 @@
 """A model's kernels on the processor: one native call runs them all."""
 
 import ctypes
-import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,57 +15,76 @@ from metasched.runtime.arrays import Array, address_of, aligned_copy, is_dense
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
 from metasched.runtime.engine.layer import Layer
-from metasched.runtime.engine.memory import plan_memory
 from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.engine.weights import release_pages
-from metasched.runtime.executable import Executable, addresses
+from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
+from metasched.runtime.memory import require_room
 from metasched.runtime.pool import pool_address
+from metasched.runtime.size_table import evaluator_source
 from metasched.target.target import Target
 
 Argument = int | Array | None
 """A layer's buffer: its number in the model, a constant, or one that `run` does not use."""
 
-_WORD = 8
 _LARGEST_COPIED_BYTES = 16 << 20
-_RUN_STEPS = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
+# A cache grows at every token. Pages that no run has touched cost nothing.
+_GROWTH = 1.5
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+_EVALUATE_SIZES = ctypes.PYFUNCTYPE(_WORD, _POINTER, _WORD, _POINTER, _POINTER)
+_RUN_STEPS = ctypes.CFUNCTYPE(_WORD, _POINTER, _WORD, _WORD, *[_POINTER] * 4)
 
 
-class _Workspace(NamedTuple):
-    """What belongs to one run at a time. `pointers` holds every layer's `buffers`, end to end."""
+@dataclass(slots=True)
+class _Workspace:
+    """What belongs to one run at a time. `steps.ll` says what `values` and `words` are for.
 
+    `values` has the plan's slots at `dims`, and then addresses: of `memory`, of the caller's
+    arrays, and of the weights.
+    """
+
+    values: Array
+    words: Array
     memory: Array
-    pointers: Array
-    steps: Array
+    dims: tuple[int, ...] | None = None
 
 
 class OnCpu:
     """`arguments` holds each layer's buffers, with its weights packed."""
 
     def __init__(self, network: Network) -> None:
-        layers, ends = network.layers, network.ends
+        layers, self._inputs = network.layers, len(network.inputs)
         self._names = [layer.name for layer in layers]
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
-        scratch = [each.program.scratch_at({}) for each in self._executables]
-        self._plan = plan_memory(layers, ends, scratch)
         self.arguments = list(map(_arguments, layers, self._executables))
-        slots = enumerate(itertools.chain(*self.arguments))
-        callers = [(slot, n) for slot, n in slots if isinstance(n, int) and n < ends]
-        self._callers_slots, self._callers_numbers = np.array(callers, np.intp).reshape(-1, 2).T
+        self._plan = plan_network(network, [x.program.scratch_bytes for x in self._executables])
+        self._rows = np.array(self._plan.table.rows, np.int64)
+        self._memory_slot = len(self._rows)
+        self._ends = slice(self._memory_slot + 1, self._memory_slot + 1 + network.ends)
+        self._lay_out_steps()
         self._spare: list[_Workspace] = []
-        self._run_steps, self._pool = _driver()[0], pool_address()
+        (self._evaluate, self._run_steps, _), self._pool = _driver(), pool_address()
 
-    def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
+    def run(
+        self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
+    ) -> None:
+        self.run_at(np.frombuffer(addresses(ends), np.int64), dims, seconds)
+
+    def run_at(
+        self, ends: Array, dims: tuple[int, ...] = (), seconds: list[float] | None = None
+    ) -> None:
+        """As `run`, with an array of the ends' addresses."""
         try:
             workspace = self._spare.pop()
         except IndexError:
-            workspace = self._new_workspace()
-        given = np.frombuffer(addresses(ends), np.int64)
-        workspace.pointers[self._callers_slots] = given[self._callers_numbers]
+            arguments = np.empty(len(self._sources), np.int64)
+            workspace = _Workspace(self._values.copy(), arguments, Executable.new_scratch(0))
         try:
+            if workspace.dims != dims:
+                self._fit(workspace, dims)
+            workspace.values[self._ends] = ends
             if seconds is None:
                 return self._run(workspace, 0, len(self._names))
             for step in range(len(self._names)):
@@ -75,12 +94,54 @@ class OnCpu:
         finally:
             self._spare.append(workspace)
 
+    def _lay_out_steps(self) -> None:
+        plan, values = self._plan, [0] * self._ends.stop
+        zero = plan.table.number(0)
+
+        def source(argument: Argument) -> tuple[int, int]:
+            if argument is None:
+                return zero, zero
+            if not isinstance(argument, int):
+                values.append(address_of(argument))
+                return len(values) - 1, zero
+            if argument in plan.buffers:
+                return self._memory_slot, plan.buffers[argument]
+            return self._ends.start + argument, zero
+
+        sources: list[tuple[int, int]] = []
+        steps = []
+        for step, executable in enumerate(self._executables):
+            buffers_at, dims_at = len(sources), len(sources) + len(self.arguments[step])
+            sources += map(source, self.arguments[step])
+            sources += [(slot, zero) for slot in plan.dims[step]]
+            steps.append((executable.run_address, buffers_at, dims_at, len(sources)))
+            sources.append((self._memory_slot, plan.scratch[step]))
+        self._steps, self._sources = np.array(steps, np.int64), np.array(sources, np.int32)
+        self._values = np.array(values, np.int64)
+
+    def _fit(self, workspace: _Workspace, dims: tuple[int, ...]) -> None:
+        workspace.dims, values = None, workspace.values
+        if self._evaluate(address_of(self._rows), len(self._rows), words(dims), address_of(values)):
+            raise self._plan.unfit(dims)
+        needed, held = int(values[self._plan.size]), workspace.memory.nbytes
+        if needed > held:
+            require_room(needed + int(values[self._plan.end_bytes[self._inputs :]].sum()))
+            workspace.memory = Executable.new_scratch(0)  # The old block goes first.
+            try:
+                workspace.memory = Executable.new_scratch(max(needed, int(_GROWTH * held)))
+            except MemoryError:
+                workspace.memory = Executable.new_scratch(needed)
+        values[self._memory_slot], workspace.dims = address_of(workspace.memory), dims
+
     def _run(self, workspace: _Workspace, first: int, stop: int) -> None:
-        if failure := self._run_steps(address_of(workspace.steps), first, stop, self._pool):
+        tables = map(address_of, (self._sources, workspace.values, workspace.words))
+        if failure := self._run_steps(address_of(self._steps), first, stop, *tables, self._pool):
             raise self._bounds_error(workspace, *divmod(failure, 1 << 32))
 
     def _bounds_error(self, workspace: _Workspace, step: int, status: int) -> BoundsError:
-        pointers = workspace.pointers[sum(map(len, self.arguments[:step])) :].tolist()
+        _, buffers_at, dims_at, scratch_at = self._steps[step]
+        pointers, workload = workspace.words[buffers_at:dims_at].tolist(), self._workloads[step]
+        dims = dict(zip(workload.dims, workspace.words[dims_at:scratch_at].tolist(), strict=True))
 
         def fill(array: Array, slot: int) -> None:
             # A constant has no address if simplification has removed every read of it.
@@ -89,38 +150,16 @@ class OnCpu:
             else:
                 array.fill(0)
 
-        workload, reason = (
-            self._workloads[step],
-            self._executables[step].program.failures[status - 1],
-        )
+        reason = self._executables[step].program.failures[status - 1]
         error = BoundsError(f"in layer {self._names[step]!r}, {reason}")
-        return located(error, workload, {}, copying_inputs(workload, {}, fill))
-
-    def _new_workspace(self) -> _Workspace:
-        memory = Executable.new_scratch(self._plan.size)
-        base = address_of(memory)
-
-        def address(argument: Argument) -> int:
-            if isinstance(argument, int):
-                return base + self._plan.buffers.get(argument, 0)
-            return 0 if argument is None else address_of(argument)
-
-        pointers = np.array(list(map(address, itertools.chain(*self.arguments))), np.int64)
-        starts = itertools.accumulate(map(len, self.arguments), initial=0)
-        steps = [
-            (executable.run_address, address_of(pointers) + _WORD * start, base + scratch)
-            for executable, start, scratch in zip(
-                self._executables, starts, self._plan.scratch, strict=False
-            )
-        ]
-        return _Workspace(memory, pointers, np.array(steps, np.int64))
+        return located(error, workload, dims, copying_inputs(workload, dims, fill))
 
 
 def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
     """The weights are packed here, and a dense copy is kept only of those that `run` reads."""
     constants = [None if isinstance(each, int) else _dense(each) for each in layer.inputs]
     prepared, program = executable.new_prepared(), executable.program
-    scratch = executable.new_scratch(program.scratch_at({}))
+    scratch = executable.new_scratch(program.scratch_at(dict.fromkeys(layer.workload.dims, 0)))
     outputs = [None] * len(layer.outputs)
     executable.prepare(addresses([*constants, *outputs, *prepared]), address_of(scratch))
     for each in layer.weights:
@@ -142,6 +181,8 @@ def _dense(array: Array) -> Array:
 
 
 @cache
-def _driver() -> tuple[Any, LoadedCode]:
-    code = LoadedCode.of(resources.files(__package__).joinpath("steps.ll").read_text(), Target())
-    return _RUN_STEPS(code.address("run_steps")), code
+def _driver() -> tuple[Any, Any, LoadedCode]:
+    steps = resources.files(__package__).joinpath("steps.ll").read_text()
+    code = LoadedCode.of(evaluator_source() + steps, Target())
+    evaluate = _EVALUATE_SIZES(code.address("evaluate_sizes"))
+    return evaluate, _RUN_STEPS(code.address("run_steps")), code

@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from metasched.errors import BoundsError
+from metasched.ir.nodes import Const
 from metasched.runtime.arrays import Array
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable, located_on_gpu
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
 from metasched.runtime.engine.layer import Layer
-from metasched.runtime.engine.memory import plan_memory
 from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.plan import plan_network
 
 
 class _Workspace(NamedTuple):
@@ -34,17 +35,20 @@ class OnGpu:
     """Runs take turns, since each has the whole GPU to work for it."""
 
     def __init__(self, network: Network) -> None:
-        layers, ends = network.layers, network.ends
+        layers = network.layers
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         self._plans = [each.plan({}) for each in self._executables]
-        self._memory = plan_memory(layers, ends, [each.scratch_bytes for each in self._plans])
+        self._memory = plan_network(network, [Const(each.scratch_bytes) for each in self._plans])
+        self._values = self._memory.table.values(())
         self._arguments = list(map(_arguments, layers, self._executables))
         self._lock = threading.Lock()
         self._workspace: _Workspace | None = None
 
-    def run(self, ends: Sequence[Array], seconds: list[float] | None = None) -> None:
+    def run(
+        self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
+    ) -> None:
         if not self._executables:
             return
         device = self._executables[0].device
@@ -64,11 +68,14 @@ class OnGpu:
 
     def _new_workspace(self, device: Device, ends: Sequence[Array]) -> _Workspace:
         *own, shared = held = [
-            Allocation(device, size) for size in (*(x.nbytes for x in ends), self._memory.size)
+            Allocation(device, size)
+            for size in (*(x.nbytes for x in ends), self._values[self._memory.size])
         ]
         places = {number: each.address for number, each in enumerate(own)}
-        places |= {number: shared.address + at for number, at in self._memory.buffers.items()}
-        scratch = [shared.address + offset for offset in self._memory.scratch]
+        places |= {
+            number: shared.address + self._values[at] for number, at in self._memory.buffers.items()
+        }
+        scratch = [shared.address + self._values[offset] for offset in self._memory.scratch]
         space = _Workspace(held, places, scratch, Stream(device), {})
         # A graph ends at each layer that checks bounds, since later ones may reuse its status.
         checked = [step for step, each in enumerate(self._executables) if each.program.failures]

@@ -1,0 +1,81 @@
+"""All that a run of a network takes from its dims: each layer's own, and every buffer's place."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from metasched.ir.limits import MAX_TENSOR_BYTES
+from metasched.ir.nodes import MAX_EXTENT, Node
+from metasched.runtime.engine.layer import Layer
+from metasched.runtime.engine.memory import Need, place
+from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.signature import UnfitSizesError, bytes_in
+from metasched.runtime.size_table import Code, SizeTable, Slot
+
+
+class Plan(NamedTuple):
+    """Slots of the `table`, which also has the requirements on the dims.
+
+    `dims` and `scratch` are by layer, and `buffers` by number. The last two are offsets in one
+    block of `size` bytes. `end_bytes` has the sizes of the inputs, then of the outputs.
+    """
+
+    table: SizeTable
+    dims: list[list[Slot]]
+    buffers: dict[int, Slot]
+    scratch: list[Slot]
+    size: Slot
+    end_bytes: list[Slot]
+
+    def unfit(self, dims: Sequence[int]) -> UnfitSizesError:
+        """For dims at which the table's evaluation has failed."""
+        if violation := self.table.violation(self.table.values(dims)):
+            return UnfitSizesError(f"{violation.reason} would be {violation.value:,}")
+        return UnfitSizesError("its buffers would be too large")
+
+
+class _LayerSizes(NamedTuple):
+    output_bytes: list[Slot]
+    scratch_bytes: Slot
+
+
+def plan_network(network: Network, scratch_bytes: Sequence[Node]) -> Plan:
+    """Each layer's `scratch_bytes` is an expression of its workload's dims."""
+    table, layers = network.signature.new_table(), network.layers
+    dims = [[table.of_size(size) for size in layer.dims] for layer in layers]
+    known: dict[object, _LayerSizes] = {}
+    scratch_needs, between = [], dict[int, Need]()
+    for step, (layer, scratch) in enumerate(zip(layers, scratch_bytes, strict=True)):
+        if (key := (layer.workload, scratch, *dims[step])) not in known:
+            by_name = dict(zip(layer.workload.dims, dims[step], strict=True))
+            known[key] = _layer_sizes(table, layer, by_name, scratch)
+        scratch_needs.append(Need(known[key].scratch_bytes, step, step))
+        for number, size in zip(layer.outputs, known[key].output_bytes, strict=True):
+            if number >= network.ends:
+                between.setdefault(number, Need(size, step, step))
+        for number in (*layer.inputs, *layer.outputs):
+            if isinstance(number, int) and number in between:
+                between[number] = between[number]._replace(last=step)
+    offsets, size = place(table, [*scratch_needs, *between.values()], network.signature.typical)
+    buffers = dict(zip(between, offsets[len(layers) :], strict=True))
+    ends = [*network.inputs.values(), *(kind for _, kind in network.outputs)]
+    end_bytes = [bytes_in(table, kind) for kind in ends]
+    return Plan(table, dims, buffers, offsets[: len(layers)], size, end_bytes)
+
+
+def _layer_sizes(
+    table: SizeTable, layer: Layer, dims: Mapping[str, Slot], scratch: Node
+) -> _LayerSizes:
+    """It also requires what a kernel's own call would: that every size is within the limits."""
+    workload, where = layer.workload, f"in layer {layer.name!r}"
+    for slot in dims.values():
+        table.require(slot, MAX_EXTENT, f"a size {where}")
+    stages = [each.outputs[0] for each in workload.definitions]
+    for tensor in (*workload.inputs, *stages) if dims else ():
+        for extent in tensor.extents:
+            table.require(table.of_node(extent, dims), MAX_EXTENT, f"a size {where}")
+    output_bytes = []
+    for tensor in workload.outputs:
+        extents = [table.of_node(extent, dims) for extent in tensor.extents]
+        output_bytes.append(table.combined(Code.MULTIPLY, extents, tensor.dtype.itemsize))
+        table.require(output_bytes[-1], MAX_TENSOR_BYTES, f"the bytes of a result {where}")
+    return _LayerSizes(output_bytes, table.of_node(scratch, dims))
