@@ -7,6 +7,7 @@ from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.model import Model
+from metasched.model.remembered import remembered_model
 
 
 def load_onnx(
@@ -25,9 +26,15 @@ def load_onnx(
         raise ArgumentError(f"winograd must be True or False, not {winograd!r:.80}")
     if not importlib.util.find_spec("onnx"):
         raise ModelError('ONNX models need the extra: in the clone, run pip install ".[onnx]"')
-    from metasched.model.from_onnx.importer import import_model
+    # The importer gets its arguments only through this, which is part of the cache's key.
+    arguments: dict[str, Any] = {"shapes": {} if shapes is None else shapes, "winograd": winograd}
 
-    return import_model(model, {} if shapes is None else shapes, winograd=winograd)
+    def imported() -> Model:
+        from metasched.model.from_onnx.importer import import_model
+
+        return import_model(model, **arguments)
+
+    return remembered_model(model, arguments, imported)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

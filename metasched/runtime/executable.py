@@ -1,6 +1,7 @@
 """A program, loaded and ready to be called with addresses."""
 
 import ctypes
+import hashlib
 import struct
 from collections.abc import Sequence
 from typing import Self
@@ -30,7 +31,7 @@ class Executable:
     """`buffers` and `dims` are arrays of words, as `Program` describes. Calls release the GIL."""
 
     def __init__(self, program: Program, code: bytes) -> None:
-        self.program = program
+        self.program, self.digest = program, hashlib.sha256(code).hexdigest()
         self._code = LoadedCode(code)
         self._prepare = _ENTRY(self._code.address("prepare"))
         self.run_address = self._code.address("run")

@@ -3,18 +3,26 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from metasched.errors import ArgumentError, ModelError
-from metasched.model.from_onnx.external_data import LFS_POINTER, LFS_POINTER_START, read_external
+from metasched.model.from_onnx.external_data import (
+    LFS_POINTER,
+    LFS_POINTER_START,
+    from_bytes,
+    read_external,
+)
+from metasched.model.from_onnx.outline import left_in_file, outline_of
 from metasched.model.from_onnx.small_integers import stored_type, with_bits
 from metasched.model.graph.buffers import TensorView, constant
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.weights import kept_on_disk
 
 _LARGEST_FILE_BYTES = 2 << 30
+_TELLING_BYTES = 64
 _OTHER_FORMATS = {
     b"PK\3\4": "a zip archive, such as a PyTorch checkpoint",
     LFS_POINTER_START: LFS_POINTER,
@@ -24,7 +32,7 @@ _OTHER_FORMATS = {
 
 
 def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
-    """With the file, if it came from one."""
+    """With the file, if it came from one. Its large initializers are then still in there."""
     if isinstance(source, onnx.ModelProto):
         if not source.graph.output:
             raise ModelError("the model has no outputs")
@@ -35,13 +43,10 @@ def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
     try:
         if path.stat().st_size > _LARGEST_FILE_BYTES:
             raise ModelError(f"{path} is over 2 GiB, which no ONNX file is")
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content, model = _parsed(file, is_plain=path.is_file())
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    try:
-        model = onnx.ModelProto.FromString(content)
-    except DecodeError:
-        model = onnx.ModelProto()
     if model.graph.output and model.opset_import:
         return model, path
     for start, kind in _OTHER_FORMATS.items():
@@ -51,6 +56,15 @@ def read_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
     if content[:1] == b"\x08" and b"\3" <= content[1:2] <= b"\x20":
         raise ModelError(f"{path} is an ONNX model that is truncated or damaged")
     raise ModelError(f"{path} is {'not an ONNX model' if content else 'empty'}")
+
+
+def _parsed(file: BinaryIO, *, is_plain: bool) -> tuple[bytes, onnx.ModelProto]:
+    """Its first bytes, and the model, which is empty if it is none. A pipe must be read whole."""
+    content = file.read(_TELLING_BYTES if is_plain else -1)
+    try:
+        return content, outline_of(file) if is_plain else onnx.ModelProto.FromString(content)
+    except (DecodeError, ValueError):
+        return content, onnx.ModelProto()
 
 
 def taken_apart(
@@ -86,6 +100,8 @@ def _read_array(tensor: onnx.TensorProto, path: Path | None) -> Array:
         if path is None:
             raise ModelError("its data is in another file; pass load_onnx the model's path")
         return read_external(tensor, path)
+    if (content := left_in_file(tensor, path)) is not None:
+        return from_bytes(tensor, content)
     try:
         array = onnx.numpy_helper.to_array(tensor)
     except ValueError as error:

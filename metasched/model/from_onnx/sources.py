@@ -7,12 +7,16 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
-from metasched.model.from_onnx.external_data import places_of
 from metasched.model.from_onnx.files import read_model
+from metasched.model.from_onnx.locations import places_of
 
 
 def files_of_model(path: Path) -> list[Path]:
     """Its own, and those that hold its tensors' data, whether or not a node reads the tensor."""
+    return [path, *(place for each in data_locations(path) for place in places_of(each, path))]
+
+
+def data_locations(path: Path) -> list[str]:
     model, _ = read_model(path)
     locations = {
         entry.value
@@ -20,7 +24,7 @@ def files_of_model(path: Path) -> list[Path]:
         for entry in tensor.external_data
         if entry.key == "location" and "\0" not in entry.value
     }
-    return [path, *(place for each in sorted(locations) for place in places_of(each, path))]
+    return sorted(locations)
 
 
 def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:

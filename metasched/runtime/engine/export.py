@@ -12,7 +12,8 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Const
 from metasched.runtime.cpu_kernel import CpuKernel
 from metasched.runtime.engine.network import Engine, Network
-from metasched.runtime.engine.on_cpu import Argument, OnCpu
+from metasched.runtime.engine.on_cpu import OnCpu
+from metasched.runtime.engine.packing import Argument
 from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.export.files import (
     STAMP_BYTES,

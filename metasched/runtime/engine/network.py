@@ -15,7 +15,10 @@ from metasched.workload import Workload
 
 @dataclass(frozen=True)
 class Network:
-    """The layers are in the order in which they run. Each kernel is for the `target`."""
+    """The layers are in the order in which they run. Each kernel is for the `target`.
+
+    If it `recurs`, later processes will compile it too, so its packed weights go into the cache.
+    """
 
     name: str
     inputs: Mapping[str, TensorType]
@@ -24,6 +27,7 @@ class Network:
     kernels: Mapping[Workload, Kernel]
     target: Target
     conditions: Sequence[Condition] = ()
+    recurs: bool = False
 
     @property
     def ends(self) -> int:

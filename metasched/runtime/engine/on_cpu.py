@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from metasched.errors import BoundsError
-from metasched.runtime.arrays import Array, address_of, aligned_copy, is_dense
+from metasched.runtime.arrays import Array, address_of
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
-from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.packing import Argument, packed_arguments
 from metasched.runtime.engine.plan import plan_network
-from metasched.runtime.engine.weights import release_pages
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.memory import require_room
@@ -25,10 +24,6 @@ from metasched.runtime.pool import pool_address
 from metasched.runtime.size_table import evaluator_source
 from metasched.target.target import Target
 
-Argument = int | Array | None
-"""A layer's buffer: its number in the model, a constant, or one that `run` does not use."""
-
-_LARGEST_COPIED_BYTES = 16 << 20
 # A cache grows at every token. Pages that no run has touched cost nothing.
 _GROWTH = 1.5
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
@@ -58,7 +53,7 @@ class OnCpu:
         self._names = [layer.name for layer in layers]
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
-        self.arguments = list(map(_arguments, layers, self._executables))
+        self.arguments = packed_arguments(network, self._executables)
         self._plan = plan_network(network, [x.program.scratch_bytes for x in self._executables])
         self._rows = np.array(self._plan.table.rows, np.int64)
         self._memory_slot = len(self._rows)
@@ -153,31 +148,6 @@ class OnCpu:
         reason = self._executables[step].program.failures[status - 1]
         error = BoundsError(f"in layer {self._names[step]!r}, {reason}")
         return located(error, workload, dims, copying_inputs(workload, dims, fill))
-
-
-def _arguments(layer: Layer, executable: Executable) -> list[Argument]:
-    """The weights are packed here, and a dense copy is kept only of those that `run` reads."""
-    constants = [None if isinstance(each, int) else _dense(each) for each in layer.inputs]
-    prepared, program = executable.new_prepared(), executable.program
-    scratch = executable.new_scratch(program.scratch_at(dict.fromkeys(layer.workload.dims, 0)))
-    outputs = [None] * len(layer.outputs)
-    executable.prepare(addresses([*constants, *outputs, *prepared]), address_of(scratch))
-    for each in layer.weights:
-        release_pages(each)
-    inputs = [
-        each if isinstance(each, int) else constants[slot] if slot in program.slots_run else None
-        for slot, each in enumerate(layer.inputs)
-    ]
-    slots = enumerate(prepared, len(inputs) + len(outputs))
-    packed = [each if slot in program.slots_run else None for slot, each in slots]
-    return [*inputs, *layer.outputs, *packed]
-
-
-def _dense(array: Array) -> Array:
-    """On a cache line, as in tuning, unless that would double a large table."""
-    return (
-        array if is_dense(array) and array.nbytes > _LARGEST_COPIED_BYTES else aligned_copy(array)
-    )
 
 
 @cache

@@ -32,6 +32,7 @@ class Packing:
 
     def __init__(self, size: int = 0) -> None:
         self.size, self._arrays = size, list[Array]()
+        self._offsets: dict[int, int] = {}
 
     def reserve(self, size: int) -> int:
         offset = self.size
@@ -39,8 +40,11 @@ class Packing:
         return offset
 
     def add(self, array: Array) -> int:
-        self._arrays.append(array)
-        return self.reserve(array.nbytes)
+        """One that is added again keeps its place."""
+        if id(array) not in self._offsets:
+            self._arrays.append(array)
+            self._offsets[id(array)] = self.reserve(array.nbytes)
+        return self._offsets[id(array)]
 
     def pieces(self) -> Iterator[bytes]:
         for array in self._arrays:
