@@ -50,17 +50,27 @@ def compile_model(
             conditions=IN_MODEL,
         )
     tell_if_untuned(model.name, kernels)
-    return CompiledModel(model, target, dict(zip(model.workloads, kernels, strict=True)))
+    by_workload = dict(zip(model.workloads, kernels, strict=True))
+    return CompiledModel(model, target, by_workload, recurs=True)
 
 
 class CompiledModel(Runnable):
     """Several threads may run it at once. One for other hardware cannot run, but exports."""
 
-    def __init__(self, model: Model, target: Target, kernels: Mapping[Workload, Kernel]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        target: Target,
+        kernels: Mapping[Workload, Kernel],
+        *,
+        recurs: bool = False,
+    ) -> None:
         self.target, self.kernels = target, kernels
         self._model, layers = without_source(model), layers_of(model)
         ends = model.inputs, model.outputs
-        self._network = Network(model.name, *ends, layers, kernels, target, conditions_of(model))
+        self._network = Network(
+            model.name, *ends, layers, kernels, target, conditions_of(model), recurs=recurs
+        )
         super().__init__(self._network.signature)
         self._engine = backend_for(target).engine(self._network) if target.runs_here else None
 
@@ -104,4 +114,4 @@ class CompiledModel(Runnable):
 
 
 def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:
-    return CompiledModel(model, Target(target), kernels)
+    return CompiledModel(model, Target(target), kernels, recurs=True)
