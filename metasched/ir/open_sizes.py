@@ -23,11 +23,12 @@ from metasched.ir import limits
 from metasched.ir.algebra import index
 from metasched.ir.algebra.proofs import proves_nonnegative
 from metasched.ir.algebra.simplify import evaluate, rewrite
+from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
-from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Linear, Node
+from metasched.ir.nodes import MAX_EXTENT, Call, Const, Dim, Linear, Node, postorder
 from metasched.ir.operations import Op
 from metasched.ir.printing import format_node
-from metasched.ir.tensor import DEFAULT_TYPICAL, dim
+from metasched.ir.tensor import DEFAULT_TYPICAL, SIZE_OPERATIONS, dim
 from metasched.ir.written import as_written
 
 Size: TypeAlias = "int | OpenSize"
@@ -95,8 +96,9 @@ def _product(a: Size, b: Size) -> Size:
 def _quotient(a: Size, b: Size) -> Size:
     if b == 0:
         raise ZeroDivisionError("a size is divided by zero")
-    exact = exact_quotient(a, b)
-    return size_from(index.floordiv(normal_of(a), normal_of(b))) if exact is None else exact
+    if (exact := exact_quotient(a, b)) is not None:
+        return exact
+    return size_from(index.floordiv(*map(normal_of, without_common_factors(a, b))))
 
 
 def _remainder(a: Size, b: Size) -> Size:
@@ -200,6 +202,14 @@ def is_open(*sizes: Size) -> bool:
     return any(isinstance(size, OpenSize) for size in sizes)
 
 
+def is_size(node: Node) -> bool:
+    """Whether it is integer arithmetic on dims and numbers alone."""
+    if node.reads or not all(isinstance(each, Dim) for each in node.variables):
+        return False
+    calls = [each for each in postorder([node]) if isinstance(each, Call)]
+    return all(each.op in SIZE_OPERATIONS and each.dtype is DType.INT64 for each in calls)
+
+
 def is_nonnegative(size: Size, facts: Iterable[Size] = ()) -> bool:
     """Whether that is proved for all values of the dims at which no fact is negative."""
     if not isinstance(size, OpenSize):
@@ -248,6 +258,18 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     if n == 0 or m % n or Counter(other) - Counter(own):
         return None
     return from_factors(m // n, (Counter(own) - Counter(other)).elements())
+
+
+def without_common_factors(a: Size, b: Size) -> tuple[Size, Size]:
+    """Their ratio stays the same, wherever no size is 0."""
+    (m, own), (n, other) = factored(a), factored(b)
+    common = from_factors(math.gcd(m, n), (Counter(own) & Counter(other)).elements())
+    left, right = exact_quotient(a, common), exact_quotient(b, common)
+    return (a, b) if not (m and n) or left is None or right is None else (left, right)
+
+
+def substituted(size: Size, dims: Mapping[str, Size]) -> Size:
+    return decoded_size(encoded_size(size), dims) if dims else size
 
 
 def multiplied_out(size: Size) -> Node:
@@ -311,19 +333,24 @@ def encoded_size(size: Size) -> Any:
     return encoded(normal_of(size))
 
 
-def decoded_size(data: Any) -> Size:
+def decoded_size(data: Any, dims: Mapping[str, Size] | None = None) -> Size:
+    """With these sizes in place of the dims of their names."""
+
+    def decoded(part: Any) -> Size:
+        return decoded_size(part, dims)
+
     match data:
         case int():
             return data
         case ["dim", name, typical]:
-            return open_size(name, typical)
+            return dims[name] if dims and name in dims else open_size(name, typical)
         case ["product", *factors]:
-            return math.prod(map(decoded_size, factors))
+            return math.prod(map(decoded, factors))
         case ["sum", offset, weights, *terms]:
-            nodes = [normal_of(decoded_size(each)) for each in terms]
+            nodes = [normal_of(decoded(each)) for each in terms]
             return size_from(index.weighted_sum(zip(nodes, weights, strict=True), offset))
     op, a, b = data
-    return size_from(_OPERATIONS[Op(op)](normal_of(decoded_size(a)), normal_of(decoded_size(b))))
+    return size_from(_OPERATIONS[Op(op)](normal_of(decoded(a)), normal_of(decoded(b))))
 
 
 _OPERATIONS = {

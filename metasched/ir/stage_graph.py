@@ -54,7 +54,7 @@ class StageGraph:
         limits.check_count(len(self.inputs), limits.MAX_INPUTS, "inputs")
         self.definitions = stages_behind(self.outputs)
         self.steps = steps_of(self.definitions, self.outputs)
-        self.typical = _typical_sizes(self._nodes())
+        self.typical = _typical_sizes(self.nodes())
         self._check_ends()
         self.names = self._unique_names()
         updates = {} if in_place is None else in_place
@@ -93,7 +93,7 @@ class StageGraph:
                         "which is not among the workload's inputs"
                     )
 
-    def _nodes(self) -> Iterator[Node]:
+    def nodes(self) -> Iterator[Node]:
         """Counted for each input and stage on its own, which is how the JSON form holds them."""
         tables: list[Sequence[Node]] = [(*t.extents, *(t.values or ())) for t in self.inputs]
         for definition in self.definitions:

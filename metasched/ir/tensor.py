@@ -37,7 +37,7 @@ Shape: TypeAlias = Size | Iterable[Size]
 
 DEFAULT_TYPICAL = 256
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_SIZE_OPS = {Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.NEG}
+SIZE_OPERATIONS = {Op.ADD, Op.SUB, Op.MUL, Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.NEG}
 
 
 class Axis(Var):
@@ -317,7 +317,9 @@ def as_size(value: object, what: str) -> Node:
     """An integer, or arithmetic on dims."""
     node = as_index(value, what)
     for part in postorder((node,)):
-        if not (isinstance(part, Const | Dim) or (isinstance(part, Call) and part.op in _SIZE_OPS)):
+        if not (
+            isinstance(part, Const | Dim) or (isinstance(part, Call) and part.op in SIZE_OPERATIONS)
+        ):
             raise WorkloadError(f"{what} may hold only integers, dims and + - * //, not {value!r}")
     return node if node.variables else normalize(node)
 

@@ -15,19 +15,25 @@ def load_onnx(
     shapes: Mapping[str, Sequence[int] | int] | None = None,
     *,
     winograd: bool = True,
+    typical: Mapping[str, Sequence[int] | int] | None = None,
 ) -> Model:
     """From a path or a `ModelProto`.
 
     `shapes` fixes the sizes that the file leaves open: an input's shape, or a named dimension's
-    size. A named dimension that one input's shape fixes is fixed for all. Without `winograd`, no
-    convolution uses that algorithm, which rounds differently.
+    size. A named dimension that one input's shape fixes is fixed for all. The others stay open, and
+    `typical` says in the same way at which sizes to tune. Without `winograd`, no convolution uses
+    that algorithm, which rounds differently.
     """
     if not isinstance(winograd, bool):
         raise ArgumentError(f"winograd must be True or False, not {winograd!r:.80}")
     if not importlib.util.find_spec("onnx"):
         raise ModelError('ONNX models need the extra: in the clone, run pip install ".[onnx]"')
     # The importer gets its arguments only through this, which is part of the cache's key.
-    arguments: dict[str, Any] = {"shapes": {} if shapes is None else shapes, "winograd": winograd}
+    arguments: dict[str, Any] = {
+        "shapes": {} if shapes is None else shapes,
+        "typical": {} if typical is None else typical,
+        "winograd": winograd,
+    }
 
     def imported() -> Model:
         from metasched.model.from_onnx.importer import import_model

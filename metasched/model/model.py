@@ -9,9 +9,10 @@ from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.builder.operations import copy
+from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import Buffer, Kind, TensorView
 from metasched.model.graph.fusion import fuse
-from metasched.model.graph.layers import Fused, workload_of
+from metasched.model.graph.layers import Fused, sizes_of_dims, workload_of
 from metasched.model.graph.precision import keep_float32
 from metasched.model.source import Source
 from metasched.runtime.engine.layer import Condition, Layer, TensorType
@@ -31,12 +32,15 @@ class Model:
         name: str,
         inputs: Mapping[str, TensorView],
         outputs: Sequence[tuple[str, TensorView]],
+        assumptions: Assumptions | None = None,
         *,
         winograd: bool = True,
         source: Source | None = None,
         rounds_each_step: bool = False,
     ) -> None:
         self.name, self._source = name, source
+        assumptions = assumptions or Assumptions()
+        self._conditions = assumptions.conditions
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
         self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
         results = _results([value for _, value in outputs], rounds_each_step=rounds_each_step)
@@ -45,13 +49,15 @@ class Model:
         searched: dict[str, Workload] = {}
         self._layers: list[Layer] = []
         for fused in fuse([each for each in results if each.size]):
-            workload, read = _checked_workload(fused)
+            with assumptions.collecting():
+                workload, read = _checked_workload(fused)
             given = [numbers[each] if each.array is None else each.array for each in read]
             stored = [numbers.setdefault(each, len(numbers)) for each in fused.stored]
             if workload.key not in searched:
                 searched[workload.key] = with_consent(workload) if winograd else workload
             plain = searched[workload.key].without_winograd
-            self._layers.append(Layer(_name_of(fused), plain, given, stored, nodes=fused.nodes))
+            dims = sizes_of_dims(workload)
+            self._layers.append(Layer(_name_of(fused), plain, given, stored, dims, fused.nodes))
         self._searched = {each.without_winograd: each for each in searched.values()}
         self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
@@ -154,7 +160,10 @@ def _own_buffers(outputs: Sequence[TensorView]) -> list[Buffer]:
     buffers: list[Buffer] = []
     for value in outputs:
         serves = value.buffer.operation and value.is_dense() and value.buffer not in buffers
-        buffers.append(value.buffer if serves else copy(value).buffer)
+        buffers.append(
+            value.buffer if serves and not value.buffer.is_formula else copy(value).buffer
+        )
+        buffers[-1].is_formula = False
     return buffers
 
 

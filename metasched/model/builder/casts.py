@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from metasched.ir.dtypes import DType
 from metasched.ir.language import elementwise as ew
+from metasched.ir.open_sizes import nominal
 from metasched.model.builder.operations import cast, decoded, dequantized, pointwise
+from metasched.model.graph.assumptions import broadcast_shapes
 from metasched.model.graph.buffers import Quantized, TensorView
 
 # A smaller constant saves nothing worth a conversion at each read.
@@ -26,7 +26,7 @@ def reinterpreted(x: TensorView, dtype: DType) -> TensorView:
 
 
 def are_narrow_weights(x: TensorView, read_as: DType) -> bool:
-    is_large = x.array is not None and x.rank > 1 and x.buffer.size >= _FEWEST_WEIGHTS
+    is_large = x.array is not None and x.rank > 1 and nominal(x.buffer.size) >= _FEWEST_WEIGHTS
     is_narrow = x.dtype.itemsize <= 2 and x.dtype is not DType.BOOL
     return is_large and is_narrow and read_as.is_float and read_as.itemsize > x.dtype.itemsize
 
@@ -37,8 +37,12 @@ def multiplied(a: TensorView, b: TensorView) -> TensorView:
         form = weights.quantized
         if not form or form.parameters or not (weights.is_constant and scale.is_constant):
             continue
-        broadcasts = np.broadcast_shapes(a.shape, b.shape) == weights.shape
-        if broadcasts and scale.size < weights.size and form.codes.dtype.is_integer:
+        broadcasts = broadcast_shapes(a.shape, b.shape) == weights.shape
+        if (
+            broadcasts
+            and nominal(scale.size) < nominal(weights.size)
+            and form.codes.dtype.is_integer
+        ):
             return dequantized(replace(form, scale=decoded(scale)), weights.dtype)
     return pointwise(lambda x, y: x * y, a, b)
 

@@ -9,9 +9,12 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
+from metasched.ir.open_sizes import Size, is_open, typical_of
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import operation, pointwise
+from metasched.model.builder.sizes import sizes_in
 from metasched.model.builder.views import along, reshape, sliced
+from metasched.model.graph.assumptions import require_at_least
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.ops.formulas.readers import Point, Reader
 from metasched.runtime.arrays import Array
@@ -22,8 +25,10 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
     axis = axis_of(axis, x.rank)
     size = x.shape[axis]
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if indices.array is not None and indices.size:
-        flat = checked(indices.array, size).reshape(-1)
+    if indices.size == 1 and (only := _only_index(indices, size)) is not None:
+        return reshape(sliced(x, {axis: slice(only, only + 1)}), shape)
+    if indices.array is not None and indices.size and not is_open(size):
+        flat = checked(indices.array, int(size)).reshape(-1)
         if part := _as_slice(flat):
             return reshape(sliced(x, {axis: part}), shape)
         if x.array is not None:
@@ -35,6 +40,18 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
 
     order = x.order if indices.rank == 1 else None
     return operation(Kind.MOVE, [x, holding_indices(indices, size)], element, shape, order=order)
+
+
+def _only_index(indices: TensorView, size: Size) -> Size | None:
+    """Counted from the start, if it is known and either it or the axis is open."""
+    known = sizes_in(indices) if indices.array is None else [int(indices.array.item())]
+    if not known or not is_open(known[0], size):
+        return None
+    index = known[0] + size if typical_of(known[0]) < 0 else known[0]
+    reason = f"an axis of {size} to have an element {known[0]}"
+    require_at_least(index, 0, reason)
+    require_at_least(size, index + 1, reason)
+    return index
 
 
 def rows_at(table: TensorView, indices: TensorView) -> TensorView:
@@ -112,13 +129,15 @@ def one_hot(
     return pointwise(value, off, on, spaced, positions)
 
 
-def holding_indices(indices: TensorView, size: int) -> TensorView:
+def holding_indices(indices: TensorView, size: Size) -> TensorView:
     """So that tuning draws valid ones."""
-    stop = min(size, indices.dtype.limits[1])
+    if is_open(size):
+        return replace(indices, values=(0, size))
+    stop = min(int(size), indices.dtype.limits[1])
     return replace(indices, values=(0, max(stop, 1)))
 
 
-def from_the_start(index: Expr, size: int) -> Expr:
+def from_the_start(index: Expr, size: Size) -> Expr:
     index = index.astype(DType.INT64)
     return ew.where(index < 0, index + size, index)
 

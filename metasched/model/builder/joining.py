@@ -10,10 +10,12 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import where
+from metasched.ir.open_sizes import nominal
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import operation, pointwise
 from metasched.model.builder.views import sliced
-from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.model.graph.assumptions import equal, may_be_equal
+from metasched.model.graph.buffers import Kind, TensorView, constant, empty
 from metasched.ops.formulas.padding import Border
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -22,11 +24,18 @@ _MOST_JOINED_AT_ONCE = 16
 
 def concatenate(parts: Sequence[TensorView], axis: int) -> TensorView:
     axis = axis_of(axis, parts[0].rank)
-    if len({(x.dtype, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+    across = [x.shape[:axis] + x.shape[axis + 1 :] for x in parts]
+    pairs = [pair for each in across for pair in zip(across[0], each, strict=False)]
+    if len({(x.dtype, x.rank) for x in parts}) > 1 or not all(may_be_equal(*x) for x in pairs):
         raise ModelError(f"the shapes {[x.shape for x in parts]} do not fit together")
+    for first, other in pairs:
+        equal(first, other)
     arrays = [each.array for each in parts if each.array is not None]
     if len(arrays) == len(parts):
         return constant(np.concatenate(arrays, axis))
+    if not any(each.size for each in parts):
+        length = sum(each.shape[axis] for each in parts)
+        return empty((*across[0][:axis], length, *across[0][axis:]), parts[0].dtype)
     parts = [each for each in parts if each.size]
     while len(parts) > 1:
         starts = range(0, len(parts), _MOST_JOINED_AT_ONCE)
@@ -46,7 +55,7 @@ def _joined(parts: Sequence[TensorView], axis: int) -> TensorView:
             result = where(at[axis] < starts[n + 1], earlier[n], result)
         return result
 
-    lead = max(parts, key=lambda each: (each.array is None, each.size))
+    lead = max(parts, key=lambda each: (each.array is None, nominal(each.size)))
     shape = (*lead.shape[:axis], size, *lead.shape[axis + 1 :])
     return operation(Kind.MOVE, parts, element, shape, order=lead.order)
 

@@ -16,6 +16,7 @@ from metasched.model.builder.grouped_products import grouped_matmul, packed_colu
 from metasched.model.builder.operations import broadcast, cast, decoded, operation, pointwise
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums, summed
 from metasched.model.builder.views import reshape, reshapes_freely, without
+from metasched.model.graph.assumptions import broadcast_shapes, equal, may_be_equal
 from metasched.model.graph.buffers import Kind, TensorView
 from metasched.ops.formulas.products import matrix_product
 from metasched.ops.formulas.readers import Point, Reader
@@ -31,8 +32,9 @@ def matmul(a: TensorView, b: TensorView, dtype: DType | None = None) -> TensorVi
         return without(product, [max(product.rank - 2, 0)])
     if b.rank == 1:
         return without(matmul(a, reshape(b, (b.size, 1)), dtype), [a.rank - 1])
-    if a.shape[-1] != b.shape[-2]:
+    if not may_be_equal(a.shape[-1], b.shape[-2]):
         raise ModelError(f"the shapes {a.shape} and {b.shape} cannot be multiplied")
+    equal(a.shape[-1], b.shape[-2])
     # Codes times codes are better off in integers, even if the weights then take a byte each.
     form = b.quantized
     if form and (form.blocks or not a.quantized) and (weights := packed_columns(form)):
@@ -48,7 +50,7 @@ def matrix_sums(a: TensorView, b: TensorView, dtype: DType | None) -> TensorView
     rows = (math.prod(a.shape[:-1]), depth)
     if a.rank > 2 and b.rank == 2 and reshapes_freely(a, rows):
         return reshape(matrix_sums(reshape(a, rows), b, dtype), (*a.shape[:-1], columns))
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     multiplied_as = (dtype or a.dtype).computed_as
 
     def element(at: Point, left: Reader, right: Reader) -> Expr:

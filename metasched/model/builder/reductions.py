@@ -9,6 +9,7 @@ from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.elementwise import log
+from metasched.ir.open_sizes import Size
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import cast, pointwise, reduction
 from metasched.model.builder.views import sliced
@@ -26,7 +27,7 @@ class GraphSlices:
     axes: Collection[int]
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.x.shape[axis] for axis in set(self.axes))
 
     def map(

@@ -10,12 +10,14 @@ import onnx
 from metasched.errors import ModelError
 from metasched.model.from_onnx.files import read_model, taken_apart
 from metasched.model.from_onnx.former import former_converters, has_former_layers
-from metasched.model.from_onnx.inputs import declared_shape, fixed_inputs
+from metasched.model.from_onnx.inference import with_sizes_inferred
+from metasched.model.from_onnx.inputs import GivenSizes, Inputs, declared_shape, inputs_of
 from metasched.model.from_onnx.node import Converter
 from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.small_integers import bits_of
 from metasched.model.from_onnx.standard import opset_of
+from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import TensorView, computed_behind, constant
 from metasched.model.model import Model, workloads_behind
 from metasched.model.source import Source
@@ -30,20 +32,29 @@ class _Graph(NamedTuple):
     name: str
     inputs: Mapping[str, TensorView]
     outputs: Sequence[tuple[str, TensorView]]
+    assumptions: Assumptions
+
+
+class _Round(NamedTuple):
+    inputs: Mapping[str, TensorView]
+    results: Sequence[TensorView | None]
+    context: Context
 
 
 def import_model(
-    source: object, shapes: Mapping[str, Sequence[int] | int], *, winograd: bool
+    source: object, shapes: GivenSizes, *, winograd: bool, typical: GivenSizes
 ) -> Model:
     proto, path = read_model(source)
-    if not has_former_layers(proto):
-        graph = _graph_of(proto, {}, path, shapes, CONVERTERS)
+    inputs = inputs_of(proto.graph, shapes, typical)
+    is_open = bool(inputs.typical)  # No release took such a model, so it has no former layers.
+    if is_open or not has_former_layers(proto):
+        graph = _graph_of(proto, {}, path, inputs, CONVERTERS)
         # Only the import shows whether a mask is a band. The weights are then read once more.
-        if not _tests_bands(graph):
+        if is_open or not _tests_bands(graph):
             return Model(*graph, winograd=winograd)
         del graph
     proto, weights = taken_apart(proto, path)
-    graph = _graph_of(proto, weights, path, shapes, CONVERTERS)
+    graph = _graph_of(proto, weights, path, inputs, CONVERTERS)
     kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
     return Model(*graph, winograd=winograd, source=kept)
 
@@ -67,14 +78,15 @@ def former_workloads(source: Source) -> list[Workload]:
 def _former_graph(source: Source, *, hollow: bool) -> _Graph:
     proto = onnx.ModelProto.FromString(source.skeleton)
     converters = former_converters(hollow=hollow)
-    return _graph_of(proto, source.weights, source.path, source.shapes, converters)
+    inputs = inputs_of(proto.graph, source.shapes, {})
+    return _graph_of(proto, source.weights, source.path, inputs, converters)
 
 
 def _graph_of(
     proto: onnx.ModelProto,
     weights: Mapping[str, Array],
     path: Path | None,
-    shapes: Mapping[str, Sequence[int] | int],
+    declared: Inputs,
     converters: Mapping[str, Converter],
 ) -> _Graph:
     """`weights` are initializers that have been taken out of the model."""
@@ -85,14 +97,15 @@ def _graph_of(
         raise ModelError(f"{title} has opset {opset}, not {_OLDEST_OPSET} to {newest}; {remedy}")
     functions = {(x.domain, x.name, x.overload): x for x in proto.functions}
     output_shapes = {x.name: declared_shape(x.type.tensor_type) for x in graph.output}
-    context = Context(path, functions, converters, output_shapes)
-    inputs = fixed_inputs(graph, shapes, context.problems)
-    values: dict[str, TensorView | None] = {
-        each.name: inputs.get(each.name) for each in graph.input
-    }
-    values |= {name: constant(array) for name, array in weights.items()}
+
+    def build(inputs: dict[str, TensorView]) -> _Round:
+        context = Context(path, functions, converters, output_shapes, list(declared.problems))
+        values = {each.name: inputs.get(each.name) for each in graph.input}
+        values |= {name: constant(array) for name, array in weights.items()}
+        return _Round(inputs, Scope(context, opset or newest, values).of_graph(graph), context)
+
     try:
-        results = Scope(context, opset or newest, values).of_graph(graph)
+        (inputs, results, context), assumptions = with_sizes_inferred(declared, build)
     except RecursionError as error:
         raise ModelError(f"{title} cannot be taken: {error}") from None
     for output, value in zip(graph.output, results, strict=True):
@@ -101,7 +114,7 @@ def _graph_of(
     if context.problems or context.unsupported:
         raise ModelError(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]
-    return _Graph(path.stem if path else graph.name or "model", inputs, outputs)
+    return _Graph(path.stem if path else graph.name or "model", inputs, outputs, assumptions)
 
 
 def _listed(context: Context) -> str:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from metasched.ir.language.elementwise import where
+from metasched.ir.open_sizes import is_open
 from metasched.model.builder.bands import Band, banded
 from metasched.model.builder.operations import labelled
 from metasched.model.from_onnx.node import OnnxNode
-from metasched.model.graph.buffers import TensorView
+from metasched.model.graph.buffers import TensorView, fixed
 from metasched.runtime.arrays import Array
 
 # A smaller mask stays in cache and leaves little to skip, so its layer may as well keep its key.
@@ -16,7 +17,8 @@ _FEWEST_TOKENS = 256
 def logits_of(softmax: OnnxNode) -> TensorView:
     """The node's input, made anew with a comparison of indices if it has such a mask."""
     logits, feeder = softmax[0], softmax.feeder
-    is_large = logits.rank >= 2 and min(logits.shape[-2:]) >= _FEWEST_TOKENS
+    matrix = logits.shape[-2:]
+    is_large = len(matrix) == 2 and not is_open(*matrix) and min(fixed(matrix)) >= _FEWEST_TOKENS
     if not (feeder and is_large and logits.dtype.is_float):
         return logits
     match feeder.operator, feeder.operands:

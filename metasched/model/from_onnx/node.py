@@ -11,6 +11,7 @@ import onnx
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.model.builder.operations import decoded
+from metasched.model.builder.sizes import sizes_in
 from metasched.model.graph.buffers import TensorView
 from metasched.runtime.arrays import Array
 
@@ -82,14 +83,16 @@ class OnnxNode:
     def known(self, position: int) -> Array:
         """An input that decides a shape or an order, and so must not depend on data."""
         if (array := decoded(self[position]).array) is None:
-            raise ModelError(f"input {position} must be constant, but depends on the model's data")
+            is_of_sizes = self[position].buffer.is_formula or self[position].is_constant
+            cause = "an open size; fix that in shapes=" if is_of_sizes else "the model's data"
+            raise ModelError(f"input {position} must be constant, but depends on {cause}")
         return array
 
     def listed(self, position: int, attribute: str, default: Any = None) -> Any:
-        """What later opsets take as an input, and earlier ones as an attribute."""
+        """Numbers or sizes: an input in later opsets, and an attribute in earlier ones."""
         if self.optional(position) is None:
             return self(attribute, default)
-        return self.known(position).reshape(-1).tolist()
+        return sizes_in(self[position]) or self.known(position).reshape(-1).tolist()
 
 
 Converter = Callable[[OnnxNode], TensorView | Sequence[TensorView]]

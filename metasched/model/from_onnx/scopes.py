@@ -25,6 +25,7 @@ from metasched.model.from_onnx.standard import (
     definition_of,
     opset_of,
 )
+from metasched.model.graph.assumptions import current_assumptions
 from metasched.model.graph.buffers import TensorView
 
 _DEEPEST_NESTING = 32
@@ -79,6 +80,7 @@ class Scope:
                 limits = f"{_MOST_NODES} nodes, nested {_DEEPEST_NESTING} deep"
                 raise RecursionError(f"a model may have at most {limits}")
             results: Sequence[TensorView | None] = [None] * len(proto.output)
+            current_assumptions().node = f"{proto.op_type} {_name_of(proto)!r}"
             try:
                 results = self._results(proto, feeders, readers) or results
             except (Error, MemoryError, *_MALFORMED) as error:

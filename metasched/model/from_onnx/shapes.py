@@ -2,14 +2,16 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
+from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder.axes import axes_of, axis_of, distinct_axes_of
 from metasched.model.builder.operations import broadcast
+from metasched.model.builder.sizes import positions, size_tensor
 from metasched.model.builder.views import (
     reshape,
     sliced,
@@ -25,6 +27,7 @@ from metasched.model.from_onnx.node import (
     converts,
     dtype_of,
 )
+from metasched.model.graph.assumptions import broadcast_shapes, maximum, require_at_least
 from metasched.model.graph.buffers import TensorView, constant
 from metasched.runtime.memory import machine_memory
 
@@ -52,23 +55,33 @@ def _constant_of_shape(node: OnnxNode) -> TensorView:
 
 @converts("Shape")
 def _shape(node: OnnxNode) -> TensorView:
-    return constant(node[0].shape[node("start") : node("end")], DType.INT64)
+    return size_tensor(node[0].shape[node("start") : node("end")])
 
 
 @converts("Size")
 def _size(node: OnnxNode) -> TensorView:
-    return constant(node[0].size, DType.INT64)
+    return size_tensor(node[0].size)
 
 
 @converts("Range")
 def _range(node: OnnxNode) -> TensorView:
-    start, limit, step = (node.known(n).item() for n in range(3))
+    (start,), (limit,), (step,) = (node.listed(n, "") for n in range(3))
+    if is_open(start, limit, step):
+        return _open_range(start, limit, step, node[0].dtype)
     # A float could not hold the quotient of large integers exactly.
     steps = (limit - start) / step if node[0].dtype.is_float else Fraction(limit - start, step)
     count = max(math.ceil(steps), 0)
     if 8 * count > machine_memory():
         raise ModelError(f"its {count} elements would not fit into memory")
     return constant(start + np.arange(count) * step, node[0].dtype)
+
+
+def _open_range(start: Any, limit: Any, step: Any, dtype: DType) -> TensorView:
+    if any(isinstance(each, float) and not each.is_integer() for each in (start, limit, step)):
+        raise ModelError("with an open size, its other inputs must be whole; fix that in shapes=")
+    start, limit = (each if is_open(each) else int(each) for each in (start, limit))
+    distance, stride = limit - start if int(step) > 0 else start - limit, abs(int(step))
+    return positions((maximum(distance, 0) + stride - 1) // stride, start, int(step), dtype)
 
 
 @converts("EyeLike")
@@ -103,7 +116,11 @@ def _flatten(node: OnnxNode) -> TensorView:
 def _squeeze(node: OnnxNode) -> TensorView:
     x = node[0]
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return without(x, axes_of(node.listed(1, "axes") or ones, x.rank))
+    axes = axes_of(node.listed(1, "axes") or ones, x.rank)
+    if not node.listed(1, "axes"):
+        for size in filter(is_open, x.shape):
+            require_at_least(size, 2, f"{size} to be 2 or more, or it would drop that axis too")
+    return without(x, axes)
 
 
 @converts("Unsqueeze")
@@ -118,7 +135,7 @@ def _transpose(node: OnnxNode) -> TensorView:
 
 @converts("Expand")
 def _expand(node: OnnxNode) -> TensorView:
-    return broadcast(node[0], np.broadcast_shapes(node[0].shape, node.listed(1, "")))
+    return broadcast(node[0], broadcast_shapes(node[0].shape, node.listed(1, "")))
 
 
 @converts("Tile")
@@ -130,10 +147,16 @@ def _tile(node: OnnxNode) -> TensorView:
 def _slice(node: OnnxNode) -> TensorView:
     x, starts, ends = node[0], node.listed(1, "starts"), node.listed(2, "ends")
     axes = distinct_axes_of(node.listed(3, "axes", range(len(starts))), x.rank)
-    # Going backwards, ONNX clamps a start before the axis to its first element.
-    starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
-    cuts = map(slice, starts, ends, node.listed(4, "", [1] * len(starts)))
-    return sliced(x, dict(zip(axes, cuts, strict=True)))
+    steps = node.listed(4, "", [1] * len(starts))
+    ranges = zip(axes, starts, ends, steps, strict=True)
+    return sliced(x, {axis: _cut(x.shape[axis], *ends) for axis, *ends in ranges})
+
+
+def _cut(size: Size, start: Size, end: Size, step: int) -> slice:
+    """Going backwards, ONNX clamps a start before the axis to its first element."""
+    if step < 0 and not is_open(start) and start < -1:
+        start = maximum(size + start, 0)
+    return slice(start, end, step)
 
 
 @converts("Split")
@@ -142,7 +165,7 @@ def _split(node: OnnxNode) -> list[TensorView]:
     if node("num_outputs", count) != count:
         raise ModelError(f"its num_outputs is {node('num_outputs')}, but it has {count} outputs")
     axis = axis_of(node("axis"), x.rank)
-    even = [ceil_div(x.shape[axis], count)] * (count - 1)
+    even = [(x.shape[axis] + count - 1) // count] * (count - 1)
     return split(x, axis, node.listed(1, "split", [*even, x.shape[axis] - sum(even)]))
 
 

@@ -14,13 +14,15 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from metasched.ir.dtypes import DType, as_dtype
 from metasched.ir.expr import Expr
+from metasched.ir.open_sizes import Size, is_open, nominal
 from metasched.ops.formulas.readers import Reader
 from metasched.runtime.arrays import Array
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 Order = tuple[int, ...]
 """Axes, from the outermost in memory to the innermost."""
 
@@ -80,7 +82,8 @@ class Operation:
 class Buffer:
     """Dense memory: an input, a constant `array`, or what an `operation` stores by looping.
 
-    A constant of one element becomes a literal in its layer, unless it `is_parameter`.
+    A constant of one element becomes a literal in its layer, unless it `is_parameter`. One that
+    `is_formula` has no memory, since its operation reads none: see `formulas.py`.
     """
 
     loops: Shape
@@ -88,10 +91,11 @@ class Buffer:
     operation: Operation | None = None
     array: Array | None = None
     is_parameter: bool = False
+    is_formula: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.loops)
 
 
@@ -104,9 +108,9 @@ class TensorView:
 
     buffer: Buffer
     shape: Shape
-    strides: tuple[int, ...]
-    offset: int = 0
-    values: tuple[float, float] | None = None
+    strides: tuple[Size, ...]
+    offset: Size = 0
+    values: tuple[float, float | Size] | None = None
     magnitude: int | None = None
 
     @classmethod
@@ -122,16 +126,21 @@ class TensorView:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its shape, or its place in its buffer, depends on the call."""
+        return is_open(*self.shape, *self.strides, self.offset)
 
     @property
     def order(self) -> Order:
         """An axis that it does not vary along stays behind the one before it."""
         keys, latest = [], math.inf
         for stride, size in zip(self.strides, self.shape, strict=True):
-            if stride and size > 1:
-                latest = abs(stride)
+            if stride and size not in (0, 1):
+                latest = abs(nominal(stride))
             keys.append(latest)
         return tuple(sorted(range(self.rank), key=lambda axis: -keys[axis]))
 
@@ -143,15 +152,20 @@ class TensorView:
 
     @property
     def array(self) -> Array | None:
-        """A constant's contents."""
-        if self.buffer.array is None:
+        """A constant's contents, unless the view is open."""
+        if self.buffer.array is None or self.is_open:
             return None
+        shape, strides = fixed(self.shape), fixed(self.strides)
         if not self.size:
-            return np.empty(self.shape, self.dtype.numpy)
+            return np.empty(shape, self.dtype.numpy)
         order = self.order
-        compact = [1 if self.strides[axis] == 0 else self.shape[axis] for axis in order]
+        compact = [1 if strides[axis] == 0 else shape[axis] for axis in order]
+        if self.offset or math.prod(compact) != self.buffer.size:  # It was cut while it was open.
+            whole = np.ascontiguousarray(self.buffer.array).reshape(-1)
+            steps = [each * whole.itemsize for each in strides]
+            return as_strided(whole[int(self.offset) :], shape, steps, writeable=False)
         stored = self.buffer.array.reshape(compact)
-        return np.broadcast_to(stored.transpose(np.argsort(order)), self.shape)
+        return np.broadcast_to(stored.transpose(np.argsort(order)), shape)
 
     def with_contents(self, rearranged: Array, order: Order | None = None) -> TensorView:
         """Another view of a constant's elements."""
@@ -185,7 +199,7 @@ class Quantized:
     codes: TensorView
     scale: TensorView | None = None
     zero: TensorView | None = None
-    blocks: Shape = ()
+    blocks: tuple[int, ...] = ()
     bits: int | None = None
 
     @property
@@ -216,21 +230,27 @@ def computed_behind(outputs: Collection[Buffer]) -> Iterator[Buffer]:
     seen, waiting = set(outputs), list(set(outputs))
     while waiting:
         buffer = waiting.pop()
-        if buffer.operation:
+        if buffer.operation and not buffer.is_formula:
             yield buffer
             fresh = {each.buffer for each in buffer.operation.operands} - seen
             seen |= fresh
             waiting += fresh
 
 
-def dense_strides(shape: Shape, order: Order | None = None) -> tuple[int, ...]:
-    strides, step = [0] * len(shape), 1
+def fixed(sizes: Iterable[Size]) -> tuple[int, ...]:
+    """For work that needs numbers. An open size raises a `ModelError` that names it."""
+    return tuple(map(int, sizes))
+
+
+def dense_strides(shape: Shape, order: Order | None = None) -> tuple[Size, ...]:
+    strides: list[Size] = [0] * len(shape)
+    step: Size = 1
     for axis in reversed(order or range(len(shape))):
-        strides[axis], step = step, step * max(shape[axis], 1)
+        strides[axis], step = step, step * (shape[axis] or 1)
     return tuple(strides)
 
 
-def moving_strides(strides: Sequence[int], shape: Shape) -> tuple[int, ...]:
+def moving_strides(strides: Sequence[Size], shape: Shape) -> tuple[Size, ...]:
     """With 0 for each axis of size 1, along which no step is ever taken."""
     return tuple(0 if size == 1 else stride for stride, size in zip(strides, shape, strict=True))
 
@@ -255,4 +275,5 @@ def constant(contents: Any, dtype: DType | None = None, order: Order | None = No
 
 def empty(shape: Shape, dtype: DType) -> TensorView:
     """A tensor with no elements is a constant, so no layer ever has to make one."""
-    return constant(np.empty(shape, dtype.numpy))
+    nothing = constant(np.empty([0 if is_open(size) else size for size in shape], dtype.numpy))
+    return replace(nothing, shape=shape)

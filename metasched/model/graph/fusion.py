@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from metasched.ir.open_sizes import is_open, nominal
 from metasched.model.graph.buffers import Buffer, Kind, Operation, TensorView, computed_behind
 from metasched.model.graph.layers import Fused
 
@@ -119,7 +120,7 @@ def _feeds_sweep(sweep: Operation, operand: TensorView) -> bool:
         return False
     level = {operand.buffer}
     for _ in range(_MOST_MEMBERS):
-        operations = [each.operation for each in level if each.operation]
+        operations = [x.operation for x in level if x.operation and not x.is_formula]
         if any(map(_leads_a_layer, operations)):
             return False  # As that one's last step, it finds its operand in registers.
         followers = [each for each in operations if each.kind is not Kind.MOVE]
@@ -145,7 +146,8 @@ def _weighs_rows(product: Operation, operand: TensorView) -> bool:
         sources = [x.buffer for each in level if each.kind is Kind.POINTWISE for x in each.operands]
         level = [each.operation for each in sources if each.operation]
         if any(each.kind is Kind.REDUCTION for each in level):
-            return operand.shape[-1] >= product.shape[-1]
+            keys, width = operand.shape[-1], product.shape[-1]
+            return is_open(keys) or nominal(keys) >= nominal(width)
     return False
 
 

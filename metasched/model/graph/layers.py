@@ -7,20 +7,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from metasched.ir.expr import Expr, as_index
+from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip
-from metasched.ir.nodes import ZERO, Const, Load, Node
+from metasched.ir.nodes import Const, Dim, Load
+from metasched.ir.open_sizes import Size, size_from, size_of
 from metasched.ir.placeholders import placeholder
-from metasched.ir.tensor import Tensor, normalize
+from metasched.ir.tensor import Tensor
 from metasched.ir.written import as_written
-from metasched.model.graph.addressing import (
+from metasched.model.graph.addressing import place_of
+from metasched.model.graph.buffers import Buffer, Build, Operation, Shape, TensorView
+from metasched.model.graph.formulas import Formulas
+from metasched.model.graph.offsets import (
+    Offset,
+    normal_index,
     offset_of,
-    place_of,
     point_at,
     row_major_offset,
 )
-from metasched.model.graph.buffers import Buffer, Build, Operation, Shape, TensorView
 from metasched.ops.formulas.readers import Inlined, Reader
 from metasched.workload import Workload
 
@@ -54,6 +58,12 @@ def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
     return workload, [buffer for buffer, *_ in scope.inputs]
 
 
+def sizes_of_dims(workload: Workload) -> list[Size]:
+    """Each of its dims, as a size of the model."""
+    dims = {each.name: each for each in workload.nodes() if isinstance(each, Dim)}
+    return [size_from(dims[name]) for name in workload.dims]
+
+
 class _Scope:
     def __init__(self, fused: Fused) -> None:
         self.inputs: dict[tuple[Buffer, object, object], Tensor] = {}
@@ -61,11 +71,14 @@ class _Scope:
         self._members, self._inlined = fused.members, fused.inlined
         self._built: dict[Build, Sequence[Reader]] = {}
         self._clips: dict[Tensor, Tensor] = {}
-        self._elements: dict[tuple[Buffer, Node], Expr] = {}
+        self._elements: dict[tuple[Buffer, Offset], Expr] = {}
+        self._formulas = Formulas()
 
     def add_stage(self, buffer: Buffer) -> None:
         def element(*at: Expr) -> Expr:
-            return self._element(buffer, row_major_offset(buffer.loops, list(map(_normal, at))))
+            return self._element(
+                buffer, row_major_offset(buffer.loops, list(map(normal_index, at)))
+            )
 
         assert buffer.operation
         stage = compute(buffer.loops, element, buffer.operation.operator or None)
@@ -73,7 +86,7 @@ class _Scope:
         is_unclaimed = original not in self.stages.values()
         self.stages[buffer] = original if original and is_unclaimed else stage
 
-    def _element(self, buffer: Buffer, offset: Node) -> Expr:
+    def _element(self, buffer: Buffer, offset: Offset) -> Expr:
         if (buffer, offset) not in self._elements:
             operation = buffer.operation
             assert operation
@@ -95,9 +108,11 @@ class _Scope:
         return [self._built[build][position]]
 
     def _read(self, view: TensorView, subscripts: Sequence[object]) -> Expr:
-        buffer, dtype, at = view.buffer, view.dtype, list(map(_normal, subscripts))
+        if view.buffer.is_formula:
+            return self._formulas.read(view, subscripts)
+        buffer, dtype, at = view.buffer, view.dtype, list(map(normal_index, subscripts))
         must_be_checked = buffer.size == 1 and any(each.reads for each in at)
-        is_literal = buffer.size <= 1 and not (must_be_checked or buffer.is_parameter)
+        is_literal = buffer.size in (0, 1) and not (must_be_checked or buffer.is_parameter)
         if buffer.array is not None and is_literal:
             literal = dtype.convert(buffer.array.item() if buffer.size else 0)
             return Expr(Const(literal, dtype.computed_as), dtype)
@@ -125,7 +140,7 @@ class _Scope:
 
 
 def _shape_of(tensor: Tensor) -> Shape:
-    return tuple(map(int, tensor.shape))
+    return tuple(map(size_of, tensor.shape))
 
 
 def _original_of(stage: Tensor) -> Tensor | None:
@@ -135,13 +150,7 @@ def _original_of(stage: Tensor) -> Tensor | None:
     if not isinstance(load, Load) or not load.source.definition:
         return None
     shape, original_shape = _shape_of(stage), _shape_of(load.source)
-    written = row_major_offset(shape, [_normal(Expr(each)) for each in axes])
-    read = row_major_offset(original_shape, [_normal(Expr(each)) for each in load.args])
-    return (
-        load.source if read is written and math.prod(shape) == math.prod(original_shape) else None
-    )
-
-
-def _normal(subscript: object) -> Node:
-    node = normalize(as_index(subscript, "an index"))
-    return ZERO if node.lo == node.hi == 0 else node
+    written = row_major_offset(shape, [normal_index(Expr(each)) for each in axes])
+    read = row_major_offset(original_shape, [normal_index(Expr(each)) for each in load.args])
+    is_same = read == written and math.prod(shape) == math.prod(original_shape)
+    return load.source if is_same else None

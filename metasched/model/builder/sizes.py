@@ -1,0 +1,40 @@
+"""Between open sizes and the tensors that hold them."""
+
+from collections.abc import Sequence
+
+from metasched.ir.dtypes import DType
+from metasched.ir.expr import Expr, as_expr
+from metasched.ir.open_sizes import Size, is_open
+from metasched.model.builder.operations import listed, operation
+from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.model.graph.formulas import is_short, listed_elements
+from metasched.model.graph.size_arithmetic import size_behind
+from metasched.ops.formulas.readers import Point
+
+
+def size_tensor(sizes: Size | Sequence[Size]) -> TensorView:
+    """A scalar or a vector of int64."""
+    elements = sizes if isinstance(sizes, Sequence) else [sizes]
+    if not is_open(*elements):
+        return constant(sizes, DType.INT64)
+    shape = (len(sizes),) if isinstance(sizes, Sequence) else ()
+    return listed(list(map(as_expr, elements)), shape, DType.INT64)
+
+
+def sizes_in(x: TensorView) -> list[Size] | None:
+    """Its elements, row by row, if it is a short formula of whole numbers."""
+    elements = listed_elements(x) if x.buffer.is_formula and is_short(x) else None
+    sizes = [size_behind(each.node, may_assume=True) for each in elements or ()]
+    whole = [each for each in sizes if each is not None]
+    return whole if elements and len(whole) == len(sizes) else None
+
+
+def positions(
+    count: Size, start: Size = 0, step: Size = 1, dtype: DType = DType.INT64
+) -> TensorView:
+    """As `arange`. With any open size, it is never stored."""
+
+    def element(at: Point) -> Expr:
+        return (at[0] * step + start).astype(dtype)
+
+    return operation(Kind.POINTWISE, [], element, (count,), dtype, uses_sizes=is_open(start, step))

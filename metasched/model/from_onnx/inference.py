@@ -1,0 +1,68 @@
+"""Building a graph until nothing more is learned about its open sizes."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from metasched.errors import ArgumentError
+from metasched.ir.open_sizes import Size, dims_of, open_size, substituted, typical_of
+from metasched.model.builder.operations import model_input
+from metasched.model.from_onnx.inputs import Inputs
+from metasched.model.graph.assumptions import Assumptions
+from metasched.model.graph.buffers import TensorView
+
+# The graph of every round is right, since it keeps its conditions. Later ones are only plainer.
+_MOST_ROUNDS = 12
+_LARGEST_TRIED = 1 << 16
+
+_Graph = TypeVar("_Graph")
+
+
+def with_sizes_inferred(
+    inputs: Inputs, build: Callable[[dict[str, TensorView]], _Graph]
+) -> tuple[_Graph, Assumptions]:
+    """`build` makes the graph from its inputs. With fixed shapes, it is called once."""
+    sizes: dict[str, Size] = {name: open_size(name, n) for name, n in inputs.typical.items()}
+    known: dict[Size, str] = {}
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        assumptions = Assumptions(list(sizes), dict(known))
+        with assumptions.collecting():
+            graphs = [build({name: _input(inputs, name, sizes) for name in inputs.shapes})]
+        if not rounds_left:
+            break
+        if changed := assumptions.solved or _typical_sizes_that_fit(assumptions, inputs.chosen):
+            sizes, known = {name: substituted(x, changed) for name, x in sizes.items()}, {}
+        elif assumptions.is_blurred and assumptions.reasons != known:
+            known = assumptions.reasons
+        else:
+            break
+        graphs.clear()  # It holds copies of weights.
+    return graphs[0], assumptions
+
+
+def _input(inputs: Inputs, name: str, sizes: Mapping[str, Size]) -> TensorView:
+    shape = tuple(sizes[x] if isinstance(x, str) else x for x in inputs.shapes[name])
+    return model_input(shape, inputs.dtypes[name])
+
+
+def _typical_sizes_that_fit(assumptions: Assumptions, chosen: set[str]) -> dict[str, Size]:
+    """Layers are tuned at the typical sizes, so the graph must take those. Defaults give way."""
+    rooms = list(assumptions.reasons)
+    for room, reason in assumptions.reasons.items():
+        if typical_of(room) >= 0:
+            continue
+        free = [each for each in dims_of(room) if str(each) not in chosen]
+        for each in free:
+            for value in _nearby(typical_of(each)):
+                changed: dict[str, Size] = {str(each): open_size(str(each), value)}
+                kept = [x for x in rooms if x == room or typical_of(x) >= 0]
+                if all(typical_of(substituted(x, changed)) >= 0 for x in kept):
+                    return changed
+        sizes = ", ".join(f"{each} = {typical_of(each)}" for each in dims_of(room))
+        raise ArgumentError(f"{reason}, so it cannot be tuned at {sizes}; give others in typical=")
+    return {}
+
+
+def _nearby(size: int) -> list[int]:
+    """Powers of two suit most models. A narrow range, as of a small test image, may hold none."""
+    powers = [1 << n for n in range(_LARGEST_TRIED.bit_length())]
+    return sorted(powers, key=lambda x: max(x / size, size / x)) + list(range(3, 256))
