@@ -31,7 +31,6 @@ from metasched.ir.printing import format_node
 from metasched.ir.tensor import DEFAULT_TYPICAL, SIZE_OPERATIONS, dim
 from metasched.ir.written import as_written
 
-Size: TypeAlias = "int | OpenSize"
 Factors = tuple[Node, ...]
 
 
@@ -157,6 +156,9 @@ class OpenSize(Expr):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return decoded_size, (encoded_size(self),)
+
+
+Size: TypeAlias = int | OpenSize
 
 
 class _Undecided(Expr):
