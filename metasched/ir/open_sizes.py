@@ -329,8 +329,9 @@ def encoded_size(size: Size) -> Any:
                 return ["dim", node.name, node.typical]
             case Linear():
                 return ["sum", node.offset, list(node.coefficients), *map(encoded, node.args)]
-        assert isinstance(node, Call)
-        return [str(node.op), *map(encoded, node.args)]
+            case _:
+                assert isinstance(node, Call)
+                return [str(node.op), *map(encoded, node.args)]
 
     return encoded(normal_of(size))
 
@@ -351,8 +352,9 @@ def decoded_size(data: Any, dims: Mapping[str, Size] | None = None) -> Size:
         case ["sum", offset, weights, *terms]:
             nodes = [normal_of(decoded(each)) for each in terms]
             return size_from(index.weighted_sum(zip(nodes, weights, strict=True), offset))
-    op, a, b = data
-    return size_from(_OPERATIONS[Op(op)](normal_of(decoded(a)), normal_of(decoded(b))))
+        case _:
+            op, *operands = data
+            return size_from(_OPERATIONS[Op(op)](*(normal_of(decoded(x)) for x in operands)))
 
 
 _OPERATIONS = {

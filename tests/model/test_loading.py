@@ -21,9 +21,13 @@ def test_one_message_lists_all_that_stands_in_the_way():
     shape, wide = net.input("shape", (2,), "int64"), net.input("wide", (4,), "complex64")
     net.Cosh(y)  # No output needs it.
     outputs = net.Acos(net.Det(net.Acos(x))), net.Reshape(y, shape), net.Add(y, [1.0, 2.0]), wide
-    message = refusal(net.model("bad", *outputs))
+    model = net.model("bad", *outputs)
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("any", onnx.TensorProto.FLOAT, None)
+    )
+    message = refusal(model)
     assert "unsupported operators: Acos (2 nodes), Det\n" in message
-    assert "input 'x': its shape is batchx4; fix it in shapes=" in message
+    assert "input 'any': its shape is unknown; fix it in shapes=" in message
     assert "input 'wide': the data type complex64 is not supported" in message
     assert "Reshape 'Reshape_4': input 1 must be constant" in message
     assert "Add 'Add_5'" in message

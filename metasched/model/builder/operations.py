@@ -114,7 +114,7 @@ def listed(elements: Sequence[Expr], shape: Shape, dtype: DType) -> TensorView:
     def element(at: Point) -> Expr:
         number = as_written(row_major_offset(shape, list(map(normal_index, at))).node)
         if isinstance(number.node, Const) and number.node.value in range(len(values)):
-            return values[number.node.value]
+            return values[int(number.node.value)]
         *earlier, result = values
         for position in reversed(range(len(earlier))):
             result = where(number == position, earlier[position], result)

@@ -186,7 +186,8 @@ def _divisor_of(call: Node) -> int:
     match call:
         case Call(Op.FLOORDIV | Op.MOD, (_, Const(divisor))):
             return int(divisor)
-    return 0
+        case _:
+            return 0
 
 
 def _name_of_part(name: str, step: int) -> str:

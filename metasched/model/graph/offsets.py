@@ -97,12 +97,11 @@ def row_major_offset(shape: Shape, at: Sequence[Node]) -> Offset:
 
 def point_at(offset: Offset, shape: Shape, order: Order | None = None) -> list[Node]:
     at = [ZERO] * len(shape)
-    outermost, *inner = [x for x in order or range(len(shape)) if shape[x] not in (0, 1)] or [None]
-    for axis in reversed(inner):
-        assert axis is not None
+    axes = [axis for axis in order or range(len(shape)) if shape[axis] not in (0, 1)]
+    for axis in reversed(axes[1:]):
         offset, at[axis] = _divided(offset, shape[axis])
-    if outermost is not None:
-        at[outermost] = offset.node
+    if axes:
+        at[axes[0]] = offset.node
     return at
 
 

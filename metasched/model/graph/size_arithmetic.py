@@ -102,7 +102,8 @@ def _binary(op: Op, x: _Ratio, y: _Ratio, dtype: DType, may_assume: bool) -> _Ra
             room = {Op.LT: b - a - 1, Op.LE: b - a, Op.EQ: -distance, Op.NE: distance - 1}[op]
             holds = _is_nonnegative(room, may_assume)
             return None if holds is None else _Ratio(int(holds))
-    return None
+        case _:
+            return None
 
 
 def _reduced(numerator: Size, denominator: int) -> _Ratio:
