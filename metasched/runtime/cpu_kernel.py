@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from metasched.codegen.listing import Listing
-from metasched.codegen.llvm.machine import assembly
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
 from metasched.lazy import cached_property
@@ -59,6 +58,8 @@ class CpuKernel(HostKernel):
 
     @property
     def assembly(self) -> str:
+        from metasched.codegen.llvm.machine import assembly
+
         return assembly(self.source, self.target)
 
     def __call__(

@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any, Self
 
 import llvmlite
-from llvmlite import binding
 
 from metasched.cache import remembered
-from metasched.codegen.llvm.machine import compile_object
 from metasched.forks import LLVM_LOCK
+from metasched.runtime.elf import LoadedObject, UnknownObjectError
 from metasched.target.target import Target
 
 # llvmlite's memory manager keeps code and data near enough for 32-bit offsets, as LLVM's own does
@@ -18,6 +17,8 @@ _ROOM = "\n@room = global i8 0\n"
 
 
 def loadable_object(source: str, target: Target) -> bytes:
+    from metasched.codegen.llvm.machine import compile_object
+
     return compile_object(source + _ROOM, target)
 
 
@@ -31,12 +32,10 @@ class LoadedCode:
     """A loadable object, linked against the process. It is unmapped when this is collected."""
 
     def __init__(self, code: bytes) -> None:
-        with LLVM_LOCK:
-            machine = binding.Target.from_default_triple().create_target_machine()
-            empty = binding.parse_assembly("")
-            self._engine = binding.create_mcjit_compiler(empty, machine, use_lmm=True)
-            self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+        try:
+            self._engine = LoadedObject(code)
+        except UnknownObjectError:
+            self._engine = _loaded_by_llvm(code)
         # At exit a daemon thread may still be inside the code.
         weakref.finalize(self, _close, self._engine).atexit = False
 
@@ -47,6 +46,19 @@ class LoadedCode:
     def address(self, function: str) -> int:
         with LLVM_LOCK:
             return int(self._engine.get_function_address(function))
+
+
+def _loaded_by_llvm(code: bytes) -> Any:
+    from llvmlite import binding
+
+    with LLVM_LOCK:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        machine = binding.Target.from_default_triple().create_target_machine()
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine, use_lmm=True)
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+    return engine
 
 
 def _close(engine: Any) -> None:

@@ -1,12 +1,16 @@
 """This machine: its processor, and the cores and memory that this process may use."""
 
+import itertools
+import json
 import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Set
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
+from metasched.cache import remembered
 from metasched.forks import LLVM_LOCK
 from metasched.target.affinity import allowed_cores
 from metasched.target.processors import KIB, MIB, Processor
@@ -18,14 +22,54 @@ _EXTENSIONS = {"vnni": {"avx512vnni", "avxvnni"}, "bf16": {"avx512bf16", "bf16"}
 
 # LLVM overlooks these on Arm. Each is given by Linux's name for it, and then by LLVM's.
 _ARM_FLAGS = {"asimddp": "dotprod", "asimdhp": "fullfp16", "i8mm": "i8mm", "bf16": "bf16"}
+_CHANGING_LINE = re.compile("cpu MHz|bogomips", re.IGNORECASE)
+
+
+class _Found(NamedTuple):
+    triple: str
+    cpu_name: str
+    features: dict[str, bool]
 
 
 @cache
-def host_triple() -> str:
-    from llvmlite import binding
+def _found_by_llvm() -> _Found:
+    """Through the cache on disk, since a process that finds its code there never loads LLVM."""
 
-    with LLVM_LOCK:
-        return str(binding.get_process_triple())
+    def asked() -> bytes:
+        from llvmlite import binding
+
+        with LLVM_LOCK:
+            names = binding.get_process_triple(), binding.get_host_cpu_name()
+            return json.dumps([*names, binding.get_host_cpu_features()]).encode()
+
+    key = _signs_of_the_processor()
+    return _Found(*json.loads(remembered(key, asked) if key else asked()))
+
+
+def _signs_of_the_processor() -> list[str] | None:
+    """Under an emulator Linux describes the real processor, but NumPy asks the emulated one."""
+    import llvmlite
+    import numpy as np
+
+    core = getattr(getattr(np, "_core", None), "_multiarray_umath", None)
+    if not (_first_core() and (features := getattr(core, "__cpu_features__", None))):
+        return None
+    lasting = [x for x in _first_core().splitlines() if not _CHANGING_LINE.match(x)]
+    return ["processor", *lasting, os.uname().machine, repr(features), llvmlite.__version__]
+
+
+@cache
+def _first_core() -> str:
+    """Linux takes a while for each core that is read."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            return "".join(itertools.takewhile(str.strip, lines)).strip()
+    except OSError:
+        return ""
+
+
+def host_triple() -> str:
+    return _found_by_llvm().triple
 
 
 def host_architecture() -> str:
@@ -34,11 +78,8 @@ def host_architecture() -> str:
 
 @cache
 def host_processor() -> Processor:
-    from llvmlite import binding
-
-    with LLVM_LOCK:
-        known, cpu_name = binding.get_host_cpu_features(), binding.get_host_cpu_name()
-    return processor_from(_read(Path("/proc/cpuinfo")), cpu_name, known)
+    _, cpu_name, known = _found_by_llvm()
+    return processor_from(_first_core(), cpu_name, known)
 
 
 def processor_from(cpuinfo: str, cpu_name: str, known: Mapping[str, bool]) -> Processor:

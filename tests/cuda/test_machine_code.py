@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import metasched as ms
+from metasched.codegen.cuda import nvrtc
 from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.codegen.cuda.pipeline import generate
 from metasched.runner.data import typical_dims
@@ -96,3 +97,11 @@ def test_fetching_a_padded_tile_does_not_wait_for_its_loads(tmp_path):
     source = ms.compile(SUITE["C2D"](), "cuda/sm_90").source
     opcodes = Counter(x for _, x, _ in instructions(compile_cubin(source, 90).code, tmp_path))
     assert opcodes["FFMA"] and not opcodes["FSEL"]
+
+
+def test_a_cubin_is_compiled_once_for_each_architecture(monkeypatch):
+    source = 'extern "C" __global__ void kernel0(float* x) { *x = 1; }'
+    first = [nvrtc.remembered_cubin(source, sm) for sm in (80, 90)]
+    assert first == [compile_cubin(source, sm).code for sm in (80, 90)]
+    monkeypatch.setattr(nvrtc, "_compiled", None)
+    assert [nvrtc.remembered_cubin(source, sm) for sm in (80, 90)] == first

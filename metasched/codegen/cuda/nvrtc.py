@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metasched.cache import remembered
 from metasched.errors import TargetError
 from metasched.files import replacing
 from metasched.target.driver import bindings
@@ -30,15 +31,27 @@ class Cubin(NamedTuple):
 
 
 def compile_cubin(source: str, sm: int) -> Cubin:
-    """If `METASCHED_DUMP` names a folder, the source and the code are also written there."""
     code, log = _compiled(source, sm, "CUBIN")
+    _dump(source, code)
+    return Cubin(code, {name: Usage(*map(int, rest)) for name, *rest in _USAGE.findall(log)})
+
+
+def remembered_cubin(source: str, sm: int) -> bytes:
+    """Through the cache on disk, which a search's candidates would only flood."""
+    key = ["cubin", source, repr((sm, _results_of("nvrtcVersion")))]
+    code = remembered(key, lambda: _compiled(source, sm, "CUBIN")[0])
+    _dump(source, code)
+    return code
+
+
+def _dump(source: str, code: bytes) -> None:
+    """If `METASCHED_DUMP` names a folder, the source and the code are written there."""
     if folder := os.environ.get("METASCHED_DUMP"):
         stem = Path(folder, hashlib.sha256(code).hexdigest()[:16])
         stem.parent.mkdir(parents=True, exist_ok=True)
         with replacing(stem.with_suffix(".cu"), stem.with_suffix(".cubin")) as [text, binary]:
             text.write_text(source)
             binary.write_bytes(code)
-    return Cubin(code, {name: Usage(*map(int, rest)) for name, *rest in _USAGE.findall(log)})
 
 
 def compile_ptx(source: str, sm: int) -> str:
@@ -72,6 +85,10 @@ def _fetched(program: Any, what: str) -> bytes:
 
 
 def _call(function: str, *arguments: Any) -> Any:
+    return next(iter(_results_of(function, *arguments)), None)
+
+
+def _results_of(function: str, *arguments: Any) -> list[Any]:
     try:
         status, *results = getattr(bindings("nvrtc"), function)(*arguments)
     except RuntimeError:
@@ -80,4 +97,4 @@ def _call(function: str, *arguments: Any) -> Any:
         ) from None
     if status:
         raise RuntimeError(f"{function} failed with {status.name}")
-    return results[0] if results else None
+    return results

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from metasched.codegen.cuda.nvrtc import compile_cubin
+from metasched.codegen.cuda.nvrtc import remembered_cubin
 from metasched.errors import ArgumentError, BoundsError, DeviceError, out_of_memory
 from metasched.ir.dtypes import DType
 from metasched.lazy import cached_property
@@ -119,7 +119,7 @@ class CudaKernel(GeneratedKernel):
     @cached_property
     def _executable(self) -> CudaExecutable:
         device = device_at(ordinal_for(self.target.gpu))
-        code = compile_cubin(self.source, self.target.gpu.sm).code
+        code = remembered_cubin(self.source, self.target.gpu.sm)
         with device.current():
             return CudaExecutable(self._program, code, device)
 

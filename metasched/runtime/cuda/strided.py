@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from metasched.codegen.cuda.nvrtc import compile_cubin
+from metasched.codegen.cuda.nvrtc import remembered_cubin
 from metasched.integers import ceil_div
 from metasched.runtime.cuda.arrays import DeviceView
 from metasched.runtime.cuda.device import Device, Module
@@ -47,4 +47,4 @@ def _copier(device: Device, rank: int, word: int) -> Module:
   }}
 }}
 """
-    return Module(device, compile_cubin(source, gpu_at(device.ordinal).sm).code, {"copy": 0})
+    return Module(device, remembered_cubin(source, gpu_at(device.ordinal).sm), {"copy": 0})
