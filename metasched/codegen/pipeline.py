@@ -23,7 +23,7 @@ from metasched.codegen.passes.tiles import version_register_tiles
 from metasched.codegen.passes.transposing import transpose_in_registers
 from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.passes.vectorizing import vectorize_loops
-from metasched.codegen.program import Program
+from metasched.codegen.program import THREADS, Program
 from metasched.codegen.statements import NOTHING, Statement, allocate, block
 from metasched.codegen.timers import BOUNDS_CHECKS, with_timer
 from metasched.codegen.traversal import memories_in
@@ -61,7 +61,7 @@ def machine_passes(target: Target, scratch: ScratchLayout) -> list[Pass]:
         transpose_in_registers,
         narrow_indices,
         narrow_values,
-        partial(share_out_loops, threads=target.threads),
+        partial(share_out_loops, threads=scratch.threads.hi if scratch.threads else target.threads),
         partial(place_memories, scratch=scratch),
         # Last, since it takes indices out of their normal form.
         hoist_indices,
@@ -69,15 +69,23 @@ def machine_passes(target: Target, scratch: ScratchLayout) -> list[Pass]:
 
 
 def generate(
-    schedule: Schedule, target: Target, *, timed: bool = False, listing: Listing | None = None
+    schedule: Schedule,
+    target: Target,
+    *,
+    timed: bool = False,
+    open_threads: bool = False,
+    listing: Listing | None = None,
 ) -> Program:
-    """A `timed` program also reads the clock around the bounds checks and each root stage."""
+    """A `timed` program also reads the clock around the bounds checks and each root stage.
+
+    With `open_threads`, each call gives the number of threads, which sizes the scratch too.
+    """
     workload = schedule.workload
     state = state_of(schedule)
     groups, stages = summarize(state), [state.stages[id] for id in state.order]
     arguments = len(workload.inputs) + len(workload.outputs)
     memories = Memories(groups, arguments, scratch_outputs=False)
-    checks = bounds_checks(workload)
+    checks, threads = bounds_checks(workload), THREADS if open_threads else None
 
     def lowered(name: str, first: Statement, chosen: list[Group]) -> tuple[Statement, Node]:
         """One function's tree, and the bytes of scratch that it needs."""
@@ -92,7 +100,7 @@ def generate(
             listing.note("loop_nests", name, tree)
         tree = run_passes(tree, loop_passes(), listing, name)
         temporaries = [memory for group in chosen for memory in memories_at(group, None, memories)]
-        tree, scratch = block([first, allocate(temporaries, tree)]), ScratchLayout()
+        tree, scratch = block([first, allocate(temporaries, tree)]), ScratchLayout(threads)
         return run_passes(tree, machine_passes(target, scratch), listing, name), scratch.size
 
     checking = allocate(checks.memories, block(quickened(step, workload) for step in checks.steps))
@@ -101,7 +109,7 @@ def generate(
     prepare, prepare_scratch = lowered("prepare", NOTHING, memories.prepared_groups)
     run, run_scratch = lowered("run", checking, at_each_call)
     return Program(
-        emit_program(prepare, run, list(workload.typical), target),
+        emit_program(prepare, run, [*workload.typical, *[THREADS] * open_threads], target),
         index.maximum(prepare_scratch, run_scratch),
         tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared),
         checks.failures,

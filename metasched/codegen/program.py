@@ -11,7 +11,8 @@ The module defines two functions of one signature:
   own pointer is not used.
 - `prepare` reads only constant inputs and writes the prepared buffers, whose sizes use no dim.
   It touches no other pointer and no dim. `run` then reads them, any number of times.
-- `dims` is an array of int64, in the order of `workload.dims`.
+- `dims` is an array of int64, in the order of `workload.dims`. With open threads, `THREADS` comes
+  last, and `prepare` reads that too.
 - `scratch` and the prepared buffers are 64-byte aligned. Scratch needs no initial contents, and
   belongs to one call at a time.
 - The first word of `pool` is a function pointer,
@@ -25,7 +26,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from metasched.ir.algebra.simplify import evaluate
-from metasched.ir.nodes import Node
+from metasched.ir.nodes import Node, Var
+from metasched.target.target import MAX_THREADS
+
+THREADS = Var("", (1, MAX_THREADS))
+"""The number of threads, where a call gives it. No dim can have its name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,7 +86,12 @@ class CompiledModel(Runnable):
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
         rows = [list[float]() for _ in range(runs + 1)]
-        self._call(inputs, dims, lambda ends, values: [self._run(ends, values, x) for x in rows])
+
+        def run_all(ends: list[Array], values: tuple[int, ...]) -> None:
+            for seconds in rows:
+                self._run(ends, values, seconds)
+
+        self._call(inputs, dims, run_all)
         medians = map(statistics.median, zip(*rows[1:], strict=True))
         timed = zip(self._network.layers, medians, strict=True)
         return [LayerTime(x.name, x.workload, seconds, x.nodes) for x, seconds in timed]

@@ -43,10 +43,13 @@ def load_onnx(
     return remembered_model(model, arguments, imported)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """An exported `.so`: a kernel, or a model with `run`. It runs the file's code, so trust it."""
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Any:
+    """An exported `.so`: a kernel, or a model with `run`. It runs the file's code, so trust it.
+
+    It uses this many `threads`, or by default those of the target that it was exported for.
+    """
     from metasched.model.loaded import LoadedModel
     from metasched.runtime.export.loaded import LoadedKernel, OpenLibrary
 
-    library = OpenLibrary(path)
+    library = OpenLibrary(path, threads)
     return LoadedKernel(library) if "workload" in library.description else LoadedModel(library)

@@ -9,7 +9,6 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from functools import reduce
-from importlib import resources
 from typing import NamedTuple, NewType
 
 from metasched.ir.nodes import MAX_EXTENT, Call, Const, Linear, Node, Var, postorder
@@ -39,11 +38,6 @@ class Row(NamedTuple):
     b: int = 0
 
 
-class Violation(NamedTuple):
-    reason: str
-    value: int
-
-
 _MEANINGS: dict[Code, Callable[[int, int], int]] = {
     Code.ADD: operator.add,
     Code.MULTIPLY: operator.mul,
@@ -54,17 +48,11 @@ _MEANINGS: dict[Code, Callable[[int, int], int]] = {
 }
 _NEUTRAL = {Code.ADD: 0, Code.MULTIPLY: 1}
 LARGEST_WORD = (1 << 63) - 1
-
-
-def evaluator_source() -> str:
-    text = resources.files(__package__).joinpath("size_table.ll").read_text()
-    for code in Code:
-        text = text.replace(f"i64 {code.name},", f"i64 {code.value},")
-    return text
+OVERFLOW = "the buffers would be too large"
 
 
 class SizeTable:
-    """`reasons` says what each row that can fail stands for."""
+    """`reasons` says of each requirement what is wrong if it fails."""
 
     def __init__(self, dims: Sequence[str]) -> None:
         self.dims = tuple(dims)
@@ -74,7 +62,7 @@ class SizeTable:
         self._of_size: dict[Node, Slot] = {}
         self.dim_slots = {name: self._add(Row(Code.DIM, n)) for n, name in enumerate(dims)}
         for name, slot in self.dim_slots.items():
-            self.require(slot, MAX_EXTENT, f"dim {name!r}")
+            self.limit(slot, f"dim {name!r}")
 
     def number(self, value: int) -> Slot:
         return self._add(Row(Code.NUMBER, int(value)))
@@ -112,14 +100,14 @@ class SizeTable:
         step, padded = self.number(multiple), self.weighted_sum([(slot, 1)], multiple - 1)
         return self.apply(Code.MULTIPLY, self.apply(Code.DIVIDE, padded, step), step)
 
-    def require(self, slot: Slot, most: int, reason: str) -> Slot:
-        """Evaluation fails if the slot is negative or above `most`. Gives the row that does."""
+    def require(self, slot: Slot, most: int, reason: str) -> None:
+        """Evaluation fails if the slot is negative or above `most`."""
         value = self.known(slot)
-        if value is not None and 0 <= value <= most:
-            return slot
-        check = self._add(Row(Code.AT_MOST, slot, self.number(most)))
-        self.reasons.setdefault(check, reason)
-        return check
+        if value is None or not 0 <= value <= most:
+            self.reasons.setdefault(self._add(Row(Code.AT_MOST, slot, self.number(most))), reason)
+
+    def limit(self, slot: Slot, what: str, most: int = MAX_EXTENT) -> None:
+        self.require(slot, most, f"{what} would be negative or too large")
 
     def of_size(self, size: Size) -> Slot:
         """For a size in terms of the table's own dims."""
@@ -160,11 +148,11 @@ class SizeTable:
                 values.append(dims[a] if code else a)
         return values
 
-    def violation(self, values: Sequence[int]) -> Violation | None:
-        """The first requirement that these values break."""
+    def violation(self, values: Sequence[int]) -> str | None:
+        """The first requirement that these values break, with the value that does."""
         for check, reason in self.reasons.items():
             if not 0 <= values[check] <= values[self.rows[check].b]:
-                return Violation(reason, values[check])
+                return f"{reason} ({values[check]:,})"
         return None
 
     def _add(self, row: Row) -> Slot:
@@ -206,4 +194,5 @@ class SizeTable:
             case Op.SELECT, [condition, a, b]:
                 gain = self.apply(Code.MULTIPLY, condition, self._operation(Op.SUB, [a, b]))
                 return self.apply(Code.ADD, b, gain)
-        raise AssertionError(f"no size is computed by {op}")
+            case _:
+                raise AssertionError(f"no size is computed by {op}")

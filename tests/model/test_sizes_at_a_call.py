@@ -113,7 +113,7 @@ def test_shapes_that_do_not_fit_are_named(sizes, shapes, given, cause):
 @pytest.mark.parametrize(
     ("dims", "error", "cause"),
     [
-        ({"n": 1, "m": 1}, ms.ArgumentError, r"in layer 'spread' would be -1, .*n = 1 \(as given"),
+        ({"n": 1, "m": 1}, ms.ArgumentError, r"in layer 'spread' .*\(-1\), .*n = 1 \(as given"),
         ({"n": 1 << 40, "m": 1 << 40}, ms.ArgumentError, "bytes of a result in layer 'spread'"),
         ({"n": (1 << 32) + 2, "m": 1}, ms.ArgumentError, "bytes of a result"),  # It wraps to 0.
         ({"n": 1 << 19, "m": 1}, OutOfMemoryError, "it needs 1,099.5 GB"),

@@ -18,10 +18,11 @@ class Running(Runnable):
     def __init__(self, network):
         super().__init__(network.signature)
         self.network = network
-        self.engine = backend_for(network.target).engine(network)
+        target = network.target
+        self.engine = backend_for(target).engine(network) if target.runs_here else None
 
-    def export(self, path):
-        backend_for(self.network.target).export_network(self.network, self.engine, path, None)
+    def export(self, path, name=None):
+        backend_for(self.network.target).export_network(self.network, self.engine, path, name)
 
     def _run(self, ends, dims):
         self.engine.run(ends, dims)

@@ -13,6 +13,7 @@ from metasched.codegen.llvm.builder import Function, Module, Value, constant, ty
 from metasched.codegen.llvm.clock import emit_timestamp
 from metasched.codegen.llvm.expressions import Expressions
 from metasched.codegen.passes.storage import ALIGNMENT, SCRATCH
+from metasched.codegen.program import THREADS
 from metasched.codegen.statements import (
     Allocate,
     Barrier,
@@ -49,7 +50,8 @@ def emit_program(prepare: Statement, run: Statement, dims: Sequence[Var], target
     for name, body in (("prepare", prepare), ("run", run)):
         parameters = ", ".join(f"ptr {pointer}" for pointer in (*_POINTERS, "%pool"))
         function = Function(module, name, f"define i32 @{name}({parameters}) {_ATTRIBUTES}")
-        _Emitter(function, dims if name == "run" else (), memories_in(body)).emit(body)
+        has_dims = name == "run" or THREADS in dims
+        _Emitter(function, dims if has_dims else (), memories_in(body)).emit(body)
         _finish_stores(function, memories_written(body))
         function.line("ret i32 0")
         function.close()
@@ -174,6 +176,9 @@ class _Emitter:
         task = self._task(parallel, used, shared)
         count, launch = function.assign(f"sub {end}, {begin.ref}"), self._read("ptr", "%pool", 0)
         threads = constant(parallel.worker.hi + 1, DType.INT32)
+        if THREADS in self._dims:
+            given = self._expressions.value(THREADS)
+            threads = function.emit(DType.INT32, 1, f"trunc {given} to i32")
         function.line(
             f"call void {launch}(ptr %pool, ptr @{task}, ptr {closure}, i64 {count}, {threads})"
         )

@@ -20,7 +20,7 @@ from metasched.codegen.statements import (
 from metasched.codegen.traversal import map_children
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import ZERO, Const, Node, Var
+from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
 
 ALIGNMENT = 64
 SCRATCH = Memory("scratch", DType.UINT8, ZERO, 0, Space.LOCAL)
@@ -31,10 +31,14 @@ _STACK_BUDGET = 1 << 16
 
 
 class ScratchLayout:
-    """`size` is the number of bytes that have been given out so far."""
+    """`size` is the number of bytes that have been given out so far.
 
-    def __init__(self) -> None:
+    Without `threads`, there are as many as a worker's range has.
+    """
+
+    def __init__(self, threads: Node | None = None) -> None:
         self.size: Node = ZERO
+        self.threads = threads
         self._offsets: dict[Memory, Node] = {}
 
     def offset_of(self, memory: Memory, worker: Var | None) -> Node:
@@ -43,7 +47,8 @@ class ScratchLayout:
         padded = index.scale(index.ceildiv(byte_count, Const(ALIGNMENT)), ALIGNMENT)
         if memory not in self._offsets:
             self._offsets[memory] = self.size
-            self.size = index.add(self.size, index.scale(padded, worker.hi + 1 if worker else 1))
+            copies = (self.threads or Const(worker.hi + 1)) if worker else ONE
+            self.size = index.add(self.size, index.multiply(padded, copies))
         return index.add(self._offsets[memory], index.multiply(worker or ZERO, padded))
 
 

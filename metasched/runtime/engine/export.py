@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from metasched.codegen.pipeline import generate
+from metasched.codegen.program import THREADS, Program
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Const
 from metasched.runtime.cpu_kernel import CpuKernel
 from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.engine.on_cpu import OnCpu
@@ -22,15 +22,11 @@ from metasched.runtime.export.files import (
     staging,
     write_library,
 )
-from metasched.runtime.export.interface import (
-    FORMAT,
-    WEIGHTS_SUFFIX,
-    Interface,
-    Parameter,
-    function_name,
-)
-from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
+from metasched.runtime.export.interface import FORMAT, Interface, Parameter, function_name
+from metasched.runtime.export.library import Library
 from metasched.runtime.export.processors import export_target
+from metasched.runtime.export.routines import Call, Routine
+from metasched.runtime.steps import WEIGHTS, Address
 from metasched.target.target import Target
 
 
@@ -43,30 +39,37 @@ def export_network(
     assert isinstance(packer, OnCpu)
     schedules = {workload: kernel.schedule for workload, kernel in network.kernels.items()}
     target = export_target(network.target, schedules.values())
-    generated = {workload: generate(each, target) for workload, each in schedules.items()}
+    generated = {x: generate(each, target, open_threads=True) for x, each in schedules.items()}
     programs = [generated[layer.workload] for layer in network.layers]
-    plan = plan_network(network, [each.scratch_bytes for each in programs])
-    values = plan.table.values(())
-    ends = list(network.inputs.items()), network.outputs
+    weights, failures = Packing(STAMP_BYTES), list[str]()
+    routine = _routine(network, programs, packer.arguments, weights, failures)
+    signature, ends = network.signature, (network.inputs.items(), network.outputs)
     inputs, outputs = ([Parameter(n, DType(x.dtype), x.shape) for n, x in each] for each in ends)
-    callers = [f"%in{n}" for n in range(len(inputs))] + [f"%out{n}" for n in range(len(outputs))]
-    places = {number: Address(base) for number, base in enumerate(callers)}
-    places |= {number: Address(MEMORY, values[offset]) for number, offset in plan.buffers.items()}
-    weights, steps, failures = Packing(STAMP_BYTES), [], list[str]()
-    layers = zip(network.layers, programs, packer.arguments, plan.scratch, strict=True)
-    for layer, program, arguments, scratch in layers:
-        buffers = [_address(each, places, weights) for each in arguments]
-        steps.append(Step(program, "run", buffers, Address(MEMORY, values[scratch]), len(failures)))
-        failures += [f"in layer {layer.name!r}, {reason}" for reason in program.failures]
-    interface = Interface(function, inputs, outputs, (), failures)
-    description = {"format": FORMAT, "function": function, "inputs": ends[0], "outputs": ends[1]}
-    remark = f"/* Call it first, with the {WEIGHTS_SUFFIX} file. */"
-    loader = f"{remark}\nint {function}_load(const char *path)"
+    interface = Interface(function, inputs, outputs, signature.dims, failures)
+    shapes = [list(map(routine.table.of_size, x.shape)) for _, x in network.outputs]
+    text = json.dumps({"format": FORMAT, "function": function, **signature.encoded()})
     with staging(file, has_weights=True) as [code_draft, header_draft, weights_draft]:
         stamp = _write_weights(weights, weights_draft)
-        text, memory = json.dumps(description), Const(values[plan.size])
-        library = Library(interface, target, steps, memory, text, stamp, weights.size)
-        write_library(library, code_draft, header_draft, [loader])
+        library = Library(interface, target, routine, shapes, text, stamp, weights.size)
+        write_library(library, code_draft, header_draft)
+
+
+def _routine(
+    network: Network,
+    programs: Sequence[Program],
+    arguments: Sequence[Sequence[Argument]],
+    weights: Packing,
+    failures: list[str],
+) -> Routine:
+    """It adds to the `weights`, and to the texts of the bounds checks' `failures`."""
+    scratch = [each.scratch_bytes for each in programs]
+    plan = plan_network(network, scratch, {THREADS.name: network.target.threads})
+    steps = plan.steps(arguments, lambda x: Address(WEIGHTS, plan.table.number(weights.add(x))))
+    calls = []
+    for layer, program, step in zip(network.layers, programs, steps, strict=True):
+        calls.append(Call(program, "run", step, len(failures)))
+        failures += [f"in layer {layer.name!r}, {reason}" for reason in program.failures]
+    return Routine(plan.table, calls, plan.size, network.ends)
 
 
 def _engine_here(network: Network) -> OnCpu:
@@ -74,12 +77,6 @@ def _engine_here(network: Network) -> OnCpu:
     here = Target()
     kernels = {workload: CpuKernel.of(x.schedule, here) for workload, x in network.kernels.items()}
     return OnCpu(replace(network, kernels=kernels, target=here))
-
-
-def _address(argument: Argument, places: Mapping[int, Address], weights: Packing) -> Address:
-    if isinstance(argument, int):
-        return places[argument]
-    return Address("null") if argument is None else Address(WEIGHTS, weights.add(argument))
 
 
 def _write_weights(weights: Packing, path: Path) -> bytes:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -15,30 +14,30 @@ from metasched.runtime.arrays import Array, address_of
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
 from metasched.runtime.engine.network import Network
-from metasched.runtime.engine.packing import Argument, packed_arguments
+from metasched.runtime.engine.packing import packed_arguments
 from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.memory import require_room
 from metasched.runtime.pool import pool_address
-from metasched.runtime.size_table import evaluator_source
+from metasched.runtime.steps import FIRST_ARRAY, MEMORY, Address, driver_source, step_tables
 from metasched.target.target import Target
 
 # A cache grows at every token. Pages that no run has touched cost nothing.
 _GROWTH = 1.5
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
 _EVALUATE_SIZES = ctypes.PYFUNCTYPE(_WORD, _POINTER, _WORD, _POINTER, _POINTER)
-_RUN_STEPS = ctypes.CFUNCTYPE(_WORD, _POINTER, _WORD, _WORD, *[_POINTER] * 4)
+_RUN_STEPS = ctypes.CFUNCTYPE(_WORD, _POINTER, _WORD, _WORD, *[_POINTER] * 5)
 
 
 @dataclass(slots=True)
 class _Workspace:
-    """What belongs to one run at a time. `steps.ll` says what `values` and `words` are for.
+    """What belongs to one run at a time. `steps.ll` says what the first three are for.
 
-    `values` has the plan's slots at `dims`, and then addresses: of `memory`, of the caller's
-    arrays, and of the weights.
+    `values` has the plan's slots at `dims`.
     """
 
+    bases: Array
     values: Array
     words: Array
     memory: Array
@@ -55,9 +54,7 @@ class OnCpu:
         self._executables = list(map(executable_of, network.layer_kernels))
         self.arguments = packed_arguments(network, self._executables)
         self._plan = plan_network(network, [x.program.scratch_bytes for x in self._executables])
-        self._rows = np.array(self._plan.table.rows, np.int64)
-        self._memory_slot = len(self._rows)
-        self._ends = slice(self._memory_slot + 1, self._memory_slot + 1 + network.ends)
+        self._ends = slice(FIRST_ARRAY, FIRST_ARRAY + network.ends)
         self._lay_out_steps()
         self._spare: list[_Workspace] = []
         (self._evaluate, self._run_steps, _), self._pool = _driver(), pool_address()
@@ -74,12 +71,12 @@ class OnCpu:
         try:
             workspace = self._spare.pop()
         except IndexError:
-            arguments = np.empty(len(self._sources), np.int64)
-            workspace = _Workspace(self._values.copy(), arguments, Executable.new_scratch(0))
+            values, arguments = (np.empty(n, np.int64) for n in (len(self._rows), self._words))
+            workspace = _Workspace(self._bases.copy(), values, arguments, Executable.new_scratch(0))
         try:
             if workspace.dims != dims:
                 self._fit(workspace, dims)
-            workspace.values[self._ends] = ends
+            workspace.bases[self._ends] = ends
             if seconds is None:
                 return self._run(workspace, 0, len(self._names))
             for step in range(len(self._names)):
@@ -90,29 +87,19 @@ class OnCpu:
             self._spare.append(workspace)
 
     def _lay_out_steps(self) -> None:
-        plan, values = self._plan, [0] * self._ends.stop
-        zero = plan.table.number(0)
+        bases, zero = [0] * self._ends.stop, self._plan.table.number(0)
 
-        def source(argument: Argument) -> tuple[int, int]:
-            if argument is None:
-                return zero, zero
-            if not isinstance(argument, int):
-                values.append(address_of(argument))
-                return len(values) - 1, zero
-            if argument in plan.buffers:
-                return self._memory_slot, plan.buffers[argument]
-            return self._ends.start + argument, zero
+        def locate(weights: Array) -> Address:
+            bases.append(address_of(weights))
+            return Address(len(bases) - 1, zero)
 
-        sources: list[tuple[int, int]] = []
-        steps = []
-        for step, executable in enumerate(self._executables):
-            buffers_at, dims_at = len(sources), len(sources) + len(self.arguments[step])
-            sources += map(source, self.arguments[step])
-            sources += [(slot, zero) for slot in plan.dims[step]]
-            steps.append((executable.run_address, buffers_at, dims_at, len(sources)))
-            sources.append((self._memory_slot, plan.scratch[step]))
+        rows, sources, self._words = step_tables(self._plan.steps(self.arguments, locate))
+        steps = [(x.run_address, *row) for x, row in zip(self._executables, rows, strict=True)]
         self._steps, self._sources = np.array(steps, np.int64), np.array(sources, np.int32)
-        self._values = np.array(values, np.int64)
+        self._bases, self._rows = (
+            np.array(bases, np.int64),
+            np.array(self._plan.table.rows, np.int64),
+        )
 
     def _fit(self, workspace: _Workspace, dims: tuple[int, ...]) -> None:
         workspace.dims, values = None, workspace.values
@@ -126,17 +113,18 @@ class OnCpu:
                 workspace.memory = Executable.new_scratch(max(needed, int(_GROWTH * held)))
             except MemoryError:
                 workspace.memory = Executable.new_scratch(needed)
-        values[self._memory_slot], workspace.dims = address_of(workspace.memory), dims
+        workspace.bases[MEMORY], workspace.dims = address_of(workspace.memory), dims
 
     def _run(self, workspace: _Workspace, first: int, stop: int) -> None:
-        tables = map(address_of, (self._sources, workspace.values, workspace.words))
+        tables = map(
+            address_of, (self._sources, workspace.bases, workspace.values, workspace.words)
+        )
         if failure := self._run_steps(address_of(self._steps), first, stop, *tables, self._pool):
             raise self._bounds_error(workspace, *divmod(failure, 1 << 32))
 
     def _bounds_error(self, workspace: _Workspace, step: int, status: int) -> BoundsError:
-        _, buffers_at, dims_at, scratch_at = self._steps[step]
-        pointers, workload = workspace.words[buffers_at:dims_at].tolist(), self._workloads[step]
-        dims = dict(zip(workload.dims, workspace.words[dims_at:scratch_at].tolist(), strict=True))
+        pointers, workload = workspace.words.tolist(), self._workloads[step]
+        dims = dict(zip(workload.dims, pointers[len(self.arguments[step]) :], strict=False))
 
         def fill(array: Array, slot: int) -> None:
             # A constant has no address if simplification has removed every read of it.
@@ -152,7 +140,6 @@ class OnCpu:
 
 @cache
 def _driver() -> tuple[Any, Any, LoadedCode]:
-    steps = resources.files(__package__).joinpath("steps.ll").read_text()
-    code = LoadedCode.of(evaluator_source() + steps, Target())
+    code = LoadedCode.of(driver_source(), Target())
     evaluate = _EVALUATE_SIZES(code.address("evaluate_sizes"))
     return evaluate, _RUN_STEPS(code.address("run_steps")), code

@@ -1,15 +1,18 @@
 """All that a run of a network takes from its dims: each layer's own, and every buffer's place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from metasched.ir.limits import MAX_TENSOR_BYTES
-from metasched.ir.nodes import MAX_EXTENT, Node
+from metasched.ir.nodes import Node
+from metasched.runtime.arrays import Array
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.memory import Need, place
 from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.packing import Argument
 from metasched.runtime.engine.signature import UnfitSizesError, bytes_in
-from metasched.runtime.size_table import Code, SizeTable, Slot
+from metasched.runtime.size_table import OVERFLOW, Code, SizeTable, Slot
+from metasched.runtime.steps import FIRST_ARRAY, MEMORY, NOTHING, Address, Step
 
 
 class Plan(NamedTuple):
@@ -28,9 +31,25 @@ class Plan(NamedTuple):
 
     def unfit(self, dims: Sequence[int]) -> UnfitSizesError:
         """For dims at which the table's evaluation has failed."""
-        if violation := self.table.violation(self.table.values(dims)):
-            return UnfitSizesError(f"{violation.reason} would be {violation.value:,}")
-        return UnfitSizesError("its buffers would be too large")
+        return UnfitSizesError(self.table.violation(self.table.values(dims)) or OVERFLOW)
+
+    def steps(
+        self, arguments: Sequence[Sequence[Argument]], locate: Callable[[Array], Address]
+    ) -> list[Step]:
+        """For each layer's buffers. `locate` gives a constant its address."""
+        zero = self.table.number(0)
+
+        def address(argument: Argument) -> Address:
+            if argument is None:
+                return Address(NOTHING, zero)
+            if not isinstance(argument, int):
+                return locate(argument)
+            if argument in self.buffers:
+                return Address(MEMORY, self.buffers[argument])
+            return Address(FIRST_ARRAY + argument, zero)
+
+        layers = zip(arguments, self.dims, self.scratch, strict=True)
+        return [Step(list(map(address, x)), dims, Address(MEMORY, at)) for x, dims, at in layers]
 
 
 class _LayerSizes(NamedTuple):
@@ -38,24 +57,32 @@ class _LayerSizes(NamedTuple):
     scratch_bytes: Slot
 
 
-def plan_network(network: Network, scratch_bytes: Sequence[Node]) -> Plan:
-    """Each layer's `scratch_bytes` is an expression of its workload's dims."""
-    table, layers = network.signature.new_table(), network.layers
-    dims = [[table.of_size(size) for size in layer.dims] for layer in layers]
+def plan_network(
+    network: Network, scratch_bytes: Sequence[Node], common: Mapping[str, int] | None = None
+) -> Plan:
+    """Each layer's `scratch_bytes` is an expression of its dims.
+
+    `common` has further dims with their typical values, which every layer gets after its own.
+    """
+    common, layers = common or {}, network.layers
+    table = network.signature.new_table(*common)
+    last_dims = [table.dim_slots[name] for name in common]
+    dims = [[*map(table.of_size, layer.dims), *last_dims] for layer in layers]
     known: dict[object, _LayerSizes] = {}
     scratch_needs, between = [], dict[int, Need]()
     for step, (layer, scratch) in enumerate(zip(layers, scratch_bytes, strict=True)):
         if (key := (layer.workload, scratch, *dims[step])) not in known:
-            by_name = dict(zip(layer.workload.dims, dims[step], strict=True))
+            by_name = dict(zip([*layer.workload.dims, *common], dims[step], strict=True))
             known[key] = _layer_sizes(table, layer, by_name, scratch)
         scratch_needs.append(Need(known[key].scratch_bytes, step, step))
         for number, size in zip(layer.outputs, known[key].output_bytes, strict=True):
             if number >= network.ends:
                 between.setdefault(number, Need(size, step, step))
-        for number in (*layer.inputs, *layer.outputs):
-            if isinstance(number, int) and number in between:
-                between[number] = between[number]._replace(last=step)
-    offsets, size = place(table, [*scratch_needs, *between.values()], network.signature.typical)
+        for used in (*layer.inputs, *layer.outputs):
+            if isinstance(used, int) and used in between:
+                between[used] = between[used]._replace(last=step)
+    typical = [*network.signature.typical, *common.values()]
+    offsets, size = place(table, [*scratch_needs, *between.values()], typical)
     buffers = dict(zip(between, offsets[len(layers) :], strict=True))
     ends = [*network.inputs.values(), *(kind for _, kind in network.outputs)]
     end_bytes = [bytes_in(table, kind) for kind in ends]
@@ -68,14 +95,14 @@ def _layer_sizes(
     """It also requires what a kernel's own call would: that every size is within the limits."""
     workload, where = layer.workload, f"in layer {layer.name!r}"
     for slot in dims.values():
-        table.require(slot, MAX_EXTENT, f"a size {where}")
+        table.limit(slot, f"a size {where}")
     stages = [each.outputs[0] for each in workload.definitions]
-    for tensor in (*workload.inputs, *stages) if dims else ():
+    for tensor in (*workload.inputs, *stages) if workload.dims else ():
         for extent in tensor.extents:
-            table.require(table.of_node(extent, dims), MAX_EXTENT, f"a size {where}")
+            table.limit(table.of_node(extent, dims), f"a size {where}")
     output_bytes = []
     for tensor in workload.outputs:
         extents = [table.of_node(extent, dims) for extent in tensor.extents]
         output_bytes.append(table.combined(Code.MULTIPLY, extents, tensor.dtype.itemsize))
-        table.require(output_bytes[-1], MAX_TENSOR_BYTES, f"the bytes of a result {where}")
+        table.limit(output_bytes[-1], f"the bytes of a result {where}", MAX_TENSOR_BYTES)
     return _LayerSizes(output_bytes, table.of_node(scratch, dims))

@@ -2,13 +2,13 @@
 
 import bisect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.ir.limits import MAX_TENSOR_BYTES
 from metasched.ir.nodes import MAX_EXTENT
-from metasched.ir.open_sizes import OpenSize, Size, dims_of, typical_of
+from metasched.ir.open_sizes import OpenSize, Size, decoded_size, dims_of, encoded_size, typical_of
 from metasched.ir.sizes import checked_dims
 from metasched.runtime.arguments import wrong_shape
 from metasched.runtime.engine.layer import Condition, TensorType
@@ -91,18 +91,41 @@ class Signature:
         self._output_bytes = table.combined(Code.ADD, [bytes_in(table, x) for _, x in outputs], 0)
         self._rooms = [table.of_size(each.room) for each in conditions]
 
-    def new_table(self) -> SizeTable:
+    def encoded(self) -> dict[str, Any]:
+        """As plain data, for JSON."""
+
+        def ends(kinds: Iterable[tuple[str, TensorType]]) -> list[Any]:
+            return [(name, (list(map(encoded_size, x.shape)), x.dtype)) for name, x in kinds]
+
+        return {
+            "inputs": ends(self.inputs.items()),
+            "outputs": ends(self.outputs),
+            "conditions": [(encoded_size(room), reason) for room, reason in self.conditions],
+            "dims": list(map(encoded_size, self.open_dims.values())),
+        }
+
+    @classmethod
+    def decoded(cls, name: str, data: Mapping[str, Any]) -> Self:
+        """The first exports have neither conditions nor dims."""
+
+        def ends(listed: Iterable[Any]) -> list[tuple[str, TensorType]]:
+            return [(x, TensorType(tuple(map(decoded_size, n)), dtype)) for x, (n, dtype) in listed]
+
+        conditions = [Condition(decoded_size(x), why) for x, why in data.get("conditions", ())]
+        dims = map(decoded_size, data.get("dims", ()))
+        return cls(name, dict(ends(data["inputs"])), ends(data["outputs"]), conditions, dims)
+
+    def new_table(self, *more_dims: str) -> SizeTable:
         """It requires the conditions, and that the inputs and outputs are within the limits."""
-        table = SizeTable(self.dims)
+        table = SizeTable([*self.dims, *more_dims])
         for room, reason in self.conditions:
             table.require(table.of_size(room), LARGEST_WORD, reason)
         for role, ends in (("input", self.inputs.items()), ("output", self.outputs)):
             for name, kind in ends:
                 for axis, size in enumerate(kind.shape):
-                    what = f"axis {axis} of the {role} {name!r}"
-                    table.require(table.of_size(size), MAX_EXTENT, what)
+                    table.limit(table.of_size(size), f"axis {axis} of the {role} {name!r}")
                 what = f"the bytes of the {role} {name!r}"
-                table.require(bytes_in(table, kind), MAX_TENSOR_BYTES, what)
+                table.limit(bytes_in(table, kind), what, MAX_TENSOR_BYTES)
         return table
 
     def solve(self, shapes: Sequence[Shape], given: Mapping[str, int] | None = None) -> CallSizes:
@@ -115,7 +138,7 @@ class Signature:
             broken = [x for x, n in zip(self.conditions, self._rooms, strict=True) if values[n] < 0]
             if broken:
                 raise self.refusal(broken[0].reason, shapes, given, broken[0].room)
-            raise self.refusal(f"{violation.reason} would be {violation.value:,}", shapes, given)
+            raise self.refusal(violation, shapes, given)
         outputs = _shapes(self._output_slots, values)
         return CallSizes(tuple(dims.values()), outputs, values[self._output_bytes])
 

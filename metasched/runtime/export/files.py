@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from metasched.files import replacing
 from metasched.integers import round_up
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.interface import HEADER_START, WEIGHTS_SUFFIX
-from metasched.runtime.export.library import Library, object_code
+from metasched.runtime.export.library import Library, entries_of, object_code
 from metasched.runtime.export.processors import needed_features
 from metasched.target.host import host_architecture
 from metasched.target.target import Target
@@ -95,16 +95,14 @@ def _require_replaceable(companion: Path) -> None:
         )
 
 
-def write_library(
-    library: Library, path: Path, header_path: Path, more_declarations: Iterable[str] = ()
-) -> None:
-    interface, target = library.interface, library.target
+def write_library(library: Library, path: Path, header_path: Path) -> None:
+    interface, target, entries = library.interface, library.target, entries_of(library)
     needs = " ".join(needed_features(target)) or "a 64-bit Arm processor"
     threads = counted(target.threads, "thread")
-    summary = f"It uses {threads}, and needs:\n   {needs}.\n   Link with -pthread -lm."
-    header = interface.header(summary, [interface.prototype(), *more_declarations])
+    summary = f"It uses {threads} by default, and needs:\n   {needs}.\n   Link with -pthread -lm."
+    header = interface.header(summary, entries.declarations)
     header_path.write_text(header, "ascii")
-    code = object_code(library)
+    code = object_code(library, entries)
     if path.suffix.lower() == ".o":
         path.write_bytes(code)
     else:

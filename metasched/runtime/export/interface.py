@@ -13,7 +13,7 @@ from metasched.ir.dtypes import DType
 from metasched.version import VERSION
 
 # What a loader needs to know. It must not import LLVM, which would double its memory.
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION_SYMBOL = "metasched_description"
 WEIGHTS_SUFFIX = ".weights"
 
@@ -31,7 +31,7 @@ class Status(IntEnum):
 MESSAGES: dict[int, str] = {
     Status.UNSUPPORTED_CPU: "this processor lacks some of the instructions that the code needs",
     Status.OUT_OF_MEMORY: "there is too little memory",
-    Status.BAD_SIZE: "a dim is negative or too large, or makes a tensor's size so",
+    Status.BAD_SIZE: "a dim is negative or too large, makes a size so, or does not suit the model",
     Status.NO_WEIGHTS: "the weights are not loaded, or their file is missing or another export's",
     Status.CUDA_FAILED: "a CUDA call failed; see cudaGetLastError",
 }

@@ -1,20 +1,27 @@
 """What a kernel's export is made of, on any hardware, and the library for a CPU."""
 
+import itertools
 import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from metasched.codegen.pipeline import generate
+from metasched.codegen.program import THREADS, Program
 from metasched.ir.algebra import index
-from metasched.ir.nodes import Node
+from metasched.ir.nodes import MAX_EXTENT, Node
 from metasched.ir.tensor import Tensor, normalize
 from metasched.runtime.arrays import Array
 from metasched.runtime.export.files import Packing, staging, write_library
 from metasched.runtime.export.interface import FORMAT, Interface, Parameter, function_name
-from metasched.runtime.export.library import MEMORY, WEIGHTS, Address, Library, Step
+from metasched.runtime.export.library import Library
 from metasched.runtime.export.processors import export_target
+from metasched.runtime.export.routines import Call, Routine
 from metasched.runtime.kernel import Kernel
+from metasched.runtime.size_table import SizeTable
+from metasched.runtime.steps import FIRST_ARRAY, MEMORY, NOTHING, WEIGHTS, Address, Step
 from metasched.workload import Workload
+
+_UNFIT_SIZE = "a tensor's size would be negative, too large, or not that of its bound array"
 
 
 def interface_of(
@@ -48,26 +55,14 @@ def export_for_cpu(
     name: str | None,
 ) -> None:
     """Without `prepared` buffers, every call packs the constants."""
-    workload, weights, memory = kernel.workload, Packing(), Packing()
+    workload, weights = kernel.workload, Packing()
     target = export_target(kernel.target, [kernel.schedule])
-    program = generate(kernel.schedule, target)
+    program = generate(kernel.schedule, target, open_threads=True)
     interface = interface_of(workload, name, bound, program.failures)
-    free = (Address(f"%in{n}") for n in range(len(interface.inputs)))
-
-    def embedded(slot: int) -> Address:
-        is_read = prepared is None or slot in program.slots_run
-        return Address(WEIGHTS, weights.add(bound[slot])) if is_read else Address("null")
-
-    buffers = [embedded(n) if n in bound else next(free) for n in range(len(workload.inputs))]
-    new = (Address(f"%out{n}") for n in range(len(interface.outputs)))
-    for number in range(len(workload.outputs)):
-        slot = workload.updated_slots.get(number)
-        buffers.append(next(new) if slot is None else buffers[slot])
-    if prepared is None:
-        buffers += [Address(MEMORY, memory.reserve(size)) for size in program.prepared_bytes]
-    else:
-        buffers += [Address(WEIGHTS, weights.add(each)) for each in prepared]
-    functions = ["prepare", "run"] if memory.size else ["run"]
+    routine = _routine(workload, program, bound, prepared, weights)
+    table = routine.table
+    new = [each for each in workload.outputs if each not in workload.in_place]
+    shapes = [[table.of_node(x, table.dim_slots) for x in each.extents] for each in new]
     description = {
         "format": FORMAT,
         "function": interface.name,
@@ -77,15 +72,42 @@ def export_for_cpu(
         "tuned": kernel.tuned,
         "embedded": {slot: array.shape for slot, array in bound.items()},
     }
-    library = Library(
-        interface,
-        target,
-        [Step(program, each, buffers, Address(MEMORY, memory.size)) for each in functions],
-        index.shift(program.scratch_bytes, memory.size),
-        json.dumps(description),
-        b"".join(weights.pieces()),
-        dims=list(workload.typical),
-        sizes=sizes_to_check(workload, bound),
-    )
+    text, embedded = json.dumps(description), b"".join(weights.pieces())
+    library = Library(interface, target, routine, shapes, text, embedded)
     with staging(path) as [code_draft, header_draft]:
         write_library(library, code_draft, header_draft)
+
+
+def _routine(
+    workload: Workload,
+    program: Program,
+    bound: Mapping[int, Array],
+    prepared: Sequence[Array] | None,
+    weights: Packing,
+) -> Routine:
+    """It adds what is embedded to the `weights`."""
+    table, memory = SizeTable([*workload.dims, THREADS.name]), Packing()
+    for size in sizes_to_check(workload, bound):
+        table.require(table.of_node(size, table.dim_slots), MAX_EXTENT, _UNFIT_SIZE)
+    callers = itertools.count(FIRST_ARRAY)
+
+    def at(base: int, offset: int = 0) -> Address:
+        return Address(base, table.number(offset))
+
+    def embedded(slot: int) -> Address:
+        is_read = prepared is None or slot in program.slots_run
+        return at(WEIGHTS, weights.add(bound[slot])) if is_read else at(NOTHING)
+
+    slots = range(len(workload.inputs))
+    buffers = [embedded(slot) if slot in bound else at(next(callers)) for slot in slots]
+    for number in range(len(workload.outputs)):
+        slot = workload.updated_slots.get(number)
+        buffers.append(at(next(callers)) if slot is None else buffers[slot])
+    if prepared is None:
+        buffers += [at(MEMORY, memory.reserve(size)) for size in program.prepared_bytes]
+    else:
+        buffers += [at(WEIGHTS, weights.add(each)) for each in prepared]
+    step = Step(buffers, list(table.dim_slots.values()), at(MEMORY, memory.size))
+    calls = [Call(program, each, step) for each in (["prepare", "run"] if memory.size else ["run"])]
+    needed = table.of_node(index.shift(program.scratch_bytes, memory.size), table.dim_slots)
+    return Routine(table, calls, needed, next(callers) - FIRST_ARRAY)

@@ -6,12 +6,13 @@ import os
 import struct
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
-from metasched.errors import ArgumentError, BoundsError, ExportError, TargetError
+from metasched.errors import ArgumentError, BoundsError, ExportError, OutOfMemoryError, TargetError
 from metasched.runtime.arrays import Array, address_of, as_dense
 from metasched.runtime.bounds import located
 from metasched.runtime.export.interface import DESCRIPTION_SYMBOL, FORMAT, Status
@@ -19,16 +20,31 @@ from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
 from metasched.runtime.results import Results
 from metasched.schedule.schedule import Trace
-from metasched.target.target import Target
+from metasched.target.target import MAX_THREADS, Target
 from metasched.workload import Workload
+
+
+class _NoMemoryError(OutOfMemoryError, ExportError):
+    """Programs catch it as either."""
+
 
 # Where the table of sections lies, which ends the file.
 _ELF_HEADER = struct.Struct("<40xQ10xHH")
-_ERRORS = {Status.UNSUPPORTED_CPU: TargetError, Status.BAD_SIZE: ArgumentError}
+_ERRORS = {
+    Status.UNSUPPORTED_CPU: TargetError,
+    Status.OUT_OF_MEMORY: _NoMemoryError,
+    Status.BAD_SIZE: ArgumentError,
+}
+_WITH_ARRAYS = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int)
 
 
 class OpenLibrary:
-    def __init__(self, given: object) -> None:
+    """Several may share one loaded file, so each passes its own `threads` to every call."""
+
+    def __init__(self, given: object, threads: int | None = None) -> None:
+        is_whole = isinstance(threads, Integral) and not isinstance(threads, bool)
+        if threads is not None and not (is_whole and 1 <= threads <= MAX_THREADS):
+            raise ArgumentError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}")
         if not isinstance(given, str | os.PathLike):
             raise ArgumentError(f"load takes the path of an exported .so, not {given!r}")
         self.path = path = Path(given).absolute()
@@ -45,10 +61,27 @@ class OpenLibrary:
         self.description = json.loads(ctypes.string_at(ctypes.addressof(text)))
         if self.description["format"] > FORMAT:
             raise ExportError(f"{given} is from a newer metasched")
+        self.threads, self._with_arrays = threads, None
+        if self.description["format"] > 1:
+            self._with_arrays = ctypes.cast(self.function("_with_arrays"), _WITH_ARRAYS)
+        elif threads:
+            raise ExportError(f"{given} has a fixed number of threads; export it again")
 
     def call(self, arrays: Sequence[Array], dims: Sequence[int] = ()) -> None:
-        pointers = [ctypes.c_void_p(address_of(each)) for each in arrays]
-        self.check(self.function("")(*pointers, *map(ctypes.c_int64, dims)))
+        self.check(self.status_of_call(np.array(list(map(address_of, arrays)), np.int64), dims))
+
+    def status_of_call(self, addresses: Array, dims: Sequence[int]) -> int:
+        """For an int64 array of the inputs' and the outputs' addresses."""
+        if self._with_arrays is None:
+            pointers = map(ctypes.c_void_p, addresses.tolist())
+            return int(self.function("")(*pointers, *map(ctypes.c_int64, dims)))
+        sizes = struct.pack(f"{len(dims)}q", *dims)
+        return int(self._with_arrays(address_of(addresses), sizes, self.threads or 0))
+
+    def size_fault(self, dims: Sequence[int]) -> str:
+        """Why these dims have given `BAD_SIZE`."""
+        (explain := self.function("_size_fault")).restype = ctypes.c_char_p
+        return (explain(*map(ctypes.c_int64, dims)) or b"they are too large").decode()
 
     def function(self, suffix: str) -> Any:
         return getattr(self._library, self.description["function"] + suffix)
@@ -104,7 +137,7 @@ class LoadedKernel(HostKernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         later = {self._names[n]: x for n, x in self._bound.items() if n not in self._embedded}
-        return _reopen, (self._library.path, later)
+        return _reopen, (self._library.path, later, self._library.threads)
 
     def _compile(self) -> None:
         pass
@@ -130,5 +163,5 @@ class LoadedKernel(HostKernel):
             raise located(error, self.workload, sizes.dims, given.get) from None
 
 
-def _reopen(path: Path, bound: Mapping[str, Array]) -> LoadedKernel:
-    return LoadedKernel(OpenLibrary(path)).bind(**bound)
+def _reopen(path: Path, bound: Mapping[str, Array], threads: int | None = None) -> LoadedKernel:
+    return LoadedKernel(OpenLibrary(path, threads)).bind(**bound)

@@ -28,7 +28,8 @@ define internal void @start_pool() nounwind {
 }
 
 ; A block has its size in the cache line before it. One is kept for the next call, since fresh pages
-; would cost more than many kernels take. Gives null if there is no memory.
+; would cost more than many kernels take. One that was too small is followed by one half as large
+; again, since a decoder needs more at every token. Gives null if there is no memory.
 define ptr @take_memory(i64 %size) nounwind {
 entry:
   %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
@@ -37,16 +38,25 @@ entry:
 compare:
   %has = load i64, ptr %kept
   %enough = icmp uge i64 %has, %size
-  br i1 %enough, label %found, label %allocate
-allocate:
+  br i1 %enough, label %found, label %grow
+grow:
   call void @free(ptr %kept)
-  %padded = add i64 %size, 127
+  %half = lshr i64 %has, 1
+  %more = add i64 %has, %half
+  %ample = call i64 @llvm.umax.i64(i64 %size, i64 %more)
+  br label %allocate
+allocate:
+  %wanted = phi i64 [%size, %entry], [%ample, %grow], [%size, %retry]
+  %padded = add i64 %wanted, 127
   %whole = and i64 %padded, -64
   %fresh = call ptr @aligned_alloc(i64 64, i64 %whole)
   %refused = icmp eq ptr %fresh, null
-  br i1 %refused, label %failed, label %note
+  br i1 %refused, label %retry, label %note
+retry:
+  %was.least = icmp eq i64 %wanted, %size
+  br i1 %was.least, label %failed, label %allocate
 note:
-  store i64 %size, ptr %fresh
+  store i64 %wanted, ptr %fresh
   br label %found
 found:
   %block = phi ptr [%kept, %compare], [%fresh, %note]

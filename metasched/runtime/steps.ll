@@ -1,0 +1,57 @@
+; Runs kernels in turn. Gives 0, or the failed step's number in the high half and its status in the
+; low half. codegen/program.py describes the calls, and steps.py the tables.
+;
+; Each step's arguments are put into `words` just before it runs: its buffers, its dims, then its
+; scratch. Each is the sum of one of the `bases` and one of the `values`.
+
+%step = type { ptr, i64, i64, i64 } ; run, the start of its sources, its buffers, its dims
+%source = type { i32, i32 } ; base, offset
+
+define i64 @run_steps(ptr %steps, i64 %first, i64 %stop, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool) nounwind {
+entry:
+  br label %test
+test:
+  %number = phi i64 [%first, %entry], [%next, %call]
+  %more = icmp slt i64 %number, %stop
+  br i1 %more, label %fetch, label %done
+fetch:
+  %place = getelementptr %step, ptr %steps, i64 %number
+  %step = load %step, ptr %place
+  %run = extractvalue %step %step, 0
+  %start = extractvalue %step %step, 1
+  %buffer.count = extractvalue %step %step, 2
+  %dim.count = extractvalue %step %step, 3
+  %last = add i64 %buffer.count, %dim.count
+  %own = getelementptr %source, ptr %sources, i64 %start
+  br label %fill
+fill:
+  %at = phi i64 [0, %fetch], [%following, %fill]
+  %source.place = getelementptr %source, ptr %own, i64 %at
+  %source = load %source, ptr %source.place
+  %base.number = extractvalue %source %source, 0
+  %offset.slot = extractvalue %source %source, 1
+  %base.place = getelementptr i64, ptr %bases, i32 %base.number
+  %offset.place = getelementptr i64, ptr %values, i32 %offset.slot
+  %base = load i64, ptr %base.place
+  %offset = load i64, ptr %offset.place
+  %word = add i64 %base, %offset
+  %home = getelementptr i64, ptr %words, i64 %at
+  store i64 %word, ptr %home
+  %following = add i64 %at, 1
+  %filled = icmp eq i64 %at, %last
+  br i1 %filled, label %call, label %fill
+call:
+  %dims = getelementptr i64, ptr %words, i64 %buffer.count
+  %scratch = inttoptr i64 %word to ptr
+  %status = call i32 %run(ptr %words, ptr %dims, ptr %scratch, ptr %pool)
+  %next = add i64 %number, 1
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %test, label %failed
+failed:
+  %high = shl i64 %number, 32
+  %low = zext i32 %status to i64
+  %both = or i64 %high, %low
+  ret i64 %both
+done:
+  ret i64 0
+}
