@@ -17,13 +17,15 @@ from metasched.model.model import (
     conditions_of,
     layers_of,
     searched_workloads,
+    states_of,
     without_source,
 )
-from metasched.model.runnable import Runnable
+from metasched.model.state import Startable
 from metasched.model.untuned import tell_if_untuned
 from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
-from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.blocks import Memory
+from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.kernel import Kernel
 from metasched.search.compile import compile_all
 from metasched.storage.open import DatabaseLocation, open_database
@@ -54,7 +56,7 @@ def compile_model(
     return CompiledModel(model, target, by_workload, recurs=True)
 
 
-class CompiledModel(Runnable):
+class CompiledModel(Startable):
     """Several threads may run it at once. One for other hardware cannot run, but exports."""
 
     def __init__(
@@ -69,7 +71,14 @@ class CompiledModel(Runnable):
         self._model, layers = without_source(model), layers_of(model)
         ends = model.inputs, model.outputs
         self._network = Network(
-            model.name, *ends, layers, kernels, target, conditions_of(model), recurs=recurs
+            model.name,
+            *ends,
+            layers,
+            kernels,
+            target,
+            conditions_of(model),
+            recurs,
+            states_of(model),
         )
         super().__init__(self._network.signature)
         self._engine = backend_for(target).engine(self._network) if target.runs_here else None
@@ -98,6 +107,8 @@ class CompiledModel(Runnable):
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""
+        if self.state:
+            raise ArgumentError("a model with state cannot be exported")
         backend_for(self.target).export_network(self._network, self._engine, path, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,10 +123,19 @@ class CompiledModel(Runnable):
     def _run(
         self, ends: list[Array], dims: tuple[int, ...], seconds: list[float] | None = None
     ) -> None:
+        self._engine_here().run(ends, dims, seconds)
+
+    def _run_at(self, ends: Array, dims: tuple[int, ...]) -> None:
+        self._engine_here().run_at(ends, dims)
+
+    def _memory(self) -> Memory:
+        return self._engine_here().memory
+
+    def _engine_here(self) -> Engine:
         if self._engine is None:
             self.target.require_runs_here()
         assert self._engine
-        self._engine.run(ends, dims, seconds)
+        return self._engine
 
 
 def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:

@@ -16,6 +16,7 @@ def load_onnx(
     *,
     winograd: bool = True,
     typical: Mapping[str, Sequence[int] | int] | None = None,
+    state: Mapping[str, str] | bool | None = None,
 ) -> Model:
     """From a path or a `ModelProto`.
 
@@ -23,6 +24,9 @@ def load_onnx(
     size. A named dimension that one input's shape fixes is fixed for all. The others stay open, and
     `typical` says in the same way at which sizes to tune. Without `winograd`, no convolution uses
     that algorithm, which rounds differently.
+
+    `state` names the inputs that outputs of the run before feed, as in `{"past.*": "present.*"}`.
+    True stands for the usual names.
     """
     if not isinstance(winograd, bool):
         raise ArgumentError(f"winograd must be True or False, not {winograd!r:.80}")
@@ -32,6 +36,7 @@ def load_onnx(
     arguments: dict[str, Any] = {
         "shapes": {} if shapes is None else shapes,
         "typical": {} if typical is None else typical,
+        "state": state,
         "winograd": winograd,
     }
 

@@ -15,7 +15,8 @@ from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, sizes_of_dims, workload_of
 from metasched.model.graph.precision import keep_float32
 from metasched.model.source import Source
-from metasched.runtime.engine.layer import Condition, Layer, TensorType
+from metasched.model.stored_states import Feedback, stored_ends, with_starts
+from metasched.runtime.engine.layer import Condition, Layer, State, TensorType, state_names
 from metasched.runtime.engine.weights import moved_to_disk
 from metasched.schedule.winograd.pattern import gains_from_winograd
 from metasched.workload import Workload
@@ -26,6 +27,7 @@ class Model:
 
     _source: Source | None = None
     _conditions: Sequence[Condition] = ()
+    _states: Sequence[State] = ()
 
     def __init__(
         self,
@@ -33,6 +35,7 @@ class Model:
         inputs: Mapping[str, TensorView],
         outputs: Sequence[tuple[str, TensorView]],
         assumptions: Assumptions | None = None,
+        feedback: Mapping[str, Feedback] | None = None,
         *,
         winograd: bool = True,
         source: Source | None = None,
@@ -43,16 +46,21 @@ class Model:
         self._conditions = assumptions.conditions
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
         self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
-        results = _results([value for _, value in outputs], rounds_each_step=rounds_each_step)
+        written, extended, states = stored_ends(inputs, outputs, feedback or {})
+        self._states = with_starts(states, self.inputs, self.outputs)
+        results = _results(written, rounds_each_step=rounds_each_step)
         ends = [*(value.buffer for value in inputs.values()), *results]
         numbers = {buffer: number for number, buffer in enumerate(ends)}
+        numbers |= {whole: numbers[start] for whole, start in extended.items()}
         searched: dict[str, Workload] = {}
         self._layers: list[Layer] = []
         for fused in fuse([each for each in results if each.size]):
             with assumptions.collecting():
                 workload, read = _checked_workload(fused)
             given = [numbers[each] if each.array is None else each.array for each in read]
-            stored = [numbers.setdefault(each, len(numbers)) for each in fused.stored]
+            stored = [
+                numbers.setdefault(each, len(numbers) - len(extended)) for each in fused.stored
+            ]
             if workload.key not in searched:
                 searched[workload.key] = with_consent(workload) if winograd else workload
             plain = searched[workload.key].without_winograd
@@ -61,6 +69,11 @@ class Model:
         self._searched = {each.without_winograd: each for each in searched.values()}
         self._layers = _with_weights_on_disk(self._layers)
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
+
+    @property
+    def state(self) -> dict[str, str]:
+        """For each input that is state, the output that feeds it."""
+        return state_names(self._states, self.inputs, self.outputs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle brings all the weights into memory."""
@@ -79,6 +92,10 @@ def layers_of(model: Model) -> Sequence[Layer]:
 
 def conditions_of(model: Model) -> Sequence[Condition]:
     return model._conditions
+
+
+def states_of(model: Model) -> Sequence[State]:
+    return model._states
 
 
 def source_of(model: Model) -> Source | None:

@@ -52,7 +52,7 @@ class Runnable(ABC):
             outputs = list(map(aligned_empty, sizes.outputs, self._output_types))
             run([*map(as_dense, arrays), *outputs], sizes.dims)
         except UnfitSizesError as error:
-            raise self._signature.refusal(str(error), shapes, dims) from None
+            raise self._refusal(str(error), shapes, dims) from None
         except MemoryError as error:
             raise out_of_memory(error, "running", self.name) from None
         return outputs
@@ -64,6 +64,11 @@ class Runnable(ABC):
         require_room(sizes.output_bytes)
         self._latest = (shapes, sizes) if dims is None else None
         return sizes
+
+    def _refusal(
+        self, reason: str, shapes: list[Shape], dims: Mapping[str, int] | None
+    ) -> ArgumentError:
+        return self._signature.refusal(reason, shapes, dims)
 
     def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
         if not isinstance(inputs, Mapping):

@@ -15,6 +15,7 @@ from metasched.database.connect import connect_lasting
 from metasched.database.queue.jobs import Policy
 from metasched.model.compiled import LayerTime
 from metasched.model.progress import ModelProgress, WorkloadProgress
+from metasched.model.state import ModelState
 from metasched.record import Failure
 from metasched.rules.space import DesignSpace
 from metasched.runtime.cuda.arrays import DeviceArray
@@ -35,6 +36,7 @@ UNNAMED = {
     "The type of a model's input or output": TensorType,
     "A kernel's profile": Profile,
     "A row of a kernel's profile": StageTime,
+    "What a model's start gives": ModelState,
     "A layer of a profile": LayerTime,
     "The result and the progress of tune_model": ModelProgress,
     "A row of its workloads": WorkloadProgress,

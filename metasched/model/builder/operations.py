@@ -55,6 +55,12 @@ def model_input(shape: Shape, dtype: DType) -> TensorView:
     return TensorView.dense(Buffer(loops_over(shape), dtype), shape)
 
 
+def state_input(shape: Shape, dtype: DType, order: Order) -> TensorView:
+    if 0 in shape:
+        return empty(shape, dtype)
+    return TensorView.dense(Buffer(loops_over(shape, order), dtype, is_state=True), shape, order)
+
+
 def operation(
     kind: Kind,
     operands: Sequence[TensorView],

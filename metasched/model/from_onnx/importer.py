@@ -17,10 +17,12 @@ from metasched.model.from_onnx.operators import CONVERTERS
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.small_integers import bits_of
 from metasched.model.from_onnx.standard import opset_of
+from metasched.model.from_onnx.state_layout import add_feedback
 from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import TensorView, computed_behind, constant
 from metasched.model.model import Model, workloads_behind
 from metasched.model.source import Source
+from metasched.model.stored_states import Feedback
 from metasched.runtime.arrays import Array
 from metasched.workload import Workload
 
@@ -33,6 +35,7 @@ class _Graph(NamedTuple):
     inputs: Mapping[str, TensorView]
     outputs: Sequence[tuple[str, TensorView]]
     assumptions: Assumptions
+    feedback: Mapping[str, Feedback]
 
 
 class _Round(NamedTuple):
@@ -42,11 +45,13 @@ class _Round(NamedTuple):
 
 
 def import_model(
-    source: object, shapes: GivenSizes, *, winograd: bool, typical: GivenSizes
+    source: object, shapes: GivenSizes, *, winograd: bool, typical: GivenSizes, state: object = None
 ) -> Model:
     proto, path = read_model(source)
     inputs = inputs_of(proto.graph, shapes, typical)
-    is_open = bool(inputs.typical)  # No release took such a model, so it has no former layers.
+    add_feedback(inputs, proto.graph, state)
+    # No release took such a model, so it has no former layers.
+    is_open = bool(inputs.typical or inputs.feedback)
     if is_open or not has_former_layers(proto):
         graph = _graph_of(proto, {}, path, inputs, CONVERTERS)
         # Only the import shows whether a mask is a band. The weights are then read once more.
@@ -114,7 +119,8 @@ def _graph_of(
     if context.problems or context.unsupported:
         raise ModelError(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]
-    return _Graph(path.stem if path else graph.name or "model", inputs, outputs, assumptions)
+    name = path.stem if path else graph.name or "model"
+    return _Graph(name, inputs, outputs, assumptions, declared.feedback)
 
 
 def _listed(context: Context) -> str:

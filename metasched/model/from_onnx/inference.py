@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from metasched.errors import ArgumentError
 from metasched.ir.open_sizes import Size, dims_of, open_size, substituted, typical_of
-from metasched.model.builder.operations import model_input
+from metasched.model.builder.operations import model_input, state_input
 from metasched.model.from_onnx.inputs import Inputs
 from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import TensorView
@@ -41,6 +41,8 @@ def with_sizes_inferred(
 
 def _input(inputs: Inputs, name: str, sizes: Mapping[str, Size]) -> TensorView:
     shape = tuple(sizes[x] if isinstance(x, str) else x for x in inputs.shapes[name])
+    if name in inputs.feedback:
+        return state_input(shape, inputs.dtypes[name], inputs.feedback[name].order)
     return model_input(shape, inputs.dtypes[name])
 
 

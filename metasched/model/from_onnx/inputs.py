@@ -12,6 +12,7 @@ from metasched.ir import limits
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.model.from_onnx.node import DeclaredShape, dtype_of
+from metasched.model.stored_states import Feedback
 
 GivenSizes = Mapping[str, Sequence[int] | int]
 """By an input's name, its shape, and by a dimension's name, its size."""
@@ -27,6 +28,7 @@ class Inputs(NamedTuple):
     typical: dict[str, int]
     chosen: set[str]
     problems: list[str]
+    feedback: dict[str, Feedback]
 
 
 def inputs_of(graph: onnx.GraphProto, shapes: GivenSizes, typical: GivenSizes) -> Inputs:
@@ -35,7 +37,7 @@ def inputs_of(graph: onnx.GraphProto, shapes: GivenSizes, typical: GivenSizes) -
     types = {each.name: each.type for each in graph.input if each.name not in weights}
     declared = {name: _named(name, declared_shape(x.tensor_type)) for name, x in types.items()}
     given, named = _given_sizes("shapes", declared, shapes)
-    inputs = Inputs({}, {}, {}, set(), [])
+    inputs = Inputs({}, {}, {}, set(), [], {})
     for name, wanted in declared.items():
         try:
             if not types[name].HasField("tensor_type"):

@@ -62,6 +62,7 @@ class Operation:
     `decodes` is the quantized tensor whose values it gives, if that is all that it does. One
     that `rescales_sums` turns a product's int32 sums into codes. One that `rounds` must give
     its very type, though that is a 16-bit float. One that `tests_band` stands for a constant mask.
+    One that `appends` gives the memory of a state, its first operand, and then the second.
     """
 
     kind: Kind
@@ -75,6 +76,7 @@ class Operation:
     rescales_sums: bool = False
     rounds: bool = False
     tests_band: bool = False
+    appends: bool = False
     built: Built | None = None
 
 
@@ -92,6 +94,7 @@ class Buffer:
     array: Array | None = None
     is_parameter: bool = False
     is_formula: bool = False
+    is_state: bool = False
     serial: int = field(default_factory=itertools.count().__next__)
 
     @property

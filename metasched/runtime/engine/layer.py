@@ -1,6 +1,6 @@
 """What an engine knows of a model: its layers, and the types of its inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,27 @@ class Condition(NamedTuple):
 
     room: Size
     reason: str
+
+
+class State(NamedTuple):
+    """An input that an output feeds, each by its position. `start` is its shape at first.
+
+    The layers store both with their axes in `order`. Where `appends` is 1, they write only the
+    output's new rows, which must lie right behind the input, and read on from one into the other.
+    """
+
+    input: int
+    output: int
+    order: tuple[int, ...]
+    appends: Size
+    start: tuple[Size, ...] = ()
+
+
+def state_names(
+    states: Iterable[State], inputs: Iterable[str], outputs: Sequence[tuple[str, TensorType]]
+) -> dict[str, str]:
+    names = list(inputs)
+    return {names[each.input]: outputs[each.output][0] for each in states}
 
 
 @dataclass(frozen=True, slots=True)

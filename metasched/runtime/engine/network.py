@@ -6,7 +6,8 @@ from typing import Protocol
 
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
-from metasched.runtime.engine.layer import Condition, Layer, TensorType
+from metasched.runtime.engine.blocks import Memory
+from metasched.runtime.engine.layer import Condition, Layer, State, TensorType
 from metasched.runtime.engine.signature import Signature
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
@@ -28,6 +29,7 @@ class Network:
     target: Target
     conditions: Sequence[Condition] = ()
     recurs: bool = False
+    states: Sequence[State] = ()
 
     @property
     def ends(self) -> int:
@@ -37,7 +39,7 @@ class Network:
     @cached_property
     def signature(self) -> Signature:
         inner = [size for layer in self.layers for size in layer.dims]
-        return Signature(self.name, self.inputs, self.outputs, self.conditions, inner)
+        return Signature(self.name, self.inputs, self.outputs, self.conditions, inner, self.states)
 
     @property
     def layer_kernels(self) -> list[Kernel]:
@@ -46,6 +48,13 @@ class Network:
 
 class Engine(Protocol):
     """It holds a network's packed weights and its memory. Several threads may run it at once."""
+
+    @property
+    def memory(self) -> Memory:
+        """Where states are kept between runs."""
+
+    def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
+        """As `run`, with an array of the ends' addresses. Those of states are in `memory`."""
 
     def run(
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None

@@ -13,6 +13,7 @@ from metasched.errors import BoundsError
 from metasched.runtime.arrays import Array, address_of
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
+from metasched.runtime.engine.blocks import HostMemory
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.packing import packed_arguments
 from metasched.runtime.engine.plan import plan_network
@@ -46,6 +47,8 @@ class _Workspace:
 
 class OnCpu:
     """`arguments` holds each layer's buffers, with its weights packed."""
+
+    memory = HostMemory()
 
     def __init__(self, network: Network) -> None:
         layers, self._inputs = network.layers, len(network.inputs)

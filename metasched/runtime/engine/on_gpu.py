@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metasched.errors import BoundsError
+from metasched.errors import ArgumentError, BoundsError
 from metasched.ir.nodes import Const
 from metasched.runtime.arrays import Array
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
 from metasched.runtime.cuda.executable import CudaExecutable, located_on_gpu
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
+from metasched.runtime.engine.blocks import Memory
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.plan import plan_network
@@ -35,6 +36,8 @@ class OnGpu:
     """Runs take turns, since each has the whole GPU to work for it."""
 
     def __init__(self, network: Network) -> None:
+        if network.states:
+            raise ArgumentError("a model with state runs only on a CPU")
         layers = network.layers
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
         self._workloads = [layer.workload for layer in layers]
@@ -65,6 +68,13 @@ class OnGpu:
                 seconds += [self._timed(space, step) for step in range(len(self._names))]
             for number in range(self._inputs, len(ends)):
                 download(ends[number], space.places[number], stream)
+
+    @property
+    def memory(self) -> Memory:
+        raise ArgumentError("a model with state runs only on a CPU")
+
+    def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
+        raise ArgumentError("a model with state runs only on a CPU")
 
     def _new_workspace(self, device: Device, ends: Sequence[Array]) -> _Workspace:
         *own, shared = held = [

@@ -11,7 +11,7 @@ from metasched.ir.nodes import MAX_EXTENT
 from metasched.ir.open_sizes import OpenSize, Size, decoded_size, dims_of, encoded_size, typical_of
 from metasched.ir.sizes import checked_dims
 from metasched.runtime.arguments import wrong_shape
-from metasched.runtime.engine.layer import Condition, TensorType
+from metasched.runtime.engine.layer import Condition, State, TensorType
 from metasched.runtime.size_table import LARGEST_WORD, Code, SizeTable, Slot
 
 Shape = tuple[int, ...]
@@ -72,7 +72,9 @@ class Signature:
         outputs: Sequence[tuple[str, TensorType]],
         conditions: Sequence[Condition] = (),
         inner: Iterable[Size] = (),
+        states: Sequence[State] = (),
     ) -> None:
+        self.states = states
         self.name, self.inputs, self.outputs, self.conditions = name, inputs, outputs, conditions
         axes: dict[OpenSize, _Axis] = {}
         for position, (label, (shape, _)) in enumerate(inputs.items()):
@@ -102,18 +104,41 @@ class Signature:
             "outputs": ends(self.outputs),
             "conditions": [(encoded_size(room), reason) for room, reason in self.conditions],
             "dims": list(map(encoded_size, self.open_dims.values())),
+            "states": [
+                (*ends_and_order, encoded_size(appends), list(map(encoded_size, start)))
+                for *ends_and_order, appends, start in self.states
+            ],
         }
 
     @classmethod
     def decoded(cls, name: str, data: Mapping[str, Any]) -> Self:
-        """The first exports have neither conditions nor dims."""
+        """The first exports have no conditions, dims or states."""
 
         def ends(listed: Iterable[Any]) -> list[tuple[str, TensorType]]:
             return [(x, TensorType(tuple(map(decoded_size, n)), dtype)) for x, (n, dtype) in listed]
 
         conditions = [Condition(decoded_size(x), why) for x, why in data.get("conditions", ())]
         dims = map(decoded_size, data.get("dims", ()))
-        return cls(name, dict(ends(data["inputs"])), ends(data["outputs"]), conditions, dims)
+        states = [
+            State(
+                input, output, tuple(order), decoded_size(appends), tuple(map(decoded_size, start))
+            )
+            for input, output, order, appends, start in data.get("states", ())
+        ]
+        return cls(
+            name, dict(ends(data["inputs"])), ends(data["outputs"]), conditions, dims, states
+        )
+
+    def part(self, inputs: Iterable[int], outputs: Iterable[int]) -> "Signature":
+        """With only these, by position. It has the same dims, perhaps in another order."""
+        listed = list(self.inputs.items())
+        ends = dict(listed[n] for n in inputs), [self.outputs[n] for n in outputs]
+        return Signature(self.name, *ends, self.conditions, self.open_dims.values())
+
+    def plain_dims(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        """Those that are the size of an axis. Only the ranks are checked."""
+        self._check_ranks(shapes)
+        return {x.dims[0]: shapes[x.position][x.axis] for x in self._axes if x.is_plain}
 
     def new_table(self, *more_dims: str) -> SizeTable:
         """It requires the conditions, and that the inputs and outputs are within the limits."""
@@ -158,9 +183,7 @@ class Signature:
         """The dims in their order, and the axes that they came from. They may not fit others."""
         dims = {} if given is None else checked_dims(self.dims, given)
         sources: dict[str, _Axis] = {}
-        for (name, kind), shape in zip(self.inputs.items(), shapes, strict=True):
-            if len(shape) != len(kind.shape):
-                raise wrong_shape(name, shape, kind.shape)
+        self._check_ranks(shapes)
         known = -1
         while known < len(dims) < len(self.dims):
             known = len(dims)
@@ -179,6 +202,11 @@ class Signature:
                     f"pass it as dims={{{name!r}: ...}}"
                 )
         return {name: dims[name] for name in self.dims}, sources
+
+    def _check_ranks(self, shapes: Sequence[Shape]) -> None:
+        for (name, kind), shape in zip(self.inputs.items(), shapes, strict=True):
+            if len(shape) != len(kind.shape):
+                raise wrong_shape(name, shape, kind.shape)
 
     def _disagreement(
         self, shapes: Sequence[Shape], given: Mapping[str, int] | None, values: Sequence[int]
