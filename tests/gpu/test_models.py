@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from support import networks
 
 models = pytest.importorskip("support.models")
 
@@ -24,3 +25,29 @@ def test_a_small_decoder_agrees_and_survives_a_bad_token():
         compiled.run({"input_ids": np.full((2, 9), 50)})
     models.assert_agrees(proto, compiled)
     assert len(compiled.profile(models.inputs_for(compiled), runs=1)) == 16
+
+
+def test_open_sizes_are_launched_plainly_and_recorded_when_they_come_again():
+    model = networks.Running(networks.scorer("cuda"))
+    again, growing = (2, 6, 9), [(1, 1, past) for past in range(20)]
+    for sizes in [again, again, again, (3, 40, 70), again, again, (0, 3, 1), (2, 0, 0), *growing]:
+        inputs = networks.scorer_inputs(*sizes)
+        networks.assert_scores(model.run(inputs), inputs)
+        if sizes == again:
+            was_recorded = bool(model.engine._layouts[again].graphs)
+    assert was_recorded and len(model.engine._layouts) == 16
+    assert not any(each.graphs for each in model.engine._layouts.values())
+    inputs = networks.scorer_inputs(3, 5, 1)
+    inputs["ids"][2, 4] = 99
+    for _ in range(2):
+        with pytest.raises(ms.BoundsError, match=r"in layer 'lookup'.*99.*14"):
+            model.run(inputs)
+
+
+def test_sizes_beyond_the_gpus_memory_are_refused_and_the_model_goes_on():
+    model = networks.Running(networks.square("cuda"))
+    with pytest.raises(ms.DeviceError, match="memory"):
+        model.run({"x": 1.0}, dims={"n": 1 << 19, "m": 1})
+    with pytest.raises(ms.ArgumentError, match="in layer 'spread'"):
+        model.run({"x": 1.0}, dims={"n": 1, "m": 1})
+    assert model.run({"x": 1.0}, dims={"n": 5, "m": 4}) == [36]

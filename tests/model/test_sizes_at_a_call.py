@@ -14,14 +14,14 @@ from metasched.ir.nodes import Const
 from metasched.ir.open_sizes import open_size
 from metasched.ir.sizes import tensor_shape
 from metasched.model.model import layers_of
-from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.memory import Need, place
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.engine.signature import Signature
 from metasched.runtime.size_table import SizeTable
+from support import networks
 from support.models import perceptron
-from support.networks import Running, assert_scores, floats, network_of, scorer, scorer_inputs
+from support.networks import Running, assert_scores, floats, scorer, scorer_inputs
 
 m, n = open_size("m", 5), open_size("n", 7)
 
@@ -33,17 +33,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def square():
-    """Its small ends hide a buffer of `(n - 2) ** 2 * m` numbers."""
-    k, depth = ms.dim("k", 5), ms.dim("depth", 5)
-    x = ms.placeholder((), name="x")
-    spread = ms.Workload([x], ms.compute((k, k, depth), lambda i, j, d: x[()] + 0))
-    y, axes = ms.placeholder((k,), name="y"), ms.reduce_axis(k)
-    total = ms.Workload([y], ms.compute((), lambda: ms.sum(y[axes], axes)))
-    layers = [
-        Layer("spread", spread, [0], [2], [n - 2, m]),
-        Layer("total", total, [2], [1], [(n - 2) * (n - 2) * m]),
-    ]
-    return Running(network_of({"x": floats()}, [("y", floats())], layers))
+    return Running(networks.square())
 
 
 def test_one_model_serves_all_sizes_in_any_order(model):

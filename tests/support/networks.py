@@ -86,3 +86,18 @@ def assert_scores(outputs, inputs, repeats=3):
         expected = expected - expected.sum(-1, keepdims=True) / 64
     [result] = outputs
     np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3, strict=True)
+
+
+def square(target="cpu"):
+    """Its small ends hide a buffer of `(n - 2) ** 2 * m` numbers."""
+    m, n = open_size("m", 5), open_size("n", 7)
+    k, depth = ms.dim("k", 5), ms.dim("depth", 5)
+    x = ms.placeholder((), name="x")
+    spread = ms.Workload([x], ms.compute((k, k, depth), lambda i, j, d: x[()] + 0))
+    y, axes = ms.placeholder((k,), name="y"), ms.reduce_axis(k)
+    total = ms.Workload([y], ms.compute((), lambda: ms.sum(y[axes], axes)))
+    layers = [
+        Layer("spread", spread, [0], [2], [n - 2, m]),
+        Layer("total", total, [2], [1], [(n - 2) * (n - 2) * m]),
+    ]
+    return network_of({"x": floats()}, [("y", floats())], layers, target=target)

@@ -9,12 +9,15 @@ import numpy as np
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
 from metasched.errors import BoundsError
 from metasched.integers import round_up
+from metasched.ir.algebra import index
+from metasched.ir.nodes import Const, Node
+from metasched.lazy import cached_property
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cuda.device import Device, Module, download, fill
 from metasched.schedule.gpu.teams import Block
 from metasched.workload import Workload
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
 
 
 class Plan(NamedTuple):
@@ -34,8 +37,14 @@ class CudaExecutable:
         kernels = {each.name: each.shared_bytes for each in program.prepare + program.run}
         self._module = Module(device, code, kernels)
 
+    @cached_property
+    def scratch_bytes(self) -> Node:
+        """A plan's, as an expression of the dims."""
+        lines = [index.ceildiv(size, Const(ALIGNMENT)) for size in self.program.scratch_bytes]
+        return index.weighted_sum((each, ALIGNMENT) for each in lines)
+
     def plan(self, dims: Mapping[str, int]) -> Plan:
-        sizes = [round_up(size, _ALIGNMENT) for size in self.program.scratch_sizes(dims)]
+        sizes = [round_up(size, ALIGNMENT) for size in self.program.scratch_sizes(dims)]
         *offsets, total = itertools.accumulate(sizes, initial=0)
         return Plan(dims, [each.blocks(dims) for each in self.program.run], offsets, total)
 

@@ -4,36 +4,47 @@ import itertools
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
-from metasched.errors import ArgumentError, BoundsError
-from metasched.ir.nodes import Const
+from metasched.errors import ArgumentError, BoundsError, DeviceMemoryError
+from metasched.integers import round_up
+from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
 from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
-from metasched.runtime.cuda.executable import CudaExecutable, located_on_gpu
+from metasched.runtime.cuda.executable import ALIGNMENT, CudaExecutable, Plan, located_on_gpu
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
 from metasched.runtime.engine.blocks import Memory
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.plan import plan_network
+from metasched.runtime.engine.signature import UnfitSizesError
+from metasched.runtime.size_table import LARGEST_WORD, OVERFLOW, Slot
+from metasched.workload import Workload
+
+_MOST_REMEMBERED_SIZES = 16
+_GROWTH = 1.5
 
 
-class _Workspace(NamedTuple):
-    """`places` are by buffer, `scratch` by layer, and `graphs` by their last layer."""
+@dataclass(slots=True)
+class _Layout:
+    """For one set of dims. `places` are by buffer, and `graphs` by their last layer."""
 
-    memory: list[Allocation]
     places: dict[int, int]
     scratch: list[int]
-    stream: Stream
-    graphs: dict[int, Graph]
+    launches: list[Plan]
+    was_run: bool = False
+    graphs: dict[int, Graph] = field(default_factory=dict)
 
 
 class OnGpu:
-    """Runs take turns, since each has the whole GPU to work for it."""
+    """Runs take turns, since each has the whole GPU to work for it.
+
+    The launches are recorded as graphs for dims that come again. Those of a decoder never do.
+    """
 
     def __init__(self, network: Network) -> None:
         if network.states:
@@ -42,32 +53,35 @@ class OnGpu:
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
-        self._plans = [each.plan({}) for each in self._executables]
-        self._memory = plan_network(network, [Const(each.scratch_bytes) for each in self._plans])
-        self._values = self._memory.table.values(())
+        self._plan = plan_network(network, [each.scratch_bytes for each in self._executables])
         self._arguments = list(map(_arguments, layers, self._executables))
+        # A stretch ends at each layer that checks bounds, since later ones may reuse its status.
+        checked = [step for step, each in enumerate(self._executables) if each.program.failures]
+        stops = sorted({0, *(step + 1 for step in checked), len(layers)})
+        self._stretches = list(itertools.starmap(range, itertools.pairwise(stops)))
         self._lock = threading.Lock()
-        self._workspace: _Workspace | None = None
+        self._layouts: dict[tuple[int, ...], _Layout] = {}
+        self._memory: Allocation | None = None
+        self._memory_bytes = 0
 
     def run(
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
     ) -> None:
         if not self._executables:
             return
-        device = self._executables[0].device
-        with self._lock, device.current():
-            self._workspace = space = self._workspace or self._new_workspace(device, ends)
-            stream = space.stream.handle
+        with self._lock, self._device.current():
+            layout = self._layouts.pop(dims, None) or self._new_layout(dims)
+            self._layouts[dims], stream = layout, self._stream.handle  # The latest is the last.
+            if len(self._layouts) > _MOST_REMEMBERED_SIZES:
+                del self._layouts[next(iter(self._layouts))]
             for number, array in enumerate(ends[: self._inputs]):
-                upload(space.places[number], array, stream)
+                upload(layout.places[number], array, stream)
             if seconds is None:
-                for last, graph in space.graphs.items():
-                    graph.launch()
-                    self._raise_failure(space, last)
+                self._run_layers(layout, as_graphs=layout.was_run or not dims)
             else:
-                seconds += [self._timed(space, step) for step in range(len(self._names))]
+                seconds += [self._timed(layout, step) for step in range(len(self._names))]
             for number in range(self._inputs, len(ends)):
-                download(ends[number], space.places[number], stream)
+                download(ends[number], layout.places[number], stream)
 
     @property
     def memory(self) -> Memory:
@@ -76,47 +90,87 @@ class OnGpu:
     def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
         raise ArgumentError("a model with state runs only on a CPU")
 
-    def _new_workspace(self, device: Device, ends: Sequence[Array]) -> _Workspace:
-        *own, shared = held = [
-            Allocation(device, size)
-            for size in (*(x.nbytes for x in ends), self._values[self._memory.size])
-        ]
-        places = {number: each.address for number, each in enumerate(own)}
-        places |= {
-            number: shared.address + self._values[at] for number, at in self._memory.buffers.items()
-        }
-        scratch = [shared.address + self._values[offset] for offset in self._memory.scratch]
-        space = _Workspace(held, places, scratch, Stream(device), {})
-        # A graph ends at each layer that checks bounds, since later ones may reuse its status.
-        checked = [step for step, each in enumerate(self._executables) if each.program.failures]
-        for before, last in itertools.pairwise(sorted({-1, *checked, len(self._names) - 1})):
-            work = partial(self._queue, space, range(before + 1, last + 1))
-            space.graphs[last] = Graph(device, space.stream.handle, work)
-        return space
+    @property
+    def _device(self) -> Device:
+        return self._executables[0].device
 
-    def _queue(self, space: _Workspace, steps: Iterable[int]) -> None:
+    @cached_property
+    def _stream(self) -> Stream:
+        return Stream(self._device)
+
+    def _new_layout(self, dims: tuple[int, ...]) -> _Layout:
+        """The ends lie first in the block of memory, and the plan's buffers after them."""
+        plan, values = self._plan, self._plan.table.values(dims)
+        if plan.table.violation(values):
+            raise plan.unfit(dims)
+        end_bytes = [round_up(values[slot], ALIGNMENT) for slot in plan.end_bytes]
+        *ends, between = itertools.accumulate(end_bytes, initial=0)
+        base = self._room_for(between + values[plan.size])
+        places = {number: base + offset for number, offset in enumerate(ends)}
+        places |= {number: base + between + values[at] for number, at in plan.buffers.items()}
+        scratch = [base + between + values[at] for at in plan.scratch]
+
+        @cache
+        def launches(executable: CudaExecutable, workload: Workload, *slots: Slot) -> Plan:
+            return executable.plan(
+                dict(zip(workload.dims, [values[x] for x in slots], strict=True))
+            )
+
+        layers = zip(self._executables, self._workloads, plan.dims, strict=True)
+        return _Layout(places, scratch, [launches(x, workload, *n) for x, workload, n in layers])
+
+    def _room_for(self, needed: int) -> int:
+        """A new block ends all layouts, which point into the old one."""
+        if self._memory is None or needed > self._memory_bytes:
+            if needed > LARGEST_WORD:
+                raise UnfitSizesError(OVERFLOW)
+            ample = max(needed, int(_GROWTH * self._memory_bytes))
+            self._layouts.clear()
+            self._memory, self._memory_bytes = None, 0
+            try:
+                self._memory, self._memory_bytes = Allocation(self._device, ample), ample
+            except DeviceMemoryError:
+                self._memory, self._memory_bytes = Allocation(self._device, needed), needed
+        return self._memory.address
+
+    def _run_layers(self, layout: _Layout, *, as_graphs: bool) -> None:
+        layout.was_run = True
+        for steps in self._stretches:
+            work, last = partial(self._queue, layout, steps), steps[-1]
+            if as_graphs and last not in layout.graphs:
+                layout.graphs[last] = Graph(self._device, self._stream.handle, work)
+            if as_graphs:
+                layout.graphs[last].launch()
+            else:
+                work()
+            self._raise_failure(layout, last)
+
+    def _queue(self, layout: _Layout, steps: Iterable[int]) -> None:
         for step in steps:
-            buffers, stream = self._buffers(space, step), space.stream.handle
-            self._executables[step].run(buffers, space.scratch[step], self._plans[step], stream)
+            buffers, launches = self._buffers(layout, step), layout.launches[step]
+            self._executables[step].run(
+                buffers, layout.scratch[step], launches, self._stream.handle
+            )
 
-    def _buffers(self, space: _Workspace, step: int) -> list[int]:
-        return [space.places[x] if isinstance(x, int) else x.address for x in self._arguments[step]]
+    def _buffers(self, layout: _Layout, step: int) -> list[int]:
+        arguments = self._arguments[step]
+        return [layout.places[x] if isinstance(x, int) else x.address for x in arguments]
 
-    def _timed(self, space: _Workspace, step: int) -> float:
+    def _timed(self, layout: _Layout, step: int) -> float:
         started = time.perf_counter()
-        self._queue(space, [step])
-        self._raise_failure(space, step)
-        wait(space.stream.handle)
+        self._queue(layout, [step])
+        self._raise_failure(layout, step)
+        wait(self._stream.handle)
         return time.perf_counter() - started
 
-    def _raise_failure(self, space: _Workspace, step: int) -> None:
-        executable, plan = self._executables[step], self._plans[step]
+    def _raise_failure(self, layout: _Layout, step: int) -> None:
+        launches, stream = layout.launches[step], self._stream.handle
         try:
-            executable.raise_failure(space.scratch[step], plan, space.stream.handle)
+            self._executables[step].raise_failure(layout.scratch[step], launches, stream)
         except BoundsError as error:
             named = BoundsError(f"in layer {self._names[step]!r}, {error}")
-            workload, buffers = self._workloads[step], self._buffers(space, step)
-            raise located_on_gpu(named, workload, plan, buffers, space.stream.handle) from None
+            workload, buffers = self._workloads[step], self._buffers(layout, step)
+            raise located_on_gpu(named, workload, launches, buffers, stream) from None
 
 
 def _arguments(layer: Layer, executable: CudaExecutable) -> list[int | Allocation]:
