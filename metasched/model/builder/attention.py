@@ -10,6 +10,8 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import tanh, where
+from metasched.ir.open_sizes import Size
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import broadcast, pointwise
 from metasched.model.builder.products import matmul
 from metasched.model.builder.views import matrix_transpose, reshape, transpose
@@ -18,7 +20,7 @@ from metasched.model.graph.buffers import TensorView
 
 def split_heads(x: TensorView, heads: int) -> TensorView:
     """From `[batch, tokens, heads * width]`."""
-    if x.rank != 3 or heads < 1 or x.shape[2] % heads:
+    if x.rank != 3 or heads < 1 or int(x.shape[2]) % heads:
         raise ModelError(f"the shape {x.shape} is not [batch, tokens, width] with {heads} heads")
     return transpose(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), [0, 2, 1, 3])
 
@@ -28,7 +30,7 @@ def merged_heads(x: TensorView) -> TensorView:
     return reshape(transpose(x, [0, 2, 1, 3]), (batch, tokens, heads * width))
 
 
-def grouped(x: TensorView, groups: int) -> TensorView:
+def grouped(x: TensorView, groups: Size) -> TensorView:
     batch, heads, *rest = x.shape
     return reshape(x, (batch, groups, heads // groups, *rest))
 
@@ -42,11 +44,11 @@ def scores_of(
     queries: TensorView, keys: TensorView, values: TensorView, scale: float | None
 ) -> TensorView:
     """The values are only checked. The scale defaults to `1 / sqrt(width)`."""
-    heads, groups = queries.shape[1], keys.shape[1]
-    if heads % groups or values.shape[1] != groups:
+    heads, groups = int(queries.shape[1]), int(keys.shape[1])
+    if heads % groups or not fits([values.shape[1]], [groups]):
         counts = f"{heads} heads of queries, {groups} of keys and {values.shape[1]} of values"
         raise ModelError(f"its {counts} do not form groups")
-    factor = 1 / math.sqrt(max(queries.shape[-1], 1)) if scale is None else scale
+    factor = 1 / math.sqrt(max(int(queries.shape[-1]), 1)) if scale is None else scale
     rows, columns = grouped(queries, groups), matrix_transpose(grouped(keys, groups))
     return pointwise(lambda v: v * factor, matmul(rows, columns, queries.dtype.computed_as))
 

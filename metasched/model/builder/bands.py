@@ -10,6 +10,7 @@ from functools import reduce
 import numpy as np
 
 from metasched.ir.expr import Expr
+from metasched.ir.open_sizes import Size
 from metasched.model.builder.operations import operation
 from metasched.model.graph.buffers import Kind, TensorView
 from metasched.ops.formulas.readers import Point, Reader
@@ -20,8 +21,8 @@ from metasched.runtime.arrays import Array
 class Band:
     """The diagonals `first <= column - row <= last` of a matrix. At most one end is None."""
 
-    first: int | None
-    last: int | None
+    first: Size | None
+    last: Size | None
 
     @classmethod
     def of(cls, flags: Array) -> Band | None:

@@ -23,7 +23,7 @@ def has_few_channels(x: TensorView, weight: TensorView, window: Window) -> bool:
     if not image or not filters or filters.zero or filters.codes.array is None:
         return False
     return (
-        x.shape[1] < _BYTES_IN_A_DOT_PRODUCT
+        weight.shape[1] < _BYTES_IN_A_DOT_PRODUCT
         and image.codes.dtype.itemsize == filters.codes.dtype.itemsize == 1
         and row.kernel > 1
         and row.dilation == 1
@@ -36,7 +36,7 @@ def with_channels_in_rows(
     x: TensorView, weight: TensorView, window: Window
 ) -> tuple[TensorView, TensorView, Window]:
     """The same convolution of one channel. Taps of weight 0 fill the last dot product up."""
-    channels, (*outer, row) = x.shape[1], window.axes
+    channels, (*outer, row) = int(weight.shape[1]), window.axes
     extra_taps = -row.kernel * channels % _BYTES_IN_A_DOT_PRODUCT
     longer = replace(
         row,
@@ -45,6 +45,7 @@ def with_channels_in_rows(
         stride=row.stride * channels,
         before=row.before * channels,
         after=row.after * channels + extra_taps,
+        unused=row.unused * channels,
     )
     window = copy.copy(window)
     window.axes = [*outer, longer]

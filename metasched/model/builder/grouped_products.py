@@ -36,6 +36,7 @@ def grouped_matmul(
 ) -> TensorView:
     """`x @ weights.T`. With `int8_activations`, each group of `x` is first rounded to int8."""
     (*rows, depth), (columns, groups, group_bytes) = x.shape, weights.codes.shape
+    depth, groups, group_bytes = int(depth), int(groups), int(group_bytes)
     size, zero_points = group_bytes * 8 // weights.bits, weights.zero_points
     if groups != ceil_div(depth, size):
         raise ModelError(f"{groups} groups of {size} weights do not suit the shape {x.shape}")
@@ -85,7 +86,7 @@ def packed_columns(matrix: Quantized) -> PackedWeights | None:
 
 
 def _group_size(matrix: Quantized) -> int | None:
-    depth = matrix.codes.shape[0]
+    depth = int(matrix.codes.shape[0])
     if matrix.blocks:
         *_, down, across = 1, *matrix.blocks
         return min(down, depth) if down > 1 and across == 1 else None

@@ -16,8 +16,10 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, Number
 from metasched.ir.expr import Expr, as_expr
 from metasched.ir.language.compute import compute
-from metasched.ir.tensor import Size, Tensor
+from metasched.ir.open_sizes import Size, is_open, size_of
+from metasched.ir.tensor import Tensor
 from metasched.model.builder.few_channels import has_few_channels, with_channels_in_rows
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import cast, dequantized, laid_out, operation, pointwise
 from metasched.model.builder.products import matrix_sums
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums
@@ -52,7 +54,8 @@ def convolution_sums(
 ) -> TensorView:
     """With no bias, and in `dtype` throughout."""
     outputs, inputs = weight.shape[:2]
-    if Groups.of("convolution", groups, x.shape[1], outputs).inputs != inputs:
+    _groups(groups, inputs * groups if is_open(x.shape[1]) else x.shape[1], outputs)
+    if not fits([x.shape[1]], [inputs * groups]):
         raise ModelError(f"weights of {weight.shape} do not suit the shape {x.shape}")
     if groups == 1 and has_few_channels(x, weight, window):
         x, weight, window = with_channels_in_rows(x, weight, window)
@@ -88,7 +91,7 @@ class _Convolving:
             sums = matrix_sums(pixels, transpose(reshape(b, (outputs, inputs)), (1, 0)), dtype)
             return transpose(sums, (0, a.rank - 1, *range(1, a.rank - 1)))
 
-        group = Groups.of("convolution", self.groups, a.shape[1], outputs)
+        group = _groups(self.groups, a.shape[1], outputs)
         formula = Convolution(_LAYOUT, window, group, dtype)
         kernel_first = (*range(2, a.rank), 1, 0)
 
@@ -106,7 +109,7 @@ class _Convolving:
         if self.groups > 1:
             return None
         kernel = [axis.kernel for axis in self.window.axes]
-        ones = constant(np.broadcast_to(np.int8(1), (1, a.shape[1], *kernel)))
+        ones = constant(np.broadcast_to(np.int8(1), (1, int(a.shape[1]), *kernel)))
         return self.sums(a, ones, DType.INT32, border)
 
     def along_result(self, of_b: TensorView) -> TensorView:
@@ -123,9 +126,9 @@ def transposed_convolution(
     """`weight` is `[in, out / groups, *kernel]`."""
     inputs, group_outputs, *kernel = weight.shape
     outputs, dtype = groups * group_outputs, x.dtype.computed_as
-    group = Groups.of("convolution", groups, x.shape[1], outputs)
-    if inputs != x.shape[1]:
+    if not fits([x.shape[1]], [inputs]):
         raise ModelError(f"weights of {weight.shape} do not suit the shape {x.shape}")
+    group = _groups(groups, inputs, outputs)
     by_group = reshape(weight, (groups, inputs // groups, group_outputs, *kernel))
     kernel_first = transpose(by_group, (*range(3, by_group.rank), 1, 0, 2))
     weight = reshape(kernel_first, (*kernel, inputs // groups, outputs))
@@ -167,11 +170,22 @@ def average_pool(x: TensorView, window: Window, counts_padding: bool) -> TensorV
     def count(output: Point) -> Expr:
         return as_expr(formula.count(output, counts_padding))
 
+    def mean(at: Point, totals: Reader) -> Expr:
+        return totals[at] / count(at[2:]).astype(wide)
+
+    if is_open(*sums.shape[2:]):
+        return operation(Kind.POINTWISE, [sums], mean, sums.shape, x.dtype, sums.order)
     # With no operands, the counts are folded into a table, or into one number if all are equal.
     counts = operation(Kind.POINTWISE, [], count, sums.shape[2:], DType.INT64).array
     assert counts is not None
     divisor = constant(counts.max() if np.ptp(counts) == 0 else counts, wide)
     return pointwise(operator.truediv, sums, divisor, dtype=x.dtype)
+
+
+def _groups(count: int, inputs: Size, outputs: Size) -> Groups:
+    if count != 1:
+        inputs, outputs = int(inputs), int(outputs)
+    return Groups.of("convolution", count, inputs, outputs)
 
 
 def _channels_last(rank: int) -> Order:
@@ -213,8 +227,8 @@ def _pooled(
 def _on_image(
     operands: Sequence[TensorView],
     element: Callable[..., Expr],
-    sizes: Sequence[Size],
-    channels: int,
+    sizes: Sequence[int | Expr],
+    channels: Size,
     dtype: DType,
 ) -> TensorView:
     """An operation whose first operand is an image. `element` gets its point with channels last."""
@@ -224,7 +238,7 @@ def _on_image(
     def reordered(at: Point, *readers: Reader) -> Expr:
         return element([at[axis] for axis in order], *readers)
 
-    shape = (image.shape[0], channels, *map(int, sizes))
+    shape = (image.shape[0], channels, *map(size_of, sizes))
     return operation(Kind.WINDOW, operands, reordered, shape, dtype, order)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
 from metasched.ir.open_sizes import Size, is_open, typical_of
 from metasched.model.builder.axes import axis_of
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import operation, pointwise
-from metasched.model.builder.sizes import sizes_in
+from metasched.model.builder.sizes import positions, size_tensor, sizes_in
 from metasched.model.builder.views import along, reshape, sliced
-from metasched.model.graph.assumptions import require_at_least
-from metasched.model.graph.buffers import Kind, TensorView, constant
+from metasched.model.graph.assumptions import minimum, require_at_least
+from metasched.model.graph.buffers import Kind, TensorView, constant, fixed
 from metasched.ops.formulas.readers import Point, Reader
 from metasched.runtime.arrays import Array
 
@@ -72,6 +74,9 @@ def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView
         raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
     axis = axis_of(axis, x.rank)
     size = x.shape[axis]
+    for other, (own, taken) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if other != axis:
+            require_at_least(own, taken, f"indices of {indices.shape} to suit the shape {x.shape}")
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
         return source[[*at[:axis], from_the_start(chosen[at], size), *at[axis + 1 :]]]
@@ -81,8 +86,8 @@ def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView
 
 def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
     """The last axis of `indices` holds points in `x`. The two share `batch` leading axes."""
-    *outer, depth = indices.shape
-    if not 0 < depth <= x.rank - batch:
+    outer, depth = indices.shape[:-1], int(indices.shape[-1])
+    if not (0 < depth <= x.rank - batch and fits(outer[:batch], x.shape[:batch])):
         raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
     sizes = x.shape[batch : batch + depth]
 
@@ -92,7 +97,8 @@ def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
         return source[[*at[:batch], *point, *inner]]
 
     shape = (*outer, *x.shape[batch + depth :])
-    return operation(Kind.MOVE, [x, holding_indices(indices, min(sizes))], element, shape)
+    shortest = holding_indices(indices, reduce(minimum, sizes))
+    return operation(Kind.MOVE, [x, shortest], element, shape)
 
 
 def with_known_points(x: TensorView, indices: Array, updates: TensorView) -> TensorView:
@@ -101,7 +107,7 @@ def with_known_points(x: TensorView, indices: Array, updates: TensorView) -> Ten
     count = math.prod(indices.shape[:-1])
     if not count:
         return x
-    table = np.full(x.shape[:depth], -1, np.int64)
+    table = np.full(fixed(x.shape[:depth]), -1, np.int64)
     table[tuple(indices.reshape(count, depth).T)] = np.arange(count)
 
     def element(at: Point, source: Reader, rows: Reader, chosen: Reader) -> Expr:
@@ -115,18 +121,18 @@ def with_known_points(x: TensorView, indices: Array, updates: TensorView) -> Ten
 
 
 def one_hot(
-    indices: TensorView, depth: int, axis: int, off: TensorView, on: TensorView
+    indices: TensorView, depth: Size, axis: int, off: TensorView, on: TensorView
 ) -> TensorView:
     """A new axis of size `depth`, which is `on` at the index and `off` elsewhere."""
     axis = axis_of(axis, indices.rank + 1)
 
-    def value(off: Expr, on: Expr, index: Expr, position: Expr) -> Expr:
+    def value(off: Expr, on: Expr, index: Expr, position: Expr, count: Expr) -> Expr:
         whole = index.astype(DType.INT64)
-        return ew.where((whole == position) | (whole + depth == position), on, off)
+        return ew.where((whole == position) | (whole + count == position), on, off)
 
     spaced = reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    positions = along(constant(np.arange(depth), DType.INT64), axis, spaced.rank)
-    return pointwise(value, off, on, spaced, positions)
+    places = along(positions(depth), axis, spaced.rank)
+    return pointwise(value, off, on, spaced, places, size_tensor(depth))
 
 
 def holding_indices(indices: TensorView, size: Size) -> TensorView:

@@ -1,22 +1,18 @@
 """Operators whose elements come from one place or another, depending on their position."""
 
 import itertools
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import where
 from metasched.ir.open_sizes import is_open, nominal
 from metasched.model.builder.axes import axis_of
-from metasched.model.builder.operations import operation, pointwise
-from metasched.model.builder.views import sliced
+from metasched.model.builder.operations import operation
 from metasched.model.graph.assumptions import equal, may_be_equal
 from metasched.model.graph.buffers import Kind, Order, TensorView, constant, empty
-from metasched.ops.formulas.padding import Border
 from metasched.ops.formulas.readers import Point, Reader
 
 _MOST_JOINED_AT_ONCE = 16
@@ -74,43 +70,3 @@ def _joined(parts: Sequence[TensorView], axis: int, order: Order | None = None) 
     lead = max(parts, key=lambda each: (each.array is None, nominal(each.size)))
     shape = (*lead.shape[:axis], size, *lead.shape[axis + 1 :])
     return operation(Kind.MOVE, parts, element, shape, order=order or lead.order)
-
-
-def pad(
-    x: TensorView,
-    widths: Mapping[int, tuple[int, int]],
-    filling: TensorView,
-    extension: str | None = None,
-) -> TensorView:
-    """`widths` gives `(before, after)` by axis, and a negative one crops.
-
-    The border holds the scalar `filling`, unless one of the formula's `EXTENSIONS` is named.
-    """
-    if any(x.shape[axis] + sum(pair) < 0 for axis, pair in widths.items()):
-        raise ModelError(f"its pads {dict(widths)} take away more than the shape {x.shape} has")
-    only_crops = all(max(pair) <= 0 for pair in widths.values())
-    if extension or only_crops:
-        x = sliced(x, {axis: _uncropped(x.shape[axis], *pair) for axis, pair in widths.items()})
-        widths = {axis: (max(before, 0), max(after, 0)) for axis, (before, after) in widths.items()}
-    border = Border(x.shape, {axis: pair for axis, pair in widths.items() if any(pair)})
-    if not border.widths:
-        return x
-
-    def element(at: Point, source: Reader, scalar: Reader) -> Expr:
-        if extension:
-            return border.extended(source, at, extension)
-        return border.filled(source, at, lambda: scalar[()], tests_both_ends=True)
-
-    return operation(Kind.MOVE, [x, filling], element, map(int, border.shape), order=x.order)
-
-
-def _uncropped(size: int, before: int, after: int) -> slice:
-    return slice(max(-before, 0), size + min(after, 0))
-
-
-def triangle(x: TensorView, diagonal: TensorView, *, upper: bool) -> TensorView:
-    """As NumPy's `triu` or `tril`. `diagonal` is a scalar."""
-    rows, columns = x.shape[-2:]
-    diagonals = constant(np.arange(columns) - np.arange(rows)[:, None], DType.INT64)
-    kept = pointwise(operator.ge if upper else operator.le, diagonals, diagonal, dtype=DType.BOOL)
-    return pointwise(lambda v, keep: where(keep, v, v.dtype.convert(0)), x, kept)

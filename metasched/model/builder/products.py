@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
+from metasched.ir.open_sizes import Size
 from metasched.model.builder.grouped_products import grouped_matmul, packed_columns
 from metasched.model.builder.operations import broadcast, cast, decoded, operation, pointwise
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums, summed
@@ -102,10 +101,10 @@ def einsum(equation: str, operands: Sequence[TensorView]) -> TensorView:
         _labels(term, unnamed=x.rank - len(term.replace("...", "")))
         for term, x in zip(left.split(","), operands, strict=True)
     ]
-    sizes: dict[_Label, int] = {}
+    sizes: dict[_Label, Size] = {}
     for own, x in zip(labels, operands, strict=True):
         for label, size in zip(own, x.shape, strict=True):
-            (sizes[label],) = np.broadcast_shapes(sizes.get(label, 1), size)
+            (sizes[label],) = broadcast_shapes([sizes.get(label, 1)], [size])
     result = right if arrow else _implied_result(left)
     kept = _labels(result, unnamed=sum(isinstance(label, int) for label in sizes))
     if len(set(kept)) < len(kept):

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from metasched.errors import ModelError
-from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
 from metasched.ir.language import elementwise as ew
@@ -15,8 +14,10 @@ from metasched.ir.language.reducer import reducer
 from metasched.ir.language.reductions import reduce_axis
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.decoding import as_parameter
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import cast, dequantized, operation, pointwise
 from metasched.model.builder.views import along, reshape, reshapes_freely, split, transpose
+from metasched.model.graph.assumptions import broadcast_shapes
 from metasched.model.graph.buffers import Kind, Quantized, Shape, TensorView
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -27,8 +28,8 @@ def aligned(parameter: TensorView, shape: Shape, axis: int, block: int = 0) -> T
         return reshape(parameter, ())
     axis = axis_of(axis, len(shape))
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    expected = (*before, ceil_div(size, block), *after) if block else (size,)
-    if parameter.shape != expected:
+    expected = (*before, (size + block - 1) // block, *after) if block else (size,)
+    if not fits(parameter.shape, expected):
         raise ModelError(f"parameters of {parameter.shape} do not suit the shape {shape}")
     return parameter if block else along(parameter, axis, len(shape))
 
@@ -51,7 +52,7 @@ def dequantize(
     scale: TensorView | None,
     zero: TensorView | None,
     dtype: DType,
-    blocks: Shape = (),
+    blocks: tuple[int, ...] = (),
     bits: int | None = None,
 ) -> TensorView:
     """`(codes - zero) * scale`, which stays a quantized tensor. The rest is as in `Quantized`."""
@@ -59,7 +60,7 @@ def dequantize(
         zero = None
     form = Quantized(codes, scale, zero, blocks, bits)
     for each in form.parameters:
-        if not blocks and np.broadcast_shapes(each.shape, codes.shape) != codes.shape:
+        if not blocks and not fits(broadcast_shapes(each.shape, codes.shape), codes.shape):
             raise ModelError(f"parameters of {each.shape} do not suit the shape {codes.shape}")
     return dequantized(form, dtype)
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from metasched.ir.dtypes import DType
 from metasched.ir.language import reductions
+from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder.decoding import as_parameter
 from metasched.model.builder.operations import (
     broadcast,
@@ -28,6 +29,8 @@ from metasched.model.builder.operations import (
     pointwise,
     reduction,
 )
+from metasched.model.builder.sizes import size_tensor
+from metasched.model.graph.assumptions import require_at_least
 from metasched.model.graph.buffers import Quantized, TensorView, constant
 
 # Within these limits, a sum of products and its bias fit into int32.
@@ -67,7 +70,7 @@ def quantized_sums(product: Product, a: TensorView, b: TensorView, dtype: DType)
     left, right = _as_bytes(a, product.summed_in_a), _as_bytes(b, product.summed_in_b)
     terms = math.prod(b.shape[axis] for axis in product.summed_in_b)
     # A result in integers wraps anyway.
-    if left and right and (terms <= _MOST_TERMS or dtype is DType.INT32):
+    if left and right and (dtype is DType.INT32 or _fit_into_int32(terms)):
         return _in_integers(product, left, _signed(right), terms, dtype)
     a, a_scale = _without_scale(a, product.summed_in_a)
     b, b_scale = _without_scale(b, product.summed_in_b)
@@ -95,6 +98,13 @@ def summed(x: TensorView, axes: Collection[int]) -> TensorView:
     return reduction(reductions.sum, x, chosen, DType.INT32)
 
 
+def _fit_into_int32(terms: Size) -> bool:
+    if not is_open(terms):
+        return terms <= _MOST_TERMS
+    require_at_least(_MOST_TERMS, terms, f"at most {_MOST_TERMS} terms in a sum of int32")
+    return True
+
+
 def _as_bytes(x: TensorView, summed_axes: Collection[int]) -> Quantized | None:
     """If it has codes of 8 bits, and parameters that can leave the sum."""
     form = x.quantized or Quantized(x)
@@ -120,7 +130,7 @@ def _with_magnitude(codes: TensorView) -> TensorView:
 
 
 def _in_integers(
-    product: Product, a: Quantized, b: Quantized, terms: int, dtype: DType
+    product: Product, a: Quantized, b: Quantized, terms: Size, dtype: DType
 ) -> TensorView:
     border = a.zero and as_parameter(a.zero)
     sums_of_a = b.zero and product.sums_of_a(a.codes, border)
@@ -133,7 +143,7 @@ def _in_integers(
     if a.zero:
         sums_of_b = summed(b.codes, product.summed_in_b)
         if b.zero:
-            sums_of_b = _minus_product(sums_of_b, b.zero, constant(terms, DType.INT32))
+            sums_of_b = _minus_product(sums_of_b, b.zero, cast(size_tensor(terms), DType.INT32))
         sums_of_b = product.along_result(sums_of_b)
         if a.zero.size == 1 and a.zero.array is not None and sums_of_b.array is not None:
             zero = pointwise(operator.mul, sums_of_b, a.zero)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.language.elementwise import where
+from metasched.ir.open_sizes import Size
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import broadcast, pointwise, staged, widened
 from metasched.model.builder.products import matmul
 from metasched.model.builder.views import along, matrix_transpose, reshape, transpose
@@ -61,7 +63,7 @@ class Recurrent:
         return layer._results(lambda each, initial, _: formulas.plain(each, initial), 1, None)
 
     @property
-    def _units(self) -> int:
+    def _units(self) -> Size:
         return self.state_weights.shape[-1]
 
     def _with_one_bias(self) -> "Recurrent":
@@ -129,6 +131,6 @@ class Recurrent:
 
 
 def _checked(name: str, x: TensorView, shape: Shape) -> TensorView:
-    if x.shape != shape:
+    if not fits(x.shape, shape):
         raise ModelError(f"the shape of its {name} is {x.shape}, but must be {shape}")
     return x

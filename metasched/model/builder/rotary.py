@@ -1,6 +1,7 @@
 """Rotary embeddings: pairs of a head's columns turn by angles that follow the token's position."""
 
 from metasched.errors import ModelError
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.indexing import rows_at
 from metasched.model.builder.joining import concatenate
 from metasched.model.builder.operations import pointwise
@@ -23,7 +24,7 @@ def rotated(
     neighbours if `interleaved`, and else the same column in the two halves.
     """
     pairs = width // 2
-    if cosines.rank != 2 or sines.shape != cosines.shape or cosines.shape[1] != width / 2:
+    if width % 2 or not all(fits(x.shape, (*cosines.shape[:1], pairs)) for x in (cosines, sines)):
         shapes = f"{cosines.shape} and {sines.shape}"
         raise ModelError(f"its tables of {shapes} do not suit {width} columns that turn")
     turning, rest = split(x, 3, [width, x.shape[3] - width])

@@ -13,11 +13,14 @@ from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.language.compute import compute
 from metasched.ir.language.scatter import scatter
+from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder import indexing
 from metasched.model.builder.axes import axis_of
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.indexing import checked, from_the_start, holding_indices
 from metasched.model.builder.operations import broadcast, cast, pointwise, staged
 from metasched.model.builder.views import reshape, sliced
+from metasched.model.graph.assumptions import proves, require_at_least
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -45,9 +48,12 @@ def scatter_elements(
 ) -> TensorView:
     """As NumPy's `put_along_axis`, but on the other axes the updates may be shorter than `x`."""
     axis = axis_of(axis, x.rank)
-    fits = indices.shape == updates.shape and x.rank == updates.rank
-    if not fits or any(updates.shape[n] > x.shape[n] for n in range(x.rank) if n != axis):
-        raise _misfit(x, indices, updates)
+    misfit = _misfit(x, indices, updates)
+    if x.rank != updates.rank or not fits(indices.shape, updates.shape):
+        raise ModelError(misfit)
+    for other in range(x.rank):
+        if other != axis:
+            _require_room(x, updates, other, misfit)
     size = x.shape[axis]
 
     def find(at: Point, chosen: Reader) -> Point:
@@ -60,12 +66,12 @@ def scatter_points(
     x: TensorView, indices: TensorView, updates: TensorView, reduction: str
 ) -> TensorView:
     """The last axis of `indices` holds points in the leading axes of `x`."""
-    *outer, depth = indices.shape
-    if depth > x.rank or updates.shape != (*outer, *x.shape[depth:]):
-        raise _misfit(x, indices, updates)
-    if indices.array is not None and depth and reduction == "none":
-        return indexing.with_known_points(x, indices.array, updates)
+    outer, depth = indices.shape[:-1], int(indices.shape[-1])
+    if depth > x.rank or not fits(updates.shape, (*outer, *x.shape[depth:])):
+        raise ModelError(_misfit(x, indices, updates))
     sizes, rows = x.shape[:depth], len(outer)
+    if indices.array is not None and depth and reduction == "none" and not is_open(*sizes):
+        return indexing.with_known_points(x, indices.array, updates)
 
     def find(at: Point, *coordinates: Reader) -> Point:
         pairs = zip(coordinates, sizes, strict=True)
@@ -85,8 +91,10 @@ def written_into_cache(
     batch, size = cache.shape[0], cache.shape[axis]
     starts = starts or broadcast(constant(0, DType.INT64), (batch,))
     others = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in (cache, updates)]
-    if others[0] != others[1] or starts.shape != (batch,) or updates.shape[axis] > size:
-        raise _misfit(cache, starts, updates)
+    misfit = _misfit(cache, starts, updates)
+    if not (fits(*others) and fits(starts.shape, (batch,))):
+        raise ModelError(misfit)
+    _require_room(cache, updates, axis, misfit)
 
     def find(at: Point, first: Reader) -> Point:
         position = first[[at[0]]] + at[axis]
@@ -130,12 +138,19 @@ def _mean(x: TensorView, updates: TensorView, places: _Places) -> TensorView:
     return pointwise(lambda v, n: v / n if wide.is_float else v // n, totals, counts, dtype=x.dtype)
 
 
-def _into(indices: TensorView, size: int) -> TensorView:
-    if indices.array is not None and indices.size:
+def _into(indices: TensorView, size: Size) -> TensorView:
+    if indices.array is not None and indices.size and isinstance(size, int):
         checked(indices.array, size)
     return holding_indices(indices, size)
 
 
-def _misfit(x: TensorView, indices: TensorView, updates: TensorView) -> ModelError:
+def _require_room(x: TensorView, updates: TensorView, axis: int, misfit: str) -> None:
+    size, written = x.shape[axis], updates.shape[axis]
+    if proves(written - size - 1):
+        raise ModelError(misfit)
+    require_at_least(size, written, f"room for {written} updates along an axis of {size}")
+
+
+def _misfit(x: TensorView, indices: TensorView, updates: TensorView) -> str:
     given = f"indices of {indices.shape} and updates of {updates.shape}"
-    return ModelError(f"{given} do not suit the shape {x.shape}")
+    return f"{given} do not suit the shape {x.shape}"

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr, as_expr
 from metasched.ir.open_sizes import Size, is_open
@@ -33,6 +35,8 @@ def positions(
     count: Size, start: Size = 0, step: Size = 1, dtype: DType = DType.INT64
 ) -> TensorView:
     """As `arange`. With any open size, it is never stored."""
+    if not is_open(count, start, step):
+        return constant(np.arange(int(count)) * int(step) + int(start), dtype)
 
     def element(at: Point) -> Expr:
         return (at[0] * step + start).astype(dtype)

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.ranking import top_k
 from metasched.ir.language.scan import scan
+from metasched.ir.open_sizes import Size
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.operations import staged
 from metasched.model.builder.views import reshape, transpose
+from metasched.model.graph.assumptions import require_at_least
 from metasched.model.graph.buffers import Kind, Shape, TensorView
 from metasched.ops.formulas.readers import Reader
 
@@ -34,11 +35,12 @@ def running(
     return _swept(x, axis, sweep, x.shape[axis], [x.dtype])[0]
 
 
-def extremes(x: TensorView, count: int, axis: int, *, largest: bool) -> list[TensorView]:
+def extremes(x: TensorView, count: Size, axis: int, *, largest: bool) -> list[TensorView]:
     """The values in order, and their positions. Of equal ones, the earlier comes first."""
     axis = axis_of(axis, x.rank)
-    if not 0 <= count <= x.shape[axis]:
-        raise ModelError(f"it cannot take {count} elements from an axis of {x.shape[axis]}")
+    reason = f"to take {count} elements from an axis of {x.shape[axis]}"
+    require_at_least(count, 0, reason)
+    require_at_least(x.shape[axis], count, reason)
 
     def sweep(shape: Shape, element: Callable[..., Expr], along: int) -> Sequence[Reader]:
         return top_k(shape, element, count, along, largest=largest, name="top")
@@ -47,7 +49,7 @@ def extremes(x: TensorView, count: int, axis: int, *, largest: bool) -> list[Ten
 
 
 def _swept(
-    x: TensorView, axis: int, sweep: _Sweep, length: int, dtypes: Sequence[DType]
+    x: TensorView, axis: int, sweep: _Sweep, length: Size, dtypes: Sequence[DType]
 ) -> list[TensorView]:
     """The results have `length` along the axis. The loops follow the operand's order in memory."""
     order = x.order

@@ -123,7 +123,7 @@ def along(x: TensorView, axis: int, rank: int) -> TensorView:
     return reshape(x, (*x.shape, *[1] * (rank - axis - x.rank)))
 
 
-def tile(x: TensorView, repeats: Sequence[int]) -> TensorView:
+def tile(x: TensorView, repeats: Sequence[Size]) -> TensorView:
     """Each axis gets a broadcast one before it, and the two merge."""
     pairs = list(zip(repeats, x.shape, strict=True))
     spaced = reshape(x, (each for size in x.shape for each in (1, size)))

@@ -7,12 +7,15 @@ import numpy as np
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType, promote
 from metasched.ir.expr import Expr
+from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder import attention, normalization
 from metasched.model.builder.bands import Band, banded
-from metasched.model.builder.joining import concatenate, pad
+from metasched.model.builder.joining import concatenate
 from metasched.model.builder.operations import broadcast, cast, operation, pointwise
+from metasched.model.builder.padding import pad
 from metasched.model.builder.views import along
 from metasched.model.from_onnx.node import OnnxNode, converts, dtype_of
+from metasched.model.graph.assumptions import equal, proves, require_at_least
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -44,7 +47,7 @@ def _by_head(node: OnnxNode, x: TensorView, attribute: str) -> TensorView:
         raise ModelError("its queries, keys and values must all have 3 axes, or all 4")
     if x.rank == 4:
         return x
-    if not heads or x.shape[2] % heads:
+    if not heads or int(x.shape[2]) % heads:
         raise ModelError(f"its {attribute} must be given, and divide {x.shape[2]}")
     return attention.split_heads(x, heads)
 
@@ -74,7 +77,7 @@ def _masked(node: OnnxNode, scores: TensorView) -> tuple[TensorView, bool]:
     past = node[_PAST_KEYS].shape[2] if node.optional(_PAST_KEYS) else 0
     first, last = (None if end is None else end + past for end in (band.first, band.last))
     tokens, keys = scores.shape[-2:]
-    leaves_the_keys = first is not None and tokens - 1 + first >= keys
+    leaves_the_keys = first is not None and not proves(keys - tokens - first)
     return banded(attention.hidden_unless, scores, Band(first, last)), bool(mask) or leaves_the_keys
 
 
@@ -89,10 +92,14 @@ def _band(node: OnnxNode) -> Band | None:
     return Band(None if left < 0 else -left, None if right < 0 else right)
 
 
-def _padded(mask: TensorView, keys: int) -> TensorView:
-    """A mask that is too short hides the keys beyond it."""
-    if not mask.rank or mask.shape[-1] >= keys:
+def _padded(mask: TensorView, keys: Size) -> TensorView:
+    """A mask that is too short hides the keys beyond it. One of an open length spans them all."""
+    if not mask.rank or proves(mask.shape[-1] - keys):
         return mask
+    if is_open(mask.shape[-1]):
+        equal(mask.shape[-1], keys)
+        return mask
+    require_at_least(keys, mask.shape[-1], "a key for each column of its mask")
     filling = constant(False if mask.dtype is DType.BOOL else -np.inf, mask.dtype)
     return pad(mask, {mask.rank - 1: (0, keys - mask.shape[-1])}, filling)
 

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 from metasched.errors import ModelError
+from metasched.ir.open_sizes import Size, size_of
 from metasched.model.builder import images
+from metasched.model.builder.fitting import fits
 from metasched.model.from_onnx.node import OnnxNode, converts
+from metasched.model.graph.assumptions import require_at_least
 from metasched.model.graph.buffers import TensorView
 from metasched.ops.formulas.transposed import transposed_axes
 from metasched.ops.formulas.windows import Window, span_of
@@ -35,6 +38,8 @@ def _convolve_transposed(node: OnnxNode) -> TensorView:
     ]
     crops, extras = _cropping(node, uncropped, strides)
     axes = transposed_axes(node.operator, sizes, kernel, strides, crops, extras, dilations)
+    for axis in axes:
+        require_at_least(size_of(axis.output), 0, "more output than its pads crop")
     return images.transposed_convolution(node[0], node[1], node.optional(2), axes, node("group"))
 
 
@@ -57,9 +62,9 @@ def _average_pool(node: OnnxNode) -> TensorView:
 
 def _kernel(node: OnnxNode, weight: TensorView) -> list[int]:
     kernel = list(weight.shape[2:])
-    if (stated := node("kernel_shape", kernel)) != kernel:
+    if not fits(kernel, stated := node("kernel_shape", kernel)):
         raise ModelError(f"its kernel_shape is {stated}, but that of its weights is {kernel}")
-    return kernel
+    return list(map(int, stated))
 
 
 def _padding_mode(node: OnnxNode) -> str:
@@ -80,21 +85,26 @@ def _window(node: OnnxNode, kernel: Sequence[int]) -> Window:
         raise ModelError(f"a kernel of {list(kernel)} does not suit the shape {node[0].shape}")
     strides, dilations = node("strides", [1] * rank), node("dilations", [1] * rank)
 
-    def window(padding: object, ceil_mode: bool = False) -> Window:
-        return Window(node.operator, sizes, kernel, strides, padding, dilations, ceil_mode)
-
-    pads = _stated_pads(node, rank)
-    match _padding_mode(node):
-        case "SAME_UPPER":
-            return window("same")
-        case "SAME_LOWER":
-            return window([(after, before) for before, after in window("same").border])
-        case _:
-            return window(pads, bool(node("ceil_mode")))
+    pads, mode = _stated_pads(node, rank), _padding_mode(node)
+    is_same = mode.startswith("SAME")
+    window = Window(
+        node.operator,
+        sizes,
+        kernel,
+        strides,
+        "same" if is_same else pads,
+        dilations,
+        ceil_mode=bool(node("ceil_mode")) and not is_same,
+        odd_first=mode == "SAME_LOWER",
+    )
+    for size, axis in zip(sizes, window.axes, strict=True):
+        reason = f"its padded input to hold the {axis.span} elements that its kernel spans"
+        require_at_least(size + sum(axis.border), axis.span, reason)
+    return window
 
 
 def _cropping(
-    node: OnnxNode, uncropped: Sequence[int], strides: Sequence[int]
+    node: OnnxNode, uncropped: Sequence[Size], strides: Sequence[int]
 ) -> tuple[list[tuple[int, int]], list[int]]:
     """For each axis: what is cut from its two ends, and what is added at the far one."""
     rank, mode = len(uncropped), _padding_mode(node)
@@ -105,12 +115,12 @@ def _cropping(
     for axis, whole in enumerate(uncropped):
         if wanted:
             size = wanted[axis - rank]  # Some exporters list the batch and the channels too.
-            surplus = max(whole + extras[axis] - size, 0)
+            surplus = max(int(whole + extras[axis] - size), 0)
             before = surplus // 2 if mode == "SAME_UPPER" else surplus - surplus // 2
         else:
             size = whole + extras[axis] - sum(pads[axis])
             before = pads[axis][0]
-        after = whole - before - size
+        after = int(whole - before - size)
         crops.append((before, max(after, 0)))
         added.append(max(-after, 0))
     return crops, added

@@ -1,7 +1,7 @@
 """Operators that pick or update elements by their indices, or join them from several places."""
 
 from metasched.ir.dtypes import DType
-from metasched.model.builder import indexing, joining, scatters
+from metasched.model.builder import indexing, joining, padding, scatters
 from metasched.model.builder.axes import distinct_axes_of
 from metasched.model.builder.views import reshape, sliced
 from metasched.model.from_onnx.node import OnnxNode, converts
@@ -46,7 +46,9 @@ def _write_into_cache(node: OnnxNode) -> TensorView:
 @converts("OneHot")
 def _one_hot(node: OnnxNode) -> TensorView:
     off, on = (reshape(sliced(node[2], {0: slice(n, n + 1)}), ()) for n in (0, 1))
-    return indexing.one_hot(node[0], int(node.known(1).item()), node("axis"), off, on)
+    (depth,) = node.listed(1, "")
+    count = int(depth) if isinstance(depth, float) else depth
+    return indexing.one_hot(node[0], count, node("axis"), off, on)
 
 
 @converts("Concat")
@@ -62,10 +64,10 @@ def _pad(node: OnnxNode) -> TensorView:
     widths = dict(zip(axes, pairs, strict=True))
     given = node.optional(2)
     filling = reshape(given, ()) if given and given.size else constant(node("value", 0), x.dtype)
-    return joining.pad(x, widths, filling, None if mode == "constant" else mode)
+    return padding.pad(x, widths, filling, None if mode == "constant" else mode)
 
 
 @converts("Trilu")
 def _triangle(node: OnnxNode) -> TensorView:
     diagonal = reshape(node.optional(1) or constant(0, DType.INT64), ())
-    return joining.triangle(node[0], diagonal, upper=bool(node("upper")))
+    return padding.triangle(node[0], diagonal, upper=bool(node("upper")))

@@ -9,6 +9,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.language.elementwise import clip
 from metasched.model.builder import images
 from metasched.model.builder.axes import axis_of
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import cast, pointwise
 from metasched.model.builder.products import matmul
 from metasched.model.builder.quantization import (
@@ -142,7 +143,7 @@ def integer_bias(codes: TensorView, a_scale: TensorView, b_scale: TensorView) ->
 
 
 def one_number(parameter: TensorView) -> TensorView:
-    if parameter.size != 1:
+    if not fits(parameter.shape, [1] * parameter.rank):
         raise ModelError(f"a parameter of {parameter.shape} must be one number")
     return reshape(parameter, ())
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from metasched.errors import ModelError
 from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import sigmoid, tanh
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.recurrent import Recurrent
 from metasched.model.builder.views import split, transpose
 from metasched.model.from_onnx.node import OnnxNode, converts
@@ -61,12 +62,15 @@ def _layer(node: OnnxNode, usual_activations: list[str], state_parts: int) -> Re
     if any(node[position].rank != 3 for position in range(3)):
         raise ModelError("its input and both its weights must have 3 axes")
     units, limit = node[2].shape[-1], node("clip")
-    if node("hidden_size", units) != units:
+    if not fits([units], [node("hidden_size", units)]):
         raise ModelError(f"its hidden_size is {node('hidden_size')}, but its weights have {units}")
     if limit is not None and not limit > 0:
         raise ModelError(f"its clip is {limit}, but must be positive")
     bias = node.optional(3)
-    input_bias, state_bias = split(bias, -1, [bias.shape[-1] // 2] * 2) if bias else (None, None)
+    rows = node[2].shape[1]
+    if bias and not fits(bias.shape, (len(backwards), 2 * rows)):
+        raise ModelError(f"the shape of its bias is {bias.shape}, but it has {rows} rows")
+    input_bias, state_bias = split(bias, -1, [rows, rows]) if bias else (None, None)
     initial = [node.optional(5 + part) for part in range(state_parts)]
     return Recurrent(
         _swapped(node, node[0]),

@@ -68,5 +68,5 @@ def _running(node: OnnxNode) -> TensorView:
 
 @converts("TopK")
 def _top_k(node: OnnxNode) -> Sequence[TensorView]:
-    count = node.known(1).item() if node.optional(1) else node("k")
+    (count,) = node.listed(1, "") if node.optional(1) else [node("k")]
     return sweeps.extremes(node[0], count, node("axis"), largest=bool(node("largest", 1)))

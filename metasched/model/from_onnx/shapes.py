@@ -10,7 +10,8 @@ from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder.axes import axes_of, axis_of, distinct_axes_of
-from metasched.model.builder.operations import broadcast
+from metasched.model.builder.operations import broadcast, pointwise
+from metasched.model.builder.padding import diagonals
 from metasched.model.builder.sizes import positions, size_tensor
 from metasched.model.builder.views import (
     reshape,
@@ -87,8 +88,8 @@ def _open_range(start: Any, limit: Any, step: Any, dtype: DType) -> TensorView:
 @converts("EyeLike")
 def _eye_like(node: OnnxNode) -> TensorView:
     dtype = dtype_of(node("dtype")) if node("dtype") else node[0].dtype
-    rows, columns = node[0].shape
-    return constant(np.eye(rows, columns, node("k"), dtype.numpy))
+    diagonal = node("k")
+    return pointwise(lambda each: each == diagonal, diagonals(*node[0].shape), dtype=dtype)
 
 
 @converts("NonZero")

@@ -92,4 +92,5 @@ def _type_of(value: TensorView | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy)
-    return onnx.helper.make_tensor_type_proto(code, value.shape)
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(code, shape)

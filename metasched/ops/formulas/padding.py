@@ -8,7 +8,7 @@ from functools import reduce
 from metasched.ir.dtypes import Number
 from metasched.ir.expr import Expr, Operand
 from metasched.ir.language.compute import compute
-from metasched.ir.language.elementwise import clip, minimum, where
+from metasched.ir.language.elementwise import clip, maximum, minimum, where
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -23,9 +23,10 @@ def all_of(conditions: Iterable[Expr]) -> Expr | None:
     return reduce(operator.and_, listed) if listed else None
 
 
-def _reflected(index: Expr, size: int) -> Expr:
+def _reflected(index: Expr, size: Size) -> Expr:
+    """If the size holds a dim, the index must lie within one reflection."""
     period = 2 * size - 2
-    folded = index % max(period, 1)
+    folded = index % max(period, 1) if isinstance(period, int) else maximum(index, -index)
     return clip(minimum(folded, period - folded), 0, size - 1)
 
 
@@ -42,7 +43,7 @@ class Border:
     """Around a tensor of shape `inner`. `widths` gives `(before, after)` for some of its axes."""
 
     inner: Sequence[Size]
-    widths: Mapping[int, Sequence[int]]
+    widths: Mapping[int, Sequence[Size]]
 
     @property
     def shape(self) -> list[Size]:

@@ -8,6 +8,7 @@ from metasched.errors import WorkloadError, unknown_choice
 from metasched.integers import round_up
 from metasched.ir.dtypes import Number
 from metasched.ir.expr import Expr
+from metasched.ir.language.elementwise import maximum
 from metasched.ir.language.reductions import reduce_axis
 from metasched.ir.tensor import Size, Tensor
 from metasched.ops.checks import per_axis
@@ -72,7 +73,11 @@ def span_of(kernel: int, dilation: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class WindowAxis:
-    """`before` and `after` are padding. The last window may reach `overhang` further still."""
+    """`before` and `after` are padding. The last window may reach `overhang` further still.
+
+    If the padding depends on a dim, they are its largest widths, and the windows leave the first
+    `unused` elements out.
+    """
 
     size: Size
     kernel: int
@@ -81,6 +86,7 @@ class WindowAxis:
     before: int = 0
     after: int = 0
     overhang: int = 0
+    unused: Size = 0
 
     @property
     def span(self) -> int:
@@ -96,13 +102,15 @@ class WindowAxis:
 
     def position(self, output: Expr, tap: Size) -> Expr:
         """Where in the padded image a tap of an output element lies."""
-        return output * self.stride + tap * self.dilation
+        position = output * self.stride + tap * self.dilation
+        return position if isinstance(self.unused, int) else position + self.unused
 
 
 class Window:
     """A kernel that slides over the spatial axes of an image, whose sizes are `sizes`.
 
-    With `ceil_mode`, a last window that reaches beyond the padding counts too.
+    With `ceil_mode`, a last window that reaches beyond the padding counts too. The padding
+    "same" has its odd element at the far end, or with `odd_first` at the near one.
     """
 
     def __init__(
@@ -114,18 +122,16 @@ class Window:
         padding: object,
         dilation: object,
         ceil_mode: bool = False,
+        odd_first: bool = False,
     ) -> None:
         self._name, rank = name, len(sizes)
         kernels = per_axis(name, "each size of the kernel", kernel, rank, least=1)
         strides = per_axis(name, "stride", stride, rank, least=1)
         dilations = per_axis(name, "dilation", dilation, rank, least=1)
         bare = list(map(WindowAxis, sizes, kernels, strides, dilations))
-        self.axes = [
-            replace(axis, before=before, after=after)
-            for axis, (before, after) in zip(bare, self._padding(padding, bare), strict=True)
-        ]
+        self.axes = self._padded(bare, padding, odd_first)
         if ceil_mode:
-            self.axes = [replace(axis, overhang=self._overhang(axis)) for axis in self.axes]
+            self.axes = [replace(axis, overhang=_overhang(axis)) for axis in self.axes]
         for axis in self.axes:
             self._require_room(axis)
 
@@ -144,39 +150,15 @@ class Window:
     def positions(self, output: Point, taps: Point) -> list[Expr]:
         return list(map(WindowAxis.position, self.axes, output, taps))
 
-    def _padding(self, padding: object, axes: Sequence[WindowAxis]) -> Pairs:
+    def _padded(self, axes: list[WindowAxis], padding: object, odd_first: bool) -> list[WindowAxis]:
         if not isinstance(padding, str):
-            return padding_pairs(self._name, padding, len(axes))
+            pairs = zip(axes, padding_pairs(self._name, padding, len(axes)), strict=True)
+            return [replace(axis, before=before, after=after) for axis, (before, after) in pairs]
         if padding.lower() == "valid":
-            return [(0, 0)] * len(axes)
+            return axes
         if padding.lower() != "same":
             raise WorkloadError(unknown_choice("padding", padding, ["same", "valid"]))
-        return [self._same_padding(axis) for axis in axes]
-
-    def _same_padding(self, axis: WindowAxis) -> tuple[int, int]:
-        """So that a window starts at every stride. The far end takes an odd element."""
-        after_last_start = 0
-        if axis.stride > 1:
-            after_last_start = (self._known_size(axis, "padding 'same'") - 1) % axis.stride
-        total = max(axis.span - 1 - after_last_start, 0)
-        return total // 2, total - total // 2
-
-    def _overhang(self, axis: WindowAxis) -> int:
-        """That of one more window, unless it would start in the padding."""
-        if axis.stride == 1:
-            return 0
-        image_end = axis.before + self._known_size(axis, "ceil_mode")
-        room = image_end + axis.after - axis.span
-        last_start = round_up(room, axis.stride)
-        return last_start - room if last_start < image_end else 0
-
-    def _known_size(self, axis: WindowAxis, option: str) -> int:
-        if not isinstance(axis.size, int):
-            raise WorkloadError(
-                f"{self._name}: with a stride, {option} depends on the size {axis.size}, "
-                "which is not known yet; give the padding as numbers"
-            )
-        return axis.size
+        return [_with_same_padding(axis, odd_first) for axis in axes]
 
     def _require_room(self, axis: WindowAxis) -> None:
         padded = axis.size + sum(axis.border)
@@ -185,3 +167,26 @@ class Window:
                 f"{self._name}: the kernel spans {axis.span} elements, but the padded input has "
                 f"only {padded}"
             )
+
+
+def _with_same_padding(axis: WindowAxis, odd_first: bool) -> WindowAxis:
+    """So that a window starts at every stride."""
+    total = axis.span - 1
+    unused: Size = 0
+    if isinstance(axis.size, int):
+        total = max(total - (axis.size - 1) % axis.stride, 0)
+    before = (total + odd_first) // 2
+    if not isinstance(axis.size, int) and axis.stride > 1 and before:
+        needed = maximum(total - (axis.size - 1) % axis.stride, 0)
+        unused = before - (needed + int(odd_first)) // 2
+    return replace(axis, before=before, after=total - before, unused=unused)
+
+
+def _overhang(axis: WindowAxis) -> int:
+    """That of one more window, unless it would start in the padding."""
+    if not isinstance(axis.size, int):  # The most that any size needs.
+        return max(min(axis.stride, axis.span - axis.after) - 1, 0)
+    image_end = axis.before + axis.size
+    room = image_end + axis.after - axis.span
+    last_start = round_up(room, axis.stride)
+    return last_start - room if last_start < image_end else 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from metasched.errors import ModelError
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.operations import broadcast, cast, pointwise
 from metasched.model.builder.products import matmul
 from metasched.model.builder.views import matrix_transpose, transpose
@@ -119,6 +120,6 @@ def _activated(node: OnnxNode, x: TensorView, values: Sequence[float]) -> Tensor
 
 def plus_bias(x: TensorView, bias: TensorView | None) -> TensorView:
     """The bias is a vector along the last axis."""
-    if bias and bias.shape != x.shape[-1:]:
+    if bias and not fits(bias.shape, x.shape[-1:]):
         raise ModelError(f"a bias of {bias.shape} does not suit the shape {x.shape}")
     return pointwise(operator.add, x, bias) if bias else x

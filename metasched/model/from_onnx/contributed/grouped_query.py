@@ -1,26 +1,29 @@
 """ONNX Runtime's `GroupQueryAttention`: causal attention over a cache that the node extends.
 
-The cache has a fixed capacity, and data says how much of it each sequence fills.
+Shapes give the cache its capacity, and data says how much of it each sequence fills.
 """
 
 import operator
-
-import numpy as np
 
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
 from metasched.ir.language.elementwise import clip, maximum, where
+from metasched.ir.open_sizes import Size, is_open
 from metasched.model.builder import attention, normalization
 from metasched.model.builder.bands import Band
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.indexing import rows_at
-from metasched.model.builder.joining import pad
 from metasched.model.builder.operations import broadcast, cast, operation, pointwise
+from metasched.model.builder.padding import pad
 from metasched.model.builder.rotary import rotated
+from metasched.model.builder.sizes import positions, size_tensor, sizes_in
 from metasched.model.builder.views import along, reshape, sliced, split
 from metasched.model.from_onnx.contributed.rotary import counted_from, positions_of
 from metasched.model.from_onnx.contributed.table import REQUIRED, contributes
 from metasched.model.from_onnx.node import OnnxNode
+from metasched.model.graph import assumptions
+from metasched.model.graph.assumptions import proves, require_at_least
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -55,14 +58,14 @@ def _grouped_query_attention(node: OnnxNode) -> list[TensorView]:
     past = _past(node, keys)
     capacity, longest = _capacity(node, tokens, past[0].shape[2])
     # Looking the lengths up raises for one that the cache cannot hold.
-    possible = constant(np.arange(1, longest + 1), DType.INT32)
+    possible = positions(longest, 1, dtype=DType.INT32)
     lengths = rows_at(possible, reshape(node[_LAST_POSITIONS], (batch,)))
     # A prompt may be padded at its end, and then has more tokens than its length.
-    starts = None if longest <= tokens else pointwise(lambda n: maximum(n - tokens, 0), lengths)
+    starts = None if proves(tokens - longest) else _starts(lengths, tokens)
 
     if node.choice("do_rotary", 0, 1):
-        positions = _positions(node, starts, batch, tokens)
-        queries, keys = (_rotated(node, x, positions) for x in (queries, keys))
+        places = _positions(node, starts, batch, tokens)
+        queries, keys = (_rotated(node, x, places) for x in (queries, keys))
     keys, values = (
         _extended(old, new, starts, capacity) for old, new in zip(past, (keys, values), strict=True)
     )
@@ -83,7 +86,8 @@ def _heads(node: OnnxNode) -> list[TensorView]:
     if not (node.optional(1) or node.optional(2)):
         return split(attention.split_heads(node[0], sum(counts)), 1, counts)
     parts = [attention.split_heads(node[n], count) for n, count in enumerate(counts)]
-    if parts[1].shape != parts[2].shape or parts[1].shape[2] != parts[0].shape[2]:
+    queries, keys, values = (x.shape for x in parts)
+    if not (fits(keys, values) and fits(keys[:1] + keys[2:3], queries[:1] + queries[2:3])):
         raise ModelError("its new keys and values must have one shape, and the queries' tokens")
     return parts
 
@@ -94,41 +98,48 @@ def _past(node: OnnxNode, keys: TensorView) -> list[TensorView]:
         return [none, none]
     past = [node[_PAST_KEYS], node[_PAST_VALUES]]
     fitting = (*keys.shape[:2], past[0].shape[2], keys.shape[3])
-    if any(x.shape != fitting or x.dtype is not keys.dtype for x in past):
+    if any(not fits(x.shape, fitting) or x.dtype is not keys.dtype for x in past):
         raise ModelError(f"its past keys and values must be {keys.dtype}, of the shape {fitting}")
     return past
 
 
-def _capacity(node: OnnxNode, tokens: int, past: int) -> tuple[int, int]:
+def _capacity(node: OnnxNode, tokens: Size, past: Size) -> tuple[Size, Size]:
     """How many tokens the new cache has room for, and the most that a sequence can have."""
-    if node[_TOTAL_LENGTH].is_constant:
+    if node[_TOTAL_LENGTH].is_constant or sizes_in(node[_TOTAL_LENGTH]):
         (total,) = node.listed(_TOTAL_LENGTH, "")
+    elif is_open(past):
+        total = past + tokens
     else:
-        total = node.stated_size(1, axis=2) or max(past, tokens)
-    if total < tokens:
-        raise ModelError(f"its total length is {total}, but it has {tokens} new tokens")
-    return max(total, past), min(total, past + tokens)
+        total = node.stated_size(1, axis=2) or assumptions.maximum(past, tokens)
+    require_at_least(total, tokens, f"its total length, {total}, to include {tokens} new tokens")
+    return assumptions.maximum(total, past), assumptions.minimum(total, past + tokens)
 
 
-def _positions(node: OnnxNode, starts: TensorView | None, batch: int, tokens: int) -> TensorView:
+def _starts(lengths: TensorView, tokens: Size) -> TensorView:
+    """Where each sequence's new tokens go."""
+    count = cast(size_tensor(tokens), lengths.dtype)
+    return pointwise(lambda length, new: maximum(length - new, 0), lengths, count)
+
+
+def _positions(node: OnnxNode, starts: TensorView | None, batch: Size, tokens: Size) -> TensorView:
     """As ONNX Runtime defines it, the first prompt heeds only the first of the given positions."""
     if not node.optional(_POSITIONS):
         return counted_from(starts or constant(0, DType.INT32), tokens)
     given = positions_of(node[_POSITIONS], batch, tokens)
     counted = counted_from(sliced(given, {0: slice(1), 1: slice(1)}), tokens)
     total = reshape(node[_TOTAL_LENGTH], ())
-    return pointwise(lambda own, first, n: where(n == tokens, first, own), given, counted, total)
+    operands = given, counted, total, cast(size_tensor(tokens), total.dtype)
+    return pointwise(lambda own, first, n, new: where(n == new, first, own), *operands)
 
 
-def _rotated(node: OnnxNode, x: TensorView, positions: TensorView) -> TensorView:
+def _rotated(node: OnnxNode, x: TensorView, places: TensorView) -> TensorView:
     cosines, interleaved = node[_COSINES], bool(node.choice("rotary_interleaved", 0, 1))
-    return rotated(
-        x, positions, cosines, node[_SINES], 2 * cosines.shape[-1], interleaved=interleaved
-    )
+    width = 2 * int(cosines.shape[-1])
+    return rotated(x, places, cosines, node[_SINES], width, interleaved=interleaved)
 
 
 def _extended(
-    past: TensorView, new: TensorView, starts: TensorView | None, capacity: int
+    past: TensorView, new: TensorView, starts: TensorView | None, capacity: Size
 ) -> TensorView:
     """Zeros follow the new tokens. What lay there might be NaN, which no weight of 0 would hide."""
     batch, heads, tokens, width = new.shape
@@ -145,7 +156,7 @@ def _extended(
     return operation(Kind.MOVE, [past, new, starts], element, (batch, heads, capacity, width))
 
 
-def _cut(x: TensorView, size: int, axis: int = 3) -> TensorView:
+def _cut(x: TensorView, size: Size, axis: int = 3) -> TensorView:
     """To that size, or filled up to it with zeros."""
     return pad(x, {axis: (0, size - x.shape[axis])}, constant(0, x.dtype))
 

@@ -4,21 +4,23 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.language.elementwise import where
+from metasched.ir.open_sizes import is_open
 from metasched.model.builder import attention
 from metasched.model.builder.bands import Band, banded
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.joining import concatenate
 from metasched.model.builder.normalization import softmax
 from metasched.model.builder.operations import cast, pointwise
 from metasched.model.builder.products import matmul
+from metasched.model.builder.sizes import positions
 from metasched.model.builder.views import along, reshape, split, transpose, with_new_axes, without
 from metasched.model.from_onnx.contributed.fused import plus_bias
 from metasched.model.from_onnx.contributed.table import REQUIRED, contributes
 from metasched.model.from_onnx.node import OnnxNode
+from metasched.model.graph.assumptions import proves
 from metasched.model.graph.buffers import TensorView, constant
 
 _SHARED: dict[str, Any] = {
@@ -50,7 +52,7 @@ def _projected_attention(node: OnnxNode) -> list[TensorView]:
     node.choice("do_rotary", 0)
     node.choice("past_present_share_buffer", 0)
     projected = plus_bias(matmul(node[0], node[1]), node.optional(2))
-    widths = node("qkv_hidden_sizes") or [projected.shape[-1] // 3] * 3
+    widths = node("qkv_hidden_sizes") or [int(projected.shape[-1]) // 3] * 3
     parts = [attention.split_heads(x, node("num_heads")) for x in split(projected, -1, widths)]
     past = _unstacked(node[4], 0, 2) if node.optional(4) else []
     made = _attend(node, parts, past, mask=node.optional(3), bias=node.optional(5))
@@ -118,9 +120,10 @@ def _attend(
         logits = pointwise(operator.add, logits, attention.spread_over(logits, bias))
     if mask:
         logits = _lowered_by_mask(logits, mask, node("mask_filter_value"))
-    if node.choice("unidirectional", 0, 1) and queries.shape[2] > 1:
+    if node.choice("unidirectional", 0, 1) and not proves(1 - queries.shape[2]):
         earlier = past[0].shape[2] if past else 0
-        if keys.shape[2] - earlier != queries.shape[2]:  # ONNX Runtime's own kernels disagree.
+        # Otherwise ONNX Runtime's own kernels disagree.
+        if not fits([keys.shape[2] - earlier], [queries.shape[2]]):
             raise ModelError("if it is unidirectional, it needs as many new keys as queries")
         logits = banded(attention.hidden_unless, logits, Band(None, earlier))
     result = attention.weighted(softmax(logits, [4]), values, queries.dtype)
@@ -136,6 +139,9 @@ def _lowered_by_mask(logits: TensorView, mask: TensorView, penalty: float) -> Te
         flags = attention.spread_over(logits, with_new_axes(mask, range(1, 5 - mask.rank)))
         return pointwise(lambda v, flag: v + where(flag > 0, 0, penalty), logits, flags)
     if mask.shape not in [(batch,), (2 * batch,), (3 * batch + 2,)]:
+        if mask.rank == 1 and is_open(batch, mask.size):
+            sizes = " and ".join(str(n) for n in (batch, mask.size) if is_open(n))
+            raise ModelError(f"what its mask means depends on {sizes}; fix that in shapes=")
         raise ModelError(f"a mask of the shape {mask.shape} is not supported")
     # The longest form also has the offsets of packed sequences, which say nothing new.
     ends, rest = split(mask, 0, [batch, mask.size - batch])
@@ -144,6 +150,6 @@ def _lowered_by_mask(logits: TensorView, mask: TensorView, penalty: float) -> Te
     return pointwise(
         lambda v, key, start, end: v + where((start <= key) & (key < end), 0, penalty),
         logits,
-        constant(np.arange(keys), DType.INT32),
+        positions(keys, dtype=DType.INT32),
         *limits,
     )

@@ -4,19 +4,19 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.ir.language import reductions
 from metasched.model.builder import normalization
 from metasched.model.builder.indexing import rows_at
 from metasched.model.builder.operations import broadcast, cast, combined, pointwise, reduction
+from metasched.model.builder.sizes import positions
 from metasched.model.builder.views import sliced, without
 from metasched.model.from_onnx.contributed.fused import plus_bias
 from metasched.model.from_onnx.contributed.table import BESIDE_THE_STANDARD, contributes
 from metasched.model.from_onnx.node import OnnxNode
 from metasched.model.from_onnx.normalization import layer_norm, stash_type_of, trailing_axes
+from metasched.model.graph.assumptions import require_at_least
 from metasched.model.graph.buffers import TensorView, constant
 
 _WORDS, _SEGMENTS, _WORD_TABLE, _POSITION_TABLE, _SEGMENT_TABLE = range(5)
@@ -73,10 +73,10 @@ def _embedding(node: OnnxNode) -> list[TensorView]:
 
 def _embedded_positions(node: OnnxNode) -> TensorView:
     table, tokens = node[_POSITION_TABLE], node[_WORDS].shape[1]
-    if positions := node.optional(_POSITIONS):
-        return rows_at(table, positions)
-    if tokens > table.shape[0]:
-        raise ModelError(f"it has {tokens} tokens, but embeds only {table.shape[0]} positions")
+    if given := node.optional(_POSITIONS):
+        return rows_at(table, given)
+    rows = table.shape[0]
+    require_at_least(rows, tokens, f"{tokens} positions, but embeds only {rows}")
     return sliced(table, {0: slice(tokens)})
 
 
@@ -84,7 +84,7 @@ def _counts_of_words(node: OnnxNode) -> TensorView:
     """As in ONNX Runtime, they are zero without a mask."""
     shape = node[_WORDS].shape
     if not (mask := node.optional(_MASK)):
-        return constant(np.zeros(shape[0], np.int32))
+        return positions(shape[0], step=0, dtype=DType.INT32)
     counts = reduction(
         lambda v, k: reductions.sum(v == 1, k), broadcast(mask, shape), [1], DType.INT32
     )

@@ -12,6 +12,7 @@ import numpy as np
 from metasched.errors import ModelError
 from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
+from metasched.model.builder.fitting import fits
 from metasched.model.builder.grouped_products import PackedWeights, grouped_matmul
 from metasched.model.builder.operations import cast, pointwise
 from metasched.model.builder.products import gemm, matmul
@@ -54,7 +55,7 @@ def _matmul_to_float(node: OnnxNode) -> TensorView:
 def _matmul_n_bits(node: OnnxNode) -> TensorView:
     """Level 4 allows int8 activations. Levels 2 and 3 allow 16-bit floats, which we skip."""
     x, weights = node[0], _packed_weights(node)
-    if not x.dtype.is_float or x.shape[-1] != node("K"):
+    if not x.dtype.is_float or not fits(x.shape[-1:], [node("K")]):
         raise ModelError(f"its input must be floats with K={node('K')} columns, not {x.shape}")
     zeros = weights.zero_points
     has_whole_zeros = isinstance(zeros, int) or zeros.dtype.is_integer
@@ -72,7 +73,7 @@ def _packed_weights(node: OnnxNode) -> PackedWeights:
     bits, size, columns = node.choice("bits", *CODE_BITS), node("block_size"), node("N")
     if size * bits % 8 or node[1].dtype is not DType.UINT8 or not node[2].dtype.is_float:
         raise ModelError("its blocks must be whole bytes of uint8, with floats as their scales")
-    if node.optional(4) and not np.array_equal(node.known(4), np.arange(node[4].size) // size):
+    if node.optional(4) and not np.array_equal(node.known(4), np.arange(int(node[4].size)) // size):
         raise ModelError("a g_idx that reorders its weights is not supported")
     groups, zeros = ceil_div(node("K"), size), node.optional(3)
     if zeros:
