@@ -1,4 +1,4 @@
-"""What `tune` and `submit` do with an ONNX file."""
+"""What commands do with an ONNX file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typer import Exit
 
@@ -23,32 +23,64 @@ if TYPE_CHECKING:
 
 _SHAPE = re.compile(r"\s*(?P<name>.*\S)\s*=\s*(?P<sizes>(\d{1,13}\s*[x×,]\s*)*\d{1,13})?\s*", re.I)
 _ROWS_WHILE_TUNING = 16
+_USUAL_STATE = "auto"
+
+
+class ModelFlags(NamedTuple):
+    shapes: Sequence[str] | None
+    typical: Sequence[str] | None
+    state: Sequence[str] | None
+    winograd: bool
 
 
 def model_in(
-    source: str,
-    parameters: Sequence[str] | None,
-    shapes: Sequence[str] | None,
-    winograd: bool = True,
+    source: str | None, parameters: Sequence[str] | None, flags: ModelFlags
 ) -> Model | None:
     """None if the source is no ONNX file."""
-    if not source.lower().endswith(".onnx"):
-        if shapes:
-            raise ArgumentError(f"--shape is for a model's .onnx file, not for {source!r}")
-        if not winograd:
-            raise ArgumentError(f"--no-winograd is for a model's .onnx file, not for {source!r}")
+    if not (source and source.lower().endswith(".onnx")):
+        given = {"--shape": flags.shapes, "--typical": flags.typical, "--state": flags.state}
+        for flag, value in (*given.items(), ("--no-winograd", not flags.winograd)):
+            if value:
+                other = f", not for {source!r}" if source else ""
+                raise ArgumentError(f"{flag} is for a model's .onnx file{other}")
         return None
     if parameters:
         raise ArgumentError(f"a model takes --shape NAME=1x128, not {parameters[0]!r}")
+    model: Model = metasched.load_onnx(
+        source,
+        _sizes("--shape", flags.shapes or ()),
+        typical=_sizes("--typical", flags.typical or ()),
+        state=_feedback(flags.state or ()),
+        winograd=flags.winograd,
+    )
+    return model
+
+
+def _sizes(flag: str, words: Sequence[str]) -> dict[str, list[int]]:
     sizes: dict[str, list[int]] = {}
-    for word in shapes or ():
+    for word in words:
         if not (match := _SHAPE.fullmatch(word)):
-            raise ArgumentError(f"--shape is written NAME=1x128, not {word[:80]!r}")
+            raise ArgumentError(f"{flag} is written NAME=128 or NAME=1x128, not {word[:80]!r}")
         if match["name"] in sizes:
             raise ArgumentError(f"the shape of {match['name']!r} is given twice")
         sizes[match["name"]] = list(map(int, re.findall(r"\d+", match["sizes"] or "")))
-    model: Model = metasched.load_onnx(source, sizes, winograd=winograd)
-    return model
+    return sizes
+
+
+def _feedback(words: Sequence[str]) -> dict[str, str] | bool | None:
+    if [word.strip().lower() for word in words] == [_USUAL_STATE]:
+        return True
+    pairs: dict[str, str] = {}
+    for word in words:
+        fed, _, feeding = (part.strip() for part in word.partition("="))
+        if not (fed and feeding):
+            raise ArgumentError(
+                f"--state is written INPUT=OUTPUT, or once as {_USUAL_STATE}, not {word[:80]!r}"
+            )
+        if fed in pairs:
+            raise ArgumentError(f"the output that feeds {fed!r} is given twice")
+        pairs[fed] = feeding
+    return pairs or None
 
 
 def model_files(source: str) -> list[Path]:
@@ -78,8 +110,17 @@ def tune_model(model: Model, target: str, options: dict[str, Any], *, as_json: b
         print(json.dumps(_as_data(model, latest) | {"interrupted": interrupted}))
     elif latest:
         print(*latest.table(), f"{plain(model.name)}: {latest.summary()}", sep="\n")
+        if typical := _typical_sizes(model):
+            print(plain("at " + ", ".join(f"{name} = {size}" for name, size in typical.items())))
     if interrupted:
         raise Exit(INTERRUPTED)
+
+
+def _typical_sizes(model: Model) -> dict[str, int]:
+    from metasched.model.model import signature_for
+
+    signature = signature_for(model)
+    return dict(zip(signature.dims, signature.typical, strict=True))
 
 
 def _as_data(model: Model, progress: ModelProgress) -> dict[str, object]:
@@ -88,5 +129,10 @@ def _as_data(model: Model, progress: ModelProgress) -> dict[str, object]:
         | {"share": x.share, "trials": x.trials, "latency": x.best}
         for x in progress.workloads
     ]
-    whole = {"model": model.name, "target": progress.target, "latency": progress.latency}
+    whole: dict[str, object] = {
+        "model": model.name,
+        "target": progress.target,
+        "latency": progress.latency,
+    }
+    whole |= {"typical": typical} if (typical := _typical_sizes(model)) else {}
     return whole | {"trials": progress.trials, "seconds": progress.seconds, "workloads": workloads}

@@ -24,6 +24,14 @@ Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=1x128", help="Fix a model's input, or a named dimension."),
 ]
+Typical = Annotated[
+    list[str] | None,
+    Option("--typical", metavar="NAME=128", help="Tune at this size, and leave it open."),
+]
+Feedback = Annotated[
+    list[str] | None,
+    Option("--state", metavar="INPUT=OUTPUT", help="Feed an input from the run before; or auto."),
+]
 Winograd = Annotated[
     bool, Option("--winograd/--no-winograd", help="Let a model's convolutions use Winograd.")
 ]

@@ -11,15 +11,17 @@ from typer import Argument, Option
 
 import metasched
 from metasched.cli.display import print_table, showing_progress
-from metasched.cli.models import model_in
+from metasched.cli.models import ModelFlags, model_in
 from metasched.cli.options import (
     AsJson,
+    Feedback,
     Parameters,
     Seconds,
     Seed,
     Shapes,
     Source,
     Trials,
+    Typical,
     Url,
     Winograd,
     chosen_url,
@@ -50,11 +52,13 @@ def submit(
     priority: Annotated[int, Option(help="Higher goes first.")] = 0,
     wait: Annotated[bool, Option("--wait", help="Follow it. Ctrl-C leaves it running.")] = False,
     shapes: Shapes = None,
+    typical: Typical = None,
+    state: Feedback = None,
     as_json: AsJson = False,
     winograd: Winograd = True,
 ) -> None:
     """Queue a search on a service, and print the job's id. A model makes one for each workload."""
-    if model := model_in(source, parameters, shapes, winograd):
+    if model := model_in(source, parameters, ModelFlags(shapes, typical, state, winograd)):
         from metasched.model.model import searched_workloads
         from metasched.model.shares import split_budget
 

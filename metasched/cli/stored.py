@@ -2,18 +2,33 @@
 
 import json
 from dataclasses import astuple
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
 from metasched.cli.display import print_table
-from metasched.cli.options import STORED, AsJson, Location, Parameters, Stored, TargetSpec
+from metasched.cli.models import ModelFlags, model_in
+from metasched.cli.options import (
+    STORED,
+    AsJson,
+    Feedback,
+    Location,
+    Parameters,
+    Shapes,
+    Stored,
+    TargetSpec,
+    Typical,
+    Winograd,
+)
 from metasched.cli.workloads import find_workload
 from metasched.errors import TuningError
 from metasched.figures import duration, plain
 from metasched.record import Record
 from metasched.storage.open import open_database
 from metasched.target.target import Target
+
+if TYPE_CHECKING:
+    from metasched.model.model import Model
 
 
 def best(
@@ -22,19 +37,29 @@ def best(
     target: Annotated[str | None, Option(help="List only this target's records.")] = None,
     database: Location = None,
     as_json: AsJson = False,
+    shapes: Shapes = None,
+    typical: Typical = None,
+    state: Feedback = None,
+    winograd: Winograd = True,
 ) -> None:
-    """List the best time of each stored workload, or of one."""
+    """List the best time of each stored workload, of one, or of a model's."""
     hardware = target and Target(target).hardware_key
+    model = model_in(source, parameters, ModelFlags(shapes, typical, state, winograd))
     with open_database(database, write=False) as store:
-        workload = find_workload(store, source, parameters) if source else None
+        name, keys = None, set[str]()
+        if model:
+            name, keys = model.name, _keys_of(model)
+        elif source:
+            workload = find_workload(store, source, parameters)
+            name, keys = workload.name, {workload.key}
         rows = [
             row
             for row in store.workloads()
-            if (not workload or row.key == workload.key)
+            if (not source or row.key in keys)
             and (not hardware or f"{row.target_key}/".startswith(f"{hardware}/"))
         ]
-    if workload and not rows:
-        raise TuningError(f"no record of {workload.name!r} is stored; run `metasched tune` first")
+    if source and not rows:
+        raise TuningError(f"no record of {name!r} is stored; run `metasched tune` first")
     if as_json:
         fields = ("key", "workload", "target", "trials", "latency")
         print(json.dumps([dict(zip(fields, astuple(row), strict=True)) for row in rows]))
@@ -43,6 +68,12 @@ def best(
         print_table([("KEY", "WORKLOAD", "BEST", "TRIALS", "TARGET"), *cells])
     else:
         print("No records are stored yet. `metasched tune` makes some.")
+
+
+def _keys_of(model: "Model") -> set[str]:
+    from metasched.model.model import searched_workloads
+
+    return {each.key for each in (*model.workloads, *searched_workloads(model))}
 
 
 def show(

@@ -7,8 +7,17 @@ from typing import Annotated
 from typer import Option
 
 import metasched
-from metasched.cli.models import model_files, model_in
-from metasched.cli.options import Location, Parameters, Shapes, Stored, TargetSpec, Winograd
+from metasched.cli.models import ModelFlags, model_files, model_in
+from metasched.cli.options import (
+    Feedback,
+    Location,
+    Parameters,
+    Shapes,
+    Stored,
+    TargetSpec,
+    Typical,
+    Winograd,
+)
 from metasched.cli.overwriting import spare_databases, spare_inputs
 from metasched.cli.workloads import find_with_files
 from metasched.errors import ExportError
@@ -28,6 +37,8 @@ def export(
     target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
+    typical: Typical = None,
+    state: Feedback = None,
     winograd: Winograd = True,
     require_tuned: Annotated[bool, Option("--require-tuned", help="Fail without records.")] = False,
 ) -> None:
@@ -36,7 +47,7 @@ def export(
     from metasched.runtime.export.files import files_of_export
 
     compiled: metasched.Kernel | metasched.CompiledModel
-    model = model_in(source, parameters, shapes, winograd)
+    model = model_in(source, parameters, ModelFlags(shapes, typical, state, winograd))
     outputs = files_of_export(output, has_weights=bool(model))
     spare_databases(outputs, database)
     if model:
@@ -67,14 +78,17 @@ def report(
     target: TargetSpec = _DEFAULT_TARGET,
     database: Location = None,
     shapes: Shapes = None,
+    typical: Typical = None,
+    state: Feedback = None,
     winograd: Winograd = True,
 ) -> None:
     """Write a page on how a workload or a model was tuned, and on its best schedule."""
     from metasched.model.former_layers import as_it_was_tuned
-    from metasched.model.model import searched_nodes, searched_workloads
+    from metasched.model.model import searched_nodes, searched_workloads, signature_for
     from metasched.report.page import report_page
 
-    hardware, model = Target(target), model_in(source, parameters, shapes, winograd)
+    hardware = Target(target)
+    model = model_in(source, parameters, ModelFlags(shapes, typical, state, winograd))
     spare_databases([output], database)
     with open_database(database, write=False) as store:
         if model:
@@ -85,7 +99,10 @@ def report(
             workload, inputs = find_with_files(store, source, parameters)
             spare_inputs([output], inputs)
             name, workloads, nodes = workload.name, {workload: 1}, {}
-        page = report_page(store, name, workloads, hardware, is_model=bool(model), nodes=nodes)
+        signature = signature_for(model) if model else None
+        page = report_page(
+            store, name, workloads, hardware, is_model=bool(model), signature=signature, nodes=nodes
+        )
     try:
         with replacing(output) as [draft]:
             draft.write_text(page, "utf-8", "backslashreplace")

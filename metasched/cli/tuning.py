@@ -8,9 +8,10 @@ from typer import Exit
 
 import metasched
 from metasched.cli.display import showing_progress
-from metasched.cli.models import model_in, tune_model
+from metasched.cli.models import ModelFlags, model_in, tune_model
 from metasched.cli.options import (
     AsJson,
+    Feedback,
     Location,
     Parameters,
     Scheduler,
@@ -20,6 +21,7 @@ from metasched.cli.options import (
     Source,
     TargetSpec,
     Trials,
+    Typical,
     Winograd,
 )
 from metasched.cli.statuses import INTERRUPTED
@@ -38,13 +40,15 @@ def tune(
     seed: Seed = None,
     cluster: Scheduler = None,
     shapes: Shapes = None,
+    typical: Typical = None,
+    state: Feedback = None,
     winograd: Winograd = True,
     as_json: AsJson = False,
 ) -> None:
     """Search for a fast schedule and store it. With no budget, stop when nothing improves."""
     options: dict[str, Any] = {"trials": trials, "seconds": seconds, "seed": seed}
     options |= {"database": database, "cluster": cluster}
-    if model := model_in(source, parameters, shapes, winograd):
+    if model := model_in(source, parameters, ModelFlags(shapes, typical, state, winograd)):
         return tune_model(model, target, options, as_json=as_json)
     workload = load_workload(source, parameters or ())
     latest, interrupted = Progress(0, 0, None, 0, 0, target), False

@@ -42,7 +42,7 @@ def _load(source: str, parameters: Sequence[str]) -> Loaded:
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")
     if source.lower().endswith(".onnx"):
-        raise WorkloadError(f"{source} is a whole model; `metasched report` lists its workloads")
+        raise WorkloadError(f"{source} is a whole model; `metasched best` lists its workloads")
     script = _SCRIPT.fullmatch(source)
     path = Path(script["path"] if script else source)
     try:

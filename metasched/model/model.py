@@ -17,6 +17,7 @@ from metasched.model.graph.precision import keep_float32
 from metasched.model.source import Source
 from metasched.model.stored_states import Feedback, stored_ends, with_starts
 from metasched.runtime.engine.layer import Condition, Layer, State, TensorType, state_names
+from metasched.runtime.engine.signature import Signature
 from metasched.runtime.engine.weights import moved_to_disk
 from metasched.schedule.winograd.pattern import gains_from_winograd
 from metasched.workload import Workload
@@ -96,6 +97,12 @@ def conditions_of(model: Model) -> Sequence[Condition]:
 
 def states_of(model: Model) -> Sequence[State]:
     return model._states
+
+
+def signature_for(model: Model) -> Signature:
+    inner = [size for layer in model._layers for size in layer.dims]
+    ends = model.inputs, model.outputs
+    return Signature(model.name, *ends, model._conditions, inner, model._states)
 
 
 def source_of(model: Model) -> Source | None:

@@ -10,6 +10,7 @@ from metasched.errors import TuningError
 from metasched.figures import counted, duration
 from metasched.record import ALONE, IN_MODEL
 from metasched.report.study import Study, with_micro_sign
+from metasched.runtime.engine.signature import Signature
 from metasched.runtime.roofline import Roofline
 from metasched.storage.open import Database
 from metasched.target.target import Target
@@ -27,9 +28,10 @@ def report_page(
     target: Target,
     *,
     is_model: bool,
+    signature: Signature | None = None,
     nodes: Mapping[Workload, Sequence[Sequence[str]]] | None = None,
 ) -> str:
-    """`nodes` names, for each layer of a workload, the nodes of the model that it computes."""
+    """A model has a `signature`. `nodes` names those that each layer of a workload computes."""
     most = min(_MOST_PREDICTED // max(len(workloads), 1) + 1, _MOST_PREDICTED_FOR_EACH)
     conditions = IN_MODEL if is_model else ALONE
     studies = [
@@ -50,6 +52,7 @@ def report_page(
             target=timed_on,
             version=VERSION,
             is_model=is_model,
+            signature=signature,
             studies=studies,
             nodes=nodes or {},
             total=total,

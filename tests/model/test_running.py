@@ -13,7 +13,14 @@ import metasched as ms
 from metasched.model.finals import finalist_count, finals_seconds, hold_finals
 from metasched.model.shares import Standing, most_promising
 from metasched.storage.open import open_database
-from support.models import TOKENS, assert_agrees, inputs_for, perceptron, small_decoder
+from support.models import (
+    TOKENS,
+    assert_agrees,
+    in_onnx_runtime,
+    inputs_for,
+    perceptron,
+    small_decoder,
+)
 from support.service import Service
 
 
@@ -103,7 +110,6 @@ def metasched(*words, status=0):
 @pytest.mark.large
 def test_the_command_tunes_a_file(tmp_path):
     onnx.save(perceptron(), path := tmp_path / "Model.ONNX", "protobuf")
-    assert "--shape x=" in metasched("tune", path, status=2).stderr
     assert "NAME=1x128" in metasched("tune", path, "--shape", "x=6by24", status=2).stderr
     summary = json.loads(
         metasched("tune", path, "--shape", "x=6X24", "--trials=2", "--json").stdout
@@ -115,15 +121,18 @@ def test_the_command_tunes_a_file(tmp_path):
 
 
 @pytest.mark.large
-def test_a_service_tunes_a_model_and_never_sees_its_weights(tmp_path, monkeypatch):
+@pytest.mark.parametrize("flag", ["shape", "typical"])
+def test_a_service_tunes_a_model_and_never_sees_its_weights(flag, tmp_path, monkeypatch):
     onnx.save(proto := perceptron((512, 512, 40)), path := tmp_path / "model.onnx")
     with Service(tmp_path / "service.db", tmp_path, "--max-body-mb=1").start() as service:
         service.worker()
         monkeypatch.setenv("METASCHED_TOKEN", service.token("submit"))
-        words = [path, "--shape=batch=2", "--url", service.url, "--trials=4", "--wait"]
+        words = [path, f"--{flag}=batch=2", "--url", service.url, "--trials=4", "--wait"]
         assert len(metasched("submit", *words).stdout.split()) == 2
-        model = ms.load_onnx(path, {"batch": 2})
-        assert_agrees(proto, ms.compile_model(model, database=service.url, require_tuned=True))
+        model = ms.load_onnx(path, **{"shapes" if flag == "shape" else flag: {"batch": 2}})
+        compiled = ms.compile_model(model, database=service.url, require_tuned=True)
+        feeds = {"x": np.ones((2 if flag == "shape" else 7, 512), "float32")}
+        np.testing.assert_allclose(compiled.run(feeds), in_onnx_runtime(proto, feeds), 1e-3, 1e-3)
     stored = sum(each.stat().st_size for each in tmp_path.glob("service.db"))
     assert stored < path.stat().st_size / 4
 
