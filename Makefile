@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-search bench-models calibrate gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-search bench-models bench-lengths calibrate gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -55,6 +55,9 @@ bench-search: $(PEERS)/.installed
 
 bench-models: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/models.py $(ARGS)
+
+bench-lengths: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/lengths.py $(ARGS)
 
 # The costs behind the estimate, as this machine has them: make calibrate ARGS=--help
 calibrate: $(INSTALLED)

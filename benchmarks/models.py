@@ -2,13 +2,14 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,14 @@ from peers.in_openvino import openvino_run
 from timing import race
 
 _TOKENS = (1, 128)
+_IMAGE: dict[str, tuple[int, ...]] = {"image": (1, 3, 224, 224)}
 _FLOAT_INPUTS: dict[str, dict[str, tuple[int, ...]]] = {
-    "resnet-50": {"image": (1, 3, 224, 224)},
+    "resnet-50": _IMAGE,
+    "mobilenet-v2": _IMAGE,
+    "shufflenet": _IMAGE,
+    "shufflenet-v2": _IMAGE,
+    "dinov2": _IMAGE,
+    "whisper": {"features": (1, 80, 3000)},
     "u-net": {"image": (1, 3, 128, 128)},
     "lstm": {"sequence": (128, 1, 256)},
     "detector": {f"scale{n}": (1, 64 << n, 80 >> n, 80 >> n) for n in range(3)},
@@ -32,13 +39,27 @@ _SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "resnet-50": {},
     "u-net": {},
     "gpt-2": {"input_ids": _TOKENS},
+    "dinov2": {},
+    "whisper": {},
+    "mobilenet-v2": {},
+    "shufflenet": {},
+    "shufflenet-v2": {},
     "lstm": {},
     "detector": {},
     "minilm-int8": {"input_ids": _TOKENS},
     "resnet-50-int8": {},
 }
+_FAMILIES = [
+    *("minilm", "gpt-2", "dinov2", "whisper"),
+    *("resnet-50", "mobilenet-v2", "shufflenet", "u-net"),
+]
 
 _Run = Callable[[dict[str, Any]], Any]
+
+
+class _Row(NamedTuple):
+    text: str
+    speed_up: float
 
 
 def _file_of(name: str, folder: Path) -> str:
@@ -47,12 +68,19 @@ def _file_of(name: str, folder: Path) -> str:
 
         file = "model_quantized.onnx" if name.endswith(_QUANTIZED) else "model.onnx"
         return str(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
+    import encoders
+    import light_networks
     import networks
 
     makers: dict[str, Callable[[], Any]] = {
         "resnet-50": networks.resnet,
         "u-net": networks.unet,
         "gpt-2": networks.decoder,
+        "dinov2": encoders.vision_transformer,
+        "whisper": encoders.speech_encoder,
+        "mobilenet-v2": light_networks.mobilenet_v2,
+        "shufflenet": light_networks.shufflenet,
+        "shufflenet-v2": light_networks.shufflenet_v2,
         "lstm": networks.bidirectional_lstm,
         "detector": networks.detection_head,
     }
@@ -152,7 +180,7 @@ def _distances_from_floats(name: str, runs: Sequence[_Run], in_floats: _Run) -> 
     return f"{tuned:.4f} / {in_onnx_runtime:.4f} / {in_openvino:.4f}"
 
 
-def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
+def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> _Row:
     import metasched as ms
 
     path, threads, database = (
@@ -191,12 +219,13 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> str:
         f"{peer / untuned:.2f}",
     ]
     cells += [f"{ready:.1f}", f"{memory} / {exports_memory} / {peers_memory}", error]
-    return f"| {name} | {' | '.join(cells)} |"
+    return _Row(f"| {name} | {' | '.join(cells)} |", peer / tuned)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(_SHAPES)}")
+    parser.add_argument("--families", action="store_true", help="eight models, one of each family")
     parser.add_argument("--seconds", type=float, default=600, help="of tuning for each model")
     parser.add_argument("--out", type=Path, default=Path("build/models"), help="a folder")
     parser.add_argument("--resume", action="store_true", help="keep the last run's records")
@@ -212,8 +241,14 @@ def main() -> None:
         "| Ready in, s | MB: compiling / exported / ONNX Runtime "
         "| Error; if quantized, from the floats: ours / ONNX Runtime / OpenVINO |"
     )
-    for name in options.names or _SHAPES:
-        print(measure(name, options.seconds, options.out, resume=options.resume), flush=True)
+    names = dict.fromkeys(_FAMILIES * options.families + options.names) or _SHAPES
+    speed_ups = []
+    for name in names:
+        row = measure(name, options.seconds, options.out, resume=options.resume)
+        print(row.text, flush=True)
+        speed_ups.append(row.speed_up)
+    mean, least = statistics.geometric_mean(speed_ups), min(speed_ups)
+    print(f"Speed-up over the faster: geometric mean {mean:.2f}, least {least:.2f}")
 
 
 if __name__ == "__main__":

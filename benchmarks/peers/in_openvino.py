@@ -14,7 +14,7 @@ def openvino_call(model: str | bytes, feeds: dict[str, Any], threads: int, float
 def openvino_run(
     model: str | bytes, feeds: dict[str, Any], threads: int, floats: str, **more: str
 ) -> Callable[[dict[str, Any]], Any]:
-    """It takes any inputs of the shapes of `feeds`.
+    """It takes any inputs of the shapes of `feeds`. With no `feeds`, open sizes stay dynamic.
 
     `model` is a file's path or its content. `floats` is the least precision, such as "f32".
     `more` are further settings.
@@ -23,7 +23,8 @@ def openvino_run(
 
     core = openvino.Core()
     graph = core.read_model(model)
-    graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    if feeds:
+        graph.reshape({name: list(array.shape) for name, array in feeds.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
