@@ -142,7 +142,7 @@ def _simple_parts(room: Size) -> list[Size]:
 
 def _learn(assumptions: Assumptions, gap: Size) -> None:
     """From `gap == 0`."""
-    if not isinstance(gap, OpenSize):
+    if not isinstance(gap, OpenSize) or not dims_of(gap):
         return
     if solution := _isolated(gap, assumptions.dims) or _periodic(gap):
         known = {name: substituted(x, solution) for name, x in assumptions.solved.items()}

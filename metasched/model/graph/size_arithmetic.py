@@ -5,10 +5,12 @@ Exporters do that arithmetic in any integer type, and in floats where they scale
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import Call, Const, Dim, Node, postorder
+from metasched.ir.nodes import Call, Const, Dim, Node
 from metasched.ir.open_sizes import Size, is_open, size_from, typical_of
 from metasched.ir.operations import Op
 from metasched.model.graph.assumptions import maximum, minimum, proves, require_at_least
@@ -30,36 +32,48 @@ def size_behind(written: Node, *, may_assume: bool) -> Size | None:
     With `may_assume`, a comparison that is not proved gets its answer at the typical sizes, and
     that becomes a condition of the model.
     """
-    done: dict[Node, _Ratio | None] = {}
-    for node in postorder([written]):
-        done[node] = _ratio_of(node, [done[arg] for arg in node.args], may_assume)
-    result = done[written]
+
+    @cache
+    def ratio_of(node: Node) -> _Ratio | None:
+        return _ratio_of(node, ratio_of, may_assume)
+
+    result = ratio_of(written)
     return result.numerator if result and result.denominator == 1 else None
 
 
-def _ratio_of(node: Node, operands: list[_Ratio | None], may_assume: bool) -> _Ratio | None:
+def _ratio_of(
+    node: Node, ratio_of: Callable[[Node], _Ratio | None], may_assume: bool
+) -> _Ratio | None:
+    """An operand that cannot change the result is left alone, so nothing is assumed of it."""
     match node:
         case Dim():
             return _Ratio(size_from(node))
         case Const(value) if abs(value) < float("inf"):
             exact = _Ratio(*(value if node.dtype.is_float else int(value)).as_integer_ratio())
             return exact if exact.denominator <= _GREATEST_DENOMINATOR else None
-        case Call(Op.SELECT) if condition := operands[0]:
-            return operands[1] if condition.numerator else operands[2]
-        case Call(op) if node.dtype is DType.BOOL or node.dtype.itemsize >= 4:
-            known = [each for each in operands if each]
-            if len(known) == len(operands) == 1:
-                return _unary(op, known[0], node.dtype, may_assume)
-            if len(known) == len(operands) == 2:
-                return _binary(op, known[0], known[1], node.dtype, may_assume)
-    return None
+        case Call(Op.SELECT, (condition, a, b)):
+            return (holds := ratio_of(condition)) and ratio_of(a if holds.numerator else b)
+        case Call(Op.AND | Op.OR as op, (a, b)) if node.dtype is DType.BOOL:
+            first = ratio_of(a)
+            return first and (ratio_of(b) if first.numerator == (op is Op.AND) else first)
+        case Call(op, (a,)) if _holds_sizes(node.dtype):
+            return (x := ratio_of(a)) and _unary(op, x, node.dtype, may_assume)
+        case Call(op, (a, b)) if _holds_sizes(node.dtype):
+            x, y = ratio_of(a), ratio_of(b)
+            return x and y and _binary(op, x, y, may_assume)
+        case _:
+            return None
+
+
+def _holds_sizes(dtype: DType) -> bool:
+    return dtype is DType.BOOL or dtype.itemsize >= 4
 
 
 def _unary(op: Op, x: _Ratio, dtype: DType, may_assume: bool) -> _Ratio | None:
     size, denominator = x
     match op:
         case Op.CAST if dtype is DType.BOOL:
-            return _binary(Op.NE, x, _Ratio(0), dtype, may_assume)
+            return _binary(Op.NE, x, _Ratio(0), may_assume)
         case Op.CAST if dtype.is_float or denominator == 1:
             return x
         case Op.CAST if (is_positive := _is_nonnegative(size, may_assume)) is not None:
@@ -74,10 +88,11 @@ def _unary(op: Op, x: _Ratio, dtype: DType, may_assume: bool) -> _Ratio | None:
             return _Ratio(maximum(size, -size), denominator)
         case Op.NOT if dtype is DType.BOOL:
             return _Ratio(1 - size)
-    return None
+        case _:
+            return None
 
 
-def _binary(op: Op, x: _Ratio, y: _Ratio, dtype: DType, may_assume: bool) -> _Ratio | None:
+def _binary(op: Op, x: _Ratio, y: _Ratio, may_assume: bool) -> _Ratio | None:
     common = x.denominator * y.denominator
     a, b = x.numerator * y.denominator, y.numerator * x.denominator
     match op:
@@ -95,8 +110,6 @@ def _binary(op: Op, x: _Ratio, y: _Ratio, dtype: DType, may_assume: bool) -> _Ra
             return _reduced(a % b, common)
         case Op.MIN | Op.MAX:
             return _reduced((minimum if op is Op.MIN else maximum)(a, b), common)
-        case Op.AND | Op.OR | Op.XOR if dtype is DType.BOOL:
-            return _Ratio({Op.AND: a * b, Op.OR: maximum(a, b), Op.XOR: (a + b) % 2}[op])
         case Op.LT | Op.LE | Op.EQ | Op.NE:
             distance = maximum(a - b, b - a)
             room = {Op.LT: b - a - 1, Op.LE: b - a, Op.EQ: -distance, Op.NE: distance - 1}[op]
