@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
 from metasched.model.from_onnx.attributes import HEEDED, WITHOUT_EFFECT
 from metasched.model.from_onnx.operators import EXPANDED, SUPPORTED
+from support import open_models
 from support.models import interpreted
 from support.single_nodes import UNUSUAL_NODES
 
@@ -124,6 +126,39 @@ def test_a_few_cases_pass(operator, cases):
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
 def test_all_cases_pass(operator, cases):
     check_all(cases[operator])
+
+
+def check_with_open_sizes(case, runner, other_sizes):
+    """Every axis above 1 that the operator lets stay open, at the case's sizes and at others."""
+    proto, feeds = prepared(case)
+    opened, sizes = open_models.opened(proto, feeds, lambda _, size: size > 1)
+    model, _ = open_models.as_open_as_possible(opened, sizes)
+    run = runner(model)
+    for each in [feeds, *open_models.other_feeds(model, feeds, other_sizes)]:
+        open_models.assert_as_at_fixed_shapes(opened, run, each)
+
+
+def without_training(listed):
+    return [case for case in listed if "training" not in case.name]
+
+
+@pytest.mark.parametrize("operator", sorted(SUPPORTED))
+def test_open_sizes_mean_what_fixed_ones_do(operator, cases):
+    def runner(model):
+        return partial(open_models.evaluated, model)
+
+    check = partial(check_with_open_sizes, runner=runner, other_sizes=2)
+    check_all(without_training(cases[operator])[:1], check)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("operator", sorted(SUPPORTED))
+def test_one_compiled_model_serves_other_sizes(operator, cases):
+    def runner(model):
+        return ms.compile_model(model, database=":memory:").run
+
+    check = partial(check_with_open_sizes, runner=runner, other_sizes=3)
+    check_all(spread(without_training(cases[operator])), check)
 
 
 def check_rounds_once(case):

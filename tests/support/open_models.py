@@ -9,20 +9,15 @@ import metasched as ms
 from metasched.ir.algebra.simplify import evaluate
 from metasched.ir.open_sizes import value_of
 from metasched.ir.tensor import normalize
-from metasched.model.model import conditions_of, layers_of
-from metasched.runtime.engine.signature import Signature
+from metasched.model.model import layers_of, signature_for
 
 _DIM = re.compile(r"in\d+axis\d+")
 _DRAWS = 40
 
 
-def signature_of(model):
-    return Signature(model.name, model.inputs, model.outputs, conditions_of(model))
-
-
 def evaluated(model, feeds):
     """By NumPy, layer by layer. Sizes that the model does not take raise, as they do in a run."""
-    signature, arrays = signature_of(model), [feeds[name] for name in model.inputs]
+    signature, arrays = signature_for(model), [feeds[name] for name in model.inputs]
     sizes = signature.solve([each.shape for each in arrays])
     dims, buffers = dict(zip(signature.dims, sizes.dims, strict=True)), dict(enumerate(arrays))
     for layer in layers_of(model):
@@ -77,7 +72,7 @@ def as_open_as_possible(proto, sizes):
 
 def other_feeds(model, feeds, count, seed=0):
     """At sizes near those of the feeds that the model takes, with values drawn from theirs."""
-    rng, signature = np.random.default_rng(seed), signature_of(model)
+    rng, signature = np.random.default_rng(seed), signature_for(model)
     shapes = [feeds[name].shape for name in model.inputs]
     try:
         start = signature.solve(shapes).dims
