@@ -112,7 +112,8 @@ class _Reader:
                 return Path(text)
             case ["number", dtype, number]:
                 return np.dtype(dtype).type(number)
-        raise NotDataError(f"nothing is written as {kind!r}")
+            case _:
+                raise NotDataError(f"nothing is written as {kind!r}")
 
     def _values(self, written: list[Any]) -> list[Any]:
         return [self.objects[each[0]] if type(each) is list else each for each in written]

@@ -24,7 +24,7 @@ class LayerTime(_Fields):
         row.nodes = tuple(nodes)
         return row
 
-    def _replace(self, /, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, /, **changes: Any) -> Self:
         return type(self)(**{**self._asdict(), "nodes": self.nodes, **changes})
 
     def __repr__(self) -> str:

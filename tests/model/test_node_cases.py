@@ -32,6 +32,10 @@ REFUSED = "training mode"
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
 QUICK_CASES = 3
+FIRST_OR_ALL = [
+    pytest.param(lambda listed: listed[:1], id="first"),
+    pytest.param(list, marks=pytest.mark.large, id="all"),
+]
 # The standard itself says where these round, or their result is not of their inputs' type.
 ROUND_BY_THE_STANDARD = {*EXPANDED, "BitCast", "Cast", "CastLike"}
 ROUND_BY_THE_STANDARD |= {"DynamicQuantizeLinear", "QuantizeLinear"}
@@ -142,13 +146,14 @@ def without_training(listed):
     return [case for case in listed if "training" not in case.name]
 
 
+@pytest.mark.parametrize("pick", FIRST_OR_ALL)
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
-def test_open_sizes_mean_what_fixed_ones_do(operator, cases):
+def test_open_sizes_mean_what_fixed_ones_do(operator, pick, cases):
     def runner(model):
         return partial(open_models.evaluated, model)
 
     check = partial(check_with_open_sizes, runner=runner, other_sizes=2)
-    check_all(without_training(cases[operator])[:1], check)
+    check_all(pick(without_training(cases[operator])), check)
 
 
 @pytest.mark.large
@@ -181,7 +186,7 @@ def check_rounds_once(case):
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered")
-@pytest.mark.parametrize("pick", [lambda x: x[:1], pytest.param(list, marks=pytest.mark.large)])
+@pytest.mark.parametrize("pick", FIRST_OR_ALL)
 def test_a_float16_result_is_the_float32_one_rounded(pick, cases):
     def applies(case):
         has_floats = any(as_array(x).dtype == np.float32 for x in case.data_sets[0][0])

@@ -97,4 +97,4 @@ def _results_of(function: str, *arguments: Any) -> list[Any]:
         ) from None
     if status:
         raise RuntimeError(f"{function} failed with {status.name}")
-    return results
+    return list(results)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from metasched.ir.nodes import MAX_EXTENT
 from metasched.ir.open_sizes import Size, is_open, typical_of
-from metasched.model.graph.assumptions import maximum, minimum, require_at_least
+from metasched.model.graph.assumptions import maximum, minimum, proves, require_at_least
 
 # The greatest int32 stands for "to the end" in files that hold their indices in that type.
 _ENDLESS = min((1 << 31) - 1, MAX_EXTENT)
@@ -30,7 +30,9 @@ def run_of(size: Size, cut: slice) -> Run:
     distance = stop - start if step > 0 else start - stop
     if is_open(cut.start, cut.stop) and typical_of(distance) >= 0:
         require_at_least(distance, 0, "a slice that does not end before its start")
-    return Run(start, step, (maximum(distance, 0) + abs(step) - 1) // abs(step))
+    length = (maximum(distance, 0) + abs(step) - 1) // abs(step)
+    # Only an empty run starts at -1, and the factors of an offset must not be negative.
+    return Run(maximum(start, 0), step, length)
 
 
 def _place_of(end: Size, size: Size, lowest: int) -> Size:
@@ -43,6 +45,8 @@ def _place_of(end: Size, size: Size, lowest: int) -> Size:
     place = size + end if from_the_end else end
     if not is_open(end) and abs(int(end)) >= _ENDLESS:
         return lowest if from_the_end else highest
+    if is_open(end) and not from_the_end and proves(place - highest):
+        return highest
     if is_open(end):
         require_at_least(-end - 1 if from_the_end else end, 0, f"{end} to keep its sign")
     elif abs(int(end)) > 1 or not is_open(size) or (end == 0 and lowest < 0):
