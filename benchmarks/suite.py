@@ -13,7 +13,7 @@ from irregular import IRREGULAR, SCANS
 from low_precision import LOW_PRECISION
 from metasched.ir.nodes import Const
 from metasched.ir.sizes import size_value, tensor_shape
-from metasched.runner.data import typical_dims
+from metasched.workload import typical_dims
 from narrow_weights import NARROW_WEIGHTS
 from rankings import RANKINGS
 from scatters import SCATTERS

@@ -121,6 +121,38 @@ class Workload(StageGraph):
         return f"{target} = {value.kind}({terms}){rank}"
 
 
+class _Resized(Workload):
+    original: Workload
+
+    @cached_property
+    def without_winograd(self) -> Workload:
+        return resized(self.original.without_winograd, typical_dims(self))
+
+
+def typical_dims(workload: Workload) -> dict[str, int]:
+    return {variable.name: size for variable, size in workload.typical.items()}
+
+
+def resized(workload: Workload, dims: Mapping[str, int]) -> Workload:
+    """The same stages with these dims as the typical ones, for the rules and the estimate to judge.
+
+    The two have the same traces. It has a key of its own, so records go to the `original_of` it.
+    """
+    workload = original_of(workload)
+    typical = {each: max(dims[each.name], 1) for each in workload.typical}
+    if typical == workload.typical:
+        return workload
+    twin = object.__new__(_Resized)
+    own = {"key", "without_winograd"}
+    vars(twin).update({name: x for name, x in vars(workload).items() if name not in own})
+    twin.original, twin.typical = workload, typical
+    return twin
+
+
+def original_of(workload: Workload) -> Workload:
+    return workload.original if isinstance(workload, _Resized) else workload
+
+
 def title_of(workload: Workload) -> str:
     """A model's workloads share names, so the first output's shape is added."""
     return f"{workload.name} {'x'.join(map(str, workload.outputs[0].shape))}"

@@ -23,7 +23,7 @@ from metasched.ir.nodes import (
 from metasched.ir.operations import Op
 from metasched.ir.sizes import size_value, tensor_shape
 from metasched.ir.tensor import Definition, Reduction, ReductionKind
-from metasched.runner.data import typical_dims
+from metasched.workload import typical_dims
 
 _OPERATIONS: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,

@@ -18,9 +18,11 @@ Pass = Callable[[Statement], Statement]
 class Listing:
     """The trees of a program's functions after each step of lowering."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, *schedules: Schedule) -> None:
         self.steps: list[str] = []
-        nests = [nest for group in summarize(state_of(schedule)) for nest in group.nests.values()]
+        # The main schedule comes first, and its names must win.
+        groups = [group for each in reversed(schedules) for group in summarize(state_of(each))]
+        nests = [nest for group in groups for nest in group.nests.values()]
         self._loop_names = {
             each.variable.name: nest.stage.loops[each.site.loop].name
             for nest in nests

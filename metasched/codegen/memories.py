@@ -1,12 +1,14 @@
 """Where each buffer of a schedule lives."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from metasched.codegen.statements import Memory, Space
 from metasched.ir.algebra.simplify import rebuild
 from metasched.ir.nodes import Load, Node, postorder
+from metasched.lazy import cached_property
 from metasched.schedule.analysis.constants import constant_groups
+from metasched.schedule.analysis.packing import Contents, prepared_contents, reads_of, results_of
 from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.summary import Group
 from metasched.schedule.body import Buffer, Role
@@ -15,7 +17,8 @@ from metasched.schedule.body import Buffer, Role
 class Memories:
     """With `scratch_outputs`, outputs are computed aside, and the caller's stay untouched.
 
-    `shared` holds the buffers that live in a GPU block's memory.
+    `shared` holds the buffers that live in a GPU block's memory. `earlier` has the slots of what
+    other variants prepare. This one adds only its `prepared` memories, by its `groups_to_prepare`.
     """
 
     def __init__(
@@ -26,12 +29,19 @@ class Memories:
         scratch_outputs: bool,
         shared: Container[Buffer] = (),
         on_gpu: bool = False,
+        earlier: Mapping[Contents, int] | None = None,
     ) -> None:
-        self.prepared_groups = [] if scratch_outputs else constant_groups(groups, on_gpu=on_gpu)
+        constant = [] if scratch_outputs else constant_groups(groups, on_gpu=on_gpu)
+        self._constant_groups = self.groups_to_prepare = constant
+        self.groups_to_run = [group for group in groups if group not in constant]
         self.prepared: list[Memory] = []
         self._homes: dict[Buffer, tuple[Memory, Storage]] = {}
+        if earlier:
+            self._take_over(earlier)
         for group in groups:
-            in_advance = group in self.prepared_groups
+            in_advance = group in self.groups_to_prepare
+            if group in constant and not in_advance:
+                continue
             for buffer, storage in group.carried.items():
                 self._add(buffer, storage, Space.SHARED if buffer in shared else Space.LOCAL)
             for id, storage in group.storage.items():
@@ -49,6 +59,13 @@ class Memories:
                     else:
                         space = Space.SHARED if buffer in shared else Space.LOCAL
                         self._add(buffer, storage, space)
+
+    def prepared_slots(self) -> dict[Contents, int]:
+        return {
+            self._contents[buffer]: self._homes[buffer][0].slot
+            for group in self.groups_to_prepare
+            for buffer in results_of(group)
+        }
 
     def home(self, buffer: Buffer) -> tuple[Memory, Storage]:
         if buffer not in self._homes:
@@ -68,7 +85,53 @@ class Memories:
                 done[node] = rebuild(node, args)
         return [done.get(root, root) for root in roots]
 
+    @cached_property
+    def _contents(self) -> dict[Buffer, Contents]:
+        return prepared_contents(self._constant_groups)
+
+    def _take_over(self, earlier: Mapping[Contents, int]) -> None:
+        """A group is left out if its results are there already, or only led up to such."""
+        needed = set[Buffer]().union(*map(reads_of, self.groups_to_run))
+        self.groups_to_prepare = []
+        for group in reversed(self._constant_groups):
+            results = {x: storage for x, storage in results_of(group).items() if x in needed}
+            if all(self._contents[buffer] in earlier for buffer in results):
+                for buffer, storage in results.items():
+                    self._add(buffer, storage, Space.ARGUMENT, earlier[self._contents[buffer]])
+            else:
+                self.groups_to_prepare.insert(0, group)
+                needed |= reads_of(group)
+
     def _add(self, buffer: Buffer, storage: Storage, space: Space, slot: int = -1) -> Memory:
         memory = Memory(buffer.name, buffer.dtype, storage.size, buffer.order, space, slot)
         self._homes[buffer] = memory, storage
         return memory
+
+
+def memories_of_variants(
+    summaries: Iterable[list[Group]], arguments: int, shared: Sequence[Container[Buffer]] = ()
+) -> list[Memories]:
+    """Their prepared buffers follow the `arguments` in one list, in which equal ones are one.
+
+    On a GPU, each has its `shared` buffers.
+    """
+    made: list[Memories] = []
+    earlier: dict[Contents, int] = {}
+    for number, groups in enumerate(summaries):
+        earlier |= made[-1].prepared_slots() if made else {}
+        first_free_slot = arguments + sum(len(each.prepared) for each in made)
+        made.append(
+            Memories(
+                groups,
+                first_free_slot,
+                scratch_outputs=False,
+                shared=shared[number] if shared else (),
+                on_gpu=bool(shared),
+                earlier=earlier,
+            )
+        )
+    return made
+
+
+def prepared_bytes(all_memories: Iterable[Memories]) -> tuple[int, ...]:
+    return tuple(x.size.hi * x.dtype.itemsize for each in all_memories for x in each.prepared)

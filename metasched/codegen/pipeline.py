@@ -1,14 +1,18 @@
 """From a schedule to a program for a CPU, through the ordered lists of passes."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple
 
+from metasched.codegen.dispatch import dispatched, largest_in_range
 from metasched.codegen.listing import Listing, Pass, run_passes
 from metasched.codegen.llvm.program import emit_program
 from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.quick_checks import quickened
 from metasched.codegen.loop_nests.stages import lower_group
-from metasched.codegen.memories import Memories
+from metasched.codegen.memories import Memories, memories_of_variants, prepared_bytes
 from metasched.codegen.passes.borders import peel_borders
 from metasched.codegen.passes.bounds import tighten_bounds
 from metasched.codegen.passes.hoisting import hoist_indices
@@ -33,6 +37,7 @@ from metasched.schedule.analysis.demand import used_constraints
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Variants, format_ranges
 from metasched.target.target import Target
 
 
@@ -69,7 +74,7 @@ def machine_passes(target: Target, scratch: ScratchLayout) -> list[Pass]:
 
 
 def generate(
-    schedule: Schedule,
+    schedules: Schedule | Variants,
     target: Target,
     *,
     timed: bool = False,
@@ -80,38 +85,63 @@ def generate(
 
     With `open_threads`, each call gives the number of threads, which sizes the scratch too.
     """
-    workload = schedule.workload
-    state = state_of(schedule)
-    groups, stages = summarize(state), [state.stages[id] for id in state.order]
+    variants = Variants.of(schedules)
+    workload, states = variants.workload, list(map(state_of, variants.schedules))
     arguments = len(workload.inputs) + len(workload.outputs)
-    memories = Memories(groups, arguments, scratch_outputs=False)
-    checks, threads = bounds_checks(workload), THREADS if open_threads else None
-
-    def lowered(name: str, first: Statement, chosen: list[Group]) -> tuple[Statement, Node]:
-        """One function's tree, and the bytes of scratch that it needs."""
-        # What is prepared serves every call, whichever of its points that one uses.
-        used = {} if chosen is memories.prepared_groups else used_constraints(stages)
-        roots = {
-            group.root: lower_group(group, memories, target.vector_bytes, used, target.features)
-            for group in chosen
-        }
-        tree = block(with_timer(body, id) if timed else body for id, body in roots.items())
-        if listing:
-            listing.note("loop_nests", name, tree)
-        tree = run_passes(tree, loop_passes(), listing, name)
-        temporaries = [memory for group in chosen for memory in memories_at(group, None, memories)]
-        tree, scratch = block([first, allocate(temporaries, tree)]), ScratchLayout(threads)
-        return run_passes(tree, machine_passes(target, scratch), listing, name), scratch.size
-
+    all_memories = memories_of_variants(map(summarize, states), arguments)
+    checks = bounds_checks(workload)
     checking = allocate(checks.memories, block(quickened(step, workload) for step in checks.steps))
     checking = with_timer(checking, BOUNDS_CHECKS) if timed else checking
-    at_each_call = [group for group in groups if group not in memories.prepared_groups]
-    prepare, prepare_scratch = lowered("prepare", NOTHING, memories.prepared_groups)
-    run, run_scratch = lowered("run", checking, at_each_call)
+    prepares, runs = [], []
+    for state, memories, ranges in zip(states, all_memories, variants.ranges, strict=True):
+        lower = _Lowering(memories, target, timed, open_threads, listing).lowered
+        where = f" where {format_ranges(ranges)}" if ranges else ""
+        # What is prepared serves every call, whichever of its points that one uses.
+        prepares.append(lower(f"prepare{where}", NOTHING, memories.groups_to_prepare, {}))
+        used = used_constraints([state.stages[id] for id in state.order])
+        runs.append(lower(f"run{where}", checking, memories.groups_to_run, used))
+    prepare = block(each.tree for each in prepares)
+    run = dispatched(variants, [each.tree for each in runs])
+    run_scratch = largest_in_range(variants, [each.scratch_bytes for each in runs])
     return Program(
         emit_program(prepare, run, [*workload.typical, *[THREADS] * open_threads], target),
-        index.maximum(prepare_scratch, run_scratch),
-        tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared),
+        reduce(index.maximum, [*(each.scratch_bytes for each in prepares), run_scratch]),
+        prepared_bytes(all_memories),
         checks.failures,
         frozenset(memory.slot for memory in memories_in(run)),
     )
+
+
+class _Lowered(NamedTuple):
+    tree: Statement
+    scratch_bytes: Node
+
+
+@dataclass(frozen=True, slots=True)
+class _Lowering:
+    """Of one variant."""
+
+    memories: Memories
+    target: Target
+    timed: bool
+    open_threads: bool
+    listing: Listing | None
+
+    def lowered(
+        self, name: str, first: Statement, groups: list[Group], used: Mapping[int, list[Node]]
+    ) -> _Lowered:
+        """Its part of one function."""
+        memories, target, listing = self.memories, self.target, self.listing
+        roots = {
+            group.root: lower_group(group, memories, target.vector_bytes, used, target.features)
+            for group in groups
+        }
+        tree = block(with_timer(body, id) if self.timed else body for id, body in roots.items())
+        if listing:
+            listing.note("loop_nests", name, tree)
+        tree = run_passes(tree, loop_passes(), listing, name)
+        temporaries = [memory for group in groups for memory in memories_at(group, None, memories)]
+        tree = block([first, allocate(temporaries, tree)])
+        scratch = ScratchLayout(THREADS if self.open_threads else None)
+        tree = run_passes(tree, machine_passes(target, scratch), listing, name)
+        return _Lowered(tree, scratch.size)

@@ -162,7 +162,7 @@ def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
         saved += cost * (steps - iterations * loops.copies(variables))
     if loops.lane and not any(loop.reduces for loop in loops.tile):
         once_a_row = uniform_parts(loops.nest, frozenset({loops.lane}))
-        saved += instructions(once_a_row) * steps * (1 - 1 / loops.vectors)
+        saved += instructions(once_a_row) * steps * (1 - 1 / max(loops.vectors, 1))
     return steps * step_cost(body) - saved
 
 

@@ -9,7 +9,6 @@ from itertools import accumulate, pairwise
 from metasched.errors import ScheduleError
 from metasched.figures import speed
 from metasched.record import Conditions, Record
-from metasched.runner.data import typical_dims
 from metasched.runtime.memory import bytes_of
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.candidate import as_candidate
@@ -17,7 +16,7 @@ from metasched.search.compile import best_stored
 from metasched.search.inherited import with_ancestor
 from metasched.storage.open import Database
 from metasched.target.target import Target
-from metasched.workload import Workload, title_of
+from metasched.workload import Workload, title_of, typical_dims
 
 # A gap so many times the usual one lay between two searches.
 _PAUSE = 30

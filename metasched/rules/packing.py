@@ -9,6 +9,7 @@ from metasched.rules.view import View
 from metasched.rules.widening import sample_wide_copy
 from metasched.schedule.analysis.work import axis_sizes
 from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.traces.choices import divisors
 
 _PANEL_COUNTS = {1: 0.3, 2: 0.5, 3: 0.8, 4: 1}
 
@@ -40,9 +41,9 @@ def _packed(view: View, tile: RegisterTile, number: int, wide: DType | None, blo
     place = view.choose(f"pack{number}", _places(view, load, axis, tile))
     if place == "none":
         return False
-    panels = view.choose(f"panels{number}", _panel_counts(view, load, axis, tile))
+    width = _sample_panel_width(view, load, axis, tile, number)
     cache = _copy(view, load, wide, block if place == "block" else None)
-    _lay_out(view, cache, load, position, tile.sizes[axis] // panels)
+    _lay_out(view, cache, load, position, width)
     return True
 
 
@@ -53,6 +54,15 @@ def _copy(view: View, load: Load, dtype: DType | None, block: Loop | None) -> St
     if block:
         view.schedule.compute_at(cache, block)
     return cache
+
+
+def _sample_panel_width(view: View, load: Load, axis: int, tile: RegisterTile, number: int) -> int:
+    """Schedules for other sizes share the weights, and any tile can read panels of one vector."""
+    if load.source.constant and axis == tile.vector and not view.body.is_static:
+        vectors = tile.sizes[axis] // view.lanes
+        widths = {n: 1.0 if n == 1 else 0.3 for n in divisors(max(vectors, 1))}
+        return view.lanes * view.choose(f"panel_vectors{number}", widths)
+    return tile.sizes[axis] // view.choose(f"panels{number}", _panel_counts(view, load, axis, tile))
 
 
 def _panel_counts(view: View, load: Load, axis: int, tile: RegisterTile) -> dict[int, float]:

@@ -26,6 +26,7 @@ _MOST_SMALL_MATRICES = 4
 _PACKED_SPEED, _TRANSPOSED_SPEED = 0.8, 1 / 8
 # Half that of gathers, which lowering often turns into a transposition.
 _SCALAR_SPEED = 0.015
+_FAIR_SPEED = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +124,19 @@ def _vector_axis_weights(view: View, free: list[int]) -> dict[int | None, float]
     """None stands for the reduction. Squares favour the fastest, and hopeless axes are dropped."""
     weights: dict[int | None, float] = {axis: _speed_along(view, axis) ** 2 for axis in free}
     weights[None] = _speed_along_reduction(view) ** 2
+    if any(_is_along_weights(view, axis) and weights[axis] > _FAIR_SPEED**2 for axis in free):
+        # Vectors along a dim are part empty at small sizes, and the packing must serve those too.
+        weights = {x: w for x, w in weights.items() if x is None or not _is_open(view, x)}
     least = max(weights.values()) / 100
     return {axis: weight for axis, weight in weights.items() if weight >= least}
+
+
+def _is_open(view: View, axis: int) -> bool:
+    return bool(view.body.axes[axis].extent.variables)
+
+
+def _is_along_weights(view: View, axis: int) -> bool:
+    return any(load.source.constant and view.uses(load, axis) for load in view.operands)
 
 
 def _speed_along(view: View, axis: int) -> float:

@@ -96,7 +96,7 @@ class DesignSpace:
 
     def replay(self, trace: Trace) -> Schedule:
         """It need not come from the rules. One that the target cannot run is a `ScheduleError`."""
-        return self._within_limits(trace.replay())
+        return self._within_limits(Trace(self.workload, trace.steps).replay())
 
     def _within_limits(self, schedule: Schedule) -> Schedule:
         for group in summarize(state_of(schedule)):

@@ -23,7 +23,7 @@ from metasched.runner.sampling import cell_shapes
 from metasched.runner.tolerance.winograd import convolved_tensors
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
 from metasched.runtime.memory import bytes_of, require_memory
-from metasched.workload import Workload
+from metasched.workload import Workload, typical_dims
 
 _SHARP_ENOUGH = 0.9
 _DISCERNED = 0.25
@@ -56,10 +56,6 @@ class Example:
         """Winograd's bound may be too wide to pin a sum, but a lost tile must show."""
         loose = self.winograd_expectation
         return min(self.expectation.sharpness, loose.discernment / _DISCERNED if loose else 1)
-
-
-def typical_dims(workload: Workload) -> dict[str, int]:
-    return {variable.name: size for variable, size in workload.typical.items()}
 
 
 def example_arrays(

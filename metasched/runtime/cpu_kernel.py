@@ -16,12 +16,11 @@ from metasched.runtime.arrays import LAYOUT_IS_KNOWN, Array, address_of, aligned
 from metasched.runtime.bounds import located
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
-from metasched.runtime.kernel import Kernel, Sizes
+from metasched.runtime.kernel import Chooser, Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.programs import program_of
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
-from metasched.schedule.schedule import Schedule
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -44,9 +43,7 @@ class _Plan:
 
 
 class CpuKernel(HostKernel):
-    def __init__(
-        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
-    ) -> None:
+    def __init__(self, workload: Workload, target: Target, choose: Chooser, tuned: bool) -> None:
         super().__init__(workload, target, choose, tuned)
         self._prepared: list[Array] | None = None
         self._spare_scratch: list[_Scratch] = []
@@ -101,7 +98,7 @@ class CpuKernel(HostKernel):
         if self._bound and not self.target.runs_here:
             # Packed buffers depend on the schedule alone, so this machine can fill another's.
             bound = {self._names[slot]: array for slot, array in self._bound.items()}
-            packer = self.of(self._schedule, Target()).bind(**bound)
+            packer = self.of(self._variants, Target()).bind(**bound)
         export_for_cpu(self, self._bound, packer._prepared, file, name)
 
     def _with_updated(self, arrays: tuple[Any, ...], out: Any, sizes: Sizes) -> tuple[Any, ...]:
@@ -134,11 +131,11 @@ class CpuKernel(HostKernel):
     def _lower(self, listing: Listing) -> None:
         from metasched.codegen.pipeline import generate
 
-        generate(self._schedule, self.target, listing=listing)
+        generate(self._variants, self.target, listing=listing)
 
     @cached_property
     def _program(self) -> Program:
-        return program_of(self._schedule, self.target)
+        return program_of(self._variants, self.target)
 
     @cached_property
     def _executable(self) -> Executable:
@@ -150,7 +147,7 @@ class CpuKernel(HostKernel):
     def _with_timers(self) -> tuple[Self, Timers]:
         from metasched.runtime.profiling.on_cpu import TimedExecutable
 
-        timed, executable = copy.copy(self), TimedExecutable(self._schedule, self.target)
+        timed, executable = copy.copy(self), TimedExecutable(self._variants, self.target)
         timed._program, timed._executable, timed._repeated = executable.program, executable, None
         return timed, executable
 

@@ -1,7 +1,7 @@
 """A kernel that runs in this process, on the caller's own arrays wherever it can."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,13 @@ import numpy as np
 from metasched.errors import out_of_memory
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_dense, is_dense
-from metasched.runtime.kernel import Kernel, Sizes
-from metasched.schedule.schedule import Schedule
+from metasched.runtime.kernel import Chooser, Kernel, Sizes
 from metasched.target.target import Target
 from metasched.workload import Workload
 
 
 class HostKernel(Kernel):
-    def __init__(
-        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
-    ) -> None:
+    def __init__(self, workload: Workload, target: Target, choose: Chooser, tuned: bool) -> None:
         super().__init__(workload, target, choose, tuned)
         self._dtypes = [tensor.dtype.numpy for tensor in workload.inputs]
 

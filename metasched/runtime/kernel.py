@@ -15,7 +15,7 @@ import numpy as np
 from metasched.codegen.listing import Listing
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
-from metasched.ir.sizes import solve_dims, tensor_shape
+from metasched.ir.sizes import checked_dims, solve_dims, tensor_shape
 from metasched.lazy import cached_property
 from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch
@@ -24,14 +24,16 @@ from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.results import Results
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Variant, Variants
 from metasched.target.target import Target
-from metasched.workload import Workload
+from metasched.workload import Workload, typical_dims
 
 _MOST_REMEMBERED_SHAPES = 1024
 # The first call fills the caches, and the second prepares the quick path for those after it.
 _WARM_UP_CALLS = 2
 
 Shape = tuple[int, ...]
+Chooser = Callable[[], Schedule | Variants]
 
 
 class Sizes(NamedTuple):
@@ -45,10 +47,8 @@ class Sizes(NamedTuple):
 class Kernel(ABC):
     """`tuned` says whether measurements chose the schedule. Several threads may call at once."""
 
-    def __init__(
-        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
-    ) -> None:
-        """The schedule is chosen and compiled on first use."""
+    def __init__(self, workload: Workload, target: Target, choose: Chooser, tuned: bool) -> None:
+        """The schedules are chosen and compiled on first use."""
         self.workload = workload
         self.target = target
         self.tuned = tuned
@@ -59,15 +59,27 @@ class Kernel(ABC):
         self._sizes: dict[object, Sizes] = {}
 
     @classmethod
-    def of(cls, schedule: Schedule, target: Target, tuned: bool = False) -> Self:
+    def of(cls, schedule: Schedule | Variants, target: Target, tuned: bool = False) -> Self:
         """Compiled at once."""
-        kernel = cls(schedule.workload, target, schedule.copy, tuned)
+        variants = Variants.of(schedule)
+        kernel = cls(variants.workload, target, lambda: variants, tuned)
         kernel._compile()
         return kernel
 
     @property
     def schedule(self) -> Schedule:
-        return self._schedule.copy()
+        """The main one, which runs wherever no variant does."""
+        return self._variants.main.copy()
+
+    @property
+    def variants(self) -> list[Variant]:
+        """The schedules for other sizes, with their ranges. A call runs the last that fits."""
+        return self._variants.others
+
+    def schedule_at(self, /, **dims: int) -> Schedule:
+        """The one that a call with these dims runs. The others have their typical sizes."""
+        point = typical_dims(self.workload) | checked_dims(self.workload.dims, dims)
+        return self._variants.at(point).copy()
 
     @property
     @abstractmethod
@@ -144,7 +156,8 @@ class Kernel(ABC):
             whole_calls.append(time.perf_counter() - started)
         [sizes] = timed._sizes.values()
         try:
-            rows = stage_times(self._schedule, sizes.dims, by_stage[_WARM_UP_CALLS:], timers)
+            schedule = self._variants.at(sizes.dims)
+            rows = stage_times(schedule, sizes.dims, by_stage[_WARM_UP_CALLS:], timers)
         except MemoryError as error:
             raise out_of_memory(error, "profiling", self.workload.name) from None
         title = f"{self.workload.name} on {self.target}"
@@ -168,9 +181,9 @@ class Kernel(ABC):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The schedule travels, not the code, so a kernel for this machine runs on the next."""
+        """The schedules travel, not the code, so a kernel for this machine runs on the next."""
         bound = {self._names[slot]: array for slot, array in self._bound.items()}
-        return _restore, (type(self), self._schedule, self.target.portable_spec, self.tuned, bound)
+        return _restore, (type(self), self._variants, self.target.portable_spec, self.tuned, bound)
 
     def __repr__(self) -> str:
         state = "tuned" if self.tuned else "untuned"
@@ -178,14 +191,14 @@ class Kernel(ABC):
         return f"<Kernel {self.workload.name}({inputs}), {state}, for {self.target}>"
 
     def _repr_html_(self) -> str:
-        return preformatted(repr(self)[1:-1], self._schedule)
+        return preformatted(repr(self)[1:-1], self._variants)
 
     @cached_property
-    def _schedule(self) -> Schedule:
-        return self._choose()
+    def _variants(self) -> Variants:
+        return Variants.of(self._choose())
 
     def _listing(self) -> Listing:
-        listing = Listing(self._schedule)
+        listing = Listing(*self._variants.schedules)
         self._lower(listing)
         return listing
 
@@ -282,7 +295,16 @@ class Kernel(ABC):
         return inputs, options
 
 
+def variants_of(kernel: Kernel) -> Variants:
+    """All its schedules, from which any target's program can be generated."""
+    return kernel._variants
+
+
 def _restore(
-    kind: type[Kernel], schedule: Schedule, target: str, tuned: bool, bound: dict[str, Array]
+    kind: type[Kernel],
+    schedule: Schedule | Variants,
+    target: str,
+    tuned: bool,
+    bound: dict[str, Array],
 ) -> Kernel:
     return kind.of(schedule, Target(target), tuned).bind(**bound)

@@ -13,7 +13,7 @@ from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Intrinsic, Linear, Load, Node, Var, postorder, variant
 from metasched.ir.operations import Op
 from metasched.ir.tensor import dim_variable
-from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Variants
 from metasched.target.target import Target
 
 
@@ -27,16 +27,16 @@ def surroundings(target: Target) -> list[str]:
     return [target.full_description, json.dumps(instructions), np.__version__]
 
 
-def program_of(schedule: Schedule, target: Target) -> Program:
+def program_of(variants: Variants, target: Target) -> Program:
     def lowered() -> bytes:
         from metasched.codegen.pipeline import generate
 
-        made = generate(schedule, target)
+        made = generate(variants, target)
         sizes = _size_table(made.scratch_bytes), made.prepared_bytes
         return json.dumps([made.source, *sizes, made.failures, sorted(made.slots_run)]).encode()
 
-    workload = schedule.workload
-    key = ["program", workload.to_json(), schedule.trace.to_json(), *surroundings(target)]
+    workload = variants.workload
+    key = ["program", workload.to_json(), variants.to_json(), *surroundings(target)]
     source, scratch, prepared, failures, slots = json.loads(remembered(key, lowered))
     scratch_bytes = _size_from(scratch, workload.dims)
     return Program(source, scratch_bytes, tuple(prepared), tuple(failures), frozenset(slots))

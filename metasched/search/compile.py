@@ -6,14 +6,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.cache import remembered
 from metasched.errors import ArgumentError, ScheduleError, TuningError, TuningWarning
 from metasched.record import ALONE, Conditions, Record
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.programs import surroundings
-from metasched.schedule.schedule import Schedule, Trace
+from metasched.schedule.variants import Variants
 from metasched.search.inherited import ranked_or_inherited, with_ancestor
 from metasched.storage.open import Database, DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
@@ -66,21 +65,21 @@ def compile_all(
             warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=3)
     kernel_class = backend_for(target).kernel_class()
     return [
-        found[1] if found else kernel_class.of(_untuned(workload, target), target)
+        found[1] if found else kernel_class.of(untuned_variants(workload, target), target)
         for workload, (found, _) in zip(workloads, stored, strict=True)
     ]
 
 
-def _untuned(workload: Workload, target: Target) -> Schedule:
+def untuned_variants(workload: Workload, target: Target) -> Variants:
     """Through the cache on disk. A process that finds it there loads no rules."""
 
     def chosen() -> bytes:
-        from metasched.search.untuned import untuned_schedule
+        from metasched.search.other_sizes import choose_untuned
 
-        return untuned_schedule(design_space(workload, target)).trace.to_json().encode()
+        return choose_untuned(workload, target).to_json().encode()
 
-    trace = remembered(["untuned", workload.key, *surroundings(target)], chosen)
-    return Trace.from_json(trace, workload).replay()
+    text = remembered(["untuned", workload.key, *surroundings(target)], chosen)
+    return Variants.from_json(text, workload)
 
 
 class StoredTargets(NamedTuple):

@@ -25,13 +25,15 @@ def likeliest_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedu
         return space.sample(0)
 
 
-def untuned_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedule:
+def untuned_schedule(
+    space: DesignSpace, deadline: float = math.inf, *, effort: float = 1
+) -> Schedule:
     """One pass over the decisions, each taking the nearby value that the estimate likes best.
 
     Raises `TimeoutError` if the deadline leaves no time even for the likeliest.
     """
     chosen = likeliest_schedule(space, deadline)
-    tries = _STEPS // (len(chosen.trace) + 1)
+    tries = int(effort * _STEPS) // (len(chosen.trace) + 1)
     if tries < 4:
         return chosen
     best, settled = as_candidate(chosen, space.target), set[Key]()

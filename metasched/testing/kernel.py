@@ -18,6 +18,7 @@ from metasched.runtime.cuda.generated import GeneratedKernel
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import bytes_of, require_memory
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Ranges, checked_variants
 from metasched.target.target import Target, as_target
 from metasched.testing.emulator import EmulatedModule, Region
 
@@ -28,7 +29,12 @@ _BYTES = np.dtype(np.uint8)
 _HISTORY_BYTES = 16
 
 
-def emulate(schedule: Schedule, target: str | Target = "cuda/sm_90") -> Kernel:
+def emulate(
+    schedule: Schedule,
+    target: str | Target = "cuda/sm_90",
+    *,
+    variants: Sequence[tuple[Schedule, Ranges]] = (),
+) -> Kernel:
     """A kernel that runs the schedule's CUDA source on the CPU. It needs g++, and no GPU.
 
     A call raises `EmulationError` at a race, an access that is out of bounds or misaligned, a read
@@ -38,7 +44,7 @@ def emulate(schedule: Schedule, target: str | Target = "cuda/sm_90") -> Kernel:
         raise ArgumentError(f"emulate takes a Schedule, not {type(schedule).__name__}")
     if (target := as_target(target)).kind != "cuda":
         raise TargetError(f"only GPUs are emulated, not {target}; use one such as 'cuda/sm_90'")
-    return EmulatedKernel.of(schedule, target)
+    return EmulatedKernel.of(checked_variants(schedule, variants), target)
 
 
 class EmulatedKernel(GeneratedKernel):

@@ -7,7 +7,7 @@ import metasched as ms
 from images import IMAGES
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.listing import Listing
-from metasched.runner.data import typical_dims
+from metasched.workload import typical_dims
 from support.checking import assert_right_on_gpu
 from support.guarded import GPU
 

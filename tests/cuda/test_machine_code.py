@@ -13,7 +13,7 @@ import metasched as ms
 from metasched.codegen.cuda import nvrtc
 from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.codegen.cuda.pipeline import generate
-from metasched.runner.data import typical_dims
+from metasched.workload import typical_dims
 from suite import SUITE
 from support import planted
 

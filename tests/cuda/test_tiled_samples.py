@@ -6,7 +6,8 @@ import pytest
 
 import metasched as ms
 from fuzz.gpu_schedules import any_sample
-from metasched.runner.data import make_example, typical_dims
+from metasched.runner.data import make_example
+from metasched.workload import typical_dims
 from support.guarded import GPU, Judge, first_problem
 
 IMAGE = {"height": 10, "width": 14, "in_channels": 12, "out_channels": 24, "padding": 1}

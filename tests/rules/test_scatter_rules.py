@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.runner.data import make_example, typical_dims
+from metasched.runner.data import make_example
 from metasched.schedule.core import choices_of
+from metasched.workload import typical_dims
 from support.checking import assert_samples_right
 
 TARGET = ms.Target("cpu/x86-64-v3", threads=4)

@@ -11,8 +11,9 @@ import pytest
 import metasched as ms
 from metasched.database.schema import REVISIONS
 from metasched.record import ALONE, IN_MODEL, Conditions
-from metasched.runner.data import make_example, typical_dims
+from metasched.runner.data import make_example
 from metasched.storage.open import open_database
+from metasched.workload import typical_dims
 from support.checking import assert_right
 from support.irregular import welford_variance
 from support.processes import run_unprivileged

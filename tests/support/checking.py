@@ -4,7 +4,7 @@ import numpy as np
 
 import metasched as ms
 from metasched.ir.sizes import tensor_shape
-from metasched.runner.data import typical_dims
+from metasched.workload import typical_dims
 from support.guarded import (
     GPU,
     Judge,

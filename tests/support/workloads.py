@@ -99,3 +99,12 @@ def linear_recurrence(shape, axis=-1, **options):
     x = ms.placeholder(shape, "int32")
     _, h = ms.scan(shape, lambda *i: (x[i] * 2 + 3, x[i] // 2), axis, then, name="h", **options)
     return ms.Workload([x], [h])
+
+
+def weighted_rows(typical, depth, width, dtype="float32"):
+    """Any number of rows, times constant weights."""
+    rows, k = ms.dim("rows", typical), ms.reduce_axis(depth)
+    x = ms.placeholder((rows, depth), dtype, "x")
+    w = ms.placeholder((depth, width), dtype, "w", constant=True)
+    y = ms.compute((rows, width), lambda i, j: ms.sum(x[i, k] * w[k, j], k), "y")
+    return ms.Workload([x, w], [y])

@@ -1,6 +1,6 @@
 """Statements as the text of CUDA kernels. No name in it comes from the user."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import resources
@@ -75,9 +75,11 @@ class Source:
     def next_name(self) -> str:
         return f"kernel{len(self._kernels)}"
 
-    def scratch_bytes(self) -> tuple[Node, ...]:
+    def scratch_bytes(self, switches: Mapping[Memory, Node]) -> tuple[Node, ...]:
+        """A memory that has a switch takes no room where that is 0."""
         listed = [*self.scratch, self._status] if self._status else self.scratch
-        return tuple(index.scale(memory.size, memory.dtype.itemsize) for memory in listed)
+        sizes = {memory: index.scale(memory.size, memory.dtype.itemsize) for memory in listed}
+        return tuple(index.multiply(sizes[x], switches.get(x, ONE)) for x in listed)
 
     def finished(self, call: KernelCall) -> KernelCall:
         last = self._first_slot + len(self.scratch)

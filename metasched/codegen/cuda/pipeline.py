@@ -1,7 +1,7 @@
 """From a schedule to CUDA: one kernel for each group, through one ordered list of passes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from metasched.codegen.cuda.barriers import place_barriers
@@ -13,85 +13,115 @@ from metasched.codegen.cuda.spilling import spill_memories
 from metasched.codegen.cuda.spreading import spread
 from metasched.codegen.cuda.stages import lower_kernel
 from metasched.codegen.cuda.threads import Grid, bind_loops, thread_rank
+from metasched.codegen.dispatch import switches
 from metasched.codegen.listing import Listing, Pass, run_passes
 from metasched.codegen.loop_nests.checks import bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
-from metasched.codegen.memories import Memories
+from metasched.codegen.memories import Memories, memories_of_variants, prepared_bytes
 from metasched.codegen.passes.bounds import tighten_bounds
 from metasched.codegen.passes.conditions import share_conditions
 from metasched.codegen.passes.tiles import version_unrolled_tiles
 from metasched.codegen.passes.unrolling import unroll_loops
 from metasched.codegen.statements import NOTHING, Memory, Statement
+from metasched.ir.algebra import index
+from metasched.ir.nodes import Node
 from metasched.schedule.analysis.summary import Group, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.scatter import scatter_of
 from metasched.schedule.gpu.launch import Launch, checked_launch
 from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Variants
 from metasched.target.target import Target
 
 
-def generate(schedule: Schedule, target: Target, *, listing: Listing | None = None) -> CudaProgram:
-    workload = schedule.workload
-    groups = summarize(state_of(schedule))
-    launches = {group: checked_launch(group, target) for group in groups}
-    shared = {buffer for launch in launches.values() for buffer in launch.shared}
+def generate(
+    schedules: Schedule | Variants, target: Target, *, listing: Listing | None = None
+) -> CudaProgram:
+    """The variants that do not run at a call's dims have empty grids, and no scratch."""
+    variants = Variants.of(schedules)
+    workload = variants.workload
+    summaries = [summarize(state_of(each)) for each in variants.schedules]
+    launches = [{group: checked_launch(group, target) for group in each} for each in summaries]
+    shared = [{x for launch in each.values() for x in launch.shared} for each in launches]
     arguments = len(workload.inputs) + len(workload.outputs)
-    memories = Memories(groups, arguments, scratch_outputs=False, shared=shared, on_gpu=True)
-    checks = bounds_checks(workload, on_gpu=True)
-    scratch = [*checks.memories, *(m for g in groups for m in memories_at(g, None, memories))]
-    first_scratch = arguments + len(memories.prepared)
-    source = Source(list(workload.typical), scratch, first_scratch, checked=bool(checks.failures))
-
-    def scheduled(tree: Statement, group: Group, *, checked: bool) -> Iterator[KernelCall]:
-        launch, name = launches[group], source.next_name
-        if listing:
-            listing.note("loop_nests", name, tree)
-        # `prepare` has no scratch.
-        passes = kernel_passes(group, launch, memories, source.scratch if checked else None)
-        tree = run_passes(tree, passes, listing, name)
-        if tree is not NOTHING:
-            grid = Grid.of(launch.grid)
-            yield source.add(tree, grid, launch.block, launch.registers, checked=checked)
-
-    def spread_out(loops: Statement) -> Iterator[KernelCall]:
-        if loops is not NOTHING:
-            tree, grid, block = spread(loops)
-            tree = spill_memories(tree, grid, block, source.scratch)
-            if listing:
-                listing.note_finished(source.next_name, tree)
-            yield source.add(tree, grid, block, 0, checked=True)
-
-    def kernels_of(group: Group, *, checked: bool) -> Iterator[KernelCall]:
-        launch = launches[group]
-        if not scatter_of(group.nests[group.root].stage.body):
-            yield from scheduled(lower_kernel(group, launch, memories), group, checked=checked)
-            return
-        scatter = lower_scatter(group, launch, memories)
-        source.scratch += scatter.scratch
-        yield from spread_out(scatter.start)
-        for updates in scatter.updates:
-            yield from scheduled(updates, group, checked=checked)
-        yield from spread_out(scatter.finish)
-
-    def kernels(chosen: list[Group], *, checked: bool) -> list[KernelCall]:
-        return [
-            replace(call, stage=group.root)
-            for group in chosen
-            for call in kernels_of(group, checked=checked)
-        ]
-
-    prepare = kernels(memories.prepared_groups, checked=False)
-    run = [call for step in checks.steps for call in spread_out(step)]
-    run += kernels([g for g in groups if g not in memories.prepared_groups], checked=True)
-    prepared_bytes = tuple(memory.size.hi * memory.dtype.itemsize for memory in memories.prepared)
+    all_memories = memories_of_variants(summaries, arguments, shared)
+    checks, prepared = bounds_checks(workload, on_gpu=True), prepared_bytes(all_memories)
+    dims, first_scratch = list(workload.typical), arguments + len(prepared)
+    source = Source(dims, checks.memories, first_scratch, checked=bool(checks.failures))
+    prepare: list[KernelCall] = []
+    run: list[KernelCall] = []
+    switch_of: dict[Memory, Node] = {}
+    for own, memories, switch in zip(launches, all_memories, switches(variants), strict=True):
+        kernels = _Kernels(source, own, memories, listing)
+        prepare += kernels.of_groups(memories.groups_to_prepare, checked=False)
+        if memories is all_memories[0]:
+            run += [call for step in checks.steps for call in kernels.spread_out(step)]
+        known, groups = len(source.scratch), memories.groups_to_run
+        source.scratch += [x for group in groups for x in memories_at(group, None, memories)]
+        run += [_switched(call, switch) for call in kernels.of_groups(groups, checked=True)]
+        switch_of |= dict.fromkeys(source.scratch[known:], switch)
     return CudaProgram(
         source.text(),
         tuple(prepare),
         tuple(map(source.finished, run)),
-        prepared_bytes,
-        source.scratch_bytes(),
+        prepared,
+        source.scratch_bytes(switch_of),
         checks.failures,
     )
+
+
+def _switched(call: KernelCall, switch: Node) -> KernelCall:
+    x, y, z = call.grid
+    return replace(call, grid=(index.multiply(x, switch), y, z))
+
+
+@dataclass(frozen=True, slots=True)
+class _Kernels:
+    """It adds those of one variant to the source."""
+
+    source: Source
+    launches: dict[Group, Launch]
+    memories: Memories
+    listing: Listing | None
+
+    def of_groups(self, groups: list[Group], *, checked: bool) -> list[KernelCall]:
+        return [
+            replace(call, stage=group.root)
+            for group in groups
+            for call in self._of_group(group, checked=checked)
+        ]
+
+    def spread_out(self, loops: Statement) -> Iterator[KernelCall]:
+        if loops is not NOTHING:
+            tree, grid, block = spread(loops)
+            tree = spill_memories(tree, grid, block, self.source.scratch)
+            if self.listing:
+                self.listing.note_finished(self.source.next_name, tree)
+            yield self.source.add(tree, grid, block, 0, checked=True)
+
+    def _of_group(self, group: Group, *, checked: bool) -> Iterator[KernelCall]:
+        launch = self.launches[group]
+        if not scatter_of(group.nests[group.root].stage.body):
+            tree = lower_kernel(group, launch, self.memories)
+            yield from self._scheduled(tree, group, checked=checked)
+            return
+        scatter = lower_scatter(group, launch, self.memories)
+        self.source.scratch += scatter.scratch
+        yield from self.spread_out(scatter.start)
+        for updates in scatter.updates:
+            yield from self._scheduled(updates, group, checked=checked)
+        yield from self.spread_out(scatter.finish)
+
+    def _scheduled(self, tree: Statement, group: Group, *, checked: bool) -> Iterator[KernelCall]:
+        source, launch, name = self.source, self.launches[group], self.source.next_name
+        if self.listing:
+            self.listing.note("loop_nests", name, tree)
+        # `prepare` has no scratch.
+        passes = kernel_passes(group, launch, self.memories, source.scratch if checked else None)
+        tree = run_passes(tree, passes, self.listing, name)
+        if tree is not NOTHING:
+            grid = Grid.of(launch.grid)
+            yield source.add(tree, grid, launch.block, launch.registers, checked=checked)
 
 
 def kernel_passes(

@@ -18,6 +18,8 @@ def shared_among_tiles(ahead: Node, panel: Panel) -> list[Node]:
         return [ahead]
     inner = panel.steps + panel.unrolled
     start = substitute(ahead.args[0], {loop.variable: ZERO for loop in inner})
+    # The read ahead has only passed the first of the panel's strips.
+    start = index.shift(start, (step_size - panel.stride(ahead.args[0])) * trips(panel.steps))
     serial = panel.tiles + panel.steps
     step = ravel_index([loop.variable for loop in serial], [loop.extent for loop in serial])
     share = ceil_div(step_size, trips(panel.tiles))

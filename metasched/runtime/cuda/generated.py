@@ -24,8 +24,8 @@ class GeneratedKernel(Kernel):
         export_for_gpu(self, self._program, self._bound, path, name)
 
     def _lower(self, listing: Listing) -> None:
-        generate(self._schedule, self.target, listing=listing)
+        generate(self._variants, self.target, listing=listing)
 
     @cached_property
     def _program(self) -> CudaProgram:
-        return generate(self._schedule, self.target)
+        return generate(self._variants, self.target)

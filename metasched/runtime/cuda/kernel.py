@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -33,17 +33,14 @@ from metasched.runtime.cuda.loans import Loan
 from metasched.runtime.cuda.profiling import TimedCudaExecutable
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
-from metasched.runtime.kernel import Kernel, Sizes
-from metasched.schedule.schedule import Schedule
+from metasched.runtime.kernel import Chooser, Kernel, Sizes
 from metasched.target.devices import ordinal_for
 from metasched.target.target import Target
 from metasched.workload import Workload
 
 
 class CudaKernel(GeneratedKernel):
-    def __init__(
-        self, workload: Workload, target: Target, choose: Callable[[], Schedule], tuned: bool
-    ) -> None:
+    def __init__(self, workload: Workload, target: Target, choose: Chooser, tuned: bool) -> None:
         super().__init__(workload, target, choose, tuned)
         self._resident: dict[int, DeviceView] = {}
         self._prepared: list[Allocation] | None = None

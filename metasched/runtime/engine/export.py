@@ -26,6 +26,7 @@ from metasched.runtime.export.interface import FORMAT, Interface, Parameter, fun
 from metasched.runtime.export.library import Library
 from metasched.runtime.export.processors import export_target
 from metasched.runtime.export.routines import Call, Routine
+from metasched.runtime.kernel import variants_of
 from metasched.runtime.steps import WEIGHTS, Address
 from metasched.target.target import Target
 
@@ -37,9 +38,9 @@ def export_network(
     file, function = checked_path(path, (".so", ".o")), function_name(name, network.name)
     packer = engine or _engine_here(network)
     assert isinstance(packer, OnCpu)
-    schedules = {workload: kernel.schedule for workload, kernel in network.kernels.items()}
-    target = export_target(network.target, schedules.values())
-    generated = {x: generate(each, target, open_threads=True) for x, each in schedules.items()}
+    variants = {workload: variants_of(kernel) for workload, kernel in network.kernels.items()}
+    target = export_target(network.target, [x for v in variants.values() for x in v.schedules])
+    generated = {x: generate(each, target, open_threads=True) for x, each in variants.items()}
     programs = [generated[layer.workload] for layer in network.layers]
     weights, failures = Packing(STAMP_BYTES), list[str]()
     routine = _routine(network, programs, packer.arguments, weights, failures)
@@ -75,7 +76,7 @@ def _routine(
 def _engine_here(network: Network) -> OnCpu:
     """Packed weights depend on the schedules alone, so this machine can fill another's."""
     here = Target()
-    kernels = {workload: CpuKernel.of(x.schedule, here) for workload, x in network.kernels.items()}
+    kernels = {key: CpuKernel.of(variants_of(x), here) for key, x in network.kernels.items()}
     return OnCpu(replace(network, kernels=kernels, target=here))
 
 

@@ -16,7 +16,7 @@ from metasched.runtime.export.interface import FORMAT, Interface, Parameter, fun
 from metasched.runtime.export.library import Library
 from metasched.runtime.export.processors import export_target
 from metasched.runtime.export.routines import Call, Routine
-from metasched.runtime.kernel import Kernel
+from metasched.runtime.kernel import Kernel, variants_of
 from metasched.runtime.size_table import SizeTable
 from metasched.runtime.steps import FIRST_ARRAY, MEMORY, NOTHING, WEIGHTS, Address, Step
 from metasched.workload import Workload
@@ -56,8 +56,9 @@ def export_for_cpu(
 ) -> None:
     """Without `prepared` buffers, every call packs the constants."""
     workload, weights = kernel.workload, Packing()
-    target = export_target(kernel.target, [kernel.schedule])
-    program = generate(kernel.schedule, target, open_threads=True)
+    variants = variants_of(kernel)
+    target = export_target(kernel.target, variants.schedules)
+    program = generate(variants, target, open_threads=True)
     interface = interface_of(workload, name, bound, program.failures)
     routine = _routine(workload, program, bound, prepared, weights)
     table = routine.table
@@ -71,7 +72,7 @@ def export_for_cpu(
         "target": kernel.target.portable_spec,
         "tuned": kernel.tuned,
         "embedded": {slot: array.shape for slot, array in bound.items()},
-    }
+    } | ({"variants": variants.to_json()} if len(variants) > 1 else {})
     text, embedded = json.dumps(description), b"".join(weights.pieces())
     library = Library(interface, target, routine, shapes, text, embedded)
     with staging(path) as [code_draft, header_draft]:

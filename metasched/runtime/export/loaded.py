@@ -20,6 +20,7 @@ from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Sizes
 from metasched.runtime.results import Results
 from metasched.schedule.schedule import Trace
+from metasched.schedule.variants import Variants
 from metasched.target.target import MAX_THREADS, Target
 from metasched.workload import Workload
 
@@ -113,9 +114,9 @@ class LoadedKernel(HostKernel):
     def __init__(self, library: OpenLibrary) -> None:
         description, self._library = library.description, library
         workload = Workload.from_json(description["workload"])
-        trace = partial(Trace.from_json, description["trace"], workload)
         target = Target(description.get("target", "cpu"))
-        super().__init__(workload, target, lambda: trace().replay(), description["tuned"])
+        choose = partial(_variants, description, workload)
+        super().__init__(workload, target, choose, description["tuned"])
         # Only their shapes are ever looked at.
         self._embedded = {
             int(slot): np.broadcast_to(np.zeros((), self._dtypes[int(slot)]), shape)
@@ -161,6 +162,12 @@ class LoadedKernel(HostKernel):
             self._library.call([*given.values(), *new], list(sizes.dims.values()))
         except BoundsError as error:
             raise located(error, self.workload, sizes.dims, given.get) from None
+
+
+def _variants(description: Mapping[str, Any], workload: Workload) -> Variants:
+    if "variants" in description:
+        return Variants.from_json(description["variants"], workload)
+    return Variants([Trace.from_json(description["trace"], workload)], [{}])
 
 
 def _reopen(path: Path, bound: Mapping[str, Array], threads: int | None = None) -> LoadedKernel:

@@ -13,17 +13,17 @@ from metasched.runtime.jit import loadable_object
 from metasched.runtime.roofline import Roofline, roofline_at
 from metasched.schedule.analysis.summary import summarize
 from metasched.schedule.core import state_of
-from metasched.schedule.schedule import Schedule
+from metasched.schedule.variants import Variants
 from metasched.target.target import Target
 
 
 class TimedExecutable(Executable):
-    def __init__(self, schedule: Schedule, target: Target) -> None:
+    def __init__(self, variants: Variants, target: Target) -> None:
         target.require_runs_here()
-        program = generate(schedule, target, timed=True)
+        program = generate(variants, target, timed=True)
         super().__init__(program, loadable_object(program.source, target))
         self._target = target
-        roots = [group.root for group in summarize(state_of(schedule))]
+        roots = [group.root for x in variants.schedules for group in summarize(state_of(x))]
         self._slots = {id: timer_slots(id) for id in (BOUNDS_CHECKS, *roots)}
         _, last_slot = max(self._slots.values())
         # Each row is a `timespec`: seconds and nanoseconds.

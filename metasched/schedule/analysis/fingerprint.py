@@ -4,7 +4,7 @@ Whatever lowering reads of the nest summary must be described here, or the searc
 different kernels for one and never measures the second.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from metasched.ir.nodes import (
@@ -31,7 +31,7 @@ def fingerprint(groups: list[Group]) -> int:
 
     It holds within a process.
     """
-    return _digest([_of_group(group) for group in groups])
+    return digest_of([_of_group(group) for group in groups])
 
 
 def _of_group(group: Group) -> list[int]:
@@ -70,8 +70,8 @@ def _of_stage(nest: Nest, storage: Storage, hosts: frozenset[Site]) -> int:
         (_name(x.buffer), x.axis.name, x.distance, len(x.loads)) for x in stage.prefetches
     ]
     notes = [note[1:] for note in stage.annotations]
-    formulas = _of_body(stage.body), _of_expressions(indices, depths)
-    return _digest(
+    formulas = _of_body(stage.body), of_expressions(indices, depths)
+    return digest_of(
         (formulas, loops, stage.instruction, place, stored_at, stored_as, prefetches, notes)
     )
 
@@ -88,36 +88,38 @@ def _of_body(body: Body) -> int:
     parts = body.terms, body.inside_reduction[len(body.terms) :], body.outside_reduction
     outputs = [_name(buffer) for buffer in body.outputs]
     form = body.form and (body.form.noun, body.form.settings)
-    return _digest((outputs, form, _of_expressions(parts, positions)))
-
-
-def _of_expressions(
-    lists: Sequence[Sequence[Node]], positions: Mapping[Var, int]
-) -> list[list[int]]:
-    digests: dict[Node, int] = {}
-    for node in postorder(root for roots in lists for root in roots):
-        operands = [digests[arg] for arg in node.args]
-        match node := variant(node):
-            case Const(value):
-                digests[node] = _digest((node.dtype.value, value))
-            case Var(name):
-                digests[node] = _digest(positions.get(node, name))
-            case Linear():  # Its terms are in an order that their variables' names decide.
-                terms = sorted(zip(operands, node.coefficients, strict=True))
-                digests[node] = _digest((node.offset, terms))
-            case Load(buffer):
-                digests[node] = _digest((_name(buffer), operands))
-            case Call(op):
-                digests[node] = _digest((op.value, node.dtype.value, operands))
-            case Intrinsic():
-                raise AssertionError("only lowering makes these")
-    return [[digests[root] for root in roots] for roots in lists]
+    return digest_of((outputs, form, of_expressions(parts, positions)))
 
 
 def _name(buffer: Buffer) -> tuple[str, int]:
     return buffer.name, buffer.order
 
 
-def _digest(description: object) -> int:
+def of_expressions(
+    lists: Sequence[Sequence[Node]],
+    positions: Mapping[Var, int],
+    identify: Callable[[Buffer], object] = _name,
+) -> list[list[int]]:
+    digests: dict[Node, int] = {}
+    for node in postorder(root for roots in lists for root in roots):
+        operands = [digests[arg] for arg in node.args]
+        match node := variant(node):
+            case Const(value):
+                digests[node] = digest_of((node.dtype.value, value))
+            case Var(name):
+                digests[node] = digest_of(positions.get(node, name))
+            case Linear():  # Its terms are in an order that their variables' names decide.
+                terms = sorted(zip(operands, node.coefficients, strict=True))
+                digests[node] = digest_of((node.offset, terms))
+            case Load(buffer):
+                digests[node] = digest_of((identify(buffer), operands))
+            case Call(op):
+                digests[node] = digest_of((op.value, node.dtype.value, operands))
+            case Intrinsic():
+                raise AssertionError("only lowering makes these")
+    return [[digests[root] for root in roots] for roots in lists]
+
+
+def digest_of(description: object) -> int:
     """Of its text. Otherwise -1 would hash like -2, and a node by an address that is used again."""
     return hash(repr(description))

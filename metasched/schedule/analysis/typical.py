@@ -1,8 +1,9 @@
 """Numbers for sizes that are symbolic, by which rules and the cost model judge a schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import rewrite
 from metasched.ir.nodes import Const, Load, Node, SizeVar, Var
 from metasched.ir.tensor import normalize
@@ -52,6 +53,8 @@ def typical_loops(nest: Nest, workload: Workload) -> dict[Var, int]:
     loops: dict[Var, int] = {}
     for loop in nest.outer + nest.loops:
         loops[loop.variable] = max(typical_value(loop.extent, workload, loops), 0)
+    for variable, most in _cut_by_dims(nest, workload):
+        loops[variable] = min(loops[variable], most)
     return loops
 
 
@@ -59,4 +62,21 @@ def typical_loops(nest: Nest, workload: Workload) -> dict[Var, int]:
 def typical_extents(nest: Nest, workload: Workload) -> dict[int, int]:
     """The extents of the stage's own loops by number, replaced ones included."""
     loops = typical_loops(nest, workload)
-    return {n: max(typical_value(e, workload, loops), 0) for n, e in nest.extents.items()}
+    extents = {n: max(typical_value(e, workload, loops), 0) for n, e in nest.extents.items()}
+    if workload.dims:
+        extents |= {loop.site.loop: loops[loop.variable] for loop in nest.loops}
+        for axis, root in zip(nest.stage.body.spatial, nest.stage.roots, strict=False):
+            if axis.extent.variables:
+                extents[root] = min(extents[root], max(typical_value(axis.extent, workload), 0))
+    return extents
+
+
+def _cut_by_dims(nest: Nest, workload: Workload) -> Iterator[tuple[Var, int]]:
+    """How far loops can run before a dim stops them. A tile may be larger than the whole axis."""
+    for limit in (*nest.spatial_limits, *nest.reduce_limits) if workload.dims else ():
+        loops = [each for each in limit.variables if not isinstance(each, SizeVar)]
+        strides = {each: index.stride_of(limit, each) or 0 for each in loops}
+        has_dims = len(loops) < len(limit.variables)
+        if has_dims and not limit.reads and all(stride <= 0 for stride in strides.values()):
+            room = max(typical_value(limit, workload), 0)
+            yield from ((each, room // -stride + 1) for each, stride in strides.items() if stride)
