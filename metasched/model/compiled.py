@@ -9,15 +9,14 @@ from typing import Any
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
+from metasched.ir.open_sizes import value_of
 from metasched.model.former_layers import as_it_was_tuned
 from metasched.model.layer_time import LayerTime
 from metasched.model.model import (
     Model,
     checked_model,
-    conditions_of,
-    layers_of,
+    parts_of,
     searched_workloads,
-    states_of,
     without_source,
 )
 from metasched.model.state import Startable
@@ -68,17 +67,10 @@ class CompiledModel(Startable):
         recurs: bool = False,
     ) -> None:
         self.target, self.kernels = target, kernels
-        self._model, layers = without_source(model), layers_of(model)
-        ends = model.inputs, model.outputs
+        self._model, parts = without_source(model), parts_of(model)
+        inputs, outputs, layers, _, conditions, states, flags = parts
         self._network = Network(
-            model.name,
-            *ends,
-            layers,
-            kernels,
-            target,
-            conditions_of(model),
-            recurs,
-            states_of(model),
+            model.name, inputs, outputs, layers, kernels, target, conditions, recurs, states, flags
         )
         super().__init__(self._network.signature)
         self._engine = backend_for(target).engine(self._network) if target.runs_here else None
@@ -103,7 +95,9 @@ class CompiledModel(Startable):
         self._call(inputs, dims, run_all)
         medians = map(statistics.median, zip(*rows[1:], strict=True))
         timed = zip(self._network.layers, medians, strict=True)
-        return [LayerTime(x.name, x.workload, seconds, x.nodes) for x, seconds in timed]
+        return [
+            LayerTime(x.name, x.workload, t, x.nodes) for x, t in timed if value_of(x.when, named)
+        ]
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""

@@ -121,6 +121,8 @@ def _timed(
         name: (rng.normal(size=shape) * DType(x.dtype).is_float).astype(DType(x.dtype).numpy)
         for (name, x), shape in zip(signature.inputs.items(), shapes, strict=True)
     }
+    for name, dim in signature.flags.items():
+        inputs[name] = np.full_like(inputs[name], dims[dim])
     samples: defaultdict[tuple[Workload, Kernel], list[float]] = defaultdict(list)
     alone, lock, turn_seconds = True, HostLock(), 0.0
     for turn in range(_MOST_RUNS):

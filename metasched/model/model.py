@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from metasched.errors import ArgumentError, ModelError
 from metasched.model.builder.operations import copy
@@ -23,12 +23,25 @@ from metasched.schedule.winograd.pattern import gains_from_winograd
 from metasched.workload import Workload
 
 
+class Parts(NamedTuple):
+    """What a model is made of. `searched` has the layers' workloads, each with its consent."""
+
+    inputs: Mapping[str, TensorType]
+    outputs: Sequence[tuple[str, TensorType]]
+    layers: Sequence[Layer]
+    searched: Sequence[Workload]
+    conditions: Sequence[Condition]
+    states: Sequence[State]
+    flags: Sequence[str]
+
+
 class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
     _source: Source | None = None
     _conditions: Sequence[Condition] = ()
     _states: Sequence[State] = ()
+    _flags: Sequence[str] = ()
 
     def __init__(
         self,
@@ -46,8 +59,7 @@ class Model:
         assumptions = assumptions or Assumptions()
         self._conditions = assumptions.conditions
         self.inputs = {name: TensorType(x.shape, x.dtype) for name, x in inputs.items()}
-        self.outputs = [(name, TensorType(x.shape, x.dtype)) for name, x in outputs]
-        written, extended, states = stored_ends(inputs, outputs, feedback or {})
+        self.outputs, written, extended, states = stored_ends(inputs, outputs, feedback or {})
         self._states = with_starts(states, self.inputs, self.outputs)
         results = _results(written, rounds_each_step=rounds_each_step)
         ends = [*(value.buffer for value in inputs.values()), *results]
@@ -67,8 +79,25 @@ class Model:
             plain = searched[workload.key].without_winograd
             dims = sizes_of_dims(workload)
             self._layers.append(Layer(_name_of(fused), plain, given, stored, dims, fused.nodes))
-        self._searched = {each.without_winograd: each for each in searched.values()}
-        self._layers = _with_weights_on_disk(self._layers)
+        self._take_layers(self._layers, searched.values())
+
+    @classmethod
+    def _of(cls, name: str, parts: Parts) -> Model:
+        model = object.__new__(cls)
+        model.name, model.inputs, model.outputs = name, dict(parts.inputs), list(parts.outputs)
+        model._conditions, model._states, model._flags = parts.conditions, parts.states, parts.flags
+        model._take_layers(parts.layers, parts.searched)
+        return model
+
+    def _take_layers(self, layers: Sequence[Layer], searched: Iterable[Workload]) -> None:
+        """Layers with one key get one workload."""
+        by_key: dict[str, Workload] = {}
+        for each in searched:
+            by_key.setdefault(each.without_winograd.key, each)
+        self._searched = {each.without_winograd: each for each in by_key.values()}
+        self._layers = _with_weights_on_disk(
+            [replace(x, workload=by_key[x.workload.key].without_winograd) for x in layers]
+        )
         self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
 
     @property
@@ -91,6 +120,16 @@ def layers_of(model: Model) -> Sequence[Layer]:
     return model._layers
 
 
+def parts_of(model: Model) -> Parts:
+    searched, needs = list(model._searched.values()), model._conditions
+    ends = model.inputs, model.outputs
+    return Parts(*ends, model._layers, searched, needs, model._states, model._flags)
+
+
+def model_of(name: str, parts: Parts) -> Model:
+    return Model._of(name, parts)
+
+
 def conditions_of(model: Model) -> Sequence[Condition]:
     return model._conditions
 
@@ -100,9 +139,9 @@ def states_of(model: Model) -> Sequence[State]:
 
 
 def signature_for(model: Model) -> Signature:
-    inner = [size for layer in model._layers for size in layer.dims]
+    inner = [size for layer in model._layers for size in (*layer.dims, layer.when)]
     ends = model.inputs, model.outputs
-    return Signature(model.name, *ends, model._conditions, inner, model._states)
+    return Signature(model.name, *ends, model._conditions, inner, model._states, model._flags)
 
 
 def source_of(model: Model) -> Source | None:

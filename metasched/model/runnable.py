@@ -6,8 +6,10 @@ from typing import Any
 
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
+from metasched.ir.nodes import MAX_EXTENT
+from metasched.ir.sizes import checked_dims
 from metasched.runtime import arrays as exchange
-from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient
+from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
 from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
 from metasched.runtime.engine.signature import CallSizes, Shape, Signature, UnfitSizesError
 from metasched.runtime.memory import require_room
@@ -47,6 +49,8 @@ class Runnable(ABC):
         """It checks the inputs, and gives the outputs that `run` has filled."""
         arrays = self._checked(inputs)
         shapes = [array.shape for array in arrays]
+        if self._signature.flags:
+            dims = self._with_flags(dict(zip(self.inputs, arrays, strict=True)), dims)
         try:
             sizes = self._sizes(shapes, dims)
             outputs = list(map(aligned_empty, sizes.outputs, self._output_types))
@@ -56,6 +60,19 @@ class Runnable(ABC):
         except MemoryError as error:
             raise out_of_memory(error, "running", self.name) from None
         return outputs
+
+    def _with_flags(
+        self, arrays: Mapping[str, Array], dims: Mapping[str, int] | None
+    ) -> Mapping[str, int]:
+        given = checked_dims(self.dims, {} if dims is None else dims)
+        for name, dim in self._signature.flags.items():
+            if arrays[name].size != 1:
+                raise wrong_shape(name, arrays[name].shape, self.inputs[name].shape)
+            given[dim] = value = int(arrays[name].item())
+            if not 0 <= value <= MAX_EXTENT:
+                rule = f"must be in 0..{MAX_EXTENT}, not {value}"
+                raise ArgumentError(f"argument {name!r} decides an If, so it {rule}")
+        return given
 
     def _sizes(self, shapes: list[Shape], dims: Mapping[str, int] | None) -> CallSizes:
         if dims is None and (latest := self._latest) and latest[0] == shapes:

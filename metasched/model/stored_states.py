@@ -12,7 +12,7 @@ from metasched.errors import ModelError
 from metasched.ir.open_sizes import OpenSize, Size, dims_of, typical_of
 from metasched.model.builder.operations import copy, labelled
 from metasched.model.builder.views import transpose
-from metasched.model.graph.buffers import Buffer, Order, TensorView
+from metasched.model.graph.buffers import Buffer, Order, TensorView, empty
 from metasched.runtime.engine.layer import State, TensorType
 
 
@@ -24,9 +24,10 @@ class Feedback(NamedTuple):
 
 
 class StoredEnds(NamedTuple):
-    """`outputs` are what the layers write. `extended` gives the input that a buffer continues."""
+    """The layers store what is `written`. `extended` gives the input that a buffer continues."""
 
-    outputs: list[TensorView]
+    outputs: list[tuple[str, TensorType]]
+    written: list[TensorView]
     extended: dict[Buffer, Buffer]
     states: list[State]
 
@@ -37,22 +38,37 @@ def stored_ends(
     feedback: Mapping[str, Feedback],
 ) -> StoredEnds:
     """It takes the concatenations that become appends out of the graph."""
-    ends = StoredEnds([value for _, value in outputs], {}, [])
+    ends = StoredEnds([(name, _type_of(x)) for name, x in outputs], [x for _, x in outputs], {}, [])
     positions = {name: position for position, (name, _) in enumerate(outputs)}
     for position, (name, old) in enumerate(inputs.items()):
         if name not in feedback:
             continue
         output, order = feedback[name]
-        new = ends.outputs[positions[output]]
+        place, appends = positions[output], True
+        new = ends.written[place]
         if (new.dtype, new.rank) != (old.dtype, old.rank):
-            kinds = TensorType(old.shape, old.dtype), TensorType(new.shape, new.dtype)
-            raise _misfit(*zip((name, output), kinds, strict=True))
-        if appends := _extends(new, old, order):
+            raise _misfit((name, _type_of(old)), ends.outputs[place])
+        if _stays(new, old, order):
+            ends.outputs[place] = output, _type_of(old)
+            ends.written[place] = empty((0,), old.dtype)
+        elif _extends(new, old, order):
             ends.extended[new.buffer] = old.buffer
-        stored = _new_rows(new.buffer) if appends else transpose(new, order)
-        ends.outputs[positions[output]] = stored
-        ends.states.append(State(position, positions[output], order, int(appends)))
+            ends.written[place] = _new_rows(new.buffer)
+        else:
+            ends.written[place], appends = transpose(new, order), False
+        ends.states.append(State(position, place, order, int(appends)))
     return ends
+
+
+def _type_of(x: TensorView) -> TensorType:
+    return TensorType(x.shape, x.dtype)
+
+
+def _stays(new: TensorView, old: TensorView, order: Order) -> bool:
+    """For a cache that a branch only reads, merged decoders give a dummy with a batch of 0."""
+    is_dummy = any(new.shape[axis] == 0 != old.shape[axis] for axis in order[1:])
+    is_same = new.buffer is old.buffer and new.shape == old.shape and new.is_dense(order)
+    return bool(order) and (is_dummy or is_same)
 
 
 def _extends(new: TensorView, old: TensorView, order: Order) -> bool:
@@ -80,26 +96,28 @@ def with_starts(
     outputs: Sequence[tuple[str, TensorType]],
 ) -> list[State]:
     """An open axis starts empty, unless it does not grow and the other inputs show its size."""
-    listed, fed = list(inputs.items()), {each.input for each in states}
-    shown = {size for n, (_, x) in enumerate(listed) if n not in fed for size in x.shape}
+    kinds, fed = list(inputs.values()), {each.input for each in states}
+    shown = {size for n, kind in enumerate(kinds) if n not in fed for size in kind.shape}
 
-    def start(state: State, axis: int, size: Size) -> Size:
-        grows = state.appends != 0 and axis == state.order[0]
-        return size if not grows and shown.issuperset(dims_of(size)) else 0
+    def start(state: State, axis: int) -> Size:
+        old, new = kinds[state.input].shape[axis], outputs[state.output][1].shape[axis]
+        grows = axis == state.order[0] and state.appends != 0 and old != new
+        return old if not grows and shown.issuperset(dims_of(old)) else 0
 
-    for each in states:
-        _check_fit(listed[each.input], outputs[each.output])
-    return [
-        each._replace(start=tuple(start(each, *x) for x in enumerate(listed[each.input][1].shape)))
-        for each in states
-    ]
+    return [x._replace(start=tuple(start(x, n) for n in range(len(x.order)))) for x in states]
 
 
-def _check_fit(fed: tuple[str, TensorType], feeding: tuple[str, TensorType]) -> None:
-    (_, old), (_, new) = fed, feeding
-    pairs = zip(old.shape, new.shape, strict=False)
-    if not all(isinstance(a, OpenSize) or a == typical_of(b) for a, b in pairs):
-        raise _misfit(fed, feeding)
+def check_fixed_axes(
+    states: Sequence[State],
+    inputs: Mapping[str, TensorType],
+    outputs: Sequence[tuple[str, TensorType]],
+) -> None:
+    """An input's fixed size must be its output's too, at least at the typical sizes."""
+    listed = list(inputs.items())
+    for fed, feeding in ((listed[each.input], outputs[each.output]) for each in states):
+        pairs = zip(fed[1].shape, feeding[1].shape, strict=True)
+        if not all(isinstance(old, OpenSize) or old == typical_of(new) for old, new in pairs):
+            raise _misfit(fed, feeding)
 
 
 def _misfit(fed: tuple[str, TensorType], feeding: tuple[str, TensorType]) -> ModelError:

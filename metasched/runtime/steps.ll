@@ -4,14 +4,14 @@
 ; Each step's arguments are put into `words` just before it runs: its buffers, its dims, then its
 ; scratch. Each is the sum of one of the `bases` and one of the `values`.
 
-%step = type { ptr, i64, i64, i64 } ; run, the start of its sources, its buffers, its dims
+%step = type { ptr, i64, i64, i64, i64 } ; run, the start of its sources, its buffers, its dims, when
 %source = type { i32, i32 } ; base, offset
 
 define i64 @run_steps(ptr %steps, i64 %first, i64 %stop, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool) nounwind {
 entry:
   br label %test
 test:
-  %number = phi i64 [%first, %entry], [%next, %call]
+  %number = phi i64 [%first, %entry], [%next, %call], [%next, %fetch]
   %more = icmp slt i64 %number, %stop
   br i1 %more, label %fetch, label %done
 fetch:
@@ -23,7 +23,12 @@ fetch:
   %dim.count = extractvalue %step %step, 3
   %last = add i64 %buffer.count, %dim.count
   %own = getelementptr %source, ptr %sources, i64 %start
-  br label %fill
+  %when.slot = extractvalue %step %step, 4
+  %when.place = getelementptr i64, ptr %values, i64 %when.slot
+  %when = load i64, ptr %when.place
+  %is.left.out = icmp eq i64 %when, 0
+  %next = add i64 %number, 1
+  br i1 %is.left.out, label %test, label %fill
 fill:
   %at = phi i64 [0, %fetch], [%following, %fill]
   %source.place = getelementptr %source, ptr %own, i64 %at
@@ -44,7 +49,6 @@ call:
   %dims = getelementptr i64, ptr %words, i64 %buffer.count
   %scratch = inttoptr i64 %word to ptr
   %status = call i32 %run(ptr %words, ptr %dims, ptr %scratch, ptr %pool)
-  %next = add i64 %number, 1
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %test, label %failed
 failed:

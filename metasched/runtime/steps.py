@@ -18,11 +18,12 @@ class Address(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The arguments of one call of a program."""
+    """The arguments of one call of a program. It is left out if the slot `when` holds 0."""
 
     buffers: Sequence[Address]
     dims: Sequence[Slot]
     scratch: Address
+    when: Slot
 
 
 class StepRow(NamedTuple):
@@ -31,6 +32,7 @@ class StepRow(NamedTuple):
     start: int
     buffers: int
     dims: int
+    when: Slot
 
 
 class StepTables(NamedTuple):
@@ -43,8 +45,8 @@ class StepTables(NamedTuple):
 
 def step_tables(steps: Sequence[Step]) -> StepTables:
     rows, sources = [], list[Address]()
-    for buffers, dims, scratch in steps:
-        rows.append(StepRow(len(sources), len(buffers), len(dims)))
+    for buffers, dims, scratch, when in steps:
+        rows.append(StepRow(len(sources), len(buffers), len(dims), when))
         sources += [*buffers, *(Address(NOTHING, slot) for slot in dims), scratch]
     return StepTables(rows, sources, max((x.buffers + x.dims + 1 for x in rows), default=0))
 

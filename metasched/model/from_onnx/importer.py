@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,15 +15,17 @@ from metasched.model.from_onnx.inference import with_sizes_inferred
 from metasched.model.from_onnx.inputs import GivenSizes, Inputs, declared_shape, inputs_of
 from metasched.model.from_onnx.node import Converter
 from metasched.model.from_onnx.operators import CONVERTERS
+from metasched.model.from_onnx.routes import UnsupportedError, explored
 from metasched.model.from_onnx.scopes import Context, Scope
 from metasched.model.from_onnx.small_integers import bits_of
 from metasched.model.from_onnx.standard import opset_of
 from metasched.model.from_onnx.state_layout import add_feedback
 from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import TensorView, computed_behind, constant
-from metasched.model.model import Model, workloads_behind
+from metasched.model.model import Model, parts_of, workloads_behind
+from metasched.model.routes import Route
 from metasched.model.source import Source
-from metasched.model.stored_states import Feedback
+from metasched.model.stored_states import Feedback, check_fixed_axes
 from metasched.runtime.arrays import Array
 from metasched.workload import Workload
 
@@ -50,16 +53,29 @@ def import_model(
     proto, path = read_model(source)
     inputs = inputs_of(proto.graph, shapes, typical)
     add_feedback(inputs, proto.graph, state)
+    model = explored(inputs, partial(_model_on, proto, path, shapes, winograd))
+    check_fixed_axes(parts_of(model).states, model.inputs, model.outputs)
+    return model
+
+
+def _model_on(
+    proto: onnx.ModelProto,
+    path: Path | None,
+    shapes: GivenSizes,
+    winograd: bool,
+    inputs: Inputs,
+    route: Route,
+) -> Model:
     # No release took such a model, so it has no former layers.
     is_open = bool(inputs.typical or inputs.feedback)
     if is_open or not has_former_layers(proto):
-        graph = _graph_of(proto, {}, path, inputs, CONVERTERS)
+        graph = _graph_of(proto, {}, path, inputs, CONVERTERS, route)
         # Only the import shows whether a mask is a band. The weights are then read once more.
         if is_open or not _tests_bands(graph):
             return Model(*graph, winograd=winograd)
         del graph
     proto, weights = taken_apart(proto, path)
-    graph = _graph_of(proto, weights, path, inputs, CONVERTERS)
+    graph = _graph_of(proto, weights, path, inputs, CONVERTERS, route)
     kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
     return Model(*graph, winograd=winograd, source=kept)
 
@@ -84,7 +100,7 @@ def _former_graph(source: Source, *, hollow: bool) -> _Graph:
     proto = onnx.ModelProto.FromString(source.skeleton)
     converters = former_converters(hollow=hollow)
     inputs = inputs_of(proto.graph, source.shapes, {})
-    return _graph_of(proto, source.weights, source.path, inputs, converters)
+    return _graph_of(proto, source.weights, source.path, inputs, converters, Route([]))
 
 
 def _graph_of(
@@ -93,6 +109,7 @@ def _graph_of(
     path: Path | None,
     declared: Inputs,
     converters: Mapping[str, Converter],
+    route: Route,
 ) -> _Graph:
     """`weights` are initializers that have been taken out of the model."""
     graph, title = proto.graph, str(path or "the model")
@@ -104,20 +121,23 @@ def _graph_of(
     output_shapes = {x.name: declared_shape(x.type.tensor_type) for x in graph.output}
 
     def build(inputs: dict[str, TensorView]) -> _Round:
-        context = Context(path, functions, converters, output_shapes, list(declared.problems))
+        context = Context(
+            path, functions, converters, output_shapes, inputs, list(declared.problems)
+        )
         values = {each.name: inputs.get(each.name) for each in graph.input}
         values |= {name: constant(array) for name, array in weights.items()}
         return _Round(inputs, Scope(context, opset or newest, values).of_graph(graph), context)
 
     try:
-        (inputs, results, context), assumptions = with_sizes_inferred(declared, build)
+        (inputs, results, context), assumptions = with_sizes_inferred(declared, build, route)
     except RecursionError as error:
         raise ModelError(f"{title} cannot be taken: {error}") from None
     for output, value in zip(graph.output, results, strict=True):
         if bits := bits_of(value):
             context.problems.append(f"output {output.name!r}: it has {bits} bits; add a Cast")
     if context.problems or context.unsupported:
-        raise ModelError(f"{title} cannot be taken:{_listed(context)}")
+        kind = UnsupportedError if context.unsupported else ModelError
+        raise kind(f"{title} cannot be taken:{_listed(context)}")
     outputs = [(x.name, value) for x, value in zip(graph.output, results, strict=True) if value]
     name = path.stem if path else graph.name or "model"
     return _Graph(name, inputs, outputs, assumptions, declared.feedback)

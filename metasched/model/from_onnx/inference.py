@@ -1,14 +1,17 @@
 """Building a graph until nothing more is learned about its open sizes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from metasched.errors import ArgumentError
+from metasched.ir.expr import as_expr
 from metasched.ir.open_sizes import Size, dims_of, open_size, substituted, typical_of
-from metasched.model.builder.operations import model_input, state_input
+from metasched.model.builder.operations import listed, model_input, state_input
 from metasched.model.from_onnx.inputs import Inputs
-from metasched.model.graph.assumptions import Assumptions
+from metasched.model.graph.assumptions import Assumptions, equal, proves, require_at_least
 from metasched.model.graph.buffers import TensorView
+from metasched.model.routes import Route
+from metasched.runtime.engine.layer import flag_dim
 
 # The graph of every round is right, since it keeps its conditions. Later ones are only plainer.
 _MOST_ROUNDS = 12
@@ -18,15 +21,21 @@ _Graph = TypeVar("_Graph")
 
 
 def with_sizes_inferred(
-    inputs: Inputs, build: Callable[[dict[str, TensorView]], _Graph]
+    inputs: Inputs, build: Callable[[dict[str, TensorView]], _Graph], route: Route
 ) -> tuple[_Graph, Assumptions]:
-    """`build` makes the graph from its inputs. With fixed shapes, it is called once."""
+    """`build` makes the graph from its inputs. With fixed shapes, it is called once.
+
+    The `route` gains the tests of the `If` nodes on it, and what is learned of the sizes.
+    """
     sizes: dict[str, Size] = {name: open_size(name, n) for name, n in inputs.typical.items()}
     known: dict[Size, str] = {}
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         assumptions = Assumptions(list(sizes), dict(known))
         with assumptions.collecting():
+            _assume([substituted(each, sizes) for each in route.tests])
             graphs = [build({name: _input(inputs, name, sizes) for name in inputs.shapes})]
+        route.sizes, route.shapes = sizes, inputs.shapes
+        route.tests += map(route.declared, assumptions.forks)
         if not rounds_left:
             break
         if changed := assumptions.solved or _typical_sizes_that_fit(assumptions, inputs.chosen):
@@ -39,8 +48,19 @@ def with_sizes_inferred(
     return graphs[0], assumptions
 
 
+def _assume(tests: Sequence[Size]) -> None:
+    """Some pin a size down, as `n <= 0` does."""
+    for each in tests:
+        require_at_least(each, 0)
+    for each in tests:
+        if proves(-each):
+            equal(each, 0)
+
+
 def _input(inputs: Inputs, name: str, sizes: Mapping[str, Size]) -> TensorView:
     shape = tuple(sizes[x] if isinstance(x, str) else x for x in inputs.shapes[name])
+    if name in inputs.flags:
+        return listed([as_expr(sizes[flag_dim(name)])], shape, inputs.dtypes[name])
     if name in inputs.feedback:
         return state_input(shape, inputs.dtypes[name], inputs.feedback[name].order)
     return model_input(shape, inputs.dtypes[name])

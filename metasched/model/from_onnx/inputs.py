@@ -29,6 +29,7 @@ class Inputs(NamedTuple):
     chosen: set[str]
     problems: list[str]
     feedback: dict[str, Feedback]
+    flags: list[str]
 
 
 def inputs_of(graph: onnx.GraphProto, shapes: GivenSizes, typical: GivenSizes) -> Inputs:
@@ -37,7 +38,7 @@ def inputs_of(graph: onnx.GraphProto, shapes: GivenSizes, typical: GivenSizes) -
     types = {each.name: each.type for each in graph.input if each.name not in weights}
     declared = {name: _named(name, declared_shape(x.tensor_type)) for name, x in types.items()}
     given, named = _given_sizes("shapes", declared, shapes)
-    inputs = Inputs({}, {}, {}, set(), [], {})
+    inputs = Inputs({}, {}, {}, set(), [], {}, [])
     for name, wanted in declared.items():
         try:
             if not types[name].HasField("tensor_type"):

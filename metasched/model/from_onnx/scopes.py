@@ -17,6 +17,7 @@ from metasched.model.from_onnx.contributed.table import Contributed
 from metasched.model.from_onnx.files import read_tensor
 from metasched.model.from_onnx.node import Converter, DeclaredShape, OnnxNode
 from metasched.model.from_onnx.operators import STANDARD_DOMAINS, SUPPORTED, contributed_as
+from metasched.model.from_onnx.routes import holds
 from metasched.model.from_onnx.small_integers import small_type_read, typed_result
 from metasched.model.from_onnx.standard import (
     check_form,
@@ -42,6 +43,7 @@ class Context:
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     converters: Mapping[str, Converter]
     output_shapes: Mapping[str, DeclaredShape]
+    inputs: Mapping[str, TensorView]
     problems: list[str] = field(default_factory=list)
     unsupported: Counter[str] = field(default_factory=Counter)
     nodes_met: int = 0
@@ -116,8 +118,9 @@ class Scope:
         if contributed:
             return self._contributed(contributed, proto, inputs, attributes)
         if proto.op_type == "If":
-            (holds,) = OnnxNode("If", "", self.opset, inputs, {}, {}, ()).listed(0, "")
-            branch = attributes["then_branch" if holds else "else_branch"].g
+            condition = OnnxNode("If", "", self.opset, inputs, {}, {}, ())
+            is_true = holds(condition, self.context.inputs)
+            branch = attributes["then_branch" if is_true else "else_branch"].g
             return replace(self, values=ChainMap({}, self.values), depth=self.depth + 1).of_graph(
                 branch
             )

@@ -44,7 +44,8 @@ class Assumptions:
     """`reasons` has a key for each size that must not be negative. `node` is the one being built.
 
     `solved` gives dims in terms of others. Of two equal dims, the earlier one in `dims` stays.
-    `is_blurred` says that two sizes had to be equal, though their expressions differ.
+    `is_blurred` says that two sizes had to be equal, though their expressions differ. `forks`
+    are those of the `reasons` that only say which way an `If` goes.
     """
 
     dims: Sequence[str] = ()
@@ -52,6 +53,7 @@ class Assumptions:
     solved: dict[str, Size] = field(default_factory=dict)
     node: str = "the graph"
     is_blurred: bool = False
+    forks: list[Size] = field(default_factory=list)
 
     @property
     def conditions(self) -> list[Condition]:

@@ -38,6 +38,11 @@ class State(NamedTuple):
     start: tuple[Size, ...] = ()
 
 
+def flag_dim(flag: str) -> str:
+    """The name of the dim that holds this input's one element."""
+    return f"value of {flag}"
+
+
 def state_names(
     states: Iterable[State], inputs: Iterable[str], outputs: Sequence[tuple[str, TensorType]]
 ) -> dict[str, str]:
@@ -60,6 +65,8 @@ class Layer:
     dims: Sequence[Size] = ()
     nodes: Sequence[str] = ()
     """The names of the graph's nodes that it computes."""
+    when: Size = 1
+    """It runs where this is 1, and not where it is 0, as in a branch that an `If` does not take."""
 
     @property
     def weights(self) -> list[Array]:

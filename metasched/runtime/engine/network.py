@@ -30,6 +30,7 @@ class Network:
     conditions: Sequence[Condition] = ()
     recurs: bool = False
     states: Sequence[State] = ()
+    flags: Sequence[str] = ()
 
     @property
     def ends(self) -> int:
@@ -38,8 +39,10 @@ class Network:
 
     @cached_property
     def signature(self) -> Signature:
-        inner = [size for layer in self.layers for size in layer.dims]
-        return Signature(self.name, self.inputs, self.outputs, self.conditions, inner, self.states)
+        inner = [size for layer in self.layers for size in (*layer.dims, layer.when)]
+        return Signature(
+            self.name, self.inputs, self.outputs, self.conditions, inner, self.states, self.flags
+        )
 
     @property
     def layer_kernels(self) -> list[Kernel]:

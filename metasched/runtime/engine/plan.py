@@ -18,11 +18,12 @@ from metasched.runtime.steps import FIRST_ARRAY, MEMORY, NOTHING, Address, Step
 class Plan(NamedTuple):
     """Slots of the `table`, which also has the requirements on the dims.
 
-    `dims` and `scratch` are by layer, and `buffers` by number. The last two are offsets in one
-    block of `size` bytes. `end_bytes` has the sizes of the inputs, then of the outputs.
+    `when`, `dims` and `scratch` are by layer, and `buffers` by number. The last two are offsets
+    in one block of `size` bytes. `end_bytes` has the inputs' sizes, then the outputs'.
     """
 
     table: SizeTable
+    when: list[Slot]
     dims: list[list[Slot]]
     buffers: dict[int, Slot]
     scratch: list[Slot]
@@ -48,8 +49,11 @@ class Plan(NamedTuple):
                 return Address(MEMORY, self.buffers[argument])
             return Address(FIRST_ARRAY + argument, zero)
 
-        layers = zip(arguments, self.dims, self.scratch, strict=True)
-        return [Step(list(map(address, x)), dims, Address(MEMORY, at)) for x, dims, at in layers]
+        layers = zip(arguments, self.dims, self.scratch, self.when, strict=True)
+        return [
+            Step(list(map(address, x)), dims, Address(MEMORY, at), when)
+            for x, dims, at, when in layers
+        ]
 
 
 class _LayerSizes(NamedTuple):
@@ -67,11 +71,12 @@ def plan_network(
     common, layers = common or {}, network.layers
     table = network.signature.new_table(*common)
     last_dims = [table.dim_slots[name] for name in common]
+    when = [table.of_size(layer.when) for layer in layers]
     dims = [[*map(table.of_size, layer.dims), *last_dims] for layer in layers]
     known: dict[object, _LayerSizes] = {}
     scratch_needs, between = [], dict[int, Need]()
     for step, (layer, scratch) in enumerate(zip(layers, scratch_bytes, strict=True)):
-        if (key := (layer.workload, scratch, *dims[step])) not in known:
+        if (key := (layer.workload, scratch, when[step], *dims[step])) not in known:
             by_name = dict(zip([*layer.workload.dims, *common], dims[step], strict=True))
             known[key] = _layer_sizes(table, layer, by_name, scratch)
         scratch_needs.append(Need(known[key].scratch_bytes, step, step))
@@ -86,7 +91,7 @@ def plan_network(
     buffers = dict(zip(between, offsets[len(layers) :], strict=True))
     ends = [*network.inputs.values(), *(kind for _, kind in network.outputs)]
     end_bytes = [bytes_in(table, kind) for kind in ends]
-    return Plan(table, dims, buffers, offsets[: len(layers)], size, end_bytes)
+    return Plan(table, when, dims, buffers, offsets[: len(layers)], size, end_bytes)
 
 
 def _layer_sizes(
@@ -94,15 +99,20 @@ def _layer_sizes(
 ) -> _LayerSizes:
     """It also requires what a kernel's own call would: that every size is within the limits."""
     workload, where = layer.workload, f"in layer {layer.name!r}"
+
+    def if_it_runs(slot: Slot) -> Slot:
+        return table.apply(Code.MULTIPLY, slot, table.of_size(layer.when))
+
+    dims = {name: if_it_runs(slot) for name, slot in dims.items()}
     for slot in dims.values():
         table.limit(slot, f"a size {where}")
     stages = [each.outputs[0] for each in workload.definitions]
     for tensor in (*workload.inputs, *stages) if workload.dims else ():
         for extent in tensor.extents:
-            table.limit(table.of_node(extent, dims), f"a size {where}")
+            table.limit(if_it_runs(table.of_node(extent, dims)), f"a size {where}")
     output_bytes = []
     for tensor in workload.outputs:
-        extents = [table.of_node(extent, dims) for extent in tensor.extents]
+        extents = [if_it_runs(table.of_node(extent, dims)) for extent in tensor.extents]
         output_bytes.append(table.combined(Code.MULTIPLY, extents, tensor.dtype.itemsize))
         table.limit(output_bytes[-1], f"the bytes of a result {where}", MAX_TENSOR_BYTES)
-    return _LayerSizes(output_bytes, table.of_node(scratch, dims))
+    return _LayerSizes(output_bytes, if_it_runs(table.of_node(scratch, dims)))

@@ -11,7 +11,7 @@ from metasched.ir.nodes import MAX_EXTENT
 from metasched.ir.open_sizes import OpenSize, Size, decoded_size, dims_of, encoded_size, typical_of
 from metasched.ir.sizes import checked_dims
 from metasched.runtime.arguments import wrong_shape
-from metasched.runtime.engine.layer import Condition, State, TensorType
+from metasched.runtime.engine.layer import Condition, State, TensorType, flag_dim
 from metasched.runtime.size_table import LARGEST_WORD, Code, SizeTable, Slot
 
 Shape = tuple[int, ...]
@@ -62,7 +62,8 @@ class _Axis:
 class Signature:
     """`dims` are in the order in which the inputs name them. Those that none does come last.
 
-    `inner` may hold further sizes, whose dims a call must also give.
+    `inner` may hold further sizes, whose dims a call must also give. `flags` are inputs of one
+    element, which is the value of a dim.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Signature:
         conditions: Sequence[Condition] = (),
         inner: Iterable[Size] = (),
         states: Sequence[State] = (),
+        flags: Iterable[str] = (),
     ) -> None:
         self.states = states
         self.name, self.inputs, self.outputs, self.conditions = name, inputs, outputs, conditions
@@ -86,6 +88,7 @@ class Signature:
         found = [*(each for size in axes for each in dims_of(size)), *dims_of(*others)]
         self.open_dims = {_name_of(each): each for each in found}
         self.dims = tuple(self.open_dims)
+        self.flags = {x: flag_dim(x) for x in flags if flag_dim(x) in self.open_dims}
         self.typical = tuple(map(typical_of, self.open_dims.values()))
         self._table = table = self.new_table()
         self._input_slots = [tuple(map(table.of_size, x.shape)) for x in inputs.values()]
@@ -104,6 +107,7 @@ class Signature:
             "outputs": ends(self.outputs),
             "conditions": [(encoded_size(room), reason) for room, reason in self.conditions],
             "dims": list(map(encoded_size, self.open_dims.values())),
+            "flags": list(self.flags),
             "states": [
                 (*ends_and_order, encoded_size(appends), list(map(encoded_size, start)))
                 for *ends_and_order, appends, start in self.states
@@ -125,15 +129,14 @@ class Signature:
             )
             for input, output, order, appends, start in data.get("states", ())
         ]
-        return cls(
-            name, dict(ends(data["inputs"])), ends(data["outputs"]), conditions, dims, states
-        )
+        inputs, outputs = dict(ends(data["inputs"])), ends(data["outputs"])
+        return cls(name, inputs, outputs, conditions, dims, states, data.get("flags", ()))
 
     def part(self, inputs: Iterable[int], outputs: Iterable[int]) -> "Signature":
         """With only these, by position. It has the same dims, perhaps in another order."""
         listed = list(self.inputs.items())
         ends = dict(listed[n] for n in inputs), [self.outputs[n] for n in outputs]
-        return Signature(self.name, *ends, self.conditions, self.open_dims.values())
+        return Signature(self.name, *ends, self.conditions, self.open_dims.values(), (), self.flags)
 
     def plain_dims(self, shapes: Sequence[Shape]) -> dict[str, int]:
         """Those that are the size of an axis. Only the ranks are checked."""

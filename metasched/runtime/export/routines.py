@@ -42,7 +42,7 @@ def add_routine(module: Module, symbol: str, routine: Routine, prefixes: Mapping
     named = {x: add_text(module, f"{symbol}.reason.{n}", x) for n, x in enumerate(texts)}
     reasons = [named[table.reasons.get(Slot(slot), OVERFLOW)] for slot in range(len(table.rows))]
     steps = [
-        f"{{ ptr {callee}, i64 {row.start}, i64 {row.buffers}, i64 {row.dims} }}"
+        f"{{ ptr {callee}, i64 {row.start}, i64 {row.buffers}, i64 {row.dims}, i64 {row.when} }}"
         for callee, row in zip(callees, rows, strict=True)
     ]
 
@@ -54,7 +54,7 @@ def add_routine(module: Module, symbol: str, routine: Routine, prefixes: Mapping
         f"i64 {len(table.rows)}",
         f"i64 {len(table.dims) - 1}",
         array("reasons", "ptr", reasons),
-        array("steps", "{ ptr, i64, i64, i64 }", steps),
+        array("steps", "{ ptr, i64, i64, i64, i64 }", steps),
         f"i64 {len(steps)}",
         array("sources", "i32", [number for source in sources for number in source]),
         array("checks", "i32", [each.failures_before for each in calls]),
