@@ -87,8 +87,10 @@ class CompiledModel(Startable):
         if not isinstance(runs, int) or runs < 1:
             raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
         rows = [list[float]() for _ in range(runs + 1)]
+        named: dict[str, int] = {}
 
         def run_all(ends: list[Array], values: tuple[int, ...]) -> None:
+            named.update(zip(self.dims, values, strict=True))
             for seconds in rows:
                 self._run(ends, values, seconds)
 
