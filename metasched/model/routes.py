@@ -7,7 +7,6 @@ that route, and 0 for the others. So shapes, conditions and memory plans stay pl
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import NamedTuple
 
 from metasched.errors import Error
@@ -72,8 +71,10 @@ def joined(outcomes: Sequence[tuple[Route, Model | Error]], flags: Sequence[str]
     }
     open_ways, conditions = list[tuple[_Taken, Parts]](), list[Condition]()
     for route, outcome in outcomes:
-        steps = [minimum(maximum(substituted(x, dims) + 1, 0), 1) for x in route.tests]
-        taken = _Taken(route, dims, reduce(minimum, steps, 1))
+        when: Size = 1
+        for test in route.tests:
+            when = minimum(when, minimum(maximum(substituted(test, dims) + 1, 0), 1))
+        taken = _Taken(route, dims, when)
         if fault := _fault_of(outcome, lead):
             conditions.append(Condition(-taken.when, f"an If then goes a way on which {fault}"))
         elif isinstance(outcome, Model):

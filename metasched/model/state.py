@@ -10,6 +10,7 @@ import math
 import threading
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,9 +53,9 @@ class Startable(Runnable):
     ) -> list[Array]:
         if not self.state:
             return super()._call(inputs, dims, run)
-        return super()._call(inputs, dims, lambda *given: self._run_on_copies(*given, run))
+        return super()._call(inputs, dims, partial(self._run_on_copies, run))
 
-    def _run_on_copies(self, ends: list[Array], dims: tuple[int, ...], run: Run) -> None:
+    def _run_on_copies(self, run: Run, ends: list[Array], dims: tuple[int, ...]) -> None:
         """The layers get each state in the order in which they store it."""
         stored, results = list(ends), dict[int, Array]()
         named = dict(zip(self.dims, dims, strict=True))
@@ -103,8 +104,7 @@ class _Steps:
             )
             for members in alike.values()
         ]
-        given = _others(len(inputs), [each.input for each in whole.states])
-        shown = _others(len(outputs), [each.output for each in whole.states])
+        given, shown = whole.besides_states()
         self.end_count = len(inputs) + len(outputs)
         self.callers_ends = np.array([*given, *(len(inputs) + n for n in shown)], np.intp)
         self.visible = whole.part(given, shown)
@@ -117,10 +117,6 @@ class _Steps:
         """Of the families, beside other inputs of these shapes."""
         dims = self.visible.plain_dims(shapes)
         return [tuple(value_of(n, dims) for n in each.first.start) for each in self.families]
-
-
-def _others(count: int, taken: Sequence[int]) -> list[int]:
-    return sorted(set(range(count)) - set(taken))
 
 
 class _Held(NamedTuple):
@@ -163,7 +159,7 @@ class ModelState(Runnable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            contents = self._held and [(x.shape, x.blocks.read(x.size)) for x in self._held]
+            contents = [(x.shape, x.blocks.read(x.size)) for x in self._held or ()]
         return _restore, (self._model, contents)
 
     def __repr__(self) -> str:
@@ -232,9 +228,9 @@ def _bytes(family: _Family, shape: Shape) -> int:
     return math.prod(shape) * family.itemsize
 
 
-def _restore(model: Startable, contents: list[tuple[Shape, Array]] | None) -> ModelState:
+def _restore(model: Startable, contents: list[tuple[Shape, Array]]) -> ModelState:
     state = model.start()
-    if contents is not None:
+    if contents:
         state._held = []
         for shape, rows in contents:
             blocks = Blocks.of(state._memory, rows)

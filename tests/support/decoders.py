@@ -1,10 +1,15 @@
 """Small models with state, and ONNX Runtime as the judge of their steps."""
 
 import itertools
+import math
 
 import numpy as np
 from onnx import TensorProto, helper
 
+import metasched as ms
+from metasched.ir.open_sizes import typical_of
+from metasched.ir.sizes import tensor_shape
+from metasched.model.model import layers_of
 from networks import Builder
 from support.models import in_onnx_runtime
 
@@ -150,6 +155,67 @@ def window(size=4):
     rows = net.Concat(past, x, axis=1)
     kept = named(net, "present", net.Slice(rows, [-size], [2**62], [1]))
     return net.model("window", named(net, "sum", net.ReduceSum(rows, [1])), kept)
+
+
+def log():
+    """Twice the sum of all rows so far. A row's 12 bytes suit no alignment."""
+    net = Builder()
+    past, x = net.input("past", ("kept", 3)), net.input("x", ("rows", 3))
+    rows = net.Concat(past, net.Add(x, x), axis=0)
+    total = net.ReduceSum(rows, [0], keepdims=0)
+    return net.model("log", named(net, "sum", total), named(net, "present", rows))
+
+
+def flagged_log():
+    """The sum of all rows since `goes_on` was last false."""
+    net = Builder()
+    past, x = net.input("past", ("kept", 3)), net.input("x", ("rows", 3))
+    rows = net.If(
+        net.input("goes_on", (1,), "bool"),
+        then_branch=branch(net, lambda: [net.Concat(past, x, axis=0)]),
+        else_branch=branch(net, lambda: [x]),
+    )
+    total = net.ReduceSum(rows, [0], keepdims=0)
+    return net.model("flagged", named(net, "sum", total), named(net, "present", rows))
+
+
+def positions(longest):
+    """The sum of all rows so far, each times its position from a table, which starts at 1."""
+    net = Builder()
+    rows = net.Concat(net.input("past", ("kept", 3)), net.input("x", ("rows", 3)), axis=0)
+    table = np.arange(1, longest + 1, dtype="float32").repeat(3).reshape(-1, 3)
+    weighted = net.Mul(rows, net.Slice(table, [0], net.Shape(rows, end=1), [0]))
+    total = net.ReduceSum(weighted, [0], keepdims=0)
+    return net.model("positions", named(net, "sum", total), named(net, "present", rows))
+
+
+def counter():
+    """The number of its runs, times 10, 20 or 30."""
+    net = Builder()
+    more = net.Add(net.input("count", (1,), "int64"), 1)
+    y = net.Mul(more, net.Gather([10, 20, 30], net.input("index", (1,), "int64")))
+    return net.model("counter", named(net, "more", more), named(net, "y", y))
+
+
+def compiled_with(proto, state=True, **options):
+    return ms.compile_model(ms.load_onnx(proto, state=state, **options), database=":memory:")
+
+
+def tokens(batch, count, seed=0):
+    return {"input_ids": np.random.default_rng(seed).integers(0, WORDS, (batch, count))}
+
+
+def floats(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype("float32")
+
+
+def most_stored(model):
+    """The elements of the largest result of any layer, at the typical sizes."""
+    shapes = []
+    for layer in layers_of(model):
+        dims = dict(zip(layer.workload.dims, map(typical_of, layer.dims), strict=True))
+        shapes += [tensor_shape(layer.workload, each, dims) for each in layer.workload.outputs]
+    return max(map(math.prod, shapes))
 
 
 def step_inputs(state, batch, tokens, seen, rng):

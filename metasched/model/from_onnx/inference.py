@@ -1,6 +1,6 @@
 """Building a graph until nothing more is learned about its open sizes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from metasched.errors import ArgumentError
@@ -73,15 +73,20 @@ def _typical_sizes_that_fit(assumptions: Assumptions, chosen: set[str]) -> dict[
         if typical_of(room) >= 0:
             continue
         free = [each for each in dims_of(room) if str(each) not in chosen]
-        for each in free:
-            for value in _nearby(typical_of(each)):
-                changed: dict[str, Size] = {str(each): open_size(str(each), value)}
-                kept = [x for x in rooms if x == room or typical_of(x) >= 0]
-                if all(typical_of(substituted(x, changed)) >= 0 for x in kept):
-                    return changed
+        for changed in _other_typical_sizes(free):
+            kept = [x for x in rooms if x == room or typical_of(x) >= 0]
+            if all(typical_of(substituted(x, changed)) >= 0 for x in kept):
+                return changed
         sizes = ", ".join(f"{each} = {typical_of(each)}" for each in dims_of(room))
         raise ArgumentError(f"{reason}, so it cannot be tuned at {sizes}; give others in typical=")
     return {}
+
+
+def _other_typical_sizes(dims: Sequence[Size]) -> Iterator[dict[str, Size]]:
+    """For one dim, and then for all at once, since a limit on `past + new` may need both lower."""
+    for group in [*([each] for each in dims), dims] if dims else []:
+        for value in _nearby(max(map(typical_of, group))):
+            yield {str(each): open_size(str(each), value) for each in group}
 
 
 def _nearby(size: int) -> list[int]:

@@ -132,6 +132,12 @@ class Signature:
         inputs, outputs = dict(ends(data["inputs"])), ends(data["outputs"])
         return cls(name, inputs, outputs, conditions, dims, states, data.get("flags", ()))
 
+    def besides_states(self) -> tuple[list[int], list[int]]:
+        """The positions of the other inputs, and of the other outputs."""
+        inputs = set(range(len(self.inputs))) - {each.input for each in self.states}
+        outputs = set(range(len(self.outputs))) - {each.output for each in self.states}
+        return sorted(inputs), sorted(outputs)
+
     def part(self, inputs: Iterable[int], outputs: Iterable[int]) -> "Signature":
         """With only these, by position. It has the same dims, perhaps in another order."""
         listed = list(self.inputs.items())
