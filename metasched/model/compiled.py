@@ -103,8 +103,6 @@ class CompiledModel(Startable):
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write a `.so` or `.o` for a CPU, with a C header and a `.weights` file beside it."""
-        if self.state:
-            raise ArgumentError("a model with state cannot be exported")
         backend_for(self.target).export_network(self._network, self._engine, path, name)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from metasched.errors import ExportError
-from metasched.model.runnable import Runnable
+from metasched.model.state import Startable
 from metasched.runtime.arrays import Array, address_of
+from metasched.runtime.engine.blocks import HostMemory, Memory
 from metasched.runtime.engine.signature import Signature, UnfitSizesError
 from metasched.runtime.export.interface import WEIGHTS_SUFFIX, Status
 from metasched.runtime.export.loaded import OpenLibrary
 
 
-class LoadedModel(Runnable):
+class LoadedModel(Startable):
     def __init__(self, library: OpenLibrary) -> None:
         super().__init__(Signature.decoded(library.description["function"], library.description))
         weights = library.path.with_suffix(WEIGHTS_SUFFIX)
@@ -31,6 +32,9 @@ class LoadedModel(Runnable):
 
     def _run(self, ends: list[Array], dims: tuple[int, ...]) -> None:
         self._run_at(np.array(list(map(address_of, ends)), np.int64), dims)
+
+    def _memory(self) -> Memory:
+        return HostMemory()
 
     def _run_at(self, ends: Array, dims: tuple[int, ...]) -> None:
         if (status := self._library.status_of_call(ends, dims)) == Status.BAD_SIZE:

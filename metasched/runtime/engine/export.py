@@ -15,6 +15,7 @@ from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.engine.on_cpu import OnCpu
 from metasched.runtime.engine.packing import Argument
 from metasched.runtime.engine.plan import plan_network
+from metasched.runtime.engine.signature import Signature, bytes_in
 from metasched.runtime.export.files import (
     STAMP_BYTES,
     Packing,
@@ -26,7 +27,9 @@ from metasched.runtime.export.interface import FORMAT, Interface, Parameter, fun
 from metasched.runtime.export.library import Library
 from metasched.runtime.export.processors import export_target
 from metasched.runtime.export.routines import Call, Routine
+from metasched.runtime.export.states import StateAxis, StateEnds, StateSizes
 from metasched.runtime.kernel import variants_of
+from metasched.runtime.size_table import Code, SizeTable
 from metasched.runtime.steps import WEIGHTS, Address
 from metasched.target.target import Target
 
@@ -46,12 +49,16 @@ def export_network(
     routine = _routine(network, programs, packer.arguments, weights, failures)
     signature, ends = network.signature, (network.inputs.items(), network.outputs)
     inputs, outputs = ([Parameter(n, DType(x.dtype), x.shape) for n, x in each] for each in ends)
-    interface = Interface(function, inputs, outputs, signature.dims, failures)
-    shapes = [list(map(routine.table.of_size, x.shape)) for _, x in network.outputs]
+    names, dims = list(signature.inputs), signature.dims
+    flags = {names.index(flag): dims.index(dim) for flag, dim in signature.flags.items()}
+    interface = Interface(function, inputs, outputs, dims, failures, flags)
+    shown = [network.outputs[n][1] for n in signature.besides_states()[1]]
+    shapes = [list(map(routine.table.of_size, each.shape)) for each in shown]
+    states = _state_sizes(signature, routine.table) if signature.states else None
     text = json.dumps({"format": FORMAT, "function": function, **signature.encoded()})
     with staging(file, has_weights=True) as [code_draft, header_draft, weights_draft]:
         stamp = _write_weights(weights, weights_draft)
-        library = Library(interface, target, routine, shapes, text, stamp, weights.size)
+        library = Library(interface, target, routine, shapes, text, stamp, weights.size, states)
         write_library(library, code_draft, header_draft)
 
 
@@ -71,6 +78,19 @@ def _routine(
         calls.append(Call(program, "run", step, len(failures)))
         failures += [f"in layer {layer.name!r}, {reason}" for reason in program.failures]
     return Routine(plan.table, calls, plan.size, network.ends)
+
+
+def _state_sizes(signature: Signature, table: SizeTable) -> StateSizes:
+    inputs, states, axes = list(signature.inputs.values()), [], dict[StateAxis, None]()
+    for each in signature.states:
+        old, new = inputs[each.input], signature.outputs[each.output][1]
+        for sizes in zip(old.shape, new.shape, each.start, strict=True):
+            axes[StateAxis(*map(table.of_size, sizes))] = None
+        slots = bytes_in(table, old), bytes_in(table, new), table.of_size(each.appends)
+        states.append(StateEnds(each.input, each.output, slots))
+    dims = [table.dim_slots[name] for name in signature.dims]
+    all_bytes = table.combined(Code.ADD, [each.sizes[1] for each in states], 0)
+    return StateSizes(signature.besides_states(), states, list(axes), dims, all_bytes)
 
 
 def _engine_here(network: Network) -> OnCpu:

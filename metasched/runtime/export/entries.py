@@ -38,16 +38,34 @@ class Entries:
 
     def add_call_with_arrays(self, *, has_weights_file: bool) -> None:
         function = self.function("i32", "_with_arrays", ["ptr %arrays, ptr %dims, i32 %threads"])
+        self._check_flags(function)
         weights = "@given.weights"
         if has_weights_file:
             weights = function.assign("load atomic ptr, ptr @support.weights acquire, align 8")
         arguments = f"ptr {ROUTINE}, ptr {weights}, ptr %arrays, ptr %dims, i32 %threads"
         finish(function, "i32", f"call i32 @support.run_routine({arguments})")
+
+    def declare_call_with_arrays(self) -> None:
         self.declare(
             "The same, with the inputs and outputs in one array and the dims in another. It uses\n"
             "   this many threads, or with 0 as many as were set.",
             "int _with_arrays(void *const *arrays, const int64_t *dims, int threads)",
         )
+
+    def _check_flags(self, function: Function) -> None:
+        """The outputs were sized by the dim, so the input must not say otherwise."""
+        for position, dim in self.interface.flags.items():
+            place = function.assign(f"getelementptr ptr, ptr %arrays, i64 {position}")
+            flag = function.assign(f"load ptr, ptr {place}")
+            dtype = self.interface.inputs[position].dtype
+            kind = f"i{8 * dtype.itemsize}"
+            value = function.assign(f"load {kind}, ptr {flag}, align 1")
+            widening = "sext" if dtype.limits[0] < 0 else "zext"
+            wide = function.assign(f"{widening} {kind} {value} to i128")
+            place = function.assign(f"getelementptr i64, ptr %dims, i64 {dim}")
+            given = function.assign(f"load i64, ptr {place}")
+            given = function.assign(f"sext i64 {given} to i128")
+            fail_if(function, f"icmp ne i128 {wide}, {given}", Status.BAD_SIZE)
 
     def add_thread_setting(self) -> None:
         function = self.function("i32", "_set_threads", ["i32 %threads"])

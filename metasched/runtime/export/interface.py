@@ -3,8 +3,8 @@
 import ctypes
 import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -79,16 +79,18 @@ class Interface:
     outputs: Sequence[Parameter]
     dims: Sequence[str]
     failures: Sequence[str]
+    flags: Mapping[int, int] = field(default_factory=dict)
+    """For each input whose one element is also a dim, the position of that dim."""
 
     @property
     def messages(self) -> dict[int, str]:
         return {0: "no error", **MESSAGES, **dict(enumerate(self.failures, 1))}
 
-    def prototype(self, *more: str) -> str:
+    def prototype(self, *more: str, before: Iterable[str] = ()) -> str:
         lines = [_pointer(x, f"in{n}", written=x.updated) for n, x in enumerate(self.inputs)]
         lines += [_pointer(x, f"out{n}", written=True) for n, x in enumerate(self.outputs)]
         lines += [f"int64_t dim{n} /* {_commented(x)} */" for n, x in enumerate(self.dims)]
-        parameters = ",".join(f"\n    {line}" for line in (*lines, *more))
+        parameters = ",".join(f"\n    {line}" for line in (*before, *lines, *more))
         return f"int {self.name}({parameters})"
 
     def header(

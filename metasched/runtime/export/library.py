@@ -13,6 +13,7 @@ from metasched.runtime.export.interface import DESCRIPTION_SYMBOL, Interface, St
 from metasched.runtime.export.linking import linked
 from metasched.runtime.export.processors import needed_features, with_needed_features
 from metasched.runtime.export.routines import Routine, add_routine, add_text, literal
+from metasched.runtime.export.states import StateEntries, StateSizes
 from metasched.runtime.pool import pool_source
 from metasched.runtime.size_table import Slot
 from metasched.runtime.steps import driver_source
@@ -36,11 +37,17 @@ class Library:
     description: str
     weights: bytes
     weights_size: int = 0
+    states: StateSizes | None = None
 
 
 def entries_of(library: Library) -> Entries:
     entries = Entries(Module(), library.interface)
-    entries.add_call()
+    if library.states:
+        StateEntries(entries, library.states).add_all()
+    else:
+        entries.add_call()
+        # That takes states as the layers store them, which only `load` knows how to do.
+        entries.declare_call_with_arrays()
     entries.add_call_with_arrays(has_weights_file=bool(library.weights_size))
     if library.weights_size:
         entries.add_loader(library.weights_size)
@@ -87,7 +94,8 @@ def _source(library: Library, module: Module, room_for_weights: str) -> str:
 
 def _support_source(target: Target) -> str:
     folder = resources.files(__package__)
-    support = "\n".join(folder.joinpath(x).read_text() for x in ("support.ll", "routine.ll"))
+    names = ("support.ll", "routine.ll", "states.ll")
+    support = "\n".join(folder.joinpath(name).read_text() for name in names)
     numbers = {status.name: status.value for status in Status}
     numbers |= {"DEFAULT_THREADS": target.threads, "MOST_THREADS": MAX_THREADS}
     for name, number in numbers.items():
