@@ -31,6 +31,7 @@ def environment(tmp_path_factory):
                 "test_models.py",
                 "test_quick_call.py",
                 "test_in_place.py",
+                "test_state.py",
             )
         ),
     ],

@@ -34,7 +34,7 @@ def test_open_sizes_are_launched_plainly_and_recorded_when_they_come_again():
         inputs = networks.scorer_inputs(*sizes)
         networks.assert_scores(model.run(inputs), inputs)
         if sizes == again:
-            was_recorded = bool(model.engine._layouts[again].graphs)
+            was_recorded = bool(model.engine._layouts[again, ()].graphs)
     assert was_recorded and len(model.engine._layouts) == 16
     assert not any(each.graphs for each in model.engine._layouts.values())
     inputs = networks.scorer_inputs(3, 5, 1)

@@ -207,6 +207,12 @@ def download(array: Array, address: int, stream: int) -> None:
     wait(stream)
 
 
+def move(address: int, source: int, size: int, stream: int) -> None:
+    """Within the device."""
+    if size:
+        call("cuMemcpyDtoDAsync", address, source, size, stream)
+
+
 def fill(address: int, byte: int, size: int, stream: int) -> None:
     if size:
         call("cuMemsetD8Async", address, byte, size, stream)

@@ -1,23 +1,34 @@
 """A model's kernels on a GPU. The weights stay there; a run copies its inputs and outputs."""
 
+import ctypes
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from metasched.errors import ArgumentError, BoundsError, DeviceMemoryError
+from metasched.errors import BoundsError, DeviceMemoryError
 from metasched.integers import round_up
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
-from metasched.runtime.cuda.device import DEFAULT_STREAM, Allocation, Device, download, upload, wait
+from metasched.runtime.cuda.device import (
+    DEFAULT_STREAM,
+    Allocation,
+    Device,
+    download,
+    move,
+    upload,
+    wait,
+)
 from metasched.runtime.cuda.executable import ALIGNMENT, CudaExecutable, Plan, located_on_gpu
 from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
-from metasched.runtime.engine.blocks import Memory
+from metasched.runtime.cuda.memory import DeviceMemory
+from metasched.runtime.engine.blocks import HostMemory, Memory
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.plan import plan_network
@@ -27,15 +38,40 @@ from metasched.workload import Workload
 
 _MOST_REMEMBERED_SIZES = 16
 _GROWTH = 1.5
+_KERNELS_ALIGNMENT = 16
+
+
+class _Key(NamedTuple):
+    """`resident` has the numbers and addresses of the ends that stay on the device."""
+
+    dims: tuple[int, ...]
+    resident: tuple[tuple[int, int], ...]
+
+
+class _State(NamedTuple):
+    ends: tuple[int, int]
+    appends: Slot
+
+
+class _Move(NamedTuple):
+    """New rows that a kernel cannot store behind the old ones, since that is not aligned."""
+
+    to: int
+    source: int
+    size: int
 
 
 @dataclass(slots=True)
 class _Layout:
-    """For one set of dims. `places` are by buffer, and `graphs` by their last layer."""
+    """`places` and `moves` are by buffer, and `graphs` by their last layer.
+
+    Only the layers that run have `launches`.
+    """
 
     places: dict[int, int]
     scratch: list[int]
-    launches: list[Plan]
+    launches: dict[int, Plan]
+    moves: dict[int, _Move]
     was_run: bool = False
     graphs: dict[int, Graph] = field(default_factory=dict)
 
@@ -47,48 +83,60 @@ class OnGpu:
     """
 
     def __init__(self, network: Network) -> None:
-        if network.states:
-            raise ArgumentError("a model with state runs only on a CPU")
         layers = network.layers
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         self._plan = plan_network(network, [each.scratch_bytes for each in self._executables])
+        self._states = [
+            _State((x.input, self._inputs + x.output), self._plan.table.of_size(x.appends))
+            for x in network.states
+        ]
+        self._outputs = [layer.outputs for layer in layers]
         self._arguments = list(map(_arguments, layers, self._executables))
         # A stretch ends at each layer that checks bounds, since later ones may reuse its status.
         checked = [step for step, each in enumerate(self._executables) if each.program.failures]
         stops = sorted({0, *(step + 1 for step in checked), len(layers)})
         self._stretches = list(itertools.starmap(range, itertools.pairwise(stops)))
         self._lock = threading.Lock()
-        self._layouts: dict[tuple[int, ...], _Layout] = {}
+        self._layouts: dict[_Key, _Layout] = {}
         self._memory: Allocation | None = None
         self._memory_bytes = 0
 
     def run(
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
     ) -> None:
-        if not self._executables:
-            return
-        with self._lock, self._device.current():
-            layout = self._layouts.pop(dims, None) or self._new_layout(dims)
-            self._layouts[dims], stream = layout, self._stream.handle  # The latest is the last.
-            if len(self._layouts) > _MOST_REMEMBERED_SIZES:
-                del self._layouts[next(iter(self._layouts))]
-            for number, array in enumerate(ends[: self._inputs]):
-                upload(layout.places[number], array, stream)
-            if seconds is None:
-                self._run_layers(layout, as_graphs=layout.was_run or not dims)
-            else:
-                seconds += [self._timed(layout, step) for step in range(len(self._names))]
-            for number in range(self._inputs, len(ends)):
-                download(ends[number], layout.places[number], stream)
+        self._run(dict(enumerate(ends)), _Key(dims, ()), seconds)
+
+    def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
+        places, values = dict(enumerate(ends.tolist())), self._plan.table.values(dims)
+        resident = tuple((n, places.pop(n)) for state in self._states for n in state.ends)
+        arrays = {n: _bytes_at(at, values[self._plan.end_bytes[n]]) for n, at in places.items()}
+        self._run(arrays, _Key(dims, resident), None)
 
     @property
     def memory(self) -> Memory:
-        raise ArgumentError("a model with state runs only on a CPU")
+        return DeviceMemory(self._device) if self._executables else HostMemory()
 
-    def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
-        raise ArgumentError("a model with state runs only on a CPU")
+    def _run(self, copied: Mapping[int, Array], key: _Key, seconds: list[float] | None) -> None:
+        if not self._executables:
+            return
+        with self._lock, self._device.current():
+            layout = self._layouts.pop(key, None) or self._new_layout(key)
+            self._layouts[key], stream = layout, self._stream.handle  # The latest is the last.
+            if len(self._layouts) > _MOST_REMEMBERED_SIZES:
+                del self._layouts[next(iter(self._layouts))]
+            for number, array in copied.items():
+                if number < self._inputs:
+                    upload(layout.places[number], array, stream)
+            if seconds is None:
+                self._run_layers(layout, as_graphs=layout.was_run or not any(key))
+            else:
+                seconds += [self._timed(layout, step) for step in range(len(self._names))]
+            for number, array in copied.items():
+                if number >= self._inputs:
+                    download(array, layout.places[number], stream)
+            wait(stream)
 
     @property
     def _device(self) -> Device:
@@ -98,17 +146,27 @@ class OnGpu:
     def _stream(self) -> Stream:
         return Stream(self._device)
 
-    def _new_layout(self, dims: tuple[int, ...]) -> _Layout:
+    def _new_layout(self, key: _Key) -> _Layout:
         """The ends lie first in the block of memory, and the plan's buffers after them."""
-        plan, values = self._plan, self._plan.table.values(dims)
+        plan, values, resident = self._plan, self._plan.table.values(key.dims), dict(key.resident)
         if plan.table.violation(values):
-            raise plan.unfit(dims)
-        end_bytes = [round_up(values[slot], ALIGNMENT) for slot in plan.end_bytes]
-        *ends, between = itertools.accumulate(end_bytes, initial=0)
+            raise plan.unfit(key.dims)
+        end_bytes = [values[slot] for slot in plan.end_bytes]
+        room = [0 if n in resident else size for n, size in enumerate(end_bytes)]
+        appended = [each.ends for each in self._states if values[each.appends]]
+        for old, new in appended:  # The input must have room for the new rows behind it.
+            room[old], room[new] = room[new], end_bytes[new] - end_bytes[old]
+        *ends, between = itertools.accumulate((round_up(x, ALIGNMENT) for x in room), initial=0)
         base = self._room_for(between + values[plan.size])
-        places = {number: base + offset for number, offset in enumerate(ends)}
+        places = {number: base + offset for number, offset in enumerate(ends)} | resident
         places |= {number: base + between + values[at] for number, at in plan.buffers.items()}
         scratch = [base + between + values[at] for at in plan.scratch]
+        moves = {}
+        for old, new in appended:
+            places[new] = behind = places[old] + end_bytes[old]
+            if behind % _KERNELS_ALIGNMENT:
+                places[new] = base + ends[new]
+                moves[new] = _Move(behind, places[new], room[new])
 
         @cache
         def launches(executable: CudaExecutable, workload: Workload, *slots: Slot) -> Plan:
@@ -116,8 +174,9 @@ class OnGpu:
                 dict(zip(workload.dims, [values[x] for x in slots], strict=True))
             )
 
-        layers = zip(self._executables, self._workloads, plan.dims, strict=True)
-        return _Layout(places, scratch, [launches(x, workload, *n) for x, workload, n in layers])
+        layers = enumerate(zip(self._executables, self._workloads, plan.dims, strict=True))
+        taken = {n: launches(x, own, *dims) for n, (x, own, dims) in layers if values[plan.when[n]]}
+        return _Layout(places, scratch, taken, moves)
 
     def _room_for(self, needed: int) -> int:
         """A new block ends all layouts, which point into the old one."""
@@ -135,7 +194,9 @@ class OnGpu:
 
     def _run_layers(self, layout: _Layout, *, as_graphs: bool) -> None:
         layout.was_run = True
-        for steps in self._stretches:
+        for stretch in self._stretches:
+            if not (steps := [step for step in stretch if step in layout.launches]):
+                continue
             work, last = partial(self._queue, layout, steps), steps[-1]
             if as_graphs and last not in layout.graphs:
                 layout.graphs[last] = Graph(self._device, self._stream.handle, work)
@@ -151,12 +212,16 @@ class OnGpu:
             self._executables[step].run(
                 buffers, layout.scratch[step], launches, self._stream.handle
             )
+            for number in layout.moves.keys() & self._outputs[step]:
+                move(*layout.moves[number], self._stream.handle)
 
     def _buffers(self, layout: _Layout, step: int) -> list[int]:
         arguments = self._arguments[step]
         return [layout.places[x] if isinstance(x, int) else x.address for x in arguments]
 
     def _timed(self, layout: _Layout, step: int) -> float:
+        if step not in layout.launches:
+            return 0
         started = time.perf_counter()
         self._queue(layout, [step])
         self._raise_failure(layout, step)
@@ -171,6 +236,11 @@ class OnGpu:
             named = BoundsError(f"in layer {self._names[step]!r}, {error}")
             workload, buffers = self._workloads[step], self._buffers(layout, step)
             raise located_on_gpu(named, workload, launches, buffers, stream) from None
+
+
+def _bytes_at(address: int, size: int) -> Array:
+    """Of the host."""
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 def _arguments(layer: Layer, executable: CudaExecutable) -> list[int | Allocation]:
