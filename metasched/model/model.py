@@ -38,6 +38,7 @@ class Parts(NamedTuple):
 class Model:
     """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
 
+    workloads: Mapping[Workload, int]
     _source: Source | None = None
     _conditions: Sequence[Condition] = ()
     _states: Sequence[State] = ()
@@ -98,7 +99,7 @@ class Model:
         self._layers = _with_weights_on_disk(
             [replace(x, workload=by_key[x.workload.key].without_winograd) for x in layers]
         )
-        self.workloads: Mapping[Workload, int] = Counter(x.workload for x in self._layers)
+        self.workloads = Counter(x.workload for x in self._layers)
 
     @property
     def state(self) -> dict[str, str]:
@@ -132,10 +133,6 @@ def model_of(name: str, parts: Parts) -> Model:
 
 def conditions_of(model: Model) -> Sequence[Condition]:
     return model._conditions
-
-
-def states_of(model: Model) -> Sequence[State]:
-    return model._states
 
 
 def signature_for(model: Model) -> Signature:
