@@ -16,6 +16,7 @@ from metasched.integers import ceil_div
 from metasched.ir.nodes import Load, loads_in
 from metasched.rules.codes import Codes
 from metasched.rules.decoding import decode_ahead, pack_codes, sample_decoded_operand
+from metasched.rules.groups import heeding_groups
 from metasched.rules.instruction_packing import pack_for_instruction
 from metasched.rules.nested import NestedView, view_to_tile
 from metasched.rules.packing import pack_operands
@@ -42,9 +43,10 @@ _STEPS_PER_DECODING_ITERATION = 128
 class MultiLevelTiling(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = view_to_tile(schedule, stage, self.target)
-        tile = sample_register_tile(view) if view and view.body.combiner else None
-        if view and tile:
-            tile_stage(view, tile)
+        if view and view.body.combiner:
+            view = heeding_groups(view)
+            if tile := sample_register_tile(view):
+                tile_stage(view, tile)
         return [schedule]
 
 
@@ -267,7 +269,7 @@ def _unrolled_reduction(
     view: View, tile: RegisterTile, loops: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Whole short loops are unrolled while they fit the budget, or else a part of the last."""
-    totals = math.prod(tile.sizes.values()) // view.lanes
+    totals = max(math.prod(tile.sizes.values()) // view.lanes, 1)
     cost = tile.use.instruction.cost if tile.use else max(cost_without_widening(view.body), 1)
     allowed = {
         n: 2 ** -abs(math.log2(n * totals * cost / _STEPS_PER_ITERATION))

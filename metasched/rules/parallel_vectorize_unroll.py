@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from metasched.instructions.instruction import Instruction
 from metasched.integers import ceil_div
 from metasched.ir.algebra import index
-from metasched.ir.nodes import Load
+from metasched.ir.nodes import Load, postorder
 from metasched.rules.register_tile import merit
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
@@ -70,9 +70,17 @@ def _contiguous_run(view: View, axes: Sequence[int], last: int) -> list[int]:
         whole = view.schedule.get_extent(view.loops[inner]) == view.body.axes[inner].extent.hi
         if not (whole and all(_continues(view, load, inner, outer) for load in accesses)):
             break
+        if size >= view.lanes and any(_is_a_value(view, axis) for axis in (inner, outer)):
+            break  # Each lane would divide to find it, which costs more than the tails.
         run.insert(0, outer)
         size *= view.sizes[outer]
     return run
+
+
+def _is_a_value(view: View, axis: int) -> bool:
+    """Whether the axis is used outside subscripts, as in the test of a border."""
+    nodes = postorder(view.body.roots, lambda node: not isinstance(node, Load))
+    return view.variable(axis) in nodes
 
 
 def _continues(view: View, load: Load, inner: int, outer: int) -> bool:

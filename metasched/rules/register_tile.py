@@ -1,13 +1,12 @@
 """Choosing the tile of a reduction's totals that lives in vector registers."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from metasched.integers import ceil_div, round_up
-from metasched.ir.nodes import Call, Const, Load, Node, Var, loads_in, postorder
-from metasched.ir.operations import Op
+from metasched.ir.nodes import Load, Node, loads_in
 from metasched.rules.codes import Codes, plain_codes
+from metasched.rules.groups import group_size, widths_within_groups
 from metasched.rules.instruction_use import InstructionUse
 from metasched.rules.view import View
 
@@ -74,10 +73,14 @@ def sample_tile_along(view: View, vector: int, use: InstructionUse | None = None
     codes = use.codes(view) if use else plain_codes(view, vector)
     held = _held_registers(view, use) if use and most_rows >= _LEAST_REUSE else 0
     spare = held + int(use.instruction.cost > 1) if use else 0
-    counts = _vector_counts(view, vector, units[vector], most_rows, spare)
-    most = 1 if held else _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
-    vectors = view.choose("vectors", {n: weight for n, weight in counts.items() if n <= most})
-    sizes = {vector: vectors * units[vector]}
+    if not (use or codes) and (widths := _uneven_widths(view, vector, most_rows)):
+        width = view.choose("width", widths)
+    else:
+        counts = _vector_counts(view, vector, units[vector], most_rows, spare)
+        most = 1 if held else _MOST_VECTORS_OF_CODES if codes else max(_VECTOR_COUNTS)
+        fitting = {n: weight for n, weight in counts.items() if n <= most}
+        width = view.choose("vectors", fitting) * units[vector]
+    sizes, vectors = {vector: width}, ceil_div(width, units[vector])
     rows = 1  # Over all the unrolled axes so far. Each row holds `vectors` totals.
     for decision in ("rows", "planes"):
         room = _registers_for_totals(view, vectors, spare) // (vectors * rows)
@@ -238,11 +241,14 @@ def _vector_counts(
     return weights
 
 
-def group_size(operands: Iterable[Load], axis: Var) -> int:
-    """The size of the groups into which indices divide the axis, or 0. A tile should fit in one."""
-    nodes = postorder(operands, lambda node: axis in node.variables)
-    divisors = [x.args[1] for x in nodes if isinstance(x, Call) and x.op in (Op.FLOORDIV, Op.MOD)]
-    return math.gcd(*(divisor.value for divisor in divisors if isinstance(divisor, Const)))
+def _uneven_widths(view: View, axis: int, most_rows: int) -> dict[int, float]:
+    """As `_vector_counts`, but in elements. Empty unless the axis has uneven groups."""
+    weights = {}
+    for width in widths_within_groups(view, axis, max(_VECTOR_COUNTS) * view.lanes):
+        vectors = ceil_div(width, view.lanes)
+        if rows := min(_registers_for_totals(view, vectors, 0) // vectors, most_rows):
+            weights[width] = merit(vectors, rows, 1, 1) * (width / (vectors * view.lanes)) ** 12
+    return weights
 
 
 def merit(vectors: int, rows: int, extent: int, size: int) -> float:

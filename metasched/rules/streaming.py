@@ -20,7 +20,7 @@ from metasched.rules.chains import (
     shared_operands,
     sharing_rows,
 )
-from metasched.rules.register_tile import group_size
+from metasched.rules.groups import group_size
 from metasched.rules.rule import TargetRule
 from metasched.rules.skip_masked import is_worth_skipping
 from metasched.rules.view import View, fills_threads
@@ -30,6 +30,8 @@ from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.schedule import Schedule
 
 _SHORTEST_REDUCTION = 256
+# Typical of one that a dim decides, and that may be far longer in the next call.
+_SHORTEST_OPEN_REDUCTION = 64
 _BLOCK_LENGTHS = {128: 0.2, 256: 0.7, 512: 1.0, 1024: 0.7, 2048: 0.2}
 # Multiples of the usual heights of register tiles.
 _BLOCK_HEIGHTS = {12: 0.1, 24: 0.3, 48: 0.7, 96: 1.0, 192: 0.6}
@@ -40,7 +42,7 @@ _AMPLE_ROWS = 32
 class Streaming(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = View.of(schedule, stage, self.target)
-        chain = chain_of(view, _SHORTEST_REDUCTION) if view else None
+        chain = chain_of(view, _shortest_reduction(view)) if view else None
         if not view or not chain or not view.choose("streams", _odds(view, chain)):
             return [schedule]
         rows = rows_of(view, chain)
@@ -64,6 +66,11 @@ class Streaming(TargetRule):
         return [schedule]
 
 
+def _shortest_reduction(view: View) -> int:
+    is_open = view.reduce and view.is_open(view.reduce[-1])
+    return _SHORTEST_OPEN_REDUCTION if is_open else _SHORTEST_REDUCTION
+
+
 def _odds(view: View, chain: Chain) -> dict[bool, float]:
     """A chain with a product gains the most. A plain sum saves one pass over its rows."""
     row_bytes, cache = length_of(view, chain) * view.body.itemsize, view.target.l2_bytes
@@ -73,7 +80,10 @@ def _odds(view: View, chain: Chain) -> dict[bool, float]:
     # Only a streamed chain can skip what is masked.
     peaks = [link.stage for link in chain.links.values() if link.sum is None]
     is_masked = chain.conditions or any(is_worth_skipping(view.schedule, peak) for peak in peaks)
-    return {True: 1} if is_masked or rows * row_bytes > cache // 2 else {True: 1, False: 0.2}
+    # Unless it streams, a longer call may need scratch for the square of its length.
+    may_grow = view.is_open(view.reduce[-1]) and any(map(view.is_open, sharing_rows(view, chain)))
+    is_large = rows * row_bytes > cache // 2 or may_grow
+    return {True: 1} if is_masked or is_large else {True: 1, False: 0.2}
 
 
 def _block_heights(view: View, chain: Chain, *, threaded: bool) -> dict[int, int]:
@@ -101,7 +111,8 @@ def _block_heights(view: View, chain: Chain, *, threaded: bool) -> dict[int, int
 
 def _block_lengths(whole: int) -> dict[int, float]:
     """Merging a block costs as much as a few of its terms. One block may hold them all."""
-    return {size: weight for size, weight in _BLOCK_LENGTHS.items() if size < 2 * whole}
+    longest = max(2 * whole - 1, min(_BLOCK_LENGTHS))
+    return {size: weight for size, weight in _BLOCK_LENGTHS.items() if size <= longest}
 
 
 def _parts(view: View, tasks: int, blocks: int) -> int:

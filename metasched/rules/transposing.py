@@ -5,7 +5,7 @@ Unrolling the read's axis lets lowering transpose the tile in registers, and so 
 
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
-from metasched.schedule.analysis.access import Contiguous, Strided
+from metasched.schedule.analysis.access import INTERLEAVED_STRIDES, Contiguous, Strided
 from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 
@@ -16,6 +16,9 @@ _MOST_UNROLLED_NODES = 1024
 class Transposing(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         view = View.of(schedule, stage, self.target)
+        if view and _interleaves(view):
+            _interleave(view)
+            return [schedule]
         if not view or (read := transposed_axis(view)) is None:
             return [schedule]
         written = view.spatial[-1]
@@ -38,6 +41,29 @@ class Transposing(TargetRule):
         if threaded:
             view.share([*outer, blocks, strips])
         return [schedule]
+
+
+def _interleaves(view: View) -> bool:
+    """Whether its short last axis takes turns among rows that it reads, as a shuffle does."""
+    if view.reduce or len(view.spatial) < 2:
+        return False
+    *_, read, written = view.spatial
+    is_short = view.sizes[written] in INTERLEAVED_STRIDES and not view.is_open(written)
+    is_across = any(view.is_scattered(x, written) for x in view.operands)
+    reads_rows = all(view.access_speed(x, read) == 1 for x in view.operands)
+    return is_short and is_across and reads_rows and view.sizes[read] >= view.lanes
+
+
+def _interleave(view: View) -> None:
+    """Each vector of the rows is made for all turns, which lowering then stores as one run."""
+    *outer, read, turns = view.loops
+    threaded = view.wants_threads()
+    vectors, lanes = view.split(read, view.lanes)
+    view.schedule.reorder(vectors, turns, lanes)
+    view.schedule.unroll(turns)
+    view.schedule.vectorize(lanes)
+    if threaded:
+        view.share(outer or [vectors])
 
 
 def transposed_axis(view: View) -> int | None:

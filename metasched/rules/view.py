@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from metasched.integers import round_up
 from metasched.ir.algebra import index
-from metasched.ir.nodes import Const, Load, Node, Var
+from metasched.ir.nodes import Const, Load, Node, SizeVar, Var
 from metasched.lazy import cached_property
 from metasched.schedule.analysis.access import (
     AccessKind,
@@ -101,6 +101,10 @@ class View:
     def variable(self, axis: int) -> Var:
         return self._variables[axis]
 
+    def is_open(self, axis: int) -> bool:
+        """Whether a dim decides its extent, so that `sizes` has only a typical one."""
+        return any(isinstance(each, SizeVar) for each in self.body.axes[axis].extent.variables)
+
     def uses(self, value: Node, axis: int) -> bool:
         return self.variable(axis) in value.variables
 
@@ -109,7 +113,11 @@ class View:
         if not self.uses(load, axis):
             return Broadcast()
         kind_of = write_kind if load is self.output else interior_read_kind
-        return kind_of(_flat_offset(load), self.variable(axis), self.lanes)
+        return kind_of(_flat_offset(load), self.variable(axis), self.aligned_run(axis))
+
+    def aligned_run(self, axis: int) -> int:
+        """No vector along the axis crosses a multiple of this."""
+        return self.lanes
 
     def step(self, load: Load, axis: int) -> Node | None:
         """The elements between neighbours along the axis, if each subscript is linear in it."""

@@ -130,6 +130,23 @@ def test_a_mask_that_may_be_empty_is_tested_first():
     )
 
 
+def test_a_mask_that_has_its_first_lane_needs_no_test():
+    tree = over(lane, branch(below(lane, total(n, 1)), store(B, [lane], load(A, j))), "vector")
+    assert_pass(
+        mask_lanes,
+        tree,
+        """
+        vector for lane in range(0, 8):
+          if lane < n + 1:
+            B[lane] = A[j]
+        """,
+        """
+        vector for lane in range(0, 8):
+          B[lane if lane < n + 1] = A[j]
+        """,
+    )
+
+
 def test_lanes_that_are_off_keep_their_totals():
     totals = memory("totals", 8, space=Space.LANES)
     tree = over(lane, branch(below(lane, 5), store(totals, [lane], load(A, lane))), "vector")

@@ -9,6 +9,7 @@ import metasched as ms
 from metasched.codegen.pipeline import generate
 from metasched.search.untuned import likeliest_schedule, untuned_schedule
 from support.checking import assert_right, assert_right_on_gpu, small_integers
+from support.guarded import Judge, first_problem
 from support.single_nodes import Single
 
 AVX2 = ms.Target("cpu/x86-64-v3", threads=2)
@@ -237,6 +238,16 @@ def test_untuned_attention_needs_no_array_of_scores():
         return generate(untuned_schedule(ms.design_space(workload, AVX2)), AVX2).scratch_at({})
 
     assert scratch(8192) <= 4 * scratch(2048) < 2048 * 2048 * 4
+
+
+@pytest.mark.large
+def test_attention_over_an_open_length_needs_no_array_of_scores_in_a_long_call():
+    tokens = ms.dim("tokens", 64)
+    workload = attention(tokens, tokens, width=32)
+    schedule = untuned_schedule(ms.design_space(workload, AVX2))
+    assert generate(schedule, AVX2).scratch_at({"tokens": 4096}) < 4096 * 4096
+    judges = [Judge(workload, small_integers(workload, tokens=n)) for n in (1, 9, 64, 131)]
+    assert first_problem(schedule, judges) is None
 
 
 def test_cross_entropy_needs_no_row_of_logits():

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from metasched.codegen.loop_nests.prefetching import shared_among_tiles
+from metasched.codegen.loop_nests.strips import OverhangingNest
 from metasched.codegen.memories import Memories
 from metasched.codegen.statements import (
     Memory,
@@ -46,7 +47,8 @@ class StageLoops:
         homes = [memories.home(buffer) for buffer in nest.stage.body.outputs]
         self.outputs = tuple(memory for memory, _ in homes)
         self.offset_of = homes[0][1].offset
-        self.offset = self.offset_of(nest.point)
+        self._plain = nest.plain if isinstance(nest, OverhangingNest) else nest
+        (self.offset,) = self._in_strips([self.offset_of(self._plain.point)])
         self.may_overrun = _lengths_may_differ(nest)
 
     def skip_idle_work(self, used: Sequence[Node]) -> None:
@@ -66,7 +68,8 @@ class StageLoops:
             each = self.loops[depth]
             if self.is_host(each):
                 break  # The stages that are computed here have their own uses.
-            if each.kind is LoopKind.SERIAL:
+            # A test inside a reduction's tile would cost more than it saves.
+            if each.kind is LoopKind.SERIAL or (each.kind is LoopKind.UNROLLED and not body.reduce):
                 own = [constraint for constraint in unused if each.variable in constraint.variables]
                 self._use_guards[each] = _tests(own, self.loops[depth + 1 :])
 
@@ -90,7 +93,11 @@ class StageLoops:
 
     def in_loops(self, roots: Sequence[Node]) -> list[Node]:
         """Parts of the body, in terms of loops and memories."""
-        return self.flat(substitute_all(roots, self.nest.values))
+        return self._in_strips(self.flat(substitute_all(roots, self._plain.values)))
+
+    def _in_strips(self, roots: list[Node]) -> list[Node]:
+        nest = self.nest
+        return substitute_all(roots, nest.cut) if isinstance(nest, OverhangingNest) else roots
 
     def offset_at(self, point: Sequence[Node]) -> Node:
         """Of any point, in the outputs."""

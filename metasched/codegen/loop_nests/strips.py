@@ -1,11 +1,12 @@
 """Cutting a stage's vectorized loop into the vectors that the target has."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
-from metasched.ir.nodes import ONE, Call, Const, Node, postorder
+from metasched.ir.nodes import ONE, Call, Const, Node, Var, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS, step_cost
@@ -15,6 +16,17 @@ from metasched.schedule.state import LoopKind
 _TOTALS_PER_REDUCTION = 4
 _INTERLEAVED_VECTORS = 4
 _MOST_INTERLEAVED_INSTRUCTIONS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class OverhangingNest(Nest):
+    """Its last vector has idle lanes, which hide that an index stays within a panel or a group.
+
+    So indices are simplified in the `plain` nest, whose vector loop then takes its `cut` value.
+    """
+
+    plain: Nest
+    cut: Mapping[Var, Node]
 
 
 def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
@@ -47,13 +59,17 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
     outer = nest.loops[:-1]
     # The side of a tile that runs innermost stays in registers, so that is the shorter one.
     cut = len(outer) if has_attached or whole.reduces else _start_of_short_rows(outer, sizes[1].hi)
-    return replace(
+    stripped = replace(
         nest,
         loops=(*outer[:cut], *parts[:2], *outer[cut:], parts[2]),
         values=dict(zip(nest.values, values, strict=True)),
         spatial_limits=tuple(substitute_all(spatial, value)),
         reduce_limits=tuple(substitute_all(reduce, value)),
     )
+    if not tail or not isinstance(whole.extent, Const):
+        return stripped
+    own = {each.name: getattr(stripped, each.name) for each in fields(Nest)}
+    return OverhangingNest(**own, plain=nest, cut=value)
 
 
 def _gains_from_interleaving(nest: Nest, lanes: int, vector_bytes: int) -> bool:

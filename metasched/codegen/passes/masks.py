@@ -14,8 +14,8 @@ from metasched.codegen.rewriting import Rewriter
 from metasched.codegen.statements import NOTHING, For, If, Space, Statement, Store, branch
 from metasched.codegen.traversal import map_children, map_nodes
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import all_of
-from metasched.ir.nodes import TRUE, Call, Intrinsic, Load, Node, Var, with_operands
+from metasched.ir.algebra.simplify import all_of, substitute
+from metasched.ir.nodes import TRUE, ZERO, Call, Intrinsic, Load, Node, Var, with_operands
 from metasched.ir.operations import Op
 from metasched.schedule.analysis.access import lane_parts
 from metasched.schedule.state import LoopKind
@@ -53,8 +53,9 @@ class _Masker(Rewriter):
         mask = all_of((self._mask, condition))
         body = _Masker(self._lane, mask).statement(test.then)
         is_fixed = mask is condition and mask.variables == {self._lane} and not mask.reads
+        has_first_lane = not mask.reads and substitute(mask, {self._lane: ZERO}) is TRUE
         # With no lane on, even a load that all lanes share may be out of bounds.
-        return body if is_fixed else branch(any_lane(mask), body)
+        return body if is_fixed or has_first_lane else branch(any_lane(mask), body)
 
     def _store(self, store: Store) -> Statement:
         offset, *values = self((store.offset, *store.values))

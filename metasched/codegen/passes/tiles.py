@@ -5,23 +5,26 @@ After: one test outside the tile chooses between the copy for the interior and t
 
 On a CPU, a tile is a reduction's registers or a statement that holds no serial loop. The conditions
 of its `where`s and the clamps of its indices count too, and a tail of one known size gets a copy
-with fixed masks. On a GPU, a tile is a nest of unrolled loops.
+with fixed masks. A reduction's tail that a dim decides gets a copy for each of a few ranges of
+sizes. On a GPU, a tile is a nest of unrolled loops.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from metasched.codegen.passes.clamps import clamp_cases
-from metasched.codegen.passes.tails import tail_cases
+from metasched.codegen.passes.tails import open_tail_cases, tail_cases
 from metasched.codegen.passes.versions import Case, in_versions, interior_cases
 from metasched.codegen.statements import Allocate, Barrier, Block, For, If, Statement, Store, branch
 from metasched.codegen.traversal import map_children, walk
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts
-from metasched.ir.nodes import Call, Node, Var, postorder
+from metasched.ir.nodes import Call, Node, SizeVar, Var, postorder
 from metasched.ir.operations import Op
 from metasched.schedule.state import LoopKind
 
 _MOST_FIXED_TAILS = 3
+# One copy for each number of vectors, so that only the last is masked. A row's test costs less.
+_RANGES_OF_VECTORS, _RANGES_OF_ROWS = 4, 3
 _FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 _LowerBounds = Mapping[Node, int]
@@ -107,16 +110,33 @@ class _Tile:
         guards = [guard for guard in self.guards() if serial.isdisjoint(guard.variables)]
         others = list(filter(can_be_tested_outside, self._conditions_of_wheres()))
         tails: list[list[Case]] = []
+        open_tails: dict[Node, dict[Node, Node]] = {}
         for room, inner_parts in self._by_room(list(filter(can_be_tested_outside, guards))).items():
             is_own = all(inner.variables <= self.extents.keys() for inner in inner_parts.values())
             cases = tail_cases(room, inner_parts, bounds.get(room, room.lo)) if is_own else None
             if cases and len(tails) < _MOST_FIXED_TAILS:
                 tails.append(cases)
+            elif is_own and serial and any(isinstance(x, SizeVar) for x in room.variables):
+                open_tails[room] = inner_parts
             else:
                 others += inner_parts
+        if open_tails:
+            # The copies multiply, so one tail has ranges. One across lanes loses most without.
+            room = max(open_tails, key=lambda each: self._unit_of(open_tails[each].values()))
+            inner_parts = open_tails.pop(room)
+            unit, least_room = self._unit_of(inner_parts.values()), bounds.get(room, room.lo)
+            ranges = _RANGES_OF_VECTORS if unit > 1 else _RANGES_OF_ROWS
+            tails.append(open_tail_cases(room, inner_parts, least_room, unit, ranges))
+            others += [guard for each in open_tails.values() for guard in each]
         lanes = dict.fromkeys(each.variable for each in self.loops if each.kind is LoopKind.VECTOR)
         clamps = clamp_cases(self.stores, lanes, self.extents, is_open)
         return [*tails, interior_cases(others, self.extents), clamps]
+
+    def _unit_of(self, inner_parts: Iterable[Node]) -> int:
+        """The lanes of a vector if the guards cut through those, and else 1."""
+        used = {variable for inner in inner_parts for variable in inner.variables}
+        vectors = [each for each in self.loops if each.kind is LoopKind.VECTOR]
+        return max((each.end.hi for each in vectors if each.variable in used), default=1)
 
     def _conditions_of_wheres(self) -> list[Node]:
         nodes = postorder([value for store in self.stores for value in store.values])

@@ -16,7 +16,7 @@ from metasched.integers import ceil_div
 from metasched.rules.chains import chain_of, merged_sources, operands_of, rows_of, sharing_rows
 from metasched.rules.gpu.block_tiles import LONGEST_RUN, BlockTiles, largest_copy_bytes
 from metasched.rules.gpu.traits import near, powers_of_two
-from metasched.rules.register_tile import group_size
+from metasched.rules.groups import group_size
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View, is_unscheduled
 from metasched.schedule.analysis.chains import Chain
