@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-search bench-models bench-lengths calibrate gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths calibrate gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -49,6 +49,9 @@ bench: $(PEERS)/.installed
 
 bench-growth: $(INSTALLED)
 	$(BIN)/python benchmarks/growth.py $(ARGS)
+
+bench-decoder: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/decoder.py $(ARGS)
 
 bench-search: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/searching.py $(ARGS)
