@@ -14,6 +14,7 @@ from metasched.model.graph.buffers import Buffer, Kind, TensorView
 from metasched.model.graph.fusion import fuse
 from metasched.model.graph.layers import Fused, sizes_of_dims, workload_of
 from metasched.model.graph.precision import keep_float32
+from metasched.model.graph.siblings import join_siblings
 from metasched.model.source import Source
 from metasched.model.stored_states import Feedback, stored_ends, with_starts
 from metasched.runtime.engine.layer import Condition, Layer, State, TensorType, state_names
@@ -68,7 +69,7 @@ class Model:
         numbers |= {whole: numbers[start] for whole, start in extended.items()}
         searched: dict[str, Workload] = {}
         self._layers: list[Layer] = []
-        for fused in fuse([each for each in results if each.size]):
+        for fused in _fused([each for each in results if each.size]):
             with assumptions.collecting():
                 workload, read = _checked_workload(fused)
             given = [numbers[each] if each.array is None else each.array for each in read]
@@ -191,6 +192,11 @@ def with_consent(workload: Workload) -> Workload:
     if not gains_from_winograd(workload):
         return workload
     return Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
+
+
+def _fused(results: Sequence[Buffer]) -> list[Fused]:
+    layers = fuse(results)
+    return fuse(results) if join_siblings(layers, results) else layers
 
 
 def _checked_workload(fused: Fused) -> tuple[Workload, list[Buffer]]:

@@ -9,9 +9,9 @@ from metasched.errors import ModelError
 from metasched.integers import ceil_div
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr
-from metasched.model.builder.operations import decoded, operation
+from metasched.model.builder.operations import decoded, product_by_columns
 from metasched.model.builder.views import reshape, reshapes_freely
-from metasched.model.graph.buffers import Kind, Quantized, TensorView, constant
+from metasched.model.graph.buffers import Columns, Quantized, TensorView, constant
 from metasched.ops.formulas.grouped import GroupedWeights, in_groups, middle_code, unpacked
 from metasched.ops.formulas.readers import Point, Reader
 from metasched.ops.quantized import packed
@@ -57,7 +57,9 @@ def grouped_matmul(
 
     operands = [x, weights.codes, weights.scales]
     operands += [] if isinstance(zero_points, int) else [zero_points]
-    result = operation(Kind.PRODUCT, operands, element, (*x.shape[:-1], columns), dtype)
+    shared_zero = zero_points if isinstance(zero_points, int) else None
+    parts = Columns((size, weights.bits, shared_zero, int8_activations), (0,) * len(operands[1:]))
+    result = product_by_columns(operands, element, (*x.shape[:-1], columns), dtype, parts)
     return reshape(result, (*rows, columns))
 
 

@@ -29,6 +29,7 @@ from metasched.model.graph.buffers import (
     Buffer,
     Build,
     Built,
+    Columns,
     Kind,
     Operation,
     Order,
@@ -96,6 +97,20 @@ def operation(
         return listed(elements, sizes, dtype)
     reads_no_memory = all(x.buffer.is_formula or x.buffer.size == 1 for x in operands)
     buffer.is_formula = reads_no_memory and not any(each.values for each in operands)
+    return result
+
+
+def product_by_columns(
+    operands: Sequence[TensorView],
+    element: Callable[..., Expr],
+    shape: Shape,
+    dtype: DType | None,
+    columns: Columns,
+) -> TensorView:
+    """A product that may be joined with others of the same rows: see `graph/siblings.py`."""
+    result = operation(Kind.PRODUCT, operands, element, shape, dtype)
+    if (made := result.buffer.operation) and not any(each.quantized for each in operands):
+        made.columns = columns
     return result
 
 
@@ -280,6 +295,7 @@ def copy(x: TensorView, order: Order | None = None) -> TensorView:
     """In the given order, by default row-major. Mostly the operand's producer does the work."""
     order = order or tuple(range(x.rank))
     made = Operation(Kind.POINTWISE, [x], lambda at, source: source[at], x.shape, order)
+    made.copies = True
     buffer = Buffer(loops_over(x.shape, order), x.dtype, made, is_formula=x.buffer.is_formula)
     return TensorView.dense(buffer, x.shape, order)
 

@@ -12,11 +12,18 @@ from metasched.ir.expr import Expr
 from metasched.ir.language import reductions
 from metasched.ir.open_sizes import Size
 from metasched.model.builder.grouped_products import grouped_matmul, packed_columns
-from metasched.model.builder.operations import broadcast, cast, decoded, operation, pointwise
+from metasched.model.builder.operations import (
+    broadcast,
+    cast,
+    decoded,
+    operation,
+    pointwise,
+    product_by_columns,
+)
 from metasched.model.builder.quantized_products import plus_bias, quantized_sums, summed
 from metasched.model.builder.views import reshape, reshapes_freely, without
 from metasched.model.graph.assumptions import broadcast_shapes, equal, may_be_equal
-from metasched.model.graph.buffers import Kind, TensorView
+from metasched.model.graph.buffers import Columns, Kind, TensorView
 from metasched.ops.formulas.products import matrix_product
 from metasched.ops.formulas.readers import Point, Reader
 
@@ -56,7 +63,8 @@ def matrix_sums(a: TensorView, b: TensorView, dtype: DType | None) -> TensorView
         return matrix_product(left, right, at, depth, multiplied_as)
 
     operands = [broadcast(each, (*batch, *each.shape[-2:])) for each in (a, b)]
-    return operation(Kind.PRODUCT, operands, element, (*batch, a.shape[-2], columns), dtype)
+    shape = (*batch, a.shape[-2], columns)
+    return product_by_columns(operands, element, shape, dtype, Columns(multiplied_as, (-1,)))
 
 
 class _MatrixProduct:

@@ -4,6 +4,7 @@ Memory is dense, so a workload may declare a stored buffer in any shape. The bes
 each loop that walks it, whatever reshapes and transposes lay between.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from metasched.ir.nodes import ZERO, Node, Var
 from metasched.ir.open_sizes import Size, exact_quotient, is_open, nominal, normal_of
 from metasched.model.graph.assumptions import proves
 from metasched.model.graph.buffers import Shape, TensorView
-from metasched.model.graph.offsets import extent_of, is_inside, offset_of
+from metasched.model.graph.offsets import Offset, extent_of, is_inside, offset_of
 
 
 class Place(NamedTuple):
@@ -36,13 +37,24 @@ def place_of(view: TensorView, at: Sequence[Node]) -> Place:
             return place
     # Axis by axis, a condition still proves an index safe, and one from data is checked.
     axes = list(map(_Term, at, view.strides, view.shape))
-    walked = [x for x in axes if x.stride and x.extent not in (0, 1)]
+    walked = _rejoined([x for x in axes if x.stride and x.extent not in (0, 1)])
     shape, point = _nested(walked, view.offset, size) or Place((size,), [offset.node])
     # Where the buffer has no such axis, or a longer one, an axis of size 1 does the checking.
     is_whole = view.is_dense(view.order)
     unchecked = [x for x in axes if x.at.reads and not (is_whole and x in walked)]
     checks = [index.floordiv(x.at, normal_of(x.extent or 1)) for x in unchecked]
     return Place((*[1] * len(checks), *shape), [*checks, *point])
+
+
+def _rejoined(axes: list[_Term]) -> list[_Term]:
+    """Open axes that one loop walks as `row // n` and `row % n` become one."""
+    for outer, inner in itertools.permutations(axes, 2):
+        if is_open(inner.extent) and outer.stride == inner.stride * inner.extent:
+            both = Offset.of([(outer.at, inner.extent), (inner.at, 1)]).node
+            if isinstance(both, Var):
+                others = [each for each in axes if each is not outer and each is not inner]
+                return _rejoined([*others, _Term(both, inner.stride, outer.extent * inner.extent)])
+    return axes
 
 
 def _nested(terms: Iterable[_Term], start: Size, size: Size) -> Place | None:

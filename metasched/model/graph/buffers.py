@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -52,6 +52,16 @@ class Built(NamedTuple):
     position: int
 
 
+class Columns(NamedTuple):
+    """Says that each column of a product takes its own part of the operands after the first.
+
+    `axes` has the axis of each that holds those parts. Equal `formula`s compute alike.
+    """
+
+    formula: Hashable
+    axes: tuple[int, ...]
+
+
 @dataclass(eq=False)
 class Operation:
     """`element(at, *readers)` gives the result at one point of `shape`.
@@ -78,6 +88,11 @@ class Operation:
     tests_band: bool = False
     appends: bool = False
     built: Built | None = None
+    columns: Columns | None = None
+    copies: bool = False
+    """Whether it only stores its operand in another order."""
+    siblings: Sequence[str] = ()
+    """The names of other nodes whose work it does."""
 
 
 @dataclass(eq=False)

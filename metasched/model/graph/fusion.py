@@ -25,6 +25,7 @@ class _Layer:
     members: list[Buffer] = field(default_factory=list)
     stored: list[Buffer] = field(default_factory=list)
     hosts: dict[Buffer, Buffer] = field(default_factory=dict)
+    read_through: set[Buffer] = field(default_factory=set)
     room_for_products: int = 1
     room_for_rescaling: int = 1
     room_for_reductions: int = _MOST_REDUCTIONS
@@ -68,7 +69,10 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
         inside = [(consumer, operand) for consumer, operand in own if homes[consumer] is layer]
         outside = {operand.buffer for consumer, operand in own if homes[consumer] is not layer}
         stored = [each for each in results if each in outputs or each in outside]
-        if len(stored) < len(results) and _may_join(lead, inside, layer):
+        if not stored and _is_read_through(lead, inside, layer):
+            layer.add(results, layer.hosts[inside[0][0]], stored)
+            layer.read_through.add(lead)
+        elif len(stored) < len(results) and _may_join(lead, inside, layer):
             layer.add(results, _host(lead, inside, layer), stored)
             if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in inside):
                 layer.room_for_products += 1  # In attention, for the product that gives the scores.
@@ -96,7 +100,48 @@ def _operation(buffer: Buffer) -> Operation:
     return buffer.operation
 
 
+def _is_read_through(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
+    """Whether its one reader had better compute each element than find it stored.
+
+    That holds for keys that are repeated for a group of heads, and for half a rotated vector.
+    At fixed sizes, layers keep the keys that they have in every release.
+    """
+    if len(uses) != 1 or not is_open(buffer.size):
+        return False
+    consumer = uses[0][0]
+    reader = _operation(consumer)
+    if reader.kind is Kind.PRODUCT or consumer in layer.read_through:
+        return _repeats(buffer)
+    source = _only_source(buffer)
+    is_of_a_part = source is not None and nominal(source.size) < nominal(source.buffer.size)
+    return is_of_a_part and reader.kind is Kind.MOVE and _leads_a_layer(reader)
+
+
+def _only_source(buffer: Buffer) -> TensorView | None:
+    """The one operand of a pointwise operation that is more than a number."""
+    made = buffer.operation
+    if not made or made.kind is not Kind.POINTWISE or made.decodes or made.rescales_sums:
+        return None
+    sources = [each for each in made.operands if each.buffer.size != 1]
+    return sources[0] if len(sources) == 1 and not sources[0].values else None
+
+
+def _repeats(buffer: Buffer) -> bool:
+    """Whether it is a broadcast of a tensor that is not constant, perhaps scaled since."""
+    for _ in range(_LONGEST_SCALING):
+        source = _only_source(buffer)
+        if source is None or source.buffer.array is not None:
+            return False
+        axes = zip(source.strides, source.shape, strict=True)
+        if any(stride == 0 and size != 1 for stride, size in axes):
+            return True
+        buffer = source.buffer
+    return False
+
+
 def _may_join(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
+    if any(consumer in layer.read_through for consumer, _ in uses):
+        return False
     match _operation(buffer).kind:
         case Kind.PRODUCT | Kind.WINDOW | Kind.SWEEP if layer.room_for_products <= 0:
             return False
@@ -158,5 +203,9 @@ def _host(buffer: Buffer, uses: list[_Use], layer: _Layer) -> Buffer | None:
         operand.is_dense(operand.order) and _operation(consumer).kind is not Kind.PRODUCT
         for consumer, operand in uses
     )
-    is_pointwise = _operation(buffer).kind is Kind.POINTWISE
-    return hosts.pop() if is_pointwise and read_once and len(hosts) == 1 else None
+    kind = _operation(buffer).kind
+    # Two stages may group open axes differently, and then only a test at each call relates them.
+    is_open_join = kind is Kind.MOVE and is_open(buffer.size) and _leads_a_layer(_operation(buffer))
+    follows_reader = is_open_join and all(_operation(x).kind is Kind.POINTWISE for x, _ in uses)
+    is_inlined = kind is Kind.POINTWISE or (follows_reader and len(uses) == 1)
+    return hosts.pop() if is_inlined and read_once and len(hosts) == 1 else None

@@ -10,7 +10,7 @@ from functools import partial
 from metasched.ir.expr import Expr
 from metasched.ir.language.compute import compute
 from metasched.ir.language.elementwise import clip
-from metasched.ir.nodes import Const, Dim, Load
+from metasched.ir.nodes import Const, Dim, Load, Node
 from metasched.ir.open_sizes import Size, size_from, size_of
 from metasched.ir.placeholders import placeholder
 from metasched.ir.tensor import Tensor
@@ -42,7 +42,8 @@ class Fused:
     @property
     def nodes(self) -> tuple[str, ...]:
         """The names of the nodes that its operations came from."""
-        names = (each.operation.name for each in self.members if each.operation)
+        operations = [each.operation for each in self.members if each.operation]
+        names = (name for each in operations for name in (each.name, *each.siblings))
         return tuple(dict.fromkeys(filter(None, names)))
 
 
@@ -71,7 +72,7 @@ class _Scope:
         self._members, self._inlined = fused.members, fused.inlined
         self._built: dict[Build, Sequence[Reader]] = {}
         self._clips: dict[Tensor, Tensor] = {}
-        self._elements: dict[tuple[Buffer, Offset], Expr] = {}
+        self._elements: dict[tuple[Buffer, tuple[Node, ...]], Expr] = {}
         self._formulas = Formulas()
 
     def add_stage(self, buffer: Buffer) -> None:
@@ -87,13 +88,17 @@ class _Scope:
         self.stages[buffer] = original if original and is_unclaimed else stage
 
     def _element(self, buffer: Buffer, offset: Offset) -> Expr:
-        if (buffer, offset) not in self._elements:
+        operation = buffer.operation
+        assert operation
+        return self._element_at(buffer, tuple(point_at(offset, operation.shape, operation.order)))
+
+    def _element_at(self, buffer: Buffer, at: tuple[Node, ...]) -> Expr:
+        if (buffer, at) not in self._elements:
             operation = buffer.operation
             assert operation
-            at = list(map(as_written, point_at(offset, operation.shape, operation.order)))
-            value = operation.element(at, *self._readers(operation))
-            self._elements[buffer, offset] = value.astype(buffer.dtype)
-        return self._elements[buffer, offset]
+            value = operation.element(list(map(as_written, at)), *self._readers(operation))
+            self._elements[buffer, at] = value.astype(buffer.dtype)
+        return self._elements[buffer, at]
 
     def _readers(self, operation: Operation) -> Sequence[Reader]:
         """What its `element` takes. An operator's stages are built once for all its results."""
@@ -116,6 +121,9 @@ class _Scope:
         if buffer.array is not None and is_literal:
             literal = dtype.convert(buffer.array.item() if buffer.size else 0)
             return Expr(Const(literal, dtype.computed_as), dtype)
+        if buffer in self._inlined and view.is_open and _is_all_of_its_result(view):
+            # Under a concatenation's test, an index may leave its axis. An offset would carry it.
+            return self._element_at(buffer, tuple(at))
         if buffer in self._inlined:
             return self._element(buffer, offset_of(view, at))
         if buffer in self.stages:
@@ -137,6 +145,11 @@ class _Scope:
                 weights.shape, lambda *at: clip(weights[at], -limit, limit), "weights"
             )
         return self._clips[weights]
+
+
+def _is_all_of_its_result(view: TensorView) -> bool:
+    made = view.buffer.operation
+    return made is not None and view.shape == made.shape and view.is_dense(made.order)
 
 
 def _shape_of(tensor: Tensor) -> Shape:
