@@ -6,15 +6,17 @@ from metasched.ir.nodes import Load, Var, loads_in
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import choose
 from metasched.schedule.analysis.panels import panel_of, trips
+from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.summary import group_of, nest_of
-from metasched.schedule.analysis.typical import typical_value
+from metasched.schedule.analysis.typical import typical_extents
+from metasched.schedule.analysis.work import axis_sizes, buffer_bytes
 from metasched.schedule.body import Body, Role
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.handles import Stage
 from metasched.schedule.primitives.caching import FURTHEST_PREFETCH
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import LoopKind, StageState, State
+from metasched.schedule.state import WRITTEN_OUT, LoopKind, StageState, State
 
 _LOOKUP_DISTANCES = {0: 0.3, 2: 0.7, 4: 1, 12: 0.5}
 _OPERAND_DISTANCES = {0: 1, 8: 0.2, 32: 0.6}
@@ -33,10 +35,14 @@ class Prefetching(TargetRule):
         if own.prefetches or own.body.outputs[0].constant:
             return [schedule]
         for position, buffer in enumerate(own.body.reads):
-            size = math.prod(typical_value(each, schedule.workload) for each in buffer.extents)
-            if size * buffer.dtype.itemsize <= self.target.l2_bytes:
-                continue
+            size = buffer_bytes(buffer, schedule.workload)
             load = next(each for each in own.body.loads if each.source is buffer)
+            # It is no choice, since a timing with warm caches cannot show what it gains in a model.
+            if size > self.target.l1_bytes and (ahead := _next_tile(schedule, own, load)):
+                schedule.prefetch(stage, position, *ahead)
+                continue
+            if size <= self.target.l2_bytes:
+                continue
             if (axis := _lookup_axis(own.body, load)) is not None:
                 distances = _LOOKUP_DISTANCES
             elif (axis := _scanned_axis(own, load)) is not None:
@@ -65,6 +71,33 @@ class Prefetching(TargetRule):
         size = trips(panel.steps) * step_size * load.dtype.itemsize
         fits = size <= self.target.l2_bytes // 2 and panel.terms <= FURTHEST_PREFETCH
         return panel.terms if fits else None
+
+
+def _next_tile(schedule: Schedule, stage: StageState, load: Load) -> tuple[int, int] | None:
+    """The axis and the distance to the next tile's weights, if they are codes that one tile reads.
+
+    Decoding fills the processor's window, so few of their loads would otherwise be under way.
+    """
+    body, state = stage.body, state_of(schedule)
+    if not load.source.constant or _streaming_axis(state, stage, load) is None:
+        return None
+    if code_part(body, load.source) is None:
+        return None
+    nest, sizes = nest_of(state, stage), axis_sizes(body, schedule.workload)
+    extents = typical_extents(nest, schedule.workload)
+    widths = [
+        math.prod(
+            extents[loop.site.loop]
+            for loop in nest.loops
+            if loop.kind in WRITTEN_OUT and loop.variable in nest.values[axis.variable].variables
+        )
+        for axis in body.spatial
+    ]
+    for axis, width in zip(body.spatial, widths, strict=True):
+        if axis.variable not in load.variables and width < sizes[axis.variable]:
+            return None
+    wide = [n for n, x in enumerate(body.spatial) if x.variable in load.variables and widths[n] > 1]
+    return (wide[-1], widths[wide[-1]]) if wide else None
 
 
 def _last_axis(body: Body, variables: frozenset[Var]) -> int | None:

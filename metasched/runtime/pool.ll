@@ -4,15 +4,21 @@
 ; the caller waits only for those inside, so a worker that wakes late delays nobody. Each thread
 ; starts on its own share of the iterations, which keeps its cache warm from call to call, and then
 ; helps with the others'. A caller that finds the pool busy does its work alone.
+;
+; Between jobs, a worker prefetches the start of its share of what `expect_reads` has named. That
+; keeps memory busy while the caller runs a model's small layers.
 
 %job = type { ptr, ptr, i64, i64, i64 } ; task, closure, count, threads, grain
+%range = type { i64, i64 } ; address, bytes
+%notice = type { i64, %job, %range } ; epoch, job, expected reads
+%progress = type { i64, i64, i64, i64 } ; a range's address, the next line, the end, threads
 
 @pool = global ptr @launch
 @busy = internal global i32 0, align 64
 @started = internal global i64 0
 @attributes = internal global ptr null
-@epoch = internal global i64 0, align 64
-@job = internal global %job zeroinitializer
+; The job and the expected reads follow the epoch in its cache line, so one miss brings a worker all.
+@epoch = internal global %notice zeroinitializer, align 64
 @inside = internal global i32 0, align 64
 @sleepers = internal global i32 0, align 64
 @mutex = internal global [128 x i8] zeroinitializer, align 64
@@ -44,6 +50,22 @@ define ptr @reset() nounwind {
 ; Workers start with this `pthread_attr_t`. Without one, they inherit the caller's affinity mask.
 define void @set_attributes(ptr %attributes) nounwind {
   store ptr %attributes, ptr @attributes
+  ret void
+}
+
+; Only a hint: the memory may be freed at any time, and several callers may overwrite each other's.
+define void @expect_reads(i64 %address, i64 %bytes) nounwind {
+entry:
+  %address.place = getelementptr %notice, ptr @epoch, i64 0, i32 2, i32 0
+  %bytes.place = getelementptr %notice, ptr @epoch, i64 0, i32 2, i32 1
+  %known = load atomic i64, ptr %address.place monotonic, align 8
+  %same = icmp eq i64 %known, %address
+  br i1 %same, label %done, label %tell
+tell:
+  store atomic i64 %bytes, ptr %bytes.place monotonic, align 8
+  store atomic i64 %address, ptr %address.place release, align 8
+  br label %done
+done:
   ret void
 }
 
@@ -124,7 +146,7 @@ entry:
   %c = insertvalue %job %b, i64 %count, 2
   %d = insertvalue %job %c, i64 %threads, 3
   %e = insertvalue %job %d, i64 %grain, 4
-  store %job %e, ptr @job
+  store %job %e, ptr getelementptr (%notice, ptr @epoch, i64 0, i32 1)
   br label %share
 share:
   %id = phi i64 [0, %entry], [%next, %share]
@@ -141,7 +163,7 @@ done:
 
 define internal void @work(i64 %id) nounwind {
 entry:
-  %job = load %job, ptr @job
+  %job = load %job, ptr getelementptr (%notice, ptr @epoch, i64 0, i32 1)
   %task = extractvalue %job %job, 0
   %closure = extractvalue %job %job, 1
   %count = extractvalue %job %job, 2
@@ -158,11 +180,20 @@ share:
   %cursor = getelementptr [16 x i64], ptr @cursors, i64 %owner
   br label %take
 take:
-  %begin = atomicrmw add ptr %cursor, i64 %grain monotonic
+  ; Pieces shrink towards the end of a share, so that the threads finish together.
+  %taken = load atomic i64, ptr %cursor monotonic, align 8
+  %rest = sub i64 %stop, %taken
+  %any = icmp sgt i64 %rest, 0
+  br i1 %any, label %claim, label %emptied
+claim:
+  %quarter = lshr i64 %rest, 2
+  %modest = call i64 @llvm.umin.i64(i64 %quarter, i64 %grain)
+  %piece = call i64 @llvm.umax.i64(i64 %modest, i64 1)
+  %begin = atomicrmw add ptr %cursor, i64 %piece monotonic
   %left = icmp slt i64 %begin, %stop
   br i1 %left, label %run, label %emptied
 run:
-  %reach = add i64 %begin, %grain
+  %reach = add i64 %begin, %piece
   %end = call i64 @llvm.smin.i64(i64 %reach, i64 %stop)
   call void %task(ptr %closure, i64 %begin, i64 %end, i32 %worker)
   br label %take
@@ -177,10 +208,13 @@ done:
 define internal ptr @serve(ptr %argument) nounwind {
 entry:
   %id = ptrtoint ptr %argument to i64
+  %progress = alloca %progress
+  store %progress zeroinitializer, ptr %progress
+  %threads.place = getelementptr %progress, ptr %progress, i64 0, i32 3
   br label %look
 look:
   %seen = phi i64 [0, %entry], [%now, %look], [%now, %leave]
-  %now = call i64 @await_change(i64 %seen)
+  %now = call i64 @await_change(i64 %seen, i64 %id, ptr %progress)
   %open = trunc i64 %now to i1
   br i1 %open, label %enter, label %look
 enter:
@@ -189,6 +223,8 @@ enter:
   %same = icmp eq i64 %again, %now
   br i1 %same, label %help, label %leave
 help:
+  %threads = load i64, ptr getelementptr (%notice, ptr @epoch, i64 0, i32 1, i32 3)
+  store i64 %threads, ptr %threads.place
   call void @work(i64 %id)
   br label %leave
 leave:
@@ -197,14 +233,17 @@ leave:
 }
 
 ; Spins for some hundreds of microseconds, which bridges the gap between calls, and then sleeps.
-define internal i64 @await_change(i64 %seen) nounwind {
+define internal i64 @await_change(i64 %seen, i64 %id, ptr %progress) nounwind {
 entry:
   br label %look
 look:
-  %spins = phi i32 [0, %entry], [%more, %spin], [0, %woken]
+  %spins = phi i32 [0, %entry], [0, %fetch], [%more, %spin], [0, %woken]
   %now = load atomic i64, ptr @epoch acquire, align 8
   %changed = icmp ne i64 %now, %seen
-  br i1 %changed, label %done, label %spin
+  br i1 %changed, label %done, label %fetch
+fetch:
+  %fetched = call i1 @fetch_ahead(i64 %id, ptr %progress)
+  br i1 %fetched, label %look, label %spin
 spin:
   %more = call i32 @relax(i32 %spins)
   %patient = icmp ult i32 %more, 16384
@@ -224,6 +263,53 @@ woken:
   br label %look
 done:
   ret i64 %now
+}
+
+; A few lines into the second cache, up to 256 KiB of one range. Tells whether any were left.
+define internal i1 @fetch_ahead(i64 %id, ptr %progress) nounwind {
+entry:
+  %address.place = getelementptr %notice, ptr @epoch, i64 0, i32 2, i32 0
+  %bytes.place = getelementptr %notice, ptr @epoch, i64 0, i32 2, i32 1
+  %next.place = getelementptr %progress, ptr %progress, i64 0, i32 1
+  %end.place = getelementptr %progress, ptr %progress, i64 0, i32 2
+  %threads.place = getelementptr %progress, ptr %progress, i64 0, i32 3
+  %threads = load i64, ptr %threads.place
+  %invited = icmp ult i64 %id, %threads
+  br i1 %invited, label %compare, label %idle
+compare:
+  %address = load atomic i64, ptr %address.place acquire, align 8
+  %known = load i64, ptr %progress
+  %same = icmp eq i64 %address, %known
+  br i1 %same, label %test, label %begin
+begin:
+  %bytes = load atomic i64, ptr %bytes.place monotonic, align 8
+  %share = udiv i64 %bytes, %threads
+  %skipped = mul i64 %share, %id
+  %first = add i64 %address, %skipped
+  %length = call i64 @llvm.umin.i64(i64 %share, i64 262144)
+  %last = add i64 %first, %length
+  store i64 %address, ptr %progress
+  store i64 %first, ptr %next.place
+  store i64 %last, ptr %end.place
+  br label %test
+test:
+  %next = load i64, ptr %next.place
+  %end = load i64, ptr %end.place
+  %stop = add i64 %next, 512
+  %left = icmp ult i64 %next, %end
+  br i1 %left, label %ask, label %idle
+ask:
+  %at = phi i64 [%next, %test], [%following, %ask]
+  %line = inttoptr i64 %at to ptr
+  call void @llvm.prefetch.p0(ptr %line, i32 0, i32 2, i32 1)
+  %following = add i64 %at, 64
+  %more = icmp ne i64 %following, %stop
+  br i1 %more, label %ask, label %asked
+asked:
+  store i64 %stop, ptr %next.place
+  ret i1 true
+idle:
+  ret i1 false
 }
 
 ; Now and then the core is given up, in case the awaited thread is queued on it.

@@ -22,11 +22,17 @@ def pool_source(target: Target) -> str:
 
 def pool_address() -> int:
     with LLVM_LOCK:
-        return _start()
+        return _start()[0]
+
+
+def expect_reads_address() -> int:
+    """Of `void expect_reads(i64 address, i64 bytes)`, which lets idle workers prefetch."""
+    with LLVM_LOCK:
+        return _start()[1]
 
 
 @cache
-def _start() -> int:
+def _start() -> tuple[int, int]:
     host = Target("cpu")
     code = LoadedCode.of(pool_source(host), host)
     # Workers never end, so their code must outlive the interpreter.
@@ -36,7 +42,7 @@ def _start() -> int:
     if openmp_may_pin():
         set_attributes = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("set_attributes"))
         set_attributes(_attributes_for_all_cores())
-    return int(reset())
+    return int(reset()), code.address("expect_reads")
 
 
 @cache

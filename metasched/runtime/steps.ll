@@ -2,12 +2,13 @@
 ; low half. codegen/program.py describes the calls, and steps.py the tables.
 ;
 ; Each step's arguments are put into `words` just before it runs: its buffers, its dims, then its
-; scratch. Each is the sum of one of the `bases` and one of the `values`.
+; scratch. Two more go to the pool's `expect_reads`. Each is the sum of one of the `bases` and one
+; of the `values`.
 
 %step = type { ptr, i64, i64, i64, i64 } ; run, the start of its sources, its buffers, its dims, when
 %source = type { i32, i32 } ; base, offset
 
-define i64 @run_steps(ptr %steps, i64 %first, i64 %stop, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool) nounwind {
+define i64 @run_steps(ptr %steps, i64 %first, i64 %stop, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool, ptr %expect_reads) nounwind {
 entry:
   br label %test
 test:
@@ -21,7 +22,8 @@ fetch:
   %start = extractvalue %step %step, 1
   %buffer.count = extractvalue %step %step, 2
   %dim.count = extractvalue %step %step, 3
-  %last = add i64 %buffer.count, %dim.count
+  %scratch.at = add i64 %buffer.count, %dim.count
+  %last = add i64 %scratch.at, 2
   %own = getelementptr %source, ptr %sources, i64 %start
   %when.slot = extractvalue %step %step, 4
   %when.place = getelementptr i64, ptr %values, i64 %when.slot
@@ -47,7 +49,11 @@ fill:
   br i1 %filled, label %call, label %fill
 call:
   %dims = getelementptr i64, ptr %words, i64 %buffer.count
-  %scratch = inttoptr i64 %word to ptr
+  %scratch.place = getelementptr i64, ptr %words, i64 %scratch.at
+  %scratch = load ptr, ptr %scratch.place
+  %upcoming.place = getelementptr i64, ptr %scratch.place, i64 1
+  %upcoming = load i64, ptr %upcoming.place
+  call void %expect_reads(i64 %upcoming, i64 %word)
   %status = call i32 %run(ptr %words, ptr %dims, ptr %scratch, ptr %pool)
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %test, label %failed

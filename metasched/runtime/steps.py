@@ -18,12 +18,17 @@ class Address(NamedTuple):
 
 
 class Step(NamedTuple):
-    """The arguments of one call of a program. It is left out if the slot `when` holds 0."""
+    """The arguments of one call of a program. It is left out if the slot `when` holds 0.
+
+    Idle threads may prefetch the `upcoming` weights meanwhile.
+    """
 
     buffers: Sequence[Address]
     dims: Sequence[Slot]
     scratch: Address
     when: Slot
+    upcoming: Address
+    upcoming_bytes: Slot
 
 
 class StepRow(NamedTuple):
@@ -45,10 +50,11 @@ class StepTables(NamedTuple):
 
 def step_tables(steps: Sequence[Step]) -> StepTables:
     rows, sources = [], list[Address]()
-    for buffers, dims, scratch, when in steps:
+    for buffers, dims, scratch, when, upcoming, upcoming_bytes in steps:
         rows.append(StepRow(len(sources), len(buffers), len(dims), when))
         sources += [*buffers, *(Address(NOTHING, slot) for slot in dims), scratch]
-    return StepTables(rows, sources, max((x.buffers + x.dims + 1 for x in rows), default=0))
+        sources += [upcoming, Address(NOTHING, upcoming_bytes)]
+    return StepTables(rows, sources, max((x.buffers + x.dims + 3 for x in rows), default=0))
 
 
 def driver_source() -> str:

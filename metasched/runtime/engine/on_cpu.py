@@ -20,7 +20,7 @@ from metasched.runtime.engine.plan import plan_network
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.memory import require_room
-from metasched.runtime.pool import pool_address
+from metasched.runtime.pool import expect_reads_address, pool_address
 from metasched.runtime.steps import FIRST_ARRAY, MEMORY, Address, driver_source, step_tables
 from metasched.target.target import Target
 
@@ -28,7 +28,7 @@ from metasched.target.target import Target
 _GROWTH = 1.5
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
 _EVALUATE_SIZES = ctypes.PYFUNCTYPE(_WORD, _POINTER, _WORD, _POINTER, _POINTER)
-_RUN_STEPS = ctypes.CFUNCTYPE(_WORD, _POINTER, _WORD, _WORD, *[_POINTER] * 5)
+_RUN_STEPS = ctypes.CFUNCTYPE(_WORD, _POINTER, _WORD, _WORD, *[_POINTER] * 6)
 
 
 @dataclass(slots=True)
@@ -60,7 +60,8 @@ class OnCpu:
         self._ends = slice(FIRST_ARRAY, FIRST_ARRAY + network.ends)
         self._lay_out_steps()
         self._spare: list[_Workspace] = []
-        (self._evaluate, self._run_steps, _), self._pool = _driver(), pool_address()
+        self._evaluate, self._run_steps, _ = _driver()
+        self._pool = pool_address(), expect_reads_address()
 
     def run(
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
@@ -122,7 +123,7 @@ class OnCpu:
         tables = map(
             address_of, (self._sources, workspace.bases, workspace.values, workspace.words)
         )
-        if failure := self._run_steps(address_of(self._steps), first, stop, *tables, self._pool):
+        if failure := self._run_steps(address_of(self._steps), first, stop, *tables, *self._pool):
             raise self._bounds_error(workspace, *divmod(failure, 1 << 32))
 
     def _bounds_error(self, workspace: _Workspace, step: int, status: int) -> BoundsError:

@@ -11,6 +11,7 @@ from metasched.runtime.engine.memory import Need, place
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.packing import Argument
 from metasched.runtime.engine.signature import UnfitSizesError, bytes_in
+from metasched.runtime.engine.upcoming import upcoming_weights
 from metasched.runtime.size_table import OVERFLOW, Code, SizeTable, Slot
 from metasched.runtime.steps import FIRST_ARRAY, MEMORY, NOTHING, Address, Step
 
@@ -49,11 +50,14 @@ class Plan(NamedTuple):
                 return Address(MEMORY, self.buffers[argument])
             return Address(FIRST_ARRAY + argument, zero)
 
-        layers = zip(arguments, self.dims, self.scratch, self.when, strict=True)
-        return [
-            Step(list(map(address, x)), dims, Address(MEMORY, at), when)
-            for x, dims, at, when in layers
-        ]
+        buffers = [list(map(address, each)) for each in arguments]
+        steps = []
+        for n, found in enumerate(upcoming_weights(arguments)):
+            upcoming = buffers[found.layer][found.slot] if found else address(None)
+            size = self.table.number(found.size if found else 0)
+            scratch = Address(MEMORY, self.scratch[n])
+            steps.append(Step(buffers[n], self.dims[n], scratch, self.when[n], upcoming, size))
+        return steps
 
 
 class _LayerSizes(NamedTuple):

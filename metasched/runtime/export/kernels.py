@@ -108,7 +108,9 @@ def _routine(
         buffers += [at(MEMORY, memory.reserve(size)) for size in program.prepared_bytes]
     else:
         buffers += [at(WEIGHTS, weights.add(each)) for each in prepared]
-    step = Step(buffers, list(table.dim_slots.values()), at(MEMORY, memory.size), table.number(1))
+    dims, scratch = list(table.dim_slots.values()), at(MEMORY, memory.size)
+    always, nothing = table.number(1), table.number(0)
+    step = Step(buffers, dims, scratch, always, upcoming=scratch, upcoming_bytes=nothing)
     calls = [Call(program, each, step) for each in (["prepare", "run"] if memory.size else ["run"])]
     needed = table.of_node(index.shift(program.scratch_bytes, memory.size), table.dim_slots)
     return Routine(table, calls, needed, next(callers) - FIRST_ARRAY)

@@ -112,7 +112,7 @@ run:
   %word.count = extractvalue %routine %routine, 8
   %words = alloca i64, i64 %word.count
   %pool = call ptr @metasched_pool_1()
-  %failure = call i64 @run_steps(ptr %steps, i64 0, i64 %step.count, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool)
+  %failure = call i64 @run_steps(ptr %steps, i64 0, i64 %step.count, ptr %sources, ptr %bases, ptr %values, ptr %words, ptr %pool, ptr @expect_reads)
   call void @give_back(ptr %memory)
   %fine = icmp eq i64 %failure, 0
   br i1 %fine, label %done, label %locate
