@@ -62,7 +62,7 @@ class _Row(NamedTuple):
     speed_up: float
 
 
-def _file_of(name: str, folder: Path) -> str:
+def file_of(name: str, folder: Path) -> str:
     if name.startswith("minilm"):
         from huggingface_hub import hf_hub_download
 
@@ -184,7 +184,7 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> _Row:
     import metasched as ms
 
     path, threads, database = (
-        _file_of(name, folder),
+        file_of(name, folder),
         str(ms.Target().threads),
         folder / f"{name}.db",
     )
@@ -201,7 +201,7 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> _Row:
     runs = [compiled.run, _ours(name, path, ":memory:")]
     runs += [openvino_run(path, inputs, int(threads), "f32"), _theirs(name, path, threads)]
     if name.endswith(_QUANTIZED):
-        in_floats = _theirs(name, _file_of(name.removesuffix(_QUANTIZED), folder), threads)
+        in_floats = _theirs(name, file_of(name.removesuffix(_QUANTIZED), folder), threads)
         error = _distances_from_floats(name, runs, in_floats)
     else:
         error = _error(name, runs)

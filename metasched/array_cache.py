@@ -14,7 +14,7 @@ import mmap
 import os
 import threading
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,6 +22,7 @@ import numpy as np
 
 from metasched.cache import drafting, drop_oldest, name_of, note_use, usable_folder
 from metasched.errors import ArgumentError
+from metasched.integers import round_up
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -29,6 +30,9 @@ _DEFAULT_GIGABYTES = "8"
 _ALIGNMENT = 64
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, hashlib.sha256().digest_size
 _BLOCK_BYTES = 512 << 10  # It stays in a core's cache between being read and being summed.
+# Linux may keep what one write brings in one large page, which it then maps whole. That speeds up
+# packed weights, but would charge a process for rows of a table that it never looks up.
+_HUGE_PAGE_BYTES, _FEW_PAGES_BYTES = 2 << 20, 16 << 10
 _BLOCKS_FOR_A_THREAD, _MOST_THREADS = 16, 8
 
 
@@ -49,12 +53,12 @@ def recalled_arrays(key: Sequence[str]) -> list[Bytes] | None:
 
 
 def remember_arrays(
-    key: Sequence[str], arrays: Iterable[Iterable[Bytes]], size: int
+    key: Sequence[str], arrays: Iterable[Iterable[Bytes]], size: int, *, read_whole: bool = False
 ) -> list[Bytes] | None:
     """As `recalled_arrays` gives them from now on, or None if they cannot be kept.
 
-    Each comes in pieces, which may be made just before they are written.
-    `size` is about the sum of their lengths.
+    Each comes in pieces, which may be made just before they are written. `size` is about the
+    sum of their lengths, and `read_whole` says that a process will use all of them.
     """
     if (entry := _entry_of(key)) is None:
         return None
@@ -65,7 +69,7 @@ def remember_arrays(
     try:
         with drafting(entry) as file:
             _require_spare_disk(entry.parent, size)
-            _write(file, arrays)
+            _write(file, _contents(arrays), _HUGE_PAGE_BYTES if read_whole else _FEW_PAGES_BYTES)
             file.write(_checksum(entry, file, file.tell()))
             file.flush()
             mapped = _mapped(file)
@@ -97,13 +101,27 @@ def _require_spare_disk(folder: Path, size: int) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _write(file: BinaryIO, arrays: Iterable[Iterable[Bytes]]) -> None:
-    places = []
+def _contents(arrays: Iterable[Iterable[Bytes]]) -> Iterator[bytes | memoryview]:
+    places, end = [], 0
     for pieces in arrays:
-        file.write(bytes(-file.tell() % _ALIGNMENT))
-        places.append((file.tell(), sum(file.write(each.data) for each in pieces)))
+        yield bytes(-end % _ALIGNMENT)
+        start = end = round_up(end, _ALIGNMENT)
+        for piece in pieces:
+            yield piece.data
+            end += piece.size
+        places.append((start, end - start))
     table = json.dumps(places).encode()
-    file.write(table + len(table).to_bytes(_LENGTH_BYTES))
+    yield table + len(table).to_bytes(_LENGTH_BYTES)
+
+
+def _write(file: BinaryIO, contents: Iterable[bytes | memoryview], block_bytes: int) -> None:
+    block, filled = memoryview(bytearray(block_bytes)), 0
+    for rest in map(memoryview, contents):
+        while count := min(len(rest), block_bytes - filled):
+            block[filled : filled + count], rest = rest[:count], rest[count:]
+            if (filled := (filled + count) % block_bytes) == 0:
+                file.write(block)
+    file.write(block[:filled])
     file.flush()
 
 

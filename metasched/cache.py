@@ -11,6 +11,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -20,15 +21,34 @@ MOST_BYTES = 512 << 20
 _FOLDERS = 16
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
+_in_memory: ContextVar[dict[str, bytes] | None] = ContextVar("in_memory", default=None)
+
 
 def remembered(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
     """What `make` gave for this key before, in any process that ran the same code."""
     if (value := recalled(key)) is None:
         remember(key, value := make())
+    if (held := _in_memory.get()) is not None:
+        held[name_of(key)] = value
     return value
 
 
+@contextmanager
+def holding(entries: dict[str, bytes]) -> Iterator[None]:
+    """Meanwhile this thread finds these entries too, and adds to them all that is `remembered`.
+
+    So one process can hand its work to another, even if there is no cache on disk.
+    """
+    token = _in_memory.set(entries)
+    try:
+        yield
+    finally:
+        _in_memory.reset(token)
+
+
 def recalled(key: Sequence[str]) -> bytes | None:
+    if (held := _in_memory.get()) and (name := name_of(key)) in held:
+        return held[name]
     if (entry := _entry_of(key)) is None:
         return None
     try:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from metasched.database.connection.paths import default_location, file_at
 from metasched.errors import DatabaseError
 
 _SCHEME = re.compile(r"\s*([a-z][a-z0-9+_]*)://", re.IGNORECASE)
@@ -31,9 +31,7 @@ class Location:
 def locate(given: object) -> Location:
     if given is not None:
         return Location(_address(given))
-    chosen = os.environ.get("METASCHED_DB", "").strip()
-    default = chosen or platformdirs.user_data_path("metasched") / "records.db"
-    return Location(_address(default), is_default=True)
+    return Location(_address(default_location()), is_default=True)
 
 
 def _address(given: object) -> Path | URL | None:
@@ -59,8 +57,7 @@ def _address(given: object) -> Path | URL | None:
 def _from_path(text: str) -> Path | None:
     if not text.strip() or "\0" in text:
         raise DatabaseError(f"{text!r} is not a path to a database")
-    # SQLite keeps its log beside the real file, not beside a link to it.
-    return None if text == ":memory:" else Path(os.path.realpath(os.path.expanduser(text)))
+    return file_at(text)
 
 
 def _from_url(url: URL) -> Path | URL | None:

@@ -86,7 +86,7 @@ def _packed_buffers(jobs: dict[_Job, _Packer], *, remembered: bool) -> list[Arra
     if remembered and size >= _SMALLEST_REMEMBERED_BYTES:
         key = ["packed", repr(list(jobs))]
         fresh = map(pieces_of, _distinct_buffers(jobs))
-        arrays = recalled_arrays(key) or remember_arrays(key, fresh, size)
+        arrays = recalled_arrays(key) or remember_arrays(key, fresh, size, read_whole=True)
     *distinct, numbers = arrays or _distinct_buffers(jobs)
     return [distinct[number] for number in numbers.view(np.int64)]
 

@@ -1,0 +1,86 @@
+"""Compiling many workloads on all cores, ahead of a caller that then finds each in the cache.
+
+The processes only fill the cache. So whatever fails in one, the caller does once more itself.
+"""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from metasched.backends.table import backend_for
+from metasched.cache import holding, recalled, remember
+from metasched.errors import ArgumentError
+from metasched.runtime.programs import surroundings
+from metasched.schedule.variants import Variants
+from metasched.target.host import usable_cores, usable_memory
+from metasched.target.target import Target
+from metasched.workload import Workload
+
+# Starting a process takes about as long as compiling a workload or two.
+_LEAST_FOR_A_PROCESS = 2
+_BYTES_FOR_A_PROCESS = 512 << 20
+_LONGEST_SECONDS = 600
+
+Untuned = Callable[[Workload, Target], Variants]
+Entries = dict[str, bytes]
+
+
+class Wanted(NamedTuple):
+    """Without `variants`, the untuned ones."""
+
+    workload: Workload
+    variants: Variants | None
+
+
+@contextmanager
+def compiled_ahead(wanted: Sequence[Wanted], target: Target, untuned: Untuned) -> Iterator[None]:
+    """In the block, their kernels are quick to build. `untuned` must pickle."""
+    costliest_first = sorted(wanted, key=lambda each: -len(each.workload.definitions))
+    jobs = [json.dumps([x.to_json(), chosen and chosen.to_json()]) for x, chosen in costliest_first]
+    marks = {job: ["compiled", job, *surroundings(target)] for job in jobs}
+    missing = [job for job, mark in marks.items() if recalled(mark) is None]
+    count = min(len(missing) // _LEAST_FOR_A_PROCESS, _most_processes())
+    work = partial(_compile, target, untuned)
+    with holding(_from_processes(work, missing, count) if count > 1 else {}):
+        yield
+    for job in missing:
+        remember(marks[job], b"")
+
+
+def _most_processes() -> int:
+    chosen = os.environ.get("METASCHED_COMPILE_PROCESSES", "").strip()
+    if chosen and not (chosen.isascii() and chosen.isdecimal()):
+        raise ArgumentError(f"METASCHED_COMPILE_PROCESSES must be a count, not {chosen!r:.80}")
+    # In a program that embeds Python, the executable would be that program once more.
+    if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.startswith("python"):
+        return 1
+    return int(chosen or min(usable_cores(), usable_memory() // _BYTES_FOR_A_PROCESS))
+
+
+def _from_processes(work: Callable[[str], Entries], jobs: Sequence[str], count: int) -> Entries:
+    from metasched.runner.builders import Builders
+    from metasched.runner.failures import CandidateFailedError
+
+    entries: Entries = {}
+    # Both errors mean that no more processes or threads can be started.
+    with suppress(OSError, RuntimeError), closing(Builders(work, count, _LONGEST_SECONDS)) as pool:
+        pool.start(jobs)
+        for job in jobs:
+            with suppress(CandidateFailedError):
+                entries |= pool.take(job, math.inf)
+    return entries
+
+
+def _compile(target: Target, untuned: Untuned, job: str) -> Entries:
+    text, chosen = json.loads(job)
+    workload, entries = Workload.from_json(text), Entries()
+    with holding(entries):
+        variants = Variants.from_json(chosen, workload) if chosen else untuned(workload, target)
+        backend_for(target).precompile(variants, target)
+    return entries
