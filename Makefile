@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths calibrate gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths bench-start calibrate gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -61,6 +61,9 @@ bench-models: $(PEERS)/.installed
 
 bench-lengths: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/lengths.py $(ARGS)
+
+bench-start: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/start.py $(ARGS)
 
 # The costs behind the estimate, as this machine has them: make calibrate ARGS=--help
 calibrate: $(INSTALLED)

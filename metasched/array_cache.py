@@ -116,7 +116,8 @@ def _contents(arrays: Iterable[Iterable[Bytes]]) -> Iterator[bytes | memoryview]
 
 def _write(file: BinaryIO, contents: Iterable[bytes | memoryview], block_bytes: int) -> None:
     block, filled = memoryview(bytearray(block_bytes)), 0
-    for rest in map(memoryview, contents):
+    for piece in contents:
+        rest = memoryview(piece)
         while count := min(len(rest), block_bytes - filled):
             block[filled : filled + count], rest = rest[:count], rest[count:]
             if (filled := (filled + count) % block_bytes) == 0:

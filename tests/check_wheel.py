@@ -32,7 +32,8 @@ def main(folder):
     (program,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
     run(python, "-W", "error::UserWarning", "-c", program.replace("seconds=20", "seconds=5"))
     for script in ROOT.glob("examples/*_*.py"):
-        run(python, script)
+        if script.name != "generate_text.py":  # It needs a model's files.
+            run(python, script)
     run(command, "tune", *WORKLOAD, "--trials=16")
     run(command, "report", *WORKLOAD)
     run(command, "export", *WORKLOAD, "--require-tuned", "-o", "matmul.so")

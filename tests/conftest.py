@@ -10,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # For the fixtures that outlive a test. Each test has a cache of its own.
 os.environ["METASCHED_CACHE"] = "off"
+# The tests keep every core busy already.
+os.environ["METASCHED_COMPILE_PROCESSES"] = "1"
 
 
 def pytest_collection_finish():

@@ -7,17 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
+from support import decoders
 from support.cluster import LOOPBACK, Cluster
-from support.models import small_decoder
+from support.models import in_onnx_runtime, small_decoder
 from support.postgres import free_port
 from support.processes import wait_until
 from support.service import WORKLOAD, Service
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+TEXT_EXAMPLE = ROOT / "examples/generate_text.py"
 DAEMONS = {
     "metasched serve": ("serving", []),
     "metasched node": ("node started", ["--host", "127.0.0.1"]),
@@ -113,7 +116,25 @@ def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     [
         pytest.param(path, marks=[pytest.mark.large] * (path.name == "demo.py"), id=path.name)
         for path in sorted(ROOT.glob("examples/*.py"))
+        if path != TEXT_EXAMPLE
     ],
 )
 def test_an_example_runs(script, tmp_path):
     subprocess.run([sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, check=True)
+
+
+def test_the_example_writes_the_words_that_onnx_runtime_does(tmp_path):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(decoders.WORDS)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    onnx.save(proto := decoders.decoder(layers=1), tmp_path / "model.onnx")
+    empty = np.zeros((1, decoders.GROUPS, 0, decoders.WIDTH), "float32")
+    tokens, cache = [3, 14, 15], {f"past.0.{part}": empty for part in decoders.PARTS}
+    for _ in range(5):
+        logits = in_onnx_runtime(proto, {"input_ids": np.array([tokens]), **cache})[0]
+        tokens.append(int(logits[0, -1].argmax()))
+    arguments = [TEXT_EXAMPLE, "model.onnx", "tokenizer.json", "w3 w14 w15", "--tokens", "5"]
+    text = subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)
+    assert text.split() == [f"w{token}" for token in tokens]

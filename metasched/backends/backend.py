@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from metasched.runtime.roofline import Roofline
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
+    from metasched.schedule.variants import Variants
     from metasched.target.target import Target
     from metasched.workload import Workload
 
@@ -71,6 +72,10 @@ class Backend(ABC):
     @abstractmethod
     def engine(self, network: Network) -> Engine:
         """What runs a whole model on this machine."""
+
+    def precompile(self, variants: Variants, target: Target) -> None:
+        """Put into the cache what makes their kernel quick to build. Nothing is loaded."""
+        return
 
     def export_network(
         self,

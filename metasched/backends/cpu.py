@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metasched.runtime.roofline import Roofline
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
+    from metasched.schedule.variants import Variants
     from metasched.target.target import Target
     from metasched.workload import Workload
 
@@ -106,6 +107,14 @@ class CpuBackend(Backend):
         from metasched.runtime.engine.on_cpu import OnCpu
 
         return OnCpu(network)
+
+    def precompile(self, variants: Variants, target: Target) -> None:
+        from metasched.runtime.jit import remembered_object
+        from metasched.runtime.programs import program_of
+
+        program = program_of(variants, target)
+        if target.runs_here:
+            remembered_object(program.source, target)
 
     def export_network(
         self,

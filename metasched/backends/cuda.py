@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from metasched.runtime.kernel import Kernel
     from metasched.schedule.analysis.summary import Group
     from metasched.schedule.schedule import Schedule
+    from metasched.schedule.variants import Variants
     from metasched.target.target import Target
     from metasched.workload import Workload
 
@@ -100,6 +101,13 @@ class CudaBackend(Backend):
         from metasched.runtime.engine.on_gpu import OnGpu
 
         return OnGpu(network)
+
+    def precompile(self, variants: Variants, target: Target) -> None:
+        from metasched.codegen.cuda.nvrtc import remembered_cubin
+        from metasched.codegen.cuda.pipeline import generate
+
+        if target.runs_here:
+            remembered_cubin(generate(variants, target).source, target.gpu.sm)
 
 
 BACKEND = CudaBackend()

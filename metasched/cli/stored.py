@@ -87,15 +87,16 @@ def show(
     assembly: Annotated[bool, Option("--assembly", help="Print only the machine code.")] = False,
 ) -> None:
     """Show a workload's best stored schedule: its time, its loops and its trace."""
-    from metasched.search.compile import best_stored
+    from metasched.search.stored import look_up
 
     if code + lowered + passes + assembly > 1:
         raise BadParameter("give only one of --source, --lowered, --passes and --assembly")
     hardware = Target(target)
     with open_database(database, write=False) as store:
         workload = find_workload(store, source, parameters)
-        found, foreign = best_stored(store, workload, hardware)
-    if not found:
+        stored = look_up(store, workload, hardware)
+    if not (found := stored.first_buildable(hardware)):
+        foreign = stored.foreign
         others = f", only for {', '.join(foreign)}" if foreign else "; run `metasched tune` first"
         raise TuningError(f"no schedule of {workload.name!r} is stored for {hardware}{others}")
     record, kernel = found

@@ -75,11 +75,13 @@ def _opened(database: DatabaseLocation, stamp: str | None) -> tuple[Database, bo
 def _looked_up(
     model: Model, target: Target, store: Database | None, *, require_tuned: bool
 ) -> tuple[Model, Chosen]:
-    from metasched.model.former_layers import as_it_was_tuned
     from metasched.record import IN_MODEL
     from metasched.search.compile import compile_all
 
-    model = as_it_was_tuned(model, target, store) if store else model
+    if store:
+        from metasched.model.former_layers import as_it_was_tuned
+
+        model = as_it_was_tuned(model, target, store)
     workloads = list(searched_workloads(model))
-    options = {"require_tuned": require_tuned, "conditions": IN_MODEL}
-    return model, compile_all(workloads, target, store, **options)
+    chosen = compile_all(workloads, target, store, require_tuned=require_tuned, conditions=IN_MODEL)
+    return model, chosen

@@ -5,31 +5,30 @@ from __future__ import annotations
 import os
 import statistics
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError
 from metasched.ir.open_sizes import value_of
-from metasched.model.former_layers import as_it_was_tuned
+from metasched.model.choices import chosen_kernels
 from metasched.model.layer_time import LayerTime
 from metasched.model.model import (
     Model,
     checked_model,
     parts_of,
-    searched_workloads,
     without_source,
 )
 from metasched.model.state import Startable
 from metasched.model.untuned import tell_if_untuned
-from metasched.record import IN_MODEL
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.blocks import Memory
 from metasched.runtime.engine.network import Engine, Network
 from metasched.runtime.kernel import Kernel
-from metasched.search.compile import compile_all
-from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
+
+if TYPE_CHECKING:
+    from metasched.storage.open import DatabaseLocation
 
 
 def compile_model(
@@ -41,15 +40,7 @@ def compile_model(
 ) -> CompiledModel:
     """As `compile` for each workload, but timings inside a model lead. The weights are packed."""
     model, target = checked_model(model, "compile_model"), as_target(target)
-    with open_database(database, write=False, or_memory=True) as store:
-        model = as_it_was_tuned(model, target, store)
-        kernels = compile_all(
-            list(searched_workloads(model)),
-            target,
-            store,
-            require_tuned=require_tuned,
-            conditions=IN_MODEL,
-        )
+    model, kernels = chosen_kernels(model, target, database, require_tuned=require_tuned)
     tell_if_untuned(model.name, kernels)
     by_workload = dict(zip(model.workloads, kernels, strict=True))
     return CompiledModel(model, target, by_workload, recurs=True)

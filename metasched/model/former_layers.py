@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from metasched.errors import ModelError
 from metasched.model.model import Model, source_of, with_consent
-from metasched.search.compile import stored_targets
+from metasched.search.stored import stored_targets
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.workload import Workload

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from metasched.backends.space import design_space
 from metasched.search.budget import Budget
 from metasched.search.candidate import as_candidate
+from metasched.search.slices import LEAST_SECONDS
 from metasched.search.untuned import likeliest_schedule
 from metasched.target.target import Target
 from metasched.workload import Workload
-
-LEAST_SECONDS = 3.0
-"""A search computes a reference and a first choice, so a shorter one would do little else."""
 
 # Of the gap to the model's best arithmetic rate, about this much is ever closed.
 _REACHABLE = 0.25

@@ -19,11 +19,10 @@ from metasched.errors import ArgumentError
 from metasched.ir.dtypes import DType
 from metasched.ir.open_sizes import value_of
 from metasched.model.runnable import Run, Runnable
-from metasched.runtime.arrays import Array, aligned_copy, aligned_empty
+from metasched.runtime.arrays import Array, address_of, aligned_copy, aligned_empty
 from metasched.runtime.engine.blocks import Blocks, Memory
 from metasched.runtime.engine.layer import State, state_names
 from metasched.runtime.engine.signature import CallSizes, Shape, Signature
-from metasched.runtime.executable import addresses
 from metasched.runtime.memory import require_room
 
 
@@ -193,7 +192,7 @@ class ModelState(Runnable):
         sizes = [_bytes(*each) for each in zip(steps.families, self._after, strict=True)]
         appends = [bool(value_of(each.first.appends, named)) for each in steps.families]
         places, after = np.empty(steps.end_count, np.int64), []
-        places[steps.callers_ends] = np.frombuffer(addresses(ends), np.int64)
+        places[steps.callers_ends] = list(map(address_of, ends))
         for n, held in enumerate(self._with_room(sizes, appends)):
             family, blocks = steps.families[n], held.blocks
             target, other = (blocks, held.spare) if appends[n] else (held.spare, blocks)

@@ -3,26 +3,26 @@
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import filterfalse
 
-from metasched.backends.space import design_space
 from metasched.errors import ClusterError, TuningError, TuningWarning
 from metasched.model.finals import finalist_count, finals_seconds, hold_finals
 from metasched.model.model import Model, checked_model, searched_workloads
 from metasched.model.progress import ModelProgress, WorkloadProgress
-from metasched.model.shares import LEAST_SECONDS, Standing, estimated_seconds, most_promising
+from metasched.model.shares import Standing, estimated_seconds, most_promising
 from metasched.record import ALONE, IN_MODEL, Conditions
 from metasched.rules.space import seeded
 from metasched.runner.spares import keeping_processes
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
 from metasched.search.experience import is_credible
-from metasched.search.hardware import Hardware, hardware_for
+from metasched.search.hardware import hardware_for
 from metasched.search.inherited import ranked_or_inherited, with_ancestor
 from metasched.search.progress import Progress, checked_callback
-from metasched.search.search import Search
-from metasched.storage.open import Database, DatabaseLocation, open_database
+from metasched.search.slices import LEAST_SECONDS, Slices, searches_within, share_of_other_sizes
+from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target
 from metasched.workload import Workload, title_of
 
@@ -57,15 +57,21 @@ def tune_model(
         store = stack.enter_context(open_database(database, write=True, or_memory=True))
         has_finals = cluster is None and finalist_count(model, hardware.target) > 1
         kept_back = finals_seconds(model, seconds) if has_finals and seconds else 0
-        budget.deadline -= kept_back
-        tuner = _Tuner(model, hardware, store, budget, seed, show)
+        spared = share_of_other_sizes(budget, model.workloads)
+        first_part = (spared and budget.part(1 - spared)) or Budget(trials, seconds)
+        first_part.deadline = min(first_part.deadline, budget.deadline) - kept_back
+        tuner = _Tuner(model, Slices(hardware, store, seeded(seed)), budget, show)
         with keeping_processes():
-            tuner.run()
+            tuner.run(first_part)
         if has_finals and tuner.progress().trials:
-            left = budget.seconds_left + kept_back
+            left = first_part.seconds_left + kept_back
             most = 2 * finals_seconds(model, budget.elapsed + kept_back)
             hold_finals(model, hardware.target, store, min(left, most))
             tuner.refresh()
+        # Last, since they must read the weights as the winners of the finals pack them.
+        if spared:
+            with keeping_processes():
+                tuner.run_at_other_sizes()
     result = tuner.progress()
     if untuned := sum(each.best is None for each in result.workloads):
         message = (
@@ -82,19 +88,16 @@ def _is_unproven(standing: Standing) -> bool:
 
 class _Tuner:
     def __init__(
-        self,
-        model: Model,
-        hardware: Hardware,
-        store: Database,
-        budget: Budget,
-        seed: int | None,
-        show: Callable[[ModelProgress], object],
+        self, model: Model, slices: Slices, budget: Budget, show: Callable[[ModelProgress], object]
     ) -> None:
-        self._hardware, self._store, self._budget, self._show = hardware, store, budget, show
-        self._rng, self._trials = seeded(seed), 0
+        self._slices, self._hardware, self._store = slices, slices.hardware, slices.store
+        self._whole = self._budget = budget
+        self._show, self._trials = show, 0
         self._standings = [self._standing(*each) for each in searched_workloads(model).items()]
 
-    def run(self) -> None:
+    def run(self, budget: Budget) -> None:
+        """At the typical sizes."""
+        self._budget = budget
         self._show(self.progress())
         waiting = sorted(filter(_is_unproven, self._standings), key=lambda x: -x.seconds)
         while waiting and self._may_go_on():
@@ -102,16 +105,36 @@ class _Tuner:
             if not measured or (self._may_go_on() and self._trials_left >= len(waiting)):
                 self._first_slice(waiting)
             del waiting[0]
-        is_open_ended = self._budget.trials is None and self._budget.seconds is None
         while self._may_go_on():
             hopeful = [x for x in self._standings if not x.is_exhausted]
-            hopeful = [x for x in hopeful if not (is_open_ended and self._is_done(x))]
+            hopeful = [x for x in hopeful if self._budget.has_limit or not self._is_done(x)]
             if not hopeful:
                 return
             standing = most_promising(hopeful, self._standings)
             # The last slice takes what would be too little for another.
             is_last = self._budget.seconds_left < _SLICE_SECONDS + LEAST_SECONDS
             self._slice(standing, math.inf if is_last else _SLICE_SECONDS, _SLICE_TRIALS)
+
+    def run_at_other_sizes(self) -> None:
+        """With the rest of the whole budget. The costliest workloads come first, and get most."""
+        self._budget, before = self._whole, self._trials
+        waiting = [x for x in self._standings if x.workload.dims and x.best]
+        waiting = sorted(filterfalse(self._is_negligible, waiting), key=lambda x: -x.seconds)
+        while waiting and self._may_go_on() and (rest := self._whole.part(1, self._trials)):
+            share = waiting[0].seconds / sum(each.seconds for each in waiting)
+            if part := rest.part(min(max(share, 1 / searches_within(rest)), 1)):
+                self._other_sizes_of(waiting[0], part)
+            del waiting[0]
+        if self._trials == before and self._whole.has_limit:
+            self.run(self._whole)
+
+    def _other_sizes_of(self, standing: Standing, budget: Budget) -> None:
+        def report(progress: Progress) -> None:
+            if progress.trials:  # Each trial has one report.
+                standing.trials, self._trials = standing.trials + 1, self._trials + 1
+                self._show(self.progress())
+
+        self._slices.at_other_sizes(standing.workload, IN_MODEL, budget, report)
 
     def refresh(self) -> None:
         for standing in self._standings:
@@ -125,7 +148,7 @@ class _Tuner:
             )
             for x in sorted(self._standings, key=lambda each: -each.seconds)
         ]
-        return ModelProgress(rows, self._trials, self._budget.elapsed, self._hardware.target.key)
+        return ModelProgress(rows, self._trials, self._whole.elapsed, self._hardware.target.key)
 
     def _standing(self, workload: Workload, layers: int) -> Standing:
         target = self._hardware.target
@@ -201,7 +224,7 @@ class _Tuner:
             self._show(self.progress())
 
         try:
-            search = self._search(standing.workload, budget, report)
+            search = self._slices.search(self._slices.space_of(standing.workload), budget, report)
         except ClusterError:
             raise
         except TuningError as error:  # One workload must not cost the others their tuning.
@@ -214,12 +237,3 @@ class _Tuner:
         first = before or next((each.latency for each in search.records if each.latency), None)
         standing.gain = max(1 - standing.best / first, 0) if first and standing.best else None
         self._show(self.progress())
-
-    def _search(
-        self, workload: Workload, budget: Budget, report: Callable[[Progress], None]
-    ) -> Search:
-        target, make_runner = self._hardware
-        with closing(make_runner(workload, target, seed=self._rng.getrandbits(32))) as runner:
-            search = Search(design_space(workload, target), runner, self._store, budget, self._rng)
-            search.run(report)
-        return search

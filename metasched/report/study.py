@@ -12,8 +12,8 @@ from metasched.record import Conditions, Record
 from metasched.runtime.memory import bytes_of
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.candidate import as_candidate
-from metasched.search.compile import best_stored
 from metasched.search.inherited import with_ancestor
+from metasched.search.stored import look_up
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.workload import Workload, title_of, typical_dims
@@ -38,7 +38,8 @@ class Study:
         most_predicted: int,
     ) -> None:
         self.workload, self.layers = workload, layers
-        found, self.other_targets = best_stored(store, workload, target, conditions)
+        looked_up = look_up(store, workload, target, conditions)
+        found, self.other_targets = looked_up.first_buildable(target), looked_up.foreign
         self.best = found[0] if found else None
         self.kernel = found[1] if found else None
         self.target_key = self.best.target_key if self.best else target.key

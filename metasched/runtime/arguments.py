@@ -48,10 +48,10 @@ def warn_of_lost_gradient(name: str, value: object) -> None:
             "If that is meant, pass its .detach(), or call under torch.no_grad(). To train, use a "
             "kernel's as_torch_op, and give that a gradient with register_autograd"
         )
-        warnings.warn(message, TuningWarning, stacklevel=_level_of_caller())
+        warnings.warn(message, TuningWarning, stacklevel=level_of_caller())
 
 
-def _level_of_caller() -> int:
+def level_of_caller() -> int:
     """Python shows a warning once for each line, so that must be the user's line and not ours."""
     level = 1
     frame: FrameType | None = sys._getframe(1)

@@ -17,7 +17,8 @@ from metasched.backends.table import backend_for
 from metasched.cache import holding, recalled, remember
 from metasched.errors import ArgumentError
 from metasched.runtime.programs import surroundings
-from metasched.schedule.variants import Variants
+from metasched.search.chosen import chosen_variants
+from metasched.search.measured_sizes import Measured
 from metasched.target.host import usable_cores, usable_memory
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -27,26 +28,26 @@ _LEAST_FOR_A_PROCESS = 2
 _BYTES_FOR_A_PROCESS = 512 << 20
 _LONGEST_SECONDS = 600
 
-Untuned = Callable[[Workload, Target], Variants]
 Entries = dict[str, bytes]
 
 
 class Wanted(NamedTuple):
-    """Without `variants`, the untuned ones."""
-
     workload: Workload
-    variants: Variants | None
+    measured: Measured | None
 
 
 @contextmanager
-def compiled_ahead(wanted: Sequence[Wanted], target: Target, untuned: Untuned) -> Iterator[None]:
-    """In the block, their kernels are quick to build. `untuned` must pickle."""
+def compiled_ahead(wanted: Sequence[Wanted], target: Target) -> Iterator[None]:
+    """In the block, their kernels are quick to build."""
+    if len(wanted) < 2 * _LEAST_FOR_A_PROCESS:
+        yield
+        return
     costliest_first = sorted(wanted, key=lambda each: -len(each.workload.definitions))
-    jobs = [json.dumps([x.to_json(), chosen and chosen.to_json()]) for x, chosen in costliest_first]
+    jobs = [json.dumps([x.to_json(), timed and timed.to_json()]) for x, timed in costliest_first]
     marks = {job: ["compiled", job, *surroundings(target)] for job in jobs}
     missing = [job for job, mark in marks.items() if recalled(mark) is None]
     count = min(len(missing) // _LEAST_FOR_A_PROCESS, _most_processes())
-    work = partial(_compile, target, untuned)
+    work = partial(_compile, target)
     with holding(_from_processes(work, missing, count) if count > 1 else {}):
         yield
     for job in missing:
@@ -77,10 +78,10 @@ def _from_processes(work: Callable[[str], Entries], jobs: Sequence[str], count: 
     return entries
 
 
-def _compile(target: Target, untuned: Untuned, job: str) -> Entries:
-    text, chosen = json.loads(job)
+def _compile(target: Target, job: str) -> Entries:
+    text, timed = json.loads(job)
     workload, entries = Workload.from_json(text), Entries()
     with holding(entries):
-        variants = Variants.from_json(chosen, workload) if chosen else untuned(workload, target)
-        backend_for(target).precompile(variants, target)
+        measured = Measured.from_json(timed, workload) if timed else None
+        backend_for(target).precompile(chosen_variants(workload, target, measured), target)
     return entries

@@ -1,5 +1,7 @@
 """When a search stops."""
 
+from __future__ import annotations
+
 import math
 import time
 from numbers import Integral, Real
@@ -27,6 +29,10 @@ class Budget:
         self._to_beat = math.inf
 
     @property
+    def has_limit(self) -> bool:
+        return self.trials is not None or self.seconds is not None
+
+    @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start
 
@@ -51,6 +57,13 @@ class Budget:
             else self.trials_left / max(self._used + self.trials_left, 1)
         )
         return min(trials, self.seconds_left / self.seconds if self.seconds else 1)
+
+    def part(self, share: float, trials_used: int = 0) -> Budget | None:
+        """This share of what is left, starting now. None if that is nothing."""
+        trials = None if self.trials is None else math.ceil(share * (self.trials - trials_used))
+        seconds = None if self.seconds is None else share * self.seconds_left
+        is_empty = any(limit is not None and limit <= 0 for limit in (trials, seconds))
+        return None if is_empty else Budget(trials, seconds)
 
     def spend(self, best: float | None) -> None:
         """Count one trial, after which this is the best latency."""

@@ -1,24 +1,23 @@
 """`compile`: the best stored schedule, or a good one chosen without measuring."""
 
-import math
-import re
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from metasched.backends.table import backend_for
-from metasched.cache import remembered
-from metasched.errors import ArgumentError, ScheduleError, TuningError, TuningWarning
-from metasched.record import ALONE, Conditions, Record
+from metasched.errors import ArgumentError
+from metasched.record import ALONE, Conditions
 from metasched.runtime.kernel import Kernel
-from metasched.runtime.programs import surroundings
-from metasched.schedule.variants import Variants
-from metasched.search.inherited import ranked_or_inherited, with_ancestor
-from metasched.storage.open import Database, DatabaseLocation, open_database
+from metasched.search.ahead import Wanted, compiled_ahead
+from metasched.search.chosen import chosen_variants
+from metasched.search.lacking import Chosen, report_lacking
+from metasched.search.stored import NOTHING_STORED, look_up
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
 
-MOST_TRACES_TRIED = 64
+if TYPE_CHECKING:
+    from metasched.storage.open import Database, DatabaseLocation
 
 
 def compile(
@@ -32,93 +31,41 @@ def compile(
 
     With none, a schedule is chosen without measuring, or under `require_tuned` an error is raised.
     """
+    from metasched.storage.open import open_database
+
     if not isinstance(workload, Workload):
         raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
     target = as_target(target)
     with open_database(database, write=False, or_memory=True) as store:
-        return compile_all([workload], target, store, require_tuned=require_tuned)[0]
+        return compile_all([workload], target, store, require_tuned=require_tuned).kernels[0]
 
 
 def compile_all(
     workloads: Sequence[Workload],
     target: Target,
-    store: Database,
+    store: Database | None,
     *,
     require_tuned: bool,
     conditions: Conditions = ALONE,
-) -> list[Kernel]:
-    """With one error or warning for all that are untuned."""
-    stored = [best_stored(store, each, target, conditions) for each in workloads]
-    if lacking := {
-        x: keys for x, (found, keys) in zip(workloads, stored, strict=True) if not found
-    }:
-        hardware = target.key.removesuffix(f"/threads={target.threads}")
-        more = f" or of {len(lacking) - 1} more workloads" * (len(lacking) > 1)
-        missing = (
-            f"no tuned schedule of {next(iter(lacking)).name!r}{more} is stored for {hardware}"
-        )
-        if foreign := sorted(set[str]().union(*lacking.values())):
-            missing += f"; the records for {', '.join(foreign)} do not apply to it"
-        if require_tuned:
-            raise TuningError(f"{missing}. Run ms.tune{'_model' * (len(workloads) > 1)} first")
-        if foreign:
-            warnings.warn(f"{missing}, so the kernel is untuned", TuningWarning, stacklevel=3)
-    kernel_class = backend_for(target).kernel_class()
-    return [
-        found[1] if found else kernel_class.of(untuned_variants(workload, target), target)
-        for workload, (found, _) in zip(workloads, stored, strict=True)
-    ]
+) -> Chosen:
+    """With one error or warning for all that are untuned. No `store` stands for an empty one."""
+    stored = {
+        x: look_up(store, x, target, conditions) if store else NOTHING_STORED for x in workloads
+    }
 
+    def report(lacking: list[Workload]) -> list[str]:
+        foreign = sorted({key for each in lacking for key in stored[each].foreign})
+        report_lacking(lacking, len(workloads), foreign, target, require_tuned=require_tuned)
+        return foreign
 
-def untuned_variants(workload: Workload, target: Target) -> Variants:
-    """Through the cache on disk. A process that finds it there loads no rules."""
-
-    def chosen() -> bytes:
-        from metasched.search.other_sizes import choose_untuned
-
-        return choose_untuned(workload, target).to_json().encode()
-
-    text = remembered(["untuned", workload.key, *surroundings(target)], chosen)
-    return Variants.from_json(text, workload)
-
-
-class StoredTargets(NamedTuple):
-    """Keys that have records: this hardware's, with the nearest thread count first, and others."""
-
-    own: list[str]
-    foreign: list[str]
-
-
-def stored_targets(store: Database, workload: Workload, target: Target) -> StoredTargets:
-    keys = sorted({key for each in with_ancestor(workload) for key in store.targets(each)})
-    own_key = re.compile(re.escape(target.hardware_key) + "/threads=([1-9][0-9]{0,8})")
-    threads = {key: int(found[1]) for key in keys if (found := own_key.fullmatch(key))}
-    threads |= {target.key: target.threads} if target.key in keys else {}
-    own = sorted(
-        threads, key=lambda key: (abs(math.log(threads[key] / target.threads)), -threads[key])
-    )
-    return StoredTargets(own, [key for key in keys if key not in threads])
-
-
-def best_stored(
-    store: Database, workload: Workload, target: Target, conditions: Conditions = ALONE
-) -> tuple[tuple[Record, Kernel] | None, list[str]]:
-    """This hardware's best at the nearest thread count, and the keys of other hardware."""
-    own, foreign = stored_targets(store, workload, target)
-    records = (
-        record
-        for key in own
-        for record in ranked_or_inherited(store, workload, key, MOST_TRACES_TRIED, conditions)
-    )
-    return first_buildable(records, target), foreign
-
-
-def first_buildable(records: Iterable[Record], target: Target) -> tuple[Record, Kernel] | None:
-    kernel_class = backend_for(target).kernel_class()
-    for record in records:
-        try:
-            return record, kernel_class.of(record.trace.replay(), target, tuned=True)
-        except ScheduleError as error:
-            message = f"skipping a stored schedule that cannot be built: {error}"
-            warnings.warn(message, TuningWarning, stacklevel=4)
-    return None
+    if require_tuned:  # Before any time goes into compiling.
+        report([each for each in workloads if not stored[each].ranked])
+    build = backend_for(target).kernel_class().of
+    with compiled_ahead([Wanted(x, stored[x].measured) for x in workloads], target):
+        tuned = {x: found[1] for x in workloads if (found := stored[x].first_buildable(target))}
+        foreign = report([each for each in workloads if each not in tuned])
+        kernels = [
+            tuned.get(each) or build(chosen_variants(each, target, None), target)
+            for each in workloads
+        ]
+    return Chosen(kernels, foreign)

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from metasched.errors import ScheduleError
 from metasched.record import ALONE, Conditions, Record
 from metasched.schedule.analysis.work import axis_sizes, step_count
+from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.state import initial_state
 from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate
@@ -27,6 +28,7 @@ _MOST_STAGES_COMPARED = 200
 _TOO_GOOD = 20
 
 Measured = tuple[Candidate, float | None]
+Replay = Callable[[Trace], Schedule]
 
 
 def is_credible(latency: float, estimate: float) -> bool:
@@ -43,27 +45,27 @@ def credible(measured: Iterable[Measured]) -> list[Measured]:
 
 
 class Experience:
-    """Each part is bounded, and replaying ends at the deadline, however much is stored."""
+    """Each part is bounded, and replaying ends at the deadline, however much is stored.
 
-    def __init__(self, store: Database, target: Target, deadline: float) -> None:
-        self._store, self._target, self._deadline = store, target, deadline
+    `replay` is for the traces of the search's own workload. It may refuse some.
+    """
+
+    def __init__(
+        self, store: Database, target: Target, deadline: float, replay: Replay = Trace.replay
+    ) -> None:
+        self._store, self._target, self._deadline, self._replay = store, target, deadline, replay
 
     def of(
         self, workload: Workload, most: int = _MOST_OWN, conditions: Conditions = ALONE
     ) -> list[Measured]:
         """What was measured under these conditions: the fastest first, then the latest."""
-        ranked = self._store.ranked(workload, self._target.key, most // 4, conditions)
-        leaders = [record for record in ranked if record.conditions == conditions]
-        leading = {record.trace for record in leaders}
-        latest = self._store.records(workload, self._target.key, most - len(leaders), conditions)
-        others = [record for record in reversed(latest) if record.trace not in leading]
-        return list(self._replayed(leaders + others))
+        return list(self._replayed(self._records(workload, most, conditions), self._replay))
 
     def best_elsewhere(self, workload: Workload, conditions: Conditions) -> list[Candidate]:
         """The best under other conditions are worth a trial, though their latencies say nothing."""
         ranked = self._store.ranked(workload, self._target.key, _SEEDS_EACH, conditions)
         elsewhere = [record for record in ranked if record.conditions != conditions]
-        return [candidate for candidate, _ in self._replayed(elsewhere)]
+        return [candidate for candidate, _ in self._replayed(elsewhere, self._replay)]
 
     def best_inherited(self, workload: Workload, conditions: Conditions) -> list[Candidate]:
         """The best without Winograd, alone and inside a model."""
@@ -72,7 +74,7 @@ class Experience:
             for wanted in (conditions, conditions._replace(in_model=True))
             for record in inherited(self._store, workload, self._target.key, 1, wanted)
         ]
-        return [candidate for candidate, _ in self._replayed(records)]
+        return [candidate for candidate, _ in self._replayed(records, self._replay)]
 
     def of_others(
         self, workload: Workload
@@ -87,15 +89,24 @@ class Experience:
         for other in sorted(distances, key=distances.__getitem__)[:_MOST_WORKLOADS_USED]:
             if time.monotonic() > self._deadline:
                 return
-            measured = credible(self.of(other, _RECORDS_EACH))
+            records = self._records(other, _RECORDS_EACH, ALONE)
+            measured = credible(self._replayed(records, Trace.replay))
             stages = _matching_stages(workload, other) if distances[other] < math.inf else {}
             best = [each for each, latency in measured[:_SEEDS_EACH] if latency and stages]
             yield measured, [_renumbered(each, stages) for each in best]
 
-    def _replayed(self, records: Iterable[Record]) -> Iterator[Measured]:
+    def _records(self, workload: Workload, most: int, conditions: Conditions) -> list[Record]:
+        ranked = self._store.ranked(workload, self._target.key, most // 4, conditions)
+        leaders = [record for record in ranked if record.conditions == conditions]
+        leading = {record.trace for record in leaders}
+        latest = self._store.records(workload, self._target.key, most - len(leaders), conditions)
+        others = [record for record in reversed(latest) if record.trace not in leading]
+        return leaders + others
+
+    def _replayed(self, records: Iterable[Record], replay: Replay) -> Iterator[Measured]:
         for record in records:
             with suppress(ScheduleError):  # `compile` warns of these, if they matter.
-                yield as_candidate(record.trace.replay(), self._target), record.latency
+                yield as_candidate(replay(record.trace), self._target), record.latency
             if time.monotonic() > self._deadline:
                 return
 

@@ -3,12 +3,17 @@
 Nothing passes the other way, so no one meets a Winograd trace without having asked for it.
 """
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from metasched.record import Conditions, Record
 from metasched.schedule.schedule import Trace
-from metasched.storage.open import Database
 from metasched.workload import Workload
+
+if TYPE_CHECKING:
+    from metasched.storage.open import Database
 
 
 def ranked_or_inherited(

@@ -2,11 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from metasched.errors import TuningError, TuningWarning
 from metasched.runtime.arguments import level_of_caller
+from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
 from metasched.workload import Workload
+
+
+class Chosen(NamedTuple):
+    """`foreign` are the keys of other hardware that has records for the untuned kernels."""
+
+    kernels: list[Kernel]
+    foreign: list[str]
 
 
 def report_lacking(

@@ -4,7 +4,7 @@ The borders between the homes lie where the estimates of two schedules cross.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -16,11 +16,9 @@ from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.state import LoopKind, initial_state
 from metasched.schedule.variants import Ranges, Variants, fits, last_fitting
+from metasched.search.measured_sizes import Point
 from metasched.target.target import Target
 from metasched.workload import Workload, original_of, resized
-
-Point = Mapping[str, int]
-"""A size for each of a workload's dims, in their order."""
 
 # From one size at which two estimates are compared to the next.
 _STRIDE = 1.5

@@ -23,6 +23,7 @@ from metasched.search.progress import Progress
 from metasched.search.rounds import dated_after, finalists_among
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database
+from metasched.workload import original_of
 
 _BATCH = 6
 _DERIVED_FOR_EACH = 8
@@ -42,7 +43,8 @@ _SECONDS_WORTH_A_MODEL = 2
 class Search:
     """`records` are this search's trials. `best` is the least latency, stored ones included.
 
-    `conditions` are those under which the runner measures.
+    `conditions` are those under which the runner measures. The space may be of a `resized`
+    workload, whose records go to the original.
     """
 
     def __init__(
@@ -59,12 +61,12 @@ class Search:
         self.had_reference = False
         self.evolution = Evolution(space, rng)
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
-        self._conditions = conditions
+        self._workload, self._conditions = original_of(space.workload), conditions
         # A stored latency may be false, so only this one sets the runner's limits.
         self._fastest: Record | None = None
         self._expected: dict[Trace, Candidate] = {}
         self.is_exhausted = False
-        self._flops = flop_count(space.workload, conditions.named_dims(space.workload))
+        self._flops = flop_count(space.workload, conditions.named_dims(self._workload))
         self._failures = 0
         self._seconds_to_derive = 0.0
 
@@ -101,12 +103,12 @@ class Search:
         """Stored records teach and breed. Without the rules', `compile`'s choice comes first."""
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
-        experience = Experience(self._store, space.target, deadline)
+        experience = Experience(self._store, space.target, deadline, space.replay)
         for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
             self.best = self.best or latency
         if not own:  # First, since the workload's own records hide those that it inherits.
-            inherited = experience.best_inherited(space.workload, self._conditions)
+            inherited = experience.best_inherited(self._workload, self._conditions)
             self._expect(evolution.take(inherited[: self._room]))
         # Schedules that were written by hand say nothing of what the rules can do.
         searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
@@ -115,11 +117,11 @@ class Search:
                 first = as_candidate(untuned_schedule(space, self._budget.deadline), space.target)
                 self._expect(evolution.take([first]))
         seeds = []
-        for measured, decisions in experience.of_others(space.workload):
+        for measured, decisions in experience.of_others(self._workload):
             evolution.model.borrow([(each.features, taken) for each, taken in measured if taken])
             seeds += decisions
         if not searched:
-            elsewhere = experience.best_elsewhere(space.workload, self._conditions)
+            elsewhere = experience.best_elsewhere(self._workload, self._conditions)
             self._expect(evolution.take(elsewhere[: self._room]))
             self._expect(
                 evolution.take(evolution.adopt(seeds, deadline)[: min(_MOST_SEEDS, self._room)])
@@ -127,14 +129,14 @@ class Search:
 
     def _recall(self, experience: Experience) -> list[Measured]:
         """A latency that is too good to be true teaches nothing. If it leads, it is timed again."""
-        stored = experience.of(self._space.workload, conditions=self._conditions)
+        stored = experience.of(self._workload, conditions=self._conditions)
         if self._conditions.dims:  # There is no estimate to judge by at these dims.
             return stored
         confirmed: set[Trace] = set()
         if stored and not credible(stored[:1]):
             # The estimate may be what is wrong, above all for a schedule that was written by hand.
             confirmed = {record.trace for record in self._settle_the_best() if record.latency}
-            stored = experience.of(self._space.workload, conditions=self._conditions)
+            stored = experience.of(self._workload, conditions=self._conditions)
         leader = [each for each in stored[:1] if each[0].trace in confirmed]
         return leader + credible(stored[len(leader) :])
 
@@ -195,7 +197,7 @@ class Search:
 
     def _expect(self, candidates: list[Candidate]) -> None:
         tried = self._store.tried(
-            [each.trace for each in candidates], self._space.target.key, self._conditions
+            [self._stored(x.trace) for x in candidates], self._space.target.key, self._conditions
         )
         new = {
             x.trace: x for x in candidates if not (x.trace in tried or x.trace in self._expected)
@@ -225,7 +227,11 @@ class Search:
         return self._fastest.latency if self._fastest else None
 
     def _with_conditions(self, record: Record) -> Record:
-        return replace(record, dims=self._conditions.named_dims(self._space.workload))
+        dims = self._conditions.named_dims(self._workload)
+        return replace(record, trace=self._stored(record.trace), dims=dims)
+
+    def _stored(self, trace: Trace) -> Trace:
+        return Trace(self._workload, trace.steps)
 
     def _settle_the_best(self) -> list[Record]:
         """Hold rounds, usually one, until the best was timed in them. Gives their records."""
@@ -243,7 +249,7 @@ class Search:
         return timed
 
     def _leaders(self) -> list[Record]:
-        workload, key = self._space.workload, self._space.target.key
+        workload, key = self._workload, self._space.target.key
         ranked = self._store.ranked(workload, key, _FINALISTS, self._conditions)
         return [record for record in ranked if record.conditions == self._conditions]
 

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,19 +12,21 @@ from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.errors import TuningError, TuningWarning
 from metasched.figures import counted, preformatted, speed
-from metasched.record import Conditions, Record
+from metasched.record import ALONE, Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, seeded
 from metasched.runner.checker import warn_of_ordered_reducer
 from metasched.runner.data import example_arrays
+from metasched.runner.spares import keeping_processes
 from metasched.runtime.kernel import Kernel
 from metasched.schedule.analysis.work import flop_count
 from metasched.search.budget import Budget
-from metasched.search.compile import MOST_TRACES_TRIED, first_buildable
+from metasched.search.chosen import chosen_variants
 from metasched.search.hardware import hardware_for
-from metasched.search.inherited import ranked_or_inherited
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
+from metasched.search.slices import Slices, share_of_other_sizes
+from metasched.search.stored import Stored, look_up_under
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import DatabaseLocation, open_database
 from metasched.target.target import Target
@@ -71,38 +73,85 @@ def tune(
     It goes on from what the database holds, and stores each record at once, so that an
     interruption loses nothing. `inputs` are example arrays, in place of drawn ones. With a
     `cluster`, a Dask scheduler's address or a client, its nodes measure.
+
+    A workload with dims spends a part of an ample budget on its schedules for other sizes.
     """
     budget = Budget(trials, seconds)
     show = checked_callback(progress)
     with ExitStack() as stack:
-        target, make_runner = stack.enter_context(hardware_for(target, cluster, budget.deadline))
+        hardware = stack.enter_context(hardware_for(target, cluster, budget.deadline))
+        target, make_runner = hardware
         space, rng = design_space(workload, target, rules), seeded(seed)
         warn_of_ordered_reducer(workload, stacklevel=2)
+        spared = share_of_other_sizes(budget, [workload]) if inputs is None else 0
+        if spared:
+            stack.enter_context(keeping_processes())
         # The runner computes the reference while the database opens.
         runner = make_runner(workload, target, inputs=inputs, seed=rng.getrandbits(32))
-        stack.enter_context(closing(runner))
-        store = stack.enter_context(open_database(database, write=True, or_memory=True))
-        _, dims = example_arrays(workload, inputs)
-        conditions = Conditions.at(workload, dims)
-        search = Search(space, runner, store, budget, rng, conditions)
-        search.run(show)
-        ranked = ranked_or_inherited(
-            store, workload, space.target.key, MOST_TRACES_TRIED, conditions
+        with closing(runner):
+            store = stack.enter_context(open_database(database, write=True, or_memory=True))
+            _, dims = example_arrays(workload, inputs)
+            conditions = Conditions.at(workload, dims)
+            first_part = (spared and budget.part(1 - spared)) or budget
+            search = Search(space, runner, store, first_part, rng, conditions)
+            search.run(tally := _Tally(show, budget))
+        records = search.records
+        if spared:
+            records = _go_on(
+                Slices(hardware, store, rng, space.rules), search, space, budget, tally
+            )
+        stored = look_up_under(store, workload, [target.key], conditions)
+    is_late = budget.seconds_left < runner.trial_seconds
+    best, kernel = _outcome(space, search, stored, is_late)
+    return TuneResult(kernel, best, records, budget.elapsed, search.evolution.rejections)
+
+
+class _Tally:
+    """Joins the reports of several searches. `best` stays that of the main sizes."""
+
+    def __init__(self, show: Callable[[Progress], object], budget: Budget) -> None:
+        self._show, self._budget = show, budget
+        self._trials = self._failures = 0
+        self._last: Progress | None = None
+
+    def __call__(self, progress: Progress, *, is_main: bool = True) -> None:
+        last = self._last or progress
+        if not progress.trials:
+            self._trials, self._failures = last.trials, last.failures
+        self._last = replace(
+            progress if is_main else last,
+            trials=self._trials + progress.trials,
+            failures=self._failures + progress.failures,
+            elapsed=self._budget.elapsed,
         )
-    best, kernel = _outcome(space, search, ranked, budget.seconds_left < runner.trial_seconds)
-    return TuneResult(kernel, best, search.records, budget.elapsed, search.evolution.rejections)
+        self._show(self._last)
+
+
+def _go_on(
+    slices: Slices, first: Search, space: DesignSpace, budget: Budget, tally: _Tally
+) -> list[Record]:
+    """The other sizes get the rest of the budget. Without any, the main ones keep it."""
+    records, others = first.records, list[Record]()
+    if rest := budget.part(1, len(records)):
+        others = slices.at_other_sizes(space.workload, ALONE, rest, partial(tally, is_main=False))
+    may_gain = budget.has_limit and not (others or first.is_exhausted)
+    if may_gain and (rest := budget.part(1, len(records))):
+        others = slices.search(space, rest, tally).records
+    return records + others
 
 
 def _outcome(
-    space: DesignSpace, search: Search, ranked: list[Record], is_late: bool
+    space: DesignSpace, search: Search, stored: Stored, is_late: bool
 ) -> tuple[Record | None, Kernel]:
     """Where no time is left to compile, the kernel's first use does it."""
-    workload, target = space.workload, space.target
+    workload, target, ranked = space.workload, space.target, stored.ranked
     kernel_class = backend_for(target).kernel_class()
     proven = ranked and any(record.trace == ranked[0].trace for record in search.records)
-    if proven and is_late:
-        return ranked[0], kernel_class(workload, target, ranked[0].trace.replay, tuned=True)
-    if found := first_buildable(ranked, target):
+    # Choosing the schedules for other sizes takes longer than a trial.
+    if proven and (is_late or workload.dims):
+        choose = partial(chosen_variants, workload, target, stored.measured)
+        return ranked[0], kernel_class(workload, target, choose, tuned=True)
+    if found := stored.first_buildable(target):
         return found
     if search.records:
         raise TuningError(_why_nothing_worked(workload, search.records))

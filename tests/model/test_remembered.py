@@ -4,14 +4,11 @@ import dataclasses
 import errno
 import os
 import pickle
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from networks import Builder
 
 import metasched as ms
 from metasched import array_cache, fingerprints
@@ -23,6 +20,7 @@ from metasched.model.from_onnx import importer
 from metasched.model.model import layers_of
 from metasched.runtime.arrays import address_of
 from metasched.runtime.engine import packing
+from networks import Builder
 
 WIDTH = 512
 X = np.linspace(-1, 1, 4 * WIDTH, dtype="float32").reshape(4, WIDTH)
@@ -178,7 +176,8 @@ def negated(content):
 )
 def test_damaged_entries_are_made_again(damage, tmp_path, monkeypatch):
     compiled_from(path := saved(tmp_path, 0))
-    assert len(entries := large_entries()) == 3
+    entries = large_entries()
+    assert len(entries) == 3
     for entry in entries:
         damaged = damage(entry.read_bytes())
         entry.unlink()

@@ -9,7 +9,7 @@ import metasched as ms
 from metasched.codegen import pipeline
 from metasched.runtime.kernel import variants_of
 from metasched.schedule.variants import last_fitting
-from metasched.search.other_sizes import choose_untuned
+from metasched.search.other_sizes import arranged
 from metasched.search.ranges import Territories, in_order
 from metasched.search.sharing import SharingSpace, packing_for
 from metasched.search.untuned import likeliest_schedule, untuned_schedule
@@ -45,7 +45,7 @@ def test_one_row_and_many_get_their_own_schedules_and_share_the_weights(typical)
 @pytest.mark.large
 def test_a_gpus_variants_are_right_around_their_borders():
     workload = weighted_rows(64, 256, 256)
-    variants = choose_untuned(workload, GPU)
+    variants = arranged(workload, GPU).variants
     assert len(variants) > 1
     sizes = [rows for rows in around_the_borders(variants) if rows < 100]
     judges = [Judge(workload, small_integers(workload, rows=rows)) for rows in sizes]

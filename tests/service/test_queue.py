@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import metasched as ms
 from metasched.messages.additions import WORKER_VERSION
 from support.processes import wait_until
+from support.records import doubling
 from support.service import KEY, WORKLOAD, ScriptedWorker, job_of, record_json, submit
 
 
@@ -103,6 +104,16 @@ def test_a_silent_workers_job_goes_on_with_the_rest_but_not_for_ever(serve, any_
         == "2 attempts were lost; in the last, worker scripted went silent"
     )
     assert http.post("/v1/jobs/1/cancel").status_code == 409
+
+
+def test_a_jobs_latency_is_that_at_the_typical_dims(serve):
+    service, workload = serve(), doubling()
+    http, worker = service.http("submit"), ScriptedWorker(service)
+    http.post("/v1/jobs", json={"workload": json.loads(workload.to_json())}).raise_for_status()
+    typical, small = (record_json(n, t, workload=workload) for n, t in enumerate((1e-4, 1e-7)))
+    worker.send(worker.claim(), "records", records=[typical, small | {"dims": [1]}])
+    assert (job_of(http, 1)["trials_done"], job_of(http, 1)["latency"]) == (2, 1e-4)
+    assert http.get("/v1/jobs/1/improvements").json() == [{"trial": 1, "latency": 1e-4}]
 
 
 def test_the_servers_absence_costs_no_lease(serve):

@@ -104,14 +104,16 @@ class Jobs:
 
     def improvements(self, id: int) -> list[Improvement]:
         """The trials that beat all of the job's earlier ones, on the hardware that has it now."""
-        trials = select(_record.target_key, _record.latency).where(
+        trials = select(_record.target_key, _record.latency, _record.dims).where(
             _record.job_id == id, _record.round_id.is_(None)
         )
         found: list[Improvement] = []
         with self._store.transaction() as connection:
             own = job_row(connection, id)["target_key"]
-            for n, (key, latency) in enumerate(connection.execute(trials.order_by(_record.id)), 1):
-                if key == own and latency and (not found or latency < found[-1].latency):
+            rows = connection.execute(trials.order_by(_record.id))
+            for n, (key, latency, other_dims) in enumerate(rows, 1):
+                counts = key == own and latency and not other_dims
+                if counts and (not found or latency < found[-1].latency):
                     found.append(Improvement(trial=n, latency=latency))
         return found
 

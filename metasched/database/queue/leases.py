@@ -75,7 +75,8 @@ class Leases:
             done = job["trials_done"] + (0 if round else added)
             if job["trials"] and done > job["trials"]:
                 raise MismatchError(f"job {id} has a budget of {job['trials']} trials")
-            latencies = [job["latency"], *(row["latency"] for row in rows)]
+            # A job's latency is that at its workload's typical dims.
+            latencies = [job["latency"], *(row["latency"] for row in rows if "dims" not in row)]
             _update(
                 connection, id, trials_done=done, latency=min(filter(None, latencies), default=None)
             )

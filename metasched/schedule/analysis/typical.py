@@ -54,7 +54,8 @@ def typical_loops(nest: Nest, workload: Workload) -> dict[Var, int]:
     for loop in nest.outer + nest.loops:
         loops[loop.variable] = max(typical_value(loop.extent, workload, loops), 0)
     for variable, most in _cut_by_dims(nest, workload):
-        loops[variable] = min(loops[variable], most)
+        if variable in loops:  # A scattered axis may be solved by its index, and have no loop.
+            loops[variable] = min(loops[variable], most)
     return loops
 
 

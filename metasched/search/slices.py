@@ -1,0 +1,95 @@
+"""The searches among which one call's budget is divided, each with a runner of its own."""
+
+import math
+import random
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from metasched.backends.space import design_space
+from metasched.errors import ArgumentError, ClusterError, ScheduleError, TuningError
+from metasched.record import Conditions, Record
+from metasched.rules.rule import Rule
+from metasched.rules.space import DesignSpace
+from metasched.search.budget import Budget
+from metasched.search.hardware import Hardware
+from metasched.search.other_sizes import arranged
+from metasched.search.progress import Progress
+from metasched.search.search import Search
+from metasched.search.sharing import SharingSpace
+from metasched.search.stored import look_up_under
+from metasched.storage.open import Database
+from metasched.workload import Workload, original_of, typical_dims
+
+LEAST_SECONDS = 3.0
+"""A search computes a reference and a first choice, so a shorter one would do little else."""
+
+_LEAST_TRIALS = 8
+_SHARE_OF_OTHER_SIZES = 0.3
+_TRIALS_IF_OPEN_ENDED = 32
+
+Report = Callable[[Progress], object]
+
+
+def share_of_other_sizes(budget: Budget, workloads: Iterable[Workload]) -> float:
+    """It is 0 unless both parts of the budget are enough for their searches."""
+    workloads = list(workloads)
+    own_part = (1 - _SHARE_OF_OTHER_SIZES) * searches_within(budget)
+    is_enough = own_part >= len(workloads) and _SHARE_OF_OTHER_SIZES * searches_within(budget) >= 1
+    return _SHARE_OF_OTHER_SIZES if is_enough and any(each.dims for each in workloads) else 0
+
+
+def searches_within(budget: Budget) -> float:
+    trials = math.inf if budget.trials is None else budget.trials / _LEAST_TRIALS
+    return min(trials, (budget.seconds or math.inf) / LEAST_SECONDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Slices:
+    hardware: Hardware
+    store: Database
+    rng: random.Random
+    rules: Iterable[Rule] | None = None
+
+    def space_of(self, workload: Workload) -> DesignSpace:
+        return design_space(workload, self.hardware.target, self.rules)
+
+    def search(self, space: DesignSpace, budget: Budget, report: Report) -> Search:
+        """At the typical dims of the space's workload, which may be a `resized` one."""
+        workload, (target, make_runner) = space.workload, self.hardware
+        conditions = Conditions.at(original_of(workload), typical_dims(workload))
+        with closing(make_runner(workload, target, seed=self.rng.getrandbits(32))) as runner:
+            search = Search(space, runner, self.store, budget, self.rng, conditions)
+            search.run(report)
+        return search
+
+    def at_other_sizes(
+        self, workload: Workload, conditions: Conditions, budget: Budget, report: Report
+    ) -> list[Record]:
+        """Where the kernel has a variant beside the best schedule under these conditions.
+
+        Each search's reports count from 0 again.
+        """
+        spaces, records = self._spaces_of_variants(workload, conditions), list[Record]()
+        del spaces[max(int(min(searches_within(budget), len(spaces))), 1) :]
+        for left, space in zip(range(len(spaces), 0, -1), spaces, strict=True):
+            part = budget.part(1 / left, len(records))
+            if part and not part.has_limit:
+                part = Budget(_TRIALS_IF_OPEN_ENDED, None)
+            try:
+                records += self.search(space, part, report).records if part else []
+            except ClusterError:
+                raise
+            except (TuningError, ArgumentError):  # The workload may have no valid inputs there.
+                continue
+        return records
+
+    def _spaces_of_variants(self, workload: Workload, conditions: Conditions) -> list[DesignSpace]:
+        """The smallest sizes come first, since the main schedule suits those least."""
+        target = self.hardware.target
+        if measured := look_up_under(self.store, workload, [target.key], conditions).measured:
+            with suppress(ScheduleError):
+                territories, main = arranged(workload, target, measured), measured.main.replay()
+                sized = map(territories.workload_at, reversed(territories.homes[1:]))
+                return [SharingSpace(self.space_of(each), main) for each in sized]
+        return []
