@@ -8,7 +8,9 @@ import metasched as ms
 from fuzz.faults import FAULTS
 from fuzz.run import fuzz
 from fuzz.schedules import random_schedule
+from fuzz.trial import problem_with, trials_of
 from fuzz.workloads import load, random_workload
+from metasched.search.other_sizes import arranged
 
 
 def large(seeds):
@@ -29,6 +31,17 @@ def test_random_cuda_schedules_agree_with_the_reference(seeds):
     assert not failures, failures[0]
     assert tally["trial"] == 4 * len(seeds)
     assert tally["primitives"] >= 5 * tally["trial"]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("kind", "seeds"), [("cpu", range(80)), ("cuda", range(30))])
+def test_the_untuned_variants_of_random_workloads_agree_with_the_reference(kind, seeds):
+    trials = [trial for seed in seeds for trial in trials_of(seed, 1, kind)]
+    with_dims = [each for each in trials if each.trace.workload.dims]
+    assert len(with_dims) > len(seeds) // 10
+    for trial in with_dims:
+        variants = arranged(trial.trace.workload, trial.target).variants
+        assert not problem_with(variants, trial.target, trial.seed), trial.source
 
 
 @pytest.mark.large

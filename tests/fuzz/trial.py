@@ -25,6 +25,7 @@ from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, 
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.loop_nests import levels, scans, scatter_levels
 from metasched.codegen.loop_nests.ranking import radix_passes
+from metasched.schedule.variants import Variants
 from metasched.search.candidate import as_candidate
 from support.guarded import GPU, Judge, first_problem, runnable_targets
 
@@ -145,12 +146,13 @@ def trials_of(seed, count, kind="cpu"):
 
 
 def problem_with(schedule, target, seed):
+    """It may also be a kernel's variants."""
+    primitives = {step.primitive for trace in Variants.of(schedule).traces for step in trace.steps}
     # A skipped term may hide an infinity or a NaN.
-    primitives = {step.primitive for step in schedule.trace.steps}
     skips = "skip_masked" in primitives or (
         "stream" in primitives and zeroes_rows(schedule.workload)
     )
-    judges = _judges(schedule.workload, seed, schedule.trace.uses_winograd, skips)
+    judges = _judges(schedule.workload, seed, "winograd" in primitives, skips)
     length = 4 if _is_product(seed) else 2  # A block holds at least one instruction's floats.
     with tiny_blocks(length) if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
         return first_problem(schedule, judges, target)
