@@ -15,6 +15,7 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -32,6 +33,9 @@ from metasched.ir.tensor import DEFAULT_TYPICAL, SIZE_OPERATIONS, dim
 from metasched.ir.written import as_written
 
 Factors = tuple[Node, ...]
+
+# A model's layers repeat the same few sums and products many thousands of times.
+_MOST_REMEMBERED = 1024
 
 
 class ProductDim(Dim):
@@ -52,6 +56,7 @@ _products: weakref.WeakValueDictionary[Factors, ProductDim] = weakref.WeakValueD
 def _arithmetic(on_sizes: Callable[[Size, Size], Size], name: str) -> Any:
     """With any other operand, such as a loop's index or a float, it is a plain expression."""
     on_expressions, is_reflected = getattr(Expr, f"__{name}__"), name[0] == "r"
+    on_sizes = lru_cache(_MOST_REMEMBERED)(on_sizes)
 
     def method(self: OpenSize, other: Any) -> Any:
         if not isinstance(other, OpenSize | Integral):
@@ -176,6 +181,7 @@ def normal_of(size: Size) -> Node:
     return size.normal if isinstance(size, OpenSize) else Const(int(size))
 
 
+@lru_cache(_MOST_REMEMBERED)
 def size_from(normal: Node) -> Size:
     return int(normal.value) if isinstance(normal, Const) else OpenSize(normal)
 

@@ -122,6 +122,15 @@ def test_a_size_chooses(condition, typical):
     check(net.model("sized", net.Abs(net.Add(y, 1.0))), *rows(*range(9)), typical={"n": typical})
 
 
+@pytest.mark.parametrize("count", ["Size", "ReduceProd"])
+def test_an_empty_tensor_chooses(count):
+    net = Builder()
+    x = net.input("x", ("b", "n"))
+    elements = net.Size(x) if count == "Size" else net.ReduceProd(net.Shape(x), keepdims=0)
+    y = either(net, net.Equal(elements, 0), lambda: net.Neg(x), lambda: net.Tile(x, [2, 1]))
+    check(net.model("empty", y), *({"x": floats(*each)} for each in [(2, 0), (0, 3), (2, 3)]))
+
+
 def test_nested_and_repeated_ifs():
     net = Builder()
     x = net.input("x", ("n", 3))

@@ -153,3 +153,33 @@ def test_the_layers_mean_the_graph(seed):
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_one_compiled_model_serves_all_sizes(seed):
     check(seed, lambda model: ms.compile_model(model).run)
+
+
+@pytest.mark.parametrize(
+    ("operator", "meaning"),
+    [("ReduceProd", np.prod), ("ReduceSum", np.sum), ("ReduceMax", np.max), ("ReduceMin", np.min)],
+)
+def test_a_reduction_of_a_shape_is_a_size(operator, meaning):
+    net = Builder(18)
+    count = getattr(net, operator)(net.Shape(net.input("x", ("b", "n", 4))))
+    model = ms.load_onnx(net.model("counted", net.Expand(net.input("y", (1,)), count)))
+    for shape in _SIZES:
+        feeds = {"x": np.zeros((*shape, 4), "float32"), "y": np.ones(1, "float32")}
+        assert evaluated(model, feeds)[0].tolist() == [1] * meaning((*shape, 4))
+
+
+def test_a_default_size_gives_way_to_a_table_that_is_sliced_from_its_end():
+    net, table = Builder(18), np.arange(64, dtype="float32")
+    x = net.input("x", ("n",))
+    last = net.Slice(table, net.Sub([64], net.Shape(x)), [_END])
+    model = ms.load_onnx(net.model("biased", net.Add(x, last)))
+    for n in (1, 5, 64):
+        assert evaluated(model, {"x": np.zeros(n, "float32")})[0].tolist() == list(table[-n:])
+
+
+def test_a_size_that_must_be_fixed_is_named():
+    net = Builder(18)
+    x = net.input("x", ("rows",))
+    side = net.Cast(net.Sqrt(net.Cast(net.Shape(x), to=1)), to=7)
+    with pytest.raises(ms.ModelError, match="depends on rows; fix that in shapes="):
+        ms.load_onnx(net.model("square", net.Reshape(x, net.Concat(side, side, axis=0))))

@@ -1,12 +1,14 @@
 """Between open sizes and the tensors that hold them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
 from metasched.ir.dtypes import DType
 from metasched.ir.expr import Expr, as_expr
-from metasched.ir.open_sizes import Size, is_open
+from metasched.ir.open_sizes import Size, dims_of, is_open, size_from
 from metasched.model.builder.operations import listed, operation
 from metasched.model.graph.buffers import Kind, TensorView, constant
 from metasched.model.graph.formulas import is_short, listed_elements
@@ -29,6 +31,27 @@ def sizes_in(x: TensorView) -> list[Size] | None:
     sizes = [size_behind(each.node, may_assume=True) for each in elements or ()]
     whole = [each for each in sizes if each is not None]
     return whole if elements and len(whole) == len(sizes) else None
+
+
+def reduced_sizes(
+    combine: Callable[[Expr, Expr], Expr], x: TensorView, axes: Sequence[int]
+) -> TensorView | None:
+    """As `reduction`, but it stays a formula. None unless `x` is a short one of whole numbers."""
+    is_of_sizes = x.buffer.is_formula and x.dtype.is_integer and is_short(x)
+    if not (elements := listed_elements(x) if is_of_sizes else None):
+        return None
+    groups: defaultdict[tuple[int, ...], list[Expr]] = defaultdict(list)
+    for point, element in zip(np.ndindex(*map(int, x.shape)), elements, strict=True):
+        groups[tuple(at for axis, at in enumerate(point) if axis not in axes)].append(element)
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return listed([reduce(combine, each) for each in groups.values()], shape, x.dtype)
+
+
+def dims_behind(x: TensorView) -> list[str]:
+    """The names of the open sizes that a formula's shape or, if it is short, its values follow."""
+    elements = listed_elements(x) if x.buffer.is_formula and is_short(x) else None
+    used = [size_from(dim) for each in elements or () for dim in each.node.variables]
+    return list(map(str, dims_of(*x.shape, *used)))
 
 
 def positions(

@@ -29,16 +29,19 @@ def with_sizes_inferred(
     """
     sizes: dict[str, Size] = {name: open_size(name, n) for name, n in inputs.typical.items()}
     known: dict[Size, str] = {}
+    of_route: set[Size] = set()
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         assumptions = Assumptions(list(sizes), dict(known))
         with assumptions.collecting():
             _assume([substituted(each, sizes) for each in route.tests])
+            of_route |= assumptions.reasons.keys() - known.keys()
             graphs = [build({name: _input(inputs, name, sizes) for name in inputs.shapes})]
         route.sizes, route.shapes = sizes, inputs.shapes
         route.tests += map(route.declared, assumptions.forks)
         if not rounds_left:
             break
-        if changed := assumptions.solved or _typical_sizes_that_fit(assumptions, inputs.chosen):
+        changed = assumptions.solved or _sizes_that_fit(assumptions, inputs.chosen, of_route)
+        if changed:
             sizes, known = {name: substituted(x, changed) for name, x in sizes.items()}, {}
         elif assumptions.is_blurred and assumptions.reasons != known:
             known = assumptions.reasons
@@ -66,8 +69,13 @@ def _input(inputs: Inputs, name: str, sizes: Mapping[str, Size]) -> TensorView:
     return model_input(shape, inputs.dtypes[name])
 
 
-def _typical_sizes_that_fit(assumptions: Assumptions, chosen: set[str]) -> dict[str, Size]:
-    """Layers are tuned at the typical sizes, so the graph must take those. Defaults give way."""
+def _sizes_that_fit(
+    assumptions: Assumptions, chosen: set[str], of_route: set[Size]
+) -> dict[str, Size]:
+    """Layers are tuned at the typical sizes, so the graph must take those. Defaults give way.
+
+    A route may hold no such sizes, as when a product must be 0.
+    """
     rooms = list(assumptions.reasons)
     for room, reason in assumptions.reasons.items():
         if typical_of(room) >= 0:
@@ -77,6 +85,8 @@ def _typical_sizes_that_fit(assumptions: Assumptions, chosen: set[str]) -> dict[
             kept = [x for x in rooms if x == room or typical_of(x) >= 0]
             if all(typical_of(substituted(x, changed)) >= 0 for x in kept):
                 return changed
+        if room in of_route:
+            continue
         sizes = ", ".join(f"{each} = {typical_of(each)}" for each in dims_of(room))
         raise ArgumentError(f"{reason}, so it cannot be tuned at {sizes}; give others in typical=")
     return {}

@@ -11,7 +11,7 @@ import onnx
 from metasched.errors import ModelError
 from metasched.ir.dtypes import DType
 from metasched.model.builder.operations import decoded
-from metasched.model.builder.sizes import sizes_in
+from metasched.model.builder.sizes import dims_behind, sizes_in
 from metasched.model.graph.buffers import TensorView
 from metasched.runtime.arrays import Array
 
@@ -84,7 +84,8 @@ class OnnxNode:
         """An input that decides a shape or an order, and so must not depend on data."""
         if (array := decoded(self[position]).array) is None:
             is_of_sizes = self[position].buffer.is_formula or self[position].is_constant
-            cause = "an open size; fix that in shapes=" if is_of_sizes else "the model's data"
+            sizes = " and ".join(dims_behind(self[position])) or "an open size"
+            cause = f"{sizes}; fix that in shapes=" if is_of_sizes else "the model's data"
             raise ModelError(f"input {position} must be constant, but depends on {cause}")
         return array
 

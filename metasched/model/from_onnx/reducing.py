@@ -1,12 +1,16 @@
 """Reductions over whole axes, scans and top-k."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from metasched.ir.expr import Expr
 from metasched.ir.language import reductions as language
+from metasched.ir.language.elementwise import maximum, minimum
 from metasched.model.builder import reductions, sweeps
 from metasched.model.builder.axes import axes_of, axis_of
 from metasched.model.builder.operations import reduction
+from metasched.model.builder.sizes import reduced_sizes
 from metasched.model.builder.views import without
 from metasched.model.from_onnx.node import OnnxNode, converts
 from metasched.model.graph.buffers import TensorView
@@ -25,6 +29,12 @@ _REDUCTIONS: dict[str, Callable[[TensorView, Sequence[int]], TensorView]] = {
     "ReduceSum": partial(reduction, language.sum),
     "ReduceSumSquare": partial(reduction, sum_of_squares),
 }
+_OF_SIZES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "ReduceMax": maximum,
+    "ReduceMin": minimum,
+    "ReduceProd": operator.mul,
+    "ReduceSum": operator.add,
+}
 
 
 @converts(*_REDUCTIONS)
@@ -33,7 +43,8 @@ def _reduce(node: OnnxNode) -> TensorView:
     axes = axes_of(node.listed(1, "axes", ()), x.rank)
     if not axes and not node("noop_with_empty_axes"):
         axes = list(range(x.rank))
-    result = _REDUCTIONS[node.operator](x, axes)
+    combine = _OF_SIZES.get(node.operator)
+    result = (combine and reduced_sizes(combine, x, axes)) or _REDUCTIONS[node.operator](x, axes)
     return result if node("keepdims") else without(result, axes)
 
 

@@ -8,6 +8,7 @@ A flag is an input of one bool or integer. It becomes a dim, so only sizes ever 
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from metasched.errors import ArgumentError, Error, ModelError
 from metasched.ir.open_sizes import dims_of
@@ -20,6 +21,7 @@ from metasched.model.routes import Route, joined
 from metasched.runtime.engine.layer import flag_dim
 
 _MOST_ROUTES = 32
+_SMALL_SIZE = 16
 
 
 class UnsupportedError(ModelError):
@@ -72,7 +74,9 @@ def _explored(inputs: Inputs, build: Callable[[Inputs, Route], Model]) -> Model:
         given = len(route.tests)
         try:
             # Only the first route lies at the sizes that the user chose.
-            outcomes.append(build(inputs._replace(chosen=set()) if given else inputs, route))
+            outcomes.append(
+                _built(inputs._replace(chosen=set()) if given else inputs, route, build)
+            )
         except UnsupportedError as error:
             raise ModelError(str(error)) from None
         except (ArgumentError, ModelError) as error:
@@ -86,3 +90,20 @@ def _explored(inputs: Inputs, build: Callable[[Inputs, Route], Model]) -> Model:
                 f"on {dims}; fix some sizes in shapes="
             )
     return joined(list(zip(routes, outcomes, strict=True)), inputs.flags)
+
+
+def _built(inputs: Inputs, route: Route, build: Callable[[Inputs, Route], Model]) -> Model:
+    """A slice's end takes its sign from the typical sizes, and a default may exceed a table."""
+    given = len(route.tests)
+    try:
+        return build(inputs, route)
+    except ModelError as error:
+        large = [x for x, n in inputs.typical.items() if n > _SMALL_SIZE and x not in inputs.chosen]
+        if large and not isinstance(error, UnsupportedError):
+            smaller = inputs._replace(typical=inputs.typical | dict.fromkeys(large, _SMALL_SIZE))
+            twin = Route(route.tests[:given])
+            with suppress(ArgumentError, ModelError):
+                model = build(smaller, twin)
+                route.tests, route.sizes, route.shapes = twin.tests, twin.sizes, twin.shapes
+                return model
+        raise

@@ -127,6 +127,7 @@ def _reduced(numerator: Size, denominator: int) -> _Ratio:
 def _is_nonnegative(room: Size, may_assume: bool) -> bool | None:
     if is_open(room) and may_assume and not (proves(room) or proves(-room - 1)):
         holds = typical_of(room) >= 0
-        require_at_least(room if holds else -room - 1, 0)
+        kept = room if holds else -room - 1
+        require_at_least(kept, 0, f"{kept} to be 0 or more, as it is at the typical sizes")
         return holds
     return True if proves(room) else False if proves(-room - 1) else None
