@@ -67,7 +67,8 @@ def _masked(node: OnnxNode, scores: TensorView) -> tuple[TensorView, bool]:
     """And whether a query may be left with no key."""
     mask, lengths, band = node.optional(_MASK), node.optional(_LENGTHS), _band(node)
     if mask:
-        spread = attention.spread_over(scores, _padded(mask, scores.shape[-1]))
+        whole = _padded(mask, scores.shape[-1], has_spare_keys=bool(lengths))
+        spread = attention.spread_over(scores, whole)
         combine = attention.hidden_unless if mask.dtype is DType.BOOL else operator.add
         scores = pointwise(combine, scores, spread)
     if lengths:
@@ -92,11 +93,14 @@ def _band(node: OnnxNode) -> Band | None:
     return Band(None if left < 0 else -left, None if right < 0 else right)
 
 
-def _padded(mask: TensorView, keys: Size) -> TensorView:
-    """A mask that is too short hides the keys beyond it. One of an open length spans them all."""
+def _padded(mask: TensorView, keys: Size, *, has_spare_keys: bool) -> TensorView:
+    """A mask that is too short hides the keys beyond it.
+
+    One of an open length spans them all, unless the keys are a cache that is only partly filled.
+    """
     if not mask.rank or proves(mask.shape[-1] - keys):
         return mask
-    if is_open(mask.shape[-1]):
+    if is_open(mask.shape[-1]) and not has_spare_keys:
         equal(mask.shape[-1], keys)
         return mask
     require_at_least(keys, mask.shape[-1], "a key for each column of its mask")
