@@ -65,16 +65,20 @@ class Territories:
     def add(self, schedule: Schedule, home: Point) -> None:
         """Give points `in_order`. No earlier schedule loses its own home."""
         new, rival = self._resident(schedule, home), self._running_at(home)
-        ranges: dict[str, tuple[int, int | None]] = {}
+        # It was compared with its rival alone, so it stays within that one's ranges.
+        ranges = dict(rival.ranges)
+
+        def end_towards(other: Point, name: str, border: int) -> None:
+            least, most = ranges.get(name, (0, None))
+            ranges[name] = (least, border) if home[name] < other[name] else (border, most)
+
         for name in _differing_dims(home, rival.home):
             if (border := self._border(new, name, rival.home[name])) is not None:
-                ranges[name] = (0, border) if home[name] < rival.home[name] else (border, None)
+                end_towards(rival.home, name, border)
         for other in self.homes:
             if fits(ranges, other):
                 name = _differing_dims(home, other)[0]
-                least, most = ranges.get(name, (0, None))
-                middle = _halfway(home[name], other[name])
-                ranges[name] = (least, middle) if home[name] < other[name] else (middle, most)
+                end_towards(other, name, _halfway(home[name], other[name]))
         new.ranges = ranges
         self._residents.append(new)
 

@@ -67,9 +67,22 @@ def test_a_sharing_space_refuses_another_packing():
         space.replay(other.trace)
 
 
-def test_no_schedule_loses_its_home():
+def with_two_dims():
     x = ms.placeholder((ms.dim("a", 16), ms.dim("b", 16)))
-    workload = ms.Workload([x], [ms.compute(x.shape, lambda i, j: x[i, j] + 1)])
+    return ms.Workload([x], [ms.compute(x.shape, lambda i, j: x[i, j] + 1)])
+
+
+def test_a_schedule_for_two_small_dims_does_not_run_where_one_is_large():
+    space = ms.design_space(workload := with_two_dims(), AVX2)
+    territories = Territories(main := space.sample(0), typical_dims(workload), AVX2)
+    territories.add(space.sample(1), {"a": 1, "b": 16})
+    territories.add(space.sample(2), {"a": 1, "b": 1})
+    assert last_fitting(territories.variants.ranges, {"a": 16, "b": 1}) == 0
+    assert territories.trace_at({"a": 5000, "b": 0}) == main.trace
+
+
+def test_no_schedule_loses_its_home():
+    workload = with_two_dims()
     typical, space = typical_dims(workload), ms.design_space(workload, AVX2)
     territories = Territories(space.sample(0), typical, AVX2)
     points = [{"a": a, "b": b} for a, b in itertools.product((1, 2, 16, 17, 500), repeat=2)]
