@@ -13,17 +13,19 @@ from metasched.workload import Workload
 Point = Mapping[str, int]
 """A size for each of a workload's dims, in their order."""
 
-# Beyond the last, tiles are full and every thread has work, so a schedule changes little.
-PROBED_SIZES = (1, 4, 16, 128)
+_SIZES = (1, 4, 16, 128)
+# A dim that is long already also gets a longer size, at which blocks outgrow the caches.
+_LONG, _LONGER = 32, 512
 _FAR = 4
 _MOST_DIMS_PROBED = 4
 
 
-def probes(typical: Point, sizes: Sequence[int] = PROBED_SIZES) -> Iterator[Point]:
+def probes(typical: Point, *, only_ends: bool = False) -> Iterator[Point]:
     """Each dim on its own at 1, and at the sizes that are far from its typical. Then pairs at 1."""
     names = sorted(typical, key=lambda name: -typical[name])[:_MOST_DIMS_PROBED]
     for name in names:
-        for size in sizes:
+        sizes = [*_SIZES, _LONGER] if typical[name] >= _LONG else _SIZES
+        for size in (sizes[0], sizes[-1]) if only_ends else sizes:
             smaller, larger = sorted((size, typical[name]))
             if size == 1 or _FAR * smaller <= larger:
                 yield {**typical, name: size}

@@ -9,7 +9,7 @@ from metasched.backends.space import design_space
 from metasched.errors import ScheduleError
 from metasched.schedule.core import choices_of
 from metasched.schedule.schedule import Schedule
-from metasched.search.measured_sizes import PROBED_SIZES, Leaders, Measured, Point, probes
+from metasched.search.measured_sizes import Leaders, Measured, Point, probes
 from metasched.search.ranges import Territories, in_order
 from metasched.search.sharing import SharingSpace
 from metasched.search.untuned import likeliest_schedule, untuned_schedule
@@ -35,8 +35,8 @@ def arranged(workload: Workload, target: Target, measured: Measured | None = Non
     leaders = measured.elsewhere[:_MOST_MEASURED] if measured else []
     # Whoever wrote a schedule by hand may know better than the estimate.
     is_from_rules = bool(choices_of(main))
-    sizes = PROBED_SIZES if len(main.trace) <= _LONG_TRACE else (PROBED_SIZES[0], PROBED_SIZES[-1])
-    probed = [typical, *probes(typical, sizes)] if is_from_rules else []
+    only_ends = len(main.trace) > _LONG_TRACE
+    probed = [typical, *probes(typical, only_ends=only_ends)] if is_from_rules else []
     for point in in_order([*probed, *(each.point for each in leaders)], home):
         timed = next((each for each in leaders if each.point == point), None)
         if not (timed and _follow_measurements(territories, main, timed, target)) and is_from_rules:
