@@ -127,7 +127,7 @@ def _ours(path: Path, options: argparse.Namespace) -> Decoder:
         database.unlink(missing_ok=True)
     if options.seconds:
         ms.tune_model(model, seconds=options.seconds, database=database)
-    return ms.compile_model(model, database=database).start()
+    return ms.compile_model(model, database=database if database.exists() else ":memory:").start()
 
 
 def measure(precision: str, options: argparse.Namespace) -> list[str]:

@@ -7,7 +7,8 @@ import importlib.util
 from collections.abc import Collection
 
 from metasched.errors import ModelError
-from metasched.model.model import Model, source_of, with_consent
+from metasched.model.cutting import with_consent
+from metasched.model.model import Model, source_of
 from metasched.search.stored import stored_targets
 from metasched.storage.open import Database
 from metasched.target.target import Target

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from metasched.errors import Error
 from metasched.ir.open_sizes import Size, dims_of, open_size, substituted, typical_of, value_of
 from metasched.model.graph.assumptions import maximum, minimum
-from metasched.model.model import Model, Parts, model_of, parts_of
+from metasched.model.model import Model, Parts, parts_of
 from metasched.model.stored_states import with_starts
 from metasched.runtime.engine.layer import Condition, Layer, TensorType, flag_dim
 
@@ -80,7 +80,7 @@ def joined(outcomes: Sequence[tuple[Route, Model | Error]], flags: Sequence[str]
         elif isinstance(outcome, Model):
             open_ways.append((taken, parts_of(outcome)))
             conditions += _conditions(taken, parts_of(outcome))
-    return model_of(lead.name, _joined_parts(open_ways, inputs, conditions, flags))
+    return Model(lead.name, _joined_parts(open_ways, inputs, conditions, flags))
 
 
 def _common_dims(routes: Sequence[Route], flags: set[str]) -> dict[str, Size]:

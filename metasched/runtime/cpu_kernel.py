@@ -1,14 +1,15 @@
 """A kernel that is compiled into this process. Repeated calls are checked by native code."""
 
+from __future__ import annotations
+
 import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from metasched.codegen.listing import Listing
 from metasched.codegen.program import Program
 from metasched.errors import BoundsError, out_of_memory
 from metasched.lazy import cached_property
@@ -18,11 +19,14 @@ from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.host_kernel import HostKernel
 from metasched.runtime.kernel import Chooser, Kernel, Sizes
 from metasched.runtime.memory import bytes_of, require_memory
-from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.programs import program_of
 from metasched.runtime.quick_call import REFUSED, Argument, QuickCall
 from metasched.target.target import Target
 from metasched.workload import Workload
+
+if TYPE_CHECKING:
+    from metasched.codegen.listing import Listing
+    from metasched.runtime.profiling.timers import Timers
 
 _Scratch = tuple[int, int, Array | None]
 """Its address, its size, and the array that holds it."""

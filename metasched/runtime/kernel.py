@@ -8,25 +8,27 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from metasched.codegen.listing import Listing
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.figures import preformatted
 from metasched.ir.sizes import checked_dims, solve_dims, tensor_shape
 from metasched.lazy import cached_property
 from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gradient, wrong_shape
 from metasched.runtime.arrays import Array, aligned_copy, as_array, is_torch
-from metasched.runtime.profiling.profile import Profile, lower_quartile, stage_times
-from metasched.runtime.profiling.timers import Timers
 from metasched.runtime.results import Results
 from metasched.runtime.torch_operator import register
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.variants import Variant, Variants
 from metasched.target.target import Target
 from metasched.workload import Workload, typical_dims
+
+if TYPE_CHECKING:
+    from metasched.codegen.listing import Listing
+    from metasched.runtime.profiling.profile import Profile
+    from metasched.runtime.profiling.timers import Timers
 
 _MOST_REMEMBERED_SHAPES = 1024
 # The first call fills the caches, and the second prepares the quick path for those after it.
@@ -140,6 +142,8 @@ class Kernel(ABC):
         It takes what a call takes. The timers are in a copy, so ordinary calls do not pay for them.
         It updates copies of the inputs that a call would update in place.
         """
+        from metasched.runtime.profiling.profile import Profile, lower_quartile, stage_times
+
         if isinstance(runs, bool) or not isinstance(runs, Integral) or runs < 1:
             raise ArgumentError(f"runs must be a whole number, 1 or more, not {runs!r}")
         timed, timers = self._with_timers()
@@ -198,6 +202,8 @@ class Kernel(ABC):
         return Variants.of(self._choose())
 
     def _listing(self) -> Listing:
+        from metasched.codegen.listing import Listing
+
         listing = Listing(*self._variants.schedules)
         self._lower(listing)
         return listing

@@ -7,7 +7,7 @@ import metasched as ms
 from metasched.ir.dtypes import DType
 from metasched.model.builder import images, normalization
 from metasched.model.builder.operations import model_input
-from metasched.model.model import Model
+from metasched.model.cutting import model_of_graph
 from metasched.ops.formulas.transposed import transposed_axes
 from metasched.ops.formulas.windows import Window
 
@@ -55,7 +55,7 @@ def test_a_graph_and_tensors_agree(name):
     rng = np.random.default_rng(0)
     arrays = {f"x{n}": rng.standard_normal(shape, "float32") for n, shape in enumerate(shapes)}
     views = {label: model_input(array.shape, DType.FLOAT32) for label, array in arrays.items()}
-    model = Model(name, views, [("y", on_views(*views.values()))])
+    model = model_of_graph(name, views, [("y", on_views(*views.values()))])
     (result,) = ms.compile_model(model, database=":memory:").run(arrays)
 
     tensors = [ms.placeholder(shape) for shape in shapes]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx
 
 from metasched.errors import ModelError
+from metasched.model.cutting import model_of_graph, workloads_behind
 from metasched.model.from_onnx.files import read_model, taken_apart
 from metasched.model.from_onnx.former import former_converters, has_former_layers
 from metasched.model.from_onnx.inference import with_sizes_inferred
@@ -22,7 +23,7 @@ from metasched.model.from_onnx.standard import opset_of
 from metasched.model.from_onnx.state_layout import add_feedback
 from metasched.model.graph.assumptions import Assumptions
 from metasched.model.graph.buffers import TensorView, computed_behind, constant
-from metasched.model.model import Model, parts_of, workloads_behind
+from metasched.model.model import Model, parts_of
 from metasched.model.routes import Route
 from metasched.model.source import Source
 from metasched.model.stored_states import Feedback, check_fixed_axes
@@ -72,12 +73,12 @@ def _model_on(
         graph = _graph_of(proto, {}, path, inputs, CONVERTERS, route)
         # Only the import shows whether a mask is a band. The weights are then read once more.
         if is_open or not _tests_bands(graph):
-            return Model(*graph, winograd=winograd)
+            return model_of_graph(*graph, winograd=winograd)
         del graph
     proto, weights = taken_apart(proto, path)
     graph = _graph_of(proto, weights, path, inputs, CONVERTERS, route)
     kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
-    return Model(*graph, winograd=winograd, source=kept)
+    return model_of_graph(*graph, winograd=winograd, source=kept)
 
 
 def _tests_bands(graph: _Graph) -> bool:
@@ -87,7 +88,7 @@ def _tests_bands(graph: _Graph) -> bool:
 
 def former_model(source: Source) -> Model:
     graph = _former_graph(source, hollow=False)
-    return Model(*graph, winograd=source.winograd, rounds_each_step=True)
+    return model_of_graph(*graph, winograd=source.winograd, rounds_each_step=True)
 
 
 def former_workloads(source: Source) -> list[Workload]:
