@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import filterfalse
 
-from metasched.errors import ClusterError, TuningError, TuningWarning
+from metasched.errors import BoundsError, ClusterError, TuningError, TuningWarning
 from metasched.model.finals import finalist_count, finals_seconds, hold_finals
 from metasched.model.model import Model, checked_model, searched_workloads
 from metasched.model.progress import ModelProgress, WorkloadProgress
@@ -227,7 +227,8 @@ class _Tuner:
             search = self._slices.search(self._slices.space_of(standing.workload), budget, report)
         except ClusterError:
             raise
-        except TuningError as error:  # One workload must not cost the others their tuning.
+        # One workload must not cost the others their tuning.
+        except (TuningError, BoundsError) as error:
             standing.is_exhausted = True
             message = f"{title_of(standing.workload)} is passed over: {error}"
             return warnings.warn(message, TuningWarning, stacklevel=4)

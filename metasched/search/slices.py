@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from metasched.backends.space import design_space
-from metasched.errors import ArgumentError, ClusterError, ScheduleError, TuningError
+from metasched.errors import ArgumentError, BoundsError, ClusterError, ScheduleError, TuningError
 from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace
@@ -80,7 +80,7 @@ class Slices:
                 records += self.search(space, part, report).records if part else []
             except ClusterError:
                 raise
-            except (TuningError, ArgumentError):  # The workload may have no valid inputs there.
+            except (TuningError, ArgumentError, BoundsError):  # It may not take those sizes.
                 continue
         return records
 

@@ -183,3 +183,27 @@ def test_a_size_that_must_be_fixed_is_named():
     side = net.Cast(net.Sqrt(net.Cast(net.Shape(x), to=1)), to=7)
     with pytest.raises(ms.ModelError, match="depends on rows; fix that in shapes="):
         ms.load_onnx(net.model("square", net.Reshape(x, net.Concat(side, side, axis=0))))
+
+
+def looked_up(positions):
+    net = Builder(18)
+    x = net.input("x", ("n",))
+    places = positions(net, net.Range(0, net.Size(x), 1))
+    return net.model("placed", net.Add(x, net.Gather(np.arange(40, dtype="float32"), places)))
+
+
+def test_a_table_that_positions_look_up_limits_the_sizes_and_the_default():
+    model = ms.load_onnx(looked_up(lambda net, n: net.Add(n, 2)))
+    assert ms.tune_model(model, trials=1).latency
+    compiled = ms.compile_model(model)
+    assert compiled.run({"x": np.zeros(38, "float32")})[0].tolist() == list(range(2, 40))
+    assert compiled.run({"x": np.zeros(0, "float32")})[0].size == 0
+    with pytest.raises(ms.ArgumentError, match="an axis of 40 to have an element n \\+ 1"):
+        compiled.run({"x": np.zeros(39, "float32")})
+
+
+def test_a_layer_that_cannot_take_the_typical_sizes_is_passed_over_in_tuning():
+    model = ms.load_onnx(looked_up(lambda net, n: net.Sub(net.Gather(net.Shape(n), 0), n)))
+    with pytest.warns(ms.TuningWarning) as caught:
+        ms.tune_model(model, trials=2)
+    assert "is passed over: the sizes for tuning" in str(caught[0].message)

@@ -18,6 +18,8 @@ from metasched.model.builder.sizes import positions, size_tensor, sizes_in
 from metasched.model.builder.views import along, reshape, sliced
 from metasched.model.graph.assumptions import minimum, require_at_least
 from metasched.model.graph.buffers import Kind, TensorView, constant, fixed
+from metasched.model.graph.formulas import last_element
+from metasched.model.graph.size_arithmetic import size_behind
 from metasched.ops.formulas.readers import Point, Reader
 from metasched.runtime.arrays import Array
 
@@ -36,6 +38,7 @@ def gather(x: TensorView, indices: TensorView, axis: int) -> TensorView:
         if x.array is not None:
             return constant(x.array.take(flat, axis).reshape(shape))
     stop = axis + indices.rank
+    _require_room_for_last(indices, size)
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
         return source[[*at[:axis], from_the_start(chosen[at[axis:stop]], size), *at[stop:]]]
@@ -54,6 +57,13 @@ def _only_index(indices: TensorView, size: Size) -> Size | None:
     require_at_least(index, 0, reason)
     require_at_least(size, index + 1, reason)
     return index
+
+
+def _require_room_for_last(indices: TensorView, size: Size) -> None:
+    """Positions mostly rise, so this tells which sizes can be tuned at. Layers check the others."""
+    written = last_element(indices) if indices.buffer.is_formula and indices.size else None
+    if written and (last := size_behind(written, may_assume=False)) is not None:
+        require_at_least(size, last + 1, f"an axis of {size} to have an element {last}")
 
 
 def rows_at(table: TensorView, indices: TensorView) -> TensorView:
@@ -90,6 +100,8 @@ def gather_points(x: TensorView, indices: TensorView, batch: int) -> TensorView:
     if not (0 < depth <= x.rank - batch and fits(outer[:batch], x.shape[:batch])):
         raise ModelError(f"indices of {indices.shape} do not suit the shape {x.shape}")
     sizes = x.shape[batch : batch + depth]
+    for n, size in enumerate(sizes):
+        _require_room_for_last(sliced(indices, {len(outer): slice(n, n + 1)}), size)
 
     def element(at: Point, source: Reader, chosen: Reader) -> Expr:
         row, inner = at[: len(outer)], at[len(outer) :]

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from metasched.ir.algebra.simplify import rewrite
-from metasched.ir.expr import Expr
+from metasched.ir.expr import Expr, as_expr
+from metasched.ir.language.compute import compute
 from metasched.ir.nodes import Const, Node
 from metasched.ir.written import as_written
 from metasched.model.graph.buffers import Buffer, TensorView
@@ -58,6 +59,19 @@ def _literal(constant: Buffer, offset: Node) -> Expr:
 
 def is_short(x: TensorView) -> bool:
     return isinstance(x.size, int) and x.size <= _MOST_LISTED
+
+
+def last_element(x: TensorView) -> Node | None:
+    """Of a formula, as an expression of the dims. If it is empty, that stands for nothing."""
+    try:
+        made = compute(x.shape, lambda *at: Formulas().read(x, at)).definition
+    except _NeedsMemoryError:
+        return None
+    assert made and isinstance(made.value, Node)
+    ends: dict[Node, Node] = {
+        axis: as_expr(size - 1).node for axis, size in zip(made.axes, x.shape, strict=True)
+    }
+    return as_written(rewrite((made.value,), lambda node: ends.get(node, node))[0]).node
 
 
 def listed_elements(x: TensorView) -> list[Expr] | None:
