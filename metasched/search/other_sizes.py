@@ -73,8 +73,10 @@ def _follow_estimate(
     if to_beat <= 0 or len(territories.homes) > _MOST_UNTUNED:
         return
     space = space_at(territories, main, point, target)
-    # Improving on the likeliest takes most of the time, so that must be promising itself.
-    if territories.estimate_at(point, likeliest_schedule(space)) < so_far * (1 - _CLEAR_SHARE / 2):
+    # Improving on the likeliest takes most of the time, so that must be promising itself. A cut
+    # tile is a promise too.
+    bar = so_far * (1 + _CLEAR_SHARE if territories.is_cut_at(point) else 1 - _CLEAR_SHARE / 2)
+    if territories.estimate_at(point, likeliest_schedule(space)) < bar:
         improved = untuned_schedule(space, effort=_EFFORT)
         if territories.estimate_at(point, improved) < to_beat:
             territories.add(improved, point)

@@ -62,6 +62,10 @@ class Territories:
         resident = self._resident(schedule, point) if schedule else self._running_at(point)
         return self._estimate(resident, point)
 
+    def is_cut_at(self, point: Point) -> bool:
+        """Whether the schedule that runs there so far has a tile that is too large for it."""
+        return _has_cut_tile(self._running_at(point).groups, self.workload_at(point))
+
     def add(self, schedule: Schedule, home: Point) -> None:
         """Give points `in_order`. No earlier schedule loses its own home."""
         new, rival = self._resident(schedule, home), self._running_at(home)

@@ -69,7 +69,8 @@ def test_idle_lanes_do_not_hide_that_a_vector_stays_in_its_group():
 
 
 def test_vectors_that_no_consumer_uses_are_skipped():
-    x, k = ms.placeholder((32,), name="x"), ms.reduce_axis(32)
+    # A multiple of 32 would make one wide vector of interleaved exponentials.
+    x, k = ms.placeholder((40,), name="x"), ms.reduce_axis(40)
     size = ms.placeholder((ms.dim("n"),), name="size")
     powers = ms.compute(x.shape, lambda i: ms.exp(x[i]), "powers")
     total = ms.compute((), lambda: ms.sum(powers[k], k, where=k < size.shape[0]), "total")
@@ -77,6 +78,6 @@ def test_vectors_that_no_consumer_uses_are_skipped():
     schedule.vectorize(schedule.get_loops("powers")[0])
     lines = str(ms.build(schedule, AVX2).passes["vectorize_loops"]).splitlines()
     before = [lines[n - 1] for n, line in enumerate(lines) if "exp(" in line]
-    assert count("if ", before) >= 3
+    assert count("if ", before) >= 4
     judges = [Judge(workload, small_integers(workload, n=n)) for n in (0, 1, 8, 9, 31, 41)]
     assert first_problem(schedule, judges) is None

@@ -182,7 +182,10 @@ WORKLOADS = {
 @pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize("make", [four_bytes, small_matrices])
 def test_the_rule_finds_and_packs_for_a_users_instruction(name, make):
-    workload, target = WORKLOADS[name](), ms.Target("cpu")
+    # With VNNI, the rule would rightly prefer the built-in instruction.
+    host = ms.Target("cpu")
+    without_vnni = frozenset(each for each in host.features if "vnni" not in each)
+    workload, target = WORKLOADS[name](), host.limited_to(without_vnni)
     with using(make()) as instruction:
         samples = [ms.design_space(workload, target).sample(seed) for seed in range(8)]
         own = [sch for sch in samples if instruction.name in sch.trace.to_json()]

@@ -45,6 +45,12 @@ def test_a_kernel_that_was_tuned_at_one_size_keeps_schedules_for_the_others(main
     assert kernel.schedule_at(rows=1).trace != main.trace
 
 
+@pytest.mark.parametrize("processor", ["x86-64-v3", "icelake-server", "znver4", "neoverse-v2"])
+def test_one_row_gets_a_schedule_of_its_own_on_any_processor(processor):
+    kernel = ms.compile(WORKLOAD, ms.Target(f"cpu/{processor}", threads=2))
+    assert kernel.schedule_at(rows=1).trace != kernel.schedule.trace
+
+
 @pytest.mark.parametrize("rows", [1, 2, 40, 5000])
 def test_the_winner_at_any_other_size_runs_there(main, rows):
     other = sampled(main, rows, sharing=True)
