@@ -19,6 +19,15 @@ def speed(latency: float | None, flops: int) -> str:
     )
 
 
+def gained(gain: float | None) -> str:
+    """The end of a line that sums up a tuning."""
+    if gain is None:
+        return ""
+    if round(gain, 2) <= 1:
+        return "; no faster than untuned"
+    return f"; {gain:.2f} times as fast as untuned"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -87,9 +87,9 @@ class Backend(ABC):
         """Write a whole model as one library. `engine` is its own, if it runs on this machine."""
         raise ExportError("whole models export only for a CPU; its `kernels` export one by one")
 
-    def needs_finals(self, weight_bytes: int, target: Target) -> bool:
-        """Whether a model's best schedules should also be timed inside it, with colder caches."""
-        return False
+    def finalists_in_model(self, weight_bytes: int, target: Target) -> int:
+        """How many schedules of each workload should also be timed inside a model."""
+        return 0
 
     def roofline(self, target: Target) -> Roofline | None:
         """The hardware's limits, measured now on this machine, if the back end can measure them."""

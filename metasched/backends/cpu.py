@@ -127,8 +127,9 @@ class CpuBackend(Backend):
 
         export_network(network, engine, path, name)
 
-    def needs_finals(self, weight_bytes: int, target: Target) -> bool:
-        return weight_bytes > target.l2_bytes * target.threads
+    def finalists_in_model(self, weight_bytes: int, target: Target) -> int:
+        """The best meets the untuned choice, and others too if the weights outgrow the caches."""
+        return 7 if weight_bytes > target.l2_bytes * target.threads else 2
 
     def roofline(self, target: Target) -> Roofline:
         from metasched.runtime.roofline import measure_roofline

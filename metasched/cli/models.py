@@ -133,6 +133,7 @@ def _as_data(model: Model, progress: ModelProgress) -> dict[str, object]:
         "model": model.name,
         "target": progress.target,
         "latency": progress.latency,
+        "gain": progress.gain,
     }
     whole |= {"typical": typical} if (typical := _typical_sizes(model)) else {}
     return whole | {"trials": progress.trials, "seconds": progress.seconds, "workloads": workloads}

@@ -26,7 +26,7 @@ from metasched.cli.options import (
 )
 from metasched.cli.statuses import INTERRUPTED
 from metasched.cli.workloads import load_workload
-from metasched.figures import counted, plain, speed
+from metasched.figures import counted, gained, plain, speed
 from metasched.search.progress import Progress
 
 
@@ -51,7 +51,7 @@ def tune(
     if model := model_in(source, parameters, ModelFlags(shapes, typical, state, winograd)):
         return tune_model(model, target, options, as_json=as_json)
     workload = load_workload(source, parameters or ())
-    latest, interrupted = Progress(0, 0, None, 0, 0, target), False
+    latest, interrupted, gain = Progress(0, 0, None, 0, 0, target), False, None
     try:
         with showing_progress(trials, seconds) as show:
 
@@ -61,6 +61,7 @@ def tune(
 
             result = metasched.tune(workload, target, progress=report, **options)
         latency, elapsed = result.best.latency if result.best else None, result.seconds
+        gain = result.gain
     except KeyboardInterrupt:
         print("interrupted; everything measured so far is stored", file=sys.stderr)
         latency, elapsed, interrupted = latest.best, latest.elapsed, True
@@ -68,12 +69,12 @@ def tune(
         summary = {"workload": workload.name, "key": workload.key, "target": latest.target}
         figures = {"latency": latency, "gflops": latency and latest.flops / latency / 1e9}
         counts = {"trials": latest.trials, "failures": latest.failures, "seconds": elapsed}
-        print(json.dumps(summary | figures | counts | {"interrupted": interrupted}))
+        print(json.dumps(summary | figures | counts | {"interrupted": interrupted, "gain": gain}))
     else:
         failed = f", {latest.failures} failed," if latest.failures else ""
         print(
             f"{plain(workload.name)} {workload.key[:12]}: best {speed(latency, latest.flops)} "
-            f"after {counted(latest.trials, 'trial')}{failed} in {elapsed:.1f} s"
+            f"after {counted(latest.trials, 'trial')}{failed} in {elapsed:.1f} s{gained(gain)}"
         )
     if interrupted:
         raise Exit(INTERRUPTED)

@@ -1,143 +1,173 @@
 """The last round of a model's tuning, in which the finalists are timed inside the model.
 
-Alone, a layer finds its weights and inputs in the cache. In a large model it does not, and another
-schedule may win.
+Alone, a layer finds its weights and inputs in its own cores' caches. In a model it does not, and
+another schedule may win. A layer's schedule also changes its neighbours' times, so in the end the
+winners together must beat the untuned model.
 """
 
+import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-
-import numpy as np
 
 from metasched.backends.build import build
 from metasched.backends.table import backend_for
 from metasched.errors import ArgumentError, BoundsError, ScheduleError
-from metasched.ir.dtypes import DType
 from metasched.model.compiled import CompiledModel
+from metasched.model.finalists import Finalists, finalists_beside
+from metasched.model.layer_time import LayerTime
 from metasched.model.model import Model, layers_of, searched_as
-from metasched.model.runnable import signature_of
-from metasched.record import ALONE, IN_MODEL, LEAST_LATENCY, Record
-from metasched.runner.host_lock import HostLock
+from metasched.model.turns import Turns, take_turns
+from metasched.record import IN_MODEL, LEAST_LATENCY, Record
 from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
 from metasched.schedule.schedule import Trace
-from metasched.search.inherited import ranked_or_inherited
-from metasched.search.rounds import dated_after
+from metasched.search.chosen import chosen_variants
+from metasched.search.rounds import dated_after, with_ties_settled
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.version import VERSION
 from metasched.workload import Workload
 
-# Places in the ranking. Neighbours there are near twins, so later ones are far apart.
-_PLACES = (0, 1, 3, 7, 15, 31)
-_SLOWEST = 1.2
-_MOST_RUNS = 40
 _SECONDS_TO_COMPILE_TWO = 0.5
-_COMPILING_SHARE = 0.6
-_USUAL_SHARE, _LARGEST_SHARE = 0.07, 0.15
+_USUAL_SHARE, _LARGEST_SHARE = 0.07, 0.25
+# The shares of the round's time by which compiling, and then the finalists' turns, are over.
+_COMPILED_BY, _TIMED_BY = 0.6, 0.8
+
+Rounds = Mapping[Workload, list[Record]]
 
 
 def finalist_count(model: Model, target: Target) -> int:
     """Each finalist takes a packed copy of the weights. Below 2, there is no round."""
     size = sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
-    if not (target.runs_here and backend_for(target).needs_finals(size, target)):
-        return 0
-    return min(len(_PLACES) + 1, machine_memory() // (4 * size))
+    wanted = backend_for(target).finalists_in_model(size, target) if target.runs_here else 0
+    return min(wanted, machine_memory() // (4 * max(size, 1)))
 
 
-def finals_seconds(model: Model, budget_seconds: float) -> float:
+def finals_seconds(model: Model, budget_seconds: float, *, is_limit: bool = True) -> float:
     """The round's part of a budget. It is 0 if even two finalists each would take too much."""
     needed = 1.1 * _SECONDS_TO_COMPILE_TWO * len(model.workloads)
-    is_affordable = needed <= _LARGEST_SHARE * budget_seconds
+    is_affordable = not is_limit or needed <= _LARGEST_SHARE * budget_seconds
     return max(needed, _USUAL_SHARE * budget_seconds) if is_affordable else 0
 
 
-def hold_finals(model: Model, target: Target, store: Database, seconds: float) -> None:
-    """Every finalist has been checked before, so they can run in this process."""
-    started = time.monotonic()
-    searched = searched_as(model)
-    finalists = {each: _finalists(store, searched[each], target) for each in model.workloads}
-    if not all(finalists.values()) or seconds < _SECONDS_TO_COMPILE_TWO * len(finalists):
-        return
-    rivals: list[CompiledModel] = []
-    kernels: dict[Workload, Kernel] = {}
-    with suppress(ScheduleError, BoundsError, ArgumentError):
-        for place in range(finalist_count(model, target)):
-            spent = time.monotonic() - started
-            if place and spent * (place + 1) / place > _COMPILING_SHARE * seconds:
+def hold_finals(
+    model: Model,
+    target: Target,
+    store: Database,
+    deadline: float,
+    seconds: float,
+    untuned: Mapping[Workload, Trace],
+) -> float | None:
+    """Gives the tuned model's speed over the untuned one's, if the round could be held.
+
+    It should take `seconds`, and gives up at the `deadline`. `untuned` has the choices that are
+    known already.
+    """
+    with suppress(ScheduleError, BoundsError, ArgumentError, TimeoutError):
+        return _Finals(model, target, store, deadline, seconds).hold(untuned)
+    return None
+
+
+class _Finals:
+    def __init__(
+        self, model: Model, target: Target, store: Database, deadline: float, seconds: float
+    ) -> None:
+        self._model, self._target, self._store = model, target, store
+        self._started, self._seconds, self._deadline = time.monotonic(), seconds, deadline
+        self._finalists: dict[Workload, Finalists] = {}
+        self._kernels: dict[tuple[Workload, Trace], Kernel] = {}
+
+    def hold(self, untuned: Mapping[Workload, Trace]) -> float | None:
+        for workload, searched in searched_as(self._model).items():
+            first = untuned[searched] if searched in untuned else self._untuned_choice(searched)
+            self._finalists[workload] = finalists_beside(first, self._store, self._target)
+        counts = [len(each.traces) for each in self._finalists.values()]
+        if not all(counts):
+            return None
+        if max(counts, default=1) == 1:
+            return 1.0
+        rivals = self._rivals(min(max(counts), finalist_count(self._model, self._target)))
+        rounds = self._rounds(rivals, take_turns(rivals, self._moment(_TIMED_BY)))
+        self._keep(rounds)
+        del rivals[1:]
+        return self._confirmed_gain(rivals[0], rounds)
+
+    def _untuned_choice(self, workload: Workload) -> Trace:
+        self._check_the_time()
+        return chosen_variants(workload, self._target, None).traces[0]
+
+    def _rivals(self, count: int) -> list[CompiledModel]:
+        """The first is the untuned model. Beyond two, they are made while time remains."""
+        rivals: list[CompiledModel] = []
+        for place in range(count):
+            spent = time.monotonic() - self._started
+            if place > 1 and spent * (place + 1) / place > _COMPILED_BY * self._seconds:
                 break
-            fresh = {x: traces[place] for x, traces in finalists.items() if place < len(traces)}
-            if fresh:
-                kernels = kernels | {x: build(trace.replay(), target) for x, trace in fresh.items()}
-                rivals.append(CompiledModel(model, target, kernels))
-        if len(rivals) > 1:
-            for workload, records in _timed(rivals, target, started + seconds).items():
-                earlier = store.ranked(searched[workload], target.key, len(_PLACES), IN_MODEL)
-                store.add_round(dated_after(filter(lambda x: x.in_model, earlier), records))
+            traces = {x: own.traces[: place + 1][-1] for x, own in self._finalists.items()}
+            rivals.append(self._compiled(traces))
+        return rivals
+
+    def _confirmed_gain(self, standard: CompiledModel, rounds: Rounds) -> float:
+        """If the winners together lose to the untuned model, a later round restores its choices."""
+        untuned = {workload: own.traces[0] for workload, own in self._finalists.items()}
+        winners = untuned | {workload: _winner_of(own) for workload, own in rounds.items()}
+        if winners == untuned:
+            return 1.0
+        turns = take_turns([standard, self._compiled(winners)], self._moment(1))
+        gain = statistics.median(_total(a) / _total(b) for a, b in zip(*turns.runs, strict=True))
+        if gain <= 1:
+            self._keep(self._rounds([standard], turns._replace(runs=turns.runs[:1])))
+        return max(gain, 1.0)
+
+    def _compiled(self, traces: Mapping[Workload, Trace]) -> CompiledModel:
+        for workload, trace in traces.items():
+            if (workload, trace) not in self._kernels:
+                self._check_the_time()
+                self._kernels[workload, trace] = build(trace.replay(), self._target)
+        kernels = {x: self._kernels[x, trace] for x, trace in traces.items()}
+        return CompiledModel(self._model, self._target, kernels)
+
+    def _rounds(self, rivals: Sequence[CompiledModel], turns: Turns) -> Rounds:
+        entrants = {kernel: entrant for entrant, kernel in self._kernels.items()}
+        samples: defaultdict[tuple[Workload, Trace], list[float]] = defaultdict(list)
+        for rival, runs in zip(rivals, turns.runs, strict=True):
+            for layer in (layer for run in runs for layer in run):
+                samples[entrants[rival.kernels[layer.workload]]].append(layer.seconds)
+        rounds: defaultdict[Workload, list[Record]] = defaultdict(list)
+        for (workload, trace), times in samples.items():
+            if trace in self._finalists[workload].checked:
+                rounds[workload].append(self._record(trace, sorted(times), turns.noisy))
+        return {
+            x: with_ties_settled(own, self._finalists[x].traces[0]) for x, own in rounds.items()
+        }
+
+    def _record(self, trace: Trace, ordered: list[float], noisy: bool) -> Record:
+        latency = max(statistics.median(ordered), LEAST_LATENCY)
+        spread = latency / max(ordered[len(ordered) // 4], LEAST_LATENCY) - 1
+        return Record(trace, latency, None, self._target.key, VERSION, spread, noisy, in_model=True)
+
+    def _keep(self, rounds: Rounds) -> None:
+        for records in rounds.values():
+            workload, count = records[0].trace.workload, len(records) + 1
+            earlier = self._store.ranked(workload, self._target.key, count, IN_MODEL)
+            self._store.add_round(dated_after(filter(lambda x: x.in_model, earlier), records))
+
+    def _moment(self, share: float) -> float:
+        """If compiling took longer than planned, the turns still get their part."""
+        planned = self._started + share * self._seconds
+        return min(max(planned, time.monotonic() + (1 - _TIMED_BY) * self._seconds), self._deadline)
+
+    def _check_the_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
 
 
-def _finalists(store: Database, workload: Workload, target: Target) -> list[Trace]:
-    ranked = ranked_or_inherited(store, workload, target.key, _PLACES[-1] + 1, ALONE)
-    if not ranked:
-        return []
-    limit = _SLOWEST * (ranked[0].latency or 0)
-    chosen = [
-        x for n, x in enumerate(ranked) if n in _PLACES and (not n or (x.latency or 0) < limit)
-    ]
-    traces = [each.trace for each in chosen]
-    # The rules' own choice was not fitted to warm caches.
-    if (first := _untuned_record(store, workload, target)) and first.latency:
-        traces.insert(1, first.trace)
-    # An earlier winner inside a model must get the chance to keep its place.
-    traces[1:1] = [x.trace for x in ranked_or_inherited(store, workload, target.key, 1, IN_MODEL)]
-    return list(filter(_replays, dict.fromkeys(traces)))
+def _winner_of(records: Sequence[Record]) -> Trace:
+    return min(records, key=lambda each: each.latency or math.inf).trace
 
 
-def _untuned_record(store: Database, workload: Workload, target: Target) -> Record | None:
-    """It is the first trial. With consent to Winograd, those that were inherited come before it."""
-    records = store.records(workload, target.key) if workload.winograd else []
-    with_winograd = next((each for each in records if each.trace.uses_winograd), None)
-    return with_winograd or store.first_record(workload, target.key)
-
-
-def _replays(trace: Trace) -> bool:
-    with suppress(ScheduleError):
-        trace.replay()
-        return True
-    return False
-
-
-def _timed(
-    rivals: list[CompiledModel], target: Target, deadline: float
-) -> Mapping[Workload, list[Record]]:
-    """The rivals take turns, so that the machine's drift meets all alike."""
-    rng, signature = np.random.default_rng(0), signature_of(rivals[0])
-    dims = dict(zip(signature.dims, signature.typical, strict=True))
-    shapes = signature.input_shapes(signature.typical)
-    inputs = {  # As an index or a length, 0 is the likeliest to be valid.
-        name: (rng.normal(size=shape) * DType(x.dtype).is_float).astype(DType(x.dtype).numpy)
-        for (name, x), shape in zip(signature.inputs.items(), shapes, strict=True)
-    }
-    for name, dim in signature.flags.items():
-        inputs[name] = np.full_like(inputs[name], dims[dim])
-    samples: defaultdict[tuple[Workload, Kernel], list[float]] = defaultdict(list)
-    alone, lock, turn_seconds = True, HostLock(), 0.0
-    for turn in range(_MOST_RUNS):
-        started = time.monotonic()
-        if turn and started + turn_seconds > deadline:
-            break
-        with lock.turn(deadline) as is_alone:
-            for rival in rivals:
-                for layer in rival.profile(inputs, runs=1, dims=dims):
-                    samples[layer.workload, rival.kernels[layer.workload]].append(layer.seconds)
-        alone, turn_seconds = alone and is_alone, time.monotonic() - started
-    rounds: defaultdict[Workload, list[Record]] = defaultdict(list)
-    for (workload, kernel), times in samples.items():
-        trace, latency = kernel.schedule.trace, max(statistics.median(times), LEAST_LATENCY)
-        rounds[workload].append(
-            Record(trace, latency, None, target.key, VERSION, noisy=not alone, in_model=True)
-        )
-    return rounds
+def _total(layers: Sequence[LayerTime]) -> float:
+    return max(sum(each.seconds for each in layers), LEAST_LATENCY)

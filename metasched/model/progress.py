@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from metasched.figures import aligned, counted, duration, preformatted
+from metasched.figures import aligned, counted, duration, gained, preformatted
 from metasched.workload import Workload, title_of
 
 
@@ -20,12 +20,16 @@ class WorkloadProgress(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ModelProgress:
-    """`trials` and `seconds` are this call's. `workloads` has the largest share first."""
+    """`trials` and `seconds` are this call's. `workloads` has the largest share first.
+
+    `gain` is how many times as fast as the untuned model the tuned one ran in the final round.
+    """
 
     workloads: Sequence[WorkloadProgress] = field(repr=False)
     trials: int
     seconds: float
     target: str
+    gain: float | None = None
 
     @property
     def latency(self) -> float | None:
@@ -38,7 +42,8 @@ class ModelProgress:
         state = f"{tuned} of {len(self.workloads)} workloads tuned"
         if self.latency:
             state = f"its layers sum to {duration(self.latency)}"
-        return f"{state} after {counted(self.trials, 'trial')} in {self.seconds:.1f} s"
+        effort = f"{counted(self.trials, 'trial')} in {self.seconds:.1f} s"
+        return f"{state} after {effort}{gained(self.gain)}"
 
     def table(self) -> list[str]:
         rows = [

@@ -60,22 +60,25 @@ def tune_model(
         spared = share_of_other_sizes(budget, model.workloads)
         first_part = (spared and budget.part(1 - spared)) or Budget(trials, seconds)
         first_part.deadline = min(first_part.deadline, budget.deadline) - kept_back
-        tuner = _Tuner(model, Slices(hardware, store, seeded(seed)), budget, show)
+        slices = Slices(hardware, store, seeded(seed))
+        tuner, gain = _Tuner(model, slices, budget, show), None
         with keeping_processes():
             tuner.run(first_part)
-        if has_finals and tuner.progress().trials:
+        if has_finals and tuner.progress().trials and (kept_back or not seconds):
             left = first_part.seconds_left + kept_back
-            most = 2 * finals_seconds(model, budget.elapsed + kept_back)
-            hold_finals(model, hardware.target, store, min(left, most))
+            most = 2 * finals_seconds(model, budget.elapsed + kept_back, is_limit=False)
+            untuned = {x: each.trace for x, each in slices.untuned.items() if each}
+            deadline = first_part.deadline + kept_back
+            gain = hold_finals(model, hardware.target, store, deadline, min(left, most), untuned)
             tuner.refresh()
         # Last, since they must read the weights as the winners of the finals pack them.
         if spared:
             with keeping_processes():
                 tuner.run_at_other_sizes()
-    result = tuner.progress()
-    if untuned := sum(each.best is None for each in result.workloads):
+    result = replace(tuner.progress(), gain=gain)
+    if lacking := sum(each.best is None for each in result.workloads):
         message = (
-            f"{untuned} of the {len(result.workloads)} workloads of {model.name!r} are untuned"
+            f"{lacking} of the {len(result.workloads)} workloads of {model.name!r} are untuned"
         )
         warnings.warn(f"{message}; tune again to go on", TuningWarning, stacklevel=2)
     return result

@@ -20,7 +20,7 @@ from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
 from metasched.search.experience import Experience, Measured, credible
 from metasched.search.progress import Progress
-from metasched.search.rounds import dated_after, finalists_among
+from metasched.search.rounds import dated_after, finalists_among, gain_over, with_ties_settled
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import Database
 from metasched.workload import original_of
@@ -45,6 +45,9 @@ class Search:
 
     `conditions` are those under which the runner measures. The space may be of a `resized`
     workload, whose records go to the original.
+
+    `untuned` is the space's untuned choice, which a caller may know from an earlier search. `gain`
+    is the last round's winner's speed over that one's.
     """
 
     def __init__(
@@ -55,7 +58,10 @@ class Search:
         budget: Budget,
         rng: random.Random,
         conditions: Conditions = ALONE,
+        untuned: Candidate | None = None,
     ) -> None:
+        self.untuned = untuned
+        self.gain: float | None = None
         self.records: list[Record] = []
         self.best: float | None = None
         self.had_reference = False
@@ -64,6 +70,8 @@ class Search:
         self._workload, self._conditions = original_of(space.workload), conditions
         # A stored latency may be false, so only this one sets the runner's limits.
         self._fastest: Record | None = None
+        self._untuned_latency: float | None = None
+        self._untuned_has_failed = False
         self._expected: dict[Trace, Candidate] = {}
         self.is_exhausted = False
         self._flops = flop_count(space.workload, conditions.named_dims(self._workload))
@@ -100,7 +108,7 @@ class Search:
         return Progress(len(self.records), self._failures, self.best, elapsed, self._flops, key)
 
     def _begin(self) -> None:
-        """Stored records teach and breed. Without the rules', `compile`'s choice comes first."""
+        """Stored records teach and breed. `compile`'s choice comes first, unless it was tried."""
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
         experience = Experience(self._store, space.target, deadline, space.replay)
@@ -113,9 +121,13 @@ class Search:
         # Schedules that were written by hand say nothing of what the rules can do.
         searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
         with suppress(TimeoutError):
-            if not searched and self._room > 0 and self._may_go_on():
-                first = as_candidate(untuned_schedule(space, self._budget.deadline), space.target)
-                self._expect(evolution.take([first]))
+            if not self.untuned and self._may_go_on():
+                chosen = untuned_schedule(space, self._budget.deadline)
+                self.untuned = as_candidate(chosen, space.target)
+        if self.untuned and self._room > 0:
+            self._expect(evolution.take([self.untuned]))
+        for candidate, latency in reversed(own):
+            self._note_if_untuned(candidate, latency)
         seeds = []
         for measured, decisions in experience.of_others(self._workload):
             evolution.model.borrow([(each.features, taken) for each, taken in measured if taken])
@@ -126,6 +138,10 @@ class Search:
             self._expect(
                 evolution.take(evolution.adopt(seeds, deadline)[: min(_MOST_SEEDS, self._room)])
             )
+
+    def _note_if_untuned(self, candidate: Candidate, latency: float | None) -> None:
+        if self.untuned and candidate.fingerprint == self.untuned.fingerprint:
+            self._untuned_latency, self._untuned_has_failed = latency, latency is None
 
     def _recall(self, experience: Experience) -> list[Measured]:
         """A latency that is too good to be true teaches nothing. If it leads, it is timed again."""
@@ -151,7 +167,8 @@ class Search:
             return 0
         # On a cluster, most finalists were built on other nodes than the one that compares them.
         builds = 2 + min(self._runner.width, _FINALISTS)
-        checks = builds * self._runner.trial_seconds + 2 * _FINALISTS * self.best
+        runs = 2 * _FINALISTS * self.best + 3 * (self._untuned_latency or 0)
+        checks = builds * self._runner.trial_seconds + runs
         return min(checks + self._round_seconds, self._budget.seconds / 4)
 
     @property
@@ -213,7 +230,9 @@ class Search:
         self._store.add(record)
         self.records.append(record)
         self._failures += record.error is not None
-        self.evolution.observe(self._expected.pop(record.trace), record.latency)
+        candidate = self._expected.pop(record.trace)
+        self.evolution.observe(candidate, record.latency)
+        self._note_if_untuned(candidate, record.latency)
         if record.latency is not None:
             self.best = min(self.best or math.inf, record.latency)
             if record.latency < (self._measured_best or math.inf):
@@ -254,12 +273,19 @@ class Search:
         return [record for record in ranked if record.conditions == self._conditions]
 
     def _hold_round(self, ranked: list[Record]) -> list[Record]:
-        finalists = finalists_among(ranked, self._fastest)[:_FINALISTS]
+        untuned = None
+        if self.untuned and not self._untuned_has_failed:
+            untuned = self._stored(self.untuned.trace)
+        finalists = finalists_among(ranked, self._fastest, untuned)[:_FINALISTS]
         expected = self._measured_best or max(record.latency or 0 for record in ranked)
+        # The runner ends a run that takes far longer than expected, as the untuned choice's may.
+        expected = max(expected, (self._untuned_latency or 0) / _FINALISTS)
         retimed = self._runner.retime(
             finalists, expected, self._round_seconds, self._budget.deadline
         )
         retimed = dated_after(ranked, map(self._with_conditions, retimed))
+        retimed = with_ties_settled(retimed, untuned)
+        self.gain = gain_over(untuned, retimed) or self.gain
         self._store.add_round(retimed)
         for record in retimed:
             _report_compiler_bug(record)

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from metasched.backends.space import design_space
 from metasched.errors import ArgumentError, BoundsError, ClusterError, ScheduleError, TuningError
@@ -12,6 +12,7 @@ from metasched.record import Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace
 from metasched.search.budget import Budget
+from metasched.search.candidate import Candidate
 from metasched.search.hardware import Hardware
 from metasched.search.other_sizes import arranged
 from metasched.search.progress import Progress
@@ -50,6 +51,8 @@ class Slices:
     store: Database
     rng: random.Random
     rules: Iterable[Rule] | None = None
+    untuned: dict[Workload, Candidate | None] = field(default_factory=dict)
+    """Of the workloads that were searched, since choosing takes as long as ten trials."""
 
     def space_of(self, workload: Workload) -> DesignSpace:
         return design_space(workload, self.hardware.target, self.rules)
@@ -59,8 +62,10 @@ class Slices:
         workload, (target, make_runner) = space.workload, self.hardware
         conditions = Conditions.at(original_of(workload), typical_dims(workload))
         with closing(make_runner(workload, target, seed=self.rng.getrandbits(32))) as runner:
-            search = Search(space, runner, self.store, budget, self.rng, conditions)
+            known = None if isinstance(space, SharingSpace) else self.untuned.get(workload)
+            search = Search(space, runner, self.store, budget, self.rng, conditions, known)
             search.run(report)
+        self.untuned[workload] = search.untuned
         return search
 
     def at_other_sizes(

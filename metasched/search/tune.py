@@ -11,7 +11,7 @@ from typing import Any
 from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.errors import TuningError, TuningWarning
-from metasched.figures import counted, preformatted, speed
+from metasched.figures import counted, gained, preformatted, speed
 from metasched.record import ALONE, Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, seeded
@@ -37,7 +37,8 @@ from metasched.workload import Workload
 class TuneResult:
     """`best` is the kernel's record, or None if nothing was measured. `records` are this call's.
 
-    `rejections` counts, by cause, the candidates in which a rule met a refusal.
+    `rejections` counts, by cause, the candidates in which a rule met a refusal. `gain` is how many
+    times as fast as the untuned choice the best was in the final round, or None without one.
     """
 
     kernel: Kernel
@@ -45,13 +46,15 @@ class TuneResult:
     records: list[Record] = field(repr=False)
     seconds: float
     rejections: Mapping[str, int] = field(repr=False)
+    gain: float | None = None
 
     def _repr_html_(self) -> str:
         workload = self.kernel.workload
         latency, dims = (self.best.latency, self.best.dims) if self.best else (None, None)
         best = speed(latency, flop_count(workload, dims))
         effort = f"{counted(len(self.records), 'trial')} in {self.seconds:.1f} s"
-        return preformatted(f"{workload.name}: best {best} after {effort}", self.kernel.schedule)
+        heading = f"{workload.name}: best {best} after {effort}{gained(self.gain)}"
+        return preformatted(heading, self.kernel.schedule)
 
 
 def tune(
@@ -95,15 +98,14 @@ def tune(
             first_part = (spared and budget.part(1 - spared)) or budget
             search = Search(space, runner, store, first_part, rng, conditions)
             search.run(tally := _Tally(show, budget))
-        records = search.records
+        records, gain = search.records, search.gain
         if spared:
-            records = _go_on(
-                Slices(hardware, store, rng, space.rules), search, space, budget, tally
-            )
+            slices = Slices(hardware, store, rng, space.rules, {workload: search.untuned})
+            records, gain = _go_on(slices, search, space, budget, tally)
         stored = look_up_under(store, workload, [target.key], conditions)
     is_late = budget.seconds_left < runner.trial_seconds
     best, kernel = _outcome(space, search, stored, is_late)
-    return TuneResult(kernel, best, records, budget.elapsed, search.evolution.rejections)
+    return TuneResult(kernel, best, records, budget.elapsed, search.evolution.rejections, gain)
 
 
 class _Tally:
@@ -129,15 +131,19 @@ class _Tally:
 
 def _go_on(
     slices: Slices, first: Search, space: DesignSpace, budget: Budget, tally: _Tally
-) -> list[Record]:
-    """The other sizes get the rest of the budget. Without any, the main ones keep it."""
+) -> tuple[list[Record], float | None]:
+    """The other sizes get the rest of the budget. Without any, the main ones keep it.
+
+    Gives all records, and the gain at the main sizes.
+    """
     records, others = first.records, list[Record]()
     if rest := budget.part(1, len(records)):
         others = slices.at_other_sizes(space.workload, ALONE, rest, partial(tally, is_main=False))
     may_gain = budget.has_limit and not (others or first.is_exhausted)
     if may_gain and (rest := budget.part(1, len(records))):
-        others = slices.search(space, rest, tally).records
-    return records + others
+        second = slices.search(space, rest, tally)
+        return records + second.records, second.gain or first.gain
+    return records + others, first.gain
 
 
 def _outcome(

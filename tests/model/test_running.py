@@ -1,5 +1,6 @@
 import itertools
 import json
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -77,13 +78,13 @@ def test_tuning_covers_every_workload_and_resumes():
 def test_finalists_are_timed_inside_a_model_that_outgrows_the_caches():
     target, proto = ms.Target(threads=1), perceptron((1024, 1024, 40))
     model = ms.load_onnx(proto, {"batch": 8})
-    assert finalist_count(model, target) > 1
-    assert not finalist_count(ms.load_onnx(perceptron(), {"batch": 8}), target)
+    assert finalist_count(model, target) > 2
+    assert finalist_count(ms.load_onnx(perceptron(), {"batch": 8}), target) == 2
     with open_database(write=True) as store:
         for workload, seed in itertools.product(model.workloads, range(2)):
             trace = ms.design_space(workload, target).sample(seed).trace
             store.add(ms.Record(trace, 100 + seed, None, target.key, "0"))
-        hold_finals(model, target, store, seconds=60)
+        hold_finals(model, target, store, math.inf, 60, {})
         for workload in model.workloads:
             assert [each.latency < 1 for each in store.ranked(workload, target.key, 9)] == [
                 True

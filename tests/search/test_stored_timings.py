@@ -116,6 +116,6 @@ def test_timings_inside_a_model_decide_for_the_model_and_not_for_the_kernel():
         timings = [(slow, 100), (fast, 101)]
         keep(None, *(ms.Record(*each, None, TARGET.key, "0") for each in timings))
     with open_database(write=True) as store:
-        hold_finals(model, TARGET, store, seconds=30)
+        hold_finals(model, TARGET, store, math.inf, 30, {})
     for workload, kernel in ms.compile_model(model, TARGET).kernels.items():
         assert len(kernel.schedule.trace) > len(ms.compile(workload, TARGET).schedule.trace) == 0

@@ -1,0 +1,48 @@
+"""The schedules of one workload that are timed inside its model."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from metasched.errors import ScheduleError
+from metasched.record import ALONE, IN_MODEL
+from metasched.schedule.schedule import Trace
+from metasched.search.inherited import ranked_or_inherited
+from metasched.storage.open import Database
+from metasched.target.target import Target
+
+# Places in the ranking. Neighbours there are near twins, so later ones are far apart.
+_PLACES = (0, 1, 3, 7, 15, 31)
+_SLOWEST = 1.2
+
+
+class Finalists(NamedTuple):
+    """The first of `traces` is the one to beat: the untuned choice, unless that has failed.
+
+    It runs even if no trial has checked it, as in an untuned model, but then it gets no record.
+    """
+
+    traces: list[Trace]
+    checked: set[Trace]
+
+
+def finalists_beside(untuned: Trace, store: Database, target: Target) -> Finalists:
+    workload = untuned.workload
+    ranked = ranked_or_inherited(store, workload, target.key, _PLACES[-1] + 1, ALONE)
+    limit = _SLOWEST * min((x.latency or 0 for x in ranked[:1]), default=0)
+    close = [
+        x for n, x in enumerate(ranked) if n in _PLACES and (not n or (x.latency or 0) < limit)
+    ]
+    # An earlier winner inside a model must get the chance to keep its place.
+    leader = ranked_or_inherited(store, workload, target.key, 1, IN_MODEL)
+    stored = [each.trace for each in leader + close if _replays(each.trace)]
+    own = [each for each in store.records(workload, target.key) if each.trace == untuned]
+    has_failed = bool(own and own[-1].error)
+    first = [] if has_failed else [untuned]
+    return Finalists(list(dict.fromkeys(first + stored)), {*stored, *(first if own else ())})
+
+
+def _replays(trace: Trace) -> bool:
+    with suppress(ScheduleError):
+        trace.replay()
+        return True
+    return False
