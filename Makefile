@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths bench-start calibrate gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -68,6 +68,14 @@ bench-start: $(PEERS)/.installed
 # The costs behind the estimate, as this machine has them: make calibrate ARGS=--help
 calibrate: $(INSTALLED)
 	$(BIN)/python benchmarks/calibrate.py $(ARGS)
+
+# A new part of the cost model's data set, on an idle machine: make collect ARGS=--help
+collect: $(INSTALLED)
+	PYTHONPATH=benchmarks $(BIN)/python training/collect.py $(ARGS)
+
+# The model that ships, and its scores.
+train: $(INSTALLED)
+	$(BIN)/python training/train.py $(ARGS)
 
 # OpenVINO comes without its dependencies, since the only one besides NumPy sends telemetry.
 $(PEERS)/.installed: pyproject.toml constraints.txt

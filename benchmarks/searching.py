@@ -17,6 +17,7 @@ import psutil
 
 import metasched as ms
 from metasched.cost_model.learned import CostModel
+from metasched.cost_model.shipped import shipped_model
 from metasched.record import Record
 from metasched.runner.cpu import CpuRunner
 from metasched.schedule.schedule import Trace
@@ -33,13 +34,19 @@ _TARGET = ms.Target()
 _SEEDS = range(5)
 _TRIALS = 256
 _STUDIED = ("GRP",)
+_FEW_TRIALS = 24
+_VARIED = (
+    *("C1D", "DEP", "GRP", "T2D", "TBG", "SFM", "matmul-primes", "matmul-skinny", "conv-planar"),
+    *("distances", "gated-layer", "column-scores", "laplacian", "winograd-14", "causal-512"),
+    *("blur", "int8-conv1x1", "four-bit-64"),
+)
 
 
 def pace() -> None:
     result = ms.tune(WORKLOADS["GMM"](), seconds=20, database=":memory:")
     print(f"GMM: {len(result.records) / result.seconds:.1f} checked trials a second")
 
-    space, rng, model = ms.design_space(WORKLOADS["CBR"]()), random.Random(0), CostModel()
+    space, rng, model = ms.design_space(WORKLOADS["CBR"]()), random.Random(0), _usual()
     records = ms.tune(space.workload, trials=32, database=":memory:").records
     for candidate, latency in _measured(records):
         model.add(candidate.features, latency)
@@ -68,9 +75,9 @@ def guidance() -> None:
         for seed in _SEEDS:
             drawn = _at_random(workload, seed)
             guided, unlearned = (
-                _searched(workload, seed, _TRIALS // 4, model) for model in (CostModel(), _Off())
+                _searched(workload, seed, _TRIALS // 4, model) for model in (_usual(), _Off())
             )
-            taught = _searched(workload, seed, _TRIALS, model := CostModel())
+            taught = _searched(workload, seed, _TRIALS, model := _usual())
             known = {record.trace for record in taught}
             unseen = _measured(record for record in drawn if record.trace not in known)
             correlations = [_rank_correlation(each, unseen) for each in (model, _Off())]
@@ -87,6 +94,25 @@ def guidance() -> None:
             print(f"{name}: {title}: median {statistics.median(values):.2f} of {listed}")
 
 
+def head_start() -> None:
+    """Short searches with the shipped model and without, against the untuned choice."""
+    columns: list[list[float]] = [[], []]
+    for name in _VARIED:
+        workload = WORKLOADS[name]()
+        untuned = ms.compile(workload, database=":memory:").schedule.trace
+        found = [
+            _fastest(_searched(workload, seed, _FEW_TRIALS, model))
+            for seed in range(2)
+            for model in (_usual(), CostModel())
+        ]
+        baseline, *times = _raced([untuned, *found])
+        for n, column in enumerate(columns):
+            column.append(baseline / statistics.geometric_mean(times[n::2]))
+        print(f"{name}: {columns[0][-1]:.2f} with it, {columns[1][-1]:.2f} without", flush=True)
+    means = [statistics.geometric_mean(column) for column in columns]
+    print(f"after {_FEW_TRIALS} trials: {means[0]:.3f} with it, {means[1]:.3f} without")
+
+
 def seeds() -> None:
     tune = partial(ms.tune, WORKLOADS["matmul-primes"](), seconds=15, database=":memory:")
     times = _raced([tune(seed=seed).kernel.schedule.trace for seed in _SEEDS])
@@ -100,6 +126,10 @@ def growth() -> None:
         with tempfile.TemporaryDirectory() as folder:
             _fill(database := Path(folder, "records.db"), count)
             print(f"{count} stored records: {_cost_of_tuning(100, database)}")
+
+
+def _usual() -> CostModel:
+    return CostModel(shipped_model())
 
 
 class _Off(CostModel):
@@ -194,7 +224,7 @@ def calls() -> None:
 
 
 _PARTS: dict[str, Callable[[], None]] = {
-    each.__name__: each for each in (calls, pace, guidance, seeds, growth)
+    each.__name__: each for each in (calls, pace, guidance, head_start, seeds, growth)
 }
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
+    from metasched.cost_model.forest import Forest
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
@@ -72,6 +73,10 @@ class Backend(ABC):
     @abstractmethod
     def engine(self, network: Network) -> Engine:
         """What runs a whole model on this machine."""
+
+    def shipped_model(self) -> Forest | None:
+        """What was learned from other workloads' `features`, and corrects their estimate."""
+        return None
 
     def precompile(self, variants: Variants, target: Target) -> None:
         """Put into the cache what makes their kernel quick to build. Nothing is loaded."""

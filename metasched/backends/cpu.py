@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
+    from metasched.cost_model.forest import Forest
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
@@ -85,6 +86,11 @@ class CpuBackend(Backend):
         from metasched.cost_model.cpu_features import cpu_features
 
         return cpu_features(groups, workload, target)
+
+    def shipped_model(self) -> Forest:
+        from metasched.cost_model.shipped import shipped_model
+
+        return shipped_model()
 
     def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
         from metasched.codegen.pipeline import generate

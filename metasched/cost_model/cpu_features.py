@@ -5,6 +5,7 @@ from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.rankings import first_rank_only, with_method
+from metasched.cost_model.relative import relative_values
 from metasched.cost_model.scatters import phases_of, with_partitions
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
@@ -18,26 +19,26 @@ from metasched.schedule.forms.scatter import ScatterForm, starts_in_place
 from metasched.target.target import Target
 from metasched.workload import Workload
 
-_DESCRIBED_STAGES = 3
-_NO_STAGE = (0.0,) * (1 + len(Counts._fields))
-
 
 def cpu_features(groups: list[Group], workload: Workload, target: Target) -> Features:
     costs = cpu_costs(target)
-    stages = stage_counts(groups, workload, target, costs)
-    rows = sorted([(cycles_of(counts, costs), *counts) for counts in stages], reverse=True)
-    cycles = sum(row[0] for row in rows)
-    launches = sum(counts.launches for counts in stages)
-    values = [cycles, len(stages), len(groups), len(constant_groups(groups)), launches]
-    for row in [*rows, *[_NO_STAGE] * _DESCRIBED_STAGES][:_DESCRIBED_STAGES]:
-        values += row
-    return Features(seconds_of(cycles, costs), tuple(values))
+    counts, data_bytes = _counts_and_bytes(groups, workload, target, costs)
+    stages = [(cycles_of(each, costs), each) for each in counts]
+    values = relative_values(stages, len(groups), len(constant_groups(groups)), data_bytes, target)
+    return Features(seconds_of(sum([cycles for cycles, _ in stages]), costs), values)
 
 
 def stage_counts(
     groups: list[Group], workload: Workload, target: Target, costs: CpuCosts
 ) -> list[Counts]:
     """Of the stages that run at each call. Those that read only constants run once, before."""
+    return _counts_and_bytes(groups, workload, target, costs)[0]
+
+
+def _counts_and_bytes(
+    groups: list[Group], workload: Workload, target: Target, costs: CpuCosts
+) -> tuple[list[Counts], float]:
+    """With the size of the whole arrays that those stages use."""
     homes, prepared = homes_of(groups), constant_groups(groups)
     nests = [nest for group in groups if group not in prepared for nest in group.nests.values()]
     used = {nest: _storages(nest.stage.body, homes) for nest in nests}
@@ -63,7 +64,7 @@ def stage_counts(
         if isinstance(form, Ranking):
             own = with_method(own, nest, workload, target, costs, running)
         counts.append(own)
-    return counts
+    return counts, size
 
 
 def _storages(body: Body, homes: dict[Buffer, Storage]) -> dict[Buffer, Storage]:

@@ -1,4 +1,4 @@
-"""XGBoost, trained on how far measurements were from the analytic estimate."""
+"""XGBoost, trained during a search on how far its measurements were from what was expected."""
 
 import math
 from collections import deque
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metasched.cost_model.features import Features
+from metasched.cost_model.forest import Forest
 
 _FEWEST_SAMPLES = 12
 _MOST_SAMPLES = 1024
@@ -31,17 +32,22 @@ _DOUBT = 0.05
 
 class _Sample(NamedTuple):
     features: Features
+    expected: float
     latency: float
 
     @property
     def error(self) -> float:
-        return math.log(self.latency / self.features.estimate)
+        return math.log(self.latency / self.expected)
 
 
 class CostModel:
-    """It corrects the estimate as far as its earlier corrections have come true."""
+    """Before any measurement it expects the estimate, as the `prior` corrects it.
 
-    def __init__(self) -> None:
+    It corrects that in turn, as far as its earlier corrections have come true.
+    """
+
+    def __init__(self, prior: Forest | None = None) -> None:
+        self._prior = prior
         self._samples: deque[_Sample] = deque(maxlen=_MOST_SAMPLES)
         self._borrowed: list[list[_Sample]] = []
         self._untrained = 0
@@ -54,13 +60,13 @@ class CostModel:
         return self._booster is not None
 
     def add(self, features: Features, latency: float) -> None:
-        self._samples.append(_Sample(features, latency))
+        self._samples += self._as_samples([(features, latency)])
         self._untrained += 1
 
     def borrow(self, measured: Sequence[tuple[Features, float]]) -> None:
         """Measurements of one other workload on the same hardware."""
         if measured:
-            self._borrowed.append([_Sample(*each) for each in measured])
+            self._borrowed.append(self._as_samples(measured))
 
     def train(self) -> None:
         """Learn from the samples, if there are enough new ones to matter."""
@@ -81,10 +87,23 @@ class CostModel:
 
     def predict(self, features: Sequence[Features]) -> list[float]:
         """Latencies, up to one factor that all share."""
-        estimates = np.array([each.estimate for each in features])
+        expected = self._expected(features)
         if self.is_trained and features:
-            estimates = estimates * np.exp(self._trust * self._corrections(features))
-        return [float(latency) for latency in estimates]
+            expected = expected * np.exp(self._trust * self._corrections(features))
+        return [float(latency) for latency in expected]
+
+    def _expected(self, features: Sequence[Features]) -> Any:
+        estimates = np.array([each.estimate for each in features])
+        if self._prior is None:
+            return estimates
+        return estimates * np.exp(self._prior.predict([each.values for each in features]))
+
+    def _as_samples(self, measured: Sequence[tuple[Features, float]]) -> list[_Sample]:
+        expected = self._expected([features for features, _ in measured])
+        return [
+            _Sample(features, float(own), latency)
+            for (features, latency), own in zip(measured, expected, strict=True)
+        ]
 
     def _corrections(self, features: Sequence[Features]) -> Any:
         return self._booster.inplace_predict(_matrix(features), validate_features=False)

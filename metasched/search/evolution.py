@@ -10,6 +10,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
+from metasched.backends.table import backend_for
 from metasched.cost_model.learned import CostModel
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
@@ -32,7 +33,7 @@ class Evolution:
     """`rejections` counts, by cause, the decisions at which a rule met a refusal."""
 
     def __init__(self, space: DesignSpace, rng: random.Random) -> None:
-        self.model = CostModel()
+        self.model = CostModel(backend_for(space.target).shipped_model())
         self.rejections: Counter[str] = Counter()
         self._space, self._rng = space, rng
         # Hashes, so that a long search keeps little of each trial.

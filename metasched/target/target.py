@@ -215,6 +215,16 @@ def target_like(key: str) -> Target:
         return Target(_STAND_INS.get(kind, _STAND_INS[Processor.kind]))
 
 
+def described_processor(full_description: str) -> Target:
+    """The CPU target that gave this description, on whichever machine."""
+    settings = json.loads(full_description)
+    fields = settings["_hardware"]
+    sets = {name: frozenset(fields[name]) for name in ("features", "missing")}
+    target = Target(_STAND_INS[Processor.kind], threads=settings["threads"])
+    object.__setattr__(target, "_hardware", Processor(**fields | sets))
+    return target
+
+
 def seen_elsewhere(target: Target) -> Target:
     """As another machine must see it: a GPU's number means nothing there."""
     seen = copy.copy(target)
