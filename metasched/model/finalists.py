@@ -18,7 +18,7 @@ _SLOWEST = 1.2
 class Finalists(NamedTuple):
     """The first of `traces` is the one to beat: the untuned choice, unless that has failed.
 
-    It runs even if no trial has checked it, as in an untuned model, but then it gets no record.
+    It runs even if nothing has checked it, as in an untuned model, but then it gets no record.
     """
 
     traces: list[Trace]
@@ -38,7 +38,9 @@ def finalists_beside(untuned: Trace, store: Database, target: Target) -> Finalis
     own = [each for each in store.records(workload, target.key) if each.trace == untuned]
     has_failed = bool(own and own[-1].error)
     first = [] if has_failed else [untuned]
-    return Finalists(list(dict.fromkeys(first + stored)), {*stored, *(first if own else ())})
+    # After very few trials, only a final round may have checked it.
+    is_checked = own or any(each.trace == untuned for each in ranked)
+    return Finalists(list(dict.fromkeys(first + stored)), {*stored, *(first if is_checked else ())})
 
 
 def _replays(trace: Trace) -> bool:

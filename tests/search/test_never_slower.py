@@ -6,6 +6,7 @@ import pytest
 
 import metasched as ms
 from metasched.model import finals
+from metasched.model.finalists import finalists_beside
 from metasched.model.layer_time import LayerTime
 from metasched.model.turns import Turns
 from metasched.record import FailureKind
@@ -48,6 +49,18 @@ def test_the_untuned_choice_is_a_finalist_however_slow_its_stored_trial_was():
     assert latest[untuned] < 0.5
     assert result.gain == pytest.approx(latest[untuned] / result.best.latency)
     assert "untuned" in result._repr_html_()
+
+
+@pytest.mark.parametrize("was_in_round", [False, True])
+def test_an_untuned_choice_without_a_trial_gets_a_models_record_if_a_round_checked_it(was_in_round):
+    workload = dense_relu(48, 80, 64)
+    untuned, plain = ms.compile(workload, TARGET).schedule.trace, ms.Schedule(workload).trace
+    fast, slow = (ms.Record(*each, None, TARGET.key, "0") for each in [(plain, 1), (untuned, 2)])
+    keep(None, fast, [fast, slow] if was_in_round else [fast])
+    with open_database(write=False) as store:
+        traces, checked = finalists_beside(untuned, store, TARGET)
+    assert traces == [untuned, plain]
+    assert (untuned in checked) == was_in_round
 
 
 @pytest.mark.parametrize(

@@ -117,5 +117,5 @@ def test_a_model_is_tuned_with_winograd_and_keeps_its_keys():
     assert not ms.compile(plain, require_tuned=True).schedule.trace.uses_winograd
     kernel = ms.compile_model(model, require_tuned=True).kernels[plain]
     with open_database(write=False) as stored:
-        records = stored.records(kernel.workload, ms.Target().key)
+        records = stored.ranked(kernel.workload, ms.Target().key, 9)
     assert any(record.trace.uses_winograd for record in records)
