@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from metasched.errors import ScheduleError
-from metasched.record import ALONE, IN_MODEL
+from metasched.record import ALONE, IN_MODEL, Record
 from metasched.schedule.schedule import Trace
 from metasched.search.inherited import ranked_or_inherited
 from metasched.storage.open import Database
@@ -28,19 +28,24 @@ class Finalists(NamedTuple):
 def finalists_beside(untuned: Trace, store: Database, target: Target) -> Finalists:
     workload = untuned.workload
     ranked = ranked_or_inherited(store, workload, target.key, _PLACES[-1] + 1, ALONE)
-    limit = _SLOWEST * min((x.latency or 0 for x in ranked[:1]), default=0)
-    close = [
-        x for n, x in enumerate(ranked) if n in _PLACES and (not n or (x.latency or 0) < limit)
-    ]
     # An earlier winner inside a model must get the chance to keep its place.
     leader = ranked_or_inherited(store, workload, target.key, 1, IN_MODEL)
-    stored = [each.trace for each in leader + close if _replays(each.trace)]
+    stored = [each.trace for each in leader + _spread_out(ranked) if _replays(each.trace)]
     own = [each for each in store.records(workload, target.key) if each.trace == untuned]
     has_failed = bool(own and own[-1].error)
     first = [] if has_failed else [untuned]
     # After very few trials, only a final round may have checked it.
     is_checked = own or any(each.trace == untuned for each in ranked)
     return Finalists(list(dict.fromkeys(first + stored)), {*stored, *(first if is_checked else ())})
+
+
+def _spread_out(ranked: list[Record]) -> list[Record]:
+    """The best, and those at the later places that come close to it."""
+    if not ranked:
+        return []
+    best, *others = (ranked[place] for place in _PLACES if place < len(ranked))
+    limit = _SLOWEST * (best.latency or 0)
+    return [best, *(each for each in others if (each.latency or 0) < limit)]
 
 
 def _replays(trace: Trace) -> bool:

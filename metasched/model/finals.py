@@ -46,11 +46,16 @@ def finalist_count(model: Model, target: Target) -> int:
     return min(wanted, machine_memory() // (4 * max(size, 1)))
 
 
-def finals_seconds(model: Model, budget_seconds: float, *, is_limit: bool = True) -> float:
+def finals_seconds(model: Model, budget_seconds: float) -> float:
     """The round's part of a budget. It is 0 if even two finalists each would take too much."""
+    wanted = wanted_seconds(model, budget_seconds)
+    return wanted if wanted <= _LARGEST_SHARE * budget_seconds else 0
+
+
+def wanted_seconds(model: Model, tuning_seconds: float) -> float:
+    """For a round that ends a tuning of this length."""
     needed = 1.1 * _SECONDS_TO_COMPILE_TWO * len(model.workloads)
-    is_affordable = not is_limit or needed <= _LARGEST_SHARE * budget_seconds
-    return max(needed, _USUAL_SHARE * budget_seconds) if is_affordable else 0
+    return max(needed, _USUAL_SHARE * tuning_seconds)
 
 
 def hold_finals(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from metasched.errors import BoundsError, ClusterError, TuningError, TuningWarning
-from metasched.model.finals import finalist_count, finals_seconds, hold_finals
+from metasched.model.finals import finalist_count, finals_seconds, hold_finals, wanted_seconds
 from metasched.model.model import Model, checked_model, searched_workloads
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.shares import Standing, estimated_seconds, most_promising
@@ -66,7 +66,7 @@ def tune_model(
             tuner.run(first_part)
         if has_finals and tuner.progress().trials and (kept_back or not seconds):
             left = first_part.seconds_left + kept_back
-            most = 2 * finals_seconds(model, budget.elapsed + kept_back, is_limit=False)
+            most = 2 * wanted_seconds(model, budget.elapsed + kept_back)
             untuned = {x: each.trace for x, each in slices.untuned.items() if each}
             deadline = first_part.deadline + kept_back
             gain = hold_finals(model, hardware.target, store, deadline, min(left, most), untuned)
