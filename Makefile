@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-models bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -55,6 +55,9 @@ bench-decoder: $(PEERS)/.installed
 
 bench-search: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/searching.py $(ARGS)
+
+bench-learning: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/learning.py $(ARGS)
 
 bench-models: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/models.py $(ARGS)

@@ -26,7 +26,8 @@ from suite import WORKLOADS, arguments, bound
 from timing import race
 
 TUNED, UNTUNED, HURRIED, TVM = "tuned", "untuned", "hurried", "TVM"
-SHARE_OF_TVMS_TIME = 1 / 20
+SHARE_OF_TVMS_TIME = 1 / 100
+LEAST_HURRIED_SECONDS = 2
 _SPINNING, _READING = "spinning", "reading"
 _WITHOUT_TVM = {
     *IMAGES,
@@ -93,7 +94,8 @@ def measure(name: str, target: ms.Target, seconds: float, *, against_tvm: bool) 
     contenders = {TUNED: called(result.kernel), UNTUNED: called(untuned)}
     if against_tvm and name not in {*_WITHOUT_TVM, *STATE_SPACES}:
         contenders[TVM], row.tvm_seconds = tuned_by_tvm(name, arrays)
-        contenders[HURRIED] = as_tvm_is_called(tune(row.tvm_seconds * SHARE_OF_TVMS_TIME).kernel)
+        hurried = max(row.tvm_seconds * SHARE_OF_TVMS_TIME, LEAST_HURRIED_SECONDS)
+        contenders[HURRIED] = as_tvm_is_called(tune(hurried).kernel)
     contenders |= in_libraries(name, arrays)
     _require_agreement(contenders)
     narrow = untuned.workload.inputs[0].dtype if name in LOW_PRECISION else None

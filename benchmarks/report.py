@@ -55,7 +55,7 @@ def _columns(row: Row) -> dict[str, str]:
     if row.tvm_seconds:
         columns["TVM"] = microseconds(TVM)
         columns["TVM's tuning, s"] = f"{row.tvm_seconds:.0f}"
-        columns["Speed-up in 1/20 of that"] = f"{_over_tvm(row):.2f}"
+        columns["Speed-up in 1/100 of that"] = f"{_over_tvm(row):.2f}"
     return columns
 
 
@@ -79,7 +79,7 @@ def table(run: Run) -> str:
         *(f"| {' | '.join(each)} |" for each in cells),
         "",
         summary(f"After {run.seconds:g} s, against the fastest library", _over_libraries),
-        *([summary("In 1/20 of TVM's time", _over_tvm)] if run.rows[0].tvm_seconds else []),
+        *([summary("In 1/100 of TVM's time", _over_tvm)] if run.rows[0].tvm_seconds else []),
         summary("Untuned, against tuned", _untuned),
         f"- The longest `ms.compile` took {max(row.compile_seconds for row in run.rows):.2f} s.",
         f"- Peak {peak / 1e9:.0f} GFLOP/s, copying {run.bandwidth / 1e9:.0f} GB/s.",
@@ -91,7 +91,7 @@ def table(run: Run) -> str:
 def _plot(run: Run) -> Figure:
     panels = {f"Tuned for {run.seconds:g} s, against the fastest library": _over_libraries}
     if run.rows[0].tvm_seconds:
-        panels["Against TVM, in 1/20 of its tuning time"] = _over_tvm
+        panels["Against TVM, in 1/100 of its tuning time"] = _over_tvm
     figure = Figure((5 * len(panels), 1 + 0.24 * len(run.rows)), layout="constrained")
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, ratio) in zip(all_axes, panels.items(), strict=True):

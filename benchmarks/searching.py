@@ -1,15 +1,15 @@
-"""The search itself: its pace, its cost model, its steadiness and its growth."""
+"""The search itself: its pace, its steadiness and its growth."""
 
 import argparse
 import math
 import random
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -17,40 +17,32 @@ import psutil
 
 import metasched as ms
 from metasched.cost_model.learned import CostModel
-from metasched.cost_model.shipped import shipped_model
 from metasched.record import Record
 from metasched.runner.cpu import CpuRunner
 from metasched.schedule.schedule import Trace
 from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate, without_collection
 from metasched.search.mutators import mutate
-from metasched.search.search import Search
+from metasched.search.priors import shipped_prior
 from metasched.storage.open import open_database
 from metasched.version import VERSION
+from strategies import ONLY_MUTATING, STRATEGIES, WHOLE, made_up_gain, searched
 from suite import WORKLOADS, arguments, bound
 from timing import race
 
 _TARGET = ms.Target()
 _SEEDS = range(5)
-_TRIALS = 256
-_STUDIED = ("GRP",)
-_FEW_TRIALS = 24
-_VARIED = (
-    *("C1D", "DEP", "GRP", "T2D", "TBG", "SFM", "matmul-primes", "matmul-skinny", "conv-planar"),
-    *("distances", "gated-layer", "column-scores", "laplacian", "winograd-14", "causal-512"),
-    *("blur", "int8-conv1x1", "four-bit-64"),
-)
 
 
 def pace() -> None:
     result = ms.tune(WORKLOADS["GMM"](), seconds=20, database=":memory:")
     print(f"GMM: {len(result.records) / result.seconds:.1f} checked trials a second")
 
-    space, rng, model = ms.design_space(WORKLOADS["CBR"]()), random.Random(0), _usual()
+    space, rng = ms.design_space(WORKLOADS["CBR"]()), random.Random(0)
+    model = CostModel(shipped_prior(_TARGET))
     records = ms.tune(space.workload, trials=32, database=":memory:").records
     for candidate, latency in _measured(records):
         model.add(candidate.features, latency)
-    model.train()
     parents, seen = [each for each, _ in _measured(records)], set[object]()
     started = time.perf_counter()
     while len(seen) < 5000:
@@ -68,49 +60,48 @@ def pace() -> None:
     print(f"CBR: {rate:.0f} different candidates mutated, checked and scored a second")
 
 
-def guidance() -> None:
-    """Each seed's model is judged on the random search's records, less those that it has seen."""
-    for name in _STUDIED:
-        workload, rows = WORKLOADS[name](), []
-        for seed in _SEEDS:
-            drawn = _at_random(workload, seed)
-            guided, unlearned = (
-                _searched(workload, seed, _TRIALS // 4, model) for model in (_usual(), _Off())
-            )
-            taught = _searched(workload, seed, _TRIALS, model := _usual())
-            known = {record.trace for record in taught}
-            unseen = _measured(record for record in drawn if record.trace not in known)
-            correlations = [_rank_correlation(each, unseen) for each in (model, _Off())]
-            baseline, *times = _raced([_fastest(each) for each in (drawn, guided, unlearned)])
-            rows.append([*correlations, *(baseline / each for each in times)])
-        titles = (
-            "rank correlation",
-            "rank correlation without XGBoost",
-            f"speed after {_TRIALS // 4} trials, against random search's after {_TRIALS}",
-            "the same without XGBoost",
-        )
-        for title, values in zip(titles, zip(*rows, strict=True), strict=True):
-            listed = " ".join(f"{each:.2f}" for each in values)
-            print(f"{name}: {title}: median {statistics.median(values):.2f} of {listed}")
-
-
-def head_start() -> None:
-    """Short searches with the shipped model and without, against the untuned choice."""
-    columns: list[list[float]] = [[], []]
-    for name in _VARIED:
-        workload = WORKLOADS[name]()
-        untuned = ms.compile(workload, database=":memory:").schedule.trace
-        found = [
-            _fastest(_searched(workload, seed, _FEW_TRIALS, model))
-            for seed in range(2)
-            for model in (_usual(), CostModel())
+def stages() -> None:
+    """What crossover gains where the stages are independent."""
+    workload, trials = _four_at_once(), 48
+    space, titles = ms.design_space(workload), (WHOLE, ONLY_MUTATING)
+    with closing(CpuRunner(workload, _TARGET)) as runner:
+        searches = [
+            searched(STRATEGIES[title], space, runner, Budget(trials, None), seed)
+            for seed in _SEEDS
+            for title in titles
         ]
-        baseline, *times = _raced([untuned, *found])
-        for n, column in enumerate(columns):
-            column.append(baseline / statistics.geometric_mean(times[n::2]))
-        print(f"{name}: {columns[0][-1]:.2f} with it, {columns[1][-1]:.2f} without", flush=True)
-    means = [statistics.geometric_mean(column) for column in columns]
-    print(f"after {_FEW_TRIALS} trials: {means[0]:.3f} with it, {means[1]:.3f} without")
+        found = [min(records, key=lambda x: x.latency or math.inf) for records in searches]
+        untuned, traces = searches[0][0], [each.trace for each in found]
+        distinct = list(dict.fromkeys([untuned.trace, *traces]))
+        timed = {x.trace: x.latency or math.inf for x in runner.retime(distinct, 1, 5, math.inf)}
+    for place, title in enumerate(titles):
+        gains = [timed[untuned.trace] / timed[trace] for trace in traces[place :: len(titles)]]
+        listed = " ".join(f"{gain:.2f}" for gain in gains)
+        print(f"{title}: gains {geometric_mean(gains):.3f} in {trials} trials ({listed})")
+
+
+def made_up_stages() -> None:
+    """The same for six products, on a made-up machine whose noise is only 1%."""
+    sizes = [{"batch": 16 + 4 * n, "m": 24 + 12 * n, "n": 64, "k": 96 - 12 * n} for n in range(6)]
+    space = ms.design_space(_joined([ms.Workload.from_op("batch_matmul", **x) for x in sizes]))
+    for title in (WHOLE, ONLY_MUTATING):
+        gains = [made_up_gain(STRATEGIES[title], space, 48, seed) for seed in range(8)]
+        print(f"{title}: gains {geometric_mean(gains):.3f} in 48 made-up trials")
+
+
+def _four_at_once() -> ms.Workload:
+    parts = [
+        ms.Workload.from_op("max_pool2d", height=56, width=56, channels=96, kernel=3, stride=2),
+        ms.Workload.from_op("matmul", m=6, n=400, k=1024, transpose_b=True),
+        ms.Workload.from_op("batch_matmul", batch=256, m=20, n=12, k=20),
+        ms.Workload.from_op("sum", rows=2000, cols=200, axis=0),
+    ]
+    return _joined(parts)
+
+
+def _joined(parts: list[ms.Workload]) -> ms.Workload:
+    inputs = [tensor for part in parts for tensor in part.inputs]
+    return ms.Workload(inputs, [tensor for part in parts for tensor in part.outputs])
 
 
 def seeds() -> None:
@@ -128,55 +119,8 @@ def growth() -> None:
             print(f"{count} stored records: {_cost_of_tuning(100, database)}")
 
 
-def _usual() -> CostModel:
-    return CostModel(shipped_model())
-
-
-class _Off(CostModel):
-    """The analytic estimate alone."""
-
-    def train(self) -> None:
-        pass
-
-
-def _searched(workload: ms.Workload, seed: int, trials: int, model: CostModel) -> list[Record]:
-    space, rng = ms.design_space(workload), random.Random(seed)
-    runner = CpuRunner(workload, _TARGET, inputs=None, seed=seed)
-    with closing(runner), open_database(":memory:", write=True) as store:
-        search = Search(space, runner, store, Budget(trials, None), rng)
-        search.evolution.model = model
-        search.run(lambda _: None)
-    return search.records
-
-
-def _at_random(workload: ms.Workload, seed: int) -> list[Record]:
-    """Distinct draws from the design space, with the rules' own weights."""
-    space, rng, drawn = ms.design_space(workload), random.Random(seed), dict[object, Candidate]()
-    while len(drawn) < _TRIALS:
-        candidate = as_candidate(space.sample(rng.getrandbits(32)), _TARGET)
-        drawn[candidate.fingerprint] = candidate
-    records: list[Record] = []
-    with closing(CpuRunner(workload, _TARGET, inputs=None, seed=seed)) as runner:
-        runner.expect({each.trace: each.features.estimate for each in drawn.values()})
-        for _ in drawn:
-            best = min((record.latency for record in records if record.latency), default=None)
-            record = runner.next_record(best, math.inf)
-            records += [record] if record else []
-    return records
-
-
 def _measured(records: Iterable[Record]) -> list[tuple[Candidate, float]]:
     return [(as_candidate(r.trace.replay(), _TARGET), r.latency) for r in records if r.latency]
-
-
-def _fastest(records: list[Record]) -> Trace:
-    return min(records, key=lambda record: record.latency or math.inf).trace
-
-
-def _rank_correlation(model: CostModel, measured: list[tuple[Candidate, float]]) -> float:
-    predicted = model.predict([each.features for each, _ in measured])
-    ranks = np.argsort(np.argsort([predicted, [latency for _, latency in measured]]))
-    return statistics.correlation(*ranks.tolist())
 
 
 def _raced(traces: list[Trace]) -> list[float]:
@@ -224,7 +168,7 @@ def calls() -> None:
 
 
 _PARTS: dict[str, Callable[[], None]] = {
-    each.__name__: each for each in (calls, pace, guidance, head_start, seeds, growth)
+    each.__name__: each for each in (calls, pace, stages, made_up_stages, seeds, growth)
 }
 
 

@@ -145,7 +145,7 @@ def _code_digest() -> bytes:
     for folder, folders, names in os.walk(Path(__file__).parent):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):
-            if name.endswith((".py", ".ll", ".cuh")):
+            if name.endswith((".py", ".ll", ".cuh", ".forest")):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:
                     digest.update(file.read())
     return digest.digest()

@@ -1,5 +1,9 @@
 """The application: routes, errors and middleware, put together."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
@@ -8,15 +12,19 @@ from metasched.version import VERSION
 from .access import SECURITY_SCHEMES
 from .observing import Observing
 from .problems import answer_with_problems
-from .reaping import reaping
-from .routes import administration, jobs, leases, public, workloads
+from .reaping import reap_for_ever
+from .routes import administration, jobs, leases, public, targets, workloads
 from .service import Service
+from .training import train_for_ever
 
 _ROUTERS = (
     jobs.submitting,
     jobs.reading,
     workloads.submitting,
     workloads.reading,
+    targets.submitting,
+    targets.reading,
+    targets.working,
     leases.working,
     administration.reading,
     administration.administering,
@@ -30,7 +38,7 @@ def create_app(service: Service) -> FastAPI:
         summary="Tuning jobs, and a shared database of best schedules.",
         description="Each operation's `x-role` is the role that it takes, unless that is admin.",
         version=VERSION,
-        lifespan=lambda _: reaping(service),
+        lifespan=lambda _: _in_the_background(service),
         generate_unique_id_function=lambda route: route.name,
         # FastAPI's own pages load their scripts from elsewhere.
         docs_url=None,
@@ -47,3 +55,17 @@ def create_app(service: Service) -> FastAPI:
     answer_with_problems(app)
     app.openapi()["components"]["securitySchemes"] = SECURITY_SCHEMES
     return app
+
+
+@asynccontextmanager
+async def _in_the_background(service: Service) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(reap_for_ever(service))]
+    if service.settings.trains:
+        interval = service.settings.policy.lease_seconds
+        tasks.append(asyncio.create_task(train_for_ever(service.store, interval)))
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -38,9 +38,11 @@ def serve(
     rate: float,
     max_body_bytes: int,
     with_worker: bool,
+    trains: bool = True,
 ) -> None:
     with closing(_listen(host, port)) as listener, connect_lasting(database) as store:
-        service, url = Service(store, Settings(policy, rate, max_body_bytes)), _url_of(listener)
+        service = Service(store, Settings(policy, rate, max_body_bytes, trains))
+        url = _url_of(listener)
         config = uvicorn.Config(
             create_app(service),
             log_config=None,

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from starlette.concurrency import run_in_threadpool
 
@@ -12,16 +10,7 @@ from metasched.logs import log, surviving
 from .service import Service
 
 
-@asynccontextmanager
-async def reaping(service: Service) -> AsyncIterator[None]:
-    task = asyncio.create_task(_reap_for_ever(service))
-    try:
-        yield
-    finally:
-        task.cancel()
-
-
-async def _reap_for_ever(service: Service) -> None:
+async def reap_for_ever(service: Service) -> None:
     """After the server's or the database's absence, workers get a whole lease to call again."""
     lease = service.settings.policy.lease_seconds
     while True:

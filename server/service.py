@@ -29,6 +29,7 @@ class Settings:
     policy: Policy
     rate: float
     max_body_bytes: int
+    trains: bool = False
 
 
 class Service:

@@ -13,7 +13,7 @@ from metasched.database.records.archive import checked_archive, exported, import
 from metasched.database.records.sql import SqlDatabase
 from metasched.record import Record
 from metasched.storage.open import open_database
-from metasched.target.target import Target, described_processor
+from metasched.target.target import Target, described_target
 
 FOLDER = Path(__file__).parent / "parts"
 _EXPORT, _DESCRIPTION = ".jsonl.xz", ".json"
@@ -53,7 +53,7 @@ def write_part(part: Path, store: SqlDatabase, target: Target, families: Mapping
 
 def read_part(part: Path) -> Iterator[Measured]:
     description = json.loads(part.read_text(encoding="utf-8"))
-    target = described_processor(json.dumps(description["target"]))
+    target = described_target(json.dumps(description["target"]))
     with empty_store() as store:
         file = lzma.open(part.with_suffix(_EXPORT), "rt", encoding="utf-8")  # noqa: SIM115
         with file, checked_archive(file) as entries:

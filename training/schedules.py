@@ -1,16 +1,16 @@
 """Measuring varied schedules of one workload.
 
 Random draws alone are mostly slow, and one search's trials are all alike. A model must rank both
-kinds, so this takes the untuned choice and its neighbours, draws, and mutants of the fastest. In
-the end all are timed again in turns, so that the machine's drift meets them alike.
+kinds, so this takes the untuned choice and its rivals, draws, and then a short search, which finds
+where the present model errs. In the end all are timed again in turns, so that the machine's drift
+meets them alike.
 """
 
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing, suppress
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import metasched as ms
 from metasched.backends.table import backend_for
@@ -18,16 +18,16 @@ from metasched.record import Record
 from metasched.rules.space import DesignSpace
 from metasched.runner.protocol import Runner
 from metasched.runtime.memory import bytes_of
-from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate, without_collection
-from metasched.search.mutators import mutate, neighbours, without_dependents
-from metasched.search.untuned import untuned_schedule
+from metasched.search.evolution import Evolution
+from metasched.search.untuned import descent
 from metasched.workload import typical_dims
 
-_NEIGHBOURS, _DRAWS, _MUTANTS = 14, 12, 8
-_GENERATIONS = 2
-_PARENTS = 3
-_TRIES_FOR_EACH = 4
+_RIVALS, _DRAWS = 9, 8
+_BATCH = 6
+# The candidates that are derived for each batch of the search. The first has the rivals.
+_EFFORTS = (0, 18, 18)
+_TRIES_FOR_EACH = 3
 # No search would try a schedule whose estimate is this many times the untuned one's.
 _HOPELESS = 5
 _MOST_SECONDS = 15
@@ -56,22 +56,25 @@ class _Sampler:
     def __init__(self, space: DesignSpace, runner: Runner, rng: Random) -> None:
         self._space, self._runner, self._rng = space, runner, rng
         self._deadline = time.monotonic() + _MOST_SECONDS
-        self._untuned = as_candidate(untuned_schedule(space), space.target)
-        self._seen: set[Hashable] = set()
+        self._evolution = Evolution(space, rng)
         self._waiting: dict[ms.Trace, Candidate] = {}
         self._timed: dict[Candidate, float] = {}
         self._records: list[Record] = []
 
     def run(self) -> Timings:
-        self._expect(self._untuned)
-        self._add(1, dict, None)
-        if steps := list(neighbours(self._untuned.choices)):
-            self._add(_NEIGHBOURS, lambda: self._one_of(steps), None)
-        self._add(_DRAWS, dict, self._rng)
-        self._measure()
-        for _ in range(_GENERATIONS if self._timed else 0):
-            self._add(_MUTANTS, self._mutant, None)
-            self._measure()
+        evolution = self._evolution
+        chosen, rivals = descent(self._space, evolution.prior, math.inf)
+        untuned = as_candidate(chosen, self._space.target)
+        limit = _HOPELESS * untuned.features.estimate
+        hopeful = [each for each in rivals if each.features.estimate < limit]
+        some = self._rng.sample(hopeful, min(len(hopeful), _RIVALS))
+        self._expect(evolution.take([untuned, *rivals[:1], *some]))
+        self._draw(limit)
+        evolution.populate(rivals)
+        for effort in _EFFORTS:
+            self._expect(evolution.propose(_BATCH, effort, self._deadline))
+            self._measure(leaving=self._runner.lookahead)
+        self._measure(leaving=0)
         return Timings(self._records, self._round() if self._timed else [])
 
     def _round(self) -> list[Record]:
@@ -85,39 +88,28 @@ class _Sampler:
         seconds = max(_RUNS_IN_A_ROUND * sum(close.values()), _LEAST_ROUND_SECONDS)
         return self._runner.retime(list(close), best, seconds, math.inf)
 
-    def _one_of(self, steps: list[dict[Key, Any]]) -> dict[Key, Any]:
-        """Half leave the later decisions to the rules, as the untuned choice's own steps do."""
-        step, choices = self._rng.choice(steps), self._untuned.choices
-        changed = next(key for key in step if step[key] != choices[key].value)
-        return without_dependents(step, changed) if self._rng.random() < 0.5 else step
-
-    def _mutant(self) -> dict[Key, Any]:
-        fastest = sorted(self._timed, key=self._timed.__getitem__)[:_PARENTS]
-        return mutate(self._rng.choice(fastest).choices, self._rng)
-
-    def _add(
-        self, count: int, decisions: Callable[[], Mapping[Key, Any]], rng: Random | None
-    ) -> None:
-        """With `rng`, the decisions that are left open are drawn."""
-        wanted, limit = len(self._waiting) + count, _HOPELESS * self._untuned.features.estimate
-        for _ in range(count * _TRIES_FOR_EACH):
+    def _draw(self, limit: float) -> None:
+        """Those whose estimate is below the limit."""
+        wanted = len(self._waiting) + _DRAWS
+        for _ in range(_DRAWS * _TRIES_FOR_EACH):
             if len(self._waiting) == wanted:
                 return
             with without_collection(), suppress(ms.ScheduleError, TimeoutError):
-                schedule = self._space.derive(decisions(), rng, self._deadline)
+                schedule = self._space.derive({}, self._rng, self._deadline)
                 candidate = as_candidate(schedule, self._space.target)
-                if candidate.fingerprint not in self._seen and candidate.features.estimate < limit:
-                    self._expect(candidate)
+                if candidate.features.estimate < limit:
+                    self._expect(self._evolution.take([candidate]))
 
-    def _expect(self, candidate: Candidate) -> None:
-        self._seen.add(candidate.fingerprint)
-        self._waiting[candidate.trace] = candidate
-        self._runner.expect({candidate.trace: candidate.features.estimate})
+    def _expect(self, candidates: list[Candidate]) -> None:
+        self._waiting |= {each.trace: each for each in candidates}
+        self._runner.expect({each.trace: each.features.estimate for each in candidates})
 
-    def _measure(self) -> None:
-        while self._waiting and time.monotonic() < self._deadline:
+    def _measure(self, leaving: int) -> None:
+        """Some are left, so that the builders have work while the next ones are derived."""
+        while len(self._waiting) > leaving and time.monotonic() < self._deadline:
             best = min(self._timed.values(), default=None)
             if record := self._runner.next_record(best, math.inf):
                 self._records.append(record)
                 candidate = self._waiting.pop(record.trace)
+                self._evolution.observe(candidate, record.latency)
                 self._timed |= {candidate: record.latency} if record.latency else {}

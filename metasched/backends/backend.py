@@ -74,9 +74,9 @@ class Backend(ABC):
     def engine(self, network: Network) -> Engine:
         """What runs a whole model on this machine."""
 
-    def shipped_model(self) -> Forest | None:
-        """What was learned from other workloads' `features`, and corrects their estimate."""
-        return None
+    @abstractmethod
+    def shipped_model(self, target: Target) -> Forest:
+        """What was learned from other workloads' `features`. It may have no trees."""
 
     def precompile(self, variants: Variants, target: Target) -> None:
         """Put into the cache what makes their kernel quick to build. Nothing is loaded."""

@@ -87,10 +87,10 @@ class CpuBackend(Backend):
 
         return cpu_features(groups, workload, target)
 
-    def shipped_model(self) -> Forest:
+    def shipped_model(self, target: Target) -> Forest:
         from metasched.cost_model.shipped import shipped_model
 
-        return shipped_model()
+        return shipped_model(target.cpu_name)
 
     def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
         from metasched.codegen.pipeline import generate

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from metasched.cost_model.features import Features
+    from metasched.cost_model.forest import Forest
     from metasched.rules.rule import Rule
     from metasched.runner.local import LocalRunner
     from metasched.runtime.engine.network import Engine, Network
@@ -79,6 +80,12 @@ class CudaBackend(Backend):
         from metasched.cost_model.gpu_features import gpu_features
 
         return gpu_features(groups, workload, target)
+
+    def shipped_model(self, target: Target) -> Forest:
+        from metasched.cost_model.forest import Forest
+        from metasched.cost_model.gpu_features import NAMES
+
+        return Forest.empty(NAMES)
 
     def generate(self, schedule: Schedule, target: Target) -> GeneratedCode:
         from metasched.codegen.cuda.pipeline import generate

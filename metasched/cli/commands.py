@@ -2,7 +2,17 @@
 
 from typer import Typer
 
-from metasched.cli import administration, listings, queue, serving, stored, taking, tokens, tuning
+from metasched.cli import (
+    administration,
+    listings,
+    queue,
+    serving,
+    stored,
+    taking,
+    tokens,
+    training,
+    tuning,
+)
 
 app = Typer(
     help="Find fast, checked schedules for tensor computations.",
@@ -12,7 +22,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(tuning.tune, listings.ops, listings.targets, stored.best, stored.show),
+    *(tuning.tune, training.train, listings.ops, listings.targets, stored.best, stored.show),
     *(taking.report, taking.export),
     *(serving.serve, serving.worker, serving.node, queue.submit, queue.jobs, queue.cancel),
 ):

@@ -34,6 +34,7 @@ def serve(
         float, quantity(rate, "Requests a second, for a token.", least=0.1)
     ] = 1000,
     verbose: Verbose = False,
+    train: Annotated[bool, Option(help="Fit cost models as records arrive.")] = True,
 ) -> None:
     """Run the tuning service: its REST API and its dashboard."""
     from metasched.database.queue.jobs import Policy
@@ -53,6 +54,7 @@ def serve(
         rate=rate_limit,
         max_body_bytes=int(max_body_mb * (1 << 20)),
         with_worker=with_worker,
+        trains=train,
     )
 
 

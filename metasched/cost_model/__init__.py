@@ -1,1 +1,1 @@
-"""Predicting a schedule's latency: from first principles at once, and by XGBoost later."""
+"""Predicting a schedule's latency: an analytic estimate, and the models that correct it."""

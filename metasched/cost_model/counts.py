@@ -11,8 +11,9 @@ from metasched.cost_model.moves import border_loads, moves_of, prefetches
 from metasched.cost_model.scans import scan_arithmetic, scan_totals
 from metasched.cost_model.sharing import unrolled_stencil
 from metasched.cost_model.skipping import running_share
-from metasched.cost_model.totals import reduce_blocks, totals_of
-from metasched.cost_model.traffic import Access, access_of
+from metasched.cost_model.totals import totals_of
+from metasched.cost_model.traffic import access_of
+from metasched.cost_model.traits import traits_of
 from metasched.cost_model.windows import Shares
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.nest import Nest
@@ -25,8 +26,8 @@ from metasched.workload import Workload
 
 
 class Counts(NamedTuple):
-    """Up to `launches`, they are instructions, bytes and events. The rest describe the tiles,
-    for the learned model alone.
+    """Up to `launches`, they are instructions, bytes and events. The `traits` are for the
+    learned models alone.
 
     A `chained` step waits for the one before it. `straddling` vectors cross a cache line.
     `border_loads` test their indices, in tiles at the edge of inlined padding.
@@ -56,22 +57,12 @@ class Counts(NamedTuple):
     tasks: float
     launches: float
     thread_share: float
-    overshoot: float
-    lane_use: float
-    vectors: float
-    rows: float
-    unrolled_terms: float
-    run_length: float
-    inner_extent: float
-    tiles_per_block: float
-    reduce_blocks: float
-    entries: float
-    local_bytes: float
-    tile_footprint: float
-    block_footprint: float
-    task_footprint: float
-    packed_operands: float
-    prefetch_distance: float
+    traits: tuple[float, ...]
+
+    def scaled(self, share: float) -> "Counts":
+        """If only this share of the steps runs. The tasks stay as they are."""
+        work = self._fields[: self._fields.index("tasks")]
+        return self._replace(**{name: getattr(self, name) * share for name in work})
 
 
 @lru_cache(maxsize=4096)
@@ -97,7 +88,6 @@ def counts_of(
         for load, indices in nest.accesses.items()
     }
     write = access_of(body.outputs[0], storages[-1], nest.point, loops.extents, workload)
-    accesses = [*reads.values(), write]
 
     # Tails do less work than whole tiles, but do it less well.
     steps = loops.trips((*nest.outer, *loops.own)) / loops.overshoot**costs.tail_exponent
@@ -131,25 +121,9 @@ def counts_of(
         tasks=threading.tasks * threading.launches,
         launches=threading.launches,
         thread_share=threading.share,
-        overshoot=loops.overshoot,
-        lane_use=loops.width / max(loops.vectors * loops.lanes, 1),
-        vectors=loops.width / loops.lanes,
-        rows=loops.trips(loops.rows),
-        unrolled_terms=loops.trips(loops.terms),
-        run_length=loops.trips([loop for loop in loops.tile if loop.reduces]),
-        inner_extent=inner_extent,
-        tiles_per_block=loops.trips([loop for loop in loops.block if loop not in loops.tile]),
-        reduce_blocks=reduce_blocks(loops),
-        entries=loops.trips(nest.outer),
-        local_bytes=sum([access.local_bytes for access in accesses if access.storage.site]),
-        tile_footprint=_footprint(accesses, loops.depth_of(loops.tile)),
-        block_footprint=_footprint(accesses, loops.depth_of(loops.block)),
-        task_footprint=_footprint(accesses, threading.task_depth),
-        packed_operands=sum([storage.layout is not None for storage in storages]),
-        prefetch_distance=sum([each.distance for each in nest.stage.prefetches]),
+        traits=traits_of(loops, [*reads.values()], write, target, costs.way_bytes),
     )
-    share, work = running_share(loops, mask, workload), Counts._fields.index("tasks")
-    return Counts(*(count * share for count in counts[:work]), *counts[work:])
+    return counts.scaled(running_share(loops, mask, workload))
 
 
 def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
@@ -164,7 +138,3 @@ def _arithmetic(loops: Loops, steps: float, iterations: float) -> float:
         once_a_row = uniform_parts(loops.nest, frozenset({loops.lane}))
         saved += instructions(once_a_row) * steps * (1 - 1 / max(loops.vectors, 1))
     return steps * step_cost(body) - saved
-
-
-def _footprint(accesses: list[Access], depth: int) -> float:
-    return sum([access.regions[depth].footprint for access in accesses])

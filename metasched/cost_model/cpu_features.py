@@ -1,11 +1,11 @@
-"""A processor's schedule as numbers: its estimate, and the counts of its costliest stages."""
+"""A processor's schedule as numbers: its estimate, and the counts of its stages."""
 
 from metasched.cost_model.counts import Counts, counts_of
 from metasched.cost_model.cpu_costs import CpuCosts, cpu_costs
 from metasched.cost_model.estimate import cycles_of, seconds_of
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.rankings import first_rank_only, with_method
-from metasched.cost_model.relative import relative_values
+from metasched.cost_model.relative import NAMES, relative_rows
 from metasched.cost_model.scatters import phases_of, with_partitions
 from metasched.cost_model.skipping import bounding_constraints
 from metasched.cost_model.windows import running_shares, shares_around
@@ -24,8 +24,10 @@ def cpu_features(groups: list[Group], workload: Workload, target: Target) -> Fea
     costs = cpu_costs(target)
     counts, data_bytes = _counts_and_bytes(groups, workload, target, costs)
     stages = [(cycles_of(each, costs), each) for each in counts]
-    values = relative_values(stages, len(groups), len(constant_groups(groups)), data_bytes, target)
-    return Features(seconds_of(sum([cycles for cycles, _ in stages]), costs), values)
+    rows = relative_rows(stages, len(groups), data_bytes, target)
+    parts = [(cycles / costs.hertz, row) for (cycles, _), row in zip(stages, rows, strict=True)]
+    estimate = seconds_of(sum([cycles for cycles, _ in stages]), costs)
+    return Features.of(estimate, parts, len(NAMES))
 
 
 def stage_counts(

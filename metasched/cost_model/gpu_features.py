@@ -1,4 +1,4 @@
-"""A GPU's schedule as numbers: its estimate, and the costs of its slowest kernels."""
+"""A GPU's schedule as numbers: its estimate, and the costs of its kernels."""
 
 from metasched.cost_model.features import Features, homes_of
 from metasched.cost_model.gpu_estimate import KernelCost, kernel_cost
@@ -9,8 +9,7 @@ from metasched.schedule.forms.scatter import scatter_of
 from metasched.target.target import Target
 from metasched.workload import Workload
 
-_DESCRIBED_KERNELS = 2
-_NO_KERNEL = (0.0,) * len(KernelCost._fields)
+NAMES = KernelCost._fields
 
 
 def gpu_features(groups: list[Group], workload: Workload, target: Target) -> Features:
@@ -22,9 +21,5 @@ def gpu_features(groups: list[Group], workload: Workload, target: Target) -> Fea
             return scatter_cost(group, workload, target.gpu)
         return kernel_cost(group, homes, workload, target.gpu)
 
-    costs = sorted(map(cost_of, launched), reverse=True)
-    microseconds = sum(cost.microseconds for cost in costs)
-    values = [microseconds, len(costs)]
-    for cost in [*costs, *[_NO_KERNEL] * _DESCRIBED_KERNELS][:_DESCRIBED_KERNELS]:
-        values += cost
-    return Features(microseconds * 1e-6, tuple(values))
+    parts = [(cost.microseconds * 1e-6, cost) for cost in map(cost_of, launched)]
+    return Features.of(sum(seconds for seconds, _ in parts), parts, len(NAMES))

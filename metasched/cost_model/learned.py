@@ -1,130 +1,162 @@
-"""XGBoost, trained during a search on how far its measurements were from what was expected."""
+"""A search's model: the prior's trees, refined by the search's own measurements.
+
+The prior's errors are taken for a Gaussian process. That learns from the second measurement on,
+and tells how unsure it is. Products use `einsum`, since BLAS would leave threads spinning while
+the next kernel is timed.
+"""
 
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from metasched.cost_model.features import Features
+from metasched.cost_model.features import Features, Parts
 from metasched.cost_model.forest import Forest
+from metasched.cost_model.likeness import Expected, Numbers, covariances
 
-_FEWEST_SAMPLES = 12
-_MOST_SAMPLES = 1024
-_GROWTH_BEFORE_TRAINING = 0.12
-_TREES = 40
-# One thread, so that none is still spinning when the next kernel is timed.
-_PARAMETERS = {
-    "max_depth": 4,
-    "eta": 0.2,
-    "min_child_weight": 0.3,
-    "lambda": 0.5,
-    "colsample_bynode": 0.5,
-    "max_bin": 48,
-    "nthread": 1,
-}
-_BORROWED_WEIGHT = 0.3
-_FORECASTS_JUDGED = 64
-# As if a few forecasts of this variance had been half right.
-_DOUBT = 0.05
+# Training takes the cube of their number, so a long search keeps its fastest and its latest.
+_FASTEST_KEPT, _LATEST_KEPT = 64, 128
+_MOST_BORROWED = 64
+# Of a timing's logarithm. A slow schedule often has a cause that no value describes.
+_NOISE, _NOISE_OF_SLOWNESS = 0.02, 0.2
+# Of the covariances. On hardware that the prior does not know, its errors may be far larger.
+_LARGER_SCALES = (4, 16)
 
 
 class _Sample(NamedTuple):
-    features: Features
-    expected: float
+    expected: Expected
     latency: float
 
-    @property
-    def error(self) -> float:
-        return math.log(self.latency / self.expected)
+
+class _Posterior(NamedTuple):
+    """`whitening` inverts the Cholesky factor of the `known` ones' covariances, times `scale`."""
+
+    log_likelihood: float
+    scale: float
+    known: list[Expected]
+    whitening: Numbers
+    weights: Numbers
 
 
 class CostModel:
-    """Before any measurement it expects the estimate, as the `prior` corrects it.
+    """Before any measurement it expects the estimate, as the `prior` corrects it."""
 
-    It corrects that in turn, as far as its earlier corrections have come true.
-    """
-
-    def __init__(self, prior: Forest | None = None) -> None:
+    def __init__(self, prior: Forest) -> None:
         self._prior = prior
-        self._samples: deque[_Sample] = deque(maxlen=_MOST_SAMPLES)
+        self._expectations = WeakKeyDictionary[Features, Expected]()
+        self._fastest: list[_Sample] = []
+        self._latest: deque[_Sample] = deque(maxlen=_LATEST_KEPT)
         self._borrowed: list[list[_Sample]] = []
-        self._untrained = 0
-        self._booster: Any = None
-        self._forecasts: deque[tuple[float, float]] = deque(maxlen=_FORECASTS_JUDGED)
-        self._trust = 0.5
-
-    @property
-    def is_trained(self) -> bool:
-        return self._booster is not None
+        self._posterior: _Posterior | None = None
 
     def add(self, features: Features, latency: float) -> None:
-        self._samples += self._as_samples([(features, latency)])
-        self._untrained += 1
+        sample = _Sample(self._expected([features])[0], latency)
+        self._latest.append(sample)
+        self._fastest = sorted([*self._fastest, sample], key=lambda x: x.latency)[:_FASTEST_KEPT]
+        self._posterior = None
 
     def borrow(self, measured: Sequence[tuple[Features, float]]) -> None:
-        """Measurements of one other workload on the same hardware."""
-        if measured:
-            self._borrowed.append(self._as_samples(measured))
-
-    def train(self) -> None:
-        """Learn from the samples, if there are enough new ones to matter."""
-        own = list(self._samples)
-        count = len(own) + sum(map(len, self._borrowed))
-        due = not self.is_trained or self._untrained >= max(_GROWTH_BEFORE_TRAINING * len(own), 4)
-        if count < _FEWEST_SAMPLES or not due:
-            return
-        import xgboost
-
-        if self.is_trained:
-            self._judge(own[-self._untrained :])
-        groups = [(own, 1.0), *((each, _BORROWED_WEIGHT) for each in self._borrowed)]
-        errors, weights = np.concatenate([_targets(*each) for each in groups if each[0]], axis=1)
-        rows = _matrix([sample.features for samples, _ in groups for sample in samples])
-        data = xgboost.DMatrix(rows, errors, weight=weights, nthread=1)
-        self._booster, self._untrained = xgboost.train(_PARAMETERS, data, _TREES), 0
+        """Measurements of one other workload on the same hardware, the most similar first."""
+        if measured := measured[: _MOST_BORROWED - sum(map(len, self._borrowed))]:
+            features, latencies = zip(*measured, strict=True)
+            number = len(self._borrowed) + 1
+            expected = [each._replace(workload=number) for each in self._expected(features)]
+            self._borrowed.append(list(map(_Sample, expected, latencies)))
+            self._posterior = None
 
     def predict(self, features: Sequence[Features]) -> list[float]:
         """Latencies, up to one factor that all share."""
         expected = self._expected(features)
-        if self.is_trained and features:
-            expected = expected * np.exp(self._trust * self._corrections(features))
-        return [float(latency) for latency in expected]
+        times = np.array([each.time for each in expected])
+        if features and (posterior := self._trained()):
+            links = posterior.scale * covariances(expected, posterior.known)
+            times *= np.exp(np.einsum("ij,j", links, posterior.weights))
+        return [float(time) for time in times]
 
-    def _expected(self, features: Sequence[Features]) -> Any:
-        estimates = np.array([each.estimate for each in features])
-        if self._prior is None:
-            return estimates
-        return estimates * np.exp(self._prior.predict([each.values for each in features]))
+    def choose(
+        self, features: Sequence[Features], optimism: Sequence[float], pending: Sequence[Features]
+    ) -> list[int]:
+        """The positions of those to measure next, one for each number in `optimism`.
 
-    def _as_samples(self, measured: Sequence[tuple[Features, float]]) -> list[_Sample]:
-        expected = self._expected([features for features, _ in measured])
-        return [
-            _Sample(features, float(own), latency)
-            for (features, latency), own in zip(measured, expected, strict=True)
-        ]
+        Each is the fastest if all turn out that many standard deviations better than foreseen.
+        What the `pending` trials and the earlier choices will tell counts as known, so the choices
+        are no near twins.
+        """
+        if not features:
+            return []
+        doubts = self._doubts(self._expected([*features, *pending]))
+        for place in range(len(features), len(doubts)):
+            doubts = _as_if_measured(doubts, place)
+        foreseen, chosen = np.log(self.predict(features)), []
+        for deviations in optimism[: len(features)]:
+            variances = np.maximum(doubts.diagonal()[: len(features)], 0)
+            chosen.append(place := int(np.argmin(foreseen - deviations * np.sqrt(variances))))
+            foreseen[place], doubts = math.inf, _as_if_measured(doubts, place)
+        return chosen
 
-    def _corrections(self, features: Sequence[Features]) -> Any:
-        return self._booster.inplace_predict(_matrix(features), validate_features=False)
+    def _doubts(self, expected: list[Expected]) -> Numbers:
+        """The covariances of their errors that the measurements leave."""
+        doubts = covariances(expected, expected)
+        if posterior := self._trained():
+            links = posterior.scale * covariances(posterior.known, expected)
+            whitened = np.einsum("ij,jk", posterior.whitening, links)
+            doubts = posterior.scale * doubts - np.einsum("ki,kj", whitened, whitened)
+        return doubts
 
-    def _judge(self, unseen: list[_Sample]) -> None:
-        """The trust is the slope of the true errors against the foreseen ones."""
-        foreseen = self._corrections([each.features for each in unseen])
-        actual = np.array([each.error for each in unseen])
-        self._forecasts += zip(foreseen - foreseen.mean(), actual - actual.mean(), strict=True)
-        agreement = sum(a * b for a, b in self._forecasts) + _DOUBT / 2
-        variance = sum(a * a for a, _ in self._forecasts) + _DOUBT
-        self._trust = float(np.clip(agreement / variance, 0.1, 1))
+    def _expected(self, features: Sequence[Features]) -> list[Expected]:
+        if new := [each for each in features if each not in self._expectations]:
+            parts = Parts(new)
+            seconds = self._prior.seconds_of(parts)
+            for place, (each, time) in enumerate(zip(new, parts.times(seconds), strict=True)):
+                self._expectations[each] = Expected.of(each, time, seconds[parts.owners == place])
+        return [self._expectations[each] for each in features]
+
+    def _trained(self) -> _Posterior | None:
+        own = list({id(each): each for each in (*self._fastest, *self._latest)}.values())
+        if self._posterior is None and (own or self._borrowed):
+            self._posterior = _posterior_of([each for each in (own, *self._borrowed) if each])
+        return self._posterior
 
 
-def _targets(samples: list[_Sample], weight: float) -> Any:
-    """What matters is the order among a workload's fast schedules, not the error that all share."""
-    errors = np.array([each.error for each in samples])
-    latencies = np.array([each.latency for each in samples])
-    weights = latencies.min() / latencies
-    return np.stack([errors - np.average(errors, weights=weights), weight * weights])
+def _posterior_of(workloads: list[list[_Sample]]) -> _Posterior:
+    known, errors, noises = [], [], []
+    for samples in workloads:
+        best = min(each.latency for each in samples)
+        for expected, latency in samples:
+            known.append(expected)
+            errors.append(math.log(latency / expected.time))
+            noises.append(_NOISE**2 + (_NOISE_OF_SLOWNESS * math.log(latency / best)) ** 2)
+    usual = covariances(known, known)
+
+    def at(scale: float) -> _Posterior:
+        whitening = _whitening_of(scale * usual + np.diag(noises))
+        whitened = np.einsum("ij,j", whitening, errors)
+        log_likelihood = np.log(whitening.diagonal()).sum() - np.square(whitened).sum() / 2
+        weights = np.einsum("ji,j", whitening, whitened)
+        return _Posterior(log_likelihood, scale, known, whitening, weights)
+
+    posterior = at(1)
+    for scale in _LARGER_SCALES:
+        if (wider := at(scale)).log_likelihood < posterior.log_likelihood:
+            break
+        posterior = wider
+    return posterior
 
 
-def _matrix(features: Sequence[Features]) -> Any:
-    return np.log1p(np.array([each.values for each in features], np.float64)).astype(np.float32)
+def _whitening_of(matrix: Numbers) -> Numbers:
+    inverse = np.zeros_like(matrix)
+    for n in range(len(matrix)):
+        earlier = inverse[:n, :n]
+        explained = np.einsum("ij,j", earlier, matrix[n, :n])
+        inverse[n, :n], inverse[n, n] = -np.einsum("i,ij", explained, earlier), 1
+        inverse[n] /= math.sqrt(matrix[n, n] - np.einsum("i,i", explained, explained))
+    return inverse
+
+
+def _as_if_measured(doubts: Numbers, place: int) -> Numbers:
+    links = doubts[place]
+    left: Numbers = doubts - np.multiply.outer(links, links) / (links[place] + _NOISE**2)
+    return left

@@ -62,8 +62,7 @@ def with_partitions(counts: Counts, nest: Nest, workload: Workload) -> Counts:
     apart = [x for x in apart if x.variable in choosing and not x.reduces]
     waits = 0 if form.replaces else tests / max(math.prod(extents[x.variable] for x in apart), 1)
 
-    work = Counts._fields.index("tasks")
-    counts = Counts(*(count * own for count in counts[:work]), *counts[work:])
+    counts = counts.scaled(own)
     finding = _INSTRUCTIONS_PER_TEST + (1 - own) * instructions(form.indices)
     wrong_guesses = tests * min(own, 1 - own)
     return counts._replace(

@@ -21,7 +21,7 @@ from metasched.database.records.sql import SqlDatabase
 from metasched.errors import DatabaseError, TuningWarning
 
 _SMALLEST_SQLITE_FILE = 512
-# Later revisions only add columns with defaults, which servers that are running do not notice.
+# Later revisions only add tables and columns with defaults, which running servers do not notice.
 _UPGRADED_UNASKED_FROM = "0002"
 
 

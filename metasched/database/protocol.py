@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 from metasched.errors import DatabaseError
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
@@ -26,6 +26,13 @@ class Summary:
 
     def __lt__(self, other: "Summary") -> bool:
         return (self.name, self.key, self.target_key) < (other.name, other.key, other.target_key)
+
+
+class StoredTarget(NamedTuple):
+    """A `Target.full_description`, and the text of the cost model fitted to its records."""
+
+    description: str
+    cost_model: str | None = None
 
 
 @runtime_checkable
@@ -81,6 +88,11 @@ class Database(Protocol):
 
     def workload(self, key: str) -> Workload:
         """The workload with this key or unique start of one, named as it was first stored."""
+
+    def add_target(self, target_key: str, target: StoredTarget) -> None:
+        """Without a cost model, the stored one stays."""
+
+    def stored_target(self, target_key: str) -> StoredTarget | None: ...
 
     def close(self) -> None: ...
 

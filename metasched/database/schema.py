@@ -33,7 +33,7 @@ from sqlalchemy import (
 
 from metasched.database.columns import Latency, Moment
 
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 REVISION = REVISIONS[-1]
 VERSION_TABLE = "metasched_version"
 
@@ -105,6 +105,18 @@ records = Table(
     ),
     Index("ix_records_job", "job_id", sqlite_where=_OF_A_JOB, postgresql_where=_OF_A_JOB),
 )
+
+# The last two columns say when a service last trained: at how many timings, and as which release.
+targets = Table(
+    "targets",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("description", Text, nullable=False),
+    Column("cost_model", Text),
+    Column("trained_at_count", BigInteger, nullable=False, server_default="0"),
+    Column("trained_by", Text, nullable=False, server_default=""),
+)
+TARGETS_SINCE = "0004"
 
 # From here on, times are seconds since 1970 in UTC, by the database's clock.
 tokens = Table(

@@ -25,6 +25,7 @@ from metasched.runtime.kernel import Kernel
 from metasched.runtime.memory import machine_memory
 from metasched.schedule.schedule import Trace
 from metasched.search.chosen import chosen_variants
+from metasched.search.priors import teams_prior
 from metasched.search.rounds import dated_after, with_ties_settled
 from metasched.storage.open import Database
 from metasched.target.target import Target
@@ -82,6 +83,7 @@ class _Finals:
     ) -> None:
         self._model, self._target, self._store = model, target, store
         self._started, self._seconds, self._deadline = time.monotonic(), seconds, deadline
+        self._prior = teams_prior(store, target)
         self._finalists: dict[Workload, Finalists] = {}
         self._kernels: dict[tuple[Workload, Trace], Kernel] = {}
 
@@ -102,7 +104,7 @@ class _Finals:
 
     def _untuned_choice(self, workload: Workload) -> Trace:
         self._check_the_time()
-        return chosen_variants(workload, self._target, None).traces[0]
+        return chosen_variants(workload, self._target, None, self._prior).traces[0]
 
     def _rivals(self, count: int) -> list[CompiledModel]:
         """The first is the untuned model. Beyond two, they are made while time remains."""

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from metasched.database.protocol import (
     KEYS_SHOWN,
     Database,
+    StoredTarget,
     Summary,
     checked_prefix,
     only_key,
@@ -34,6 +35,7 @@ from metasched.messages.records import (
     WorkloadSummary,
     dims_parameter,
 )
+from metasched.messages.targets import DescribedTarget, TargetInfo, TrainedTarget
 from metasched.messages.tokens import Role, TokenInfo
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
 from metasched.remote.session import Session
@@ -43,6 +45,8 @@ from metasched.workload import Workload
 _HASHES_AT_ONCE = 100
 # For a workload whose JSON is damaged, and for one whose key is.
 _UNREADABLE = (409, 422)
+# For a key that is unknown, and for text that is no key.
+_NO_SUCH_TARGET = (404, 422)
 
 
 def open_remote(url: str, *, write: bool) -> "RemoteDatabase":
@@ -143,6 +147,30 @@ class RemoteDatabase(Database):
         if workload := self._fetch(whole):
             return workload
         raise unreadable_workload(whole, self.session.url)
+
+    def add_target(self, target_key: str, target: StoredTarget) -> None:
+        body = TrainedTarget(key=target_key, **target._asdict())
+        if not self._describe("/v1/target", body) and target.cost_model:
+            raise ServiceError(f"{self.session.url} is too old to store a cost model", 404)
+
+    def _describe(self, path: str, body: DescribedTarget) -> bool:
+        """Tells whether the service took it. An older one knows nothing of targets."""
+        try:
+            self.session.send("POST", path, body)
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
+    def stored_target(self, target_key: str) -> StoredTarget | None:
+        try:
+            info = self.session.get(TargetInfo, "/v1/target", key=target_key)
+        except ServiceError as error:
+            if error.status not in _NO_SUCH_TARGET:
+                raise
+            return None
+        return StoredTarget(info.description, info.cost_model)
 
     def close(self) -> None:
         self.session.close()

@@ -47,6 +47,7 @@ class DesignSpace:
                 raise ArgumentError(
                     f"a rule is an object with apply(schedule, stage), not {rule!r}"
                 )
+        self._named_rules = list(_named(self.rules))
 
     def sample(self, seed: int | None = None) -> Schedule:
         """One valid schedule. The same seed gives the same one."""
@@ -83,7 +84,7 @@ class DesignSpace:
             if len(visited) > _MOST_NEW_STAGES_EACH * (len(self.workload.definitions) + 4):
                 raise ArgumentError("the rules keep adding stages to the stages that they add")
             stage = Stage(id, state_of(schedule).stages[id].name, self.workload)
-            for name, rule in _named(self.rules):
+            for name, rule in self._named_rules:
                 if id in state_of(schedule).stages:
                     variants = rule.apply(schedule, stage)
                     schedule = _pick(rule, variants, f"{id}.{name}")

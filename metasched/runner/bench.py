@@ -76,6 +76,7 @@ class Bench(ABC):
             for slot in slots:
                 samples[slot].append(self._burst(slot, 0).latency)
             self._rest()
+            self._next_turn()
         return [_summary(samples[slot]) for slot in slots]
 
     def _burst(self, slot: int, to_beat: float) -> Timing:
@@ -91,6 +92,10 @@ class Bench(ABC):
         ):
             samples.append(self._seconds_each(slot, repeats))
         return _summary(samples)
+
+    def _next_turn(self) -> None:
+        """Vary what is chance in real use, so that no finalist keeps its luck for a whole round."""
+        return
 
     @staticmethod
     def _rest() -> None:

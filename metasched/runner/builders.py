@@ -19,6 +19,7 @@ _Built = TypeVar("_Built")
 # The finalists are mostly among these, and then need no second build.
 _MOST_KEPT = 512
 _POLL_SECONDS = 0.5
+_STARTED_AT_ONCE = 2
 
 
 class Builders(Generic[_Built]):
@@ -35,10 +36,11 @@ class Builders(Generic[_Built]):
         self._paused_seconds = 0.0
         self._closed = False
         self._spares = current_spares()
-        # The first starts now, while the caller has other things to prepare. So do those that are
-        # to be kept, which would otherwise die with the thread that starts them.
+        # The first ones start now, while the caller has other things to prepare. So do those that
+        # are to be kept, which would otherwise die with the thread that starts them.
         for number in range(count):
-            self._idle.put(None if number and not self._spares.keeps else self._new_process())
+            starts_now = number < _STARTED_AT_ONCE or self._spares.keeps
+            self._idle.put(self._new_process() if starts_now else None)
 
     def start(self, traces: Sequence[str]) -> None:
         for trace in traces:

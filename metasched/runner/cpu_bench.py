@@ -25,6 +25,8 @@ _LEAST_ALLOWANCE = 2 << 30
 _ADDRESS_SPACE_PER_THREAD = 16 << 20
 # NumPy's large arrays start this far into a cache line, and the best schedule depends on that.
 _USUAL_MISALIGNMENT = 16
+# At some addresses, scratch competes with other data for a cache, which may cost a third more.
+_SCRATCH_PLACES, _PLACE_BYTES = 16, 5 * 4096 + 5 * 64
 
 _YARDSTICK = -1
 _LONGEST_YARDSTICK = 0.03
@@ -58,7 +60,8 @@ class CpuBench(Bench):
             self._outputs[number] = aligned_copy(old, _USUAL_MISALIGNMENT)
             self._restorers.append(Restorer(self._outputs[number], old))
         self._most_runs = runs_between_restores(workload)
-        self._loaded: dict[int, tuple[Callable[[], None], list[Array]]] = {}
+        self._loaded: dict[int, tuple[Callable[[int], None], list[Array]]] = {}
+        self._scratch_place = 0
         self._yardstick: float | None = None
         self._slowdowns = deque([1.0], maxlen=7)
         tensors = [*workload.inputs, *(t for each in workload.definitions for t in each.outputs)]
@@ -68,14 +71,15 @@ class CpuBench(Bench):
     def load(self, slot: int, built: Built) -> None:
         self._loaded.pop(slot, None)
         executable, dims = Executable(built.program, built.code), self._example.dims
-        scratch = executable.new_scratch(built.program.scratch_at(dims))
+        room_to_move = _SCRATCH_PLACES * _PLACE_BYTES
+        scratch = executable.new_scratch(built.program.scratch_at(dims) + room_to_move)
         prepared = executable.new_prepared()
         for memory in (scratch, *prepared):  # As floats, these bytes are NaN.
             memory.fill(255)
         buffers = addresses([*self._example.inputs, *self._outputs, *prepared])
         executable.prepare(buffers, address_of(scratch))
         scratch.fill(255)
-        run = partial(executable.run, buffers, words(list(dims.values())), address_of(scratch))
+        run = partial(executable.run, buffers, words(list(dims.values())))
         self._loaded[slot] = run, [scratch, *prepared]
 
     def first_run(self, slot: int) -> float:
@@ -112,6 +116,9 @@ class CpuBench(Bench):
             self._yardstick = min(self._reading(), self._reading()) / self._lately
         return timing
 
+    def _next_turn(self) -> None:
+        self._scratch_place = (self._scratch_place + 1) % _SCRATCH_PLACES
+
     @property
     def _lately(self) -> float:
         return statistics.median_low(self._slowdowns)
@@ -137,10 +144,11 @@ class CpuBench(Bench):
         return seconds / (batches * runs)
 
     def _seconds_of(self, slot: int, repeats: int) -> float:
-        run, _ = self._loaded[slot]
+        run, (scratch, *_) = self._loaded[slot]
+        address = address_of(scratch) + self._scratch_place * _PLACE_BYTES
         start = time.perf_counter()
         for _ in range(repeats):
-            run()
+            run(address)
         return time.perf_counter() - start
 
 

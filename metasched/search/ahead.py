@@ -3,6 +3,8 @@
 The processes only fill the cache. So whatever fails in one, the caller does once more itself.
 """
 
+from __future__ import annotations
+
 import json
 import math
 import os
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from metasched.backends.table import backend_for
 from metasched.cache import holding, recalled, remember
@@ -22,6 +24,9 @@ from metasched.search.measured_sizes import Measured
 from metasched.target.host import usable_cores, usable_memory
 from metasched.target.target import Target
 from metasched.workload import Workload
+
+if TYPE_CHECKING:
+    from metasched.cost_model.forest import Forest
 
 # Starting a process takes about as long as compiling a workload or two.
 _LEAST_FOR_A_PROCESS = 2
@@ -37,17 +42,21 @@ class Wanted(NamedTuple):
 
 
 @contextmanager
-def compiled_ahead(wanted: Sequence[Wanted], target: Target) -> Iterator[None]:
+def compiled_ahead(
+    wanted: Sequence[Wanted], target: Target, prior: Forest | None
+) -> Iterator[None]:
     """In the block, their kernels are quick to build."""
     if len(wanted) < 2 * _LEAST_FOR_A_PROCESS:
         yield
         return
     costliest_first = sorted(wanted, key=lambda each: -len(each.workload.definitions))
     jobs = [json.dumps([x.to_json(), timed and timed.to_json()]) for x, timed in costliest_first]
-    marks = {job: ["compiled", job, *surroundings(target)] for job in jobs}
+    marks = {
+        job: ["compiled", job, prior.digest if prior else "", *surroundings(target)] for job in jobs
+    }
     missing = [job for job, mark in marks.items() if recalled(mark) is None]
     count = min(len(missing) // _LEAST_FOR_A_PROCESS, _most_processes())
-    work = partial(_compile, target)
+    work = partial(_compile, target, prior)
     with holding(_from_processes(work, missing, count) if count > 1 else {}):
         yield
     for job in missing:
@@ -78,10 +87,10 @@ def _from_processes(work: Callable[[str], Entries], jobs: Sequence[str], count: 
     return entries
 
 
-def _compile(target: Target, job: str) -> Entries:
+def _compile(target: Target, prior: Forest | None, job: str) -> Entries:
     text, timed = json.loads(job)
     workload, entries = Workload.from_json(text), Entries()
     with holding(entries):
         measured = Measured.from_json(timed, workload) if timed else None
-        backend_for(target).precompile(chosen_variants(workload, target, measured), target)
+        backend_for(target).precompile(chosen_variants(workload, target, measured, prior), target)
     return entries

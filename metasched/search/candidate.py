@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from metasched.backends.table import backend_for
 from metasched.cost_model.features import Features
@@ -13,6 +13,12 @@ from metasched.schedule.core import choices_of, state_of
 from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.traces.choices import Choice, Key
 from metasched.target.target import Target
+
+# These change what is computed and kept, where the others arrange loops and memories.
+_ALGORITHMS = frozenset(
+    {"winograd", "stream", "rfactor", "split_scan", "rank_by", "rank_parts", "merge_parts"}
+    | {"tensorize", "flip_sign", "precompute", "pack_bits", "recompute", "slide", "compute_with"}
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,9 +35,10 @@ class Candidate:
 def as_candidate(schedule: Schedule, target: Target, *, is_derived: bool = False) -> Candidate:
     groups = summarize(state_of(schedule))
     features = backend_for(target).features(groups, schedule.workload, target)
-    return Candidate(
-        schedule.trace, choices_of(schedule), fingerprint(groups), features, is_derived
-    )
+    trace = schedule.trace
+    algorithm = _ALGORITHMS.intersection([step.primitive for step in trace.steps])
+    features = replace(features, algorithm=algorithm)
+    return Candidate(trace, choices_of(schedule), fingerprint(groups), features, is_derived)
 
 
 @contextmanager

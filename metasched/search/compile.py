@@ -12,6 +12,7 @@ from metasched.runtime.kernel import Kernel
 from metasched.search.ahead import Wanted, compiled_ahead
 from metasched.search.chosen import chosen_variants
 from metasched.search.lacking import Chosen, report_lacking
+from metasched.search.priors import teams_prior
 from metasched.search.stored import NOTHING_STORED, look_up
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
@@ -61,11 +62,12 @@ def compile_all(
     if require_tuned:  # Before any time goes into compiling.
         report([each for each in workloads if not stored[each].ranked])
     build = backend_for(target).kernel_class().of
-    with compiled_ahead([Wanted(x, stored[x].measured) for x in workloads], target):
+    prior = None if all(each.ranked for each in stored.values()) else teams_prior(store, target)
+    with compiled_ahead([Wanted(x, stored[x].measured) for x in workloads], target, prior):
         tuned = {x: found[1] for x in workloads if (found := stored[x].first_buildable(target))}
         foreign = report([each for each in workloads if each not in tuned])
         kernels = [
-            tuned.get(each) or build(chosen_variants(each, target, None), target)
+            tuned.get(each) or build(chosen_variants(each, target, None, prior), target)
             for each in workloads
         ]
     return Chosen(kernels, foreign)

@@ -1,39 +1,48 @@
 """Evolutionary search: which candidates to measure next."""
 
 import bisect
+import itertools
 import math
 import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-from metasched.backends.table import backend_for
+from metasched.cost_model.forest import Forest
 from metasched.cost_model.learned import CostModel
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
 from metasched.schedule.traces.choices import Key
 from metasched.search.candidate import Candidate, as_candidate, without_collection
+from metasched.search.crossover import combinations, transplants
 from metasched.search.edits import edits_of
 from metasched.search.mutators import decisions_of, mutate, neighbours
+from metasched.search.priors import shipped_prior
 
-_RANDOM_SHARE = 0.1
-_FRESH_SHARE = 0.25
+# In standard deviations. A few trials are bold, since now and then the model is far off.
+_OPTIMISM, _BOLD_OPTIMISM, _BOLD_SHARE = 1, 4, 0.15
+_FRESH_SHARE = 0.2
 _GENERATIONS = 3
 _PARENTS = 8
-_POPULATION = 256
+_OTHER_ALGORITHMS = 3
+_POPULATION = 160
 # The space counts as exhausted when this many random draws in a row give nothing new.
 _FRUITLESS_DRAWS = 200
 _MOST_NEIGHBOURS = 96
 
 
 class Evolution:
-    """`rejections` counts, by cause, the decisions at which a rule met a refusal."""
+    """`rejections` counts, by cause, the decisions at which a rule met a refusal.
 
-    def __init__(self, space: DesignSpace, rng: random.Random) -> None:
-        self.model = CostModel(backend_for(space.target).shipped_model())
+    The `prior` is by default the shipped one.
+    """
+
+    def __init__(self, space: DesignSpace, rng: random.Random, prior: Forest | None = None) -> None:
+        self.prior = prior or shipped_prior(space.target)
+        self.model = CostModel(self.prior)
         self.rejections: Counter[str] = Counter()
         self._space, self._rng = space, rng
         # Hashes, so that a long search keeps little of each trial.
@@ -41,16 +50,20 @@ class Evolution:
         self._derived: set[int] = set()
         self._fastest: list[tuple[float, Candidate]] = []
         self._population: dict[Hashable, Candidate] = {}
+        self._pending: dict[Hashable, Candidate] = {}
+        self._latest: deque[Candidate] = deque(maxlen=_PARENTS)
         self._centre: Candidate | None = None
         self._around: list[Candidate] = []
         self._edits: dict[Candidate, list[Candidate]] = {}
 
     def observe(self, candidate: Candidate, latency: float | None) -> None:
         self.take([candidate])
+        self._pending.pop(candidate.fingerprint, None)
         if latency is not None:
             self.model.add(candidate.features, latency)
             bisect.insort(self._fastest, (latency, candidate), key=itemgetter(0))
             del self._fastest[_PARENTS:]
+            self._latest.appendleft(candidate)
 
     def take(self, candidates: Iterable[Candidate | None]) -> list[Candidate]:
         """Those that no one has taken yet. They will not be proposed."""
@@ -60,7 +73,18 @@ class Evolution:
             if (key := hash(candidate.fingerprint)) not in self._taken:
                 self._taken.add(key)
                 new.append(candidate)
+        self._pending |= {each.fingerprint: each for each in new}
         return new
+
+    def pass_over(self, candidates: Iterable[Candidate]) -> None:
+        """These were taken, but will get no trial."""
+        for candidate in candidates:
+            self._pending.pop(candidate.fingerprint, None)
+
+    def populate(self, candidates: Iterable[Candidate]) -> None:
+        for candidate in candidates:
+            if hash(candidate.fingerprint) not in self._taken:
+                self._population.setdefault(candidate.fingerprint, candidate)
 
     def adopt(self, seeds: Iterable[Mapping[Key, Any]], deadline: float) -> list[Candidate]:
         """The candidates nearest to these decisions, the most promising first."""
@@ -84,21 +108,19 @@ class Evolution:
         return edited + self._evolve(count - len(edited), effort, deadline)
 
     def _evolve(self, count: int, effort: int, deadline: float) -> list[Candidate]:
-        explorers = sum(self._rng.random() < _RANDOM_SHARE for _ in range(count))
         with without_collection():
-            for _ in range(_GENERATIONS):
+            for _ in range(_GENERATIONS if effort else 0):
                 self._breed(math.ceil(effort / _GENERATIONS), deadline)
+            if effort:
+                self._cross_over(count, deadline)
+            for _ in range(_FRUITLESS_DRAWS):
+                if len(self._population) >= count or time.monotonic() > deadline:
+                    break
+                self._derive({}, deadline, self._rng)
         ranked = self._ranked(self._population.values())
-        self._population = {each.fingerprint: each for each in ranked[:_POPULATION]}
-        chosen = _varied(ranked, count - explorers)
-        for _ in range(_FRUITLESS_DRAWS):
-            if len(chosen) >= count or time.monotonic() > deadline:
-                break
-            if drawn := self._derive({}, deadline, self._rng):
-                chosen.append(drawn)
-            elif len(self._population) > len(chosen):
-                break
-        return self.take(list(dict.fromkeys(chosen + ranked[:count]))[:count])
+        survivors = [*_leader_of_each_algorithm(ranked), *ranked[:_POPULATION]]
+        self._population = {each.fingerprint: each for each in survivors}
+        return self._take_best(survivors, count)
 
     def descend(self, count: int, deadline: float) -> list[Candidate]:
         """The most promising of those one decision away from the fastest, until none is left."""
@@ -138,18 +160,41 @@ class Evolution:
         return self._edits[candidate]
 
     def _take_best(self, candidates: list[Candidate], count: int) -> list[Candidate]:
-        left = {x.fingerprint: x for x in candidates if hash(x.fingerprint) not in self._taken}
-        return self.take(self._ranked(left.values())[:count]) if left else []
+        """Where the model is unsure counts too, so an untried algorithm comes before a new tile."""
+        unique = {x.fingerprint: x for x in candidates if hash(x.fingerprint) not in self._taken}
+        left, pending = list(unique.values()), [x.features for x in self._pending.values()]
+        is_bold = [self._rng.random() < _BOLD_SHARE for _ in range(count)]
+        optimism = [_BOLD_OPTIMISM if each else _OPTIMISM for each in sorted(is_bold)]
+        chosen = self.model.choose([each.features for each in left], optimism, pending)
+        return self.take([left[place] for place in chosen])
 
     def _breed(self, count: int, deadline: float) -> None:
         """From the fastest so far, the very fastest several times, and the most promising."""
         fastest = [each for _, each in self._fastest if each.choices]
-        promising = self._ranked(self._population.values())[: _PARENTS // 2]
+        ranked = self._ranked(self._population.values())
+        promising = (
+            ranked[: _PARENTS // 2] + _leader_of_each_algorithm(ranked)[1:][:_OTHER_ALGORITHMS]
+        )
         parents = fastest + fastest[:2] + fastest[:1] + promising
         for _ in range(count):
-            fresh = not parents or self._rng.random() < _FRESH_SHARE
-            decisions = {} if fresh else mutate(self._rng.choice(parents).choices, self._rng)
-            self._derive(decisions, deadline, self._rng if fresh else None)
+            if not parents or self._rng.random() < _FRESH_SHARE:
+                self._derive({}, deadline, self._rng)
+            else:
+                self._derive(mutate(self._rng.choice(parents).choices, self._rng), deadline, None)
+
+    def _cross_over(self, count: int, deadline: float) -> None:
+        """One trial then tunes several stages, and the model tells what each change was worth."""
+        if not (self._fastest and (leader := self._fastest[0][1]).choices):
+            return
+        # Another algorithm has other stages under the same numbers.
+        measured = dict.fromkeys([*(each for _, each in self._fastest), *self._latest])
+        donors = [x for x in measured if x.features.algorithm == leader.features.algorithm]
+        new = (x for x in transplants(leader, donors) if _key_of(x) not in self._derived)
+        for decisions in itertools.islice(new, 2 * count):
+            self._derive(decisions, deadline, None)
+        ranked = self._ranked([*donors, *self._population.values()])
+        for decisions in combinations(leader, ranked, count, self._rng):
+            self._derive(decisions, deadline, None)
 
     def _ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         listed = list(candidates)
@@ -161,7 +206,7 @@ class Evolution:
     ) -> Candidate | None:
         """The candidate for these decisions joins the population, if it is valid and new."""
         if decisions:
-            if (key := hash(tuple(decisions.items()))) in self._derived:
+            if (key := _key_of(decisions)) in self._derived:
                 return None
             self._derived.add(key)
         candidate = self._candidate(decisions, deadline, rng)
@@ -183,16 +228,13 @@ class Evolution:
             return None
 
 
-def _varied(ranked: list[Candidate], count: int) -> list[Candidate]:
-    """The best, passing over near twins: a batch of those would teach the model one thing."""
-    chosen: list[Candidate] = []
-    for candidate in ranked[: 8 * count]:
-        if len(chosen) < count and all(_distance(candidate, other) > 1 for other in chosen):
-            chosen.append(candidate)
-    return chosen + [each for each in ranked[:count] if each not in chosen][: count - len(chosen)]
+def _key_of(decisions: Mapping[Key, Any]) -> int:
+    return hash(tuple(decisions.items()))
 
 
-def _distance(a: Candidate, b: Candidate) -> int:
-    return sum(
-        key not in b.choices or b.choices[key].value != c.value for key, c in a.choices.items()
-    )
+def _leader_of_each_algorithm(ranked: list[Candidate]) -> list[Candidate]:
+    """They stay and breed, since an algorithm looks slow until its tiles have been fitted."""
+    leaders: dict[Hashable, Candidate] = {}
+    for candidate in ranked:
+        leaders.setdefault(candidate.features.algorithm, candidate)
+    return list(leaders.values())[:_PARENTS]

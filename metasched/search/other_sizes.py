@@ -6,6 +6,7 @@ Measurements choose them where there are any, and elsewhere the estimate does.
 from contextlib import suppress
 
 from metasched.backends.space import design_space
+from metasched.cost_model.forest import Forest
 from metasched.errors import ScheduleError
 from metasched.schedule.core import choices_of
 from metasched.schedule.schedule import Schedule
@@ -26,10 +27,21 @@ _CLEAR_SHARE, _CLEAR_SECONDS = 0.15, 0.5e-6
 _CLEAR_MEASURED_SHARE = 0.03
 
 
-def arranged(workload: Workload, target: Target, measured: Measured | None = None) -> Territories:
-    """Raises `ScheduleError` if the measured main trace does not replay."""
+def arranged(
+    workload: Workload,
+    target: Target,
+    measured: Measured | None = None,
+    prior: Forest | None = None,
+) -> Territories:
+    """With nothing `measured`, the `prior` chooses the main schedule.
+
+    Raises `ScheduleError` if the measured main trace does not replay.
+    """
     typical = typical_dims(workload)
-    main = measured.main.replay() if measured else untuned_schedule(design_space(workload, target))
+    if measured:
+        main = measured.main.replay()
+    else:
+        main = untuned_schedule(design_space(workload, target), prior)
     home = measured.home if measured else typical
     territories = Territories(main, home, target)
     leaders = measured.elsewhere[:_MOST_MEASURED] if measured else []

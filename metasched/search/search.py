@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from metasched.database.protocol import StoredTarget
 from metasched.errors import TuningWarning
 from metasched.record import ALONE, Conditions, FailureKind, Record
 from metasched.rules.space import DesignSpace
@@ -19,9 +20,10 @@ from metasched.search.budget import Budget
 from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.evolution import Evolution
 from metasched.search.experience import Experience, Measured, credible
+from metasched.search.priors import teams_prior
 from metasched.search.progress import Progress
 from metasched.search.rounds import dated_after, finalists_among, gain_over, with_ties_settled
-from metasched.search.untuned import untuned_schedule
+from metasched.search.untuned import descent
 from metasched.storage.open import Database
 from metasched.workload import original_of
 
@@ -36,8 +38,6 @@ _MOST_TRACED_BACK = 16
 _DESCENT_SHARE = 0.25
 _FINALISTS = 5
 _ROUND_SECONDS = 0.15
-# Importing XGBoost takes a few trials' time, which a very short search had better keep.
-_SECONDS_WORTH_A_MODEL = 2
 
 
 class Search:
@@ -65,7 +65,7 @@ class Search:
         self.records: list[Record] = []
         self.best: float | None = None
         self.had_reference = False
-        self.evolution = Evolution(space, rng)
+        self.evolution = Evolution(space, rng, teams_prior(store, space.target))
         self._space, self._runner, self._store, self._budget = space, runner, store, budget
         self._workload, self._conditions = original_of(space.workload), conditions
         # A stored latency may be false, so only this one sets the runner's limits.
@@ -76,6 +76,7 @@ class Search:
         self.is_exhausted = False
         self._flops = flop_count(space.workload, conditions.named_dims(self._workload))
         self._failures = 0
+        self._starts_from_rivals = False
         self._seconds_to_derive = 0.0
 
     def run(self, report: Callable[[Progress], object]) -> None:
@@ -111,6 +112,7 @@ class Search:
         """Stored records teach and breed. `compile`'s choice comes first, unless it was tried."""
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
+        self._store.add_target(space.target.key, StoredTarget(space.target.full_description))
         experience = Experience(self._store, space.target, deadline, space.replay)
         for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
@@ -122,8 +124,10 @@ class Search:
         searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
         with suppress(TimeoutError):
             if not self.untuned and self._may_go_on():
-                chosen = untuned_schedule(space, self._budget.deadline)
+                chosen, rivals = descent(space, evolution.prior, self._budget.deadline)
                 self.untuned = as_candidate(chosen, space.target)
+                evolution.populate(rivals)
+                self._starts_from_rivals = not own and len(rivals) > _BATCH
         if self.untuned and self._room > 0:
             self._expect(evolution.take([self.untuned]))
         for candidate, latency in reversed(own):
@@ -195,11 +199,12 @@ class Search:
 
     def _propose(self, count: int) -> list[Candidate]:
         budget, evolution = self._budget, self.evolution
-        if evolution.model.is_trained or budget.seconds_left > _SECONDS_WORTH_A_MODEL:
-            evolution.model.train()
         deadline = time.monotonic() + (budget.seconds_left - self._closing_seconds) / 2
         if budget.share_left < _DESCENT_SHARE and (near := evolution.descend(count, deadline)):
             return near
+        if self._starts_from_rivals:  # They are derived already, and the builders are waiting.
+            self._starts_from_rivals = False
+            return evolution.propose(count, 0, deadline)
         # The dearer a trial is, the more thought it deserves.
         effort = min(max(_DERIVED_FOR_EACH, (self.best or 0) * 2000), _MOST_DERIVED_FOR_EACH)
         if self._runner.width > 1 and self._runner.trial_seconds and self._seconds_to_derive:
@@ -219,6 +224,7 @@ class Search:
         new = {
             x.trace: x for x in candidates if not (x.trace in tried or x.trace in self._expected)
         }
+        self.evolution.pass_over(x for x in candidates if x.trace not in new)
         self._runner.expect({trace: each.features.estimate for trace, each in new.items()})
         self._expected |= new
 

@@ -165,7 +165,8 @@ def _outcome(
     if not search.had_reference:
         message += "; the time went into computing the reference outputs"
     warnings.warn(message, TuningWarning, stacklevel=3)
-    return None, kernel_class(workload, target, partial(untuned_schedule, space), tuned=False)
+    choose_untuned = partial(untuned_schedule, space, search.evolution.prior)
+    return None, kernel_class(workload, target, choose_untuned, tuned=False)
 
 
 def _why_nothing_worked(workload: Workload, records: list[Record]) -> str:

@@ -1,21 +1,32 @@
-"""A good schedule without measuring: the rules' likeliest, improved under the analytic estimate."""
+"""A good schedule without measuring: the rules' likeliest, improved as far as is foreseen."""
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from metasched.cost_model.forest import Forest
 from metasched.errors import ScheduleError
 from metasched.rules.space import DesignSpace
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.traces.choices import Choice, Key
-from metasched.search.candidate import as_candidate, without_collection
+from metasched.search.candidate import Candidate, as_candidate, without_collection
 from metasched.search.mutators import decisions_of, steps_from, without_dependents
+from metasched.search.priors import shipped_prior
 
 # The effort is counted in steps of traces, not in seconds, so that the choice is repeatable.
 _STEPS = 6000
 # The estimate is rough, and the rules' own preferences are worth something.
 _CLEAR_GAIN = 0.97
+# On held-out workloads, overruling the estimate for less gains nothing, and more often loses much.
+_CLEAR_LEARNED_GAIN = 0.94
+
+
+class Descent(NamedTuple):
+    """The untuned choice, and the `rivals` that it was weighed against."""
+
+    schedule: Schedule
+    rivals: list[Candidate]
 
 
 def likeliest_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedule:
@@ -26,29 +37,46 @@ def likeliest_schedule(space: DesignSpace, deadline: float = math.inf) -> Schedu
 
 
 def untuned_schedule(
-    space: DesignSpace, deadline: float = math.inf, *, effort: float = 1
+    space: DesignSpace, prior: Forest | None = None, *, effort: float = 1
 ) -> Schedule:
-    """One pass over the decisions, each taking the nearby value that the estimate likes best.
+    """The `prior` is by default the shipped one."""
+    return descent(space, prior or shipped_prior(space.target), math.inf, effort).schedule
+
+
+def descent(space: DesignSpace, prior: Forest, deadline: float, effort: float = 1) -> Descent:
+    """One pass over the decisions, each taking the most promising of the nearby values.
 
     Raises `TimeoutError` if the deadline leaves no time even for the likeliest.
     """
     chosen = likeliest_schedule(space, deadline)
     tries = int(effort * _STEPS) // (len(chosen.trace) + 1)
     if tries < 4:
-        return chosen
+        return Descent(chosen, [])
     best, settled = as_candidate(chosen, space.target), set[Key]()
-    with without_collection(), suppress(TimeoutError):
+    rivals = [best]
+    with without_collection():
         while tries > 0 and (key := next((k for k in best.choices if k not in settled), None)):
             settled.add(key)
-            bar = _CLEAR_GAIN * best.features.estimate
+            schedules = {best: chosen}
             for decisions in _alternatives(best.choices, key):
                 tries -= 1
-                with suppress(ScheduleError):
+                with suppress(ScheduleError, TimeoutError):
                     schedule = space.derive(decisions, None, deadline)
-                    rival = as_candidate(schedule, space.target)
-                    if rival.features.estimate < bar:
-                        chosen, best, bar = schedule, rival, rival.features.estimate
-    return chosen
+                    rivals.append(rival := as_candidate(schedule, space.target, is_derived=True))
+                    schedules[rival] = schedule
+            best = _most_promising(list(schedules), prior)
+            chosen = schedules[best]
+    return Descent(chosen, rivals)
+
+
+def _most_promising(candidates: list[Candidate], prior: Forest) -> Candidate:
+    """The first, unless the estimate clearly prefers another. The prior may overrule either."""
+    estimates = [each.features.estimate for each in candidates]
+    least = estimates.index(min(estimates))
+    estimated = least if estimates[least] < _CLEAR_GAIN * estimates[0] else 0
+    times = prior.times([each.features for each in candidates])
+    overrules = times.min() < _CLEAR_LEARNED_GAIN * times[estimated]
+    return candidates[int(times.argmin()) if overrules else estimated]
 
 
 def _alternatives(choices: dict[Key, Choice], key: Key) -> Iterator[dict[Key, Any]]:

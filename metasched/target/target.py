@@ -24,6 +24,7 @@ _SPEC = re.compile(
     r"(?:/warp_size=(?P<warp_size>[0-9]{1,9}|none))?"
 )
 _STAND_INS = {Processor.kind: "cpu/x86-64-v4", Gpu.kind: "cuda/sm_90"}
+_DIVISORS = ("l1_bytes", "l2_bytes", "multiprocessors", "hertz", "bandwidth")
 _GPU_LIMITS = {"max_threads_per_block": MAX_BLOCK_THREADS, "warp_size": WARP}
 
 
@@ -215,13 +216,24 @@ def target_like(key: str) -> Target:
         return Target(_STAND_INS.get(kind, _STAND_INS[Processor.kind]))
 
 
-def described_processor(full_description: str) -> Target:
-    """The CPU target that gave this description, on whichever machine."""
-    settings = json.loads(full_description)
-    fields = settings["_hardware"]
-    sets = {name: frozenset(fields[name]) for name in ("features", "missing")}
-    target = Target(_STAND_INS[Processor.kind], threads=settings["threads"])
-    object.__setattr__(target, "_hardware", Processor(**fields | sets))
+def described_target(full_description: str) -> Target:
+    """The target that gave this description, on whichever machine."""
+    try:
+        settings = json.loads(full_description)
+        fields, target = settings["_hardware"], Target(_STAND_INS[settings["kind"]])
+        if target.kind == Processor.kind:
+            sets = {name: frozenset(fields[name]) for name in ("features", "missing")}
+            settings["_hardware"] = Processor(**fields | sets)
+        else:
+            settings["_hardware"] = Gpu(**fields | {"ordinal": None})
+        usual = asdict(target._hardware)
+        numbers = [name for name in usual if type(usual[name]) in (int, float)]
+        if min(fields[name] for name in numbers) < 0 or 0 in map(fields.get, _DIVISORS):
+            raise ValueError
+        for name in asdict(target):
+            object.__setattr__(target, name, settings[name])
+    except (ValueError, LookupError, TypeError):
+        raise TargetError("a target's description is damaged, or another release's") from None
     return target
 
 

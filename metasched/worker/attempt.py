@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
+from metasched.database.protocol import StoredTarget
 from metasched.errors import ClusterError, Error, ServiceError, TuningError
 from metasched.logs import log, log_error, surviving
 from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome, why_no_result
 from metasched.messages.records import Added, Batch
+from metasched.messages.targets import DescribedTarget
 from metasched.record import Record
 from metasched.remote.database import RemoteDatabase
 from metasched.remote.session import Session, is_denial
@@ -179,7 +181,7 @@ class Attempt:
 
 
 class _JobStore(RemoteDatabase):
-    """It reads all of the service, and writes only to the job."""
+    """It reads all of the service, and writes records only to the job."""
 
     def __init__(self, session: Session, send: Callable[[Batch], None]) -> None:
         super().__init__(session)
@@ -187,3 +189,7 @@ class _JobStore(RemoteDatabase):
 
     def _send(self, workload: Workload, batch: Batch) -> None:
         self._send_to_job(batch)
+
+    def add_target(self, target_key: str, target: StoredTarget) -> None:
+        body = DescribedTarget(key=target_key, description=target.description)
+        self._describe("/v1/workers/target", body)

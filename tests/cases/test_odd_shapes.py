@@ -59,7 +59,7 @@ def test_case_16_float16_layers():
 def test_case_17_a_huge_matmul_samples_featurizes_and_compiles():
     for schedule, target in sampled(ms.Workload.from_op("matmul", m=8192, n=8192, k=14336), 6):
         features = as_candidate(schedule, target).features
-        assert all(math.isfinite(value) and value >= 0 for value in features.values)
+        assert all(math.isfinite(value) and value >= 0 for value in features.values.flat)
         source = ms.build(schedule, target).source
         if target.kind == "cuda":
             assert features.estimate > 0.02 and compile_cubin(source, 90).code

@@ -11,7 +11,7 @@ from support.workloads import elementwise, opened
 
 def cost(schedule):
     values = as_candidate(schedule, GPU).features.values
-    return KernelCost(*values[2 : 2 + len(KernelCost._fields)])
+    return KernelCost(*values[0].tolist())
 
 
 def copy(threads=256, along_rows=True):

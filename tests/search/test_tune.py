@@ -10,7 +10,8 @@ import metasched as ms
 from metasched.schedule.traces.choices import Choice, Options, Tiling
 from metasched.schedule.traces.steps import Step
 from metasched.search import budget
-from metasched.search.candidate import as_candidate
+from metasched.search.candidate import Candidate
+from metasched.search.crossover import combinations, transplants
 from metasched.search.evolution import Evolution
 from metasched.search.mutators import mutate
 from metasched.storage.open import open_database
@@ -106,28 +107,44 @@ def test_each_kind_of_decision_mutates_within_its_space():
     assert len(loose) > 5 and all(1 <= size <= 37 for (size,) in loose)
 
 
-def test_the_model_learns_what_the_estimate_cannot_know():
-    """On this made-up machine, only tiles three rows high are fast."""
+def test_crossover_moves_whole_stages_and_combines_the_promising_ones():
+    names = [(f"{stage}.{what}", 0) for stage in (7, 3) for what in "xy"]
+
+    def candidate(letters):
+        choices = {key: Choice(None, letter) for key, letter in zip(names, letters, strict=True)}
+        return Candidate(None, choices, letters, None)
+
+    def spelled(children):
+        return ["".join(decisions[key] for key in names) for decisions in children]
+
+    leader, both, first, second, worse = map(candidate, ["aaaa", "bcde", "abaa", "aaca", "aaad"])
+    assert spelled(transplants(leader, [leader, first, both])) == ["bcaa", "aade"]
+    rng = random.Random(0)
+    best, *others = spelled(combinations(leader, [both, first, second, leader, worse], 20, rng))
+    assert (best, set(others)) == ("abca", {"abca", "abad"})
+    assert spelled(combinations(leader, [first, leader, second], 1, rng)) == ["abaa"]
+    assert not combinations(leader, [second, worse, leader], 5, rng)
+
+
+def test_the_search_learns_what_the_estimate_cannot_know():
+    """On this made-up machine, only tiles two rows high are fast."""
     space = ms.design_space(dense_relu(96, 256, 256), ms.Target("cpu/x86-64-v4", threads=2))
 
-    def latency(candidate):
-        rows = candidate.choices.get(("0.rows", 0), Choice(None, 1)).value
-        return candidate.features.estimate * (1 + abs(rows - 3))
+    def slowdown(candidate):
+        return 1 + abs(candidate.choices.get(("0.rows", 0), Choice(None, 1)).value - 2)
 
-    evolution, seen = Evolution(space, random.Random(0)), set()
-    for _ in range(8):
-        for candidate in evolution.propose(8, 24, float("inf")):
-            assert candidate.fingerprint not in seen
-            seen.add(candidate.fingerprint)
-            evolution.observe(candidate, latency(candidate))
-        evolution.model.train()
-    unseen = [as_candidate(space.sample(seed), space.target) for seed in range(60)]
-    truth, features = np.log(list(map(latency, unseen))), [each.features for each in unseen]
-    learned, analytic = (
-        np.log(evolution.model.predict(features)),
-        np.log([each.estimate for each in features]),
-    )
-    assert np.std(learned - truth) < 0.75 * np.std(analytic - truth)
+    def share_of_fast_trials(*, learns):
+        evolution, tried = Evolution(space, random.Random(0)), []
+        if not learns:
+            evolution.model.add = lambda features, latency: None
+        for _ in range(6):
+            for candidate in evolution.propose(8, 24, float("inf")):
+                tried.append(candidate)
+                evolution.observe(candidate, candidate.features.estimate * slowdown(candidate))
+        assert len({each.fingerprint for each in tried}) == len(tried) == 48
+        return np.mean([slowdown(each) == 1 for each in tried[24:]])
+
+    assert share_of_fast_trials(learns=False) < 0.55 < 0.75 < share_of_fast_trials(learns=True)
 
 
 def test_importing_stays_light_and_a_script_needs_no_main_guard(tmp_path):

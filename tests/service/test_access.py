@@ -11,6 +11,8 @@ from support.service import KEY, SMALL, WORKLOAD, record_json
 
 ROLES = ("read", "submit", "worker", "admin")
 NEEDED = {
+    "POST /v1/target": "submit",
+    "POST /v1/workers/target": "worker",
     "POST /v1/jobs": "submit",
     "POST /v1/jobs/{id}/cancel": "submit",
     "POST /v1/workloads": "submit",

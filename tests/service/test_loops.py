@@ -10,7 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 from metasched.server import own_worker
-from metasched.server.reaping import reaping
+from metasched.server.reaping import reap_for_ever
 from metasched.server.service import Service, Settings
 
 from metasched.database.connect import connect_lasting
@@ -31,8 +31,9 @@ def test_the_reaper_outlives_an_error_that_nobody_foresaw(tmp_path, caplog):
         return [1 / 0] if len(calls) == 1 else []
 
     async def run(service):
-        async with reaping(service):
-            await asyncio.to_thread(wait_until, lambda: len(calls) > 1, 5)
+        reaping = asyncio.create_task(reap_for_ever(service))
+        await asyncio.to_thread(wait_until, lambda: len(calls) > 1, 5)
+        reaping.cancel()
 
     with connect_lasting(tmp_path / "service.db") as store:
         service = Service(store, Settings(Policy(0.01, 5, 10), 1000, 1 << 20))

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from metasched.backends.backend import Backend
 from metasched.codegen import pipeline
 from metasched.cost_model.features import Features
+from metasched.cost_model.forest import Forest
 from metasched.errors import ScheduleError
 from metasched.runner.cpu import CpuRunner
 from metasched.runtime.cpu_kernel import CpuKernel
@@ -48,7 +49,10 @@ class ToyBackend(Backend):
     def features(self, groups, workload, target):
         """By this estimate, the widest strips are the fastest."""
         widths = [nest.loops[1].extent.hi for group in groups for nest in group.nests.values()]
-        return Features(1e-6 / sum(widths), (sum(widths),))
+        return Features.of(seconds := 1e-6 / sum(widths), [(seconds, [sum(widths)])], 1)
+
+    def shipped_model(self, target):
+        return Forest.empty(["width"])
 
     def generate(self, schedule, target):
         return pipeline.generate(schedule, target)

@@ -14,41 +14,57 @@ import metasched as ms
 from collect import collect, drawn_space
 from data_set import FOLDER, part_named, parts_in, read_part
 from families import FAMILIES
+from held_out import Entry, entries_of_part, held_out, model_of
+from metasched.cost_model.features import Features
+from metasched.cost_model.forest import Forest
 from metasched.cost_model.relative import NAMES
-from ranking import fitted
-from samples import Samples, samples_of_part
-from scores import held_out, mean_of, scores_of
+from metasched.cost_model.samples import Samples
+from metasched.cost_model.scores import judged, mean_of, scores_of
+from replaying import speeds_by_learning, speeds_by_prior
 
 TARGET = ms.Target(threads=1)
 
 
+ESTIMATE = Forest.empty(NAMES)
+
+
 def made_up(family, rng):
-    """The estimate misses that the first value costs time. Each workload has its own scale."""
-    values = rng.random((30, len(NAMES)), "float32")
-    estimates = 10 ** rng.uniform(-6, -2) * rng.uniform(1, 1.3, 30)
-    latencies = rng.uniform(0.5, 4) * estimates * np.where(values[:, 0] > 0.3, 2, 1)
-    return Samples("", family, "", values, estimates, latencies)
+    """The estimate misses that a stage's first value costs time. Workloads differ in scale."""
+    values = rng.random((30, 2, len(NAMES)), "float32")
+    seconds = 10 ** rng.uniform(-6, -2) * rng.uniform(1, 1.3, (30, 2))
+    latencies = rng.uniform(0.5, 4) * (seconds * np.where(values[..., 0] > 0.5, 2, 1)).sum(axis=1)
+    features = [Features(own.sum(), own, rows) for own, rows in zip(seconds, values, strict=True)]
+    return Entry(family, "made-up", Samples("", features, latencies))
 
 
-def test_what_the_estimate_misses_carries_over_to_unseen_families():
+def test_what_the_estimate_misses_of_a_stage_carries_over_to_unseen_families():
     rng, seen = np.random.default_rng(0), []
-    workloads = [made_up(family, rng) for family in "ab" * 20]
+    entries = [made_up(family, rng) for family in "ab" * 20]
 
     def fit(own):
         seen.append({each.family for each in own})
-        return fitted(own, trees=40)
+        return model_of(own, trees=60)
 
-    judged = list(held_out(workloads, attrgetter("family"), 5, fit))
-    assert seen == [{"b"}, {"a"}] and len(judged) == len(workloads)
-    assert mean_of([each.estimate for each in judged]).first < 0.8
-    assert mean_of([each.model for each in judged]).first > 0.98
+    pairs = list(held_out(entries, attrgetter("family"), 5, fit))
+    assert seen == [{"b"}, {"a"}] and len(pairs) == len(entries)
+    assert judged(ESTIMATE, [each.samples for each in entries]).first < 0.8
+    assert mean_of([judged(forest, [entry.samples]) for entry, forest in pairs]).first > 0.97
 
 
 def test_scores_follow_the_foreseen_order():
-    latencies = np.array([4.0, 8, 8, 2, 8, 1])
-    assert scores_of(np.arange(6.0), latencies)[:2] == (0.25, 0.5)
-    assert scores_of(latencies**2, latencies) == pytest.approx((1, 1, 1))
-    assert scores_of(-latencies, latencies).correlation == pytest.approx(-1)
+    samples = Samples("", [], latencies := np.array([4.0, 8, 8, 2, 8, 1]))
+    assert scores_of(np.arange(1.0, 7), samples)[:2] == (0.25, 0.5)
+    assert scores_of(3 * latencies, samples) == pytest.approx((1, 1, 1, 0))
+    backwards = scores_of(1 / latencies, samples)
+    assert backwards.correlation == pytest.approx(-1) and backwards.loss > 1
+
+
+def test_a_replayed_search_starts_from_the_untuned_choice():
+    estimates, values = [9.0, 3, 1, 2], np.ones((1, len(NAMES)), "float32")
+    features = [Features(each, np.array([each]), values) for each in estimates]
+    samples = Samples("", features, np.array([2.0, 1, 4, 2]))
+    assert speeds_by_prior(samples, ESTIMATE)[:3].tolist() == [0.5, 0.5, 1]
+    assert speeds_by_learning(samples, ESTIMATE, 1)[[0, -1]].tolist() == [0.5, 1]
 
 
 @pytest.mark.large
@@ -64,8 +80,8 @@ def test_a_new_part_is_an_ordinary_export_and_gives_samples(tmp_path):
     collect(part := part_named(tmp_path, "part"), TARGET, seconds=0, seed=0, turns=["matmul"])
     (measured,) = read_part(part)
     assert measured.target == TARGET and measured.family == "matmul"
-    (samples,) = samples_of_part(part)
-    assert samples.values.shape == (len(samples.latencies), len(NAMES))
+    (entry,) = entries_of_part(part)
+    assert len(entry.samples.features) == len(entry.samples.latencies) > 20
     with lzma.open(tmp_path / "part.jsonl.xz") as packed, open(tmp_path / "a.jsonl", "wb") as file:
         shutil.copyfileobj(packed, file)
     subprocess.run([sys.executable, "-m", "metasched", "db", "import", file.name], check=True)

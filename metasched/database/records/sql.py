@@ -14,6 +14,7 @@ from metasched.database.connection.transactions import transaction
 from metasched.database.protocol import (
     KEYS_SHOWN,
     Database,
+    StoredTarget,
     Summary,
     checked_prefix,
     only_key,
@@ -32,6 +33,7 @@ from metasched.database.records.rows import (
     trace_hash,
     workload_in,
 )
+from metasched.database.records.targets import read_target, write_target
 from metasched.database.records.timings import target_keys
 from metasched.database.records.writing import add_rows, add_workload, find, round_key
 from metasched.errors import DatabaseError
@@ -168,6 +170,16 @@ class SqlDatabase(Database):
         if workload := workload_in(document, whole):
             return workload
         raise unreadable_workload(whole, self.location)
+
+    def add_target(self, target_key: str, target: StoredTarget) -> None:
+        with self.transaction(write=True) as connection:
+            write_target(connection, target_key, target)
+
+    def stored_target(self, target_key: str) -> StoredTarget | None:
+        if self.revision < schema.TARGETS_SINCE:
+            return None
+        with self.transaction() as connection:
+            return read_target(connection, target_key)
 
     def limit_lock_waits(self, seconds: float) -> None:
         engines.limit_lock_waits(self._engine, seconds)
