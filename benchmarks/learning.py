@@ -9,7 +9,7 @@ import argparse
 import json
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from metasched.record import Record
 from metasched.runner.cpu import CpuRunner
 from metasched.runner.protocol import Runner
 from metasched.search.budget import Budget
-from metasched.search.candidate import Candidate
+from metasched.search.candidate import Candidate, as_candidate
 from metasched.search.priors import shipped_prior
 from metasched.search.untuned import untuned_schedule
 from strategies import NO_MODEL, STRATEGIES, WHOLE, drawn, estimate_alone, searched
@@ -44,10 +44,10 @@ _SHORT_SECONDS = 3
 _ROUND_SECONDS, _RUNS_IN_A_ROUND = 1.5, 12
 
 
-def measure(name: str, trials: int, seconds: float, known: list[str]) -> Row:
-    """Each search ends after these trials or seconds, and the draws after twice the seconds.
+def measure(name: str, budget: tuple[int, float] | None, known: list[str]) -> Row:
+    """Each search ends after the budget's trials or seconds, and the draws after twice those.
 
-    The `known` traces compete for the best known too.
+    Without a budget there are none. The `known` traces compete for the best known too.
     """
     workload, target = WORKLOADS[name](), ms.Target()
     assert not [x for x in _PARTS.glob("*.json") if workload.key in x.read_text("utf-8")], name
@@ -56,22 +56,25 @@ def measure(name: str, trials: int, seconds: float, known: list[str]) -> Row:
     untuned = ms.compile(WORKLOADS[name](), database=":memory:")
     compile_seconds = time.perf_counter() - started
     space = ms.design_space(workload)
+    by_estimate = untuned_schedule(space, estimate_alone(target))
     choices = {
         "compile": ms.Trace(workload, untuned.schedule.trace.steps),
-        "compile by the estimate": untuned_schedule(space, estimate_alone(target)).trace,
+        "compile by the estimate": by_estimate.trace,
         f"{_SHORT_SECONDS} s of tuning": short.kernel.schedule.trace,
     }
     with closing(CpuRunner(workload, target)) as runner:
-        searches = {
-            title: searched(STRATEGIES[title], space, runner, Budget(trials, seconds), seed=1)
-            for title in (WHOLE, NO_MODEL)
-        }
-        sampled = drawn(space, runner, _SAMPLED, 2 * seconds)
-        searches[RANDOM] = [record for _, record in sampled]
+        searches: dict[str, list[Record]] = {}
+        sampled: list[tuple[Candidate, Record]] = []
+        if budget:
+            for title in (WHOLE, NO_MODEL):
+                searches[title] = searched(STRATEGIES[title], space, runner, Budget(*budget), 1)
+            sampled = drawn(space, runner, _SAMPLED, 2 * budget[1])
+            searches[RANDOM] = [record for _, record in sampled]
         leaders = {title: _leaders(records) for title, records in searches.items()}
         traces = [*choices.values(), *(trace for own in leaders.values() for trace in own)]
         traces += [ms.Trace.from_json(text, workload) for text in known]
-        best, speeds = _speeds(runner, traces, _fastest(searches.values()))
+        expected = as_candidate(by_estimate, target).features.estimate
+        best, speeds = _speeds(runner, traces, expected)
     return Row(
         name=name,
         best_trace=best.to_json(),
@@ -93,10 +96,6 @@ def _leaders(records: Sequence[Record]) -> list[ms.Trace]:
     return [each.trace for each in leaders]
 
 
-def _fastest(searches: Iterable[list[Record]]) -> float:
-    return min(record.latency for records in searches for record in records if record.latency)
-
-
 def _speeds(
     runner: Runner, traces: list[ms.Trace], expected: float
 ) -> tuple[ms.Trace, dict[ms.Trace, float]]:
@@ -113,7 +112,9 @@ def _speeds(
     return best, {trace: second[best] / second[trace] for trace in distinct}
 
 
-def _scores(forest: Forest, sampled: Sequence[tuple[Candidate, Record]]) -> Scores:
+def _scores(forest: Forest, sampled: Sequence[tuple[Candidate, Record]]) -> Scores | None:
+    if not sampled:
+        return None
     timed = [
         (candidate.features, record.latency) for candidate, record in sampled if record.latency
     ]
@@ -124,18 +125,20 @@ def _scores(forest: Forest, sampled: Sequence[tuple[Candidate, Record]]) -> Scor
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of the benchmarks' workloads; by default thirty")
-    parser.add_argument("--trials", type=int, default=64, help="of each search")
+    parser.add_argument("--trials", type=int, default=64, help="of each search; 0 for none")
     parser.add_argument("--seconds", type=float, default=15, help="of each search, at most")
     parser.add_argument("--known", type=Path, help="an earlier results.json, with its winners")
     parser.add_argument("--out", type=Path, default=Path("build/learning"), help="a folder")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in WORKLOADS]:
         parser.error(f"no workload is named {unknown[0]!r}")
+    if not (options.trials or options.known):
+        parser.error("without searches, --known must give the best known schedules")
     earlier = json.loads(options.known.read_text("utf-8")) if options.known else []
-    rows = []
+    budget, rows = (options.trials, options.seconds) if options.trials else None, []
     for name in options.names or _NAMES:
         known = [each["best_trace"] for each in earlier if each["name"] == name]
-        rows.append(row := measure(name, options.trials, options.seconds, known))
+        rows.append(row := measure(name, budget, known))
         ends = {title: curve[-1] for title, curve in row.curves.items()}
         print(
             name, json.dumps({x: round(y, 2) for x, y in (row.choices | ends).items()}), flush=True

@@ -26,8 +26,8 @@ class Row:
     best_trace: str
     choices: dict[str, float]
     curves: dict[str, list[float]]
-    by_model: Scores
-    by_estimate: Scores
+    by_model: Scores | None
+    by_estimate: Scores | None
     compile_seconds: float
     short_trials: int
 
@@ -67,8 +67,8 @@ def _searches(rows: Sequence[Row]) -> list[str]:
 
 def _rankings(rows: Sequence[Row]) -> list[str]:
     means = {
-        "the estimate": mean_of([row.by_estimate for row in rows]),
-        "the shipped model": mean_of([row.by_model for row in rows]),
+        "the estimate": mean_of([row.by_estimate for row in rows if row.by_estimate]),
+        "the shipped model": mean_of([row.by_model for row in rows if row.by_model]),
     }
     lines = [(title, *(f"{score:.3f}" for score in own)) for title, own in means.items()]
     return aligned([("of the random draws", *Scores._fields), *lines])
@@ -91,10 +91,12 @@ def _plot(rows: Sequence[Row], trials: int) -> Figure:
 
 def write(rows: Sequence[Row], trials: int, folder: Path) -> str:
     """Gives the tables."""
-    tables = "\n\n".join("\n".join(table(rows)) for table in (_choices, _searches, _rankings))
+    makers = (_choices, _searches, _rankings) if trials else (_choices,)
+    tables = "\n\n".join("\n".join(table(rows)) for table in makers)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps(list(map(asdict, rows))), "utf-8")
     (folder / "results.txt").write_text(tables + "\n", "utf-8")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "metasched"}):
-        _plot(rows, trials).savefig(folder / "results.svg", metadata={"Date": None})
+    if trials:
+        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "metasched"}):
+            _plot(rows, trials).savefig(folder / "results.svg", metadata={"Date": None})
     return tables

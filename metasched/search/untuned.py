@@ -16,7 +16,7 @@ from metasched.search.priors import shipped_prior
 
 # The effort is counted in steps of traces, not in seconds, so that the choice is repeatable.
 _STEPS = 6000
-# The estimate is rough, and the rules' own preferences are worth something.
+# Predictions are rough, and the rules' own preferences are worth something.
 _CLEAR_GAIN = 0.97
 # On held-out workloads, overruling the estimate for less gains nothing, and more often loses much.
 _CLEAR_LEARNED_GAIN = 0.94
@@ -44,7 +44,7 @@ def untuned_schedule(
 
 
 def descent(space: DesignSpace, prior: Forest, deadline: float, effort: float = 1) -> Descent:
-    """One pass over the decisions, each taking the most promising of the nearby values.
+    """One pass over the decisions, each taking the nearby value that the prior likes best.
 
     Raises `TimeoutError` if the deadline leaves no time even for the likeliest.
     """
@@ -53,30 +53,31 @@ def descent(space: DesignSpace, prior: Forest, deadline: float, effort: float = 
     if tries < 4:
         return Descent(chosen, [])
     best, settled = as_candidate(chosen, space.target), set[Key]()
-    rivals = [best]
-    with without_collection():
+    schedules, (best_time,) = {best: chosen}, prior.times([best.features])
+    with without_collection(), suppress(TimeoutError):
         while tries > 0 and (key := next((k for k in best.choices if k not in settled), None)):
             settled.add(key)
-            schedules = {best: chosen}
+            bar = _CLEAR_GAIN * best_time
             for decisions in _alternatives(best.choices, key):
                 tries -= 1
-                with suppress(ScheduleError, TimeoutError):
+                with suppress(ScheduleError):
                     schedule = space.derive(decisions, None, deadline)
-                    rivals.append(rival := as_candidate(schedule, space.target, is_derived=True))
-                    schedules[rival] = schedule
-            best = _most_promising(list(schedules), prior)
-            chosen = schedules[best]
-    return Descent(chosen, rivals)
+                    rival = as_candidate(schedule, space.target, is_derived=True)
+                    schedules[rival], (time,) = schedule, prior.times([rival.features])
+                    if time < bar:
+                        best, best_time, bar = rival, time, time
+    rivals = list(schedules)
+    return Descent(schedules[_unless_in_doubt(best, rivals, prior)], rivals)
 
 
-def _most_promising(candidates: list[Candidate], prior: Forest) -> Candidate:
-    """The first, unless the estimate clearly prefers another. The prior may overrule either."""
-    estimates = [each.features.estimate for each in candidates]
-    least = estimates.index(min(estimates))
-    estimated = least if estimates[least] < _CLEAR_GAIN * estimates[0] else 0
-    times = prior.times([each.features for each in candidates])
-    overrules = times.min() < _CLEAR_LEARNED_GAIN * times[estimated]
-    return candidates[int(times.argmin()) if overrules else estimated]
+def _unless_in_doubt(learned: Candidate, rivals: list[Candidate], prior: Forest) -> Candidate:
+    """Where the estimate would choose another of them, the prior must expect a clear gain."""
+    cheapest = min(rivals, key=lambda each: each.features.estimate)
+    nearly_as_cheap = cheapest.features.estimate / _CLEAR_GAIN
+    preferred = (rivals[0], learned, cheapest)
+    estimated = next(each for each in preferred if each.features.estimate <= nearly_as_cheap)
+    own, other = prior.times([learned.features, estimated.features])
+    return learned if own < _CLEAR_LEARNED_GAIN * other else estimated
 
 
 def _alternatives(choices: dict[Key, Choice], key: Key) -> Iterator[dict[Key, Any]]:
