@@ -107,16 +107,27 @@ class _Tuner:
             measured = self._measure_without_winograd(waiting[0])
             if not measured or (self._may_go_on() and self._trials_left >= len(waiting)):
                 self._first_slice(waiting)
+                if self._only_inherits(waiting[:1]) and self._may_go_on():
+                    self._first_slice(waiting)  # A longer one, before the others use the time up.
             del waiting[0]
         while self._may_go_on():
             hopeful = [x for x in self._standings if not x.is_exhausted]
             hopeful = [x for x in hopeful if self._budget.has_limit or not self._is_done(x)]
             if not hopeful:
                 return
-            standing = most_promising(hopeful, self._standings)
+            standing = self._only_inherits(hopeful) or most_promising(hopeful, self._standings)
             # The last slice takes what would be too little for another.
             is_last = self._budget.seconds_left < _SLICE_SECONDS + LEAST_SECONDS
             self._slice(standing, math.inf if is_last else _SLICE_SECONDS, _SLICE_TRIALS)
+
+    def _only_inherits(self, standings: list[Standing]) -> Standing | None:
+        """Its direct schedule would run in place of the untuned one, which may use Winograd."""
+        key = self._hardware.target.key
+        for each in sorted(standings, key=lambda x: -x.seconds):
+            may_gain = each.workload.winograd and not each.is_exhausted
+            if may_gain and not self._store.trial_count(each.workload, key):
+                return each
+        return None
 
     def run_at_other_sizes(self) -> None:
         """With the rest of the whole budget. The costliest workloads come first, and get most."""

@@ -88,7 +88,7 @@ class Evolution:
 
     def adopt(self, seeds: Iterable[Mapping[Key, Any]], deadline: float) -> list[Candidate]:
         """The candidates nearest to these decisions, the most promising first."""
-        return self._ranked(filter(None, [self._derive(each, deadline, None) for each in seeds]))
+        return self.ranked(filter(None, [self._derive(each, deadline, None) for each in seeds]))
 
     def is_derived(self, candidate: Candidate, deadline: float) -> bool:
         """Whether the rules make it from its decisions. One written by hand is not theirs."""
@@ -117,7 +117,7 @@ class Evolution:
                 if len(self._population) >= count or time.monotonic() > deadline:
                     break
                 self._derive({}, deadline, self._rng)
-        ranked = self._ranked(self._population.values())
+        ranked = self.ranked(self._population.values())
         survivors = [*_leader_of_each_algorithm(ranked), *ranked[:_POPULATION]]
         self._population = {each.fingerprint: each for each in survivors}
         return self._take_best(survivors, count)
@@ -171,7 +171,7 @@ class Evolution:
     def _breed(self, count: int, deadline: float) -> None:
         """From the fastest so far, the very fastest several times, and the most promising."""
         fastest = [each for _, each in self._fastest if each.choices]
-        ranked = self._ranked(self._population.values())
+        ranked = self.ranked(self._population.values())
         promising = (
             ranked[: _PARENTS // 2] + _leader_of_each_algorithm(ranked)[1:][:_OTHER_ALGORITHMS]
         )
@@ -192,11 +192,11 @@ class Evolution:
         new = (x for x in transplants(leader, donors) if _key_of(x) not in self._derived)
         for decisions in itertools.islice(new, 2 * count):
             self._derive(decisions, deadline, None)
-        ranked = self._ranked([*donors, *self._population.values()])
+        ranked = self.ranked([*donors, *self._population.values()])
         for decisions in combinations(leader, ranked, count, self._rng):
             self._derive(decisions, deadline, None)
 
-    def _ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+    def ranked(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         listed = list(candidates)
         scores = self.model.predict([each.features for each in listed])
         return [listed[n] for n in sorted(range(len(scores)), key=scores.__getitem__)]

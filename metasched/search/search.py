@@ -109,7 +109,7 @@ class Search:
         return Progress(len(self.records), self._failures, self.best, elapsed, self._flops, key)
 
     def _begin(self) -> None:
-        """Stored records teach and breed. `compile`'s choice comes first, unless it was tried."""
+        """Stored records teach and breed. `compile`'s choice and inherited ones come first."""
         space, evolution = self._space, self.evolution
         deadline = time.monotonic() + self._budget.seconds_left / 5
         self._store.add_target(space.target.key, StoredTarget(space.target.full_description))
@@ -117,9 +117,7 @@ class Search:
         for candidate, latency in (own := self._recall(experience)):
             evolution.observe(candidate, latency)
             self.best = self.best or latency
-        if not own:  # First, since the workload's own records hide those that it inherits.
-            inherited = experience.best_inherited(self._workload, self._conditions)
-            self._expect(evolution.take(inherited[: self._room]))
+        inherited = experience.best_inherited(self._workload, self._conditions)
         # Schedules that were written by hand say nothing of what the rules can do.
         searched = any(evolution.is_derived(each, deadline) for each, _ in own[:_MOST_TRACED_BACK])
         with suppress(TimeoutError):
@@ -128,8 +126,10 @@ class Search:
                 self.untuned = as_candidate(chosen, space.target)
                 evolution.populate(rivals)
                 self._starts_from_rivals = not own and len(rivals) > _BATCH
-        if self.untuned and self._room > 0:
-            self._expect(evolution.take([self.untuned]))
+        # Its own records will hide those that it inherits, and the search may end after any trial.
+        for candidate in evolution.ranked(filter(None, [*inherited, self.untuned])):
+            if self._room > 0:
+                self._expect(evolution.take([candidate]))
         for candidate, latency in reversed(own):
             self._note_if_untuned(candidate, latency)
         seeds = []

@@ -10,12 +10,16 @@ import onnx
 import pytest
 
 import metasched as ms
+from metasched.model import tuning
 from metasched.model.model import searched_workloads
+from metasched.search.budget import Budget
+from metasched.search.slices import Slices
 from metasched.storage.open import open_database
 from support.service import Service
 from support.single_nodes import Single
 
 SIZES = {"height": 8, "width": 8, "in_channels": 8, "out_channels": 8, "padding": 1}
+WIDE = {"height": 16, "width": 16, "in_channels": 64, "out_channels": 64}
 PLAIN = ms.Workload.from_op("conv2d", **SIZES)
 ALLOWING = ms.Workload.from_op("conv2d", **SIZES, winograd=True)
 IMAGE = np.ones((1, 8, 8, 8), "float32")
@@ -70,13 +74,27 @@ def test_a_plain_kernel_never_finds_a_winograd_record(tmp_path):
     assert found == [(True, True), (False, False)] * 2
 
 
-def test_a_search_first_times_the_best_that_it_inherits(tmp_path):
-    schedule = ms.design_space(PLAIN).sample(1)
-    store(database := tmp_path / "records.db", schedule, 1e-4)
-    result = ms.tune(ALLOWING, trials=2, database=database)
-    assert [record.error for record in result.records] == [None, None]
-    assert result.records[0].trace == schedule.trace
-    assert result.records[1].trace.uses_winograd
+def test_an_inherited_record_gets_its_trial_but_never_displaces_the_untuned_choice(tmp_path):
+    allowing = ms.Workload.from_op("conv2d", **SIZES | WIDE, winograd=True)
+    schedule = ms.design_space(allowing.without_winograd).sample(1)
+    store(database := tmp_path / "records.db", schedule, 1e-3)
+    first, second = (ms.tune(allowing, trials=1, database=database).records[0] for _ in range(2))
+    assert first.latency and first.trace.uses_winograd
+    assert second.latency and second.trace == schedule.trace
+
+
+def test_a_layer_whose_first_slice_was_too_short_gets_another_at_once(monkeypatch):
+    searched, search = [], Slices.search
+
+    def cut_short(self, space, budget, report):
+        searched.append(space.workload.winograd)
+        return search(self, space, Budget(0 if len(searched) == 2 else 1, None), report)
+
+    monkeypatch.setattr(Slices, "search", cut_short)
+    monkeypatch.setattr(tuning, "most_promising", lambda *_: pytest.fail("it had to compete"))
+    monkeypatch.setattr(tuning, "finalist_count", lambda *_: 0)
+    ms.tune_model(ms.load_onnx(convolution(3)), trials=2)
+    assert searched == [False, True, True]
 
 
 def test_a_model_that_was_tuned_without_winograd_stays_tuned(tmp_path):
