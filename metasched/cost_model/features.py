@@ -14,6 +14,8 @@ from metasched.schedule.body import Buffer
 _MOST_DESCRIBED = 16
 _LEAST_SHARE = 0.002
 
+Numbers = NDArray[np.float64]
+
 
 @dataclass(frozen=True, eq=False)
 class Features:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from metasched.cost_model.features import Parts
+from metasched.cost_model.features import Numbers, Parts
 from metasched.cost_model.forest import DEPTH, Forest
-from metasched.cost_model.pairs import SHARPNESS, Numbers, Pairs
+from metasched.cost_model.pairs import SHARPNESS, Pairs
 from metasched.cost_model.samples import Samples
 
 _PARAMETERS = {

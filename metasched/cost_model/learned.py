@@ -13,9 +13,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from metasched.cost_model.features import Features, Parts
+from metasched.cost_model.features import Features, Numbers, Parts
 from metasched.cost_model.forest import Forest
-from metasched.cost_model.likeness import Expected, Numbers, covariances
+from metasched.cost_model.likeness import Expected, covariances
 
 # Training takes the cube of their number, so a long search keeps its fastest and its latest.
 _FASTEST_KEPT, _LATEST_KEPT = 64, 128
@@ -59,7 +59,7 @@ class CostModel:
         self._posterior = None
 
     def borrow(self, measured: Sequence[tuple[Features, float]]) -> None:
-        """Measurements of one other workload on the same hardware, the most similar first."""
+        """Measurements of one other workload on the same hardware. Earlier calls take the room."""
         if measured := measured[: _MOST_BORROWED - sum(map(len, self._borrowed))]:
             features, latencies = zip(*measured, strict=True)
             number = len(self._borrowed) + 1

@@ -1,8 +1,8 @@
 """How far the errors in two schedules' expected times go together, before either is measured.
 
 An error is the logarithm of the measured time over the expected one. Each constant here is the
-standard deviation of one cause of errors. They are rounded from the values under which the data
-set's held-out errors are likeliest.
+standard deviation of one cause of errors. All but the workload's were chosen near the values
+under which the data set's held-out errors are likeliest.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metasched.cost_model.features import Features
+from metasched.cost_model.features import Features, Numbers
 
 # Parts with like values err alike, each in proportion to its share of the time.
 _OF_A_PART = 0.11
@@ -27,8 +27,6 @@ _STEPS = 16
 _SMALLEST_VALUE = 0.02
 _STEPS_TO_FORGET = 10 * _STEPS
 _USUAL_SECONDS = 1e-4
-
-Numbers = NDArray[np.float64]
 
 
 class Expected(NamedTuple):

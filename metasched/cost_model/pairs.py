@@ -9,14 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from metasched.cost_model.features import Numbers
 from metasched.cost_model.samples import Samples
 
 SHARPNESS = 4
 """The odds that one of two schedules is the faster are the ratio of their times to this power."""
 
 _LEAST_CURVATURE = 0.05
-
-Numbers = NDArray[np.float64]
 
 
 class Pairs:

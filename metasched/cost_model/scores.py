@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metasched.cost_model.features import Numbers
 from metasched.cost_model.forest import Forest
-from metasched.cost_model.pairs import Numbers, Pairs
+from metasched.cost_model.pairs import Pairs
 from metasched.cost_model.samples import Samples
 
 

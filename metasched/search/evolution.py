@@ -109,9 +109,9 @@ class Evolution:
 
     def _evolve(self, count: int, effort: int, deadline: float) -> list[Candidate]:
         with without_collection():
-            for _ in range(_GENERATIONS if effort else 0):
-                self._breed(math.ceil(effort / _GENERATIONS), deadline)
             if effort:
+                for _ in range(_GENERATIONS):
+                    self._breed(math.ceil(effort / _GENERATIONS), deadline)
                 self._cross_over(count, deadline)
             for _ in range(_FRUITLESS_DRAWS):
                 if len(self._population) >= count or time.monotonic() > deadline:

@@ -57,9 +57,9 @@ def train(store: Database, target: Target) -> Training:
     count = len(workloads) // _HELD_OUT_ONE_IN
     held_out, shipped = workloads[:count], shipped_prior(target)
     trees = fitted(workloads[count:], shipped, _TREES)
-    in_use = teams_prior(store, target)
+    in_use, with_trees = teams_prior(store, target), shipped.followed_by(trees)
     former = [judged(in_use or shipped, [each]) for each in held_out]
-    new = [judged(shipped.followed_by(trees), [each]) for each in held_out]
+    new = [judged(with_trees, [each]) for each in held_out]
     if replaces := _is_clearly_better(new, former):
         _store(store, target, trees)
     elif not in_use and (stored := store.stored_target(target.key)) and stored.cost_model:
