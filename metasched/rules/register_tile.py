@@ -105,6 +105,8 @@ def free_axes(view: View) -> list[int]:
 
 def is_pinned(view: View, axis: int) -> bool:
     """Whether the axis chooses a length from data, which keeps its loops outside the reduction."""
+    if not view.body.is_ragged:
+        return False
     lengths = loads_in(each.extent for each in view.body.reduce)
     return any(view.uses(load, axis) for load in lengths)
 

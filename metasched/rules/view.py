@@ -22,19 +22,20 @@ from metasched.schedule.analysis.access import (
     interior_read_kind,
     write_kind,
 )
-from metasched.schedule.analysis.nest import ravel_index
+from metasched.schedule.analysis.nest import Nest, ravel_index
 from metasched.schedule.analysis.parts import code_part
 from metasched.schedule.analysis.storage import Storage
 from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.analysis.typical import typical_extents, typical_value
 from metasched.schedule.analysis.work import PIECE_BYTES, buffer_bytes, step_cost
 from metasched.schedule.body import Body, Buffer, Form, Role
-from metasched.schedule.core import loop_at, state_of
+from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import LoopKind, Site, StageState
+from metasched.schedule.state import LoopKind, StageState
 from metasched.target.target import Target
+from metasched.workload import Workload
 
 _Option = TypeVar("_Option", bound=Scalar)
 
@@ -43,8 +44,9 @@ _NEVER_PARALLEL, _LIKELY_PARALLEL, _ALWAYS_PARALLEL = 1 << 11, 1 << 13, 1 << 17
 
 
 def is_unscheduled(stage: StageState) -> bool:
-    plain = all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
-    return plain and stage.leaves == stage.fresh_leaves and stage.layout is None
+    if stage.layout is not None or stage.leaves != stage.fresh_leaves:
+        return False
+    return all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
 
 
 def choose(schedule: Schedule, name: str, weights: Mapping[_Option, float]) -> _Option:
@@ -67,10 +69,9 @@ class View:
         state = state_of(schedule)
         own = state.stages[stage.id]
         nest = nest_of(state, own)
-        extents = typical_extents(nest, schedule.workload)
+        loops, sizes = _loops_and_sizes(nest, schedule.workload)
         self.body = own.body
-        self.loops = [loop_at(schedule, Site(stage.id, number)) for number in own.roots]
-        self.sizes = [extents[number] for number in own.roots]
+        self.loops, self.sizes = list(loops), list(sizes)
         self.spatial: Sequence[int] = range(len(self.body.spatial))
         self.reduce: Sequence[int] = range(len(self.body.spatial), len(self.sizes))
         self.groups: Sequence[int] = ()
@@ -252,6 +253,15 @@ def vector_work(body: Body, steps: int, target: Target) -> float:
 
 def fills_threads(body: Body, steps: int, target: Target) -> bool:
     return target.threads > 1 and vector_work(body, steps, target) >= _LIKELY_PARALLEL
+
+
+@lru_cache(maxsize=1024)
+def _loops_and_sizes(nest: Nest, workload: Workload) -> tuple[tuple[Loop, ...], tuple[int, ...]]:
+    """Of the stage's axes. Each rule in turn views the same stage."""
+    own, extents = nest.stage, typical_extents(nest, workload)
+    stage = Stage(own.id, own.name, workload)
+    loops = [Loop(stage, n, own.loops[n].name, own.loops[n].reduces) for n in own.roots]
+    return tuple(loops), tuple([extents[number] for number in own.roots])
 
 
 @lru_cache(maxsize=4096)

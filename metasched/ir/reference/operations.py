@@ -18,6 +18,13 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    if exponent.ndim == 0 and exponent == 2:  # The usual case, and a product is far quicker.
+        return np.asarray(base * base)
+    # Given a single exponent of 0.5, `np.power` takes a square root, which differs at -inf and -0.
+    return np.asarray(np.float_power(base, exponent))
+
+
 def _sigmoid(x: Array) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -62,8 +69,7 @@ _IN_FLOAT64: dict[Op, Callable[..., Any]] = {
     Op.TANH: np.tanh,
     Op.ERF: _erf,
     Op.SIGMOID: _sigmoid,
-    # Given a single exponent of 0.5, `np.power` takes a square root, which differs at -inf and -0.
-    Op.POW: np.float_power,
+    Op.POW: _power,
 }
 
 
