@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-model-job bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -61,6 +61,9 @@ bench-learning: $(PEERS)/.installed
 
 bench-models: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/models.py $(ARGS)
+
+bench-model-job: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/model_job.py $(ARGS)
 
 bench-lengths: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/lengths.py $(ARGS)

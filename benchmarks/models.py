@@ -34,7 +34,7 @@ _QUANTIZED = "-int8"
 _CALIBRATION_INPUTS, _COMPARED_INPUTS = 4, 16
 # A code that rounds the other way changes later ones, so exact runtimes differ by chance.
 _MOST_EXTRA_DISTANCE = 1.05
-_SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
+SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "minilm": {"input_ids": _TOKENS},
     "resnet-50": {},
     "u-net": {},
@@ -88,14 +88,14 @@ def file_of(name: str, folder: Path) -> str:
     if name.endswith(_QUANTIZED):
         import quantizing
 
-        samples = [_inputs(name, _COMPARED_INPUTS + n) for n in range(_CALIBRATION_INPUTS)]
+        samples = [inputs_of(name, _COMPARED_INPUTS + n) for n in range(_CALIBRATION_INPUTS)]
         # With all 8 bits in the weights, the peers' products saturate on AVX2.
         network = quantizing.statically(network, samples, reduce_range=True)
     (path := folder / f"{name}.onnx").write_bytes(network.SerializeToString())
     return str(path)
 
 
-def _inputs(name: str, seed: int = 0) -> dict[str, Any]:
+def inputs_of(name: str, seed: int = 0) -> dict[str, Any]:
     name, rng = name.removesuffix(_QUANTIZED), np.random.default_rng(seed)
     if shapes := _FLOAT_INPUTS.get(name):
         return {key: rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
@@ -107,7 +107,7 @@ def _inputs(name: str, seed: int = 0) -> dict[str, Any]:
 def _compiled(name: str, path: str, database: str) -> Any:
     import metasched as ms
 
-    return ms.compile_model(ms.load_onnx(path, _SHAPES[name]), database=database)
+    return ms.compile_model(ms.load_onnx(path, SHAPES[name]), database=database)
 
 
 def _ours(name: str, path: str, database: str) -> _Run:
@@ -140,7 +140,7 @@ def _alone(maker: Callable[..., Any], *arguments: str) -> Any:
 def _report_alone(maker: str, name: str, *arguments: str) -> None:
     started = time.perf_counter()
     run = {each.__name__: each for each in (_ours, _exported, _theirs)}[maker](name, *arguments)
-    seconds, inputs = time.perf_counter() - started, _inputs(name)
+    seconds, inputs = time.perf_counter() - started, inputs_of(name)
     for _ in range(10):
         run(inputs)
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
@@ -162,7 +162,7 @@ def _error(name: str, runs: Sequence[_Run]) -> str:
     def error(output: Any, expected: Any) -> float:
         return float(np.abs(output - expected).max() / np.abs(expected).max())
 
-    *others, theirs = (_in_one_order(name, run(_inputs(name))) for run in runs)
+    *others, theirs = (_in_one_order(name, run(inputs_of(name))) for run in runs)
     errors = [max(map(error, each, theirs)) for each in others]
     assert max(errors) < _TOLERANCE, f"{name} is off by {errors} of the largest output"
     return f"{max(errors[:2]):.0e}"
@@ -170,7 +170,7 @@ def _error(name: str, runs: Sequence[_Run]) -> str:
 
 def _distances_from_floats(name: str, runs: Sequence[_Run], in_floats: _Run) -> str:
     """The norm of each one's errors over that of the float model's outputs, on many inputs."""
-    inputs = [_inputs(name, seed) for seed in range(_COMPARED_INPUTS)]
+    inputs = [inputs_of(name, seed) for seed in range(_COMPARED_INPUTS)]
     exact, *results = (np.stack([run(x)[0].copy() for x in inputs]) for run in [in_floats, *runs])
     tuned, untuned, in_openvino, in_onnx_runtime = (
         float(np.linalg.norm(each - exact) / np.linalg.norm(exact)) for each in results
@@ -191,11 +191,11 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> _Row:
     if not resume:
         database.unlink(missing_ok=True)
     if seconds:
-        ms.tune_model(ms.load_onnx(path, _SHAPES[name]), seconds=seconds, database=database)
+        ms.tune_model(ms.load_onnx(path, SHAPES[name]), seconds=seconds, database=database)
     compiled, library, inputs = (
         _compiled(name, path, str(database)),
         folder / f"{name}.so",
-        _inputs(name),
+        inputs_of(name),
     )
     compiled.export(library, "model")
     runs = [compiled.run, _ours(name, path, ":memory:")]
@@ -224,7 +224,7 @@ def measure(name: str, seconds: float, folder: Path, *, resume: bool) -> _Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(_SHAPES)}")
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(SHAPES)}")
     parser.add_argument("--families", action="store_true", help="eight models, one of each family")
     parser.add_argument("--seconds", type=float, default=600, help="of tuning for each model")
     parser.add_argument("--out", type=Path, default=Path("build/models"), help="a folder")
@@ -233,7 +233,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.alone:
         return _report_alone(*options.alone)
-    if unknown := [name for name in options.names if name not in _SHAPES]:
+    if unknown := [name for name in options.names if name not in SHAPES]:
         parser.error(f"no model is named {unknown[0]!r}; --help lists them")
     options.out.mkdir(parents=True, exist_ok=True)
     print(
@@ -241,7 +241,7 @@ def main() -> None:
         "| Ready in, s | MB: compiling / exported / ONNX Runtime "
         "| Error; if quantized, from the floats: ours / ONNX Runtime / OpenVINO |"
     )
-    names = dict.fromkeys(_FAMILIES * options.families + options.names) or _SHAPES
+    names = dict.fromkeys(_FAMILIES * options.families + options.names) or SHAPES
     speed_ups = []
     for name in names:
         row = measure(name, options.seconds, options.out, resume=options.resume)

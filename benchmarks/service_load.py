@@ -15,22 +15,34 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import select
+
 import metasched as ms
 from metasched.database.connect import connect_lasting
 from metasched.database.records.rows import digest, to_row
 from metasched.database.records.writing import add_rows, add_workload
+from metasched.database.schema import leaders
 from metasched.database.tokens import Tokens
 from metasched.messages.records import RecordBody
 from metasched.messages.tokens import NewToken, Role
+from metasched.record import IN_MODEL
+from metasched.remote.database import RemoteDatabase
+from metasched.remote.session import Session
+from metasched.search.stored import look_up_all
 
 _KEY = "cpu/x86-64-v3/threads=2"
 _RECORDS_EACH = 1000
 _BATCH = 250
+_WORKLOADS_OF_A_MODEL = 100
 _SECONDS = 10
 _TRACE = ms.design_space(ms.Workload.from_op("matmul", m=96, n=96, k=96), _KEY).sample(0).trace
 _RECORD = ms.Record(_TRACE, 1e-3, None, _KEY, "0")
 
 Request = tuple[str, str, bytes | None]
+
+
+def _workload(number: int) -> ms.Workload:
+    return ms.Workload.from_op("matmul", m=96 + number, n=96, k=96)
 
 
 def fill(database: str, count: int) -> tuple[list[str], str]:
@@ -40,7 +52,7 @@ def fill(database: str, count: int) -> tuple[list[str], str]:
     varied = [base | {"trace": text, "trace_hash": digest(text)} for text in traces]
     with connect_lasting(database) as store:
         for n in range(count // _RECORDS_EACH):
-            keys.append((workload := ms.Workload.from_op("matmul", m=96 + n, n=96, k=96)).key)
+            keys.append((workload := _workload(n)).key)
             rows = [row | {"latency": rng.uniform(1e-3, 3e-3)} for row in varied]
             finalists = sorted(rows, key=lambda row: row["latency"])[:5]
             with store.transaction(write=True) as connection:
@@ -72,6 +84,32 @@ def drive(port: int, token: str, clients: int, next_request: Callable[[], Reques
         return [each for times in pool.map(client, range(clients)) for each in times]
 
 
+def wait_for_the_leaders(database: str) -> None:
+    started, stale = time.perf_counter(), select(leaders).where(leaders.c.is_stale).limit(1)
+    with connect_lasting(database) as store:
+        while True:
+            with store.transaction() as connection:
+                if not connection.execute(stale).first():
+                    break
+            time.sleep(0.2)
+    print(f"the server had ranked all records after {time.perf_counter() - started:.1f} s")
+
+
+def measure_models(port: int, token: str, count: int) -> None:
+    """As `compile_model` asks, through to parsed traces. No workload is asked for twice."""
+    workloads = [_workload(n) for n in range(count)]
+    assert all(each.key for each in workloads)
+    times = []
+    with RemoteDatabase(Session(f"http://127.0.0.1:{port}", token)) as store:
+        for start in range(0, count, _WORKLOADS_OF_A_MODEL):
+            model, started = workloads[start:][:_WORKLOADS_OF_A_MODEL], time.perf_counter()
+            stored = look_up_all(store, model, ms.Target(_KEY), IN_MODEL)
+            times.append(time.perf_counter() - started)
+            assert all(each.ranked for each in stored.values())
+    median, most = statistics.median(times) * 1e3, max(times) * 1e3
+    print(f"a model of {_WORKLOADS_OF_A_MODEL} workloads: {median:.0f} ms, at most {most:.0f} ms")
+
+
 def measure(port: int, token: str, keys: list[str]) -> None:
     def look_up() -> Request:
         return "GET", f"/v1/workloads/{random.choice(keys)}/best?target={_KEY}", None
@@ -79,6 +117,7 @@ def measure(port: int, token: str, keys: list[str]) -> None:
     times = drive(port, token, 4, look_up)
     slowest = statistics.quantiles(times, n=100)[-1]
     print(f"{len(times) / _SECONDS:.0f} look-ups a second, p99 {slowest * 1e3:.1f} ms")
+    measure_models(port, token, len(keys))
 
     record: dict[str, Any] = RecordBody.of(_RECORD).model_dump(mode="json")
     now = datetime.now(UTC)
@@ -103,11 +142,13 @@ def main() -> None:
         database = options.database or f"{folder}/load.db"
         keys, token = fill(database, options.records)
         command = [sys.executable, "-m", "metasched", "serve", "--database", database, "--port=0"]
-        command.append("--rate-limit=100000")
+        command += ["--rate-limit=100000", "--no-train"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             try:
                 assert server.stdout
-                measure(int(server.stdout.readline().rpartition(b":")[2]), token, keys)
+                port = int(server.stdout.readline().rpartition(b":")[2])
+                wait_for_the_leaders(database)
+                measure(port, token, keys)
                 status = Path(f"/proc/{server.pid}/status").read_text()
                 print(f"{int(status.partition('VmHWM:')[2].split()[0]) >> 10} MB in the server")
             finally:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from html import escape
+from typing import Any
+
+_TYPES_SHOWN = 4
 
 
 def duration(seconds: float | None) -> str:
@@ -30,6 +33,12 @@ def gained(gain: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def listed_types(tensors: Sequence[Any]) -> str:
+    """The `dtype` and `shape` of the first few."""
+    shown = [f"{x.dtype}[{', '.join(map(str, x.shape))}]" for x in tensors[:_TYPES_SHOWN]]
+    return ", ".join(shown + ["…"] * (len(tensors) > _TYPES_SHOWN))[:200]
 
 
 def plain(text: str) -> str:

@@ -14,6 +14,8 @@ from metasched.workload import Workload
 LEAST_LATENCY, MOST_LATENCY = 1e-10, 1e6
 MOST_SPREAD = 1e6
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC) for year in (1970, 9000))
+# No kernel beats the analytic estimate by this factor.
+_TOO_GOOD = 20
 
 
 class FailureKind(StrEnum):
@@ -112,6 +114,11 @@ class Record:
 
 def is_latency(value: object) -> bool:
     return _is_within(value, LEAST_LATENCY, MOST_LATENCY)
+
+
+def is_credible(latency: float, estimate: float) -> bool:
+    """For a stored latency at the typical dims. One that is not must be timed again."""
+    return latency * _TOO_GOOD > estimate
 
 
 def _is_size(value: object) -> bool:

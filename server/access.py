@@ -3,20 +3,25 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from sqlalchemy import Select
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Message
 
+from metasched.database.records.rows import Row
+from metasched.database.tokens import VALID_TOKEN, beside_token, digest_of, token_in
 from metasched.messages.tokens import Role, TokenInfo
 
 from .problems import documented
 from .service import Service
 
 SECURITY_SCHEMES = {"token": {"type": "http", "scheme": "bearer"}}
+_KEY = re.compile("[0-9a-f]{64}")
 
 
 def service_of(request: Request) -> Service:
@@ -29,8 +34,17 @@ def caller_of(request: Request) -> TokenInfo:
     return caller
 
 
-def router_for(role: Role, tag: str) -> APIRouter:
-    """Its routes take this role, or admin."""
+def rows_read_ahead(request: Request) -> list[Row]:
+    """Of the router's query `of_key`. There are none if it could not be made at once."""
+    return request.scope.get("rows") or []
+
+
+def router_for(role: Role, tag: str, of_key: Select[Any] | None = None) -> APIRouter:
+    """Its routes take this role, or admin.
+
+    A query `of_key` is made for the path's key together with the token's, to save a round trip.
+    """
+    joined = None if of_key is None else beside_token(of_key)
 
     class Guarded(APIRoute):
         def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
@@ -38,7 +52,7 @@ def router_for(role: Role, tag: str) -> APIRouter:
             super().__init__(path, _in_one_thread(endpoint), **options)
 
         def get_route_handler(self) -> Callable[[Request], Any]:
-            return _guarded(super().get_route_handler(), role)
+            return _guarded(super().get_route_handler(), role, joined)
 
     problems = documented(400, 401, 403, 404, 409, 413, 422, 429, 503)
     return APIRouter(prefix="/v1", tags=[tag], route_class=Guarded, responses=problems)
@@ -55,11 +69,11 @@ def _in_one_thread(endpoint: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _guarded(
-    handle: Callable[[Request], Awaitable[Response]], role: Role
+    handle: Callable[[Request], Awaitable[Response]], role: Role, of_key: Select[Any] | None
 ) -> Callable[[Request], Awaitable[Response]]:
     async def guard(request: Request) -> Response:
         service = service_of(request)
-        caller = request.scope["caller"] = await authenticate(request)
+        caller = request.scope["caller"] = await authenticate(request, of_key)
         if not caller.role.includes(role):
             raise HTTPException(403, f"this takes the role {role}, and the token has {caller.role}")
         if wait := service.rate_limit.wait_for(caller.id):
@@ -70,16 +84,34 @@ def _guarded(
     return guard
 
 
-async def authenticate(request: Request) -> TokenInfo:
+async def authenticate(request: Request, of_key: Select[Any] | None = None) -> TokenInfo:
     """The database is asked each time, so that a revoked token fails at once on every server."""
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     problem = "send a token, as `Authorization: Bearer <token>`"
     if scheme.lower() == "bearer" and (secret := secret.strip()):
-        service = service_of(request)
-        if caller := await service.look_up(service.tokens.holder_of, secret):
+        if caller := await _holder_of(secret, request, of_key):
             return caller
         problem = "the token is unknown or revoked"
     raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
+
+
+async def _holder_of(secret: str, request: Request, of_key: Select[Any] | None) -> TokenInfo | None:
+    service, digest, key = (
+        service_of(request),
+        digest_of(secret),
+        request.path_params.get("key", ""),
+    )
+    if of_key is not None and _KEY.fullmatch(key):
+        rows = request.scope["rows"] = await service.glances.rows(of_key, digest=digest, key=key)
+        read: Callable[[Row], TokenInfo] = token_in
+    else:
+        rows, read = (
+            await service.glances.rows(VALID_TOKEN, digest=digest),
+            TokenInfo.model_validate,
+        )
+    if rows is None:
+        return await run_in_threadpool(service.tokens.holder_of, secret)
+    return read(rows[0]) if rows else None
 
 
 def _with_body_limit(request: Request, limit: int) -> Request:

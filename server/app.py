@@ -13,11 +13,15 @@ from .access import SECURITY_SCHEMES
 from .observing import Observing
 from .problems import answer_with_problems
 from .reaping import reap_for_ever
-from .routes import administration, jobs, leases, public, targets, workloads
+from .refreshing import refresh_for_ever
+from .routes import administration, jobs, leases, lookups, public, submissions, targets, workloads
 from .service import Service
 from .training import train_for_ever
 
+# Routes are tried in this order, so the most asked come first.
 _ROUTERS = (
+    lookups.reading,
+    submissions.submitting,
     jobs.submitting,
     jobs.reading,
     workloads.submitting,
@@ -59,7 +63,8 @@ def create_app(service: Service) -> FastAPI:
 
 @asynccontextmanager
 async def _in_the_background(service: Service) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(reap_for_ever(service))]
+    loops = reap_for_ever(service), refresh_for_ever(service.store)
+    tasks = [asyncio.create_task(each) for each in loops]
     if service.settings.trains:
         interval = service.settings.policy.lease_seconds
         tasks.append(asyncio.create_task(train_for_ever(service.store, interval)))
@@ -69,3 +74,4 @@ async def _in_the_background(service: Service) -> AsyncIterator[None]:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        service.glances.close()

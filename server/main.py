@@ -14,13 +14,14 @@ from pathlib import Path
 import uvicorn
 
 from metasched.database.connect import connect_lasting
-from metasched.database.queue.jobs import Policy
+from metasched.database.queue.rows import Policy
 from metasched.errors import ServiceError
 from metasched.logs import log
 from metasched.messages.tokens import NewToken, Role
 
 from .app import create_app
 from .own_worker import OwnWorker
+from .refreshing import describe_old_workloads
 from .service import Service, Settings
 
 _GRACE_SECONDS = 5
@@ -41,6 +42,7 @@ def serve(
     trains: bool = True,
 ) -> None:
     with closing(_listen(host, port)) as listener, connect_lasting(database) as store:
+        describe_old_workloads(store)
         service = Service(store, Settings(policy, rate, max_body_bytes, trains))
         url = _url_of(listener)
         config = uvicorn.Config(

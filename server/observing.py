@@ -15,7 +15,7 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"cache-control", b"no-store"),
 ]
-_ROUTINE = ("/v1/leases", "/v1/jobs/{id}/heartbeat", "/v1/jobs/{id}/records")
+_ROUTINE = ("/v1/leases", "/v1/lookups", "/v1/jobs/{id}/heartbeat", "/v1/jobs/{id}/records")
 
 
 class Observing:

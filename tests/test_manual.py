@@ -70,7 +70,7 @@ def test_the_clients_program(tmp_path):
     with Service(tmp_path / "service.db", tmp_path, "--with-worker").start() as service:
         start = f"import metasched as ms\ntoken = {service.token('submit')!r}\n"
         start += f"workload = ms.Workload.from_json({WORKLOAD.to_json()!r})\n"
-        (program,) = blocks("service.md", "py")
+        program, *_ = blocks("service.md", "py")
         run_python(start + program.replace("http://127.0.0.1:8000", service.url), tmp_path)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
-from metasched.cli import stored
+from metasched.cli import retiming, stored
 from metasched.cli.options import Location
 from metasched.cli.overwriting import spare_databases
 from metasched.cli.quantities import count, quantity
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 _STANDARD_INPUT = 0
 
-db = Typer(help="List, export, import, prune or upgrade a database.", no_args_is_help=True)
+db = Typer(help="List, export, import, prune, re-time or upgrade a database.", no_args_is_help=True)
 
 db.command("list")(stored.best)
+db.command()(retiming.retime)
 
 
 def administered(database: str | None) -> Direct | ThroughService:

@@ -29,16 +29,19 @@ from metasched.cli.options import (
 from metasched.cli.quantities import count, quantity
 from metasched.cli.workloads import load_workload
 from metasched.errors import ServiceError
-from metasched.figures import duration, plain
+from metasched.figures import duration, gained, plain
 from metasched.search.progress import Progress
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from metasched.client import Job
+    from metasched.model.model import Model
     from metasched.workload import Workload
 
 _UNREADABLE = 422
+
+_Limits = tuple[int | None, float | None]
 
 
 def submit(
@@ -56,9 +59,19 @@ def submit(
     state: Feedback = None,
     as_json: AsJson = False,
     winograd: Winograd = True,
+    one_job: Annotated[
+        bool, Option("--one-job", help="Queue a whole model as one job, with one budget.")
+    ] = False,
 ) -> None:
-    """Queue a search on a service, and print the job's id. A model makes one for each workload."""
-    if model := model_in(source, parameters, ModelFlags(shapes, typical, state, winograd)):
+    """Queue a search on a service, and print the job's id.
+
+    Without --one-job, a model makes a job for each workload.
+    """
+    budgets: Mapping[Workload, _Limits] | Mapping[Model, _Limits]
+    model = model_in(source, parameters, ModelFlags(shapes, typical, state, winograd))
+    if model and one_job:
+        budgets = {model: (trials, seconds)}
+    elif model:
         from metasched.model.model import searched_workloads
         from metasched.model.shares import split_budget
 
@@ -68,7 +81,7 @@ def submit(
     queued: list[Job] = []
     with metasched.Client(chosen_url(url)) as client:
 
-        def send(workload: Workload, trials: int | None, seconds: float | None) -> None:
+        def send(workload: Workload | Model, trials: int | None, seconds: float | None) -> None:
             job = client.submit(
                 workload, target, trials=trials, seconds=seconds, seed=seed, priority=priority
             )
@@ -77,7 +90,7 @@ def submit(
                 print(job.id, flush=True)
 
         for workload, budget in budgets.items():
-            if model and workload.winograd:
+            if model and isinstance(workload, metasched.Workload) and workload.winograd:
                 _send_with_consent(send, workload, *budget)
             else:
                 send(workload, *budget)
@@ -87,7 +100,7 @@ def submit(
             _follow(job)
     if as_json:
         data = [job.model_dump(mode="json") for job in queued]
-        print(json.dumps(data if model else data[0]))
+        print(json.dumps(data if model and not one_job else data[0]))
 
 
 def _send_with_consent(
@@ -113,7 +126,11 @@ def _send_with_consent(
 def _follow(job: Job) -> None:
     with showing_progress(job.trials, job.seconds) as show:
         job.wait(progress=lambda job: show(_progress_of(job)))
-    print(f"best {duration(job.latency)} on {job.target_key}", file=sys.stderr)
+    outcome = "its layers sum to" if job.workloads else "best"
+    line = f"{outcome} {duration(job.latency)} on {job.target_key}{gained(job.gain)}"
+    print(line, file=sys.stderr)
+    if job.workloads and job.reason:
+        print(plain(job.reason), file=sys.stderr)
 
 
 def _progress_of(job: Job) -> Progress:
@@ -126,10 +143,13 @@ def jobs(
     state: Annotated[str | None, Option(help="Only queued, running, and so on.")] = None,
     limit: Annotated[int, quantity(count, "The newest so many.", least=1, most=1 << 30)] = 50,
     as_json: AsJson = False,
+    search: Annotated[str | None, Option(help="By name, size, key or submitter.")] = None,
+    kind: Annotated[str | None, Option(help="search, model, or the service's own: check.")] = None,
 ) -> None:
     """List a service's jobs, newest first."""
     with metasched.Client(chosen_url(url)) as client:
-        found = client.jobs(state and state.strip().lower()) if id is None else [client.job(id)]
+        state, kind = (each and each.strip().lower() for each in (state, kind))
+        found = client.jobs(state, search=search, kind=kind) if id is None else [client.job(id)]
         listed = list(itertools.islice(found, limit))
     if as_json:
         print(json.dumps([job.model_dump(mode="json") for job in listed]))
@@ -137,7 +157,7 @@ def jobs(
         titles = ("ID", "STATE", "WORKLOAD", "TRIALS", "BEST", "TARGET", "NOTE")
         print_table([titles, *map(_cells, listed)])
     else:
-        print("There are no such jobs." if state else "There are no jobs yet.")
+        print("There are no such jobs." if state or search or kind else "There are no jobs yet.")
 
 
 def _cells(job: Job) -> tuple[object, ...]:

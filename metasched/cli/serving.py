@@ -33,11 +33,14 @@ def serve(
     rate_limit: Annotated[
         float, quantity(rate, "Requests a second, for a token.", least=0.1)
     ] = 1000,
+    demand_trials: Annotated[
+        int, quantity(count, "For each workload that is tuned on demand.", least=1, most=100_000)
+    ] = 64,
     verbose: Verbose = False,
     train: Annotated[bool, Option(help="Fit cost models as records arrive.")] = True,
 ) -> None:
     """Run the tuning service: its REST API and its dashboard."""
-    from metasched.database.queue.jobs import Policy
+    from metasched.database.queue.rows import Policy
 
     if TYPE_CHECKING:
         from server import main
@@ -50,7 +53,7 @@ def serve(
         database,
         host,
         port,
-        policy=Policy(lease_seconds, max_attempts, max_queued),
+        policy=Policy(lease_seconds, max_attempts, max_queued, demand_trials),
         rate=rate_limit,
         max_body_bytes=int(max_body_mb * (1 << 20)),
         with_worker=with_worker,

@@ -1,4 +1,4 @@
-"""`Job`: one search on a service, as it was last seen."""
+"""`Job`: one search or model on a service, as it was last seen."""
 
 import math
 import time
@@ -8,6 +8,7 @@ from typing import Self
 
 from metasched.errors import ArgumentError, JobError, JobTimeoutError, ServiceError
 from metasched.messages.jobs import JobInfo, State
+from metasched.messages.models import LayerInfo
 from metasched.remote.session import Session, is_passing
 
 _POLL_SECONDS = 0.25
@@ -20,6 +21,10 @@ class Job(JobInfo):
 
     def refresh(self) -> Self:
         return self._become(self._session.get(JobInfo, f"/v1/jobs/{self.id}"))
+
+    def layers(self) -> list[LayerInfo]:
+        """A model's workloads as they stand now, the largest share of its time first."""
+        return list(self._session.items(LayerInfo, f"/v1/jobs/{self.id}/layers"))
 
     def cancel(self) -> Self:
         return self._become(self._session.post(JobInfo, f"/v1/jobs/{self.id}/cancel"))

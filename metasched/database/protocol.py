@@ -1,7 +1,7 @@
 """What the search and the command line need from a store of records."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
@@ -33,6 +33,18 @@ class StoredTarget(NamedTuple):
 
     description: str
     cost_model: str | None = None
+
+
+class Winners(NamedTuple):
+    """Of one workload. `target_keys` are all for which a schedule is stored.
+
+    For each of those that is the asked hardware, `best` has the best record that can be read, and
+    `elsewhere` the leaders at other dims than the typical ones.
+    """
+
+    target_keys: Sequence[str]
+    best: Sequence[Record]
+    elsewhere: Sequence[Record]
 
 
 @runtime_checkable
@@ -80,8 +92,14 @@ class Database(Protocol):
         default, timings inside a model lead if there are any, and else those taken alone.
         """
 
-    def targets(self, workload: Workload) -> list[str]:
-        """The keys of the targets for which `ranked` holds something, sorted."""
+    def winners(
+        self, workloads: Sequence[Workload], target_key: str, *, in_model: bool
+    ) -> list[Winners]:
+        """All that a compile needs, at once. The target's hardware counts at any thread count."""
+
+    def demand(self, wanted: Callable[[], object]) -> None:
+        """A compile found nothing tuned. A store that tunes on demand sends what `wanted` gives."""
+        return
 
     def workloads(self) -> list[Summary]:
         """What is stored, by name, key and target."""
@@ -101,6 +119,10 @@ class Database(Protocol):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def is_same_hardware(target_key: str, other_key: str) -> bool:
+    return target_key.partition("/threads=")[0] == other_key.partition("/threads=")[0]
 
 
 def checked_prefix(key: str) -> str:

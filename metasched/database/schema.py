@@ -33,7 +33,7 @@ from sqlalchemy import (
 
 from metasched.database.columns import Latency, Moment
 
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005")
 REVISION = REVISIONS[-1]
 VERSION_TABLE = "metasched_version"
 
@@ -42,6 +42,7 @@ _ID = BigInteger().with_variant(Integer(), "sqlite")
 _TIMED = text("latency IS NOT NULL")
 _RETIMED = text("round_id IS NOT NULL")
 _OF_A_JOB = text("job_id IS NOT NULL")
+_OF_A_MODEL = text("model_id IS NOT NULL")
 
 # SQLite alters a table by copying it, and can then drop only constraints that have names.
 metadata = MetaData(
@@ -59,6 +60,16 @@ workloads = Table(
     Column("key", String(64), nullable=False, unique=True),
     Column("name", Text, nullable=False),
     Column("document", Text, nullable=False),
+    Column("inputs", Text),
+    Column("sizes", Text),
+)
+
+# The names under which a workload has come since its first.
+names = Table(
+    "names",
+    metadata,
+    Column("workload_id", _ID, ForeignKey("workloads.id"), primary_key=True),
+    Column("name", Text, primary_key=True),
 )
 
 rounds = Table(
@@ -119,6 +130,26 @@ targets = Table(
 TARGETS_SINCE = "0004"
 
 # From here on, times are seconds since 1970 in UTC, by the database's clock.
+# `records/leaders.py` says when a row of this table may be believed.
+leaders = Table(
+    "leaders",
+    metadata,
+    Column("workload_id", _ID, primary_key=True),
+    Column("target_key", Text, primary_key=True),
+    Column("is_stale", Boolean, nullable=False),
+    Column("changed_at", Double, nullable=False),
+    Column("trials", BigInteger, nullable=False, server_default="0"),
+    Column("alone_id", _ID),
+    Column("in_model_id", _ID),
+    Column("elsewhere_ids", JSON),
+    Column("doubted_id", _ID, nullable=False, server_default="0"),
+    Column("wants_check", Boolean, nullable=False, server_default=false()),
+    *(
+        Index(name, "changed_at", sqlite_where=text(f"{flag} = 1"), postgresql_where=text(flag))
+        for name, flag in (("ix_leaders_stale", "is_stale"), ("ix_leaders_doubted", "wants_check"))
+    ),
+)
+
 tokens = Table(
     "tokens",
     metadata,
@@ -167,7 +198,23 @@ jobs = Table(
     Column("latency", Double),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("kind", Text, nullable=False, server_default="search"),
+    Column("name", Text),
+    Column("asks", BigInteger, nullable=False, server_default="1"),
+    Column("model_id", _ID),  # For a slice, its model's job.
+    Column("details", JSON),  # For a slice, what it is to do. For a model, how far it has come.
     Index("ix_jobs_state", "state", "id"),
+    Index(
+        "ix_jobs_model", "model_id", "state", sqlite_where=_OF_A_MODEL, postgresql_where=_OF_A_MODEL
+    ),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("job_id", _ID, ForeignKey("jobs.id"), primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("layers", JSON, nullable=False),
 )
 
 

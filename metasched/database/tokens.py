@@ -2,8 +2,10 @@
 
 import hashlib
 import secrets
+from collections.abc import Mapping
+from typing import Any
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Select, bindparam, func, select, true
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
@@ -14,10 +16,23 @@ from metasched.database.refusals import NotFoundError
 from metasched.messages.base import Page
 from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
 
+_FIELDS = tuple(TokenInfo.model_fields)
 _token = schema.tokens.c
-_VALID = select(schema.tokens).where(
+VALID_TOKEN = select(schema.tokens).where(
     _token.digest == bindparam("digest"), _token.revoked_at.is_(None)
 )
+
+
+def beside_token(query: Select[Any]) -> Select[Any]:
+    """In one round trip: each of the query's rows, or else one of nulls, with a valid token."""
+    token, rows = VALID_TOKEN.subquery(), query.subquery()
+    labelled = [column.label(f"token_{column.name}") for column in token.c]
+    return select(*labelled, rows).outerjoin_from(token, rows, true())
+
+
+def token_in(row: Mapping[str, Any]) -> TokenInfo:
+    """Of a query that is `beside_token`."""
+    return TokenInfo.model_validate({name: row[f"token_{name}"] for name in _FIELDS})
 
 
 class Tokens:
@@ -28,7 +43,7 @@ class Tokens:
         secret = f"ms_{secrets.token_hex(24)}"
         name = storable(wanted.name or wanted.role)
         insert = schema.tokens.insert().values(
-            digest=_digest(secret), name=name, role=wanted.role.value, created_at=NOW
+            digest=digest_of(secret), name=name, role=wanted.role.value, created_at=NOW
         )
         with self._store.transaction(write=True) as connection:
             row = connection.execute(insert.returning(schema.tokens)).mappings().one()
@@ -36,7 +51,7 @@ class Tokens:
 
     def holder_of(self, secret: str) -> TokenInfo | None:
         with self._store.transaction() as connection:
-            row = connection.execute(_VALID, {"digest": _digest(secret)}).mappings().first()
+            row = connection.execute(VALID_TOKEN, {"digest": digest_of(secret)}).mappings().first()
         return TokenInfo.model_validate(dict(row)) if row else None
 
     def page(self, window: Window) -> Page[TokenInfo]:
@@ -59,5 +74,5 @@ class Tokens:
             return connection.scalar(query.limit(1)) is not None
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

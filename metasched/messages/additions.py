@@ -1,4 +1,4 @@
-"""What a workload's JSON may hold that workers of the first release cannot read.
+"""What a job may hold that workers of the first release cannot read.
 
 A worker names those that it reads after a `+` in its version, as in `0.1.0+winograd`. Every server
 takes and stores a version, so the two sides may be of any releases.
@@ -24,10 +24,21 @@ _MARKS = {
     ],
 }
 
-WORKER_VERSION = f"{VERSION}+{'.'.join(_MARKS)}"
+KINDS = "kinds"
+"""A worker that names this takes slices of a model, and checks, besides searches."""
+
+WORKER_VERSION = f"{VERSION}+{'.'.join([*_MARKS, KINDS])}"
+
+
+def known_additions(worker_version: str) -> set[str]:
+    return set(worker_version.partition("+")[2].split("."))
+
+
+def additions_in(document: str) -> set[str]:
+    return {name for name, marks in _MARKS.items() if any(mark in document for mark in marks)}
 
 
 def unreadable_marks(worker_version: str) -> list[str]:
     """A worker must not be given a workload whose JSON holds one of these."""
-    known = worker_version.partition("+")[2].split(".")
+    known = known_additions(worker_version)
     return [mark for name, marks in _MARKS.items() if name not in known for mark in marks]

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from metasched.errors import ScheduleError
-from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey
+from metasched.messages.base import MAX_PAGE, Reply, Request, TargetKey, TargetSpec
 from metasched.record import (
     EARLIEST,
     LATEST,
@@ -196,15 +196,16 @@ class StoredFailure(Reply):
     reason: str
 
 
-class StoredRecord(Reply):
+class _RecordFields(Reply):
     """`sender` names the token, and the worker, that it came from.
 
     `dims` are the sizes at which it ran, in the workload's order, or null for the typical ones.
+    It is `confirmed` if one of the service's own workers took it.
     """
 
     id: int
     target_key: str
-    trace: dict[str, Any]
+    trace: Any  # Here, since an export keeps the order of the fields.
     trace_hash: str
     latency: float | None
     error: StoredFailure | None
@@ -217,6 +218,19 @@ class StoredRecord(Reply):
     round_id: int | None
     dims: list[int] | None = None
     in_model: bool = False
+    confirmed: bool = False
+
+
+class StoredRecord(_RecordFields):
+    __doc__ = _RecordFields.__doc__
+
+    trace: dict[str, Any]
+
+
+class RecordWithText(_RecordFields):
+    """A stored record whose `trace` is the text of its JSON, which is quicker to pass on."""
+
+    trace: str
 
 
 class Explained(StoredRecord):
@@ -224,6 +238,7 @@ class Explained(StoredRecord):
 
     loops: str
     steps: str
+    trace_json: str
 
 
 class NewWorkload(Request):
@@ -231,9 +246,12 @@ class NewWorkload(Request):
 
 
 class TargetSummary(Reply):
+    """It is `confirmed` if one of the service's own workers timed the best schedule last."""
+
     target_key: str
     trials: int
     latency: float | None
+    confirmed: bool = False
 
 
 class WorkloadSummary(Reply):
@@ -243,6 +261,7 @@ class WorkloadSummary(Reply):
     name: str
     inputs: str
     targets: list[TargetSummary]
+    other_names: list[str] = Field(default_factory=list)
 
 
 class StoredWorkload(WorkloadSummary):
@@ -257,6 +276,14 @@ class OperatorInfo(Reply):
 
 class Pruning(Request):
     keep: Annotated[int, Field(ge=1, le=MAX_PAGE, description="For each workload and target.")]
+
+
+class Retiming(Request):
+    target: TargetSpec | None = None
+
+
+class Retimed(Reply):
+    asked: Annotated[int, Field(description="How many winners the workers will time again.")]
 
 
 class Pruned(Reply):

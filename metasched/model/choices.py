@@ -6,6 +6,7 @@ So a second process loads no SQL library, and nothing that makes or replays a sc
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING
 
 from metasched.backends.table import backend_for
@@ -16,6 +17,7 @@ from metasched.runtime.kernel import Kernel, variants_of
 from metasched.runtime.programs import surroundings
 from metasched.schedule.variants import Variants
 from metasched.search.lacking import Chosen, report_lacking
+from metasched.storage.on_demand import for_compiling
 from metasched.storage.stamps import NO_RECORDS, stamp_of_records
 from metasched.target.target import Target
 
@@ -27,7 +29,7 @@ def chosen_kernels(
     model: Model, target: Target, database: DatabaseLocation, *, require_tuned: bool
 ) -> tuple[Model, list[Kernel]]:
     """With the model whose workloads they serve, which may be this one with its former layers."""
-    stamp = stamp_of_records(database)
+    stamp = stamp_of_records(database := for_compiling(database))
     key = _key_of(model, target, stamp) if stamp else None
     if key and (known := recalled(key)):
         return model, _recalled_kernels(model, target, known, require_tuned=require_tuned)
@@ -82,6 +84,15 @@ def _looked_up(
         from metasched.model.former_layers import as_it_was_tuned
 
         model = as_it_was_tuned(model, target, store)
-    workloads = list(searched_workloads(model))
-    chosen = compile_all(workloads, target, store, require_tuned=require_tuned, conditions=IN_MODEL)
-    return model, chosen
+    workloads, demand = list(searched_workloads(model)), partial(_demand_for, model, target)
+    return model, compile_all(
+        workloads, target, store, demand, require_tuned=require_tuned, conditions=IN_MODEL
+    )
+
+
+def _demand_for(model: Model, target: Target) -> object:
+    from metasched.messages.base import checked
+    from metasched.messages.jobs import Demand
+    from metasched.model.outline import outline_of
+
+    return checked(Demand, target_key=target.key, model=outline_of(model, target))

@@ -32,8 +32,6 @@ from metasched.target.target import Target
 from metasched.version import VERSION
 from metasched.workload import Workload
 
-_SECONDS_TO_COMPILE_TWO = 0.5
-_USUAL_SHARE, _LARGEST_SHARE = 0.07, 0.25
 # The shares of the round's time by which compiling, and then the finalists' turns, are over.
 _COMPILED_BY, _TIMED_BY = 0.6, 0.8
 
@@ -45,18 +43,6 @@ def finalist_count(model: Model, target: Target) -> int:
     size = sum(each.nbytes for layer in layers_of(model) for each in layer.weights)
     wanted = backend_for(target).finalists_in_model(size, target) if target.runs_here else 0
     return min(wanted, machine_memory() // (4 * max(size, 1)))
-
-
-def finals_seconds(model: Model, budget_seconds: float) -> float:
-    """The round's part of a budget. It is 0 if even two finalists each would take too much."""
-    wanted = wanted_seconds(model, budget_seconds)
-    return wanted if wanted <= _LARGEST_SHARE * budget_seconds else 0
-
-
-def wanted_seconds(model: Model, tuning_seconds: float) -> float:
-    """For a round that ends a tuning of this length."""
-    needed = 1.1 * _SECONDS_TO_COMPILE_TWO * len(model.workloads)
-    return max(needed, _USUAL_SHARE * tuning_seconds)
 
 
 def hold_finals(

@@ -9,7 +9,8 @@ from collections.abc import Collection
 from metasched.errors import ModelError
 from metasched.model.cutting import with_consent
 from metasched.model.model import Model, source_of
-from metasched.search.stored import stored_targets
+from metasched.record import IN_MODEL
+from metasched.search.stored import look_up_all
 from metasched.storage.open import Database
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -23,7 +24,8 @@ def as_it_was_tuned(model: Model, target: Target, store: Database) -> Model:
 
     def tuned_share(workloads: Collection[Workload]) -> float:
         searched = [with_consent(each) if source.winograd else each for each in workloads]
-        tuned = sum(bool(stored_targets(store, each, target).own) for each in searched)
+        stored = look_up_all(store, searched, target, IN_MODEL)
+        tuned = sum(bool(each.ranked) for each in stored.values())
         return tuned / max(len(workloads), 1)
 
     if tuned_share(model.workloads) == 1 or not importlib.util.find_spec("onnx"):

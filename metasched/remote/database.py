@@ -11,7 +11,9 @@ from metasched.database.protocol import (
     Database,
     StoredTarget,
     Summary,
+    Winners,
     checked_prefix,
+    is_same_hardware,
     only_key,
     unreadable_workload,
 )
@@ -25,11 +27,13 @@ from metasched.database.records.rows import (
 )
 from metasched.errors import DatabaseError, ServiceError
 from metasched.messages.base import MAX_PAGE, explain
+from metasched.messages.lookups import FoundRecords, LookedUp, LookUp
 from metasched.messages.records import (
     Added,
     Batch,
     NewWorkload,
     RecordBody,
+    RecordWithText,
     StoredRecord,
     StoredWorkload,
     WorkloadSummary,
@@ -51,7 +55,7 @@ _NO_SUCH_TARGET = (404, 422)
 
 def open_remote(url: str, *, write: bool) -> "RemoteDatabase":
     """A token that cannot write fails now, and not after the first trial."""
-    store = RemoteDatabase(session := Session(url))
+    store = RemoteDatabase(session := Session(url), is_for_compiling=not write)
     try:
         if write and not (role := session.get(TokenInfo, "/v1/me").role).includes(Role.SUBMIT):
             raise ServiceError(f"storing records in {url} takes the role submit, not {role}", 403)
@@ -62,8 +66,12 @@ def open_remote(url: str, *, write: bool) -> "RemoteDatabase":
 
 
 class RemoteDatabase(Database):
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    """One that `is_for_compiling` writes nothing, and so asks for no winner twice."""
+
+    def __init__(self, session: Session, *, is_for_compiling: bool = False) -> None:
+        self.session, self._is_for_compiling = session, is_for_compiling
+        self._found: dict[tuple[str, str, bool], FoundRecords] = {}
+        self._targets: dict[str, TargetInfo | None] = {}
         self._sent_workloads: set[str] = set()
 
     def add(self, record: Record) -> None:
@@ -129,9 +137,40 @@ class RemoteDatabase(Database):
         best = self._stored(workload, "ranking", min(limit, MAX_PAGE), **query)
         return self._read(best, workload)
 
-    def targets(self, workload: Workload) -> list[str]:
-        found = self._starting_with(workload.key)
-        return sorted(each.target_key for one in found for each in one.targets if each.latency)
+    def winners(
+        self, workloads: Sequence[Workload], target_key: str, *, in_model: bool
+    ) -> list[Winners]:
+        found = self._found if self._is_for_compiling else {}
+        lacking = [each for each in workloads if (each.key, target_key, in_model) not in found]
+        for start in range(0, len(lacking), MAX_PAGE):
+            some = lacking[start : start + MAX_PAGE]
+            wanted = LookUp(keys=[x.key for x in some], target_key=target_key, in_model=in_model)
+            answer = self._look_up(some, wanted)
+            for key, records in zip(wanted.keys, answer.found, strict=True):
+                found[key, target_key, in_model] = records
+            if self._is_for_compiling and not all(each.best for each in answer.found):
+                self._targets[target_key] = answer.target
+        return [self._winners_in(found[x.key, target_key, in_model], x) for x in workloads]
+
+    def _winners_in(self, found: FoundRecords, workload: Workload) -> Winners:
+        best, elsewhere = (self._read(each, workload) for each in (found.best, found.elsewhere))
+        return Winners(found.target_keys, best, elsewhere)
+
+    def _look_up(self, workloads: Sequence[Workload], wanted: LookUp) -> LookedUp:
+        try:
+            return self.session.post(LookedUp, "/v1/lookups", wanted)
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+        return LookedUp(found=[self._from_older_service(x, wanted.target_key) for x in workloads])
+
+    def _from_older_service(self, workload: Workload, target_key: str) -> FoundRecords:
+        """It has no records of other dims, or from inside a model."""
+        summaries = self._starting_with(workload.key)
+        keys = [each.target_key for one in summaries for each in one.targets if each.latency]
+        own = [key for key in keys if is_same_hardware(key, target_key)]
+        best = [each for key in own for each in self._stored(workload, "ranking", 1, target=key)]
+        return FoundRecords(target_keys=keys, best=list(map(_with_text, best)))
 
     def workloads(self) -> list[Summary]:
         return sorted(
@@ -164,13 +203,18 @@ class RemoteDatabase(Database):
         return True
 
     def stored_target(self, target_key: str) -> StoredTarget | None:
+        info = (
+            self._targets[target_key] if target_key in self._targets else self._ask_of(target_key)
+        )
+        return StoredTarget(info.description, info.cost_model) if info else None
+
+    def _ask_of(self, target_key: str) -> TargetInfo | None:
         try:
-            info = self.session.get(TargetInfo, "/v1/target", key=target_key)
+            return self.session.get(TargetInfo, "/v1/target", key=target_key)
         except ServiceError as error:
             if error.status not in _NO_SUCH_TARGET:
                 raise
             return None
-        return StoredTarget(info.description, info.cost_model)
 
     def close(self) -> None:
         self.session.close()
@@ -201,7 +245,9 @@ class RemoteDatabase(Database):
         self.session.get(TokenInfo, "/v1/me")  # Or else it is the URL that was not found.
         return []
 
-    def _read(self, stored: Iterable[StoredRecord], workload: Workload) -> list[Record]:
+    def _read(
+        self, stored: Iterable[StoredRecord | RecordWithText], workload: Workload
+    ) -> list[Record]:
         return list(readable(map(_as_row, stored), workload, self.session.url))
 
 
@@ -218,9 +264,12 @@ def _query(conditions: Conditions | None) -> dict[str, object]:
     return {"dims": dims_parameter(conditions.dims), "in_model": conditions.in_model}
 
 
-def _as_row(record: StoredRecord) -> Row:
+def _with_text(record: StoredRecord) -> RecordWithText:
+    return RecordWithText(**{**dict(record), "trace": json.dumps(record.trace)})
+
+
+def _as_row(record: StoredRecord | RecordWithText) -> Row:
     error = record.error
     failure = {"error_kind": error and error.kind, "error_reason": error and error.reason}
-    return (
-        dict(record) | failure | {"trace": json.dumps(record.trace), "dims": dims_cell(record.dims)}
-    )
+    trace = record.trace if isinstance(record.trace, str) else json.dumps(record.trace)
+    return vars(record) | failure | {"trace": trace, "dims": dims_cell(record.dims)}

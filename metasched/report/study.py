@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from metasched.errors import ScheduleError
-from metasched.figures import speed
+from metasched.figures import counted, listed_types, speed
+from metasched.model.shares import estimated_seconds
 from metasched.record import Conditions, Record
 from metasched.runtime.memory import bytes_of
 from metasched.schedule.analysis.work import flop_count
@@ -20,6 +21,7 @@ from metasched.workload import Workload, title_of, typical_dims
 
 # A gap so many times the usual one lay between two searches.
 _PAUSE = 30
+_MOST_LINES, _MOST_CHARACTERS = 300, 30_000
 
 
 class Study:
@@ -41,7 +43,11 @@ class Study:
         looked_up = look_up(store, workload, target, conditions)
         found, self.other_targets = looked_up.first_buildable(target), looked_up.foreign
         self.best = found[0] if found else None
-        self.kernel = found[1] if found else None
+        self.title, self.inputs = title_of(workload), listed_types(workload.inputs)
+        self.formulas = shortened(workload)
+        # Only the texts are kept, since a model's kernels together take much memory.
+        texts = (found[1].schedule, found[0].trace, found[1].source) if found else ()
+        self.listings = [shortened(each) for each in texts]
         self.target_key = self.best.target_key if self.best else target.key
         dims = self.best.dims if self.best else typical_dims(workload)
         at_its_dims = Conditions.at(workload, dims) if self.best else None
@@ -59,14 +65,24 @@ class Study:
         self.failures = _failures(records)
         latency, flops = self.best.latency if self.best else None, flop_count(workload, dims)
         self.total = layers * (latency or 0)
+        # So that a layer that is not tuned yet has its share of a model's time too.
+        self.expected = self.total or layers * estimated_seconds(workload, target)
         self.speed = _outcome(latency, flops, dims, self.trials)
-        self.was_timed_again = bool(latency) and latency not in [x.latency for x in records]
+        is_fastest_trial = self.improvements and self.improvements[-1][1] == latency
+        self.final = None if is_fastest_trial else latency
         size = bytes_of(workload, workload.inputs + workload.outputs, dims)
-        self.bytes_a_second = size / latency if latency else 0
+        self.bytes, self.bytes_a_second = size, size / latency if latency else 0
         has_point = latency and flops and size
-        self.point = (
-            (flops / size, flops / latency, title_of(workload)) if latency and has_point else None
-        )
+        self.point = (flops / size, flops / latency, self.title) if latency and has_point else None
+
+
+def shortened(listing: object) -> str:
+    whole = str(listing)
+    shown = "\n".join(whole.splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
+    if rest := whole[len(shown) :].strip():
+        lines = counted(rest.count("\n") + 1, "more line")
+        return f"{shown}\n… and {lines}; `metasched show` prints them all"
+    return shown
 
 
 def with_micro_sign(text: str) -> str:
@@ -84,8 +100,8 @@ def _outcome(latency: float | None, flops: int, dims: Mapping[str, int], trials:
 def _seconds_of_tuning(records: list[Record]) -> list[float]:
     gaps = [abs(b.taken_at - a.taken_at).total_seconds() for a, b in pairwise(records)]
     usual = statistics.median(gaps or [0])
-    counted = [gap if gap < max(_PAUSE * usual, 1) else usual for gap in gaps]
-    return list(accumulate(counted, initial=usual))[: len(records)]
+    working = [gap if gap < max(_PAUSE * usual, 1) else usual for gap in gaps]
+    return list(accumulate(working, initial=usual))[: len(records)]
 
 
 def _improvements(records: list[Record], moments: list[float]) -> list[tuple[float, float]]:

@@ -57,6 +57,9 @@ def current_spares() -> Spares:
 @contextmanager
 def keeping_processes() -> Iterator[None]:
     """The runners that this thread makes meanwhile pass their processes on."""
+    if _current.get():  # An outer one keeps them for longer.
+        yield
+        return
     token = _current.set(spares := Spares(keeps=True))
     try:
         yield

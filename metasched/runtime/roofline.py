@@ -19,6 +19,7 @@ _TOTALS = 12
 _STEPS = 1 << 23
 _COPIED_BYTES = 256 << 20
 _MOST_STREAMED_BYTES = 512 << 20
+_MODEST_BYTES = 128 << 20
 # Each thread goes over its part until it has moved this much, which hides the time to wake it.
 _BYTES_IN_A_ROUND = 64 << 20
 # A processor fetches ahead along each stream of addresses, so several are faster than one.
@@ -28,15 +29,24 @@ _STREAM = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64
 
 
 class Roofline(NamedTuple):
-    """The most float32 operations a second, and the most bytes a second."""
+    """The most float32 operations a second, and the most bytes a second.
+
+    `calm` is the share of the processors' time that the measurement got.
+    """
 
     peak: float
     bandwidth: float
+    calm: float = 1
 
 
 def measure_roofline(target: Target) -> Roofline:
-    """With the bandwidth outside the caches."""
-    return Roofline(_peak(target), _best_rate(*copying(target)))
+    """With the bandwidth outside the caches, as far as little memory can tell."""
+    spin, operations = multiply_adds(target)
+    started = time.perf_counter()
+    seconds = [spin() for _ in range(_ROUNDS)]
+    calm = min(sum(seconds) / (time.perf_counter() - started), 1)
+    bandwidth = _best_rate(*streaming(target, _MODEST_BYTES, "copy"))
+    return Roofline(operations / min(seconds), bandwidth, calm)
 
 
 def roofline_at(target: Target, moved_bytes: int) -> Roofline:

@@ -7,6 +7,7 @@ import time
 from numbers import Integral, Real
 
 from metasched.errors import ArgumentError
+from metasched.planning.amounts import Amount
 
 _LEAST_PATIENCE = 64
 _IMPROVEMENT = 0.98
@@ -27,6 +28,10 @@ class Budget:
         self.deadline = self._start + (math.inf if seconds is None else seconds)
         self._used = self._improved_at = 0
         self._to_beat = math.inf
+
+    @property
+    def amount(self) -> Amount:
+        return Amount.limited_to(self.trials, self.seconds)
 
     @property
     def has_limit(self) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from metasched.backends.table import backend_for
@@ -13,7 +15,8 @@ from metasched.search.ahead import Wanted, compiled_ahead
 from metasched.search.chosen import chosen_variants
 from metasched.search.lacking import Chosen, report_lacking
 from metasched.search.priors import teams_prior
-from metasched.search.stored import NOTHING_STORED, look_up
+from metasched.search.stored import NOTHING_STORED, look_up_all
+from metasched.storage.on_demand import for_compiling
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
 
@@ -37,22 +40,37 @@ def compile(
     if not isinstance(workload, Workload):
         raise ArgumentError(f"expected a Workload, not {type(workload).__name__}")
     target = as_target(target)
-    with open_database(database, write=False, or_memory=True) as store:
-        return compile_all([workload], target, store, require_tuned=require_tuned).kernels[0]
+    with open_database(for_compiling(database), write=False, or_memory=True) as store:
+        demand = partial(_demand_for, workload, target)
+        return compile_all([workload], target, store, demand, require_tuned=require_tuned).kernels[
+            0
+        ]
+
+
+def _demand_for(workload: Workload, target: Target) -> object:
+    from metasched.messages.base import checked
+    from metasched.messages.jobs import Demand
+
+    return checked(Demand, target_key=target.key, workload=json.loads(workload.to_json()))
 
 
 def compile_all(
     workloads: Sequence[Workload],
     target: Target,
     store: Database | None,
+    demand: Callable[[], object],
     *,
     require_tuned: bool,
     conditions: Conditions = ALONE,
 ) -> Chosen:
-    """With one error or warning for all that are untuned. No `store` stands for an empty one."""
-    stored = {
-        x: look_up(store, x, target, conditions) if store else NOTHING_STORED for x in workloads
-    }
+    """With one error or warning for all that are untuned. No `store` stands for an empty one.
+
+    `demand` makes the request by which a store that tunes on demand hears of a miss.
+    """
+    stored = dict.fromkeys(workloads, NOTHING_STORED)
+    stored |= look_up_all(store, workloads, target, conditions) if store else {}
+    if store and not all(each.ranked for each in stored.values()):
+        store.demand(demand)
 
     def report(lacking: list[Workload]) -> list[str]:
         foreign = sorted({key for each in lacking for key in stored[each].foreign})

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from metasched.errors import ScheduleError
-from metasched.record import ALONE, Conditions, Record
+from metasched.record import ALONE, Conditions, Record, is_credible
 from metasched.schedule.analysis.work import axis_sizes, step_count
 from metasched.schedule.schedule import Schedule, Trace
 from metasched.schedule.state import initial_state
@@ -24,16 +24,9 @@ _MOST_WORKLOADS_USED = 6
 _RECORDS_EACH = 24
 _SEEDS_EACH = 2
 _MOST_STAGES_COMPARED = 200
-# No kernel beats the analytic estimate by this factor.
-_TOO_GOOD = 20
 
 Measured = tuple[Candidate, float | None]
 Replay = Callable[[Trace], Schedule]
-
-
-def is_credible(latency: float, estimate: float) -> bool:
-    """For a stored latency at the typical dims. One that is not must be timed again."""
-    return latency * _TOO_GOOD > estimate
 
 
 def credible(measured: Iterable[Measured]) -> list[Measured]:

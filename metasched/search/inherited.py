@@ -30,7 +30,12 @@ def inherited(
     if not workload.winograd:
         return []
     records = store.ranked(workload.without_winograd, target_key, limit, conditions)
-    return [replace(each, trace=Trace(workload, each.trace.steps)) for each in records]
+    return [passed_on(each, workload) for each in records]
+
+
+def passed_on(record: Record, heir: Workload) -> Record:
+    is_own = record.trace.workload is heir
+    return record if is_own else replace(record, trace=Trace(heir, record.trace.steps))
 
 
 def with_ancestor(workload: Workload) -> list[Workload]:

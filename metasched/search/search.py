@@ -4,7 +4,7 @@ import math
 import random
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -103,6 +103,13 @@ class Search:
         self._take_record()
         retimed = self._settle_the_best() if self._fastest else []
         return [record for record in self.records + retimed if record.trace == trace][-1]
+
+    def retime(self, guests: Sequence[Trace]) -> list[Record]:
+        """Only rounds: of the stored leaders, the `guests`, and the untuned choice of today."""
+        if not self._conditions.dims:  # Elsewhere a schedule must suit the main one's packing.
+            chosen, _ = descent(self._space, self.evolution.prior, self._budget.deadline)
+            self.untuned = as_candidate(chosen, self._space.target)
+        return self._settle_the_best(guests)
 
     def _progress(self) -> Progress:
         elapsed, key = self._budget.elapsed, self._space.target.key
@@ -258,7 +265,7 @@ class Search:
     def _stored(self, trace: Trace) -> Trace:
         return Trace(self._workload, trace.steps)
 
-    def _settle_the_best(self) -> list[Record]:
+    def _settle_the_best(self, guests: Sequence[Trace] = ()) -> list[Record]:
         """Hold rounds, usually one, until the best was timed in them. Gives their records."""
         met: list[Record] = []
         timed: list[Record] = []
@@ -266,7 +273,7 @@ class Search:
             ranked = self._leaders()
             if not ranked or ranked[0] in met:
                 break
-            retimed = self._hold_round(ranked)
+            retimed = self._hold_round(ranked, () if met else guests)
             if not retimed:
                 break
             met += [ranked[0], *retimed]
@@ -278,12 +285,15 @@ class Search:
         ranked = self._store.ranked(workload, key, _FINALISTS, self._conditions)
         return [record for record in ranked if record.conditions == self._conditions]
 
-    def _hold_round(self, ranked: list[Record]) -> list[Record]:
+    def _hold_round(self, ranked: list[Record], guests: Sequence[Trace]) -> list[Record]:
         untuned = None
         if self.untuned and not self._untuned_has_failed:
             untuned = self._stored(self.untuned.trace)
         finalists = finalists_among(ranked, self._fastest, untuned)[:_FINALISTS]
-        expected = self._measured_best or max(record.latency or 0 for record in ranked)
+        finalists += [trace for trace in guests if trace not in finalists]
+        stored = [record.latency or 0 for record in ranked]  # They may all be false.
+        estimate = self.untuned.features.estimate if self.untuned else 0
+        expected = self._measured_best or max(*stored, estimate)
         # The runner ends a run that takes far longer than expected, as the untuned choice's may.
         expected = max(expected, (self._untuned_latency or 0) / _FINALISTS)
         retimed = self._runner.retime(

@@ -1,6 +1,5 @@
 """The searches among which one call's budget is divided, each with a runner of its own."""
 
-import math
 import random
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
@@ -22,27 +21,9 @@ from metasched.search.stored import look_up_under
 from metasched.storage.open import Database
 from metasched.workload import Workload, original_of, typical_dims
 
-LEAST_SECONDS = 3.0
-"""A search computes a reference and a first choice, so a shorter one would do little else."""
-
-_LEAST_TRIALS = 8
-_SHARE_OF_OTHER_SIZES = 0.3
 _TRIALS_IF_OPEN_ENDED = 32
 
 Report = Callable[[Progress], object]
-
-
-def share_of_other_sizes(budget: Budget, workloads: Iterable[Workload]) -> float:
-    """It is 0 unless both parts of the budget are enough for their searches."""
-    workloads = list(workloads)
-    own_part = (1 - _SHARE_OF_OTHER_SIZES) * searches_within(budget)
-    is_enough = own_part >= len(workloads) and _SHARE_OF_OTHER_SIZES * searches_within(budget) >= 1
-    return _SHARE_OF_OTHER_SIZES if is_enough and any(each.dims for each in workloads) else 0
-
-
-def searches_within(budget: Budget) -> float:
-    trials = math.inf if budget.trials is None else budget.trials / _LEAST_TRIALS
-    return min(trials, (budget.seconds or math.inf) / LEAST_SECONDS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +57,7 @@ class Slices:
         Each search's reports count from 0 again.
         """
         spaces, records = self._spaces_of_variants(workload, conditions), list[Record]()
-        del spaces[max(int(min(searches_within(budget), len(spaces))), 1) :]
+        del spaces[max(int(min(budget.amount.searches, len(spaces))), 1) :]
         for left, space in zip(range(len(spaces), 0, -1), spaces, strict=True):
             part = budget.part(1 / left, len(records))
             if part and not part.has_limit:
@@ -92,7 +73,7 @@ class Slices:
     def _spaces_of_variants(self, workload: Workload, conditions: Conditions) -> list[DesignSpace]:
         """The smallest sizes come first, since the main schedule suits those least."""
         target = self.hardware.target
-        if measured := look_up_under(self.store, workload, [target.key], conditions).measured:
+        if measured := look_up_under(self.store, workload, target.key, conditions).measured:
             with suppress(ScheduleError):
                 territories, main = arranged(workload, target, measured), measured.main.replay()
                 sized = map(territories.workload_at, reversed(territories.homes[1:]))

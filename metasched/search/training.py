@@ -16,9 +16,8 @@ from metasched.cost_model.scores import Scores, judged, mean_of
 from metasched.database.protocol import StoredTarget
 from metasched.errors import ScheduleError, TuningError
 from metasched.figures import counted
-from metasched.record import ALONE, Record
+from metasched.record import ALONE, Record, is_credible
 from metasched.search.candidate import as_candidate, without_collection
-from metasched.search.experience import is_credible
 from metasched.search.priors import shipped_prior, teams_prior
 from metasched.storage.open import Database
 from metasched.target.target import Target

@@ -12,6 +12,7 @@ from metasched.backends.space import design_space
 from metasched.backends.table import backend_for
 from metasched.errors import TuningError, TuningWarning
 from metasched.figures import counted, gained, preformatted, speed
+from metasched.planning.amounts import share_of_other_sizes
 from metasched.record import ALONE, Conditions, Record
 from metasched.rules.rule import Rule
 from metasched.rules.space import DesignSpace, seeded
@@ -25,7 +26,7 @@ from metasched.search.chosen import chosen_variants
 from metasched.search.hardware import hardware_for
 from metasched.search.progress import Progress, checked_callback
 from metasched.search.search import Search
-from metasched.search.slices import Slices, share_of_other_sizes
+from metasched.search.slices import Slices
 from metasched.search.stored import Stored, look_up_under
 from metasched.search.untuned import untuned_schedule
 from metasched.storage.open import DatabaseLocation, open_database
@@ -86,7 +87,7 @@ def tune(
         target, make_runner = hardware
         space, rng = design_space(workload, target, rules), seeded(seed)
         warn_of_ordered_reducer(workload, stacklevel=2)
-        spared = share_of_other_sizes(budget, [workload]) if inputs is None else 0
+        spared = share_of_other_sizes(budget.amount, 1) if workload.dims and inputs is None else 0
         if spared:
             stack.enter_context(keeping_processes())
         # The runner computes the reference while the database opens.
@@ -102,7 +103,7 @@ def tune(
         if spared:
             slices = Slices(hardware, store, rng, space.rules, {workload: search.untuned})
             records, gain = _go_on(slices, search, space, budget, tally)
-        stored = look_up_under(store, workload, [target.key], conditions)
+        stored = look_up_under(store, workload, target.key, conditions)
     is_late = budget.seconds_left < runner.trial_seconds
     best, kernel = _outcome(space, search, stored, is_late)
     return TuneResult(kernel, best, records, budget.elapsed, search.evolution.rejections, gain)

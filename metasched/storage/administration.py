@@ -19,8 +19,8 @@ from metasched.database.tokens import Tokens
 from metasched.errors import DatabaseError, ServiceError, TuningWarning
 from metasched.figures import counted
 from metasched.messages.archive import End
-from metasched.messages.base import MAX_ID
-from metasched.messages.records import Batch, Pruned, Pruning, RecordBody
+from metasched.messages.base import MAX_ID, checked
+from metasched.messages.records import Batch, Pruned, Pruning, RecordBody, Retimed, Retiming
 from metasched.messages.tokens import CreatedToken, NewToken, TokenInfo
 from metasched.remote.database import RemoteDatabase
 from metasched.remote.session import Session
@@ -47,8 +47,11 @@ class Direct:
         with self._writer() as store, checked_archive(file) as entries:
             return import_into(store, entries)
 
-    def prune(self, keep: int) -> int:
+    def require_existing(self) -> None:
         self._reader().close()
+
+    def prune(self, keep: int) -> int:
+        self.require_existing()
         with connect_lasting(self._database) as store:
             return prune(store, keep)
 
@@ -71,7 +74,7 @@ class Direct:
             )
 
     def revoke_token(self, id: int) -> TokenInfo:
-        self._reader().close()
+        self.require_existing()
         with connect_lasting(self._database) as store:
             return Tokens(store).revoke(id)
 
@@ -114,6 +117,9 @@ class ThroughService:
 
     def prune(self, keep: int) -> int:
         return self._session.post(Pruned, "/v1/prune", Pruning(keep=keep)).removed
+
+    def retime(self, target: str | None) -> int:
+        return self._session.post(Retimed, "/v1/retime", checked(Retiming, target=target)).asked
 
     def upgrade(self) -> str:
         raise ServiceError("an upgrade needs the database itself, not a service in front of it")

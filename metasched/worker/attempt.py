@@ -1,128 +1,86 @@
 """One attempt at one job: the rest of its budget, under a lease."""
 
-import json
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from metasched.database.protocol import StoredTarget
-from metasched.errors import ClusterError, Error, ServiceError, TuningError
+from metasched.errors import ClusterError, Error, ServiceError
 from metasched.logs import log, log_error, surviving
-from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome, why_no_result
+from metasched.messages.jobs import Ending, HeldBatch, Hold, JobInfo, Lease, Outcome
 from metasched.messages.records import Added, Batch
-from metasched.messages.targets import DescribedTarget
-from metasched.record import Record
-from metasched.remote.database import RemoteDatabase
-from metasched.remote.session import Session, is_denial
-from metasched.search.hardware import hardware_for
-from metasched.search.tune import tune
+from metasched.remote.session import is_denial
 from metasched.target.target import Target
 from metasched.worker.link import Link
 from metasched.worker.stopping import Stopped
+from metasched.worker.store import JobStore
+from metasched.worker.tasks import Result, carry_out
 from metasched.workload import Workload
 
 _BEATS_PER_LEASE = 5
-_LEAST_SECONDS_TO_GO_ON = 1
 _NOT_HELD = 409
-_NOTHING_NEW = "the search made no trial of a new schedule, so it timed the best again"
 
 
 class Attempt:
     """Time spent waiting for the service is not taken from the job's budget."""
 
     def __init__(self, link: Link, lease: Lease, cluster: object) -> None:
-        self._link, self._lease, self._job, self._cluster = link, lease, lease.job, cluster
-        self._trials_done = lease.job.trials_done
+        self.lease, self.cluster, self.trials_done = lease, cluster, lease.job.trials_done
+        self._link, self._job = link, lease.job
         self._started = self._working_clock()
 
     def run(self, targets: Mapping[str, Target]) -> None:
         """Raises `Stopped`, or a `ServiceError` if the token is denied or ending the job fails."""
         job = self._job
-        log("job taken", job=job.id, attempt=job.attempt, workload=job.workload_name)
+        log("job taken", job=job.id, attempt=job.attempt, workload=job.workload_name, kind=job.kind)
         if not (target := targets.get(job.target_key or "")):
             # A claim that is sent again gets the job of the first, though a node may have left.
-            self._end(Outcome.CRASHED, reason=f"it no longer offers {job.target_key}")
+            self._fail(Outcome.CRASHED, f"it no longer offers {job.target_key}")
             return
         with self._heartbeats():
             try:
                 with self._link.stop.welcome():
-                    latency, note = self._result(target)
+                    result = carry_out(self, target)
             except Stopped:
-                self._end(Outcome.RETURNED)
+                self._end(Outcome.RETURNED, Result())
                 raise
             except ServiceError as error:
                 self._give_up(error)
             except ClusterError as error:  # The job is not at fault, and may go on elsewhere.
-                self._end(Outcome.CRASHED, reason=str(error))
+                self._fail(Outcome.CRASHED, str(error))
             except Error as error:
-                self._end(Outcome.FAILED, reason=str(error))
+                self._fail(Outcome.FAILED, str(error))
             except Exception as error:  # A bug in one job must not end the worker.
                 log_error("job crashed", error)
-                self._end(Outcome.CRASHED, reason=f"{type(error).__name__}: {error}")
+                self._fail(Outcome.CRASHED, f"{type(error).__name__}: {error}")
             else:
-                self._end(Outcome.SUCCEEDED, reason=note, latency=latency)
+                self._end(Outcome.SUCCEEDED, result)
 
-    def _result(self, target: Target) -> tuple[float | None, str]:
-        """The job's latency and a note on it. Stored records alone are no result of this job's."""
-        best, note = self._tune(target), ""
-        if best and not self._trials_done:
-            best, note = self._time_again(best, target), _NOTHING_NEW
-        latency = best.latency if best else None
-        lack = why_no_result(self._trials_done, latency, self._job.seconds, self._seconds_used())
-        if lack:
-            raise TuningError(lack)
-        return latency, note
+    @property
+    def waited_seconds(self) -> float:
+        return self._link.waited_seconds
 
-    def _tune(self, target: Target) -> Record | None:
-        job, workload = self._job, Workload.from_json(json.dumps(self._lease.workload))
-        while True:
-            waited = self._link.waited_seconds
-            trials = job.trials and job.trials - self._trials_done
-            seconds = job.seconds and max(self._seconds_left(), 1e-3)
-            with self._store() as store:
-                result = tune(
-                    workload,
-                    target,
-                    trials=trials,
-                    seconds=seconds,
-                    database=store,
-                    seed=job.seed,
-                    cluster=self._cluster,
-                )
-            lost = self._link.waited_seconds - waited
-            if not (
-                job.seconds and lost > _LEAST_SECONDS_TO_GO_ON and trials != len(result.records)
-            ):
-                return result.best
+    @property
+    def seconds_used(self) -> float:
+        return self._job.seconds_used + max(self._working_clock() - self._started, 0)
 
-    def _time_again(self, best: Record, target: Target) -> Record | None:
-        """The one trial that is left when the search has made none. None if time runs out."""
-        if (seconds := self._seconds_left()) <= 0:
-            return None
-        deadline = time.monotonic() + seconds
-        with (
-            hardware_for(target, self._cluster, deadline) as hardware,
-            closing(hardware.make_runner(best.trace.workload, hardware.target, seed=0)) as runner,
-        ):
-            runner.expect({best.trace: best.latency or 0})
-            record: Record | None = runner.next_record(None, deadline)
-        if record:
-            with self._store() as store:
-                store.add(record)
-        return record
+    @property
+    def seconds_left(self) -> float:
+        return (self._job.seconds or math.inf) - self.seconds_used
 
-    def _store(self) -> "_JobStore":
-        return _JobStore(self._link.new_session(), self._send)
+    def store(self) -> JobStore:
+        return JobStore(self._link.new_session(), self._send, self._link.known_workloads)
 
-    def _send(self, batch: Batch) -> None:
-        body = HeldBatch(**dict(batch), **self._hold())
+    def _send(self, workload: Workload, batch: Batch) -> None:
+        body, session = HeldBatch(**dict(batch), **self._hold()), self._link.session
+        query = {} if workload.key == self._job.workload_key else {"workload": workload.key}
         with self._link.stop.welcome(now=False):
-            self._link.session.post(Added, f"/v1/jobs/{self._job.id}/records", body)
-            self._trials_done += 0 if batch.round else len(batch.records)
+            reply = session.send("POST", f"/v1/jobs/{self._job.id}/records", body, query=query)
+            session.parsed(Added, reply.content)
+            self.trials_done += 0 if batch.round else len(batch.records)
             for record in batch.records:
                 log("stored", logging.DEBUG, job=self._job.id, taken_at=record.taken_at.isoformat())
 
@@ -132,11 +90,20 @@ class Attempt:
         elif is_denial(error):
             raise error
         else:
-            self._end(Outcome.CRASHED, reason=str(error))
+            self._fail(Outcome.CRASHED, str(error))
 
-    def _end(self, outcome: Outcome, reason: str = "", latency: float | None = None) -> None:
-        shown = reason.encode(errors="backslashreplace").decode()[:4000] or None
-        ending = Ending(**self._hold(), outcome=outcome, reason=shown, latency=latency)
+    def _fail(self, outcome: Outcome, reason: str) -> None:
+        self._end(outcome, Result(note=reason))
+
+    def _end(self, outcome: Outcome, result: Result) -> None:
+        reason = result.note.encode(errors="backslashreplace").decode()[:4000] or None
+        ending = Ending(
+            **self._hold(),
+            outcome=outcome,
+            reason=reason,
+            latency=result.latency,
+            findings=result.findings,
+        )
         try:
             job = self._link.session.post(JobInfo, f"/v1/jobs/{self._job.id}/end", ending)
         except ServiceError as error:
@@ -149,19 +116,13 @@ class Attempt:
     def _working_clock(self) -> float:
         return time.monotonic() - self._link.waited_seconds
 
-    def _seconds_used(self) -> float:
-        return self._job.seconds_used + max(self._working_clock() - self._started, 0)
-
-    def _seconds_left(self) -> float:
-        return (self._job.seconds or math.inf) - self._seconds_used()
-
     def _hold(self) -> dict[str, Any]:
-        used = self._seconds_used()
+        used = self.seconds_used
         return {"worker": self._link.secret, "attempt": self._job.attempt, "seconds_used": used}
 
     @contextmanager
     def _heartbeats(self) -> Iterator[None]:
-        done, interval = threading.Event(), self._lease.lease_seconds / _BEATS_PER_LEASE
+        done, interval = threading.Event(), self.lease.lease_seconds / _BEATS_PER_LEASE
         session = self._link.impatient_session(2 * interval)
 
         def beat() -> None:
@@ -178,18 +139,3 @@ class Attempt:
             yield
         finally:
             done.set()
-
-
-class _JobStore(RemoteDatabase):
-    """It reads all of the service, and writes records only to the job."""
-
-    def __init__(self, session: Session, send: Callable[[Batch], None]) -> None:
-        super().__init__(session)
-        self._send_to_job = send
-
-    def _send(self, workload: Workload, batch: Batch) -> None:
-        self._send_to_job(batch)
-
-    def add_target(self, target_key: str, target: StoredTarget) -> None:
-        body = DescribedTarget(key=target_key, description=target.description)
-        self._describe("/v1/workers/target", body)

@@ -13,6 +13,7 @@ from metasched.messages.additions import WORKER_VERSION
 from metasched.messages.base import checked
 from metasched.messages.jobs import Announcement, Identity, Offer
 from metasched.remote.session import is_denial
+from metasched.runner.spares import keeping_processes
 from metasched.worker.attempt import Attempt
 from metasched.worker.link import Link
 from metasched.worker.resources import Nodes, OwnMachine
@@ -35,13 +36,16 @@ def work(url: str, specs: Sequence[str], name: str | None, cluster: str | None, 
         has_been_answered = False
         while True:
             try:
-                with stop.welcome():
-                    announcement = announce(targets=list(targets := own.targets()))
-                    lease = link.session.post(Offer, "/v1/leases", announcement).lease
-                has_been_answered = True
-                if lease:
-                    Attempt(link, lease, own.cluster).run(targets)
-                    continue
+                # A model's slices are short, and starting processes would take a part of each.
+                with keeping_processes():
+                    while True:
+                        with stop.welcome():
+                            announcement = announce(targets=list(targets := own.targets()))
+                            lease = link.session.post(Offer, "/v1/leases", announcement).lease
+                        has_been_answered = True
+                        if not lease:
+                            break
+                        Attempt(link, lease, own.cluster).run(targets)
             except Exception as error:
                 if is_denial(error) or (_may_be_a_wrong_option(error) and not has_been_answered):
                     raise

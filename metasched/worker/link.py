@@ -9,6 +9,7 @@ from metasched.errors import ServiceError
 from metasched.logs import log
 from metasched.remote.session import Session
 from metasched.worker.stopping import Stop, Stopped
+from metasched.workload import Workload
 
 _TIMEOUT_SECONDS = 15
 _PARTING_SECONDS = 5
@@ -20,6 +21,7 @@ class Link:
     def __init__(self, url: str, stop: Stop) -> None:
         self.stop, self.secret = stop, secrets.token_hex(16)
         self.waited_seconds = 0.0
+        self.known_workloads: dict[str, Workload] = {}
         self._url, self._parting_deadline = url, math.inf
         self.session = self.new_session()
 

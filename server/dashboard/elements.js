@@ -9,41 +9,29 @@ export function element(tag, properties = {}, ...children) {
 }
 
 export const cell = (...children) => element("td", {}, ...children);
-export const textCell = (text) => element("td", { className: "text" }, text ?? "");
-export const button = (label, onclick) => element("button", { onclick }, label);
+export const textCell = (...children) => element("td", { className: "text" }, ...children);
+export const button = (label, onclick) => element("button", { type: "button", onclick }, label);
+export const note = (text) => element("small", {}, text);
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-const PAGE = 20;
-const MOST_ROWS = 1000;
+export function moment(text) {
+  const shown = new Date(text).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
+  return element("time", { dateTime: text, title: text }, shown);
+}
 
-// A table of the newest items. Unchanged rows stay, so that a click or a selection survives.
-export class Listing {
-  limit = PAGE;
-  #rows = new Map();
+// An equal element stays as it is, with its focus and the selection in it.
+export function update(parent, children) {
+  children.forEach((child, place) => {
+    const old = parent.children[place];
+    if (!old) parent.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (parent.children.length > children.length) parent.lastElementChild.remove();
+}
 
-  constructor(selector, cellsOf, refresh) {
-    this.section = find(selector);
-    this.cellsOf = cellsOf;
-    this.section.querySelector(".more").onclick = () => {
-      this.limit = Math.min(this.limit + PAGE, MOST_ROWS);
-      refresh();
-    };
-  }
-
-  show(items, hasMore) {
-    const body = this.section.querySelector("tbody");
-    const rows = new Map(
-      items.map((item) => {
-        const key = JSON.stringify(item);
-        return [key, this.#rows.get(key) ?? element("tr", {}, ...this.cellsOf(item))];
-      }),
-    );
-    for (const [key, row] of this.#rows) if (!rows.has(key)) row.remove();
-    [...rows.values()].forEach((row, n) => {
-      if (body.children[n] !== row) body.insertBefore(row, body.children[n] ?? null);
-    });
-    this.#rows = rows;
-    this.section.querySelector("table").hidden = !items.length;
-    this.section.querySelector(".empty").hidden = items.length > 0;
-    this.section.querySelector(".more").hidden = !hasMore || this.limit === MOST_ROWS;
-  }
+// On a narrow screen a row is a list, in which each cell shows its column's title.
+export function labelled(cells, table) {
+  const titles = [...table.querySelectorAll("th")].map((title) => title.textContent);
+  cells.forEach((each, place) => (each.dataset.label = titles[place]));
+  return cells;
 }

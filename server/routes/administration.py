@@ -7,7 +7,7 @@ from metasched.database.paging import Window
 from metasched.database.records.archive import exported
 from metasched.database.records.pruning import prune
 from metasched.messages.base import Page
-from metasched.messages.records import Pruned, Pruning
+from metasched.messages.records import Pruned, Pruning, Retimed, Retiming
 from metasched.messages.tokens import CreatedToken, NewToken, Role, TokenInfo
 
 from ..access import caller_of, router_for, service_of
@@ -36,6 +36,12 @@ def export_database(request: Request) -> JsonLines:
 def prune_database(request: Request, body: Pruning) -> Pruned:
     """Remove the records of all but the best schedules."""
     return Pruned(removed=prune(service_of(request).store, body.keep))
+
+
+@administering.post("/retime")
+def retime_winners(request: Request, body: Retiming) -> Retimed:
+    """Have the workers check and time every stored winner again, or those of one target."""
+    return Retimed(asked=service_of(request).jobs.retime(body.target))
 
 
 @administering.get("/tokens")

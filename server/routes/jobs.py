@@ -1,4 +1,4 @@
-"""Submitting, watching and cancelling jobs."""
+"""Watching and cancelling jobs."""
 
 import asyncio
 import time
@@ -6,19 +6,19 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Header, HTTPException, Request, Response
+from fastapi import HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from metasched.database.paging import Window
+from metasched.database.queue.jobs import Filter
 from metasched.errors import DatabaseError
-from metasched.logs import log
 from metasched.messages.base import Page
-from metasched.messages.jobs import Improvement, JobInfo, NewJob, State, WorkerInfo
-from metasched.messages.records import read_workload
+from metasched.messages.jobs import Curve, Improvement, JobInfo, Kind, State, WorkerInfo
+from metasched.messages.models import LayerInfo
 from metasched.messages.tokens import Role
 
-from ..access import authenticate, caller_of, router_for, service_of
+from ..access import authenticate, router_for, service_of
 from .parameters import Cursor, Id, Limit
 
 _POLL_SECONDS = 0.25
@@ -32,21 +32,6 @@ class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
 
-@submitting.post("/jobs", status_code=201)
-def submit_job(
-    request: Request,
-    response: Response,
-    body: NewJob,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> JobInfo:
-    """Queue a job. The same `Idempotency-Key` and body give the same job again."""
-    workload, caller = read_workload(body.workload), caller_of(request)
-    job = service_of(request).jobs.submit(workload, body, caller, idempotency_key)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    log("job submitted", job=job.id, workload=job.workload_key, target=job.target)
-    return job
-
-
 @submitting.post("/jobs/{id}/cancel")
 def cancel_job(request: Request, id: Id) -> JobInfo:
     """Its records stay. A job that has succeeded or failed gives 409."""
@@ -55,10 +40,17 @@ def cancel_job(request: Request, id: Id) -> JobInfo:
 
 @reading.get("/jobs")
 def list_jobs(
-    request: Request, state: State | None = None, cursor: Cursor = None, limit: Limit = 50
+    request: Request,
+    state: State | None = None,
+    kind: Annotated[Kind | None, Query(description="By default, searches and models.")] = None,
+    search: Annotated[
+        str, Query(max_length=256, description="An id, or as for workloads, or the submitter.")
+    ] = "",
+    cursor: Cursor = None,
+    limit: Limit = 50,
 ) -> Page[JobInfo]:
     """Newest first."""
-    return service_of(request).jobs.page(state, Window(cursor, limit))
+    return service_of(request).jobs.page(Filter(state, kind, search), Window(cursor, limit))
 
 
 @reading.get("/jobs/{id}")
@@ -69,7 +61,19 @@ def get_job(request: Request, id: Id) -> JobInfo:
 @reading.get("/jobs/{id}/improvements")
 def list_improvements(request: Request, id: Id) -> list[Improvement]:
     """The trials that beat all earlier ones of the job."""
-    return service_of(request).jobs.improvements(id)
+    return service_of(request).jobs.curve(id).points
+
+
+@reading.get("/jobs/{id}/curve")
+def get_curve(request: Request, id: Id) -> Curve:
+    """The improvements, with the job's latency and where that comes from."""
+    return service_of(request).jobs.curve(id)
+
+
+@reading.get("/jobs/{id}/layers")
+def list_layers(request: Request, id: Id) -> Page[LayerInfo]:
+    """A model's workloads on one page, the largest share of its time first."""
+    return Page(items=service_of(request).jobs.layers(id))
 
 
 @reading.get("/jobs/{id}/events", response_class=EventStream)

@@ -1,9 +1,12 @@
 """What workers ask. A write to a job that the worker does not hold gives 409."""
 
-from fastapi import Request
+from typing import Annotated
 
-from metasched.database.records.library import rows_of
+from fastapi import Query, Request
+
+from metasched.database.records.replies import rows_of
 from metasched.logs import log
+from metasched.messages.base import WorkloadKey
 from metasched.messages.jobs import Announcement, Ending, HeldBatch, Hold, Identity, JobInfo, Offer
 from metasched.messages.records import Added
 from metasched.messages.tokens import Role
@@ -29,9 +32,16 @@ def renew_lease(request: Request, id: Id, body: Hold) -> None:
 
 
 @working.post("/jobs/{id}/records")
-def add_job_records(request: Request, id: Id, body: HeldBatch) -> Added:
+def add_job_records(
+    request: Request,
+    id: Id,
+    body: HeldBatch,
+    workload: Annotated[
+        WorkloadKey | None, Query(description="For a round in a model, the workload's key.")
+    ] = None,
+) -> Added:
     service = service_of(request)
-    added = service.leases.add(id, body, rows_of(body.records), caller_of(request))
+    added = service.leases.add(id, body, rows_of(body.records), caller_of(request), workload)
     service.metrics.records.inc(added)
     return Added(added=added)
 

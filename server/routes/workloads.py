@@ -7,8 +7,8 @@ from fastapi import Query, Request
 from pydantic import Field
 
 from metasched.database.paging import Window
-from metasched.database.records.library import rows_of
-from metasched.database.refusals import ConflictError, NotFoundError
+from metasched.database.records.replies import rows_of
+from metasched.database.refusals import ConflictError
 from metasched.errors import ScheduleError
 from metasched.messages.base import Page, TargetKey
 from metasched.messages.records import (
@@ -26,11 +26,10 @@ from metasched.messages.records import (
 )
 from metasched.messages.tokens import Role
 from metasched.ops.catalogue import OPERATORS
-from metasched.record import ALONE, Conditions
+from metasched.record import Conditions
 from metasched.schedule.schedule import Trace
 
 from ..access import caller_of, router_for, service_of
-from ..service import Service
 from .parameters import Cursor, Key, Limit, Target
 
 _MOST_STEPS_EXPLAINED = 1000
@@ -64,14 +63,16 @@ def add_records(request: Request, key: Key, body: Batch) -> Added:
 def list_workloads(
     request: Request,
     search: Annotated[
-        str, Query(max_length=256, description="In the name, or the key's start.")
+        str, Query(max_length=256, description="Parts of a name, sizes, or the key's start.")
     ] = "",
     target: Annotated[TargetKey | None, Query(description="Only those timed on this.")] = None,
+    tuned: Annotated[bool, Query(description="Only those that have records.")] = False,
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> Page[WorkloadSummary]:
     """Newest first."""
-    return service_of(request).library.workloads(search, target, Window(cursor, limit))
+    library, window = service_of(request).library, Window(cursor, limit)
+    return library.workloads(search, target, window, only_tuned=tuned)
 
 
 @reading.get("/workloads/{key}")
@@ -114,24 +115,11 @@ def rank_records(
     return Page(items=service_of(request).library.ranked(key, target, limit, conditions))
 
 
-@reading.get("/workloads/{key}/best")
-async def get_best(request: Request, key: Key, target: Target = None) -> StoredRecord:
-    """404 until a record exists. 409 lists their keys, if several kinds of machine match."""
-    service = service_of(request)
-    return await service.look_up(_best, service, key, target)
-
-
-def _best(service: Service, key: str, target: str | None) -> StoredRecord:
-    for record in service.library.ranked(key, target, 1, ALONE):
-        return record
-    raise NotFoundError(f"no schedule of {key[:12]} is stored for {target or 'any target'}")
-
-
 @reading.get("/workloads/{key}/best/text")
 def explain_best(request: Request, key: Key, target: Target = None) -> Explained:
     """The best record, with its loops and its trace as text."""
     service = service_of(request)
-    record = _best(service, key, target)
+    record = service.look_ups.best(key, target)
     try:
         workload = read_workload(service.library.workload(key).workload)
         trace = Trace.from_json(json.dumps(record.trace), workload)
@@ -141,7 +129,8 @@ def explain_best(request: Request, key: Key, target: Target = None) -> Explained
     except (ScheduleError, ConflictError) as error:
         texts = [f"This schedule cannot be shown: {error}"] * 2
     loops, steps = (text.encode(errors="backslashreplace").decode() for text in texts)
-    return Explained(**dict(record), loops=loops, steps=steps)
+    trace_json = json.dumps(record.trace, separators=(",", ":"))
+    return Explained(**dict(record), loops=loops, steps=steps, trace_json=trace_json)
 
 
 @reading.get("/operators")

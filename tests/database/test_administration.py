@@ -63,7 +63,7 @@ def test_a_writer_upgrades_a_file_after_a_backup_and_a_reader_does_not(first_for
     content = Path(first_format).read_bytes()
     before = export(first_format)
     assert Path(first_format).read_bytes() == content
-    assert "from revision 0001 to 0004" in administered(first_format).upgrade()
+    assert "from revision 0001 to 0005" in administered(first_format).upgrade()
     assert export(first_format) == export(f"{first_format}.0001.backup") == before
     assert before.count('"type":"record"') == 20
     assert "the newest" in administered(first_format).upgrade()

@@ -4,15 +4,13 @@ import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
 import metasched as ms
-from metasched.model.finals import finalist_count, finals_seconds, hold_finals
-from metasched.model.shares import Standing, most_promising
+from metasched.model.finals import finalist_count, hold_finals
 from metasched.storage.open import open_database
 from support.models import (
     TOKENS,
@@ -92,15 +90,6 @@ def test_finalists_are_timed_inside_a_model_that_outgrows_the_caches():
     assert_agrees(proto, ms.compile_model(model, target, require_tuned=True))
 
 
-def test_the_budget_goes_where_the_models_time_can_fall():
-    def standing(layers=1, flops=1000, **rest):
-        return Standing(None, layers, flops, 1.0, **{"trials": 64, "best": 1.0, "gain": 0} | rest)
-
-    for better in ({"layers": 3}, {"flops": 300}, {"gain": 0.1}, {"trials": 8}):
-        pair = [standing(), standing(**better)]
-        assert most_promising(pair, pair) is pair[1]
-
-
 def metasched(*words, status=0):
     command = [sys.executable, "-m", "metasched", *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -136,9 +125,3 @@ def test_a_service_tunes_a_model_and_never_sees_its_weights(flag, tmp_path, monk
         np.testing.assert_allclose(compiled.run(feeds), in_onnx_runtime(proto, feeds), 1e-3, 1e-3)
     stored = sum(each.stat().st_size for each in tmp_path.glob("service.db"))
     assert stored < path.stat().st_size / 4
-
-
-@pytest.mark.parametrize(("workloads", "seconds"), [(4, 8.4), (31, 17.05), (60, 0)])
-def test_the_finals_get_the_time_that_they_need_or_none(workloads, seconds):
-    model = SimpleNamespace(workloads=range(workloads))
-    assert finals_seconds(model, 120) == pytest.approx(seconds)

@@ -50,7 +50,7 @@ def test_a_stage_that_is_needed_in_part_counts_in_part():
 
 def test_the_share_is_of_the_limit_that_is_nearer():
     for row in profile_of(ms.Schedule(dense_relu(8, 16, 4))):
-        peak, bandwidth = roofline_at(ms.Target(), work(row)[1])
+        peak, bandwidth, _ = roofline_at(ms.Target(), work(row)[1])
         shares = {"arithmetic": row.flops_per_second / peak}
         shares["memory"] = row.bytes_per_second / bandwidth
         assert row.share == shares[row.limit] == max(shares.values())

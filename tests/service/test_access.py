@@ -14,6 +14,10 @@ NEEDED = {
     "POST /v1/target": "submit",
     "POST /v1/workers/target": "worker",
     "POST /v1/jobs": "submit",
+    "POST /v1/models": "submit",
+    "POST /v1/demands": "submit",
+    "POST /v1/lookups": None,
+    "POST /v1/retime": "admin",
     "POST /v1/jobs/{id}/cancel": "submit",
     "POST /v1/workloads": "submit",
     "POST /v1/workloads/{key}/records": "submit",
@@ -46,7 +50,7 @@ def test_every_route_with_every_role_and_with_none(serve):
         method, path = route.format(id=99, key="0" * 64).split()
         for role, http in clients.items():
             status = http.request(method, path, content=b"{ not JSON").status_code
-            allowed = role in ("admin", NEEDED.get(route, role))
+            allowed = role in ("admin", NEEDED.get(route) or role)
             refusal = None if "/v1/" not in path else 401 if not role else None if allowed else 403
             assert status == refusal if refusal else status in (200, 400, 404, 422), (route, role)
 

@@ -9,10 +9,16 @@ from datetime import datetime
 
 import pytest
 
+import metasched as ms
+from support.models import perceptron
 from support.processes import wait_until
 from support.workloads import dense_relu
 
 TRIALS = 3
+
+
+def two_layers(batch):
+    return ms.load_onnx(perceptron((24, 40, 48)), {"batch": batch})
 
 
 @pytest.mark.parametrize(
@@ -24,7 +30,9 @@ def test_jobs_finish_through_killed_and_frozen_workers_and_a_killed_server(
     service = serve("--lease-seconds=2", database=any_database)
     client, names = service.client(), (f"worker{n}" for n in itertools.count())
     for n in range(count):
-        client.submit(dense_relu(24 + n, 48, 32), trials=TRIALS)
+        is_model = n % 4 == 1
+        subject = two_layers(n + 2) if is_model else dense_relu(24 + n, 48, 32)
+        client.submit(subject, trials=TRIALS)
     workers = {name: service.worker(name) for name in itertools.islice(names, 2)}
     everyone = list(workers)
 
@@ -35,7 +43,8 @@ def test_jobs_finish_through_killed_and_frozen_workers_and_a_killed_server(
         busy = []
         wait_until(
             lambda: (
-                busy.extend(j.worker for j in client.jobs("running") if j.worker in workers) or busy
+                busy.extend(x.name for x in client.workers() if x.job_id and x.name in workers)
+                or busy
             )
         )
         return busy[0]
@@ -64,6 +73,7 @@ def test_jobs_finish_through_killed_and_frozen_workers_and_a_killed_server(
 
     jobs = list(client.jobs())
     assert Counter((job.state, job.trials_done) for job in jobs) == {("succeeded", TRIALS): count}
+    assert {job.workloads_tuned for job in jobs if job.kind == "model"} == {2}
     assert service.events("server", "lease lapsed")
     lines = map(json.loads, service.http("read").get("/v1/export").iter_lines())
     records = [line for line in lines if line["type"] == "record"]

@@ -1,9 +1,7 @@
 """Real servers, workers and clients."""
 
 import json
-import os
 import signal
-import subprocess
 
 import numpy as np
 import onnx
@@ -13,16 +11,9 @@ import metasched as ms
 from support.checking import small_integers
 from support.postgres import free_port
 from support.processes import children_of, is_alive, wait_until
-from support.service import COMMAND, WORKLOAD
+from support.service import WORKLOAD, metasched
 from support.single_nodes import Single
 from support.workloads import dense_relu, gather
-
-
-def metasched(*words, token, status=0):
-    environment = os.environ | {"METASCHED_TOKEN": token}
-    run = subprocess.run([*COMMAND, *words], env=environment, capture_output=True, text=True)
-    assert run.returncode == status, run.stderr
-    return run.stderr if status else run.stdout
 
 
 def test_submit_tune_fetch_and_run(serve, any_database):

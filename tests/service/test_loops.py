@@ -14,7 +14,7 @@ from metasched.server.reaping import reap_for_ever
 from metasched.server.service import Service, Settings
 
 from metasched.database.connect import connect_lasting
-from metasched.database.queue.jobs import Policy
+from metasched.database.queue.rows import Policy
 from metasched.database.tokens import Tokens
 from metasched.messages.jobs import Offer
 from metasched.worker.attempt import Attempt
@@ -74,7 +74,8 @@ def claimed(serve, monkeypatch):
 def test_heartbeats_go_on_after_an_error_that_nobody_foresaw(claimed):
     service, link, lease = claimed
     attempt, http = Attempt(link, lease, None), service.http("submit")
-    attempt._seconds_used = Mock(side_effect=itertools.chain([OSError()], itertools.repeat(7)))
+    clock = itertools.chain([OSError()], itertools.repeat(7))
+    attempt._started, attempt._working_clock = 0, Mock(side_effect=clock)
     with attempt._heartbeats():
         wait_until(lambda: job_of(http, 1)["seconds_used"] == 7, 10)
 

@@ -16,7 +16,7 @@ from metasched.database.connect import connect_lasting
 from metasched.database.connection import engines
 from metasched.database.connection.location import Location
 from metasched.database.connection.transactions import transaction
-from metasched.database.queue.jobs import Policy
+from metasched.database.queue.rows import Policy
 from support.postgres import locked
 from support.processes import wait_until
 from support.service import KEY, WORKLOAD, ScriptedWorker, job_of, submit, trace_of

@@ -12,7 +12,7 @@ from metasched.server.service import Service, Settings
 import metasched as ms
 from metasched.cli.main import app
 from metasched.database.connect import connect_lasting
-from metasched.database.queue.jobs import Policy
+from metasched.database.queue.rows import Policy
 from metasched.model.compiled import LayerTime
 from metasched.model.progress import ModelProgress, WorkloadProgress
 from metasched.model.state import ModelState

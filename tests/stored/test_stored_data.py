@@ -10,6 +10,7 @@ import pytest
 
 import metasched as ms
 from metasched.database.schema import REVISIONS
+from metasched.messages.additions import WORKER_VERSION
 from metasched.record import ALONE, IN_MODEL, Conditions
 from metasched.runner.data import make_example
 from metasched.storage.open import open_database
@@ -116,3 +117,12 @@ def test_how_records_were_measured_is_kept_by_a_database_and_its_export(tmp_path
             ]:
                 (best,) = store.ranked(workload, TARGET.key, 1, conditions)
                 assert (best.conditions, round(best.latency * 1e6, 2)) == (conditions, microseconds)
+
+
+def test_a_model_job_that_is_under_way_goes_on(tmp_path):
+    """Its one timing is made up."""
+    with Service(restored("0005", tmp_path), tmp_path) as service:
+        (job,) = service.start().client().jobs(kind="model")
+        (untuned,) = [each.workload_key for each in job.layers() if not each.latency]
+        held = ScriptedWorker(service, version=WORKER_VERSION).claim()
+    assert (job.trials_done, held["kind"], held["workload_key"]) == (1, "slice", untuned)

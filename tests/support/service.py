@@ -9,13 +9,16 @@ from contextlib import ExitStack
 from functools import cache
 
 import httpx
+from sqlalchemy import select
 
 import metasched as ms
 from metasched.database.connect import connect_lasting
+from metasched.database.schema import leaders
 from metasched.database.tokens import Tokens
 from metasched.messages.records import RecordBody
 from metasched.messages.tokens import NewToken
 from support.forking import Forked
+from support.processes import wait_until
 
 COMMAND = [sys.executable, "-m", "metasched"]
 KEY = "cpu/x86-64-v3/threads=2"
@@ -40,6 +43,25 @@ def submit(http, headers=None, **fields):
 
 def job_of(http, id):
     return http.get(f"/v1/jobs/{id}").json()
+
+
+def metasched(*words, token, status=0):
+    environment = os.environ | {"METASCHED_TOKEN": token}
+    run = subprocess.run([*COMMAND, *words], env=environment, capture_output=True, text=True)
+    assert run.returncode == status, run.stderr
+    return run.stderr if status else run.stdout
+
+
+def wait_until_fresh(service):
+    """Until the server answers from its table of leaders."""
+    stale = select(leaders).where(leaders.c.is_stale)
+
+    def is_fresh():
+        with store.transaction() as connection:
+            return not connection.execute(stale).first()
+
+    with connect_lasting(service.database) as store:
+        wait_until(is_fresh)
 
 
 class Service(ExitStack):

@@ -12,6 +12,7 @@ import pytest
 import metasched as ms
 from metasched.model import tuning
 from metasched.model.model import searched_workloads
+from metasched.planning import plan
 from metasched.search.budget import Budget
 from metasched.search.slices import Slices
 from metasched.storage.open import open_database
@@ -91,7 +92,7 @@ def test_a_layer_whose_first_slice_was_too_short_gets_another_at_once(monkeypatc
         return search(self, space, Budget(0 if len(searched) == 2 else 1, None), report)
 
     monkeypatch.setattr(Slices, "search", cut_short)
-    monkeypatch.setattr(tuning, "most_promising", lambda *_: pytest.fail("it had to compete"))
+    monkeypatch.setattr(plan, "savings", lambda *_: pytest.fail("it had to compete"))
     monkeypatch.setattr(tuning, "finalist_count", lambda *_: 0)
     ms.tune_model(ms.load_onnx(convolution(3)), trials=2)
     assert searched == [False, True, True]

@@ -1,5 +1,6 @@
 """How connections are made: to a SQLite file, to memory, and to Postgres."""
 
+import math
 import os
 import sqlite3
 import time
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, NullPool, QueuePool, create_engine, event
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 
 from metasched.errors import DatabaseError
 
 BUSY_SECONDS = 60.0
 _CONNECT_SECONDS = 10
 _POOL_SECONDS = 10
+# Less than Postgres takes to restart.
+_TRUSTED_SECONDS = 0.1
 # A process that froze or lost its network inside a transaction keeps its locks for this long.
 _IDLE_TRANSACTION_SECONDS = 30
 
@@ -40,7 +43,10 @@ def postgres(url: URL) -> Engine:
     options = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
     try:
         engine = create_engine(
-            url.set(query=options), pool_pre_ping=True, pool_timeout=_POOL_SECONDS
+            url.set(query=options),
+            isolation_level="AUTOCOMMIT",  # `transactions.py` changes that for a write.
+            pool_timeout=_POOL_SECONDS,
+            pool_use_lifo=True,
         )
     except ImportError as error:
         raise DatabaseError(
@@ -53,6 +59,7 @@ def postgres(url: URL) -> Engine:
         lock_timeout=BUSY_SECONDS, idle_in_transaction_session_timeout=_IDLE_TRANSACTION_SECONDS
     )
     _run_on_connect(engine, timeouts)
+    _ping_after_idling(engine)
     return engine
 
 
@@ -63,6 +70,22 @@ def limit_lock_waits(engine: Engine, seconds: float) -> None:
     else:
         _run_on_connect(engine, _postgres_timeouts(lock_timeout=seconds))
     engine.dispose()  # The connections in the pool have the old limit.
+
+
+def _ping_after_idling(engine: Engine) -> None:
+    """A connection that has just answered needs no test, which costs as much as a query."""
+
+    @event.listens_for(engine, "checkin")
+    def note_time(_: object, record: Any) -> None:
+        record.info["used_at"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def ping(connection: Any, record: Any, _: object) -> None:
+        if time.monotonic() - record.info.get("used_at", math.inf) > _TRUSTED_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise InvalidatePoolError from error
 
 
 def _postgres_timeouts(**seconds: float) -> str:

@@ -43,10 +43,10 @@ def transaction(engine: Engine, location: Location, *, write: bool) -> Iterator[
 @contextmanager
 def _begun(connection: Connection, write: bool) -> Iterator[None]:
     is_sqlite = connection.dialect.name == "sqlite"
-    if not is_sqlite and not write:
-        # Postgres gives each query its own snapshot anyway. Outside a transaction, a reader that
-        # is slow with its rows holds no lock, and is not cut off for idling.
-        connection.execution_options(isolation_level="AUTOCOMMIT")
+    # Postgres gives each query its own snapshot anyway, so only a write needs a transaction. A
+    # reader that is slow with its rows then holds no lock, and is not cut off for idling.
+    if write and not is_sqlite:
+        connection.execution_options(isolation_level="READ COMMITTED")
     with connection.begin():
         if is_sqlite:
             # A reader that turns writer fails at once if another has written; this one waits.

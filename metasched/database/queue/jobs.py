@@ -1,166 +1,115 @@
-"""The queue as its users see it: submitting, watching and cancelling jobs."""
+"""The queue as its users see it: watching and cancelling jobs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, RowMapping, func, select
+from sqlalchemy import Connection, RowMapping, false, func, select
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.queue import workers
-from metasched.database.records.rows import digest
+from metasched.database.queue.checks import want_all_checked
+from metasched.database.queue.describing import Describer, job_info
+from metasched.database.queue.models import ModelJob
+from metasched.database.queue.rows import IS_OPEN, JOBS, Policy, job_row
+from metasched.database.records.descriptions import is_found_by
 from metasched.database.records.sql import SqlDatabase
-from metasched.database.records.writing import add_workload
-from metasched.database.refusals import ConflictError, MismatchError, NotFoundError, QueueFullError
-from metasched.messages.additions import unreadable_marks
-from metasched.messages.base import Page, specs_matching
-from metasched.messages.jobs import Improvement, JobInfo, NewJob, State, WorkerInfo
-from metasched.messages.tokens import TokenInfo
-from metasched.workload import Workload
+from metasched.database.refusals import ConflictError
+from metasched.messages.base import MAX_ID, Page
+from metasched.messages.jobs import Curve, Improvement, JobInfo, Kind, State, WorkerInfo
+from metasched.messages.models import LayerInfo
 
-_SUBMISSIONS_LOCK = int.from_bytes(b"ms-queue")
-_job, _record, _workload = schema.jobs.c, schema.records.c, schema.workloads.c
-_JOBS = select(
-    schema.jobs, _workload.key.label("workload_key"), _workload.name.label("workload_name")
-).join_from(schema.jobs, schema.workloads)
+_job, _record = schema.jobs.c, schema.records.c
+_ASKED_FOR = _job.kind.in_([Kind.SEARCH.value, Kind.MODEL.value])
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
-    """A worker that is silent for `lease_seconds` loses its job, and no longer counts as live."""
+class Filter(NamedTuple):
+    """Without a `kind`, the jobs that people have asked for: searches and models."""
 
-    lease_seconds: float
-    max_attempts: int
-    max_queued: int
-
-
-def job_row(connection: Connection, id: int) -> RowMapping:
-    if row := connection.execute(_JOBS.where(_job.id == id)).mappings().first():
-        return row
-    raise NotFoundError(f"there is no job {id}")
-
-
-def _wait_for_other_submissions(connection: Connection) -> None:
-    """Or two could take the queue's last place, and a resent one find its own job in the way."""
-    if connection.dialect.name == "postgresql":  # SQLite has one writer at a time anyway.
-        connection.execute(select(func.pg_advisory_xact_lock(_SUBMISSIONS_LOCK)))
+    state: State | None = None
+    kind: Kind | None = None
+    text: str = ""
 
 
 class Jobs:
     def __init__(self, store: SqlDatabase, policy: Policy) -> None:
-        self._store, self._policy = store, policy
-
-    def submit(
-        self, workload: Workload, wanted: NewJob, token: TokenInfo, idempotency_key: str | None
-    ) -> JobInfo:
-        """The same key from the same token gives the job that it made the first time."""
-        settings = wanted.model_dump(exclude={"workload"})
-        request = digest([workload.key, settings])
-        key = digest([token.id, idempotency_key]) if idempotency_key else None
-        earlier = select(_job.id).where(_job.idempotency_key == key)
-        with self._store.transaction(write=True) as connection:
-            workload_id = add_workload(connection, workload)
-            _wait_for_other_submissions(connection)
-            id = connection.scalar(earlier) if key else None
-            if id is None:
-                self._require_room(connection)
-                insert = schema.jobs.insert().values(
-                    **settings,
-                    workload_id=workload_id,
-                    submitter=token.label,
-                    idempotency_key=key,
-                    request_digest=request,
-                    state=State.QUEUED.value,
-                    created_at=NOW,
-                )
-                id = connection.scalars(insert.returning(_job.id)).one()
-            row = job_row(connection, id)
-            if row["request_digest"] != request:
-                raise MismatchError(f"this Idempotency-Key made job {id}, from another request")
-            return self._describer(connection)(row)
+        self._store, self._lease_seconds = store, policy.lease_seconds
 
     def get(self, id: int) -> JobInfo:
         with self._store.transaction() as connection:
-            return self._describer(connection)(job_row(connection, id))
+            return Describer(connection, self._lease_seconds)(job_row(connection, id))
 
-    def page(self, state: State | None, window: Window) -> Page[JobInfo]:
-        query = _JOBS.where(_job.state == state.value) if state else _JOBS
+    def page(self, wanted: Filter, window: Window) -> Page[JobInfo]:
+        query = JOBS.where(_job.kind == wanted.kind.value if wanted.kind else _ASKED_FOR)
+        query = query.where(_job.state == wanted.state.value) if wanted.state else query
+        if text := wanted.text.strip():
+            number = text.removeprefix("#")
+            is_id = number.isascii() and number.isdecimal() and int(number) <= MAX_ID
+            has_id = _job.id == int(number) if is_id else false()
+            query = query.where(has_id | is_found_by(text, _job.name, _job.submitter))
         with self._store.transaction() as connection:
-            return page_of(connection, query, _job.id, window, self._describer(connection))
+            describe = Describer(connection, self._lease_seconds)
+            return page_of(connection, query, _job.id, window, describe)
 
     def cancel(self, id: int) -> JobInfo:
-        unfinished = _job.state.in_([State.QUEUED.value, State.RUNNING.value])
-        update = schema.jobs.update().where(_job.id == id, unfinished)
+        """A model's slices end in a second transaction, since they are locked before the model."""
+        cancelling = schema.jobs.update().where(IS_OPEN)
+        cancelling = cancelling.values(state=State.CANCELLED.value, reason=None, finished_at=NOW)
         with self._store.transaction(write=True) as connection:
-            connection.execute(
-                update.values(state=State.CANCELLED.value, reason=None, finished_at=NOW)
-            )
-            job = JobInfo.model_validate(job_row(connection, id))
+            if model_id := job_row(connection, id)["model_id"]:
+                raise ConflictError(f"job {id} is a slice of job {model_id}; cancel that one")
+            connection.execute(cancelling.where(_job.id == id))
+            job = job_info(job_row(connection, id))
         if job.state is not State.CANCELLED:
             raise ConflictError(f"job {id} has {job.state} already")
-        return job
+        if job.kind != Kind.MODEL:
+            return job
+        with self._store.transaction(write=True) as connection:
+            connection.execute(cancelling.where(_job.model_id == id))
+            ModelJob.locked(connection, id).note_totals()
+            return job_info(job_row(connection, id))
 
-    def improvements(self, id: int) -> list[Improvement]:
-        """The trials that beat all of the job's earlier ones, on the hardware that has it now."""
-        trials = select(_record.target_key, _record.latency, _record.dims).where(
-            _record.job_id == id, _record.round_id.is_(None)
-        )
-        found: list[Improvement] = []
+    def curve(self, id: int) -> Curve:
         with self._store.transaction() as connection:
-            own = job_row(connection, id)["target_key"]
-            rows = connection.execute(trials.order_by(_record.id))
-            for n, (key, latency, other_dims) in enumerate(rows, 1):
-                counts = key == own and latency and not other_dims
-                if counts and (not found or latency < found[-1].latency):
-                    found.append(Improvement(trial=n, latency=latency))
-        return found
+            job = job_row(connection, id)
+            if job["kind"] == Kind.MODEL:
+                points = ModelJob(connection, job).curve
+                return Curve(points=points, latency=job["latency"], source="layers")
+            return _curve_of_search(connection, job)
+
+    def layers(self, id: int) -> list[LayerInfo]:
+        with self._store.transaction() as connection:
+            job = job_row(connection, id)
+            return ModelJob(connection, job).layers() if job["kind"] == Kind.MODEL else []
+
+    def retime(self, target: str | None) -> int:
+        with self._store.transaction(write=True) as connection:
+            return want_all_checked(connection, target)
 
     def counts(self) -> dict[str, int]:
-        query = select(_job.state, func.count()).group_by(_job.state)
+        query = select(_job.state, func.count()).where(_ASKED_FOR).group_by(_job.state)
         with self._store.transaction() as connection:
             return dict.fromkeys(map(str, State), 0) | dict(connection.execute(query).all())
 
     def workers(self, window: Window) -> Page[WorkerInfo]:
         with self._store.transaction() as connection:
-            return workers.worker_page(connection, self._policy.lease_seconds, window)
+            return workers.worker_page(connection, self._lease_seconds, window)
 
     def live_workers(self) -> int:
         with self._store.transaction() as connection:
-            return len(workers.live_offers(connection, self._policy.lease_seconds))
+            return len(workers.live_offers(connection, self._lease_seconds))
 
-    def _require_room(self, connection: Connection) -> None:
-        queued = connection.scalars(select(func.count()).where(_job.state == State.QUEUED.value))
-        if queued.one() >= self._policy.max_queued:
-            raise QueueFullError(f"the queue is full, with {self._policy.max_queued} jobs waiting")
 
-    def _describer(self, connection: Connection) -> Callable[[RowMapping], JobInfo]:
-        @cache
-        def offered() -> set[tuple[str, str]]:
-            live = workers.live_offers(connection, self._policy.lease_seconds)
-            return {(key, version) for keys, version in live for key in keys}
-
-        def can_read(version: str, job: JobInfo) -> bool:
-            readable = select(_job.id).where(_job.id == job.id, workers.readable_by(version))
-            return not unreadable_marks(version) or connection.scalar(readable) is not None
-
-        def why_waiting(job: JobInfo) -> str | None:
-            versions = {version for key, version in offered() if job.target in specs_matching(key)}
-            if not versions:
-                keys = sorted({key for key, _ in offered()})
-                others = f", only {', '.join(keys[:5])}" if keys else ""
-                return f"no live worker offers the target {job.target}{others}"
-            if any(can_read(version, job) for version in versions):
-                return job.reason
-            return (
-                f"the live workers for {job.target} are too old to read its workload; upgrade one"
-            )
-
-        def describe(row: RowMapping) -> JobInfo:
-            job = JobInfo.model_validate(row)
-            if job.state is State.QUEUED:
-                job.reason = why_waiting(job)
-            return job
-
-        return describe
+def _curve_of_search(connection: Connection, job: RowMapping) -> Curve:
+    """The points are the trials that beat all earlier ones, on the hardware that has it now."""
+    query = select(_record.target_key, _record.latency, _record.dims, _record.round_id)
+    rows = connection.execute(query.where(_record.job_id == job["id"]).order_by(_record.id)).all()
+    points: list[Improvement] = []
+    for number, row in enumerate((row for row in rows if not row.round_id), 1):
+        counts = row.target_key == job["target_key"] and row.latency and not row.dims
+        if counts and (not points or row.latency < points[-1].latency):
+            points.append(Improvement(trial=number, latency=row.latency))
+    source: Literal["trial", "round", "stored"] | None = "stored" if job["latency"] else None
+    if own := next((row for row in rows if row.latency and row.latency == job["latency"]), None):
+        source = "round" if own.round_id else "trial"
+    return Curve(points=points, latency=job["latency"], source=source)

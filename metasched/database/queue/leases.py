@@ -6,18 +6,22 @@ waits for the first and sees what it did, and no two requests of a worker can de
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import Connection, RowMapping, select
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
 from metasched.database.queue import workers
-from metasched.database.queue.jobs import Policy, job_row
+from metasched.database.queue.checks import queue_a_check
+from metasched.database.queue.describing import job_info
+from metasched.database.queue.endings import end_attempt, lose_attempt
+from metasched.database.queue.models import ModelJob
+from metasched.database.queue.rows import IS_QUEUED, IS_RUNNING, Policy, job_row, update_job
 from metasched.database.records.rows import Row, storable
 from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_rows, round_key
 from metasched.database.refusals import ConflictError, MismatchError
+from metasched.messages.additions import KINDS, known_additions
 from metasched.messages.base import specs_matching
 from metasched.messages.jobs import (
     Announcement,
@@ -26,15 +30,16 @@ from metasched.messages.jobs import (
     Hold,
     Identity,
     JobInfo,
+    Kind,
     Lease,
-    Outcome,
     State,
-    why_no_result,
 )
 from metasched.messages.tokens import TokenInfo
 
+# Of a lease. A search that runs elsewhere sends its records more often than this.
+_QUIET_SHARE = 0.25
 _job, _workload = schema.jobs.c, schema.workloads.c
-_RUNNING = _job.state == State.RUNNING.value
+_IS_MODEL = _job.kind == Kind.MODEL.value
 
 
 class Leases:
@@ -45,7 +50,7 @@ class Leases:
     def claim(self, worker: Announcement, token: TokenInfo) -> Lease | None:
         """A worker that asks while it holds a job missed the reply, and gets the same again."""
         key = workers.worker_key(worker, token)
-        renewal = schema.jobs.update().where(_RUNNING, _job.worker_key == key)
+        renewal = schema.jobs.update().where(IS_RUNNING, _job.worker_key == key)
         with self._store.transaction(write=True) as connection:
             workers.announce(connection, key, worker)
             id = connection.scalar(renewal.values(lease_until=self._renewed).returning(_job.id))
@@ -54,102 +59,103 @@ class Leases:
                 return None
             row = job_row(connection, id)
             stored = select(_workload.document).where(_workload.id == row["workload_id"])
+            model = _model_of(connection, row)
             return Lease(
-                job=JobInfo.model_validate(row),
+                job=job_info(row),
                 workload=json.loads(connection.scalars(stored).one()),
                 lease_seconds=self._policy.lease_seconds,
+                slice=model.instructions(row) if model else None,
             )
 
     def renew(self, id: int, hold: Hold, token: TokenInfo) -> None:
         with self._store.transaction(write=True) as connection:
             self._held(connection, id, hold, token)
 
-    def add(self, id: int, batch: HeldBatch, rows: Sequence[Row], token: TokenInfo) -> int:
+    def add(
+        self, id: int, batch: HeldBatch, rows: Sequence[Row], token: TokenInfo, key: str | None
+    ) -> int:
+        """`key` is the workload's, which for a round in a model need not be the job's own."""
         with self._store.transaction(write=True) as connection:
             job = self._held(connection, id, batch, token)
             if any(row["target_key"] != job["target_key"] for row in rows):
                 raise MismatchError(f"job {id} takes records of {job['target_key']} only")
-            round = round_key(job["workload_key"], rows) if batch.round else None
+            key, workload_id = key or job["workload_key"], job["workload_id"]
+            if key != job["workload_key"]:
+                if not (batch.round and (model := _model_of(connection, job))):
+                    raise MismatchError(f"job {id} takes records of its own workload only")
+                workload_id = model.id_of_member(key)
+            round = round_key(key, rows) if batch.round else None
             sender = f"{token.label} on {job['worker']}"
-            added = add_rows(connection, job["workload_id"], rows, round, sender, id)
+            added = add_rows(connection, workload_id, rows, round, sender, job["model_id"] or id)
             done = job["trials_done"] + (0 if round else added)
             if job["trials"] and done > job["trials"]:
                 raise MismatchError(f"job {id} has a budget of {job['trials']} trials")
             # A job's latency is that at its workload's typical dims.
             latencies = [job["latency"], *(row["latency"] for row in rows if "dims" not in row)]
-            _update(
-                connection, id, trials_done=done, latency=min(filter(None, latencies), default=None)
-            )
+            least = min(filter(None, latencies), default=None)
+            update_job(connection, id, trials_done=done, latency=least)
         return added
 
     def end(self, id: int, ending: Ending, token: TokenInfo) -> JobInfo:
-        reason = ending.reason and storable(ending.reason)
         with self._store.transaction(write=True) as connection:
-            job = self._held(connection, id, ending, token)
-            match ending.outcome:
-                case Outcome.SUCCEEDED:
-                    _conclude(connection, job, ending.latency or job["latency"], reason)
-                case Outcome.FAILED:
-                    _finish(connection, id, State.FAILED, reason or "the worker gave no reason")
-                case Outcome.CRASHED:
-                    self._requeue(connection, job, f"worker {job['worker']} met an error: {reason}")
-                case Outcome.RETURNED:
-                    self._requeue(connection, job, None)
-            return JobInfo.model_validate(job_row(connection, id))
+            end_attempt(connection, self._held(connection, id, ending, token), ending, self._policy)
+            return job_info(job_row(connection, id))
 
     def leave(self, worker: Identity, token: TokenInfo) -> None:
         """A job that it still holds is one whose lease it never received."""
         key = workers.worker_key(worker, token)
-        held = select(schema.jobs).where(_RUNNING, _job.worker_key == key).with_for_update()
+        held = select(schema.jobs).where(IS_RUNNING, _job.worker_key == key).with_for_update()
         with self._store.transaction(write=True) as connection:
             workers.forget(connection, key)
             for job in connection.execute(held).mappings().all():
-                self._requeue(connection, job, None)
+                lose_attempt(connection, job, None, self._policy)
 
     def reap(self) -> list[int]:
         """Take their jobs from workers that have gone silent."""
-        lapsed = select(schema.jobs).where(_RUNNING, _job.lease_until < NOW)
+        lapsed = select(schema.jobs).where(IS_RUNNING, _job.lease_until < NOW)
+        # Two servers then lock the models of lapsed slices in one order.
+        lapsed = lapsed.order_by(_job.model_id).with_for_update(skip_locked=True)
         with self._store.transaction(write=True) as connection:
-            jobs = connection.execute(lapsed.with_for_update(skip_locked=True)).mappings().all()
+            jobs = connection.execute(lapsed).mappings().all()
             for job in jobs:
-                self._requeue(connection, job, f"worker {job['worker']} went silent")
+                lose_attempt(connection, job, f"worker {job['worker']} went silent", self._policy)
             workers.forget_silent(connection)
-        return [job["id"] for job in jobs]
+        return [job["model_id"] or job["id"] for job in jobs]
 
     def _take_next(self, connection: Connection, key: str, worker: Announcement) -> int | None:
-        specs = {spec for each in worker.targets for spec in specs_matching(each)}
-        query = (
-            select(schema.jobs)
-            .where(_job.state == State.QUEUED.value, _job.target.in_(specs))
-            .where(workers.readable_by(worker.version))
-            .order_by(_job.priority.desc(), _job.id)
-            .limit(1)
-            .with_for_update(skip_locked=True)
-        )
-        if not (job := connection.execute(query).mappings().first()):
-            return None
-        goes_on = job["target_key"] in worker.targets
-        suiting = [each for each in worker.targets if job["target"] in specs_matching(each)]
-        _update(
-            connection,
-            job["id"],
-            state=State.RUNNING.value,
-            reason=None,
-            attempt=job["attempt"] + 1,
-            worker_key=key,
-            worker=storable(worker.name),
-            lease_until=self._renewed,
-            target_key=job["target_key"] if goes_on else suiting[0],
-            latency=job["latency"] if goes_on else None,
-        )
-        return int(job["id"])
+        """A model that has no slice for this worker just now lets the next job go first."""
+        if KINDS in known_additions(worker.version):
+            queue_a_check(connection, worker.targets, _QUIET_SHARE * self._policy.lease_seconds)
+        holder = {"worker_key": key, "worker": storable(worker.name), "lease_until": self._renewed}
+        passed_over: list[int] = []
+        while job := _most_urgent(connection, worker, passed_over):
+            goes_on = job["target_key"] in worker.targets
+            suiting = [each for each in worker.targets if job["target"] in specs_matching(each)]
+            target_key = job["target_key"] if goes_on else suiting[0]
+            if job["kind"] != Kind.MODEL:
+                update_job(
+                    connection,
+                    job["id"],
+                    **holder,
+                    state=State.RUNNING.value,
+                    reason=None,
+                    attempt=job["attempt"] + 1,
+                    target_key=target_key,
+                    latency=job["latency"] if goes_on else None,
+                )
+                return int(job["id"])
+            may_take = workers.may_take_model(worker.version, job)
+            if may_take and (id := ModelJob(connection, job).cut_slice(target_key, **holder)):
+                return id
+            passed_over.append(job["id"])
+        return None
 
     def _held(self, connection: Connection, id: int, hold: Hold, token: TokenInfo) -> RowMapping:
         """The job, locked and with its lease renewed, if this attempt is the running one."""
         key = workers.worker_key(hold, token)
         workers.note_sign_of_life(connection, key)
         fenced = schema.jobs.update().where(
-            _job.id == id, _RUNNING, _job.worker_key == key, _job.attempt == hold.attempt
+            _job.id == id, IS_RUNNING, _job.worker_key == key, _job.attempt == hold.attempt
         )
         renewal = fenced.values(lease_until=self._renewed, seconds_used=hold.seconds_used)
         is_held = connection.execute(renewal).rowcount
@@ -161,35 +167,25 @@ class Leases:
             )
         return job
 
-    def _requeue(self, connection: Connection, job: RowMapping, loss: str | None) -> None:
-        """`loss` says what went wrong, if the attempt counts against the limit."""
-        id, lost = job["id"], job["lost_attempts"] + (loss is not None)
-        budgets = (job["trials"], job["trials_done"]), (job["seconds"], job["seconds_used"])
-        if any(budget and used >= budget for budget, used in budgets):
-            _conclude(connection, job, job["latency"], loss)
-        elif lost >= self._policy.max_attempts:
-            _finish(connection, id, State.FAILED, f"{lost} attempts were lost; in the last, {loss}")
-        else:
-            waiting = {"state": State.QUEUED.value, "worker": None, "worker_key": None}
-            _update(connection, id, **waiting, reason=loss, lost_attempts=lost)
+
+def _most_urgent(
+    connection: Connection, worker: Announcement, passed_over: Sequence[int]
+) -> RowMapping | None:
+    """It is locked. A model stays on the hardware that began it, and has room for more workers."""
+    specs = {spec for each in worker.targets for spec in specs_matching(each)}
+    suits_model = _job.target_key.is_(None) | _job.target_key.in_(worker.targets)
+    query = (
+        select(schema.jobs)
+        .where(IS_QUEUED | (IS_RUNNING & _IS_MODEL), ~_IS_MODEL | suits_model)
+        .where(_job.target.in_(specs), _job.id.not_in(passed_over))
+        .where(workers.readable_by(worker.version))
+        .order_by(_job.priority.desc(), _job.asks.desc(), _job.id)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+    )
+    return connection.execute(query).mappings().first()
 
 
-def _update(connection: Connection, id: int, **values: Any) -> None:
-    connection.execute(schema.jobs.update().where(_job.id == id).values(values))
-
-
-def _conclude(
-    connection: Connection, job: RowMapping, latency: float | None, note: str | None
-) -> None:
-    """The only way to succeed, whatever a worker says. `note` is how the last attempt ended."""
-    lack = why_no_result(job["trials_done"], latency, job["seconds"], job["seconds_used"])
-    if lack is None:
-        _finish(connection, job["id"], State.SUCCEEDED, note, latency=latency)
-    else:
-        _finish(connection, job["id"], State.FAILED, f"{note}; {lack}" if note else lack)
-
-
-def _finish(
-    connection: Connection, id: int, state: State, reason: str | None = None, **values: Any
-) -> None:
-    _update(connection, id, state=state.value, reason=reason, finished_at=NOW, **values)
+def _model_of(connection: Connection, job: RowMapping) -> ModelJob | None:
+    """For reading."""
+    return ModelJob(connection, job_row(connection, job["model_id"])) if job["model_id"] else None

@@ -3,16 +3,16 @@
 Writing a worker's row locks it until the transaction ends, so that its requests take turns.
 """
 
-from sqlalchemy import ColumnElement, Connection, exists, or_, select, true
+from sqlalchemy import ColumnElement, Connection, RowMapping, exists, func, or_, select, true
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
 from metasched.database.paging import Window, page_of
 from metasched.database.records.rows import digest, storable
 from metasched.database.records.writing import insert_if_new
-from metasched.messages.additions import unreadable_marks
+from metasched.messages.additions import KINDS, known_additions, unreadable_marks
 from metasched.messages.base import Page
-from metasched.messages.jobs import Announcement, Identity, State, WorkerInfo
+from metasched.messages.jobs import Announcement, Identity, Kind, State, WorkerInfo
 from metasched.messages.tokens import TokenInfo
 
 _REMEMBERED_SECONDS = 3600
@@ -56,13 +56,23 @@ def live_offers(connection: Connection, patience: float) -> list[tuple[list[str]
 
 
 def readable_by(version: str) -> ColumnElement[bool]:
-    """The condition on a job that a worker of this version can read its workload."""
+    """The condition on a job that a worker of this version knows its kind and its workload."""
+    knows_kind = true() if KINDS in known_additions(version) else _job.kind == Kind.SEARCH.value
     marked = [_workload.document.contains(x, autoescape=True) for x in unreadable_marks(version)]
-    return ~exists().where(_workload.id == _job.workload_id, or_(*marked)) if marked else true()
+    if not marked:
+        return knows_kind
+    return knows_kind & ~exists().where(_workload.id == _job.workload_id, or_(*marked))
+
+
+def may_take_model(version: str, job: RowMapping) -> bool:
+    """It must read all the model's workloads, or the others would use up the budget."""
+    return known_additions(version).issuperset(job["details"]["needs"])
 
 
 def worker_page(connection: Connection, patience: float, window: Window) -> Page[WorkerInfo]:
-    held = select(_job.id).where(_job.state == State.RUNNING.value, _job.worker_key == _worker.key)
+    held = select(func.coalesce(_job.model_id, _job.id)).where(
+        _job.state == State.RUNNING.value, _job.worker_key == _worker.key
+    )
     query = select(
         schema.workers,
         (_worker.seen_at > NOW - patience).label("live"),

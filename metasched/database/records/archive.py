@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from sqlalchemy import RowMapping, select
 
 from metasched.database import schema
-from metasched.database.records.library import rows_of, stored_record
+from metasched.database.records.replies import rows_of, stored_record
 from metasched.database.records.rows import storable, workload_in
 from metasched.database.records.sql import SqlDatabase
-from metasched.database.records.writing import add_rows, add_workload
+from metasched.database.records.writing import add_workload, insert_rows, mark_stale
 from metasched.errors import DatabaseError, TuningWarning, WorkloadError
 from metasched.figures import counted
 from metasched.ir.limits import MAX_JSON_BYTES
@@ -58,7 +58,8 @@ def exported(store: SqlDatabase) -> Iterator[str]:
             if id in keys:
                 continue
             with store.transaction() as connection:
-                row = connection.execute(select(schema.workloads).where(_workload.id == id)).first()
+                query = select(_workload.key, _workload.document).where(_workload.id == id)
+                row = connection.execute(query).first()
             keys[id] = None
             if row and workload_in(row.document, row.key):
                 keys[id] = row.key
@@ -195,13 +196,15 @@ def _checked(line: Line, known: set[str]) -> Workload | RecordLine | None:
 
 def import_into(store: SqlDatabase, entries: Iterable[Workload | Run]) -> int:
     """All or nothing. Gives the number of records that were new."""
-    ids, added = {}, 0
+    ids, added, changed = {}, 0, set[tuple[int, str]]()
     with store.transaction(write=True) as connection:
         for entry in entries:
             if isinstance(entry, Workload):
                 ids[entry.key] = add_workload(connection, entry)
             else:
                 key, round, sender, records = entry
-                sender = sender and storable(sender)
-                added += add_rows(connection, ids[key], rows_of(records), round, sender)
+                rows, sender = rows_of(records), sender and storable(sender)
+                added += (new := insert_rows(connection, ids[key], rows, round, sender))
+                changed.update((ids[key], row["target_key"]) for row in rows if new)
+        mark_stale(connection, changed)
     return added

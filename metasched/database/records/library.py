@@ -2,82 +2,37 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
-from pydantic_core import from_json
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, RowMapping, exists, select
 
 from metasched.database import schema
 from metasched.database.paging import Window, page_of
 from metasched.database.protocol import unreadable_workload
-from metasched.database.records.rows import (
-    Row,
-    StoredRow,
-    conditions_of,
-    damaged_cell,
-    storable,
-    to_row,
-    workload_in,
-)
+from metasched.database.records.descriptions import is_found_by
+from metasched.database.records.leaders import first_whole
+from metasched.database.records.lookups import several_machines
+from metasched.database.records.replies import stored_records
+from metasched.database.records.rows import Row, StoredRow, workload_in
 from metasched.database.records.sql import SqlDatabase, is_timed_on
-from metasched.database.records.timings import target_keys
-from metasched.database.records.writing import (
-    add_rows,
-    add_workload,
-    find,
-    round_key,
-    stored_workload,
-)
-from metasched.database.refusals import ConflictError, MismatchError, NotFoundError
+from metasched.database.records.timings import target_keys, trial_count
+from metasched.database.records.writing import add_rows, add_workload, find, round_key
+from metasched.database.refusals import ConflictError, NotFoundError
 from metasched.messages.base import Page, specs_matching
-from metasched.messages.records import (
-    RecordBody,
-    StoredRecord,
-    StoredWorkload,
-    TargetSummary,
-    WorkloadSummary,
-)
+from metasched.messages.records import StoredRecord, StoredWorkload, TargetSummary, WorkloadSummary
 from metasched.record import Conditions
 from metasched.workload import Workload
 
-_INPUTS_SHOWN = 4
+_MOST_OTHER_NAMES = 8
+_leader, _name = schema.leaders.c, schema.names.c
 _record, _workload = schema.records.c, schema.workloads.c
-_NAMES = select(_workload.id, _workload.key, _workload.name)
-
-
-def rows_of(records: Sequence[RecordBody]) -> list[Row]:
-    try:
-        return [to_row(each, each.trace_text()) for each in records]
-    except ValueError:
-        raise MismatchError(
-            "a trace holds a number that is not finite, or invalid Unicode"
-        ) from None
-
-
-def stored_records(rows: Iterable[StoredRow]) -> Iterator[StoredRecord]:
-    return filter(None, map(stored_record, rows))
-
-
-def stored_record(row: StoredRow) -> StoredRecord | None:
-    """None if it is damaged."""
-    if damaged_cell(row):
-        return None
-    error = row["error_kind"] and {"kind": row["error_kind"], "reason": row["error_reason"]}
-    with suppress(ValueError):
-        # This parser refuses what no reply could hold: deep nesting, and invalid Unicode.
-        trace = from_json(row["trace"], allow_inf_nan=False)
-        parsed = {"trace": trace, "error": error, "dims": conditions_of(row).dims}
-        record = StoredRecord.model_validate({**row, **parsed})
-        return record if isinstance(record.trace.get("steps"), list) else None
-    return None
+_NAMES = select(_workload.id, _workload.key, _workload.name, _workload.inputs)
+_HAS_RECORDS = exists().where(_leader.workload_id == _workload.id)
 
 
 class Library:
     def __init__(self, store: SqlDatabase) -> None:
         self._store = store
-        # A key's workload never changes.
-        self._inputs: dict[str, str] = {}
 
     def add_workload(self, workload: Workload) -> StoredWorkload:
         with self._store.transaction(write=True) as connection:
@@ -93,21 +48,20 @@ class Library:
         with self._store.transaction() as connection:
             query = select(schema.workloads).where(_workload.id == _id_of(connection, key))
             row = connection.execute(query).mappings().one()
-            summary = self._summary(connection, row)
+            (summary,) = self._summaries(connection, [row])
         if not workload_in(row["document"], key):
             raise ConflictError(str(unreadable_workload(key, "this service")))
         return StoredWorkload(**dict(summary), workload=json.loads(row["document"]))
 
-    def workloads(self, text: str, target_key: str | None, window: Window) -> Page[WorkloadSummary]:
-        """`text` is a part of the name, or the start of the key."""
+    def workloads(
+        self, text: str, target_key: str | None, window: Window, *, only_tuned: bool = False
+    ) -> Page[WorkloadSummary]:
         query = _NAMES.where(is_timed_on(target_key)) if target_key else _NAMES
-        if text := storable(text.strip()):
-            named = _workload.name.icontains(text, autoescape=True)
-            query = query.where(named | _workload.key.startswith(text.lower(), autoescape=True))
+        query = query.where(_HAS_RECORDS) if only_tuned else query
+        query = query.where(is_found_by(text)) if text.strip() else query
         with self._store.transaction() as connection:
-            return page_of(
-                connection, query, _workload.id, window, lambda row: self._summary(connection, row)
-            )
+            page = page_of(connection, query, _workload.id, window, dict)
+            return Page(items=self._summaries(connection, page.items), next=page.next)
 
     def records(
         self,
@@ -147,18 +101,44 @@ class Library:
                 if first := next(records, None):
                     leaders[each] = itertools.chain([first], records)
             if len(leaders) > 1:
-                listed = ", ".join(sorted(leaders))
-                raise ConflictError(f"several kinds of machine have records; choose from: {listed}")
+                raise several_machines(leaders)
             return list(itertools.islice(itertools.chain(*leaders.values()), limit))
 
-    def _summary(self, connection: Connection, row: RowMapping) -> WorkloadSummary:
-        summaries = self._store.summaries(connection, row["id"], row["key"], row["name"])
-        targets = [TargetSummary.model_validate(each, from_attributes=True) for each in summaries]
-        key, name = str(row["key"]), str(row["name"])
-        if key not in self._inputs and (workload := stored_workload(connection, row["id"])):
-            self._inputs[key] = _inputs_of(workload)
-        return WorkloadSummary(
-            key=key, name=name, inputs=self._inputs.get(key, ""), targets=targets
+    def _summaries(
+        self, connection: Connection, rows: Sequence[StoredRow]
+    ) -> list[WorkloadSummary]:
+        """In SQLite, a damaged cell may be of any type."""
+        summaries = {
+            row["id"]: WorkloadSummary(
+                key=str(row["key"]), name=str(row["name"]), inputs=row["inputs"] or "", targets=[]
+            )
+            for row in rows
+        }
+        leaders = (
+            select(schema.leaders, _record.latency, _record.job_id)
+            .outerjoin_from(schema.leaders, schema.records, _record.id == _leader.alone_id)
+            .where(_leader.workload_id.in_(summaries))
+            .order_by(_leader.target_key)
+        )
+        for row in connection.execute(leaders).mappings().all():
+            summaries[row["workload_id"]].targets.append(self._target_summary(connection, row))
+        names = select(schema.names).where(_name.workload_id.in_(summaries)).order_by(_name.name)
+        for number, name in connection.execute(names):
+            if len(others := summaries[number].other_names) < _MOST_OTHER_NAMES:
+                others.append(name)
+        return list(summaries.values())
+
+    def _target_summary(self, connection: Connection, row: RowMapping) -> TargetSummary:
+        scope, trials = (row["workload_id"], row["target_key"]), row["trials"]
+        best: StoredRow | None = row if row["latency"] else None
+        if row["is_stale"] or (row["alone_id"] and not best):
+            best = first_whole(self._store.ranking(connection, *scope).best_first())
+            trials = trial_count(connection, *scope)
+        return TargetSummary(
+            target_key=str(row["target_key"]),
+            trials=trials,
+            latency=best["latency"] if best else None,
+            confirmed=bool(best and best["job_id"]),
         )
 
 
@@ -173,11 +153,3 @@ def _matching(connection: Connection, workload_id: int, target: str | None) -> l
         return [target]
     keys = target_keys(connection, workload_id)
     return [key for key in keys if not target or target in specs_matching(key)]
-
-
-def _inputs_of(workload: Workload) -> str:
-    inputs = workload.inputs
-    shown = [
-        f"{tensor.dtype}[{', '.join(map(str, tensor.shape))}]" for tensor in inputs[:_INPUTS_SHOWN]
-    ]
-    return storable(", ".join(shown + ["…"] * (len(inputs) > _INPUTS_SHOWN))[:200])

@@ -12,7 +12,7 @@ from metasched.database.records.ranking import Ranking
 from metasched.database.records.rows import StoredRow, conditions_of, from_row
 from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.timings import target_keys
-from metasched.database.records.writing import stored_workload
+from metasched.database.records.writing import mark_stale, stored_workload
 from metasched.errors import ScheduleError
 from metasched.record import FailureKind
 from metasched.target.target import target_like
@@ -62,6 +62,7 @@ class _Pruner:
             removed = self._remove(connection, newest, _record.trace_hash.not_in(kept))
             for rows in keepers:
                 removed += self._protect(connection, ranking, newest, rows[0])
+            mark_stale(connection, [self._scope] if removed else [])
         return removed
 
     def _keepers(self, ranking: Ranking) -> list[list[StoredRow]]:

@@ -24,6 +24,9 @@ from metasched.record import ALONE, Conditions
 CLEAR_LEAD = 0.05
 
 _MOST_NEWCOMERS = 64
+_MOST_OTHER_DIMS = 16
+# The first few may have been tuned beside another main schedule, and pack the weights as that did.
+_LEADERS_AT_OTHER_DIMS = 16
 
 
 class Ranking:
@@ -42,6 +45,16 @@ class Ranking:
     def under(self, conditions: Conditions) -> Iterator[StoredRow]:
         """The same, but of these conditions only."""
         return _each_trace_once(_in_order(Timings(*self._scope, conditions)))
+
+    def at_other_dims(self) -> list[list[StoredRow]]:
+        """The leaders at each size but the typical one, timed alone. The nearest come first."""
+        others = [each for each in self.conditions() if each.dims and not each.in_model]
+        others.sort(key=lambda each: self._remoteness(each, ALONE))
+        leaders = (
+            list(itertools.islice(self.under(each), _LEADERS_AT_OTHER_DIMS))
+            for each in others[:_MOST_OTHER_DIMS]
+        )
+        return [each for each in leaders if each]
 
     def conditions(self) -> set[Conditions]:
         return measured_conditions(*self._scope)

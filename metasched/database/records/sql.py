@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Exists, Select, exists
 
 from metasched.database import schema
 from metasched.database.connection import engines
+from metasched.database.connection.glances import Glances
 from metasched.database.connection.location import Location
 from metasched.database.connection.transactions import transaction
 from metasched.database.protocol import (
@@ -16,7 +17,9 @@ from metasched.database.protocol import (
     Database,
     StoredTarget,
     Summary,
+    Winners,
     checked_prefix,
+    is_same_hardware,
     only_key,
     unreadable_workload,
 )
@@ -34,7 +37,7 @@ from metasched.database.records.rows import (
     workload_in,
 )
 from metasched.database.records.targets import read_target, write_target
-from metasched.database.records.timings import target_keys
+from metasched.database.records.timings import target_keys, trial_count
 from metasched.database.records.writing import add_rows, add_workload, find, round_key
 from metasched.errors import DatabaseError
 from metasched.record import ALONE, IN_MODEL, Conditions, Record
@@ -51,7 +54,6 @@ class SqlDatabase(Database):
     def __init__(self, engine: Engine, location: Location, revision: str, *, write: bool) -> None:
         self.location, self.revision = location, revision
         self.record_query = schema.record_query(revision)
-        self.is_in_process = engine.dialect.name == "sqlite"
         self._engine = engine
         self._may_write = write
         self._closed = False
@@ -121,36 +123,46 @@ class SqlDatabase(Database):
             rows = self.ranking(connection, number, storable(target_key)).best_first(conditions)
             return list(itertools.islice(readable(rows, workload, self.location), limit))
 
-    def targets(self, workload: Workload) -> list[str]:
+    def winners(
+        self, workloads: Sequence[Workload], target_key: str, *, in_model: bool
+    ) -> list[Winners]:
         with self.transaction() as connection:
-            number = find(connection, schema.workloads, workload.key)
-            if number is None:
-                return []
-            rankings = {
-                x: self.ranking(connection, number, x) for x in target_keys(connection, number)
-            }
-            return sorted(key for key, ranking in rankings.items() if any(ranking.best_first()))
+            return [self._winners(connection, each, target_key, in_model) for each in workloads]
+
+    def _winners(
+        self, connection: Connection, workload: Workload, target_key: str, in_model: bool
+    ) -> Winners:
+        keys, best, elsewhere = list[str](), list[Record](), list[Record]()
+        number = find(connection, schema.workloads, workload.key)
+        if number is None:
+            return Winners(keys, best, elsewhere)
+        for key in target_keys(connection, number):
+            ranking = self.ranking(connection, number, key)
+            rows = ranking.best_first(Conditions(None, in_model))
+            if not (first := next(rows, None)):
+                continue
+            keys.append(key)
+            if is_same_hardware(key, target_key):
+                records = readable(itertools.chain([first], rows), workload, self.location)
+                best += itertools.islice(records, 1)
+                for leaders in ranking.at_other_dims() if workload.dims else ():
+                    elsewhere += readable(leaders, workload, self.location)
+        return Winners(keys, best, elsewhere)
 
     def workloads(self) -> list[Summary]:
         with self.transaction() as connection:
             rows = connection.execute(select(_workload.id, _workload.key, _workload.name)).all()
-            found = [each for row in rows for each in self.summaries(connection, *row)]
+            found = [each for row in rows for each in self._summaries(connection, *row)]
         return sorted(found)
 
-    def summaries(self, connection: Connection, number: int, key: str, name: str) -> list[Summary]:
-        """Of one workload. Each count comes from an index alone."""
-        counted = select(_record.target_key, func.count()).where(_record.workload_id == number)
-        totals, retimed = (
-            dict(connection.execute(query.group_by(_record.target_key)).all())
-            for query in (counted, counted.where(_record.round_id.is_not(None)))
-        )
+    def _summaries(self, connection: Connection, number: int, key: str, name: str) -> list[Summary]:
         summaries = []
-        for target_key, total in totals.items():
+        for target_key in target_keys(connection, number):
             rows = self.ranking(connection, number, target_key).best_first()
             latency = next((row["latency"] for row in rows if has_trace(row)), None)
-            trials = total - retimed.get(target_key, 0)
+            trials = trial_count(connection, number, target_key)
             # In SQLite, a damaged cell may be of any type.
-            summaries.append(Summary(str(key), str(name), str(target_key), trials, latency))
+            summaries.append(Summary(str(key), str(name), target_key, trials, latency))
         return summaries
 
     def ranking(self, connection: Connection, workload_id: int, target_key: str) -> Ranking:
@@ -183,6 +195,9 @@ class SqlDatabase(Database):
 
     def limit_lock_waits(self, seconds: float) -> None:
         engines.limit_lock_waits(self._engine, seconds)
+
+    def glances(self) -> Glances:
+        return Glances(self._engine)
 
     def close(self) -> None:
         self._closed = True

@@ -17,6 +17,8 @@ _PAGE_GROWTH = 16
 _row = schema.records.c
 _OF_WORKLOAD = _row.workload_id == bindparam("workload_id")
 _IN_SCOPE = (_OF_WORKLOAD, _row.target_key == bindparam("target_key"))
+_COUNT = select(func.count()).where(*_IN_SCOPE)
+_RETIMED = _COUNT.where(_row.round_id.is_not(None))
 
 
 def target_keys(connection: Connection, workload_id: int) -> list[str]:
@@ -32,6 +34,12 @@ def _target_key_query() -> Select[Any]:
     steps = least.cte("steps", recursive=True)
     following = least.where(_row.target_key > steps.c.key).correlate(steps).scalar_subquery()
     return select(steps.union_all(select(following).where(steps.c.key.is_not(None))).c.key)
+
+
+def trial_count(connection: Connection, workload_id: int, target_key: str) -> int:
+    """Each of the two counts comes from an index alone."""
+    scope = {"workload_id": workload_id, "target_key": target_key}
+    return connection.scalars(_COUNT, scope).one() - connection.scalars(_RETIMED, scope).one()
 
 
 def measured_conditions(

@@ -1,19 +1,23 @@
 """Adding rows so that the same one again changes nothing."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from sqlalchemy import Connection, Insert, Table, bindparam, select
 
 from metasched.database import schema
+from metasched.database.connection.clock import NOW
+from metasched.database.records.descriptions import description_of
 from metasched.database.records.rows import Row, conditions_of, digest, storable, workload_in
 from metasched.database.refusals import MismatchError
 from metasched.record import Conditions
 from metasched.workload import Workload
 
 _USUAL_CONDITIONS = {"dims": None, "in_model": False}
+_LONGEST_NAME = 200  # Postgres indexes no long text.
 _workload = schema.workloads.c
 
 
@@ -23,9 +27,12 @@ def insert_if_new(connection: Connection, table: Table) -> Insert:
 
 @cache
 def _insert_if_new(dialect: str, table: Table) -> Insert:
-    module = importlib.import_module(f"sqlalchemy.dialects.{dialect}")
-    insert: Insert = module.insert(table).on_conflict_do_nothing()
+    insert: Insert = _module_of(dialect).insert(table).on_conflict_do_nothing()
     return insert.execution_options(preserve_rowcount=True)
+
+
+def _module_of(dialect: str) -> ModuleType:
+    return importlib.import_module(f"sqlalchemy.dialects.{dialect}")
 
 
 def find(connection: Connection, table: Table, key: str) -> int | None:
@@ -47,13 +54,28 @@ def _identify(connection: Connection, table: Table, key: str, described: Row) ->
 
 def add_workload(connection: Connection, workload: Workload) -> int:
     """One that is stored already keeps its first names, unless its JSON has been damaged."""
-    described = {"name": storable(workload.name), "document": workload.to_json()}
+    name, document = storable(workload.name), workload.to_json()
+    described = {"name": name, "document": document, **description_of(workload)}
     number = _identify(connection, schema.workloads, workload.key, described)
     its_row = _workload.id == number
-    is_same = connection.scalar(select(_workload.document).where(its_row)) == described["document"]
-    if not is_same and not stored_workload(connection, number):
+    stored = connection.execute(select(_workload.name, _workload.document).where(its_row)).one()
+    if stored.document != document and not stored_workload(connection, number):
         connection.execute(schema.workloads.update().where(its_row).values(described))
+    elif stored.name != name:
+        later = {"workload_id": number, "name": name[:_LONGEST_NAME]}
+        connection.execute(insert_if_new(connection, schema.names), later)
     return number
+
+
+def describe_workloads(connection: Connection, most: int) -> bool:
+    """Of those that an earlier release has stored. Tells whether there were any."""
+    lacking = select(_workload.id).where(_workload.sizes.is_(None)).limit(most)
+    numbers = connection.scalars(lacking).all()
+    for number in numbers:
+        workload = stored_workload(connection, number)
+        described = description_of(workload) if workload else {"inputs": "", "sizes": ""}
+        connection.execute(schema.workloads.update().where(_workload.id == number), described)
+    return bool(numbers)
 
 
 def stored_workload(connection: Connection, number: int) -> Workload | None:
@@ -78,6 +100,40 @@ def add_rows(
     job_id: int | None = None,
 ) -> int:
     """Gives the number of new ones. `round` is the key of the round that they are, if any."""
+    added = insert_rows(connection, workload_id, rows, round, sender, job_id)
+    if added:
+        mark_stale(connection, [(workload_id, row["target_key"]) for row in rows])
+    return added
+
+
+def mark_stale(connection: Connection, scopes: Iterable[tuple[int, str]]) -> None:
+    """For each workload and target whose records have changed. It locks their `leaders`.
+
+    All writers take those locks in one order, so none can deadlock.
+    """
+    if rows := [{"workload_id": id, "target_key": key} for id, key in sorted(set(scopes))]:
+        connection.execute(_marking(connection.dialect.name), rows)
+
+
+@cache
+def _marking(dialect: str) -> Insert:
+    module, stale = _module_of(dialect), {"is_stale": True, "changed_at": NOW}
+    insert = module.insert(schema.leaders).values(stale)
+    marking: Insert = insert.on_conflict_do_update(
+        index_elements=schema.leaders.primary_key, set_=stale
+    )
+    return marking
+
+
+def insert_rows(
+    connection: Connection,
+    workload_id: int,
+    rows: Sequence[Row],
+    round: str | None,
+    sender: str | None,
+    job_id: int | None = None,
+) -> int:
+    """As `add_rows`, for a long transaction, which must `mark_stale` at its end."""
     if not rows:
         return 0
     if any("dims" in row for row in rows):

@@ -19,7 +19,8 @@ def _erf(x: Array) -> Array:
 
 
 def _power(base: Array, exponent: Array) -> Array:
-    if exponent.ndim == 0 and exponent == 2:  # The usual case, and a product is far quicker.
+    # A square is the usual case, and a product is far quicker.
+    if exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() == 2:
         return np.asarray(base * base)
     # Given a single exponent of 0.5, `np.power` takes a square root, which differs at -inf and -0.
     return np.asarray(np.float_power(base, exponent))

@@ -52,8 +52,8 @@ function logarithmic(title, values, text, margin = 1.05) {
   return { title, ticks, text, share: (value) => (Math.log(value) - low) / span };
 }
 
-// `lines` are lists of [x, y], and `dots` are [x, y, text].
-function plot(across, up, lines, dots) {
+// `lines` are lists of [x, y], and `dots` are [x, y, text]. A `diamond` is a dot with a level line.
+function plot(across, up, lines, dots, diamond = null) {
   const x = (value) => LEFT + across.share(value) * (WIDTH - LEFT - RIGHT);
   const y = (value) => HEIGHT - BOTTOM - up.share(value) * (HEIGHT - TOP - BOTTOM);
   const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, `${text}`);
@@ -74,11 +74,17 @@ function plot(across, up, lines, dots) {
     label(up.title, LEFT, 11, "start"),
     ...lines.map((points) => shape("path", { class: "curve", d: path(points) })),
     ...dots.map(([a, b, text]) => shape("circle", { cx: x(a), cy: y(b), r: 3 }, shape("title", {}, text))),
+    ...(diamond ? [diamond] : []).flatMap(([a, b, text]) => [
+      shape("path", { class: "level", d: `M${LEFT} ${y(b)} H${x(a)}` }),
+      shape("path", { class: "final", d: `M${x(a)} ${y(b) - 5} l5 5 l-5 5 l-5 -5 z` }, shape("title", {}, text)),
+    ]),
   );
 }
 
 // `improvements` are [place, latency], where places count trials or seconds, up to `last`.
-export function convergencePlot(improvements, last, unit) {
+// `final` is the time that counts in the end, if that is not the last of those.
+export function convergencePlot(improvements, last, unit, final = null, title = "fastest trial") {
+  const latencies = [...improvements.map(([, latency]) => latency), ...(final ? [final] : [])];
   const end = Math.ceil(Math.max(last, improvements.at(-1)[0], 1));
   const steps = improvements.flatMap(([at, latency], n) => [
     [at, latency],
@@ -86,9 +92,10 @@ export function convergencePlot(improvements, last, unit) {
   ]);
   return plot(
     linear(unit, 0, end, String),
-    logarithmic("best time", improvements.map(([, latency]) => latency), duration),
+    logarithmic(title, latencies, duration),
     [steps],
     improvements.map(([at, latency]) => [at, latency, `${duration(latency)} after ${rounded(at)} ${unit}`]),
+    final && [end, final, `${duration(final)} in the end`],
   );
 }
 

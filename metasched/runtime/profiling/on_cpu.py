@@ -44,6 +44,6 @@ class TimedExecutable(Executable):
         """A call returns only when its work is done."""
 
     def roofline(self, moved_bytes: int, itemsize: int) -> Roofline:
-        peak, bandwidth = roofline_at(self._target, moved_bytes)
+        peak, bandwidth, _ = roofline_at(self._target, moved_bytes)
         # A vector holds half as many 64-bit numbers. Narrower floats are computed as float32.
         return Roofline(peak / 2 if itemsize == 8 else peak, bandwidth)

@@ -78,7 +78,7 @@ def stage_times(
         constant, work = group in constants, work_of(group, schedule.workload, dims)
         if work is None or not seconds:
             return StageTime(name, seconds, inside, constant)
-        peak, bandwidth = timers.roofline(work.moved_bytes, work.itemsize)
+        peak, bandwidth, _ = timers.roofline(work.moved_bytes, work.itemsize)
         flop_rate, byte_rate = work.flops / seconds, work.moved_bytes / seconds
         share, limit = max((flop_rate / peak, "arithmetic"), (byte_rate / bandwidth, "memory"))
         return StageTime(name, seconds, inside, constant, flop_rate, byte_rate, share, limit)

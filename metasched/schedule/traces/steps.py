@@ -10,6 +10,7 @@ from metasched.errors import ScheduleError, unknown_choice
 FORMAT = 1
 MAX_STEPS = 100_000
 MAX_JSON_BYTES = 8 << 20
+_DEEPEST_ARGUMENT = 3
 
 
 class Step(NamedTuple):
@@ -109,15 +110,22 @@ def read_steps(text: str | bytes) -> tuple[Step, ...]:
 
 
 def _read_step(number: int, step: object) -> Step:
-    def frozen(value: object, depth: int) -> object:
-        if isinstance(value, dict) or depth > 3:
-            raise ScheduleError(f"step {number} of the trace has a malformed argument")
-        return tuple(frozen(v, depth + 1) for v in value) if isinstance(value, list) else value
+    if not (type(step) is list and step and type(step[0]) is str):
+        raise ScheduleError(
+            f"step {number} of the trace must be a list that starts with a primitive"
+        )
+    try:
+        hash(arguments := _frozen(step[1:], 0))  # An object among them has no hash.
+    except TypeError:
+        raise ScheduleError(f"step {number} of the trace has a malformed argument") from None
+    return Step(step[0], arguments)
 
-    match step:
-        case [str(primitive), *args]:
-            return Step(primitive, tuple(frozen(arg, 0) for arg in args))
-        case _:
-            raise ScheduleError(
-                f"step {number} of the trace must be a list that starts with a primitive"
-            )
+
+def _frozen(values: list[Any], depth: int) -> tuple[Any, ...]:
+    """It changes the list, which is quicker than to make another."""
+    if values and depth > _DEEPEST_ARGUMENT:
+        raise TypeError
+    for place, value in enumerate(values):
+        if type(value) is list:
+            values[place] = _frozen(value, depth + 1)
+    return tuple(values)
