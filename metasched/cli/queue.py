@@ -127,7 +127,7 @@ def _follow(job: Job) -> None:
     with showing_progress(job.trials, job.seconds) as show:
         job.wait(progress=lambda job: show(_progress_of(job)))
     outcome = "its layers sum to" if job.workloads else "best"
-    line = f"{outcome} {duration(job.latency)} on {job.target_key}{gained(job.gain)}"
+    line = f"{outcome} {_latency_of(job)} on {job.target_key}{gained(job.gain)}"
     print(line, file=sys.stderr)
     if job.workloads and job.reason:
         print(plain(job.reason), file=sys.stderr)
@@ -164,7 +164,13 @@ def _cells(job: Job) -> tuple[object, ...]:
     trials = f"{job.trials_done}/{job.trials}" if job.trials else job.trials_done
     note = " ".join((job.reason or job.worker or "").split())
     target = job.target_key or job.target
-    return job.id, job.state, job.workload_name, trials, duration(job.latency), target, note
+    return job.id, job.state, job.workload_name, trials, _latency_of(job), target, note
+
+
+def _latency_of(job: Job) -> str:
+    """A model's includes estimates until all its workloads are measured."""
+    is_estimate = (job.workloads_tuned or 0) < (job.workloads or 0)
+    return "~" * is_estimate + duration(job.latency)
 
 
 def cancel(id: Annotated[int, Argument(help="From `metasched jobs`.")], url: Url = None) -> None:

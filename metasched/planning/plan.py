@@ -103,6 +103,9 @@ class Plan:
                 standing.due = Due.FIRST_IF_AMPLE if findings.best else Due.FIRST
             case Task.SEARCH:
                 _judge_search(standing, findings, before)
+            case Task.FINALS if findings.is_exhausted:
+                # No round can be held there, so the search gets the time that was kept back.
+                self.has_finals, self.phase = False, Phase.TYPICAL
             case Task.FINALS:
                 self.had_finals = True
             case Task.OTHER_SIZES:

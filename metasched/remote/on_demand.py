@@ -4,6 +4,7 @@ Each request runs in a thread. A late one goes on there, and its answer serves a
 """
 
 import logging
+import os
 import threading
 import time
 from collections import OrderedDict
@@ -49,6 +50,16 @@ _contacts: dict[str, _Contact] = {}
 # What was last fetched, for a process that has no cache on disk.
 _held: OrderedDict[tuple[str, ...], bytes] = OrderedDict()
 _held_lock = threading.Lock()
+
+
+def _forget_the_parents_threads() -> None:
+    """In a forked process, their requests would never end, nor their lock be released."""
+    global _held_lock
+    _contacts.clear()
+    _held_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_threads)
 
 
 class OnDemandDatabase(RemoteDatabase):

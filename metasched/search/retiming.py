@@ -25,13 +25,16 @@ def retime(slices: Slices, workload: Workload) -> list[Retimed]:
     (winners,) = store.winners([workload], key, in_model=False)
     leaders: dict[Conditions, Record] = {}
     for record in (*winners.best, *winners.elsewhere):
-        if record.target_key == key and not record.in_model:
-            leaders.setdefault(record.conditions, record)
-    return [_hold_round(slices, workload, before) for before in leaders.values()]
+        if record.target_key == key:
+            # A workload may have been timed only inside a model.
+            leaders.setdefault(record.conditions._replace(in_model=False), record)
+    return [_hold_round(slices, workload, *each) for each in leaders.items()]
 
 
-def _hold_round(slices: Slices, workload: Workload, before: Record) -> Retimed:
-    store, (target, make_runner), conditions = slices.store, slices.hardware, before.conditions
+def _hold_round(
+    slices: Slices, workload: Workload, conditions: Conditions, before: Record
+) -> Retimed:
+    store, (target, make_runner) = slices.store, slices.hardware
     space = slices.space_of(resized(workload, before.dims) if conditions.dims else workload)
     # A model's winner cannot be timed as it was, but its answer can be checked.
     guests = store.ranked(workload, target.key, 1, IN_MODEL) if conditions == ALONE else []

@@ -18,11 +18,11 @@ def finalists_among(
     ranked: Sequence[Record], fastest_here: Record | None, untuned: Trace | None
 ) -> list[Trace]:
     """The stored best, the search's own, the untuned choice, and those close to the search's."""
-    leader, *others = ranked
+    leader, others = ranked[:1], ranked[1:]
     own = [fastest_here] if fastest_here else []
     limit = _MARGIN * min((record.latency or math.inf for record in own), default=math.inf)
     close = [record for record in others if (record.latency or 0) <= limit]
-    certain = [record.trace for record in [leader, *own]] + ([] if untuned is None else [untuned])
+    certain = [record.trace for record in [*leader, *own]] + ([] if untuned is None else [untuned])
     return list(dict.fromkeys(certain + [record.trace for record in close]))
 
 

@@ -271,12 +271,14 @@ class Search:
         timed: list[Record] = []
         while self._budget.seconds_left > 0:
             ranked = self._leaders()
-            if not ranked or ranked[0] in met:
+            # Guests alone make a first round: a workload may have been timed only in a model.
+            is_due = ranked[0] not in met if ranked else bool(guests and not met)
+            if not is_due:
                 break
             retimed = self._hold_round(ranked, () if met else guests)
             if not retimed:
                 break
-            met += [ranked[0], *retimed]
+            met += [*ranked[:1], *retimed]
             timed += retimed
         return timed
 
@@ -293,7 +295,7 @@ class Search:
         finalists += [trace for trace in guests if trace not in finalists]
         stored = [record.latency or 0 for record in ranked]  # They may all be false.
         estimate = self.untuned.features.estimate if self.untuned else 0
-        expected = self._measured_best or max(*stored, estimate)
+        expected = self._measured_best or max([*stored, estimate])
         # The runner ends a run that takes far longer than expected, as the untuned choice's may.
         expected = max(expected, (self._untuned_latency or 0) / _FINALISTS)
         retimed = self._runner.retime(

@@ -28,6 +28,7 @@ from metasched.worker.store import JobStore
 from metasched.workload import Workload
 
 _LEAST_SECONDS_TO_GO_ON = 1
+_NO_ROUND = SliceFindings(is_exhausted=True)
 _NOTHING_NEW = "the search made no trial of a new schedule, so it timed the best again"
 
 
@@ -63,7 +64,7 @@ def carry_out(turn: Turn, target: Target) -> Result:
     if part is None:
         return _search(turn, workload, target)
     if part.task is Task.FINALS:
-        return Result(findings=SliceFindings(gain=_finals(turn, part, target)))
+        return Result(findings=_finals(turn, part, target))
     return _slice(turn, part, workload, target)
 
 
@@ -126,22 +127,22 @@ def _slice(turn: Turn, part: SliceInfo, workload: Workload, target: Target) -> R
     return Result(found.best, findings=findings)
 
 
-def _finals(turn: Turn, part: SliceInfo, target: Target) -> float | None:
-    """The tuned model's gain, if this machine can hold the round."""
+def _finals(turn: Turn, part: SliceInfo, target: Target) -> SliceFindings:
     if turn.cluster or not part.model:
-        return None
+        return _NO_ROUND
     budget = Budget(*_limits(turn))
     workloads = [read_workload(each.workload) for each in part.model.workloads]
     try:
         model = stand_in(part.model, workloads)
     except MemoryError:
-        return None
+        return _NO_ROUND
     if finalist_count(model, target) < 2:
-        return None
+        return _NO_ROUND
     untuned = {x: trace for x in workloads if (trace := _trace_in(part.untuned.get(x.key), x))}
     with turn.store() as store:
         seconds = min(part.aim, budget.seconds_left)
-        return hold_finals(model, target, store, budget.deadline, seconds, untuned)
+        gain = hold_finals(model, target, store, budget.deadline, seconds, untuned)
+    return SliceFindings(gain=gain)
 
 
 def _check(turn: Turn, workload: Workload, target: Target) -> Result:

@@ -68,10 +68,16 @@ function showFacts(job) {
   ]);
 }
 
+// A link to a job that does not exist must not outlast the address.
+function forgetIfRefused(error) {
+  if ([404, 422].includes(error.status)) forgetWatched();
+  throw error;
+}
+
 export async function showWatched() {
   const id = idToWatch();
   if (!id) return;
-  const job = await get(`jobs/${id}`);
+  const job = await get(`jobs/${id}`).catch(forgetIfRefused);
   const key = JSON.stringify([id, job.trials_done, job.latency, job.state]);
   const [curve, layers] =
     key === drawn ? [] : await Promise.all([get(`jobs/${id}/curve`), get(`jobs/${id}/layers`)]);

@@ -1,14 +1,16 @@
 """Winners from elsewhere are timed again by a worker, and all of them on request."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
 import metasched as ms
 from metasched.messages.additions import WORKER_VERSION
+from metasched.record import ALONE
 from metasched.storage.open import open_database
 from support.processes import wait_until
-from support.records import doubling, keep, record
+from support.records import doubling, execute, keep, record
 from support.service import (
     KEY,
     WORKLOAD,
@@ -62,6 +64,26 @@ def test_a_new_best_from_elsewhere_is_checked_once(serve, any_database):
     assert worker.claim() is None and not next(client.workloads()).targets[0].confirmed
 
 
+def test_a_winner_inside_a_model_is_checked_too(serve):
+    service = serve("--lease-seconds=2")
+    http, worker = service.http("submit"), ScriptedWorker(service, version=WORKER_VERSION)
+    submit(http)
+    worker.send(job := worker.claim(), "records", records=[record_json(0, 1e-4)])
+    worker.send(job, "end", outcome="succeeded").raise_for_status()
+    round = {"records": [record_json(1, 1e-7) | {"in_model": True}], "round": True}
+    http.post(f"/v1/workloads/{WORKLOAD.key}/records", json=round).raise_for_status()
+    assert claimed(worker)["kind"] == "check"
+
+
+def test_a_damaged_target_key_does_not_stay_stale(serve):
+    service = serve()
+    keep(service.database, record(0, 2e-5, workload=WORKLOAD))
+    columns = "leaders (workload_id, target_key, is_stale, changed_at)"
+    execute(service.database, f"INSERT INTO {columns} VALUES (1, CAST(x'63ff' AS TEXT), 1, 0)")
+    wait_until_fresh(service)
+    assert best_of(service)["latency"] == 2e-5
+
+
 def test_many_checks_keep_no_job_waiting(serve):
     service = serve("--lease-seconds=2")
     keep(service.database, *(record(0, 1e-5, workload=doubling(n)) for n in range(1, 9)))
@@ -110,3 +132,13 @@ def test_the_command_times_a_files_winners_here_at_each_size(tmp_path):
     with open_database(path, write=False) as store:
         (winners,) = store.winners([doubling()], HERE, in_model=False)
     assert winners.best[0].latency < 0.1 and winners.elsewhere[0].latency > 1e-8
+
+
+@pytest.mark.large
+def test_the_command_times_a_workload_that_was_only_timed_inside_a_model(tmp_path):
+    path = tmp_path / "records.db"
+    with open_database(path, write=True) as store:
+        store.add_round([replace(record(0, 0.5, key=HERE), in_model=True)])
+    assert "500 ms -> " in metasched("db", "retime", "--database", path, token="")
+    with open_database(path, write=False) as store:
+        assert store.ranked(doubling(), HERE, 1, ALONE)[0].latency < 0.1

@@ -138,6 +138,9 @@ def test_links_lead_to_a_job_and_to_a_workload_through_signing_in(service, page)
     page.keyboard.press("Escape")
     page.goto(f"{service.url}/#job=99999")
     expect(page.get_by_role("alert")).to_contain_text("there is no job 99999")
+    expect(page.locator("#watched")).to_be_hidden()
+    page.evaluate("location.hash = ''")
+    expect(page.get_by_text("there is no job 99999")).to_be_hidden()
 
 
 def test_best_schedules_lists_the_tuned_and_finds_by_size_and_second_name(service, page):

@@ -1,6 +1,7 @@
 """A model as one job."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -64,6 +65,30 @@ def test_workers_share_one_budget_and_one_progress(serve, any_database):
     assert {each["workload_key"] for each in taken[:-1]} == {costly.key}
     layers = [(each.workload_key, each.layers, each.latency) for each in job.layers()]
     assert layers == [(costly.key, 2, 1e-3), (cheap.key, 1, 1e-5)]
+
+
+def test_workers_that_ask_at_once_all_serve_the_urgent_model(serve, any_database):
+    service = serve(database=any_database)
+    workers = [new_worker(service, name=name) for name in "abcde"]
+    service.client().submit(ms.load_onnx(small_resnet()), trials=600, priority=1)
+    for _ in workers:
+        submit(service.http("submit"))
+    with ThreadPoolExecutor(len(workers)) as pool:
+        assert {job["kind"] for job in pool.map(ScriptedWorker.claim, workers)} == {"slice"}
+
+
+def test_the_search_gets_the_time_of_a_round_that_cannot_be_held(serve):
+    service, model = serve(), two_workloads()
+    job, worker, rounds = service.client().submit(model, seconds=40), new_worker(service), 0
+    while lease := worker.ask().json()["lease"]:
+        part, ending = lease["job"], {"seconds_used": lease["job"]["seconds"]}
+        if lease["slice"]["task"] == "finals":
+            rounds, ending = rounds + 1, {"findings": {"is_exhausted": True}}
+        else:
+            tried(worker, part, model)
+        worker.send(part, "end", outcome="succeeded", **ending).raise_for_status()
+    assert (rounds, job.refresh().state) == (1, "succeeded")
+    assert job.seconds_used == pytest.approx(40)
 
 
 def test_it_is_cancelled_as_one(serve, any_database):

@@ -56,6 +56,28 @@ def test_what_cannot_be_tuned_is_tried_again_only_after_a_day(serve):
     assert demand(http)["id"] == 2
 
 
+def test_demands_leave_room_for_submissions_and_expire_when_their_own_is_full(serve):
+    service = serve("--max-queued=2")
+    http = service.http("submit")
+    waiting = [demand(http, size)["id"] for size in (1, 2)]
+    assert http.post("/v1/demands", json={"workload": SMALL, "target_key": KEY}).status_code == 429
+    submitted = submit(http, target="cuda").raise_for_status().json()["id"]
+    execute(service.database, "UPDATE jobs SET created_at = created_at - 86401")
+    latest = demand(http, 3)["id"]
+    states = {job.id: job.state for job in service.client().jobs()}
+    assert states == dict.fromkeys(waiting, "cancelled") | {submitted: "queued", latest: "queued"}
+    assert demand(http, 1)["id"] > latest
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_does_not_inherit_an_outage():
+    on_demand._contacts["http://127.0.0.1"] = on_demand._Contact(is_silent=True)
+    with on_demand._held_lock:
+        if (child := os.fork()) == 0:
+            os._exit(len(on_demand._contacts) + on_demand._held_lock.locked())
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def test_the_next_compile_is_tuned_and_stays_so_while_the_service_is_away(serve, caplog):
     service = serve()
     with ms.Client(service.url, service.token("submit"), on_demand=True) as client:

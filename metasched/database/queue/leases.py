@@ -6,8 +6,9 @@ waits for the first and sees what it did, and no two requests of a worker can de
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, RowMapping, Select, select
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
@@ -50,22 +51,27 @@ class Leases:
     def claim(self, worker: Announcement, token: TokenInfo) -> Lease | None:
         """A worker that asks while it holds a job missed the reply, and gets the same again."""
         key = workers.worker_key(worker, token)
+        if KINDS in known_additions(worker.version):
+            with self._store.transaction(write=True) as connection:
+                queue_a_check(connection, worker.targets, _QUIET_SHARE * self._policy.lease_seconds)
         renewal = schema.jobs.update().where(IS_RUNNING, _job.worker_key == key)
-        with self._store.transaction(write=True) as connection:
-            workers.announce(connection, key, worker)
-            id = connection.scalar(renewal.values(lease_until=self._renewed).returning(_job.id))
-            id = id or self._take_next(connection, key, worker)
-            if id is None:
-                return None
-            row = job_row(connection, id)
-            stored = select(_workload.document).where(_workload.id == row["workload_id"])
-            model = _model_of(connection, row)
-            return Lease(
-                job=job_info(row),
-                workload=json.loads(connection.scalars(stored).one()),
-                lease_seconds=self._policy.lease_seconds,
-                slice=model.instructions(row) if model else None,
-            )
+        renewal = renewal.values(lease_until=self._renewed)
+        passed_over: list[int] = []
+        while True:
+            # One transaction for each job that is tried, so that none waits with a job locked.
+            with self._store.transaction(write=True) as connection:
+                workers.announce(connection, key, worker)
+                if id := connection.scalar(renewal.returning(_job.id)):
+                    return self._lease(connection, id)
+                suitable = _suitable_jobs(worker).where(_job.id.not_in(passed_over))
+                if not (urgent := connection.execute(suitable.limit(1)).first()):
+                    return None
+                # To skip a locked model would give its workers to less urgent jobs.
+                locked = suitable.where(_job.id == urgent.id).with_for_update()
+                job = connection.execute(locked).mappings().first()
+                if job and (id := self._take(connection, job, key, worker)):
+                    return self._lease(connection, id)
+            passed_over.append(urgent.id)
 
     def renew(self, id: int, hold: Hold, token: TokenInfo) -> None:
         with self._store.transaction(write=True) as connection:
@@ -122,33 +128,39 @@ class Leases:
             workers.forget_silent(connection)
         return [job["model_id"] or job["id"] for job in jobs]
 
-    def _take_next(self, connection: Connection, key: str, worker: Announcement) -> int | None:
-        """A model that has no slice for this worker just now lets the next job go first."""
-        if KINDS in known_additions(worker.version):
-            queue_a_check(connection, worker.targets, _QUIET_SHARE * self._policy.lease_seconds)
+    def _take(
+        self, connection: Connection, job: RowMapping, key: str, worker: Announcement
+    ) -> int | None:
+        """None if it is a model that has no slice for this worker just now."""
         holder = {"worker_key": key, "worker": storable(worker.name), "lease_until": self._renewed}
-        passed_over: list[int] = []
-        while job := _most_urgent(connection, worker, passed_over):
-            goes_on = job["target_key"] in worker.targets
-            suiting = [each for each in worker.targets if job["target"] in specs_matching(each)]
-            target_key = job["target_key"] if goes_on else suiting[0]
-            if job["kind"] != Kind.MODEL:
-                update_job(
-                    connection,
-                    job["id"],
-                    **holder,
-                    state=State.RUNNING.value,
-                    reason=None,
-                    attempt=job["attempt"] + 1,
-                    target_key=target_key,
-                    latency=job["latency"] if goes_on else None,
-                )
-                return int(job["id"])
+        goes_on = job["target_key"] in worker.targets
+        suiting = [each for each in worker.targets if job["target"] in specs_matching(each)]
+        target_key = job["target_key"] if goes_on else suiting[0]
+        if job["kind"] == Kind.MODEL:
             may_take = workers.may_take_model(worker.version, job)
-            if may_take and (id := ModelJob(connection, job).cut_slice(target_key, **holder)):
-                return id
-            passed_over.append(job["id"])
-        return None
+            return ModelJob(connection, job).cut_slice(target_key, **holder) if may_take else None
+        update_job(
+            connection,
+            job["id"],
+            **holder,
+            state=State.RUNNING.value,
+            reason=None,
+            attempt=job["attempt"] + 1,
+            target_key=target_key,
+            latency=job["latency"] if goes_on else None,
+        )
+        return int(job["id"])
+
+    def _lease(self, connection: Connection, id: int) -> Lease:
+        row = job_row(connection, id)
+        stored = select(_workload.document).where(_workload.id == row["workload_id"])
+        model = _model_of(connection, row)
+        return Lease(
+            job=job_info(row),
+            workload=json.loads(connection.scalars(stored).one()),
+            lease_seconds=self._policy.lease_seconds,
+            slice=model.instructions(row) if model else None,
+        )
 
     def _held(self, connection: Connection, id: int, hold: Hold, token: TokenInfo) -> RowMapping:
         """The job, locked and with its lease renewed, if this attempt is the running one."""
@@ -168,22 +180,16 @@ class Leases:
         return job
 
 
-def _most_urgent(
-    connection: Connection, worker: Announcement, passed_over: Sequence[int]
-) -> RowMapping | None:
-    """It is locked. A model stays on the hardware that began it, and has room for more workers."""
+def _suitable_jobs(worker: Announcement) -> Select[Any]:
+    """The most urgent first. A model stays on the hardware that began it, for all its workers."""
     specs = {spec for each in worker.targets for spec in specs_matching(each)}
     suits_model = _job.target_key.is_(None) | _job.target_key.in_(worker.targets)
-    query = (
+    return (
         select(schema.jobs)
         .where(IS_QUEUED | (IS_RUNNING & _IS_MODEL), ~_IS_MODEL | suits_model)
-        .where(_job.target.in_(specs), _job.id.not_in(passed_over))
-        .where(workers.readable_by(worker.version))
+        .where(_job.target.in_(specs), workers.readable_by(worker.version))
         .order_by(_job.priority.desc(), _job.asks.desc(), _job.id)
-        .limit(1)
-        .with_for_update(skip_locked=True)
     )
-    return connection.execute(query).mappings().first()
 
 
 def _model_of(connection: Connection, job: RowMapping) -> ModelJob | None:

@@ -274,7 +274,7 @@ class ModelJob:
         (trials, seconds), _ = self._spent()
         count, failure = len(self._state.members), self._state.failure
         if trials == 0 and tuned == count and not failure:
-            return State.SUCCEEDED, "it made no trial, since all its workloads are tuned already"
+            return State.SUCCEEDED, "it made no trial, but all its workloads are tuned already"
         if not (trials and tuned):
             return State.FAILED, failure or why_no_result(
                 int(trials), None, self._job["seconds"], seconds

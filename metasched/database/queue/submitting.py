@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from metasched.database import schema
 from metasched.database.connection.clock import NOW
@@ -22,7 +22,7 @@ from metasched.database.records.sql import SqlDatabase
 from metasched.database.records.writing import add_workload
 from metasched.database.refusals import MismatchError, QueueFullError
 from metasched.messages.base import specs_matching
-from metasched.messages.jobs import MAX_TRIALS, Demand, JobInfo, Kind, NewJob, NewModelJob
+from metasched.messages.jobs import MAX_TRIALS, Demand, JobInfo, Kind, NewJob, NewModelJob, State
 from metasched.messages.models import Outline
 from metasched.messages.tokens import TokenInfo
 from metasched.workload import Workload
@@ -31,6 +31,8 @@ _SUBMISSIONS_LOCK = int.from_bytes(b"ms-queue")
 # A demand whose job has ended, and left it untuned, is not tried again for this long.
 _REST_SECONDS = 86_400
 _job = schema.jobs.c
+# Only a demand has a key and no request of its own.
+_IS_DEMANDED = _job.idempotency_key.is_not(None) & (_job.request_digest == "")
 
 _Insert = Callable[..., int]
 """Makes a job's row, with these values among others."""
@@ -57,7 +59,7 @@ class Submissions:
             _wait_for_other_submissions(connection)
             id = _job_with(connection, key) if key else None
             if id is None:
-                self._require_room(connection)
+                self._require_room(connection, ~_IS_DEMANDED)
                 id = insert(
                     **settings, submitter=token.label, idempotency_key=key, request_digest=request
                 )
@@ -83,7 +85,7 @@ class Submissions:
             if id is None and workload_id:
                 id = _open_search(connection, workload_id, wanted.target_key)
             if id is None:
-                self._require_room(connection)
+                self._make_room_for_demand(connection)
                 trials = min(self._policy.demand_trials * lacking, MAX_TRIALS)
                 id = insert(
                     target=hardware, trials=trials, submitter=token.label, idempotency_key=key
@@ -92,9 +94,21 @@ class Submissions:
                 update_job(connection, id, asks=_job.asks + 1)
             return Describer(connection, self._policy.lease_seconds)(job_row(connection, id))
 
-    def _require_room(self, connection: Connection) -> None:
-        queued = connection.scalars(select(func.count()).where(IS_QUEUED)).one()
-        if queued >= self._policy.max_queued:
+    def _make_room_for_demand(self, connection: Connection) -> None:
+        """Demands for hardware that no worker offers would otherwise keep their places for good."""
+        if self._is_full(connection, _IS_DEMANDED):
+            is_old = _job.created_at < NOW - _REST_SECONDS
+            expired = schema.jobs.update().where(IS_QUEUED, _IS_DEMANDED, is_old)
+            ending = {"state": State.CANCELLED.value, "finished_at": NOW, "idempotency_key": None}
+            connection.execute(expired.values(**ending, reason="no worker took it within a day"))
+            self._require_room(connection, _IS_DEMANDED)
+
+    def _is_full(self, connection: Connection, counts: ColumnElement[bool]) -> bool:
+        queued = connection.scalars(select(func.count()).where(IS_QUEUED, counts)).one()
+        return queued >= self._policy.max_queued
+
+    def _require_room(self, connection: Connection, counts: ColumnElement[bool]) -> None:
+        if self._is_full(connection, counts):
             raise QueueFullError(f"the queue is full, with {self._policy.max_queued} jobs waiting")
 
 

@@ -50,7 +50,7 @@ def _refresh(store: SqlDatabase, connection: Connection, row: RowMapping) -> Non
     ranking = store.ranking(connection, *scope)
     alone, in_model = (first_whole(ranking.best_first(each)) for each in (ALONE, IN_MODEL))
     elsewhere = ranking.at_other_dims()
-    winners = [alone, *(leaders[0] for leaders in elsewhere)]
+    winners = [alone, in_model, *(leaders[0] for leaders in elsewhere)]
     # A record that belongs to a job was taken by one of the service's own workers.
     doubted_id = max((x["id"] for x in winners if x and x["job_id"] is None), default=0)
     changes = {
@@ -60,7 +60,16 @@ def _refresh(store: SqlDatabase, connection: Connection, row: RowMapping) -> Non
         "in_model_id": in_model and in_model["id"],
         "elsewhere_ids": [each["id"] for leaders in elsewhere for each in leaders],
         # A winner is doubted only once, so a check that cannot be made is not tried for ever.
-        "doubted_id": doubted_id,
-        "wants_check": row["wants_check"] or doubted_id not in (0, row["doubted_id"]),
+        "doubted_id": max(doubted_id, row["doubted_id"] or 0),
+        "wants_check": row["wants_check"] or doubted_id > (row["doubted_id"] or 0),
     }
-    connection.execute(schema.leaders.update().where(is_row_of(*scope)).values(changes))
+    update = schema.leaders.update().where(is_row_of(*scope))
+    if not connection.execute(update.values(changes)).rowcount:
+        _drop_damaged(connection, row["workload_id"])
+
+
+def _drop_damaged(connection: Connection, workload_id: int) -> None:
+    """A key that is not UTF-8 reads back as another, so its row would stay stale for ever."""
+    is_its = _leader.workload_id == workload_id
+    as_read = connection.scalars(select(_leader.target_key).where(is_its)).all()
+    connection.execute(schema.leaders.delete().where(is_its, _leader.target_key.not_in(as_read)))
