@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-model-job bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-wheel soak lint fuzz operator-samples code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-model-job bench-torch bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,10 @@ lint: $(INSTALLED)
 fuzz: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/fuzz/run.py $(ARGS)
 
+# All of PyTorch's own samples, through torch.compile: make operator-samples ARGS=--help
+operator-samples: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python tests/pytorch/operator_samples.py $(ARGS)
+
 # What the working tree changes in generated code. For other commits: make code-diff ARGS=--help
 code-diff: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python tests/code_diff/run.py $(ARGS)
@@ -64,6 +68,9 @@ bench-models: $(PEERS)/.installed
 
 bench-model-job: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/model_job.py $(ARGS)
+
+bench-torch: $(PEERS)/.installed
+	$(ON_PEERS) benchmarks/torch_compile.py $(ARGS)
 
 bench-lengths: $(PEERS)/.installed
 	$(ON_PEERS) benchmarks/lengths.py $(ARGS)

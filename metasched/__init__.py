@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from metasched.ir.placeholders import placeholder
     from metasched.ir.tensor import Tensor, dim
     from metasched.model.compiled import CompiledModel, compile_model
-    from metasched.model.load import load, load_onnx
+    from metasched.model.load import load, load_onnx, load_torch
     from metasched.model.model import Model
     from metasched.model.tuning import tune_model
     from metasched.record import Record
@@ -81,6 +81,7 @@ if TYPE_CHECKING:
     from metasched.search.measure import measure
     from metasched.search.tune import TuneResult, tune
     from metasched.target.target import Target
+    from metasched.torch_backend.fallbacks import torch_fallbacks
     from metasched.workload import Workload
 
 __version__ = VERSION
@@ -91,10 +92,10 @@ __all__ = [
     "Target", "TargetError", "Tensor", "Trace", "TuneResult", "TuningError", "TuningWarning",
     "Workload", "WorkloadError", "abs", "add_instruction", "argmax", "argmin", "atan", "bitcast",
     "build", "ceil", "clip", "compile", "compile_model", "compute", "cos", "design_space", "dim",
-    "erf", "exp", "floor", "isnan", "load", "load_onnx", "log", "max", "maximum", "measure", "min",
-    "minimum", "ops", "placeholder", "pow", "prod", "recurrence", "reduce_axis", "reducer", "round",
-    "rsqrt", "rules", "scan", "scatter", "sigmoid", "sin", "sqrt", "sum", "tanh", "testing",
-    "top_k", "tune", "tune_model", "where",
+    "erf", "exp", "floor", "isnan", "load", "load_onnx", "load_torch", "log", "max", "maximum",
+    "measure", "min", "minimum", "ops", "placeholder", "pow", "prod", "recurrence", "reduce_axis",
+    "reducer", "round", "rsqrt", "rules", "scan", "scatter", "sigmoid", "sin", "sqrt", "sum",
+    "tanh", "testing", "top_k", "torch_fallbacks", "tune", "tune_model", "where",
 ]  # fmt: skip
 
 # Only the errors load at once. A program pays for no part that it does not use, and the command
@@ -120,7 +121,7 @@ _LOADED_LATE = {
     "ir.placeholders": ("placeholder",),
     "ir.tensor": ("Tensor", "dim"),
     "model.compiled": ("CompiledModel", "compile_model"),
-    "model.load": ("load", "load_onnx"),
+    "model.load": ("load", "load_onnx", "load_torch"),
     "model.model": ("Model",),
     "model.tuning": ("tune_model",),
     "runtime.kernel": ("Kernel",),
@@ -131,6 +132,7 @@ _LOADED_LATE = {
     "search.measure": ("measure",),
     "search.tune": ("TuneResult", "tune"),
     "target.target": ("Target",),
+    "torch_backend.fallbacks": ("torch_fallbacks",),
     "workload": ("Workload",),
 }  # fmt: skip
 

@@ -81,6 +81,14 @@ def test_the_pytorch_program(tmp_path):
     run_python("\n".join([*parts, "assert forward(torch.ones(8, 64))[0, 0] == 64"]), tmp_path)
 
 
+@pytest.mark.large
+def test_the_programs_for_torch_compile(tmp_path):
+    pytest.importorskip("torch")
+    parts = [*blocks("pytorch.md", "py"), "x = torch.ones(5, 64)", *blocks("README.md", "py")]
+    check = "torch.testing.assert_close(y, torch.from_numpy(outputs[0]))"
+    run_python("\n".join([*parts, check]), tmp_path)
+
+
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "sh")))
 @pytest.mark.large
 def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):

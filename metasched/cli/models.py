@@ -1,4 +1,4 @@
-"""What commands do with an ONNX file."""
+"""What commands do with a model's file."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typer import Exit
 import metasched
 from metasched.cli.display import showing
 from metasched.cli.statuses import INTERRUPTED
+from metasched.cli.workloads import names_a_model
 from metasched.errors import ArgumentError
 from metasched.figures import plain
 
@@ -36,24 +37,32 @@ class ModelFlags(NamedTuple):
 def model_in(
     source: str | None, parameters: Sequence[str] | None, flags: ModelFlags
 ) -> Model | None:
-    """None if the source is no ONNX file."""
-    if not (source and source.lower().endswith(".onnx")):
+    """None if the source is no model's file."""
+    if not (source and names_a_model(source)):
         given = {"--shape": flags.shapes, "--typical": flags.typical, "--state": flags.state}
         for flag, value in (*given.items(), ("--no-winograd", not flags.winograd)):
             if value:
                 other = f", not for {source!r}" if source else ""
-                raise ArgumentError(f"{flag} is for a model's .onnx file{other}")
+                raise ArgumentError(f"{flag} is for a model's .onnx or .pt2 file{other}")
         return None
     if parameters:
         raise ArgumentError(f"a model takes --shape NAME=1x128, not {parameters[0]!r}")
-    model: Model = metasched.load_onnx(
-        source,
+    shapes, typical = (
         _sizes("--shape", flags.shapes or ()),
-        typical=_sizes("--typical", flags.typical or ()),
-        state=_feedback(flags.state or ()),
-        winograd=flags.winograd,
+        _sizes("--typical", flags.typical or ()),
     )
-    return model
+    if not _is_from_torch(source):
+        state = _feedback(flags.state or ())
+        return metasched.load_onnx(
+            source, shapes, typical=typical, state=state, winograd=flags.winograd
+        )
+    if flags.state:
+        raise ArgumentError("--state is for a model's .onnx file")
+    return metasched.load_torch(source, shapes=shapes, typical=typical, winograd=flags.winograd)
+
+
+def _is_from_torch(source: str) -> bool:
+    return source.lower().endswith(".pt2")
 
 
 def _sizes(flag: str, words: Sequence[str]) -> dict[str, list[int]]:
@@ -84,6 +93,8 @@ def _feedback(words: Sequence[str]) -> dict[str, str] | bool | None:
 
 
 def model_files(source: str) -> list[Path]:
+    if _is_from_torch(source):
+        return [Path(source)]
     from metasched.model.from_onnx.sources import files_of_model  # Late, since it loads `onnx`.
 
     return files_of_model(Path(source))

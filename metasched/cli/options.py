@@ -12,7 +12,7 @@ Source = Annotated[
     str,
     Argument(
         metavar="WORKLOAD",
-        help="An operator from `metasched ops`, file.py:name, file.json, or model.onnx.",
+        help="An operator from `metasched ops`, file.py:name, file.json, model.onnx or .pt2.",
     ),
 ]
 STORED = Argument(metavar="WORKLOAD", help="A key from `metasched best`, or what `tune` takes.")

@@ -27,6 +27,10 @@ class Loaded(NamedTuple):
     files: Sequence[Path] = ()
 
 
+def names_a_model(source: str) -> bool:
+    return source.lower().endswith((".onnx", ".pt2"))
+
+
 def _names_a_file(source: str) -> bool:
     return "." in source or "/" in source
 
@@ -41,7 +45,7 @@ def _load(source: str, parameters: Sequence[str]) -> Loaded:
         return Loaded(Workload.from_op(source, **_read_parameters(parameters)))
     if parameters:
         raise WorkloadError(f"a file takes no parameters, but {parameters[0]!r} follows {source!r}")
-    if source.lower().endswith(".onnx"):
+    if names_a_model(source):
         raise WorkloadError(f"{source} is a whole model; `metasched best` lists its workloads")
     script = _SCRIPT.fullmatch(source)
     path = Path(script["path"] if script else source)

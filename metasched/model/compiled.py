@@ -123,5 +123,10 @@ class CompiledModel(Startable):
         return self._engine
 
 
+def engine_of(compiled: CompiledModel) -> Engine:
+    """For a caller that has checked its arrays itself."""
+    return compiled._engine_here()
+
+
 def _restore(model: Model, target: str, kernels: Mapping[Workload, Kernel]) -> CompiledModel:
     return CompiledModel(model, Target(target), kernels, recurs=True)

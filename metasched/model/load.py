@@ -1,8 +1,9 @@
-"""`load_onnx` and `load`. Importing this loads neither `onnx` nor LLVM."""
+"""`load_onnx`, `load_torch` and `load`. Importing this loads no `onnx`, PyTorch or LLVM."""
 
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from metasched.errors import ArgumentError, ModelError
@@ -46,6 +47,32 @@ def load_onnx(
         return import_model(model, **arguments)
 
     return remembered_model(model, arguments, imported)
+
+
+def load_torch(
+    module: Any,
+    example_inputs: Any = None,
+    *,
+    dynamic_shapes: Any = None,
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
+    typical: Mapping[str, Sequence[int] | int] | None = None,
+    winograd: bool = True,
+) -> Model:
+    """From a module with a tuple or a dict of example inputs, through `torch.export`.
+
+    It may also be an exported program, or the path of a `.pt2` file, which may run code.
+    `dynamic_shapes` is that of `torch.export.export`, and leaves sizes open. The other arguments
+    are those of `load_onnx`. The weights are copied.
+    """
+    if not isinstance(winograd, bool):
+        raise ArgumentError(f"winograd must be True or False, not {winograd!r:.80}")
+    if not importlib.util.find_spec("torch"):
+        raise ModelError('PyTorch models need the extra: in the clone, run pip install ".[torch]"')
+    from metasched.model.from_torch.exported import model_of_program, program_in
+
+    source = Path(module) if isinstance(module, str | os.PathLike) else module
+    program, name = program_in(source, example_inputs, dynamic_shapes)
+    return model_of_program(program, name, shapes or {}, typical or {}, winograd)
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Any:

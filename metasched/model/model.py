@@ -28,7 +28,7 @@ class Parts(NamedTuple):
 
 
 class Model:
-    """What `load_onnx` gives. `workloads` says how many layers each distinct workload serves."""
+    """What the loaders give. `workloads` says how many layers each distinct workload serves."""
 
     _source: Source | None = None
     _conditions: Sequence[Condition] = ()
@@ -120,7 +120,9 @@ def searched_nodes(model: Model) -> Mapping[Workload, list[Sequence[str]]]:
 
 def checked_model(model: object, function: str) -> Model:
     if not isinstance(model, Model):
-        raise ArgumentError(f"{function} takes what load_onnx gives, not {type(model).__name__}")
+        raise ArgumentError(
+            f"{function} takes what load_onnx or load_torch gives, not {type(model).__name__}"
+        )
     return model
 
 

@@ -116,3 +116,14 @@ def test_cupy_arrays_stay_on_their_stream(layer):
         np.testing.assert_equal(cupy.asarray(kernel(given, strided)).get(), expected)
         out = cupy.zeros((12, 72), "float32")[:, ::2]
         np.testing.assert_equal(kernel(given, strided, out=out).get(), expected)
+
+
+def test_torch_compile_runs_on_the_current_stream():
+    torch = pytest.importorskip("torch")
+    layers = torch.nn.Sequential(torch.nn.Linear(32, 48), torch.nn.Softmax(1)).cuda()
+    fast = torch.compile(layers, backend="metasched", options={"fallback": False})
+    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
+        fast(x := torch.zeros(16, 32, device="cuda"))
+        torch.cuda._sleep(100_000_000)  # A kernel on another stream would now run too early.
+        x.normal_()
+        torch.testing.assert_close(fast(x), layers(x), rtol=1e-3, atol=1e-5)

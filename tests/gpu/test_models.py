@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from metasched.model.compiled import engine_of
 from support import networks
+from support.device_arrays import OnDevice, new_stream
 
 models = pytest.importorskip("support.models")
 
@@ -51,3 +53,16 @@ def test_sizes_beyond_the_gpus_memory_are_refused_and_the_model_goes_on():
     with pytest.raises(ms.ArgumentError, match="in layer 'spread'"):
         model.run({"x": 1.0}, dims={"n": 1, "m": 1})
     assert model.run({"x": 1.0}, dims={"n": 5, "m": 4}) == [36]
+
+
+def test_arrays_on_the_device_are_used_in_place_on_the_callers_streams():
+    compiled = ms.compile_model(ms.load_onnx(models.perceptron(), {"batch": 4}), "cuda")
+    ((name, x),) = models.inputs_for(compiled).items()
+    runs = []
+    for given in (x, -x):
+        (expected,) = compiled.run({name: given})
+        runs.append((OnDevice(given), OnDevice(np.zeros_like(expected)), new_stream(), expected))
+    for given, result, stream, _ in runs:
+        engine_of(compiled).run_resident(np.array([given.address, result.address]), (), stream)
+    for _, result, stream, expected in reversed(runs):
+        np.testing.assert_equal(result.numpy(stream), expected)

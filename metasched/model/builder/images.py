@@ -99,8 +99,8 @@ class _Convolving:
             at: Point, image: Reader, weights: Reader, outside: Reader | None = None
         ) -> Expr:
             filling = outside[[0] * border.rank] if outside and border else 0
-            padded = _padded(a, image, window, filling)
-            return formula.element(padded, permuted(weights, kernel_first), at)
+            bordered = padded(a, image, window, filling)
+            return formula.element(bordered, permuted(weights, kernel_first), at)
 
         operands = [a, laid_out(b, kernel_first), *filter(None, [border])]
         return _on_image(operands, element, window.output, outputs, dtype)
@@ -150,9 +150,9 @@ def max_pool(x: TensorView, window: Window) -> TensorView:
     return _pooled(x, window, least_value(x.dtype), Pooling(_LAYOUT, window).maximum, x.dtype)
 
 
-def max_pool_offsets(x: TensorView, window: Window, order: Order) -> TensorView:
-    """Where each window's maximum would lie in `x`, if that were stored densely in this order."""
-    strides = dense_strides(x.shape, order)
+def max_pool_offsets(x: TensorView, window: Window, order: Sequence[int]) -> TensorView:
+    """Where each window's maximum would lie in `x`, if these axes were stored densely, in order."""
+    strides = dense_strides(x.shape, tuple(order))
 
     def offset(padded: Reader, at: Point) -> Expr:
         batch, _, channel = _LAYOUT.split(at)
@@ -219,7 +219,7 @@ def _pooled(
     dtype: DType,
 ) -> TensorView:
     def element(at: Point, image: Reader) -> Expr:
-        return pool(_padded(x, image, window, filling), at)
+        return pool(padded(x, image, window, filling), at)
 
     return _on_image([x], element, window.output, x.shape[1], dtype)
 
@@ -242,7 +242,7 @@ def _on_image(
     return operation(Kind.WINDOW, operands, reordered, shape, dtype, order)
 
 
-def _padded(x: TensorView, image: Reader, window: Window, filling: Number | Expr) -> Reader:
+def padded(x: TensorView, image: Reader, window: Window, filling: Number | Expr) -> Reader:
     """The image that reads `x`, with its channels last and inside the window's border."""
     order = _channels_last(x.rank)
     if not any(map(any, window.border)):

@@ -1,7 +1,8 @@
 """Operators that take their indices from a tensor. A negative index counts from the end."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -13,11 +14,11 @@ from metasched.ir.language import elementwise as ew
 from metasched.ir.open_sizes import Size, is_open, typical_of
 from metasched.model.builder.axes import axis_of
 from metasched.model.builder.fitting import fits
-from metasched.model.builder.operations import operation, pointwise
+from metasched.model.builder.operations import broadcast, operation, pointwise
 from metasched.model.builder.sizes import positions, size_tensor, sizes_in
 from metasched.model.builder.views import along, reshape, sliced
-from metasched.model.graph.assumptions import minimum, require_at_least
-from metasched.model.graph.buffers import Kind, TensorView, constant, fixed
+from metasched.model.graph.assumptions import broadcast_shapes, minimum, require_at_least
+from metasched.model.graph.buffers import Kind, Order, Shape, TensorView, constant, fixed
 from metasched.model.graph.formulas import last_element
 from metasched.model.graph.size_arithmetic import size_behind
 from metasched.ops.formulas.readers import Point, Reader
@@ -76,6 +77,55 @@ def rows_at(table: TensorView, indices: TensorView) -> TensorView:
 
     operands = [table, holding_indices(indices, table.shape[0])]
     return operation(Kind.MOVE, operands, element, (*indices.shape, *table.shape[1:]))
+
+
+@dataclass(frozen=True, slots=True)
+class Picking:
+    """NumPy's indexing by arrays, in which None takes a whole axis.
+
+    The `indices` share the axes `shared` of the result's `shape`. Unless it `wraps`, a negative
+    index is out of bounds.
+    """
+
+    indices: dict[int, TensorView]
+    sizes: Shape
+    shape: Shape
+    shared: range
+    wraps: bool
+
+    @classmethod
+    def of(
+        cls, x: TensorView, listed: Sequence[TensorView | None], *, wraps: bool = True
+    ) -> "Picking":
+        given = {axis: each for axis, each in enumerate(listed) if each}
+        common = broadcast_shapes(*(each.shape for each in given.values()))
+        are_neighbours = max(given) - min(given) < len(given)
+        first = min(given) if are_neighbours else 0
+        whole = [size for axis, size in enumerate(x.shape) if axis not in given]
+        indices = {
+            axis: holding_indices(broadcast(each, common), x.shape[axis])
+            for axis, each in given.items()
+        }
+        shape = (*whole[:first], *common, *whole[first:])
+        return cls(indices, x.shape, shape, range(first, first + len(common)), wraps)
+
+    def place(self, at: Point, *readers: Reader) -> Point:
+        """In the indexed tensor, from a reader for each of the `indices`."""
+        row = at[self.shared.start : self.shared.stop]
+        whole = iter([*at[: self.shared.start], *at[self.shared.stop :]])
+        chosen = {axis: reader[row] for axis, reader in zip(self.indices, readers, strict=True)}
+        if self.wraps:
+            chosen = {axis: from_the_start(x, self.sizes[axis]) for axis, x in chosen.items()}
+        return [chosen[axis] if axis in chosen else next(whole) for axis in range(len(self.sizes))]
+
+
+def picked(x: TensorView, picking: Picking) -> TensorView:
+    def element(at: Point, source: Reader, *indices: Reader) -> Expr:
+        return source[picking.place(at, *indices)]
+
+    keeps_axes = list(picking.indices) == list(picking.shared)
+    order: Order | None = x.order if keeps_axes else None
+    return operation(Kind.MOVE, [x, *picking.indices.values()], element, picking.shape, order=order)
 
 
 def gather_elements(x: TensorView, indices: TensorView, axis: int) -> TensorView:

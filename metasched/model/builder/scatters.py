@@ -44,9 +44,18 @@ class _Places:
 
 
 def scatter_elements(
-    x: TensorView, indices: TensorView, updates: TensorView, axis: int, reduction: str
+    x: TensorView,
+    indices: TensorView,
+    updates: TensorView,
+    axis: int,
+    reduction: str,
+    *,
+    wraps: bool = True,
 ) -> TensorView:
-    """As NumPy's `put_along_axis`, but on the other axes the updates may be shorter than `x`."""
+    """As NumPy's `put_along_axis`, but on the other axes the updates may be shorter than `x`.
+
+    Unless it `wraps`, a negative index is out of bounds.
+    """
     axis = axis_of(axis, x.rank)
     misfit = _misfit(x, indices, updates)
     if x.rank != updates.rank or not fits(indices.shape, updates.shape):
@@ -57,7 +66,8 @@ def scatter_elements(
     size = x.shape[axis]
 
     def find(at: Point, chosen: Reader) -> Point:
-        return [*at[:axis], from_the_start(chosen[at], size), *at[axis + 1 :]]
+        place = from_the_start(chosen[at], size) if wraps else chosen[at]
+        return [*at[:axis], place, *at[axis + 1 :]]
 
     return _scattered(x, updates, _Places([_into(indices, size)], find), reduction)
 
@@ -79,6 +89,12 @@ def scatter_points(
 
     columns = [reshape(sliced(indices, {rows: slice(n, n + 1)}), outer) for n in range(depth)]
     return _scattered(x, updates, _Places(list(map(_into, columns, sizes)), find), reduction)
+
+
+def scatter_picked(
+    x: TensorView, picking: indexing.Picking, updates: TensorView, reduction: str
+) -> TensorView:
+    return _scattered(x, updates, _Places(list(picking.indices.values()), picking.place), reduction)
 
 
 def written_into_cache(

@@ -68,6 +68,9 @@ class OnCpu:
     ) -> None:
         self.run_at(np.frombuffer(addresses(ends), np.int64), dims, seconds)
 
+    def run_resident(self, ends: Array, dims: tuple[int, ...], stream: int) -> None:
+        self.run_at(ends, dims)
+
     def run_at(
         self, ends: Array, dims: tuple[int, ...] = (), seconds: list[float] | None = None
     ) -> None:

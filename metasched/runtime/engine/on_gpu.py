@@ -102,6 +102,7 @@ class OnGpu:
         self._layouts: dict[_Key, _Layout] = {}
         self._memory: Allocation | None = None
         self._memory_bytes = 0
+        self._busy_stream: int | None = None
 
     def run(
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
@@ -114,6 +115,17 @@ class OnGpu:
         arrays = {n: _bytes_at(at, values[self._plan.end_bytes[n]]) for n, at in places.items()}
         self._run(arrays, _Key(dims, resident), None)
 
+    def run_resident(self, ends: Array, dims: tuple[int, ...], stream: int) -> None:
+        if not self._executables:
+            return
+        with self._lock, self._device.current():
+            layout = self._layout_on(_Key(dims, tuple(enumerate(ends.tolist()))), stream)
+            for stretch in self._stretches:
+                if steps := [step for step in stretch if step in layout.launches]:
+                    self._queue(layout, steps, stream)
+                    self._raise_failure(layout, steps[-1], stream)
+            self._busy_stream = stream
+
     @property
     def memory(self) -> Memory:
         return DeviceMemory(self._device) if self._executables else HostMemory()
@@ -122,10 +134,7 @@ class OnGpu:
         if not self._executables:
             return
         with self._lock, self._device.current():
-            layout = self._layouts.pop(key, None) or self._new_layout(key)
-            self._layouts[key], stream = layout, self._stream.handle  # The latest is the last.
-            if len(self._layouts) > _MOST_REMEMBERED_SIZES:
-                del self._layouts[next(iter(self._layouts))]
+            layout = self._layout_on(key, stream := self._stream.handle)
             for number, array in copied.items():
                 if number < self._inputs:
                     upload(layout.places[number], array, stream)
@@ -145,6 +154,21 @@ class OnGpu:
     @cached_property
     def _stream(self) -> Stream:
         return Stream(self._device)
+
+    def _layout_on(self, key: _Key, stream: int) -> _Layout:
+        """All runs share one block of memory, so a run on another stream must have ended."""
+        if self._busy_stream not in (None, stream):
+            self._wait_for_last_run()
+        layout = self._layouts.pop(key, None) or self._new_layout(key)
+        self._layouts[key] = layout  # The latest is the last.
+        if len(self._layouts) > _MOST_REMEMBERED_SIZES:
+            del self._layouts[next(iter(self._layouts))]
+        return layout
+
+    def _wait_for_last_run(self) -> None:
+        if self._busy_stream is not None:
+            wait(self._busy_stream)
+        self._busy_stream = None
 
     def _new_layout(self, key: _Key) -> _Layout:
         """The ends lie first in the block of memory, and the plan's buffers after them."""
@@ -184,6 +208,7 @@ class OnGpu:
             if needed > LARGEST_WORD:
                 raise UnfitSizesError(OVERFLOW)
             ample = max(needed, int(_GROWTH * self._memory_bytes))
+            self._wait_for_last_run()
             self._layouts.clear()
             self._memory, self._memory_bytes = None, 0
             try:
@@ -197,23 +222,21 @@ class OnGpu:
         for stretch in self._stretches:
             if not (steps := [step for step in stretch if step in layout.launches]):
                 continue
-            work, last = partial(self._queue, layout, steps), steps[-1]
+            work, last = partial(self._queue, layout, steps, self._stream.handle), steps[-1]
             if as_graphs and last not in layout.graphs:
                 layout.graphs[last] = Graph(self._device, self._stream.handle, work)
             if as_graphs:
                 layout.graphs[last].launch()
             else:
                 work()
-            self._raise_failure(layout, last)
+            self._raise_failure(layout, last, self._stream.handle)
 
-    def _queue(self, layout: _Layout, steps: Iterable[int]) -> None:
+    def _queue(self, layout: _Layout, steps: Iterable[int], stream: int) -> None:
         for step in steps:
             buffers, launches = self._buffers(layout, step), layout.launches[step]
-            self._executables[step].run(
-                buffers, layout.scratch[step], launches, self._stream.handle
-            )
+            self._executables[step].run(buffers, layout.scratch[step], launches, stream)
             for number in layout.moves.keys() & self._outputs[step]:
-                move(*layout.moves[number], self._stream.handle)
+                move(*layout.moves[number], stream)
 
     def _buffers(self, layout: _Layout, step: int) -> list[int]:
         arguments = self._arguments[step]
@@ -223,13 +246,13 @@ class OnGpu:
         if step not in layout.launches:
             return 0
         started = time.perf_counter()
-        self._queue(layout, [step])
-        self._raise_failure(layout, step)
+        self._queue(layout, [step], self._stream.handle)
+        self._raise_failure(layout, step, self._stream.handle)
         wait(self._stream.handle)
         return time.perf_counter() - started
 
-    def _raise_failure(self, layout: _Layout, step: int) -> None:
-        launches, stream = layout.launches[step], self._stream.handle
+    def _raise_failure(self, layout: _Layout, step: int, stream: int) -> None:
+        launches = layout.launches[step]
         try:
             self._executables[step].raise_failure(layout.scratch[step], launches, stream)
         except BoundsError as error:

@@ -1,0 +1,50 @@
+"""The operators that have a converter, and PyTorch's decompositions of the others into those."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+# Importing these fills the table.
+from metasched.model.from_torch import (  # noqa: F401
+    arithmetic,
+    images,
+    indexing,
+    normalization,
+    products,
+    reducing,
+    viewing,
+)
+from metasched.model.from_torch.call import CONVERTERS
+
+__all__ = ["CONVERTERS", "decompositions"]
+
+# Beyond those that lead to the core of ATen.
+_ALSO_DECOMPOSED = """
+    _log_softmax_backward_data _native_batch_norm_legit _native_batch_norm_legit_functional
+    _upsample_nearest_exact1d _upsample_nearest_exact2d addmv elu gelu_backward lerp logaddexp
+    native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm_backward
+    native_layer_norm_backward reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
+    replication_pad2d replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d
+"""
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Random operators stay whole, so that they draw the numbers that they draw in eager mode."""
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
+    table = core_aten_decompositions().materialize() | more
+    return {
+        operator: decompose
+        for operator, decompose in table.items()
+        if str(operator) not in CONVERTERS and not is_random(operator)
+    }
+
+
+def is_random(operator: object) -> bool:
+    """Attention counts as random for its dropout, but is made of other operators."""
+    is_seeded = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+    return is_seeded and "attention" not in str(operator)

@@ -1,0 +1,75 @@
+"""Telling when a part's weights have changed, so that they are packed again."""
+
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import torch
+
+_Made = TypeVar("_Made")
+
+# Packing pays only after some calls. A weight that twice has not lasted so long is an input.
+_LEAST_CALLS = 8
+_MOST_WASTED_PACKINGS = 2
+
+
+@dataclass(slots=True)
+class _Packed(Generic[_Made]):
+    """`memories` keep the addresses in `stamps` from being given to other tensors."""
+
+    positions: list[int]
+    stamps: list[tuple[int, int]]
+    memories: list[torch.Tensor]
+    made: _Made
+    watchers: list[Any] = field(default_factory=list)
+    calls: int = 0
+
+
+class Weights(Generic[_Made]):
+    """What was made for each set of weights, for as long as they live and stay as they are.
+
+    PyTorch runs one graph for all modules of a kind, so there may be many sets. `positions` are
+    those among the arguments that count as weights.
+    """
+
+    def __init__(self, positions: Sequence[int], new: type[_Made]) -> None:
+        self.positions, self._new = list(positions), new
+        self._sets: dict[tuple[int, ...], _Packed[_Made]] = {}
+        self._wasted = Counter[int]()
+
+    def made_for(self, arguments: Sequence[Any]) -> tuple[_Made, list[int]]:
+        """With the positions that it takes for weights. It is new if these were not met before."""
+        positions = self.positions
+        tensors = [arguments[position] for position in positions]
+        key = tuple(map(id, tensors))
+        try:
+            stamps = [(each._version, each.data_ptr()) for each in tensors]
+        except RuntimeError:  # A tensor that was made in inference mode counts no changes.
+            self.positions = [n for n in positions if not arguments[n].is_inference()]
+            if self.positions == positions:
+                raise
+            return self.made_for(arguments)
+        packed = self._sets.get(key)
+        if packed and packed.stamps != stamps:
+            pairs = zip(positions, packed.stamps, stamps, strict=True)
+            self._drop(key, [position for position, old, new in pairs if old != new])
+            return self.made_for(arguments)
+        if packed is None:
+            packed = _Packed(positions, stamps, [each.detach() for each in tensors], self._new())
+            for position, tensor in zip(positions, tensors, strict=True):
+                packed.watchers.append(weakref.ref(tensor, partial(self._drop, key, [position])))
+            self._sets[key] = packed
+        packed.calls += 1
+        return packed.made, packed.positions
+
+    def _drop(self, key: tuple[int, ...], changed: Sequence[int], *_: object) -> None:
+        packed = self._sets.pop(key, None)
+        if packed is None or packed.calls >= _LEAST_CALLS:
+            return
+        self._wasted.update(changed)
+        lasting = [n for n in self.positions if self._wasted[n] < _MOST_WASTED_PACKINGS]
+        if lasting != self.positions:
+            self.positions, self._sets = lasting, {}
