@@ -6,10 +6,10 @@ from pathlib import Path
 
 import metasched as ms
 import report
+from contests import measure
 from four_bit import FOUR_BIT
 from images import IMAGES
 from irregular import IRREGULAR, SCANS
-from kernels import measure
 from low_precision import INT8
 from metasched.runtime.roofline import copying
 from narrow_weights import NARROW_WEIGHTS

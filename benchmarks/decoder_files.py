@@ -171,8 +171,7 @@ def file_of(name: str, suffix: str, folder: Path) -> Path:
     path = folder / f"{name}{suffix}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        # Without -P, this folder's kernels.py would hide a package that transformers imports.
-        command = [sys.executable, "-P", __file__, name, "--out", str(folder), f"--make={suffix}"]
+        command = [sys.executable, __file__, name, "--out", str(folder), f"--make={suffix}"]
         subprocess.run(command, check=True, stdout=sys.stderr)
     return path
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from kernels import HURRIED, TUNED, TVM, UNTUNED, Row
+from contests import HURRIED, TUNED, TVM, UNTUNED, Row
 from peers.libraries import PEERS
 
 

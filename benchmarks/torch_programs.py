@@ -19,6 +19,15 @@ def _vision(config: Any) -> Program:
     return hf.AutoModel.from_config(config).eval(), (randn(1, 3, 224, 224),)
 
 
+def _mobilenet() -> Program:
+    """With the library's own random weights, its outputs vanish."""
+    model = hf.MobileNetV2Model(hf.MobileNetV2Config()).eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+    return model, (randn(1, 3, 224, 224),)
+
+
 def _widths(hidden: int, inner: int, layers: int, heads: int) -> dict[str, Any]:
     return {
         "hidden_size": hidden,
@@ -38,7 +47,7 @@ MODELS: dict[str, Callable[[], Program]] = {
     "vit-tiny": lambda: _vision(hf.ViTConfig(**_widths(192, 768, 12, 3))),
     "swin-tiny": lambda: _vision(hf.SwinConfig()),
     "resnet-50": lambda: _vision(hf.ResNetConfig()),
-    "mobilenet-v2": lambda: _vision(hf.MobileNetV2Config(initializer_range=0.4)),
+    "mobilenet-v2": _mobilenet,
     "convnext-tiny": lambda: _vision(hf.ConvNextConfig()),
     "segformer-b0": lambda: _vision(hf.SegformerConfig()),
 }

@@ -1,5 +1,6 @@
 """Telling when a part's weights have changed, so that they are packed again."""
 
+import ctypes
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -14,18 +15,43 @@ _Made = TypeVar("_Made")
 # Packing pays only after some calls. A weight that twice has not lasted so long is an input.
 _LEAST_CALLS = 8
 _MOST_WASTED_PACKINGS = 2
+_WATCHED_BYTES = 64
 
 
 @dataclass(slots=True)
 class _Packed(Generic[_Made]):
-    """`memories` keep the addresses in `stamps` from being given to other tensors."""
+    """`memories` keep the addresses in `stamps` from being given to other tensors.
+
+    `heads` look into the weights' memory, and `contents` are what they showed at first. PyTorch
+    counts no change when a batch norm updates its statistics, or after a write through `data`.
+    """
 
     positions: list[int]
     stamps: list[tuple[int, int]]
     memories: list[torch.Tensor]
+    heads: list[Any]
+    contents: list[bytes]
     made: _Made
     watchers: list[Any] = field(default_factory=list)
     calls: int = 0
+
+    def changed(self, stamps: list[tuple[int, int]]) -> list[int]:
+        """The stamps come first, since the memory of a tensor that has moved may be gone."""
+        if stamps != self.stamps:
+            return self._where_unequal(stamps, self.stamps)
+        contents = [each.raw for each in self.heads]
+        return [] if contents == self.contents else self._where_unequal(contents, self.contents)
+
+    def _where_unequal(self, new: Sequence[object], old: Sequence[object]) -> list[int]:
+        return [n for n, a, b in zip(self.positions, new, old, strict=True) if a != b]
+
+
+def _head_of(tensor: torch.Tensor) -> Any:
+    """Its first bytes, if the processor can read them."""
+    dense_bytes = tensor.nbytes if tensor.is_contiguous() else tensor.element_size()
+    if not (tensor.is_cpu and tensor.numel() and tensor.data_ptr()):
+        return ctypes.create_string_buffer(0)
+    return (ctypes.c_char * min(dense_bytes, _WATCHED_BYTES)).from_address(tensor.data_ptr())
 
 
 class Weights(Generic[_Made]):
@@ -53,12 +79,13 @@ class Weights(Generic[_Made]):
                 raise
             return self.made_for(arguments)
         packed = self._sets.get(key)
-        if packed and packed.stamps != stamps:
-            pairs = zip(positions, packed.stamps, stamps, strict=True)
-            self._drop(key, [position for position, old, new in pairs if old != new])
+        if packed and (changed := packed.changed(stamps)):
+            self._drop(key, changed)
             return self.made_for(arguments)
         if packed is None:
-            packed = _Packed(positions, stamps, [each.detach() for each in tensors], self._new())
+            memories, heads = [each.detach() for each in tensors], list(map(_head_of, tensors))
+            contents = [each.raw for each in heads]
+            packed = _Packed(positions, stamps, memories, heads, contents, self._new())
             for position, tensor in zip(positions, tensors, strict=True):
                 packed.watchers.append(weakref.ref(tensor, partial(self._drop, key, [position])))
             self._sets[key] = packed

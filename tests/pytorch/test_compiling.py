@@ -137,6 +137,17 @@ def test_a_weight_that_keeps_changing_is_no_longer_packed():
     assert len(built) == 3
 
 
+@torch.no_grad()
+def test_changes_that_pytorch_does_not_count():
+    layers = nn.Sequential(nn.Conv1d(3, 4, 1), nn.BatchNorm1d(4)).eval()
+    fast, x = compiled(layers), torch.randn(2, 3, 5)
+    fast(x)
+    for change in (lambda: layers.train()(x + 5), lambda: layers[0].weight.data.mul_(2)):
+        change()
+        layers.eval()
+        torch.testing.assert_close(fast(x), layers(x))
+
+
 def test_a_module_that_was_made_in_inference_mode():
     with torch.inference_mode():
         fast, x = compiled(layer := nn.Linear(16, 24)), torch.randn(5, 16)
