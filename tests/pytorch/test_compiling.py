@@ -26,6 +26,17 @@ def test_results_have_the_strides_of_eager_mode():
     assert_as_eager(lambda x, a, b, c: (x * 2 + 1, a.exp(), b + c, (a * b).T), *arguments)
 
 
+def test_flags_add_up_to_flags():
+    assert_as_eager(lambda a, b: (a + b, torch.add(a, b, alpha=False)), *torch.randn(2, 20) > 0)
+
+
+def test_evenly_spaced_integers_are_those_of_eager_mode():
+    def function(x):
+        return x * torch.linspace(4.3, -3, 50, dtype=torch.int64) + torch.linspace(0, 1, 50)
+
+    assert_as_eager(function, torch.randn(50), fallback=True)
+
+
 def test_views_share_memory_as_in_eager_mode():
     def function(x):
         y = x.sin() * 2

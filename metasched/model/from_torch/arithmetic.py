@@ -130,6 +130,8 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 @converts("add.Tensor", "add.Scalar", "sub.Tensor", "sub.Scalar")
 def _add(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> TensorView:
     combine = operator.add if call.operator.startswith("aten.add") else operator.sub
+    if call.dtype is DType.BOOL:
+        return _plain(lambda a, b, factor: a | (b & factor), call, x, y, bool(alpha))
     if alpha == 1:
         return _plain(combine, call, x, y)
     return _plain(lambda a, b, factor: combine(a, b * factor), call, x, y, alpha)

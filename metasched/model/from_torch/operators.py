@@ -1,7 +1,7 @@
 """The operators that have a converter, and PyTorch's decompositions of the others into those."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -38,10 +38,20 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
     table = core_aten_decompositions().materialize() | more
     return {
-        operator: decompose
+        operator: partial(_of_floats, decompose) if _is_spacing(operator) else decompose
         for operator, decompose in table.items()
         if str(operator) not in CONVERTERS and not is_random(operator)
     }
+
+
+def _is_spacing(operator: object) -> bool:
+    return str(operator).startswith(("aten.linspace", "aten.logspace"))
+
+
+def _of_floats(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """To whole numbers, eager mode rounds evenly spaced ones otherwise than their decomposition."""
+    dtype = kwargs.get("dtype") or torch.float32
+    return decompose(*args, **kwargs) if dtype.is_floating_point else NotImplemented
 
 
 def is_random(operator: object) -> bool:
