@@ -43,7 +43,8 @@ def model_in(
         for flag, value in (*given.items(), ("--no-winograd", not flags.winograd)):
             if value:
                 other = f", not for {source!r}" if source else ""
-                raise ArgumentError(f"{flag} is for a model's .onnx or .pt2 file{other}")
+                kinds = ".onnx" if flag == "--state" else ".onnx or .pt2"
+                raise ArgumentError(f"{flag} is for a model's {kinds} file{other}")
         return None
     if parameters:
         raise ArgumentError(f"a model takes --shape NAME=1x128, not {parameters[0]!r}")

@@ -54,10 +54,10 @@ def _why_not_ours(node: fx.Node) -> str | None:
         return "it must draw from PyTorch's generator"
     if len({each.device for each in tensors}) > 1:
         return "its tensors are on several devices"
-    if (kind := tensors[0].device.type) not in ("cpu", "cuda"):
-        return f"its tensors are on the device {kind}"
+    if not (tensors[0].is_cpu or tensors[0].is_cuda):
+        return f"its tensors are on the device {tensors[0].device}"
     if any(x.layout is not torch.strided or x.is_neg() or x.is_conj() for x in tensors):
         return "a tensor is not a plain array"
-    if kind == "cuda" and is_product(node) and tensors[0].element_size() < 4:
+    if tensors[0].is_cuda and is_product(node) and tensors[0].element_size() < 4:
         return "PyTorch has tensor cores for it"
     return None

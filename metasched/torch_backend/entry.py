@@ -37,7 +37,7 @@ def backend(
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask as it does in eager mode, but need not wait for `x` to do so."""
-    if x.device.type != "cpu" or train is False or not x.is_floating_point() or p in (0, 1):
+    if not x.is_cpu or train is False or not x.is_floating_point() or p in (0, 1):
         return NotImplemented
     order = sorted(range(x.ndim), key=lambda axis: -hint_of(x.stride(axis)))
     stored = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)

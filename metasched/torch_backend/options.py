@@ -53,8 +53,8 @@ class Options:
         """By default, a processor uses as many threads as PyTorch does."""
         if self.target is not None and (chosen := as_target(self.target)).kind == device.type:
             return chosen
-        if device.type == "cuda":
-            return Target(f"cuda:{device.index or 0}")
+        if device.index is not None:  # Only a GPU has a number, and its name is a target's too.
+            return Target(str(device))
         return Target(threads=min(torch.get_num_threads(), Target().threads))
 
     def records(self) -> DatabaseLocation:

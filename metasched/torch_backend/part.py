@@ -71,7 +71,7 @@ class Part:
         self._weights = Weights([n for n, x in enumerate(self._nodes) if x in weights], _ForWeights)
         self._tensors = [n for n, node in enumerate(self._nodes) if gives_tensors(node)]
         self._numbers = [n for n, node in enumerate(self._nodes) if not gives_tensors(node)]
-        self._is_on_gpu, self._is_tuned = self._device.type == "cuda", False
+        self._is_on_gpu, self._is_tuned = self._device.index is not None, False
         self._told: set[str] = set()
         self._lock = threading.Lock()
 
