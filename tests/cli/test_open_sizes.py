@@ -79,7 +79,10 @@ def test_state_is_named_by_patterns_or_found(words):
         (["net.onnx", "--typical=x=0x24"], "typical size"),
         (["net.onnx", "--state=x"], "--state is written INPUT=OUTPUT"),
         (["net.onnx", "--state=x=y", "--state=x=z"], "given twice"),
-        (["matmul", "--typical=m=3"], "--typical is for a model's .onnx or .pt2 file, not for 'matmul'"),
+        (
+            ["matmul", "--typical=m=3"],
+            "--typical is for a model's .onnx or .pt2 file, not for 'matmul'",
+        ),
         (["--state=auto"], "--state is for a model's .onnx file$"),
     ],
 )

@@ -11,6 +11,7 @@ from functools import partial
 from multiprocessing import get_context
 
 import torch
+from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map_only
 
@@ -21,6 +22,8 @@ OPERATORS = {each.full_name: each for each in op_db if not each.has_nondetermini
 # Their results hold whatever was in the memory.
 _UNDEFINED = ("empty", "resize")
 _TOLERANCES = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+# Dynamo cannot trace this wrapper, and would leave attention to eager mode.
+common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 def outcomes_of(name, dtype=torch.float32, most=None, seed=0):

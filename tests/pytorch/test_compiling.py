@@ -37,6 +37,28 @@ def test_evenly_spaced_integers_are_those_of_eager_mode():
     assert_as_eager(function, torch.randn(50), fallback=True)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("kind", ["plain", "causal", "masked", "grouped"])
+def test_attention_and_its_gradients(kind):
+    mask = torch.rand(5, 7) > 0.4
+    mask[2] = False
+    settings = {
+        "plain": {"scale": 0.2},
+        "causal": {"is_causal": True},
+        "masked": {"attn_mask": mask},
+        "grouped": {"enable_gqa": True},
+    }[kind]
+
+    def attend(queries, keys, values):
+        return F.scaled_dot_product_attention(queries, keys, values, **settings)
+
+    heads, weights = 2 if kind == "grouped" else 4, torch.randn(2, 4, 5, 8)
+    given = [torch.randn(2, *x, 8, requires_grad=True) for x in ((4, 5), (heads, 7), (heads, 7))]
+    results = [function(*given) for function in (compiled(attend), attend)]
+    found, expected = ((y, torch.autograd.grad(y, given, weights)) for y in results)
+    torch.testing.assert_close(found, expected)
+
+
 def test_views_share_memory_as_in_eager_mode():
     def function(x):
         y = x.sin() * 2

@@ -5,7 +5,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 _FUNCTIONAL = """avg_pool2d batch_norm conv2d conv_transpose2d cross_entropy embedding gelu
-    group_norm layer_norm max_pool2d pad.constant scaled_dot_product_attention"""
+    group_norm layer_norm max_pool2d pad.constant"""
 _OTHERS = """add addmm argmax cat cdist clamp cumsum div.floor_rounding gather index_put logsumexp
     pow roll scatter_add slice_scatter softmax topk var_mean where"""
 
