@@ -67,10 +67,8 @@ class Client:
             raise ArgumentError("idempotency_key must be printable ASCII text")
         spec = target.key if isinstance(target, Target) else target
         given = {"trials": trials, "seconds": seconds, "seed": seed, "priority": priority}
-        settings, headers = (
-            checked(JobSettings, target=spec, **given),
-            {"Idempotency-Key": key.strip()},
-        )
+        settings = checked(JobSettings, target=spec, **given)
+        headers = {"Idempotency-Key": key.strip()}
         if isinstance(workload, Model):
             return self._submit_model(workload, settings, headers)
         body = NewJob(**dict(settings), workload=json.loads(workload.to_json()))

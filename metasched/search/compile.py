@@ -42,9 +42,8 @@ def compile(
     target = as_target(target)
     with open_database(for_compiling(database), write=False, or_memory=True) as store:
         demand = partial(_demand_for, workload, target)
-        return compile_all([workload], target, store, demand, require_tuned=require_tuned).kernels[
-            0
-        ]
+        chosen = compile_all([workload], target, store, demand, require_tuned=require_tuned)
+    return chosen.kernels[0]
 
 
 def _demand_for(workload: Workload, target: Target) -> object:

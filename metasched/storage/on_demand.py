@@ -26,8 +26,11 @@ def for_compiling(database: DatabaseLocation) -> DatabaseLocation:
         url = service_url(database)
     elif not (url := _default_url(setting)):
         raise ArgumentError("METASCHED_ON_DEMAND needs a service: set METASCHED_URL to its URL")
-    if url is None:
-        return database
+    return database if url is None else on_demand_at(url)
+
+
+def on_demand_at(url: str) -> DatabaseLocation:
+    """For one compile, which closes it."""
     from metasched.remote.on_demand import OnDemandDatabase
     from metasched.remote.session import Session
 

@@ -8,6 +8,7 @@ import torch
 
 from metasched.errors import ArgumentError, unknown_choice
 from metasched.search.budget import Budget
+from metasched.storage.on_demand import on_demand_at
 from metasched.storage.open import DatabaseLocation, service_url
 from metasched.target.target import Target, as_target
 
@@ -59,9 +60,5 @@ class Options:
 
     def records(self) -> DatabaseLocation:
         """For one compile."""
-        if not (self.on_demand and (url := service_url(self.database))):
-            return self.database
-        from metasched.remote.on_demand import OnDemandDatabase
-        from metasched.remote.session import Session
-
-        return OnDemandDatabase(Session(url))
+        url = service_url(self.database) if self.on_demand else None
+        return on_demand_at(url) if url else self.database

@@ -9,8 +9,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import metasched as ms
+from metasched.remote import on_demand
 from metasched.storage.open import open_database
 from support.in_pytorch import assert_as_eager, compiled, spying
+from support.service import Service
 
 nn, F = torch.nn, torch.nn.functional
 
@@ -212,3 +214,14 @@ def test_a_budget_tunes_and_a_later_compile_finds_the_records(tmp_path):
     with spying("_variant") as built:
         assert_as_eager(lambda x, y: (x @ y).relu(), a, b, database=path)
     assert [kernel.tuned for kernel in built[0].compiled.kernels.values()] == [True]
+
+
+@pytest.mark.large
+def test_on_demand_queues_the_graph_as_one_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(on_demand, "_WAIT_SECONDS", 30)  # The other tests keep the machine busy.
+    monkeypatch.setattr(on_demand, "_contacts", {})
+    with Service(tmp_path / "service.db", tmp_path).start() as service:
+        monkeypatch.setenv("METASCHED_TOKEN", service.token("submit"))
+        a, b = torch.randn(24, 32), torch.randn(32, 40)
+        assert_as_eager(lambda a, b: (a @ b).relu(), a, b, database=service.url, on_demand=True)
+        assert [job.kind for job in service.client().jobs()] == ["model"]
