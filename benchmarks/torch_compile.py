@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._inductor import config as inductor_config
+from torch._subclasses import FakeTensorMode
 from torch.nn.functional import cross_entropy
 from torch.utils._pytree import tree_leaves
 
@@ -36,6 +37,7 @@ def prepared(program: Program, compile: _Compile, trains: bool) -> Side:
         run = _training_step(copy.deepcopy(function), compile, arguments)
     else:
         run = torch.no_grad()(partial(compile(function), *arguments))
+    FakeTensorMode.cache_clear()  # Or the second to trace a program would gain from the first.
     started = time.perf_counter()
     results = [each.clone() for each in tree_leaves(run())]
     return Side(run, time.perf_counter() - started, results)

@@ -138,7 +138,8 @@ def _normalization(rng: Random) -> ms.Workload:
 def _ranking(rng: Random) -> ms.Workload:
     if _chance(rng, 0.3):
         return _op("sort", **_table(rng))
-    return _op("top_k", **_table(rng), k=size(rng, 1, 100))
+    table = _table(rng)
+    return _op("top_k", **table, k=min(size(rng, 1, 100), table["cols"]))
 
 
 def _scatter(rng: Random) -> ms.Workload:

@@ -34,6 +34,7 @@ class CpuBackend(Backend):
         from metasched.rules.auto_inline import AutoInline
         from metasched.rules.compute_location import ComputeLocation
         from metasched.rules.flip_sign import FlipSign
+        from metasched.rules.join_outputs import JoinOutputs
         from metasched.rules.multi_level_tiling import MultiLevelTiling
         from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
         from metasched.rules.pipelines.fusion import PipelineFusion
@@ -62,6 +63,7 @@ class CpuBackend(Backend):
             # Before inlining, which then puts padding or rounding into its copy.
             FlipSign(target),
             AutoInline(),
+            JoinOutputs(),
             # After inlining, which may bring the comparison into the reduction.
             FindScatters(),
             Rfactor(target),

@@ -45,6 +45,7 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.tiling import GpuTiling
         from metasched.rules.gpu.transposing import GpuTransposing
         from metasched.rules.gpu.winograd import GpuWinograd
+        from metasched.rules.join_outputs import JoinOutputs
         from metasched.rules.scans import FindScans
 
         return [
@@ -54,6 +55,7 @@ class CudaBackend(Backend):
             GpuWinograd(target),
             GpuStreaming(target),
             GpuInline(before_tiling=True),
+            JoinOutputs(),
             GpuRankRows(target),
             SpreadScan(target),
             GpuScan(target),

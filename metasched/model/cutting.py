@@ -28,6 +28,7 @@ def model_of_graph(
     winograd: bool = True,
     source: Source | None = None,
     rounds_each_step: bool = False,
+    as_released: bool = False,
 ) -> Model:
     assumptions = assumptions or Assumptions()
     conditions = assumptions.conditions
@@ -40,7 +41,7 @@ def model_of_graph(
     numbers |= {whole: numbers[start] for whole, start in extended.items()}
     searched: dict[str, Workload] = {}
     layers: list[Layer] = []
-    for fused in _fused([each for each in results if each.size]):
+    for fused in _fused([each for each in results if each.size], as_released):
         with assumptions.collecting():
             workload, read = _checked_workload(fused)
         given = [numbers[each] if each.array is None else each.array for each in read]
@@ -54,9 +55,9 @@ def model_of_graph(
 
 
 def workloads_behind(outputs: Sequence[TensorView], *, rounds_each_step: bool) -> list[Workload]:
-    """Those of the layers that a model with these outputs would have."""
+    """Those of the layers that a released model with these outputs would have."""
     results = [each for each in _results(outputs, rounds_each_step=rounds_each_step) if each.size]
-    return [_checked_workload(fused)[0] for fused in fuse(results)]
+    return [_checked_workload(fused)[0] for fused in fuse(results, as_released=True)]
 
 
 def with_consent(workload: Workload) -> Workload:
@@ -66,9 +67,9 @@ def with_consent(workload: Workload) -> Workload:
     return Workload(workload.inputs, workload.outputs, workload.name, winograd=True)
 
 
-def _fused(results: Sequence[Buffer]) -> list[Fused]:
-    layers = fuse(results)
-    return fuse(results) if join_siblings(layers, results) else layers
+def _fused(results: Sequence[Buffer], as_released: bool) -> list[Fused]:
+    layers = fuse(results, as_released=as_released)
+    return fuse(results, as_released=as_released) if join_siblings(layers, results) else layers
 
 
 def _checked_workload(fused: Fused) -> tuple[Workload, list[Buffer]]:

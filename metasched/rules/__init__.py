@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.tiling import GpuTiling
     from metasched.rules.gpu.transposing import GpuTransposing
     from metasched.rules.gpu.winograd import GpuWinograd
+    from metasched.rules.join_outputs import JoinOutputs
     from metasched.rules.multi_level_tiling import MultiLevelTiling
     from metasched.rules.parallel_vectorize_unroll import ParallelVectorizeUnroll
     from metasched.rules.pipelines.fusion import PipelineFusion
@@ -63,6 +64,7 @@ __all__ = [
     "GpuTiling",
     "GpuTransposing",
     "GpuWinograd",
+    "JoinOutputs",
     "MultiLevelTiling",
     "NestedReduction",
     "ParallelVectorizeUnroll",
@@ -105,6 +107,7 @@ _MODULES = {
     "GpuTiling": "rules.gpu.tiling",
     "GpuTransposing": "rules.gpu.transposing",
     "GpuWinograd": "rules.gpu.winograd",
+    "JoinOutputs": "rules.join_outputs",
     "MultiLevelTiling": "rules.multi_level_tiling",
     "NestedReduction": "rules.gpu.nested_reduction",
     "ParallelVectorizeUnroll": "rules.parallel_vectorize_unroll",

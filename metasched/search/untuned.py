@@ -20,6 +20,8 @@ _STEPS = 6000
 _CLEAR_GAIN = 0.97
 # On held-out workloads, overruling the estimate for less gains nothing, and more often loses much.
 _CLEAR_LEARNED_GAIN = 0.94
+# The prior must expect 7% more for each doubling of the estimate's objection.
+_WEIGHT_OF_THE_OBJECTION = 0.1
 
 
 class Descent(NamedTuple):
@@ -77,7 +79,9 @@ def _unless_in_doubt(learned: Candidate, rivals: list[Candidate], prior: Forest)
     preferred = (rivals[0], learned, cheapest)
     estimated = next(each for each in preferred if each.features.estimate <= nearly_as_cheap)
     own, other = prior.times([learned.features, estimated.features])
-    return learned if own < _CLEAR_LEARNED_GAIN * other else estimated
+    objection = learned.features.estimate / estimated.features.estimate
+    is_clear = own * objection**_WEIGHT_OF_THE_OBJECTION < _CLEAR_LEARNED_GAIN * other
+    return learned if is_clear else estimated
 
 
 def _alternatives(choices: dict[Key, Choice], key: Key) -> Iterator[dict[Key, Any]]:

@@ -1,7 +1,6 @@
 """`torch.compile(model, backend="metasched")`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from metasched.model.from_torch.operators import decompositions
 from metasched.model.from_torch.sizes import hint_of
 from metasched.torch_backend.graphs import compiled_graph
 from metasched.torch_backend.options import Options
+from metasched.torch_backend.wrappers import needs_no_wrappers
 
 
 def backend(
@@ -23,16 +23,37 @@ def backend(
 ) -> Callable[..., Any]:
     """A `mode` is meant for Inductor, and changes nothing here."""
     chosen = Options.of(options or {})
+    unwrapped: list[Callable[..., Any]] = []
+
+    def for_inference(graph: fx.GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        forward = compiled_graph("inference", chosen, graph)
+        if needs_no_wrappers(module, example_inputs, graph):
+            unwrapped.append(forward)
+        return _boxed(forward)
+
+    def for_training(kind: str) -> Callable[..., Any]:
+        return lambda graph, inputs: _boxed(compiled_graph(kind, chosen, graph))
+
     compiler = aot_autograd(
-        inference_compiler=partial(compiled_graph, "inference", chosen),
-        fw_compiler=partial(compiled_graph, "forward", chosen),
-        bw_compiler=lambda *arguments: compiled_graph("backward", chosen, *arguments),
+        inference_compiler=for_inference,
+        fw_compiler=for_training("forward"),
+        bw_compiler=for_training("backward"),
         decompositions=decompositions() | {torch.ops.aten.native_dropout.default: _dropout},
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return compiled
+    wrapped: Callable[..., Any] = compiler(module, example_inputs)
+    return unwrapped[0] if unwrapped else wrapped
+
+
+def _boxed(forward: Callable[..., Any]) -> Callable[[list[Any]], Any]:
+    """AOTAutograd passes the arguments as one list."""
+
+    def run(arguments: list[Any]) -> Any:
+        return forward(*arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:

@@ -1,7 +1,7 @@
 """One ATen graph as our parts, with PyTorch's operators between them."""
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -23,9 +23,7 @@ _COPY_BACK = "aten.copy_.default"
 _VIEWS_BY_STRIDES = ("aten.view.default", "aten._unsafe_view.default")
 
 
-def compiled_graph(
-    kind: str, options: Options, module: fx.GraphModule, _: Sequence[Any]
-) -> Callable[[list[Any]], Any]:
+def compiled_graph(kind: str, options: Options, module: fx.GraphModule) -> Callable[..., Any]:
     """Each part is built when it first runs, since only then are its weights known."""
     graph = module.graph
     symbols = GraphSymbols.of(graph.find_nodes(op="placeholder"))
@@ -42,13 +40,8 @@ def compiled_graph(
         share = options.share(efforts[piece] / sum(efforts.values()))
         return Part(recipe, weights, _in_torch(module, piece), share, kind)
 
-    forward = fx.GraphModule(module, _with_parts(partition, part_of)).forward
-
-    def run(arguments: list[Any]) -> Any:
-        return forward(*arguments)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    forward: Callable[..., Any] = fx.GraphModule(module, _with_parts(partition, part_of)).forward
+    return forward
 
 
 def _weights_of(graph: fx.Graph) -> set[fx.Node]:

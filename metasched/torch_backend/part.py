@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import fx
+from torch._C._dynamo.guards import _empty_strided_cpu
 
 from metasched.errors import ArgumentError, BoundsError, DatabaseError
 from metasched.model.choices import chosen_kernels
@@ -36,13 +37,13 @@ class _Plan(NamedTuple):
     """Of the calls whose tensors have the same shapes and strides.
 
     `repacked` has the strides into which an input must be copied, by its number. An output is the
-    number of the input that it overwrites, or else the shape, strides and type of a new tensor.
+    number of the input that it overwrites, or else a function that makes a new tensor.
     """
 
     run: Callable[..., None]
     dims: tuple[int, ...]
     repacked: dict[int, tuple[int, ...]]
-    outputs: list[int | tuple[Sequence[int], Sequence[int], torch.dtype]]
+    outputs: list[int | Callable[[], torch.Tensor]]
     has_empty_ends: bool
 
 
@@ -92,24 +93,19 @@ class Part:
         return outputs or self._in_torch(*arguments)
 
     def _launch(self, plan: _Plan, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
-        device, stream = self._device, 0
+        stream = 0
         for number, strides in plan.repacked.items():
             given = inputs[number]
             inputs[number] = given.new_empty_strided(given.shape, strides).copy_(given)
         if self._is_on_gpu:
             inputs = [x.clone() if x.data_ptr() % _GPU_ALIGNMENT else x for x in inputs]
-            stream = torch.cuda.current_stream(device).cuda_stream
-        outputs = [
-            inputs[x]
-            if isinstance(x, int)
-            else torch.empty_strided(x[0], x[1], dtype=x[2], device=device)
-            for x in plan.outputs
-        ]
+            stream = torch.cuda.current_stream(self._device).cuda_stream
+        outputs = [inputs[x] if isinstance(x, int) else x() for x in plan.outputs]
         addresses = [each.data_ptr() for each in inputs + outputs]
         if 0 in addresses and not plan.has_empty_ends:  # Autograd's zeros may have no memory.
             return None
         try:
-            plan.run(np.array(addresses, np.int64), plan.dims, stream)
+            plan.run(addresses, plan.dims, stream)
         except (BoundsError, UnfitSizesError):  # PyTorch then raises what eager mode would.
             return None
         return outputs
@@ -138,10 +134,8 @@ class Part:
     ) -> _Variant | None:
         options = self._options
         try:
-            made, target = (
-                self._recipe.made(orders, weights, options.winograd),
-                options.target_for(self._device),
-            )
+            made = self._recipe.made(orders, weights, options.winograd)
+            target = options.target_for(self._device)
             if options.tunes and not self._is_tuned:
                 from metasched.model.tuning import tune_model
 
@@ -200,7 +194,7 @@ class Part:
 
     def _new_output(
         self, number: int, stored: Sequence[int], order: Order
-    ) -> tuple[Sequence[int], Sequence[int], torch.dtype]:
+    ) -> Callable[[], torch.Tensor]:
         """Along an axis of one element any stride would do, and it gets that of eager mode."""
         traced = self._recipe.piece.outputs[number].meta["val"]
         shape = tuple(stored[order.index(axis)] for axis in range(len(order)))
@@ -210,7 +204,12 @@ class Part:
                 shape, fixed(dense_strides(shape, order)), traced.stride(), strict=True
             )
         ]
-        return shape, strides, traced.dtype
+        if self._is_on_gpu:
+            return partial(
+                torch.empty_strided, shape, strides, dtype=traced.dtype, device=self._device
+            )
+        # This one bypasses the dispatcher, which takes longer than a short kernel.
+        return partial(_empty_strided_cpu, shape, tuple(strides), traced.dtype)
 
     def _give_up(self, reason: str) -> None:
         if not self._options.fallback:

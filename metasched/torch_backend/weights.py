@@ -69,6 +69,8 @@ class Weights(Generic[_Made]):
     def made_for(self, arguments: Sequence[Any]) -> tuple[_Made, list[int]]:
         """With the positions that it takes for weights. It is new if these were not met before."""
         positions = self.positions
+        if not positions and (packed := self._sets.get(())):
+            return packed.made, positions
         tensors = [arguments[position] for position in positions]
         key = tuple(map(id, tensors))
         try:

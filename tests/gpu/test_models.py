@@ -63,6 +63,6 @@ def test_arrays_on_the_device_are_used_in_place_on_the_callers_streams():
         (expected,) = compiled.run({name: given})
         runs.append((OnDevice(given), OnDevice(np.zeros_like(expected)), new_stream(), expected))
     for given, result, stream, _ in runs:
-        engine_of(compiled).run_resident(np.array([given.address, result.address]), (), stream)
+        engine_of(compiled).run_resident([given.address, result.address], (), stream)
     for _, result, stream, expected in reversed(runs):
         np.testing.assert_equal(result.numpy(stream), expected)

@@ -9,6 +9,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import metasched as ms
+from metasched.model.model import parts_of
 from metasched.remote import on_demand
 from metasched.storage.open import open_database
 from support.in_pytorch import assert_as_eager, compiled, spying
@@ -225,3 +226,35 @@ def test_on_demand_queues_the_graph_as_one_job(tmp_path, monkeypatch):
         a, b = torch.randn(24, 32), torch.randn(32, 40)
         assert_as_eager(lambda a, b: (a @ b).relu(), a, b, database=service.url, on_demand=True)
         assert [job.kind for job in service.client().jobs()] == ["model"]
+
+
+def layers_of(function, *arguments):
+    with spying("_variant") as variants:
+        assert_as_eager(function, *arguments)
+    return [layer for each in variants for layer in parts_of(each.made.model).layers]
+
+
+def test_an_optimizers_step_is_one_kernel():
+    def step(weight, gradient, speed):
+        weight.sub_(speed.mul_(0.9).add_(gradient), alpha=0.1)
+
+    (layer,) = layers_of(step, *(torch.randn(30, 50) for _ in range(3)))
+    assert len(layer.workload.in_place) == 2
+
+
+def test_half_a_rotated_vector_is_not_stored():
+    def rotated(x, angles):
+        low, high = x.chunk(2, -1)
+        return x * angles.cos() + torch.cat([-high, low], -1)
+
+    assert len(layers_of(rotated, torch.randn(3, 9, 16), torch.randn(3, 9, 16))) == 1
+
+
+def test_results_that_need_no_gradient_get_none():
+    def function(x):
+        with torch.no_grad():
+            return torch.linalg.matrix_exp(x) + 1
+
+    result = compiled(function, fallback=True)(torch.randn(3, 3, requires_grad=True))
+    assert not result.requires_grad
+    assert torch.is_grad_enabled()

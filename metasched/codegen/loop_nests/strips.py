@@ -7,15 +7,17 @@ from dataclasses import dataclass, fields, replace
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import substitute_all
 from metasched.ir.nodes import ONE, Call, Const, Node, Var, postorder
-from metasched.ir.operations import Op
+from metasched.ir.operations import TRANSCENDENTAL
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.work import MOST_UNROLLED_VECTORS, step_cost
 from metasched.schedule.body import loop_variable
 from metasched.schedule.state import LoopKind
 
 _TOTALS_PER_REDUCTION = 4
-_INTERLEAVED_VECTORS = 4
-_MOST_INTERLEAVED_INSTRUCTIONS = 24
+# For each number of vectors that take turns, the most instructions that leave them registers.
+_MOST_INTERLEAVED_INSTRUCTIONS = {4: 24, 2: 64}
+# In a loop of so many wide vectors, the idle lanes of the last one hardly count.
+_VECTORS_THAT_HIDE_A_TAIL = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +39,15 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
     if whole.extent.hi <= 0:
         return replace(nest, loops=(*nest.loops[:-1], whole._replace(kind=LoopKind.SERIAL)))
     lanes = vector_bytes // nest.stage.body.itemsize
-    if interleaved := _gains_from_interleaving(nest, lanes, vector_bytes):
-        lanes *= _INTERLEAVED_VECTORS
-    lanes = min(lanes, 1 << (whole.extent.hi - 1).bit_length())
+    turns = _interleaved_vectors(nest, lanes, vector_bytes)
+    lanes = min(lanes * turns, 1 << (whole.extent.hi - 1).bit_length())
     vectors = index.ceildiv(whole.extent, Const(lanes))
-    if isinstance(vectors, Const) and vectors.value <= MOST_UNROLLED_VECTORS and not interleaved:
+    is_short = isinstance(vectors, Const) and vectors.value <= MOST_UNROLLED_VECTORS
+    if is_short and (turns == 1 or whole.reduces):
         sizes: list[Node] = [ONE, vectors, Const(lanes)]
     else:
         # A single total would wait for the previous addition.
-        unrolled = Const(_TOTALS_PER_REDUCTION if whole.reduces else 1)
+        unrolled = Const(_TOTALS_PER_REDUCTION // turns if whole.reduces else 1)
         sizes = [index.ceildiv(vectors, unrolled), unrolled, Const(lanes)]
     kinds = (LoopKind.SERIAL, LoopKind.UNROLLED, LoopKind.VECTOR)
     parts = [_part(whole, size, kind) for size, kind in zip(sizes, kinds, strict=True)]
@@ -72,26 +74,33 @@ def in_strips(nest: Nest, vector_bytes: int, *, has_attached: bool) -> Nest:
     return OverhangingNest(**own, plain=nest, cut=value)
 
 
-def _gains_from_interleaving(nest: Nest, lanes: int, vector_bytes: int) -> bool:
-    """An exponential is one long chain of steps, each of which waits for the one before.
+def _interleaved_vectors(nest: Nest, lanes: int, vector_bytes: int) -> int:
+    """A function such as `exp` is one long chain of steps, each of which waits for the one before.
 
     LLVM cuts a wider vector into the target's, and lets their steps take turns. That needs spare
     registers, and pays in long loops with plain accesses. AVX-512 has a shorter exponential.
     """
     body, whole = nest.stage.body, nest.loops[-1]
-    width = _INTERLEAVED_VECTORS * lanes
-    if body.combiner or vector_bytes > 32 or step_cost(body) > _MOST_INTERLEAVED_INSTRUCTIONS:
-        return False
-    if not isinstance(whole.extent, Const) or whole.extent.value % width:
-        return False
-    accesses = [*nest.accesses.values(), nest.point]
-    is_plain = all(
-        not any(whole.variable in subscript.variables for subscript in at[:-1])
-        and all(index.stride_of(last, whole.variable) in (0, 1) for last in at[-1:])
-        for at in accesses
+    is_tile = body.combiner and not whole.reduces
+    if is_tile or body.form or vector_bytes > 32 or not isinstance(whole.extent, Const):
+        return 1
+    calls = [x.op for x in postorder(body.terms or body.results) if isinstance(x, Call)]
+    if TRANSCENDENTAL.isdisjoint(calls) or not _has_plain_accesses(nest):
+        return 1
+    for count, most in _MOST_INTERLEAVED_INSTRUCTIONS.items():
+        wide_vectors, tail = divmod(whole.extent.value, count * lanes)
+        if step_cost(body) <= most and (not tail or wide_vectors >= _VECTORS_THAT_HIDE_A_TAIL):
+            return count
+    return 1
+
+
+def _has_plain_accesses(nest: Nest) -> bool:
+    lane = nest.loops[-1].variable
+    return all(
+        not any(lane in subscript.variables for subscript in at[:-1])
+        and all(index.stride_of(last, lane) in (0, 1) for last in at[-1:])
+        for at in (*nest.accesses.values(), nest.point)
     )
-    calls = [node.op for node in postorder(body.results) if isinstance(node, Call)]
-    return is_plain and Op.EXP in calls
 
 
 def _start_of_short_rows(loops: tuple[NestLoop, ...], vectors: int) -> int:

@@ -73,12 +73,12 @@ def _model_on(
         graph = _graph_of(proto, {}, path, inputs, CONVERTERS, route)
         # Only the import shows whether a mask is a band. The weights are then read once more.
         if is_open or not _tests_bands(graph):
-            return model_of_graph(*graph, winograd=winograd)
+            return model_of_graph(*graph, winograd=winograd, as_released=True)
         del graph
     proto, weights = taken_apart(proto, path)
     graph = _graph_of(proto, weights, path, inputs, CONVERTERS, route)
     kept = Source(proto.SerializeToString(), weights, path, deepcopy(dict(shapes)), winograd)
-    return model_of_graph(*graph, winograd=winograd, source=kept)
+    return model_of_graph(*graph, winograd=winograd, source=kept, as_released=True)
 
 
 def _tests_bands(graph: _Graph) -> bool:
@@ -88,7 +88,7 @@ def _tests_bands(graph: _Graph) -> bool:
 
 def former_model(source: Source) -> Model:
     graph = _former_graph(source, hollow=False)
-    return model_of_graph(*graph, winograd=source.winograd, rounds_each_step=True)
+    return model_of_graph(*graph, winograd=source.winograd, rounds_each_step=True, as_released=True)
 
 
 def former_workloads(source: Source) -> list[Workload]:

@@ -16,6 +16,7 @@ from metasched.model.graph.layers import Fused
 _MOST_MEMBERS = 32
 _MOST_REDUCTIONS = 4
 _LONGEST_SCALING = 4
+_MOST_STORED = 4
 
 
 @dataclass(eq=False)
@@ -57,8 +58,11 @@ _Use = tuple[Buffer, TensorView]
 """A consumer, and the operand through which it reads."""
 
 
-def fuse(outputs: Collection[Buffer]) -> list[Fused]:
-    """The layers that the outputs need, in an order in which they can run."""
+def fuse(outputs: Collection[Buffer], *, as_released: bool) -> list[Fused]:
+    """The layers that the outputs need, in an order in which they can run.
+
+    A model that may have stored records is cut `as_released`, so that its layers keep their keys.
+    """
     uses: defaultdict[Buffer, list[_Use]] = defaultdict(list)
     homes: dict[Buffer, _Layer] = {}
     # From the last to the first, so that all of a buffer's consumers have their layers already.
@@ -69,7 +73,8 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
         inside = [(consumer, operand) for consumer, operand in own if homes[consumer] is layer]
         outside = {operand.buffer for consumer, operand in own if homes[consumer] is not layer}
         stored = [each for each in results if each in outputs or each in outside]
-        if not stored and _is_read_through(lead, inside, layer):
+        is_free = not as_released or is_open(lead.size)
+        if is_free and not stored and _is_read_through(lead, inside, layer):
             layer.add(results, layer.hosts[inside[0][0]], stored)
             layer.read_through.add(lead)
         elif len(stored) < len(results) and _may_join(lead, inside, layer):
@@ -77,6 +82,8 @@ def fuse(outputs: Collection[Buffer]) -> list[Fused]:
             if any(_operation(consumer).kind is Kind.PRODUCT for consumer, _ in inside):
                 layer.room_for_products += 1  # In attention, for the product that gives the scores.
                 layer.room_for_rescaling += 1
+        elif not as_released and _is_stored_on_the_way(results, inside, layer):
+            layer.add(results, layer.hosts[inside[0][0]], stored)
         else:
             layer = _Layer()
             layer.add(results, host=None, stored=results)
@@ -104,9 +111,8 @@ def _is_read_through(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
     """Whether its one reader had better compute each element than find it stored.
 
     That holds for keys that are repeated for a group of heads, and for half a rotated vector.
-    At fixed sizes, layers keep the keys that they have in every release.
     """
-    if len(uses) != 1 or not is_open(buffer.size):
+    if len(uses) != 1:
         return False
     consumer = uses[0][0]
     reader = _operation(consumer)
@@ -115,6 +121,26 @@ def _is_read_through(buffer: Buffer, uses: list[_Use], layer: _Layer) -> bool:
     source = _only_source(buffer)
     is_of_a_part = source is not None and nominal(source.size) < nominal(source.buffer.size)
     return is_of_a_part and reader.kind is Kind.MOVE and _leads_a_layer(reader)
+
+
+def _is_stored_on_the_way(results: list[Buffer], uses: list[_Use], layer: _Layer) -> bool:
+    """Whether it can be one more result of a layer that only maps elements, as in an optimizer.
+
+    The last step of a product stays there, where it finds its operand in registers.
+    """
+    buffer, made = results[0], _operation(results[0])
+    if len(results) > 1 or not uses or len(layer.stored) >= _MOST_STORED:
+        return False
+    members = [buffer, *layer.members]
+    if any(_operation(each).kind is not Kind.POINTWISE for each in members) or made.built:
+        return False
+    is_alike = all(each.loops == buffer.loops for each in layer.stored)
+    is_own_point = all(
+        x.shape == _operation(y).shape and x.is_dense(_operation(y).order) for y, x in uses
+    )
+    hosts = {layer.hosts[consumer] for consumer, _ in uses}
+    fits = len(layer.members) < _MOST_MEMBERS and len(hosts) == 1
+    return fits and is_alike and is_own_point and not _follows_a_leader(buffer)
 
 
 def _only_source(buffer: Buffer) -> TensorView | None:
@@ -163,14 +189,19 @@ def _feeds_sweep(sweep: Operation, operand: TensorView) -> bool:
     """Indices must be the layer's inputs, so that tuning can draw valid ones."""
     if sweep.kind is not Kind.SWEEP or operand.values:
         return False
-    level = {operand.buffer}
+    return not _follows_a_leader(operand.buffer)
+
+
+def _follows_a_leader(buffer: Buffer) -> bool:
+    """As the last step of that one's layer, it would find its operand in registers."""
+    level = {buffer}
     for _ in range(_MOST_MEMBERS):
         operations = [x.operation for x in level if x.operation and not x.is_formula]
         if any(map(_leads_a_layer, operations)):
-            return False  # As that one's last step, it finds its operand in registers.
+            return True
         followers = [each for each in operations if each.kind is not Kind.MOVE]
         level = {x.buffer for each in followers for x in each.operands}
-    return True
+    return False
 
 
 def _leads_a_layer(operation: Operation) -> bool:

@@ -33,7 +33,10 @@ _OPERATORS_NAMED = 5
 
 @dataclass(frozen=True, slots=True)
 class Fused:
-    """Buffers, producers first. Other layers see the `stored` ones. `inlined` ones get no stage."""
+    """Buffers, producers first. Other layers see the `stored` ones.
+
+    The readers of an `inlined` one compute it themselves, so it has a stage only if it is stored.
+    """
 
     members: Sequence[Buffer]
     stored: Sequence[Buffer]
@@ -51,7 +54,7 @@ def workload_of(fused: Fused) -> tuple[Workload, list[Buffer]]:
     """With the buffer that each of its inputs is."""
     scope = _Scope(fused)
     for buffer in fused.members:
-        if buffer not in fused.inlined:
+        if buffer not in fused.inlined or buffer in fused.stored:
             scope.add_stage(buffer)
     operators = dict.fromkeys(each.operation.operator for each in fused.members if each.operation)
     name = "_".join(list(filter(None, operators))[:_OPERATORS_NAMED]) or "Copy"

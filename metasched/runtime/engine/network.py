@@ -59,7 +59,7 @@ class Engine(Protocol):
     def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
         """As `run`, with an array of the ends' addresses. Those of states are in `memory`."""
 
-    def run_resident(self, ends: Array, dims: tuple[int, ...], stream: int) -> None:
+    def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         """As `run_at`, where all ends are in `memory`. A GPU only queues the work on the stream."""
 
     def run(

@@ -43,6 +43,8 @@ class _Workspace:
     words: Array
     memory: Array
     dims: tuple[int, ...] | None = None
+    last_arguments: tuple[int, ...] = ()
+    """Of the native loop: they follow the range of the steps."""
 
 
 class OnCpu:
@@ -68,18 +70,20 @@ class OnCpu:
     ) -> None:
         self.run_at(np.frombuffer(addresses(ends), np.int64), dims, seconds)
 
-    def run_resident(self, ends: Array, dims: tuple[int, ...], stream: int) -> None:
+    def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         self.run_at(ends, dims)
 
     def run_at(
-        self, ends: Array, dims: tuple[int, ...] = (), seconds: list[float] | None = None
+        self,
+        ends: Array | Sequence[int],
+        dims: tuple[int, ...] = (),
+        seconds: list[float] | None = None,
     ) -> None:
-        """As `run`, with an array of the ends' addresses."""
+        """As `run`, with the ends' addresses."""
         try:
             workspace = self._spare.pop()
         except IndexError:
-            values, arguments = (np.empty(n, np.int64) for n in (len(self._rows), self._words))
-            workspace = _Workspace(self._bases.copy(), values, arguments, Executable.new_scratch(0))
+            workspace = self._new_workspace()
         try:
             if workspace.dims != dims:
                 self._fit(workspace, dims)
@@ -93,6 +97,13 @@ class OnCpu:
         finally:
             self._spare.append(workspace)
 
+    def _new_workspace(self) -> _Workspace:
+        values, arguments = (np.empty(n, np.int64) for n in (len(self._rows), self._words))
+        workspace = _Workspace(self._bases.copy(), values, arguments, Executable.new_scratch(0))
+        tables = self._sources, workspace.bases, values, arguments
+        workspace.last_arguments = (*map(address_of, tables), *self._pool)
+        return workspace
+
     def _lay_out_steps(self) -> None:
         bases, zero = [0] * self._ends.stop, self._plan.table.number(0)
 
@@ -103,10 +114,9 @@ class OnCpu:
         rows, sources, self._words = step_tables(self._plan.steps(self.arguments, locate))
         steps = [(x.run_address, *row) for x, row in zip(self._executables, rows, strict=True)]
         self._steps, self._sources = np.array(steps, np.int64), np.array(sources, np.int32)
-        self._bases, self._rows = (
-            np.array(bases, np.int64),
-            np.array(self._plan.table.rows, np.int64),
-        )
+        self._steps_address = address_of(self._steps)
+        self._bases = np.array(bases, np.int64)
+        self._rows = np.array(self._plan.table.rows, np.int64)
 
     def _fit(self, workspace: _Workspace, dims: tuple[int, ...]) -> None:
         workspace.dims, values = None, workspace.values
@@ -123,10 +133,7 @@ class OnCpu:
         workspace.bases[MEMORY], workspace.dims = address_of(workspace.memory), dims
 
     def _run(self, workspace: _Workspace, first: int, stop: int) -> None:
-        tables = map(
-            address_of, (self._sources, workspace.bases, workspace.values, workspace.words)
-        )
-        if failure := self._run_steps(address_of(self._steps), first, stop, *tables, *self._pool):
+        if failure := self._run_steps(self._steps_address, first, stop, *workspace.last_arguments):
             raise self._bounds_error(workspace, *divmod(failure, 1 << 32))
 
     def _bounds_error(self, workspace: _Workspace, step: int, status: int) -> BoundsError:

@@ -115,11 +115,11 @@ class OnGpu:
         arrays = {n: _bytes_at(at, values[self._plan.end_bytes[n]]) for n, at in places.items()}
         self._run(arrays, _Key(dims, resident), None)
 
-    def run_resident(self, ends: Array, dims: tuple[int, ...], stream: int) -> None:
+    def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         if not self._executables:
             return
         with self._lock, self._device.current():
-            layout = self._layout_on(_Key(dims, tuple(enumerate(ends.tolist()))), stream)
+            layout = self._layout_on(_Key(dims, tuple(enumerate(ends))), stream)
             for stretch in self._stretches:
                 if steps := [step for step in stretch if step in layout.launches]:
                     self._queue(layout, steps, stream)
