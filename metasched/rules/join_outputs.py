@@ -48,4 +48,5 @@ def _go_together(a: Body, b: Body) -> bool:
 
 
 def _read_pointwise(body: Body) -> set[Buffer]:
-    return {load.source for load in body.loads if body.is_own_point(load)}
+    alike = [load for load in body.loads if load.source.extents == body.outputs[0].extents]
+    return {load.source for load in alike if body.is_own_point(load)}

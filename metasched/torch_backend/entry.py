@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from metasched.model.from_torch.operators import decompositions
-from metasched.model.from_torch.sizes import hint_of
+from metasched.model.from_torch.sizes import order_of
 from metasched.torch_backend.graphs import compiled_graph
 from metasched.torch_backend.options import Options
 from metasched.torch_backend.wrappers import needs_no_wrappers
@@ -42,7 +43,9 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    wrapped: Callable[..., Any] = compiler(module, example_inputs)
+    # No part overwrites what was saved for it, so a later `retain_graph` need not be an error.
+    with functorch_config.patch(donated_buffer=False):
+        wrapped: Callable[..., Any] = compiler(module, example_inputs)
     return unwrapped[0] if unwrapped else wrapped
 
 
@@ -60,7 +63,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """PyTorch draws the mask as it does in eager mode, but need not wait for `x` to do so."""
     if not x.is_cpu or train is False or not x.is_floating_point() or p in (0, 1):
         return NotImplemented
-    order = sorted(range(x.ndim), key=lambda axis: -hint_of(x.stride(axis)))
+    order = order_of(torch.empty_like(x))
     stored = torch.empty([x.shape[axis] for axis in order], dtype=torch.bool, device=x.device)
     drawn = torch.ops.aten.bernoulli.p(stored, 1 - p)
     mask = drawn.permute([order.index(axis) for axis in range(x.ndim)])

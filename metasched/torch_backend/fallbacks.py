@@ -36,5 +36,6 @@ def torch_fallbacks(*, clear: bool = False) -> list[Fallback]:
 
 def note_fallback(node: Any, reason: str, graph: str) -> None:
     *_, (file, line) = [("", ""), *_FRAME.findall(node.meta.get("stack_trace") or "")]
+    reason = reason.removesuffix("; fix that in shapes=")  # Only a model of its own has that.
     _noted.append(fallback := Fallback(str(node.target), reason, graph, file and f"{file}:{line}"))
     log(f"metasched: PyTorch runs {fallback}")

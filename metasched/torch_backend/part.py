@@ -45,6 +45,7 @@ class _Plan(NamedTuple):
     repacked: dict[int, tuple[int, ...]]
     outputs: list[int | Callable[[], torch.Tensor]]
     has_empty_ends: bool
+    updated: tuple[int, ...]
 
 
 @dataclass(slots=True)
@@ -103,6 +104,8 @@ class Part:
         outputs = [inputs[x] if isinstance(x, int) else x() for x in plan.outputs]
         addresses = [each.data_ptr() for each in inputs + outputs]
         if 0 in addresses and not plan.has_empty_ends:  # Autograd's zeros may have no memory.
+            return None
+        if plan.updated and any(_overlaps_another(inputs, addresses, n) for n in plan.updated):
             return None
         try:
             plan.run(addresses, plan.dims, stream)
@@ -176,16 +179,15 @@ class Part:
         repacked = {
             number: fixed(dense_strides(tuple(tensor.shape), order))
             for number, (tensor, order) in enumerate(zip(inputs, orders, strict=True))
-            if not tensor.permute(order).is_contiguous()
+            if not _is_dense(tensor, order)
         }
         outputs = [
             made.updates[n] if n in made.updates else self._new_output(n, shape, made.orders[n])
             for n, shape in enumerate(sizes.outputs)
         ]
         has_empty_ends = any(0 in shape for shape in [*stored, *sizes.outputs])
-        return _Plan(
-            engine_of(variant.compiled).run_resident, sizes.dims, repacked, outputs, has_empty_ends
-        )
+        run, updated = engine_of(variant.compiled).run_resident, tuple(made.updates.values())
+        return _Plan(run, sizes.dims, repacked, outputs, has_empty_ends, updated)
 
     def _dim(self, name: str, arguments: Sequence[Any]) -> int:
         node, axis = self._recipe.symbols.sources[name]
@@ -218,3 +220,18 @@ class Part:
             self._told.add(reason)
             for node in filter(lambda x: hasattr(x.target, "tags"), self._recipe.piece.own):
                 note_fallback(node, reason, self._kind)
+
+
+def _is_dense(tensor: torch.Tensor, order: Order) -> bool:
+    wanted = dense_strides(tuple(tensor.shape), order)
+    axes = zip(tensor.shape, tensor.stride(), wanted, strict=True)
+    return not tensor.numel() or all(size == 1 or own == dense for size, own, dense in axes)
+
+
+def _overlaps_another(inputs: Sequence[torch.Tensor], addresses: Sequence[int], own: int) -> bool:
+    """PyTorch looks for inputs that share memory only in the call that it traces."""
+    start, end = addresses[own], addresses[own] + inputs[own].nbytes
+    return any(
+        n != own and addresses[n] < end and start < addresses[n] + each.nbytes
+        for n, each in enumerate(inputs)
+    )

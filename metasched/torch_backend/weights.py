@@ -3,12 +3,13 @@
 import ctypes
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 _Made = TypeVar("_Made")
 
@@ -65,6 +66,8 @@ class Weights(Generic[_Made]):
         self.positions, self._new = list(positions), new
         self._sets: dict[tuple[int, ...], _Packed[_Made]] = {}
         self._wasted = Counter[int]()
+        if self.positions:
+            _watched_by_optimizers().add(self)
 
     def made_for(self, arguments: Sequence[Any]) -> tuple[_Made, list[int]]:
         """With the positions that it takes for weights. It is new if these were not met before."""
@@ -94,6 +97,13 @@ class Weights(Generic[_Made]):
         packed.calls += 1
         return packed.made, packed.positions
 
+    def forget(self, changed: Set[int]) -> None:
+        """Given the `id` of each tensor that has changed."""
+        for key, packed in list(self._sets.items()):
+            pairs = zip(packed.positions, key, strict=True)
+            if positions := [position for position, own in pairs if own in changed]:
+                self._drop(key, positions)
+
     def _drop(self, key: tuple[int, ...], changed: Sequence[int], *_: object) -> None:
         packed = self._sets.pop(key, None)
         if packed is None or packed.calls >= _LEAST_CALLS:
@@ -102,3 +112,20 @@ class Weights(Generic[_Made]):
         lasting = [n for n in self.positions if self._wasted[n] < _MOST_WASTED_PACKINGS]
         if lasting != self.positions:
             self.positions, self._sets = lasting, {}
+
+
+@cache
+def _watched_by_optimizers() -> weakref.WeakSet[Weights[Any]]:
+    """PyTorch counts no change in the step of an optimizer with `fused=True`."""
+    watched: weakref.WeakSet[Weights[Any]] = weakref.WeakSet()
+
+    def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if torch.compiler.is_compiling():  # A compiled step does count its changes.
+            return
+        groups = [group for group in optimizer.param_groups if group.get("fused")]
+        if changed := {id(each) for group in groups for each in group["params"]}:
+            for weights in list(watched):
+                weights.forget(changed)
+
+    register_optimizer_step_post_hook(after_step)
+    return watched

@@ -258,3 +258,57 @@ def test_results_that_need_no_gradient_get_none():
     result = compiled(function, fallback=True)(torch.randn(3, 3, requires_grad=True))
     assert not result.requires_grad
     assert torch.is_grad_enabled()
+
+
+def test_a_fused_optimizers_step_is_seen():
+    layer, x = nn.Linear(32, 4), torch.ones(2, 32)
+    fast, optimizer = compiled(layer), torch.optim.SGD(layer.parameters(), 0.1, fused=True)
+    for _ in range(3):
+        with torch.no_grad():
+            torch.testing.assert_close(fast(x), layer(x))
+        layer(x)[:, 1:].sum().backward()  # The first bytes of the weights stay as they are.
+        layer.bias.grad = None
+        optimizer.step()
+
+
+@pytest.mark.parametrize("shift", [-5, 5, -2])
+def test_a_roll_may_go_round_a_symbolic_size(shift):
+    fast = compiled(lambda x: x.roll(shift, 0) + 1, dynamic=True, fallback=True)
+    for x in (torch.arange(3.0), torch.arange(8.0)):
+        torch.testing.assert_close(fast(x), x.roll(shift, 0) + 1)
+
+
+def test_inputs_that_overlap_only_in_a_later_call():
+    fast = compiled(lambda a, b: a.sub_(b * 0.5))
+    fast(torch.ones(20, 20), torch.ones(20, 20).T)
+    x = torch.arange(400.0).view(20, 20)
+    expected = x - x.T * 0.5
+    torch.testing.assert_close(fast(x, x.T), expected)
+
+
+def test_a_subclass_of_tensors():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.ones(4).as_subclass(Tagged)
+    torch.testing.assert_close(compiled(lambda x: (x * 2).sin())(x), (x * 2).sin())
+
+
+def test_dropout_of_a_broadcast():
+    assert_as_eager(lambda x: F.dropout(x.expand(4, 6), 0.5) + 1, torch.ones(6), fallback=True)
+
+
+def test_results_of_several_shapes_from_one_input():
+    def function(a, b):
+        doubled = (b * a[0]).double()
+        return doubled, (b - doubled.abs()).float().T.contiguous()
+
+    assert_as_eager(function, torch.randn(5, 6), torch.randn(6, 6))
+
+
+@pytest.mark.parametrize("operator", [torch.index_add, torch.index_copy])
+def test_a_negative_index_is_an_error_where_it_is_in_eager_mode(operator):
+    fast = compiled(lambda x, at: operator(x, 0, at, torch.ones(1)) + 1)
+    assert fast(torch.zeros(3), torch.tensor([2])).tolist() == [1, 1, 2]
+    with pytest.raises(IndexError):
+        fast(torch.zeros(3), torch.tensor([-1]))

@@ -57,3 +57,38 @@ def test_bad_sources_name_their_cause(tmp_path):
         ms.load_torch(tmp_path / "absent.pt2")
     with pytest.raises(ms.ArgumentError, match="needs example_inputs"):
         ms.load_torch(network())
+
+
+class Branching(nn.Module):
+    def forward(self, x, others):
+        is_usual = x.shape[0] % 2 == 0 and x.shape[0] > others["Y"].shape[0]
+        return x * (2 if is_usual else 3) + others["Y"].sum()
+
+
+def test_a_call_must_meet_what_the_export_assumed():
+    any_rows = {0: torch.export.Dim.AUTO}
+    examples, sizes = (torch.ones(8), {"Y": torch.ones(3)}), (any_rows, {"Y": any_rows})
+    compiled = ms.compile_model(ms.load_torch(Branching(), examples, dynamic_shapes=sizes))
+
+    def run(*lengths):
+        return compiled.run(
+            dict(zip(compiled.inputs, (np.ones(n, "f") for n in lengths), strict=True))
+        )
+
+    assert run(6, 2)[0].tolist() == [4] * 6
+    for lengths in ((5, 2), (4, 6)):
+        with pytest.raises(ms.ArgumentError, match="for which it was exported"):
+            run(*lengths)
+
+
+def test_an_image_of_any_size_passes_its_guards():
+    module = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.MaxPool2d(2), nn.Flatten(2))
+    sizes = dict.fromkeys((2, 3), torch.export.Dim.AUTO)
+    model = ms.load_torch(module, (torch.ones(1, 3, 32, 32),), dynamic_shapes=(sizes,))
+    assert_runs_as(model, module, torch.randn(1, 3, 21, 14))
+
+
+def test_a_recurrent_layer():
+    module, x = nn.LSTM(4, 5).eval(), torch.randn(3, 2, 4)
+    found, *_ = ms.compile_model(ms.load_torch(module, (x,))).run({"input": x.numpy()})
+    np.testing.assert_allclose(found, module(x)[0].detach(), atol=1e-5)

@@ -1,8 +1,11 @@
 """From a program of `torch.export` to a `Model`, or to one message with all that is in the way."""
 
+import logging
 import operator
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from metasched.ir.open_sizes import Size, open_size
 from metasched.ir.tensor import DEFAULT_TYPICAL
 from metasched.model.cutting import model_of_graph
 from metasched.model.from_torch.building import Builder, stored_input, why_not_built
+from metasched.model.from_torch.guards import require_guards
 from metasched.model.from_torch.operators import decompositions
 from metasched.model.from_torch.sizes import array_of, expression_of
 from metasched.model.from_torch.symbols import require_ranges
@@ -31,18 +35,20 @@ def program_in(
     source: Any, example_inputs: Any, dynamic_shapes: Any
 ) -> tuple[ExportedProgram, str]:
     """With its name. PyTorch raises errors of many kinds, which all become a `ModelError`."""
-    is_module = isinstance(source, torch.nn.Module)
-    if is_module == (example_inputs is None):
-        raise ArgumentError("a module needs example_inputs, and an exported program takes none")
     if not isinstance(source, torch.nn.Module | ExportedProgram | Path):
         raise ArgumentError(
             f"load_torch takes a module or a .pt2 file, not {type(source).__name__}"
         )
+    is_module = isinstance(source, torch.nn.Module)
+    if is_module == (example_inputs is None):
+        raise ArgumentError("a module needs example_inputs, and an exported program takes none")
+    if not is_module and dynamic_shapes is not None:
+        raise ArgumentError("dynamic_shapes is for a module; an exported program has its own")
     if isinstance(source, Path) and not source.is_file():
         raise ModelError(f"cannot read {source}: there is no such file")
     try:
         if isinstance(source, Path):
-            with source.open("rb") as file:
+            with source.open("rb") as file, _quietly():
                 return torch.export.load(file), source.stem
         if isinstance(source, ExportedProgram):
             return source, "model"
@@ -58,10 +64,27 @@ def program_in(
         raise ModelError(f"PyTorch cannot {action}: {error}") from error
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """PyTorch logs a traceback before it raises, and warns of its own use of its interface."""
+    logger = logging.getLogger("torch.export")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
 def model_of_program(
     program: ExportedProgram, name: str, shapes: GivenSizes, typical: GivenSizes, winograd: bool
 ) -> Model:
-    program = program.run_decompositions(dict(decompositions()))
+    if any(each.is_meta for each in program.state_dict.values()):
+        raise ModelError(f"{name} cannot be taken: its weights are on the device 'meta'")
+    guards = program._guards_code  # Decomposing drops them.
+    with _quietly():
+        program = program.run_decompositions(dict(decompositions()))
     placeholders = program.graph.find_nodes(op="placeholder")
     specs = dict(zip(placeholders, program.graph_signature.input_specs, strict=True))
     given = [node for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT]
@@ -78,6 +101,7 @@ def model_of_program(
             node.name: stored_input(x := node.meta["val"], tuple(range(x.ndim)), symbols)[0]
             for node in given
         }
+        require_guards(guards, {name: each.shape for name, each in inputs.items()})
 
         def outside(node: fx.Node) -> TensorView:
             return inputs.get(node.name) or constant(array_of(weights[specs[node].target]).copy())

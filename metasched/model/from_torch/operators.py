@@ -1,5 +1,6 @@
 """The operators that have a converter, and PyTorch's decompositions of the others into those."""
 
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -28,7 +29,7 @@ _ALSO_DECOMPOSED = """
     native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm_backward
     native_layer_norm_backward reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d
     replication_pad2d replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d
+    upsample_nearest2d upsample_nearest3d gru lstm rnn_relu rnn_tanh
 """
 
 
@@ -38,14 +39,26 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
     table = core_aten_decompositions().materialize() | more
     return {
-        operator: partial(_of_floats, decompose) if _is_spacing(operator) else decompose
+        operator: _as_in_eager_mode(str(operator), decompose)
         for operator, decompose in table.items()
         if str(operator) not in CONVERTERS and not is_random(operator)
     }
 
 
-def _is_spacing(operator: object) -> bool:
-    return str(operator).startswith(("aten.linspace", "aten.logspace"))
+def _as_in_eager_mode(name: str, decompose: Callable[..., Any]) -> Callable[..., Any]:
+    if name.startswith(("aten.linspace", "aten.logspace")):
+        return partial(_of_floats, decompose)
+    if name.startswith(("aten.index_add", "aten.index_copy")):
+        return partial(_without_wrapping, decompose)
+    return decompose
+
+
+def _without_wrapping(
+    decompose: Callable[..., Any], x: Any, axis: int, index: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A negative index is an error in eager mode, but their decomposition counts it backwards."""
+    past_the_end = x.shape[axis] if x.ndim else 1
+    return decompose(x, axis, torch.where(index < 0, past_the_end, index), *args, **kwargs)
 
 
 def _of_floats(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +68,6 @@ def _of_floats(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def is_random(operator: object) -> bool:
-    """Attention counts as random for its dropout, but is made of other operators."""
+    """Attention and recurrent layers count as random for their dropout, but are made of others."""
     is_seeded = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
-    return is_seeded and "attention" not in str(operator)
+    return is_seeded and not re.search(r"attention|^aten\.(lstm|gru|rnn_)", str(operator))

@@ -7,7 +7,7 @@ import sympy
 import torch
 from torch import fx
 
-from metasched.ir.open_sizes import Size, open_size
+from metasched.ir.open_sizes import Size, is_open, open_size
 from metasched.model.from_torch.sizes import Symbols, expression_of, hint_of, sizes_in
 from metasched.model.graph.assumptions import require_at_least
 
@@ -51,6 +51,8 @@ def require_ranges(symbols: Symbols, ranges: Mapping[sympy.Symbol, Any]) -> None
     for symbol, size in symbols.items():
         if bounds := ranges.get(symbol):
             least = int(bounds.lower)
-            require_at_least(size, min(least, 1) if least <= 2 else least)
+            reason = f"a size within the range for which it was exported, not {size}"
+            reason = "" if is_open(size) else reason
+            require_at_least(size, min(least, 1) if least <= 2 else least, reason)
             if bounds.upper.is_Integer:
-                require_at_least(int(bounds.upper), size)
+                require_at_least(int(bounds.upper), size, reason)

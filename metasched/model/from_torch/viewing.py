@@ -105,6 +105,8 @@ def _roll(call: Call, x: TensorView, shifts: Sequence[int], axes: Sequence[int] 
         if size == 0 or shift == 0:
             continue
         cut = (-shift if shift < 0 else size - shift) if is_open(size) else -shift % size
+        require_at_least(size, cut)
+        require_at_least(cut, 0)
         halves = slice(cut, size), slice(0, cut)
         rolled = concatenate([views.sliced(rolled, {axis: each}) for each in halves], axis)
     return views.reshape(rolled, x.shape)
