@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import metasched as ms
 from peers.formulation import Formulations, plain
@@ -63,6 +64,30 @@ def _cumsum(shape: tuple[int, ...], axis: int) -> Row:
     return Row(workload, plain(lambda x: x.cumsum(axis)), 30)
 
 
+def _halves(op: str, in_torch: Formulations, seconds: float, goal: float, **sizes: object) -> Row:
+    return Row(partial(ms.Workload.from_op, op, dtype="float16", **sizes), in_torch, seconds, goal)
+
+
+def _fused_dense(rows: int, columns: int, depth: int) -> Row:
+    """The peer may take Triton's fused kernels, and times them against cuBLAS itself."""
+
+    def dense(x: torch.Tensor, weights: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x, weights, bias).relu()
+
+    theirs = plain(torch.compile(dense, dynamic=False, mode="max-autotune-no-cudagraphs"))
+    sizes = {"batch": rows, "in_features": depth, "out_features": columns}
+    return _halves("dense", theirs, 40, 1, bias=True, activation="relu", **sizes)
+
+
+def _attention(tokens: int, width: int, *, causal: bool) -> Row:
+    def flash(*operands: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return torch.nn.functional.scaled_dot_product_attention(*operands, is_causal=causal)
+
+    sizes = {"heads": 16, "tokens": tokens, "head_dim": width}
+    return _halves("attention", plain(flash), 80, 0.9, causal=causal, **sizes)
+
+
 _GOALS = {"matmul-1024": 0.9, "SFM": 1, "NRM": 1, "layer-norm": 1, "argmax-exp": 1}
 ROWS = {name: Row(make, IN_TORCH[name], 30, _GOALS.get(name, 0)) for name, make in SUITE.items()}
 ROWS |= {
@@ -84,14 +109,30 @@ _SCANS = {
     "cumsum-many-rows": _cumsum((8192, 4096), 1),
     "cumsum-columns": _cumsum((4096, 8192), 0),
 }
+_PRODUCTS = {
+    f"float16-{m}x{n}x{k}": _halves("matmul", plain(torch.matmul), 100, 0.6, m=m, n=n, k=k)
+    for m, n, k in [(4096, 4096, 4096), (8192, 8192, 2048), (2000, 3000, 4104)]
+}
+_SKINNY = {
+    "fused-{}x{}x{}".format(*sizes): _fused_dense(*sizes)
+    for sizes in [(256, 256, 256), (16, 4096, 4096), (128, 3072, 768), (4096, 64, 1024)]
+}
+_ATTENTIONS = {
+    "attention-causal-64": _attention(4096, 64, causal=True),
+    "attention-causal-128": _attention(4096, 128, causal=True),
+    "attention-plain-64": _attention(1024, 64, causal=False),
+}
 PARTS = {
     "suite-1": list(SUITE)[:10],
     "suite-2": list(SUITE)[10:],
     "large": list(ROWS)[len(SUITE) :],
+    "products": list(_PRODUCTS),
+    "skinny": list(_SKINNY),
+    "attention": list(_ATTENTIONS),
     "scans": list(_SCANS),
     "scatters": list(_SCATTERS),
 }
-ROWS |= _SCANS | _SCATTERS
+ROWS |= _PRODUCTS | _SKINNY | _ATTENTIONS | _SCANS | _SCATTERS
 
 
 def race(contenders: Sequence[Callable[[], object]]) -> list[float]:
@@ -132,10 +173,11 @@ def measure(name: str, seconds: float | None) -> bool:
     assert not [each for each in failures if each.kind in ("wrong", "crash")], failures
     tensors = [torch.from_numpy(array).cuda() for array in arguments(workload)]
     theirs, contenders = row.in_torch(*tensors)[0], []
+    rtol = 4e-3 if tensors[0].dtype is torch.float16 else 1e-3
     for kernel in (result.kernel, ms.compile(workload, "cuda", database=":memory:")):
         ready, free = bound(kernel, tensors)
         expected = theirs.in_our_layout(theirs.call())
-        torch.testing.assert_close(ready(*free), expected, rtol=1e-3, atol=1e-2)
+        torch.testing.assert_close(ready(*free), expected, rtol=rtol, atol=1e-2)
         contenders.append(partial(ready, *free))
     outputs = contenders[0]()
     moved = sum(

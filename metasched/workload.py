@@ -36,7 +36,13 @@ class Workload(StageGraph):
         if not self.winograd:
             return self
         return Workload(
-            self.inputs, self.outputs, self.name, False, self.in_place, self.float_atomics
+            self.inputs,
+            self.outputs,
+            self.name,
+            False,
+            self.in_place,
+            self.float_atomics,
+            self.tf32,
         )
 
     def to_json(self) -> str:
@@ -70,7 +76,9 @@ class Workload(StageGraph):
 
     def __str__(self) -> str:
         allowed = " and ".join(
-            ["Winograd"] * self.winograd + ["float atomics"] * self.float_atomics
+            ["Winograd"] * self.winograd
+            + ["float atomics"] * self.float_atomics
+            + ["TF32"] * self.tf32
         )
         lines = [f"workload {self.name}{f', which allows {allowed}' if allowed else ''}:"]
         for tensor in self.inputs:

@@ -10,7 +10,8 @@ from pack_for_gpu import ROOT, WHEELS
 
 HARDWARE = "tests/gpu/test_hardware.py"
 TESTS = {"tests": ["tests/gpu", "--ignore", HARDWARE], "hardware": [HARDWARE]}
-PARTS = [*TESTS, "suite-1", "suite-2", "large", "scans", "scatters"]
+BENCHMARKS = ["suite-1", "suite-2", "large", "products", "skinny", "attention", "scans", "scatters"]
+PARTS = [*TESTS, *BENCHMARKS]
 NAME_THE_GPU = "import sys, metasched; sys.tracebacklimit = 0; print(metasched.Target('cuda'))"
 
 

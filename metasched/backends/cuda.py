@@ -36,12 +36,14 @@ class CudaBackend(Backend):
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
         from metasched.rules.gpu.rank_rows import GpuRankRows
         from metasched.rules.gpu.recurrences import GpuRecurrences
+        from metasched.rules.gpu.row_results import RowResults
         from metasched.rules.gpu.scans import GpuScan, SpreadScan
         from metasched.rules.gpu.scatter import GpuScatter
         from metasched.rules.gpu.skip_masked import GpuSkipMasked
         from metasched.rules.gpu.spread_reduction import SpreadReduction
         from metasched.rules.gpu.streaming import GpuStreaming
         from metasched.rules.gpu.streaming_reduction import StreamingReduction
+        from metasched.rules.gpu.tensor_cores import TensorCores
         from metasched.rules.gpu.tiling import GpuTiling
         from metasched.rules.gpu.transposing import GpuTransposing
         from metasched.rules.gpu.winograd import GpuWinograd
@@ -54,6 +56,7 @@ class CudaBackend(Backend):
             GpuRecurrences(target),
             GpuWinograd(target),
             GpuStreaming(target),
+            RowResults(target),
             GpuInline(before_tiling=True),
             JoinOutputs(),
             GpuRankRows(target),
@@ -61,6 +64,7 @@ class CudaBackend(Backend):
             GpuScan(target),
             GpuScatter(target),
             GpuSkipMasked(),
+            TensorCores(target),
             NestedReduction(target),
             SpreadReduction(target),
             CrossThreadReduction(target),

@@ -50,7 +50,7 @@ def add_instruction(instruction: Instruction) -> None:
     """
     if not isinstance(instruction, Instruction):
         raise ArgumentError(f"expected an Instruction, not {type(instruction).__name__}")
-    if instruction.name in table.built_in():
+    if instruction.name in table.built_in() | table.of_warps():
         raise ArgumentError(f"{instruction.name} is built in; choose another name")
     with table.trying(instruction):
         _check(instruction)

@@ -1,4 +1,4 @@
-"""The operations that the CPU's passes put into expressions, as `Intrinsic` nodes.
+"""The operations that the passes put into expressions, as `Intrinsic` nodes.
 
 Each docstring lists the node's operands. `text` writes it for the printed tree.
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
 
-from metasched.codegen.statements import Memory
+from metasched.codegen.statements import Helper, Memory
 from metasched.instructions.instruction import Instruction
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import TRUE, Intrinsic, Node, Var
@@ -91,6 +91,16 @@ class InstructionCall:
         return f"{self.instruction.name}({', '.join(operands)})"
 
 
+@dataclass(frozen=True, slots=True)
+class HelperCall:
+    """On a GPU, the helper's arguments. It is not among a CPU's `Operation`s."""
+
+    helper: Helper
+
+    def text(self, operands: Sequence[str], lanes: int, source: str) -> str:
+        return f"{self.helper.name}({', '.join(operands)})"
+
+
 Operation: TypeAlias = (
     MaskedLoad | VectorLoad | GatherLoad | Shuffle | AnyLane | Freeze | InstructionCall
 )
@@ -125,6 +135,10 @@ def freeze(load: Node) -> Node:
 def instruction_call(instruction: Instruction, totals: Node, operands: Sequence[Node]) -> Node:
     lanes = instruction.meaning.total.lanes
     return Intrinsic(InstructionCall(instruction), (totals, *operands), totals.dtype, lanes)
+
+
+def helper_call(helper: Helper, operands: Sequence[Node]) -> Node:
+    return Intrinsic(HelperCall(helper), tuple(operands), operands[0].dtype)
 
 
 def _subscripted(source: str, place: str, mask: str) -> str:

@@ -12,6 +12,7 @@ from metasched.codegen.statements import (
     Fail,
     For,
     If,
+    Invoke,
     Let,
     Memory,
     Parallel,
@@ -102,6 +103,8 @@ class _Printer:
                 yield f"timestamp {slot}"
             case Barrier():
                 yield "barrier"
+            case Invoke(helper):
+                yield f"{helper.name}({', '.join(map(text, nodes_of(statement)))})"
 
     def _nested(self, head: str, body: Statement) -> Iterator[str]:
         yield f"{head}:"

@@ -2,7 +2,7 @@
 
     statement := Block | For | If | Store | Allocate | Fail | Timestamp
                | VectorStore | Scatter | Prefetch | Let | Pointer | Parallel      on a CPU
-               | Barrier | Together                                               on a GPU
+               | Barrier | Together | Invoke                                      on a GPU
 
 Memory is flat: a load is `Load(memory, (offset,))`, with the offset in elements.
 """
@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from metasched.ir.algebra import index
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import FALSE, TRUE, Node, Var
+from metasched.ir.nodes import FALSE, TRUE, Load, Node, Var
 from metasched.ir.operations import Op, Range
 from metasched.schedule.state import LoopKind
 
@@ -203,8 +203,37 @@ class Together:
     body: Statement
 
 
+@dataclass(frozen=True, slots=True)
+class Helper:
+    """A CUDA function, whose `text` calls the `needed` ones.
+
+    All threads of a warp must call one that `is_collective`.
+    """
+
+    name: str
+    text: str
+    needed: tuple[Helper, ...] = ()
+    is_collective: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Invoke:
+    """A GPU thread calls a helper, with references to the `places` and then the values.
+
+    Each place is a `Load` of the first of some elements. The helper writes those of the first.
+    """
+
+    helper: Helper
+    places: tuple[Load, ...] = ()
+    values: tuple[Node, ...] = ()
+
+    @property
+    def memories(self) -> tuple[Memory, ...]:
+        return tuple(place.source for place in self.places[:1])
+
+
 CpuStatement: TypeAlias = VectorStore | Scatter | Prefetch | Let | Pointer | Parallel | Timestamp
-GpuStatement: TypeAlias = Barrier | Together
+GpuStatement: TypeAlias = Barrier | Together | Invoke
 Statement: TypeAlias = Block | For | If | Store | Allocate | Fail | CpuStatement | GpuStatement
 NOTHING = Block(())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 from metasched.codegen.statements import (
     Allocate,
@@ -10,6 +11,7 @@ from metasched.codegen.statements import (
     Fail,
     For,
     If,
+    Invoke,
     Let,
     Memory,
     Parallel,
@@ -27,7 +29,7 @@ from metasched.codegen.statements import (
     loop,
     together,
 )
-from metasched.ir.nodes import FALSE, TRUE, Node
+from metasched.ir.nodes import FALSE, TRUE, Load, Node
 
 Change = Callable[[Statement], Statement]
 NodeChange = Callable[[Sequence[Node]], list[Node]]
@@ -43,7 +45,7 @@ def children(statement: Statement) -> tuple[Statement, ...]:
             return (statement.body,)
         case If():
             return statement.then, statement.otherwise
-        case Fail() | Timestamp() | Barrier():
+        case Fail() | Timestamp() | Barrier() | Invoke():
             return ()
 
 
@@ -71,7 +73,7 @@ def map_children(statement: Statement, change: Change) -> Statement:
             return together(change(body))
         case Parallel():
             return replace(statement, body=change(statement.body))
-        case Fail() | Timestamp() | Barrier():
+        case Fail() | Timestamp() | Barrier() | Invoke():
             return statement
 
 
@@ -92,6 +94,8 @@ def nodes_of(statement: Statement) -> tuple[Node, ...]:
             return statement.begin, statement.end
         case If():
             return (statement.condition,)
+        case Invoke():
+            return *statement.places, *statement.values
         case Block() | Allocate() | Together() | Fail() | Timestamp() | Barrier():
             return ()
 
@@ -121,6 +125,9 @@ def with_nodes(statement: Statement, nodes: Sequence[Node]) -> Statement:
             return replace(statement, begin=nodes[0], end=nodes[1])
         case If():
             return If(nodes[0], statement.then, statement.otherwise)
+        case Invoke(helper, places):
+            loads = cast("tuple[Load, ...]", tuple(nodes[: len(places)]))
+            return Invoke(helper, loads, tuple(nodes[len(places) :]))
         case Block() | Allocate() | Together() | Fail() | Timestamp() | Barrier():
             return statement
 
@@ -138,8 +145,19 @@ def map_nodes(statement: Statement, change: NodeChange, descend: Change | None =
 
 
 def memories_written(statement: Statement) -> set[Memory]:
-    stores = [each for each in walk(statement) if isinstance(each, Store | VectorStore | Scatter)]
+    stores = [
+        each for each in walk(statement) if isinstance(each, Store | VectorStore | Scatter | Invoke)
+    ]
     return {memory for store in stores for memory in store.memories}
+
+
+def needs_whole_warps(statement: Statement) -> bool:
+    """Whether it is a GPU's barrier, shuffle, or instruction of a warp."""
+    if isinstance(statement, Invoke):
+        return statement.helper.is_collective
+    return isinstance(statement, Barrier) or (
+        isinstance(statement, Store) and statement.shuffle != 0
+    )
 
 
 def memories_in(statement: Statement) -> set[Memory]:

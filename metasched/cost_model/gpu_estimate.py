@@ -9,8 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from metasched.cost_model.gpu_costs import GpuCosts, gpu_costs
+from metasched.cost_model.gpu_products import (
+    element_reads,
+    matrix_reads,
+    operand_arithmetic,
+    product_count,
+)
 from metasched.cost_model.traffic import access_of
-from metasched.cost_model.warps import SECTOR_BYTES, request_of
+from metasched.cost_model.warps import SECTOR_BYTES, Request, matrices_request, request_of
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop
@@ -23,11 +29,12 @@ from metasched.schedule.analysis.work import instructions, step_cost
 from metasched.schedule.body import Buffer
 from metasched.schedule.forms.recurrence import Recurrent
 from metasched.schedule.forms.scan import Scan
+from metasched.schedule.gpu.fragments import WarpTile, warp_tile
 from metasched.schedule.gpu.launch import Launch, launch_of, own_points
 from metasched.schedule.gpu.recurrences import shares_state, step_barriers
 from metasched.schedule.gpu.scans import run_loops, shared_totals
 from metasched.schedule.gpu.teams import Teams, team_loops
-from metasched.schedule.state import LoopKind
+from metasched.schedule.state import WRITTEN_OUT, LoopKind
 from metasched.target.gpus import SM_REGISTERS, WARP, Gpu
 from metasched.workload import Workload
 
@@ -38,7 +45,6 @@ _ADDRESS_INSTRUCTIONS = 2
 AUTOMATIC_UNROLL, _SHORT_BODY_STEPS = 4, 16
 # The driver keeps this much shared memory for each block, and hands out registers in groups.
 _RESERVED_SHARED_BYTES, _REGISTER_GROUP = 1024, 8
-_FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 class KernelCost(NamedTuple):
@@ -49,6 +55,7 @@ class KernelCost(NamedTuple):
     arithmetic_cycles: float
     memory_unit_cycles: float
     l2_cycles: float
+    tensor_cycles: float
     waiting_cycles: float
     dram_microseconds: float
     blocks: float
@@ -62,6 +69,7 @@ class KernelCost(NamedTuple):
     sectors_per_request: float
     shared_requests: float
     passes_per_request: float
+    bank_conflicts: float
     barriers: float
     shuffles: float
     totals: float
@@ -90,6 +98,8 @@ class _Work:
     lines: float = 0
     shared_requests: float = 0
     passes: float = 0
+    conflicts: float = 0
+    products: float = 0
     waits: float = 0
     barriers: float = 0
     shuffles: float = 0
@@ -108,11 +118,13 @@ def kernel_cost(
     own_blocks = ceil_div(blocks, gpu.multiprocessors)
     l2_bytes, dram_bytes = _traffic(work.sweeps, min(resident, own_blocks), gpu, costs)
     issued = work.arithmetic + work.overhead + work.global_requests + work.shared_requests
+    issued += work.products
     units = (
         warps * issued / costs.instructions_per_cycle + costs.block_start_cycles,
         warps * work.arithmetic * WARP / gpu.float_lanes,
         warps * (work.lines + work.passes + work.shuffles),
         l2_bytes / costs.l2_bytes_per_cycle,
+        warps * work.products * gpu.warp_product_cycles,
     )
     waiting = (
         work.waits
@@ -140,13 +152,12 @@ def kernel_cost(
         sectors_per_request=work.sectors / max(work.global_requests, 1),
         shared_requests=work.shared_requests,
         passes_per_request=work.passes / max(work.shared_requests, 1),
+        bank_conflicts=warps * work.conflicts,
         barriers=work.barriers,
         shuffles=work.shuffles,
         totals=math.prod(max(x.extent.hi, 0) for x in own_points(group.nests[group.root])),
         unrolled_steps=work.unrolled_steps,
-        double_buffers=sum(
-            storage.double_buffer_loop is not None for storage in group.storage.values()
-        ),
+        double_buffers=sum(storage.rotation is not None for storage in group.storage.values()),
     )
 
 
@@ -200,10 +211,14 @@ class _StageWork:
         loops = nest.outer + nest.loops
         self._bound = tuple(loop for loop in loops if loop.on_threads)
         self._own = [loop for loop in loops if loop.kind is not LoopKind.THREAD]
-        rolled = [x for x in self._own if x.kind not in _FLAT and self._extents[x.variable] != 1]
+        rolled = [
+            x for x in self._own if x.kind not in WRITTEN_OUT and self._extents[x.variable] != 1
+        ]
         start = self._own.index(rolled[-1]) + 1 if rolled else 0
         self._flat = tuple(self._own[start:])
-        self._double_buffered = group.storage[nest.stage.id].double_buffer_loop is not None
+        storage, self._tile = group.storage[nest.stage.id], warp_tile(group, nest.stage.id)
+        self._tiles_ahead = storage.rotation.copies - 1 if storage.rotation else 0
+        self._is_shared = nest.stage.is_cooperative and not storage.in_threads
         own = [x for id in launch.private for x in group.nests[id].stage.body.outputs]
         self._scopes = {
             buffer: "shared" if buffer in launch.shared else "private"
@@ -220,11 +235,16 @@ class _StageWork:
         spatial = [loop for loop in self._own if loop in nest.outer or not loop.reduces]
         points = self._trips(spatial)
         wide = self._costs.wide_arithmetic_ratio if body.itemsize == 8 else 1
-        work.arithmetic += wide * steps * (step_cost(body) - self._hoisted())
+        if self._tile:
+            self._multiply(self._tile)
+        else:
+            work.arithmetic += wide * steps * (step_cost(body) - self._hoisted())
         work.overhead += steps / unrolled * _LOOP_INSTRUCTIONS
         work.unrolled_steps = max(work.unrolled_steps, unrolled)
         streamed = loads_in((*body.terms, *body.conditions) or body.results)
         for load, indices in nest.accesses.items():
+            if self._tile and load in streamed:
+                continue
             self._access(load.source, indices, self._own if load in streamed else spatial)
         for buffer in body.outputs:
             self._access(buffer, nest.point, spatial)
@@ -232,9 +252,9 @@ class _StageWork:
         is_short = unrolled <= _SHORT_BODY_STEPS and not (nest.stage.is_cooperative or shares_scan)
         steps_per_wait = unrolled * (AUTOMATIC_UNROLL if is_short else 1)
         work.waits += self._wait_cycles(streamed) * ceil_div(steps, steps_per_wait)
-        if nest.stage.is_cooperative:
+        if self._is_shared:
             entries = self._trips(loop for loop in self._own if loop in nest.outer)
-            work.barriers += entries * (0.5 if self._double_buffered else 1)
+            work.barriers += entries * (0.5 if self._tiles_ahead else 1)
         if isinstance(body.form, Recurrent):
             self._carry(body.form)
         if body.combiner:
@@ -248,6 +268,25 @@ class _StageWork:
                 work.overhead += points * merge * len(teams.distances)
                 work.barriers += teams.pieces > 1
                 work.waits += points * (teams.pieces - 1) * (merge + self._costs.piece_wait_cycles)
+
+    def _multiply(self, tile: WarpTile) -> None:
+        inside = {*tile.loops, *tile.product.loops}
+        around, work = [loop for loop in self._own if loop not in inside], self._work
+        steps = self._trips(around)
+        work.products += steps * product_count(tile)
+        work.arithmetic += steps * operand_arithmetic(tile)
+        for buffer, matrices in matrix_reads(tile):
+            size, block = buffer.dtype.itemsize, self._launch.block
+            request = matrices_request(matrices, size, self._bound, block, self._workload)
+            self._in_shared(steps * matrices.turns.extent.hi, request)
+        for buffer, indices, loops in element_reads(tile):
+            self._extents = {**self._extents, loops[-1].variable: loops[-1].extent.hi}
+            self._access(buffer, indices, [*around, *loops], loops[-1:])
+
+    def _in_shared(self, requests: float, request: Request) -> None:
+        self._work.shared_requests += requests
+        self._work.passes += requests * request.passes
+        self._work.conflicts += requests * request.conflicts
 
     def _share_scan(self, teams: Teams, steps: int) -> None:
         """In each chunk, a member takes totals from its warp, and then adds up all the pieces."""
@@ -277,7 +316,7 @@ class _StageWork:
     def _wait_cycles(self, loads: list[Load]) -> float:
         """Loads that start together take as long as the one from the farthest memory."""
         scopes, costs = {self._scopes.get(load.source) for load in loads}, self._costs
-        share = costs.double_buffer_wait_share if self._double_buffered else 1
+        share = costs.double_buffer_wait_share / self._tiles_ahead if self._tiles_ahead else 1
         if None in scopes:
             return share * costs.global_wait_cycles
         return share * costs.shared_wait_cycles if "shared" in scopes else 0
@@ -292,20 +331,26 @@ class _StageWork:
             saved += instructions([operand]) * (1 - 1 / max(uses, 1))
         return min(saved, step_cost(body) - 1) if saved else 0
 
-    def _access(self, buffer: Buffer, indices: tuple[Node, ...], loops: list[NestLoop]) -> None:
+    def _access(
+        self,
+        buffer: Buffer,
+        indices: tuple[Node, ...],
+        loops: list[NestLoop],
+        elements: tuple[NestLoop, ...] = (),
+    ) -> None:
+        """The loop over the `elements` of a fragment is unrolled too."""
+        flat = (*self._flat, *elements)
         scope, work, itemsize = self._scopes.get(buffer), self._work, buffer.dtype.itemsize
         if scope == "private":
             return
         storage = self._homes.get(buffer) or Storage.dense(buffer)
         offset, block = storage.offset(indices), self._launch.block
-        request = request_of(offset, itemsize, self._bound, self._flat, block, self._workload)
+        request = request_of(offset, itemsize, self._bound, flat, block, self._workload)
         # Unrolled code loads each element once.
-        distinct = [x for x in loops if x not in self._flat or x.variable in offset.variables]
+        distinct = [x for x in loops if x not in flat or x.variable in offset.variables]
         requests = self._trips(distinct) / request.width
         if scope == "shared":
-            work.shared_requests += requests
-            work.passes += requests * request.passes
-            return
+            return self._in_shared(requests, request)
         work.global_requests += requests
         work.sectors += requests * request.sectors
         work.lines += requests * request.lines

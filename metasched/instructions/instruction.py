@@ -26,6 +26,10 @@ class Instruction:
     takes as long as `cost` plain vector instructions.
     """
 
+    most_lanes = 256
+    converts_integers = False
+    """Whether a float operand may be an integer that it holds exactly."""
+
     def __init__(
         self,
         name: str,
@@ -49,7 +53,7 @@ class Instruction:
         self.features = _checked_features(name, features)
         self.ranges = _checked_ranges(name, {} if ranges is None else ranges)
         try:
-            self.meaning: Meaning = read_meaning(meaning, self.ranges)
+            self.meaning: Meaning = read_meaning(meaning, self.ranges, self.most_lanes)
         except ArgumentError as error:
             raise ArgumentError(f"the meaning of {name} {error}") from None
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from metasched.instructions.instruction import Instruction
-from metasched.instructions.meaning import Meaning, Vector
+from metasched.instructions.meaning import Vector
 from metasched.ir.algebra.simplify import cast
+from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Linear, Node
 from metasched.ir.operations import Op, may_wrap
 
 _COMMUTATIVE = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 _WIDENABLE = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.MIN, Op.MAX)
+_EXACT_UP_TO = {DType.FLOAT16: 1 << 11, DType.BFLOAT16: 1 << 8}
 
 _Bound = dict[int, Node]
 """The expression for each operand that has been met so far, by its number."""
@@ -23,18 +25,22 @@ def matches(instruction: Instruction, term: Node) -> tuple[tuple[Node, ...], ...
 
     An operand may be any expression whose values it is known to hold.
     """
-    meaning = instruction.meaning
-    found = _unify(meaning, meaning.term, term, {})
+    found = _unify(instruction, instruction.meaning.term, term, {})
     return tuple(dict.fromkeys(tuple(bound[n] for n in sorted(bound)) for bound in found))
 
 
-def _unify(meaning: Meaning, pattern: Node, subject: Node, bound: _Bound) -> Iterator[_Bound]:
+def _unify(
+    instruction: Instruction, pattern: Node, subject: Node, bound: _Bound
+) -> Iterator[_Bound]:
+    meaning = instruction.meaning
     if pattern.dtype is not subject.dtype:
         return
     read = pattern.args[0] if isinstance(pattern, Call) and pattern.op is Op.CAST else pattern
     if read in meaning.loads:
         number = meaning.loads.index(read)
         operand = _as_operand(meaning.operands[number], subject)
+        if operand is None and instruction.converts_integers:
+            operand = _as_small_float(meaning.operands[number].dtype, subject)
         if operand is not None and bound.get(number, operand) is operand:
             yield bound | {number: operand}
         return
@@ -44,7 +50,7 @@ def _unify(meaning: Meaning, pattern: Node, subject: Node, bound: _Bound) -> Ite
     for order in _pairings(pattern, subject):
         partial = [bound]
         for own, theirs in zip(pattern.args, order, strict=True):
-            partial = [new for old in partial for new in _unify(meaning, own, theirs, old)]
+            partial = [new for old in partial for new in _unify(instruction, own, theirs, old)]
         yield from partial
 
 
@@ -70,6 +76,14 @@ def _as_operand(operand: Vector, value: Node) -> Node | None:
     if isinstance(value, Call) and value.op is Op.CAST and value.dtype is not operand.dtype:
         value = value.args[0]
     return value if value.dtype is operand.dtype else None
+
+
+def _as_small_float(dtype: DType, value: Node) -> Node | None:
+    match value:
+        case Call(Op.CAST, (whole,)) if whole.dtype.is_integer and dtype in _EXACT_UP_TO:
+            return cast(whole, dtype) if max(-whole.lo, whole.hi) <= _EXACT_UP_TO[dtype] else None
+        case _:
+            return None
 
 
 def widened_first(node: Node) -> Node:

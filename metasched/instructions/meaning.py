@@ -13,7 +13,6 @@ from metasched.ir.operations import Op, Range
 from metasched.ir.tensor import Reduction, ReductionKind
 from metasched.workload import Workload
 
-_MOST_LANES = 256
 _KEEP_ZEROS = {Op.CAST, Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.OR, Op.XOR}
 TOTAL = "total"
 
@@ -99,7 +98,7 @@ class Meaning(NamedTuple):
         return self.term in zeros
 
 
-def read_meaning(workload: Workload, ranges: Mapping[str, Range]) -> Meaning:
+def read_meaning(workload: Workload, ranges: Mapping[str, Range], most_lanes: int) -> Meaning:
     """An error's message continues "the meaning of the instruction"."""
     if not isinstance(workload, Workload):
         raise ArgumentError(f"must be a Workload, not {type(workload).__name__}")
@@ -132,6 +131,9 @@ def read_meaning(workload: Workload, ranges: Mapping[str, Range]) -> Meaning:
     )
     point = tuple(axes)[: len(definition.axes)]
     total = _vector(TOTAL, Load(output, point), axes, None)
+    for each in (*operands, total):
+        if each.lanes.bit_count() != 1 or not 1 < each.lanes <= most_lanes:
+            raise ArgumentError(f"must give {each.name!r} 2, 4, 8 or up to {most_lanes} elements")
     meaning = Meaning(tuple(axes.values()), total, operands, loads, term)
     # Where a sum ends within an instruction, the rest of each operand is filled with zeros.
     is_summed = all(axis in each.axes for each in operands for axis in meaning.reduce)
@@ -158,8 +160,6 @@ def _vector(name: str, load: Load, axes: Mapping[Var, int], values: Range | None
         raise ArgumentError(
             f"must use each element of {name!r}, by subscripts such as [i, k] or [k // 4, i, k % 4]"
         )
-    if covered.bit_count() != 1 or not 1 < covered <= _MOST_LANES:
-        raise ArgumentError(f"must give {name!r} 2, 4, 8 or up to {_MOST_LANES} elements")
     low, high = load.dtype.limits
     if values is not None and not low <= values[0] <= 0 <= values[1] <= high:
         raise ArgumentError(f"needs a range for {name!r} that holds 0 and fits {load.dtype}")

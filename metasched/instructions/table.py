@@ -7,13 +7,21 @@ from functools import cache
 from metasched.errors import ScheduleError, unknown_choice
 from metasched.instructions.arm import arm_instructions
 from metasched.instructions.instruction import Instruction
+from metasched.instructions.tensor_cores import WarpInstruction, warp_instructions
 from metasched.instructions.x86 import x86_instructions
 
 _added: dict[str, Instruction] = {}
 
 
 @cache
+def of_warps() -> dict[str, WarpInstruction]:
+    """The built-in ones of GPUs."""
+    return {each.name: each for each in warp_instructions()}
+
+
+@cache
 def built_in() -> dict[str, Instruction]:
+    """Those of processors."""
     return {each.name: each for each in (*x86_instructions(), *arm_instructions())}
 
 
@@ -42,6 +50,8 @@ def trying(instruction: Instruction) -> Iterator[None]:
 def named(name: str) -> Instruction:
     """A trace holds only the name, so no stored record can bring code of its own."""
     known = built_in() | _added
+    if name not in known:  # A program for a processor need not make these.
+        known |= of_warps()
     if name not in known:
         raise ScheduleError(
             f"{unknown_choice('instruction', name, known)} "

@@ -33,6 +33,7 @@ class StageGraph:
     convolutions by that algorithm, which rounds differently. `in_place` maps outputs to the inputs
     whose arrays they overwrite. Every stage still reads an input as it was before the call.
     With `float_atomics`, a GPU may add a scatter's floats in another order in each call.
+    With `tf32`, its tensor cores may round the factors of a float32 sum to 11 significant bits.
     """
 
     def __init__(
@@ -43,11 +44,13 @@ class StageGraph:
         winograd: bool = False,
         in_place: Mapping[Tensor, Tensor] | None = None,
         float_atomics: bool = False,
+        tf32: bool = False,
     ) -> None:
-        for option, consent in (("winograd", winograd), ("float_atomics", float_atomics)):
+        consents = {"winograd": winograd, "float_atomics": float_atomics, "tf32": tf32}
+        for option, consent in consents.items():
             if not isinstance(consent, bool):
                 raise WorkloadError(f"{option} must be True or False, not {consent!r:.80}")
-        self.winograd, self.float_atomics = winograd, float_atomics
+        self.winograd, self.float_atomics, self.tf32 = winograd, float_atomics, tf32
         self.name = check_name(name) or "workload"
         self.inputs = _tensors(inputs, "inputs")
         self.outputs = _tensors(outputs, "outputs")

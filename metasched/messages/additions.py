@@ -22,6 +22,7 @@ _MARKS = {
         '"float_atomics":true',
         '["atan",',
     ],
+    "tf32": ['"tf32":true'],
 }
 
 KINDS = "kinds"

@@ -1,7 +1,7 @@
 """Running a model on the caller's arrays, whether it was compiled here or exported."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from metasched.errors import ArgumentError, out_of_memory
@@ -30,12 +30,14 @@ class Runnable(ABC):
     def run(self, inputs: Mapping[str, Any], *, dims: Mapping[str, int] | None = None) -> list[Any]:
         """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out.
 
-        `dims` gives the open sizes that do not follow from the inputs' shapes.
+        If an input is on a GPU, the outputs stay there. `dims` gives the open sizes that do not
+        follow from the inputs' shapes.
         """
-        outputs = self._call(inputs, dims, self._run)
+        on_device = self._run_on_device(inputs, dims)
+        outputs = self._call(inputs, dims, self._run) if on_device is None else on_device
         for name, value in inputs.items():
             warn_of_lost_gradient(name, value)
-        if any(map(exchange.is_torch, inputs.values())):
+        if on_device is None and any(map(exchange.is_torch, inputs.values())):
             return list(map(exchange.as_torch, outputs))
         return outputs
 
@@ -43,14 +45,18 @@ class Runnable(ABC):
     def _run(self, ends: list[Array], dims: tuple[int, ...]) -> None:
         """The inputs, then the outputs. All are dense."""
 
+    def _run_on_device(
+        self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None
+    ) -> list[Any] | None:
+        """None unless the model and some of the inputs are on a GPU."""
+        return None
+
     def _call(
         self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None, run: Run
     ) -> list[Array]:
         """It checks the inputs, and gives the outputs that `run` has filled."""
         arrays = self._checked(inputs)
-        shapes = [array.shape for array in arrays]
-        if self._signature.flags:
-            dims = self._with_flags(dict(zip(self.inputs, arrays, strict=True)), dims)
+        shapes, dims = self._shapes_and_dims(arrays, dims)
         try:
             sizes = self._sizes(shapes, dims)
             outputs = list(map(aligned_empty, sizes.outputs, self._output_types))
@@ -60,6 +66,13 @@ class Runnable(ABC):
         except MemoryError as error:
             raise out_of_memory(error, "running", self.name) from None
         return outputs
+
+    def _shapes_and_dims(
+        self, arrays: Sequence[Any], dims: Mapping[str, int] | None
+    ) -> tuple[list[Shape], Mapping[str, int] | None]:
+        if self._signature.flags:
+            dims = self._with_flags(dict(zip(self.inputs, arrays, strict=True)), dims)
+        return [array.shape for array in arrays], dims
 
     def _with_flags(
         self, arrays: Mapping[str, Array], dims: Mapping[str, int] | None
@@ -88,12 +101,15 @@ class Runnable(ABC):
         return self._signature.refusal(reason, shapes, dims)
 
     def _checked(self, inputs: Mapping[str, Any]) -> list[Array]:
+        self._require_names(inputs)
+        return [as_array(inputs[name], dtype, name) for name, dtype in self._input_types]
+
+    def _require_names(self, inputs: Mapping[str, Any]) -> None:
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run takes a dict with the keys: {', '.join(self.inputs)}")
         if inputs.keys() != self.inputs.keys():
             require_known(inputs, self.inputs)
             in_order(self.name, list(self.inputs), (), inputs)
-        return [as_array(inputs[name], dtype, name) for name, dtype in self._input_types]
 
 
 def signature_of(model: Runnable) -> Signature:

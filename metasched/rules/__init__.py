@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
     from metasched.rules.gpu.rank_rows import GpuRankRows
     from metasched.rules.gpu.recurrences import GpuRecurrences
+    from metasched.rules.gpu.row_results import RowResults
     from metasched.rules.gpu.scans import GpuScan, SpreadScan
     from metasched.rules.gpu.scatter import GpuScatter
     from metasched.rules.gpu.skip_masked import GpuSkipMasked
     from metasched.rules.gpu.spread_reduction import SpreadReduction
     from metasched.rules.gpu.streaming import GpuStreaming
     from metasched.rules.gpu.streaming_reduction import StreamingReduction
+    from metasched.rules.gpu.tensor_cores import TensorCores
     from metasched.rules.gpu.tiling import GpuTiling
     from metasched.rules.gpu.transposing import GpuTransposing
     from metasched.rules.gpu.winograd import GpuWinograd
@@ -73,6 +75,7 @@ __all__ = [
     "RankRows",
     "Recurrences",
     "Rfactor",
+    "RowResults",
     "Rule",
     "ScanTiling",
     "ScatterTiling",
@@ -82,6 +85,7 @@ __all__ = [
     "SpreadScan",
     "Streaming",
     "StreamingReduction",
+    "TensorCores",
     "Tensorize",
     "Transposing",
     "Winograd",
@@ -116,6 +120,7 @@ _MODULES = {
     "RankRows": "rules.rank_rows",
     "Recurrences": "rules.recurrences",
     "Rfactor": "rules.rfactor",
+    "RowResults": "rules.gpu.row_results",
     "Rule": "rules.rule",
     "ScanTiling": "rules.scans",
     "ScatterTiling": "rules.scatters",
@@ -125,6 +130,7 @@ _MODULES = {
     "SpreadScan": "rules.gpu.scans",
     "Streaming": "rules.streaming",
     "StreamingReduction": "rules.gpu.streaming_reduction",
+    "TensorCores": "rules.gpu.tensor_cores",
     "Tensorize": "rules.tensorize",
     "Transposing": "rules.transposing",
     "Winograd": "rules.winograd",

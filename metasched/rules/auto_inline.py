@@ -31,10 +31,13 @@ class AutoInline:
             self._inline_producers(schedule, schedule.get_stage(nesting.inner.name))
         state = state_of(schedule)
         own = state.stages[stage.id]
-        feeder = sole_feeder(state, own) if _is_movable(state, own) else None
+        feeder = self._feeder(state, own) if _is_movable(state, own) else None
         if feeder and feeder.body.combiner and feeder.site == own.site:
             inline_into_producer(schedule, stage, feeder)
         return [schedule]
+
+    def _feeder(self, state: State, stage: StageState) -> StageState | None:
+        return sole_feeder(state, stage)
 
     def _inline_producers(self, schedule: Schedule, stage: Stage) -> None:
         considered: set[Stage] = set()

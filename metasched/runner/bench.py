@@ -48,19 +48,19 @@ class Bench(ABC):
     def first_run(self, slot: int) -> float:
         """The seconds of one run, into poisoned outputs."""
 
-    def check(self, uses_winograd: bool = False) -> None:
+    def check(self, rounds_more: bool = False) -> None:
         """All meet the looser expectation, so that each can bear witness to any other there."""
-        for expectation in dict.fromkeys(map(self._expectation, (uses_winograd, True))):
+        for expectation in dict.fromkeys(map(self._expectation, (rounds_more, True))):
             if problem := expectation.mismatch(self._outputs):
                 raise WrongAnswerError(problem)
 
-    def check_elsewhere(self, uses_winograd: bool) -> None:
+    def check_elsewhere(self, rounds_more: bool) -> None:
         """After `check`, for a candidate that no other has confirmed."""
-        if problem := self._expectation(uses_winograd).mismatch_elsewhere(self._outputs):
+        if problem := self._expectation(rounds_more).mismatch_elsewhere(self._outputs):
             raise WrongAnswerError(problem)
 
-    def _expectation(self, uses_winograd: bool) -> Expectation:
-        loose = self._example.winograd_expectation if uses_winograd else None
+    def _expectation(self, rounds_more: bool) -> Expectation:
+        loose = self._example.loose_expectation if rounds_more else None
         return loose or self._example.expectation
 
     def time(self, slot: int, first: float, best: float | None) -> Timing:

@@ -14,6 +14,7 @@ from metasched.ir.sizes import tensor_shape
 from metasched.ir.tensor import Reduction, Tensor
 from metasched.runner.allowed import Allowed
 from metasched.runner.sampling import SampledOutput, Shape, require_safe_reads
+from metasched.runner.tolerance.factors import roundings_of
 from metasched.runner.tolerance.semantics import Tolerant
 from metasched.runner.tolerance.ties import needed_for_ties
 from metasched.runner.tolerance.winograd import EITHER_WAY, with_winograd_error
@@ -29,6 +30,7 @@ class Expectation:
     `cells`, the reference computes the outputs only in parts of those shapes: see `sampling`. With
     `winograd`, it is for schedules that use that algorithm, and allows their greater error. That is
     less where the weights are among the inputs that were drawn with `random_signs`.
+    With `rounded`, it allows for the factors that tensor cores may round.
     """
 
     def __init__(
@@ -40,24 +42,29 @@ class Expectation:
         *,
         winograd: bool = False,
         random_signs: Collection[Tensor] = (),
+        rounded: bool = False,
     ) -> None:
         inputs, sizes = checked_arguments(workload, arrays, dims)
         self._old_contents = {n: inputs[slot] for n, slot in workload.updated_slots.items()}
         if cells:
             require_safe_reads(workload, inputs, sizes)
         values: list[Array | Interval] = [*inputs]
+        tf32 = workload.tf32
         if winograd:
             workload, values = with_winograd_error(workload, random_signs), [*inputs, EITHER_WAY]
+        semantics = Tolerant(roundings_of(workload, tf32=tf32) if rounded else None)
         self._outputs = workload.outputs
         self._names = [workload.names[tensor] for tensor in workload.outputs]
         self._shapes = [tensor_shape(workload, tensor, sizes) for tensor in workload.outputs]
         self._judges: Sequence[Allowed | SampledOutput]
         if cells:
             pairs = zip(workload.outputs, cells, strict=True)
-            self._judges = [SampledOutput(workload, values, sizes, *pair) for pair in pairs]
+            self._judges = [
+                SampledOutput(workload, values, sizes, *pair, semantics) for pair in pairs
+            ]
         else:
             wanted = set(workload.outputs).union(*map(needed_for_ties, workload.outputs))
-            scope = run_stages(workload, values, sizes, Tolerant(), wanted)
+            scope = run_stages(workload, values, sizes, semantics, wanted)
             self._judges = [Allowed(tensor, scope) for tensor in workload.outputs]
 
     def mismatch(self, outputs: Array | Sequence[Array]) -> str | None:

@@ -84,12 +84,12 @@ class CudaBench(Bench):
         loaded.seconds = self._timed(lambda: self._run(loaded))
         return loaded.seconds
 
-    def check(self, uses_winograd: bool = False) -> None:
+    def check(self, rounds_more: bool = False) -> None:
         loaded = self._loaded[self._latest]
         loaded.executable.raise_failure(loaded.scratch.address, loaded.plan, self._stream)
         for array, result in zip(self._outputs, self._results, strict=True):
             download(array, result.address, self._stream)
-        super().check(uses_winograd)
+        super().check(rounds_more)
 
     def _seconds_each(self, slot: int, repeats: int) -> float:
         loaded = self._loaded[slot]

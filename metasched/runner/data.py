@@ -20,6 +20,7 @@ from metasched.ir.tensor import Definition, Reduction, Tensor
 from metasched.runner.checker import Expectation
 from metasched.runner.indices import index_ranges
 from metasched.runner.sampling import cell_shapes
+from metasched.runner.tolerance.factors import roundings_of
 from metasched.runner.tolerance.winograd import convolved_tensors
 from metasched.runtime.arrays import Array, aligned_copy, aligned_empty, as_array
 from metasched.runtime.memory import bytes_of, require_memory
@@ -44,17 +45,17 @@ _Floats = tuple[float, float] | float
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """Only the schedules that use Winograd are held to the looser expectation."""
+    """Only the schedules that use Winograd, or round factors, get the looser expectation."""
 
     inputs: list[Array]
     dims: dict[str, int]
     expectation: Expectation
-    winograd_expectation: Expectation | None = None
+    loose_expectation: Expectation | None = None
 
     @property
     def sharpness(self) -> float:
         """Winograd's bound may be too wide to pin a sum, but a lost tile must show."""
-        loose = self.winograd_expectation
+        loose = self.loose_expectation
         return min(self.expectation.sharpness, loose.discernment / _DISCERNED if loose else 1)
 
 
@@ -144,7 +145,9 @@ def _judged(
 ) -> Example:
     try:
         judged = partial(Expectation, workload, inputs, dims, cell_shapes(workload, dims))
-        loose = judged(winograd=True, random_signs=random_signs) if workload.winograd else None
+        loose = None
+        if workload.winograd or roundings_of(workload, tf32=workload.tf32):
+            loose = judged(winograd=workload.winograd, random_signs=random_signs, rounded=True)
         return Example(inputs, dims, judged(), loose)
     except BoundsError as error:
         names = " or ".join(repr(workload.names[tensor]) for tensor in _steering_inputs(workload))

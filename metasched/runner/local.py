@@ -168,8 +168,8 @@ class LocalRunner(ABC):
                     built = self._builders.take(trace.to_json(), deadline)
                     with self._exclusive_use(deadline) as alone:
                         self._checked_run(slot, trace, built, _run_limit(best), deadline)
-                    # One that uses Winograd confirms a direct one only within the looser bound.
-                    if sum(trace.uses_winograd or not x for x in self._passed.values()) == 1:
+                    # One that rounds more confirms another only within the looser bound.
+                    if sum(trace.rounds_more or not x for x in self._passed.values()) == 1:
                         self._check_elsewhere(_code_of(built), deadline)
                     loaded[slot] = trace
                 except CandidateFailedError as error:
@@ -220,8 +220,8 @@ class LocalRunner(ABC):
         self._ask("building it", self._build_limit + limit, deadline, "load", slot, built)
         limit += self._set_up_seconds / 10
         first: float = self._ask("one run", limit, deadline, "first_run", slot)
-        self._ask("checking it", _CHECK_SECONDS, deadline, "check", trace.uses_winograd)
-        self._passed[_code_of(built)] = trace.uses_winograd
+        self._ask("checking it", _CHECK_SECONDS, deadline, "check", trace.rounds_more)
+        self._passed[_code_of(built)] = trace.rounds_more
         return first
 
     def _run_a_witness(self, code: bytes, limit: float, deadline: float) -> None:
@@ -243,8 +243,8 @@ class LocalRunner(ABC):
     def _check_elsewhere(self, code: bytes, deadline: float) -> None:
         """Hold the code that has just passed to the whole reference."""
         if self._is_sampled and code not in self._checked_everywhere:
-            uses_winograd = self._passed[code]
-            self._ask("checking it", _CHECK_SECONDS, deadline, "check_elsewhere", uses_winograd)
+            rounds_more = self._passed[code]
+            self._ask("checking it", _CHECK_SECONDS, deadline, "check_elsewhere", rounds_more)
             self._checked_everywhere.add(code)
 
     def _ask(self, what: str, limit: float, deadline: float, method: str, *arguments: Any) -> Any:

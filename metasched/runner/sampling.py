@@ -85,7 +85,9 @@ class SampledOutput:
         dims: Mapping[str, int],
         output: Tensor,
         cell_shape: Shape,
+        semantics: Tolerant,
     ) -> None:
+        self._semantics = semantics
         self._workload, self._inputs, self._dims, self._output = workload, inputs, dims, output
         self._shape, self._cell_shape = tensor_shape(workload, output, dims), cell_shape
         self._grid = tuple(map(ceil_div, self._shape, cell_shape))
@@ -159,7 +161,7 @@ class SampledOutput:
         workload, output = self._workload, self._output
         boxes = Slice(workload, self._dims, output, box).boxes
         wanted = {output, *needed_for_ties(output)}
-        scope = run_stages(workload, self._inputs, self._dims, Tolerant(), wanted, boxes)
+        scope = run_stages(workload, self._inputs, self._dims, self._semantics, wanted, boxes)
         return Allowed(output, scope)
 
 

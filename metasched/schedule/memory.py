@@ -92,7 +92,10 @@ class MemorySchedule(SamplingSchedule):
         return self._stage_handle(id)
 
     def set_scope(self, stage: Stage | str, buffer_index: int, storage_scope: str) -> None:
-        """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind."""
+        """Keep the stage's results in "global", "shared" or "local" memory. A CPU has one kind.
+
+        With "registers", a block computes them together, and each thread keeps its own.
+        """
         self._scope("set_scope", caching.set_scope, stage, buffer_index, storage_scope)
 
     def set_layout(self, stage: Stage | str, layout: Sequence[tuple[int, int]]) -> None:
@@ -128,6 +131,20 @@ class MemorySchedule(SamplingSchedule):
     def double_buffer(self, stage: Stage | str) -> None:
         """Fetch a shared stage's next tile while the present one is used. It takes two copies."""
         self._restructure("double_buffer", caching.double_buffer, stage)
+
+    def pipeline(self, stage: Stage | str, depth: int) -> None:
+        """Keep `depth` tiles of a shared stage, and fetch the later ones by asynchronous copies.
+
+        What is no plain copy of 4, 8 or 16 aligned bytes is fetched as early, but waited for.
+        """
+        with Refusing("pipeline", stage):
+            tiles = as_int(depth, "the depth")
+        self._restructure("pipeline", caching.pipeline, stage, tiles)
+
+    def swizzle(self, stage: Stage | str) -> None:
+        """Permute each row of a shared stage in pieces of 16 bytes, so that a column of eight such
+        pieces lies in all banks."""
+        self._restructure("swizzle", caching.swizzle, stage)
 
     def atomic(self, stage: Stage | str, scope: str = "global") -> None:
         """Make a scatter's updates atomic, so that their loops can be bound to GPU threads.

@@ -74,11 +74,13 @@ def _heading(group: Group, nest: Nest, names: dict[object, str]) -> str:
         return stage.name + place + (", bypassing the cache" if stage.bypasses_cache else "")
     storage = group.storage[stage.id]
     shape = ", ".join(format_node(size, names) for size in storage.shape)
-    scope = "shared" if stage.is_cooperative else stage.scope
+    scope = "shared" if stage.is_cooperative and not storage.in_threads else stage.scope
     padded = ", padded" if storage.alignment else ""
-    doubled = ", double-buffered" if storage.double_buffer_loop else ""
+    swizzled = ", swizzled" if storage.piece else ""
+    kind = f"in a pipeline of {stage.copies}" if stage.is_pipelined else "double-buffered"
+    ahead = f", {kind}" if storage.rotation else ""
     ring = f", sliding along axis {storage.ring}" if stage.slides else ""
-    return f"{stage.name}: {scope} [{shape}]{padded}{doubled}{ring}"
+    return f"{stage.name}: {scope} [{shape}]{padded}{swizzled}{ahead}{ring}"
 
 
 def _direction(nest: Nest) -> str:

@@ -99,6 +99,7 @@ class Schedule(AlgorithmSchedule):
         """Let one instruction do the work of this loop and those inside it.
 
         They are its axes in order: the totals', then the sum's. They may be shorter than those.
+        An instruction of a GPU's warp splits the first two, and binds `threadIdx.y` and `.x`.
         """
         with Refusing("tensorize", loop):
             stage = self._owner(loop)
@@ -106,7 +107,7 @@ class Schedule(AlgorithmSchedule):
             known = table.named(as_text(name, "the instruction"))
             if known is not instruction and isinstance(instruction, Instruction):
                 raise ScheduleError(f"this is not the {name} that ms.add_instruction was given")
-            state = tensorizing.tensorize(self._state, stage, loop.number, known)
+            state = tensorizing.tensorize(self._state, stage, loop.number, known, self.workload)
             self._check_reshaped(state, stage.id)
         self._commit(state, [], "tensorize", loop, name)
 
@@ -225,6 +226,13 @@ class Trace:
     @property
     def uses_winograd(self) -> bool:
         return any(step.primitive == "winograd" for step in self.steps)
+
+    @property
+    def rounds_more(self) -> bool:
+        """Whether it uses Winograd, or an instruction that rounds its operands."""
+        names = [step.args[1] for step in self.steps if step.primitive == "tensorize"]
+        known = [table.of_warps().get(name) for name in names if str(name).startswith("mma.")]
+        return self.uses_winograd or any(each and each.rounds_to for each in known)
 
     def to_json(self) -> str:
         """Canonical text: equal traces give equal text."""

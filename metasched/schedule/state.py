@@ -86,7 +86,8 @@ class StageState(NamedTuple):
 
     `roots` holds the loop of each of the body's axes, and `leaves` the loops that run, outermost
     first. A stage that `follows` was placed by `reverse_compute_at`. An `instruction` does the work
-    of the tensorized loops.
+    of the tensorized loops. With several `copies` of its results, the next ones are fetched ahead:
+    through registers, unless it `is_pipelined`.
     """
 
     id: int
@@ -102,7 +103,9 @@ class StageState(NamedTuple):
     layout: Layout | None = None
     annotations: tuple[tuple[int | None, str, object], ...] = ()
     alignment: Alignment | None = None
-    double_buffered: bool = False
+    copies: int = 1
+    is_pipelined: bool = False
+    is_swizzled: bool = False
     slides: bool = False
     bypasses_cache: bool = False
     prefetches: tuple[Prefetch, ...] = ()
@@ -135,9 +138,9 @@ class StageState(NamedTuple):
 
     @property
     def is_cooperative(self) -> bool:
-        """Whether a block's threads compute it together, for all of them, in shared memory."""
+        """Whether a block's threads compute it together, for all of them."""
         bound = any(self.loops[number].kind is LoopKind.THREAD for number in self.leaves)
-        return self.on_demand and (self.scope == "shared" or bound)
+        return self.on_demand and (self.scope in ("shared", "registers") or bound)
 
     @property
     def is_output(self) -> bool:

@@ -25,6 +25,8 @@ _OPTIONAL = (
     "unroll",
     "parallel",
     "double_buffer",
+    "pipeline",
+    "swizzle",
     "slide",
     "storage_align",
     "bypass_cache",

@@ -46,6 +46,13 @@ class Gpu:
         """The float32 multiply-adds that one multiprocessor starts in a cycle."""
         return 64 if self.sm <= 80 else 128
 
+    @property
+    def warp_product_cycles(self) -> float:
+        """How long one `mma.sync` takes a multiprocessor's tensor cores, by the product's peak."""
+        if self.sm in (86, 89, 120):
+            return 8
+        return 2 if self.sm < 90 else 1.6
+
 
 # Limits are the architecture's. Counts and rates are those of the product in the comment.
 DESCRIBED_GPUS = {

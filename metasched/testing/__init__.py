@@ -1,6 +1,6 @@
 """Tools for testing schedules and rules."""
 
 from metasched.errors import EmulationError
-from metasched.testing.kernel import emulate
+from metasched.testing.kernel import count_traffic, emulate
 
-__all__ = ["EmulationError", "emulate"]
+__all__ = ["EmulationError", "count_traffic", "emulate"]

@@ -12,7 +12,9 @@ extern "C" {
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char arena[];
 void emulated_barrier(int line);
-unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance);
+unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance,
+                                    bool flips = false);
+void emulated_ptx(const char* instruction, const unsigned long long* operands, unsigned* results);
 void emulated_atomic(void* address, unsigned bytes);
 int atomicCAS(int* address, int expected, int value);
 }
@@ -29,6 +31,19 @@ template <class T> T __shfl_down_sync(unsigned lanes, T value, unsigned distance
 template <class T> T __shfl_up_sync(unsigned lanes, T value, unsigned distance) {
   return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), -(int)distance));
 }
+template <class T> T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+  return same_bits<T>(emulated_shuffle(lanes, same_bits<unsigned long long>(value), distance, true));
+}
+// What inline_ptx.py puts in place of an `asm` statement calls these.
+struct Results { unsigned at[4]; };
+template <class... T> UNCHECKED Results run_ptx(const char* instruction, T... operands) {
+  const unsigned long long listed[10] = {same_bits<unsigned long long>(operands)...};
+  Results results;
+  emulated_ptx(instruction, listed, results.at);
+  return results;
+}
+template <class T> UNCHECKED void take_bits(T& to, unsigned bits) { to = same_bits<T>(bits); }
+inline unsigned __cvta_generic_to_shared(const void* at) { return (const unsigned char*)at - arena; }
 // Only the types that CUDA has. Fibers never interrupt each other, so a plain update is atomic.
 #define ATOMIC(name, T, result)                  \
   UNCHECKED inline void name(T* at, T value) {   \

@@ -18,6 +18,8 @@ struct Buffer { char* start; size_t size, unit, writable; };
 constexpr unsigned WARP = 32, MOST_THREADS = 1024, SEVERAL = MOST_THREADS;
 // It stands for the writer after an atomic update, which may meet any number of others.
 constexpr unsigned ATOMICS = SEVERAL + 1;
+// It stands for the writer from the start of an asynchronous copy until that is waited for.
+constexpr unsigned IN_FLIGHT = ATOMICS + 1, MOST_COPIES = 4096;
 constexpr size_t STACK_BYTES = 4 << 20, MOST_SHARED_BYTES = 256 << 10;
 
 extern "C" {
@@ -30,7 +32,7 @@ namespace {
 
 // A phase is the time between two barriers of one block. Phases count from 1 in each launch.
 struct History { uint32_t written, read, first_read; uint16_t writer, reader; };
-enum State { READY, AT_BARRIER, AT_SHUFFLE, DONE };
+enum State { READY, AT_BARRIER, AT_SHUFFLE, AT_INSTRUCTION, DONE };
 // Where to go on, as `__builtin_setjmp` notes it.
 struct Place { void* words[5]; };
 struct Fiber {
@@ -39,8 +41,16 @@ struct Fiber {
   int line;
   unsigned lanes;
   int distance;  // To the lane that a shuffle takes from. Lower lanes are at negative ones.
+  bool flips;  // Whether the distance flips bits of the lane's number instead.
   uint64_t offered, received;
+  const char* instruction;
+  const uint64_t* operands;
+  uint32_t* results;
+  unsigned groups, copy_count;
 };
+struct Copy { char *to, *from; unsigned bytes, read_bytes, group; };
+// As `Access` in traffic.py.
+struct Access { size_t thread, site, address, bytes, is_shared; };
 
 Fiber fibers[MOST_THREADS];
 Place scheduler;
@@ -53,6 +63,12 @@ Buffer *buffers, shared;
 History **histories, *shared_history;
 size_t buffer_count;
 char report[512];
+Copy copies[MOST_THREADS][MOST_COPIES];
+bool is_noting;
+Access* accesses;
+size_t access_count;
+
+void run_in_warp(Fiber* warp);
 
 // `swapcontext` would make a system call each time, which costs far more than a thread's step.
 // `noipa` keeps the compiler from concluding that nothing changes during a switch.
@@ -101,6 +117,9 @@ void track_atomic(History& past, bool is_shared, size_t byte) {
 }
 
 void track(History& past, bool writes, bool is_shared, size_t byte) {
+  if (past.writer == IN_FLIGHT && past.written >= block_began)
+    fail("unfinished copy: thread %u %s byte %zu of shared memory before its copy is waited for",
+         current, writes ? "writes" : "reads", byte);
   if (past.writer == ATOMICS && (!is_shared || past.written == phase))
     fail("race: thread %u accesses byte %zu plainly, which is also updated atomically", current, byte);
   const char* place = is_shared ? "shared" : "global";
@@ -155,6 +174,19 @@ void check(char* address, size_t bytes, bool writes, bool tracked, bool is_atomi
   }
 }
 
+void note(const void* site, char* address, size_t bytes) {
+  if (!is_noting) return;
+  const bool is_shared = holds(arena, shared.size, address, bytes);
+  bool is_listed = is_shared || !bytes;
+  for (size_t n = 0; n < buffer_count; n++)
+    is_listed |= holds(buffers[n].start, buffers[n].size, address, bytes);
+  if (!is_listed) return;
+  if (!(access_count & (access_count + 1)))
+    accesses = (Access*)realloc(accesses, 2 * (access_count + 1) * sizeof(Access));
+  const size_t place = is_shared ? address - (char*)arena : (size_t)address;
+  accesses[access_count++] = {current, (size_t)site, place, bytes, is_shared};
+}
+
 // The outermost frame of a fiber's stack. It never returns, so each block can start from it again.
 void run_fiber() {
   if (!__builtin_setjmp(fibers[fibers_made].start.words)) go_to(scheduler);
@@ -190,15 +222,29 @@ bool finish_shuffle(unsigned thread) {
   for (unsigned lane = 0; lane < WARP; lane++) {
     const Fiber& other = warp[lane];
     const bool met = &other < fibers + threads && other.state == AT_SHUFFLE &&
-                     other.lanes == lanes && other.distance == distance;
+                     other.lanes == lanes && other.distance == distance &&
+                     other.flips == own.flips;
     if (lanes >> lane & 1 && !met) return false;
   }
   for (unsigned lane = 0; lane < WARP; lane++) {
-    const unsigned source = lane + distance < WARP ? lane + distance : lane;  // Below 0 it wraps.
+    const unsigned wanted = own.flips ? lane ^ distance : lane + distance;  // Below 0 it wraps.
+    const unsigned source = wanted < WARP ? wanted : lane;
     if (!(lanes >> lane & 1)) continue;
     warp[lane].received = lanes >> source & 1 ? warp[source].offered : ~0ULL;
     warp[lane].state = READY;
   }
+  return true;
+}
+
+// Runs the instruction of the warp that starts at this thread, if all its lanes have come to it.
+bool finish_instruction(unsigned first) {
+  Fiber* warp = fibers + first;
+  for (unsigned lane = 0; lane < WARP; lane++)
+    if (first + lane >= threads || warp[lane].state != AT_INSTRUCTION ||
+        warp[lane].instruction != warp->instruction)
+      return false;
+  run_in_warp(warp);
+  for (unsigned lane = 0; lane < WARP; lane++) warp[lane].state = READY;
   return true;
 }
 
@@ -209,6 +255,7 @@ bool run_block() {
     if (thread == fibers_made) make_fiber();
     fibers[thread].paused = fibers[thread].start;
     fibers[thread].state = READY;
+    fibers[thread].groups = fibers[thread].copy_count = 0;
   }
   for (;;) {
     bool moved = false;
@@ -217,7 +264,12 @@ bool run_block() {
     if (*report) return false;
     for (unsigned thread = 0; thread < threads; thread++)
       moved |= fibers[thread].state == AT_SHUFFLE && finish_shuffle(thread);
+    for (unsigned thread = 0; thread < threads; thread += WARP) moved |= finish_instruction(thread);
     if (moved) continue;
+    for (unsigned thread = 0; thread < threads; thread++)
+      if (fibers[thread].state == AT_INSTRUCTION)
+        return refuse("divergent instruction: not all of the warp of thread %u come to %s", thread,
+                      fibers[thread].instruction);
     for (unsigned thread = 0; thread < threads; thread++)
       if (fibers[thread].state == AT_SHUFFLE)
         return refuse("divergent shuffle: the lanes %#x that thread %u names never all come to it",
@@ -238,8 +290,10 @@ bool run_block() {
 bool run_grid() {
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
-      for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
         if (!run_block()) return false;
+        is_noting = false;
+      }
   return true;
 }
 
@@ -248,6 +302,12 @@ struct Location { const char* file; unsigned line, column; };
 }  // namespace
 
 extern "C" {
+
+// Before a launch: note the accesses of its first block.
+void emulated_note_accesses() { is_noting = true, access_count = 0; }
+
+// After that launch.
+size_t emulated_accesses(const Access** first) { return *first = accesses, access_count; }
 
 // `sizes` are the grid's and then the block's. Gives the fault, or an empty text.
 const char* emulated_launch(void (*kernel)(void**), void** table, const Index* sizes,
@@ -272,6 +332,7 @@ const char* emulated_launch(void (*kernel)(void**), void** table, const Index* s
     if (!histories[n]) strcpy(report, "there is no memory to track the accesses");
   }
   if (!*report) run_grid();
+  is_noting = false;
   for (size_t n = 0; n < count; n++) free(histories[n]);
   free(histories), free(shared_history);
   return report;
@@ -282,9 +343,10 @@ void emulated_barrier(int line) {
   suspend(AT_BARRIER);
 }
 
-unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance) {
+unsigned long long emulated_shuffle(unsigned lanes, unsigned long long bits, int distance,
+                                    bool flips) {
   Fiber& own = fibers[current];
-  own.lanes = lanes, own.offered = bits, own.distance = distance;
+  own.lanes = lanes, own.offered = bits, own.distance = distance, own.flips = flips;
   suspend(AT_SHUFFLE);
   return own.received;
 }
@@ -312,14 +374,19 @@ unsigned short __nv_float2half_rn(float x) {
 }
 
 // A volatile read declares that it may race or see unwritten memory, so only its place is checked.
-#define ACCESS_HOOKS(bytes)                                                                \
-  void __tsan_read##bytes(char* address) { check(address, bytes, false, true); }           \
-  void __tsan_write##bytes(char* address) { check(address, bytes, true, true); }           \
-  void __tsan_volatile_read##bytes(char* address) { check(address, bytes, false, false); } \
-  void __tsan_volatile_write##bytes(char* address) { check(address, bytes, true, true); }
+#define HOOK(bytes, writes, tracked)                    \
+  {                                                     \
+    check(address, bytes, writes, tracked);             \
+    note(__builtin_return_address(0), address, bytes);  \
+  }
+#define ACCESS_HOOKS(bytes)                                                 \
+  void __tsan_read##bytes(char* address) HOOK(bytes, false, true)           \
+  void __tsan_write##bytes(char* address) HOOK(bytes, true, true)           \
+  void __tsan_volatile_read##bytes(char* address) HOOK(bytes, false, false) \
+  void __tsan_volatile_write##bytes(char* address) HOOK(bytes, true, true)
 ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
-void __tsan_read_range(char* address, size_t bytes) { check(address, bytes, false, true); }
-void __tsan_write_range(char* address, size_t bytes) { check(address, bytes, true, true); }
+void __tsan_read_range(char* address, size_t bytes) HOOK(bytes, false, true)
+void __tsan_write_range(char* address, size_t bytes) HOOK(bytes, true, true)
 void __tsan_init() {}
 
 #define UNDEFINED(hook, what)                                       \

@@ -2,12 +2,13 @@
 
 import _ctypes
 import ctypes
+import math
 import os
 import re
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -16,6 +17,8 @@ from typing import NamedTuple
 from metasched.errors import EmulationError
 from metasched.forks import lock_held_across_forks
 from metasched.schedule.gpu.teams import Block
+from metasched.testing.inline_ptx import with_emulated_ptx
+from metasched.testing.traffic import Access, Traffic, traffic_of
 
 _KERNEL = re.compile(r"__global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\(")
 _COMPILE = ["-std=c++17", "-shared", "-fPIC", "-w", "-pipe", "-fno-exceptions", "-Wl,-Bsymbolic"]
@@ -48,7 +51,9 @@ class EmulatedModule:
             f'extern "C" void enter_{name}(void** table) {{ invoke({name}, table); }}\n'
             for name in _KERNEL.findall(source)
         )
-        text = f'{_resource("builtins.h")}#line 1 "kernels.cu"\n{source}\n{entries}'
+        text = (
+            f'{_resource("builtins.h")}#line 1 "kernels.cu"\n{with_emulated_ptx(source)}\n{entries}'
+        )
         with _LOCK:
             self._emulator = _emulator()
         self._library = _compiled(text, _INSTRUMENT, ctypes.RTLD_LOCAL)
@@ -62,25 +67,40 @@ class EmulatedModule:
         shared_bytes: int,
         table: int,
         regions: Sequence[Region],
+        traffic: list[Traffic] | None = None,
     ) -> None:
-        """`table` is the address of the arguments, as the driver takes them."""
+        """`table` is the address of the arguments, as the driver takes them.
+
+        If there is a list for the `traffic`, that of the first block is appended to it.
+        """
         sizes = (ctypes.c_uint * 6)(*grid, *block)
         listed = (ctypes.c_size_t * (4 * len(regions)))(*(n for each in regions for n in each))
         entry = self._library[f"enter_{name}"]
         with _LOCK:
+            if traffic is not None:
+                self._emulator.emulated_note_accesses()
             fault = self._emulator.emulated_launch(
                 entry, table, sizes, shared_bytes, listed, len(regions)
             )
+            if traffic is not None:
+                traffic.append(traffic_of(self._noted_accesses(), math.prod(block)))
         if fault:
             raise EmulationError(f"{fault.decode()} of {name}")
+
+    def _noted_accesses(self) -> Iterator[Access]:
+        first = ctypes.POINTER(ctypes.c_size_t * len(Access._fields))()
+        count = self._emulator.emulated_accesses(ctypes.byref(first))
+        return (Access(*first[number]) for number in range(count))
 
 
 @cache
 def _emulator() -> ctypes.CDLL:
-    library = _compiled(_resource("emulator.cpp"), ["-O2"], ctypes.RTLD_GLOBAL)
+    text = _resource("emulator.cpp") + _resource("instructions.cpp")
+    library = _compiled(text, ["-O2"], ctypes.RTLD_GLOBAL)
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.emulated_launch.argtypes = [pointer, pointer, pointer, size, pointer, size]
     library.emulated_launch.restype = ctypes.c_char_p
+    library.emulated_accesses.restype = size
     return library
 
 

@@ -3,12 +3,15 @@
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from metasched.codegen.cuda.program import CudaProgram
 from metasched.errors import ArgumentError, BoundsError, TargetError, out_of_memory
+from metasched.ir.nodes import ONE
+from metasched.ir.sizes import tensor_shape
 from metasched.lazy import cached_property
 from metasched.runtime import arrays as exchange
 from metasched.runtime.arrays import Array, address_of, aligned_empty
@@ -21,6 +24,8 @@ from metasched.schedule.schedule import Schedule
 from metasched.schedule.variants import Ranges, checked_variants
 from metasched.target.target import Target, as_target
 from metasched.testing.emulator import EmulatedModule, Region
+from metasched.testing.traffic import Traffic
+from metasched.workload import typical_dims
 
 # So that an access that strays from one buffer does not land in the next.
 _GAP_BYTES = 1 << 20
@@ -38,13 +43,33 @@ def emulate(
     """A kernel that runs the schedule's CUDA source on the CPU. It needs g++, and no GPU.
 
     A call raises `EmulationError` at a race, an access that is out of bounds or misaligned, a read
-    of unwritten shared memory, a divergent barrier or shuffle, or undefined arithmetic.
+    of shared memory that is unwritten or still being copied to, a divergent barrier, shuffle or
+    instruction of a warp, or undefined arithmetic.
     """
     if not isinstance(schedule, Schedule):
         raise ArgumentError(f"emulate takes a Schedule, not {type(schedule).__name__}")
     if (target := as_target(target)).kind != "cuda":
         raise TargetError(f"only GPUs are emulated, not {target}; use one such as 'cuda/sm_90'")
     return EmulatedKernel.of(checked_variants(schedule, variants), target)
+
+
+def count_traffic(
+    schedule: Schedule, target: str | Target = "cuda/sm_90", dims: Mapping[str, int] | None = None
+) -> list[Traffic]:
+    """For each kernel, the bank conflicts and uncoalesced accesses of its first block.
+
+    Only that block runs, on inputs of zeros. Dims are by default the typical ones.
+    """
+    kernel, workload = emulate(schedule, target), schedule.workload
+    assert isinstance(kernel, EmulatedKernel)
+    sizes, traffic = typical_dims(workload) | dict(dims or {}), list[Traffic]()
+    inputs = [np.zeros(tensor_shape(workload, x, sizes), x.dtype.numpy) for x in workload.inputs]
+    outputs = [_poisoned(tensor_shape(workload, x, sizes), x.dtype.numpy) for x in workload.outputs]
+    program = kernel._program
+    launched = [replace(x, grid=(ONE, ONE, ONE)) for x in program.run if 0 not in x.blocks(sizes)]
+    first_blocks = replace(program, prepare=(), run=tuple(launched))
+    run_emulated(first_blocks, kernel._module, inputs, outputs, sizes, traffic)
+    return traffic
 
 
 class EmulatedKernel(GeneratedKernel):
@@ -103,6 +128,7 @@ def run_emulated(
     inputs: Sequence[Array],
     outputs: Sequence[Array],
     dims: Mapping[str, int],
+    traffic: list[Traffic] | None = None,
 ) -> None:
     """The outputs are dense, and written in place."""
     buffers = [_poisoned(array.shape, array.dtype.newbyteorder("=")) for array in inputs]
@@ -120,7 +146,7 @@ def run_emulated(
         used = [regions[slot] for slot in kernel.buffers]
         table = argument_table([*(each.address for each in used), *(dims[n] for n in kernel.dims)])
         shape = kernel.blocks(dims), kernel.block, kernel.shared_bytes
-        module.launch(kernel.name, *shape, ctypes.addressof(table), used)
+        module.launch(kernel.name, *shape, ctypes.addressof(table), used, traffic)
     if program.failures and (status := buffers[-1].view(np.int32)[0]):
         raise BoundsError(program.failures[status - 1])
 

@@ -59,5 +59,5 @@ def _why_not_ours(node: fx.Node) -> str | None:
     if any(x.layout is not torch.strided or x.is_neg() or x.is_conj() for x in tensors):
         return "a tensor is not a plain array"
     if tensors[0].is_cuda and is_product(node) and tensors[0].element_size() < 4:
-        return "PyTorch has tensor cores for it"
+        return "our code for tensor cores has not been timed against PyTorch's"
     return None

@@ -12,6 +12,7 @@ from metasched.testing.emulator import EmulatedModule
 from support.checking import small_integers
 from support.gpu_schedules import tiled_matmul
 from support.guarded import GPU, Judge
+from support.products import pipelined_matmul
 from support.workloads import opened, over_rows
 
 
@@ -117,11 +118,34 @@ FAULTS = {
         0,
         "signed overflow",
     ),
+    "no wait for a copy": (pipelined_matmul, r"wait_for_all_but_1\(\);", "", 0, "unfinished copy"),
+    "a copy that is never committed": (
+        pipelined_matmul,
+        r"commit_copies\(\);",
+        "",
+        -1,
+        "unfinished copy",
+    ),
+    "no barrier after a wait": (pipelined_matmul, BARRIER, "", 0, "unwritten shared memory"),
+    "a product for some lanes": (
+        pipelined_matmul,
+        r"mma_f16\(",
+        r"if (threadIdx.x) \g<0>",
+        0,
+        "divergent instruction",
+    ),
+    "a misaligned row of a matrix": (
+        pipelined_matmul,
+        r"_matrices\(.*shared0\[",
+        r"\g<0>4 + ",
+        0,
+        "misaligned",
+    ),
     "a missing store": (row_sums, r"  buffer\d\[.*", "", 0, "3 of 3 elements wrong"),
 }
 
 
-@pytest.mark.parametrize("make", [tiled_matmul, row_sums])
+@pytest.mark.parametrize("make", [tiled_matmul, row_sums, pipelined_matmul])
 def test_sound_code_has_no_fault(make):
     assert problem(make()) is None
 

@@ -55,23 +55,50 @@ def instructions(code, folder):
     tool = next(Path(sysconfig.get_path("purelib"), "nvidia").glob("*/bin/nvdisasm"))
     listing = subprocess.check_output([tool, "-c", folder / "code.cubin"], text=True)
     pattern = r"^(\.L_x_\d+):|^\s+/\*\w+\*/\s+(?:@\S+ )?([A-Z][\w.]*)(?:.*`\((\.L_x_\d+)\))?"
+    # The assembler pads asynchronous copies with loads that never run.
+    listing = re.sub(r".*@!PT .*", "", listing)
     return re.findall(pattern, listing, re.MULTILINE)
+
+
+def main_loop(kernel, folder):
+    """How often it holds each opcode. The kernel must not spill."""
+    cubin = compile_cubin(kernel.source, kernel.target.gpu.sm)
+    (usage,) = cubin.usage.values()
+    assert (usage.spilled_bytes, usage.stack_bytes) == (0, 0)
+    listed = instructions(cubin.code, folder)
+    labels = {label: n for n, (label, _, _) in enumerate(listed) if label}
+    loops = [listed[labels[to] : n + 1] for n, (_, _, to) in enumerate(listed) if to]
+    return Counter(opcode for _, opcode, _ in max(loops, key=len) if opcode)
 
 
 @pytest.mark.parametrize("sm", [80, 90])
 def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
     workload = ms.Workload.from_op("matmul", m=4096, n=4096, k=4096)
-    cubin = compile_cubin(ms.compile(workload, f"cuda/sm_{sm}").source, sm)
-    (usage,) = cubin.usage.values()
-    assert (usage.spilled_bytes, usage.stack_bytes) == (0, 0)
-    listed = instructions(cubin.code, tmp_path)
-    labels = {label: n for n, (label, _, _) in enumerate(listed) if label}
-    loops = [listed[labels[to] : n + 1] for n, (_, _, to) in enumerate(listed) if to]
-    counts = Counter(opcode for _, opcode, _ in max(loops, key=len) if opcode)
+    counts = main_loop(ms.compile(workload, f"cuda/sm_{sm}"), tmp_path)
     assert counts["FFMA"] >= 0.8 * counts.total()
     loads = [opcode for opcode in counts if opcode.startswith(("LDG", "LDS"))]
     assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
     assert all(".128" in opcode for opcode in loads)
+
+
+@pytest.mark.parametrize("sm", [pytest.param(80, marks=pytest.mark.large), 90])
+@pytest.mark.parametrize(
+    ("name", "sizes", "least_share"),
+    [
+        ("matmul", {"m": 4096, "n": 4096, "k": 4096}, 0.45),
+        ("attention", {"heads": 16, "tokens": 4096, "head_dim": 64, "causal": True}, 0.1),
+    ],
+)
+def test_tensor_cores_are_fed_by_matrices_and_asynchronous_copies(
+    name, sizes, least_share, sm, tmp_path
+):
+    kernel = ms.compile(ms.Workload.from_op(name, dtype="float16", **sizes), f"cuda/sm_{sm}")
+    counts = main_loop(kernel, tmp_path)
+    assert counts["HMMA.16816.F32"] >= least_share * counts.total()
+    accesses = {x.split(".")[0] for x in counts if x.startswith(("LDG", "LDS", "ST"))}
+    assert accesses == {"LDSM", "LDGSTS", "LDGDEPBAR"}
+    (traffic,) = ms.testing.count_traffic(kernel.schedule, kernel.target)
+    assert traffic.shared_requests > 100 and traffic.bank_conflicts == 0
 
 
 @pytest.mark.parametrize("length", [8192, ms.dim("k", 1024)], ids=["fixed", "a dim"])

@@ -5,21 +5,21 @@ from contextlib import suppress
 import metasched as ms
 
 _SIZES = [1, 2, 3, 5, 8, 13, 17, 32, 40, "n", "m", 0]
-_MASKS = [
+MASKS = [
     *["k <= i", "k <= i", "k < i - 1", "i <= k + 2", "(k <= i) & (i - k < 4)", "i // 4 == k // 4"],
     *["k < lengths[h]", "(k < lengths[h]) & (k <= i + 3)", "flags[i, k]", "(i + k) % 3 > 0"],
     "ms.abs(i - k) < 3",
 ]
 _LENGTHS = ["ms.minimum(lengths[h], keys)", "ms.minimum(i + 1, keys)"]
-_SOFTMAX = """\
+SOFTMAX = """\
 peak = ms.compute([heads, rows], lambda h, i: over(ms.max, h, i, lambda j: x[h, i, j]))
 shift = ms.compute([heads, rows], lambda h, i: {shift})
 powers = ms.compute(x.shape, lambda h, i, k: ms.exp(x[h, i, k] - shift[h, i]))
 total = ms.compute([heads, rows], lambda h, i: over(ms.sum, h, i, lambda j: powers[h, i, j]))
 weights = ms.compute(x.shape, lambda h, i, k: {weight})
 """
-_SHIFTS = ["peak[h, i]", "ms.where(ms.abs(peak[h, i]) == inf, 0, peak[h, i])"]
-_WEIGHTS = [
+SHIFTS = ["peak[h, i]", "ms.where(ms.abs(peak[h, i]) == inf, 0, peak[h, i])"]
+WEIGHTS = [
     "powers[h, i, k] / total[h, i]",
     "powers[h, i, k] * ms.where(total[h, i] == 0, 0, 1 / total[h, i])",
     "ms.where(peak[h, i] == -inf, 0, powers[h, i, k] / total[h, i])",
@@ -57,7 +57,7 @@ def random_chain(rng):
         "s = ms.compute([heads, rows, keys], score)",
     ]
     length = rng.choice(["keys"] * 10 + _LENGTHS)
-    where = f", where={rng.choice(_MASKS)}" if length == "keys" and rng.random() < 0.25 else ""
+    where = f", where={rng.choice(MASKS)}" if length == "keys" and rng.random() < 0.25 else ""
     lines += [
         "def over(reduce, h, i, term):",
         f"    k = ms.reduce_axis({length})",
@@ -65,14 +65,14 @@ def random_chain(rng):
     ]
     is_softmax = rng.random() < 0.75
     value, fill = "s[h, i, k] * 0.125", "-inf" if is_softmax else "0"
-    for mask in rng.sample(_MASKS, rng.choice([0, 1, 1, 1, 2])):
+    for mask in rng.sample(MASKS, rng.choice([0, 1, 1, 1, 2])):
         forms = [f"ms.where({mask}, {value}, {fill})", f"ms.where(~({mask}), {fill}, {value})"]
         added = f"({value} + ms.where({mask}, 0, -inf).astype({dtype!r}))"
         value = rng.choice([*forms, added if is_softmax else forms[0]])
     lines.append(f"x = ms.compute(s.shape, lambda h, i, k: {value})")
     outputs = _PRODUCT.format("x")
     if is_softmax:
-        lines.append(_SOFTMAX.format(shift=rng.choice(_SHIFTS), weight=rng.choice(_WEIGHTS)))
+        lines.append(SOFTMAX.format(shift=rng.choice(SHIFTS), weight=rng.choice(WEIGHTS)))
         outputs = rng.choice(_ENDS)
     lines.append(f"workload = ms.Workload([q, u, v, lengths, flags], [{outputs}])")
     return "\n".join(lines) + "\n"
@@ -106,5 +106,5 @@ def _stream(schedule, stage, rng, may_place):
 
 
 def zeroes_rows(workload):
-    """Whether it has the last of the `_WEIGHTS`. Streamed, such a row hides a NaN or infinity."""
+    """Whether it has the last of the `WEIGHTS`. Streamed, such a row hides a NaN or infinity."""
     return "== -inf, 0.0, " in str(workload)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
-from metasched.codegen.cuda import barriers, divergence, packs, stages
+from metasched.codegen.cuda import barriers, divergence, fetching, packs, ptx, rows, stages
 from metasched.codegen.cuda import expressions as cuda_expressions
 from metasched.codegen.cuda import reductions as thread_reductions
 from metasched.codegen.loop_nests import checks, instructions, levels, reductions
@@ -17,6 +17,7 @@ from metasched.ir.algebra import index
 from metasched.ir.nodes import Const
 from metasched.schedule import initial
 from metasched.schedule.analysis import nest, regions
+from metasched.schedule.gpu import fragments
 from metasched.schedule.winograd import stages as winograd
 
 
@@ -84,6 +85,13 @@ def _lanes_past_the_end_filled(guarded):
     return lambda guards, store: store if isinstance(store, Store) else guarded(guards, store)
 
 
+def _halves_exchanged(places):
+    def faulty(operand, word, line, term):
+        return places(operand, index.mod(index.shift(word, 1), Const(operand._words)), line, term)
+
+    return faulty
+
+
 _ON_A_CPU = {
     "an operand that goes on past its sum": (instructions, "guarded", _lanes_past_the_end_filled),
     "a Winograd tile one input short": (winograd, "transforms", _last_input_of_a_tile_left_out),
@@ -105,7 +113,7 @@ _ON_A_GPU = {
         "block",
         _without_barriers(lambda n, xs: not xs[n + 1 :]),
     ),
-    "no barrier in a double buffer": (stages, "block", _without_barriers(lambda n, xs: True)),
+    "no barrier in a double buffer": (fetching, "block", _without_barriers(lambda n, xs: True)),
     "a barrier under a thread's test": (
         divergence,
         "_is_collective",
@@ -129,11 +137,28 @@ _ON_A_GPU = {
         lambda real: lambda roots: dict.fromkeys(real(roots), ALWAYS),
     ),
 }
-FAULTS = {"cpu": _ON_A_CPU, "cuda": _ON_A_GPU}
+_ON_TENSOR_CORES = {
+    "a wait that leaves one group too many": (ptx, "wait_for_copies", lambda f: lambda n: f(n + 1)),
+    "no barrier in a pipeline": (fetching, "block", _without_barriers(lambda n, xs: True)),
+    "a fragment with its halves exchanged": (fragments._Operand, "_places", _halves_exchanged),
+    "matrices that are never transposed": (
+        ptx,
+        "load_matrices",
+        lambda real: lambda count, transposed: real(count, transposed=False),
+    ),
+    "an operand that goes on past its terms": (fragments, "select", lambda _: lambda _, a, b: a),
+    "a total that is not exchanged": (
+        thread_reductions,
+        "_exchanged",
+        lambda _: lambda *_: NOTHING,
+    ),
+    "a row whose first point comes first": (rows, "_backwards", lambda _: lambda loop: loop),
+}
+FAULTS = {"cpu": _ON_A_CPU, "cuda": _ON_A_GPU, "tensor-cores": _ON_TENSOR_CORES}
 
 
 def planted(name):
     if name is None:
         return nullcontext()
-    owner, attribute, spoil = (_ON_A_CPU | _ON_A_GPU)[name]
+    owner, attribute, spoil = (_ON_A_CPU | _ON_A_GPU | _ON_TENSOR_CORES)[name]
     return mock.patch.object(owner, attribute, spoil(getattr(owner, attribute)))

@@ -19,21 +19,14 @@ _TEAMS = [2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 48, 64]
 
 
 def random_gpu_schedule(workload, rng, attempts=20, start=None):
-    """A move that puts a kernel past the GPU's limits is taken back."""
     stages = state_of(start).stages.values() if start else ()
-    moves = _GPU_MOVES + [_share_scan] * 20 * any(isinstance(x.body.form, Scan) for x in stages)
+    moves = GPU_MOVES + [_share_scan] * 20 * any(isinstance(x.body.form, Scan) for x in stages)
     while True:
         schedule = start or first_schedule(workload, rng)
         count = rng.randint(attempts // 2, attempts)
         if rng.random() < (0.6 if start or workload.winograd else 0.35):
             schedule, count = any_sample(workload, rng), rng.choice([0, 0, 3])
-        for _ in range(count):
-            trial = schedule.copy()
-            with suppress(ms.ScheduleError):
-                rng.choice(moves)(trial, rng.choice(trial.get_stages()), rng)
-                for group in summarize(state_of(trial)):
-                    checked_launch(group, GPU)
-                schedule = trial
+        schedule = make_gpu_moves(schedule, rng, count, moves)
         try:
             generate(schedule, GPU)
         except ms.ScheduleError as error:
@@ -43,6 +36,18 @@ def random_gpu_schedule(workload, rng, attempts=20, start=None):
             return schedule  # The trial meets it again, and reports it with a script.
         else:
             return schedule
+
+
+def make_gpu_moves(schedule, rng, count, moves):
+    """A move that puts a kernel past the GPU's limits is taken back."""
+    for _ in range(count):
+        trial = schedule.copy()
+        with suppress(ms.ScheduleError):
+            rng.choice(moves)(trial, rng.choice(trial.get_stages()), rng)
+            for group in summarize(state_of(trial)):
+                checked_launch(group, GPU)
+            schedule = trial
+    return schedule
 
 
 @mock.patch.multiple(streaming, _SHORTEST_REDUCTION=2, _HEIGHTS=(2, 8, 16), _LENGTHS=(2, 4, 16))
@@ -116,7 +121,7 @@ def _skip_masked(schedule, stage, rng):
     schedule.skip_masked(stage)
 
 
-_GPU_MOVES = [
+GPU_MOVES = [
     *MOVES,
     *[_skip_masked] * 2,
     *[_bind_threads] * 12,

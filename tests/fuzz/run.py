@@ -13,8 +13,8 @@ from fuzz.trial import trials_of
 
 # The emulator takes minutes over many barriers in a wide block. It reports a deadlock at once,
 # so only an endless loop is left to be found by waiting.
-SECONDS_OF_SILENCE = {"cpu": 120, "cuda": 600}
-WORKLOADS = {"cpu": 2000, "cuda": 400}
+SECONDS_OF_SILENCE = {"cpu": 120, "cuda": 600, "tensor-cores": 600}
+WORKLOADS = {"cpu": 2000, "cuda": 400, "tensor-cores": 550}
 
 
 def work(connection, seeds, count, fault, target, skip_slow):
@@ -31,9 +31,11 @@ def work(connection, seeds, count, fault, target, skip_slow):
                         s for s in trial.trace.steps if not s.primitive.startswith("sample")
                     ]
                     connection.send(("trial", (len(accepted), trial.script())))
-                    if trial.problem():
-                        small = trial.shrunk()
-                        connection.send(("failure", f"{small.script()}\n{small.problem()}"))
+                    if problem := trial.problem():
+                        if not fault:  # Shrinking is slow, and a planted fault's cause is known.
+                            trial = trial.shrunk()
+                            problem = trial.problem()
+                        connection.send(("failure", f"{trial.script()}\n{problem}"))
                         break
             except Exception:
                 connection.send(("failure", f"seed {seed}:\n{traceback.format_exc()}"))
@@ -79,7 +81,7 @@ def fuzz(seeds, count, fault=None, most_failures=1, target="cpu", skip_slow=Fals
 def main():
     os.environ["METASCHED_CACHE"] = "off"  # Random kernels would push out the user's own.
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", choices=WORKLOADS, default="cpu", help="cuda is emulated")
+    parser.add_argument("--target", choices=WORKLOADS, default="cpu", help="a GPU is emulated")
     parser.add_argument("--workloads", type=int, help=f"by default, {WORKLOADS}")
     parser.add_argument("--schedules", type=int, default=10, help="for each workload")
     parser.add_argument("--seed", type=int, default=0, help="of the first workload")

@@ -8,7 +8,7 @@ import metasched as ms
 from fuzz.faults import FAULTS
 from fuzz.run import fuzz
 from fuzz.schedules import random_schedule
-from fuzz.trial import problem_with, trials_of
+from fuzz.trial import Trial, problem_with, trials_of
 from fuzz.workloads import load, random_workload
 from metasched.search.other_sizes import arranged
 
@@ -33,6 +33,13 @@ def test_random_cuda_schedules_agree_with_the_reference(seeds):
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
+@pytest.mark.parametrize("seeds", [range(6), large(range(6, 30))])
+def test_random_schedules_for_tensor_cores_agree_with_the_reference(seeds):
+    tally, failures = fuzz(seeds, 2, target="tensor-cores")
+    assert not failures, failures[0]
+    assert tally["trial"] >= 1.5 * len(seeds)
+
+
 @pytest.mark.large
 @pytest.mark.parametrize(("kind", "seeds"), [("cpu", range(80)), ("cuda", range(30))])
 def test_the_untuned_variants_of_random_workloads_agree_with_the_reference(kind, seeds):
@@ -49,7 +56,17 @@ def test_the_untuned_variants_of_random_workloads_agree_with_the_reference(kind,
     ("target", "fault"), [(target, fault) for target in FAULTS for fault in FAULTS[target]]
 )
 def test_a_planted_fault_is_found(target, fault):
-    assert fuzz(range(500), 6, fault, target=target)[1]
+    first = 9 if target == "tensor-cores" else 0  # That is its first attention.
+    assert fuzz(range(first, 500), 6, fault, target=target)[1]
+
+
+def test_a_failure_is_shrunk_to_the_steps_that_it_needs(monkeypatch):
+    def has_a_split(trial):
+        return any(step.primitive == "split" for step in trial.trace.steps)
+
+    monkeypatch.setattr(Trial, "problem", has_a_split)
+    trial = max(filter(has_a_split, trials_of(0, 6)), key=lambda each: len(each.trace))
+    assert has_a_split(small := trial.shrunk()) and len(small.trace) < len(trial.trace)
 
 
 @settings(max_examples=150)

@@ -21,7 +21,9 @@ from fuzz.scans import random_scans, with_scans
 from fuzz.scatters import random_scatter, scattered
 from fuzz.schedules import random_schedule
 from fuzz.updates import with_updates
+from fuzz.warp_products import on_tensor_cores, random_warp_product
 from fuzz.workloads import PRELUDE, load, lopsided_arguments, random_arguments, random_workload
+from metasched.codegen.cuda.nvrtc import compile_cubin
 from metasched.codegen.cuda.pipeline import generate
 from metasched.codegen.loop_nests import levels, scans, scatter_levels
 from metasched.codegen.loop_nests.ranking import radix_passes
@@ -79,6 +81,9 @@ class Trial:
 def trials_of(seed, count, kind="cpu"):
     """Random schedules of the one workload that the seed stands for."""
     rng = random.Random(seed)
+    if kind == "tensor-cores":
+        yield from _trials_on_tensor_cores(seed, count, rng)
+        return
     if is_chain := _is_chain(seed, kind):
         source = PRELUDE + random_chain(rng)
     elif _is_scatter(seed):
@@ -145,16 +150,30 @@ def trials_of(seed, count, kind="cpu"):
         yield trial
 
 
+def _trials_on_tensor_cores(seed, count, rng):
+    source = PRELUDE + random_warp_product(rng)
+    workload = load(source)
+    for _ in range(count):
+        if not (schedule := on_tensor_cores(workload, rng)):
+            return
+        yield Trial(source, schedule.trace, GPU, 20 * seed + 15)  # It gets a product's data.
+
+
 def problem_with(schedule, target, seed):
     """It may also be a kernel's variants."""
-    primitives = {step.primitive for trace in Variants.of(schedule).traces for step in trace.steps}
+    steps = [step for trace in Variants.of(schedule).traces for step in trace.steps]
+    primitives = {step.primitive for step in steps}
+    # TF32 holds the fuzzer's small integers, so only rounded weights need the looser bound.
+    rounded = any(x.primitive == "tensorize" and x.args[1].endswith(".weights") for x in steps)
     # A skipped term may hide an infinity or a NaN.
     skips = "skip_masked" in primitives or (
         "stream" in primitives and zeroes_rows(schedule.workload)
     )
-    judges = _judges(schedule.workload, seed, "winograd" in primitives, skips)
+    judges = _judges(schedule.workload, seed, "winograd" in primitives, skips or rounded, rounded)
     length = 4 if _is_product(seed) else 2  # A block holds at least one instruction's floats.
     with tiny_blocks(length) if seed % 3 == 1 and not _is_long_sum(seed) else nullcontext():
+        if target.kind == "cuda" and "tensorize" in primitives:
+            compile_cubin(generate(schedule, target).source, 80)
         return first_problem(schedule, judges, target)
 
 
@@ -221,10 +240,10 @@ def _is_chain(seed, kind):
 
 
 @lru_cache(maxsize=2)
-def _judges(workload, seed, winograd, finite):
+def _judges(workload, seed, winograd, finite, rounded):
     if _is_long_sum(seed):
         return [Judge(workload, *lopsided_arguments(workload))]
     draws = range(3 if workload.dims else 1)
     options = {"finite": finite, "extreme": _is_product(seed)}
     arguments = [random_arguments(workload, [seed, draw], **options) for draw in draws]
-    return [Judge(workload, *each, winograd) for each in arguments]
+    return [Judge(workload, *each, winograd, rounded) for each in arguments]

@@ -14,6 +14,7 @@ from metasched.ops.catalogue import OPERATORS
 from metasched.runner.data import make_example
 from support import operations
 from support.guarded import Judge
+from support.products import PRODUCTS
 from support.recurrences import EXAMPLES, iir_filter, network, selective_scan
 from support.workloads import linear_recurrence
 
@@ -44,6 +45,23 @@ def test_random_schedules_of_scans(seed):
         schedule = trial.trace.replay()
         arguments = random_arguments(schedule.workload, seed, finite=True)
         assert_right(schedule, Judge(schedule.workload, *arguments))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_schedules_for_tensor_cores(seed):
+    for trial in trials_of(seed, 2, "tensor-cores"):
+        schedule = trial.trace.replay()
+        arguments = random_arguments(schedule.workload, seed, finite=True)
+        judge = Judge(schedule.workload, *arguments, rounded=schedule.trace.rounds_more)
+        assert_right(schedule, judge)
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_the_untuned_choice_on_tensor_cores(name):
+    workload = PRODUCTS[name][0]()
+    example = make_example(workload, None, {}, 0)
+    expectation = example.loose_expectation or example.expectation
+    assert expectation.mismatch(ms.compile(workload, "cuda")(*example.inputs)) is None
 
 
 @pytest.mark.parametrize("shape", [(5_000_003, 1), (3, 1 << 20), (2000, 2000), (100_000, 40)])

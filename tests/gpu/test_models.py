@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 import metasched as ms
-from metasched.model.compiled import engine_of
+from metasched.runtime.cuda import transfers
+from metasched.runtime.engine import on_gpu
 from support import networks
-from support.device_arrays import OnDevice, new_stream
+from support.device_arrays import Described, Foreign, new_stream
 
 models = pytest.importorskip("support.models")
+decoders = pytest.importorskip("support.decoders")
 
 
 def test_a_small_convolutional_network_agrees():
@@ -55,14 +57,30 @@ def test_sizes_beyond_the_gpus_memory_are_refused_and_the_model_goes_on():
     assert model.run({"x": 1.0}, dims={"n": 5, "m": 4}) == [36]
 
 
-def test_arrays_on_the_device_are_used_in_place_on_the_callers_streams():
+def test_arrays_on_the_device_are_used_in_place_on_the_callers_streams(monkeypatch):
     compiled = ms.compile_model(ms.load_onnx(models.perceptron(), {"batch": 4}), "cuda")
     ((name, x),) = models.inputs_for(compiled).items()
-    runs = []
-    for given in (x, -x):
-        (expected,) = compiled.run({name: given})
-        runs.append((OnDevice(given), OnDevice(np.zeros_like(expected)), new_stream(), expected))
-    for given, result, stream, _ in runs:
-        engine_of(compiled).run_resident([given.address, result.address], (), stream)
-    for _, result, stream, expected in reversed(runs):
-        np.testing.assert_equal(result.numpy(stream), expected)
+    expected = [compiled.run({name: each})[0] for each in (x, -x)]
+    for module in (on_gpu, transfers):
+        monkeypatch.setattr(module, "upload", None)
+        monkeypatch.setattr(module, "download", None)
+    given = [Described(each, stream=new_stream()) for each in (x, -x)]
+    results = [compiled.run({name: each})[0] for each in given]
+    for result, wanted in zip(results[::-1], expected[::-1], strict=True):
+        np.testing.assert_equal(result.numpy(), wanted)
+
+
+def test_a_run_may_mix_arrays_of_both_sides_and_names_what_does_not_fit():
+    model = ms.load_onnx(decoders.log())
+    compiled, past, x = (
+        ms.compile_model(model, "cuda"),
+        decoders.floats(4, 3),
+        decoders.floats(2, 3),
+    )
+    total, rows = compiled.run({"past": Foreign(past), "x": x})
+    np.testing.assert_equal(rows.numpy(), np.concatenate([past, 2 * x]))
+    np.testing.assert_allclose(total.numpy(), rows.numpy().sum(0), rtol=1e-5)
+    with pytest.raises(ms.ArgumentError, match="'past'"):
+        compiled.run({"past": Foreign(decoders.floats(4, 5)), "x": x})
+    with pytest.raises(ms.ArgumentError, match="inputs: x"):
+        compiled.run({"past": Foreign(past)})

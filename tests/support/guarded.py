@@ -43,13 +43,15 @@ def guarded(shape, dtype, at_end, alignment=1):
 class Judge:
     """One set of arguments, and what every schedule must make of them."""
 
-    def __init__(self, workload, arrays, dims=None, winograd=False):
+    def __init__(self, workload, arrays, dims=None, winograd=False, rounded=False):
         self.arrays = [np.asarray(array) for array in arrays]
         self.dims = solve_dims(workload, [array.shape for array in self.arrays], dims)
         self.shapes = [tensor_shape(workload, tensor, self.dims) for tensor in workload.outputs]
         self.dtypes = [tensor.dtype.numpy for tensor in workload.outputs]
         try:
-            self.expectation = Expectation(workload, self.arrays, self.dims, winograd=winograd)
+            self.expectation = Expectation(
+                workload, self.arrays, self.dims, winograd=winograd, rounded=rounded
+            )
         except ms.BoundsError:
             self.expectation = None
         self.workload = workload

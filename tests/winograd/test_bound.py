@@ -36,9 +36,9 @@ def test_the_bound_is_the_one_in_the_manual():
 def test_a_dropped_tile_fails_on_the_tuning_data(workload):
     example = make_example(workload, None, {}, seed=0)
     outputs = workload.reference(*example.inputs)
-    assert example.winograd_expectation.mismatch(outputs) is None
+    assert example.loose_expectation.mismatch(outputs) is None
     outputs[0, 4:6, 2:4] = 0
-    assert "elements wrong" in example.winograd_expectation.mismatch(outputs)
+    assert "elements wrong" in example.loose_expectation.mismatch(outputs)
 
 
 def layer(name, channels, **sizes):
@@ -63,7 +63,7 @@ def with_a_variance():
 )
 def test_subtler_faults_fail_on_the_tuning_data_too(workload):
     example = make_example(workload, None, {}, seed=0)
-    (image, weights, *others), judge = example.inputs, example.winograd_expectation
+    (image, weights, *others), judge = example.inputs, example.loose_expectation
     fewer_channels = image.copy()
     fewer_channels[..., -8:] = 0
     right = workload.reference(image, weights, *others)
@@ -98,7 +98,7 @@ def test_a_right_candidate_stays_far_inside_what_tuning_allows(workload):
     exact = workload.reference(*example.inputs)
     error = ms.build(schedule, "cpu")(*example.inputs) - exact
     assert error.any()
-    assert example.winograd_expectation.mismatch(exact + 5 * error) is None
+    assert example.loose_expectation.mismatch(exact + 5 * error) is None
 
 
 def test_a_nan_is_excused_only_where_a_tile_could_reach():

@@ -88,6 +88,9 @@ def call(node: Call, operands: Sequence[str]) -> str:
     if op is Op.SELECT:
         return "{} ? {} : {}".format(*operands)
     if op is Op.CAST:
+        is_small = source.is_integer and max(-node.args[0].lo, node.args[0].hi) <= 1 << 24
+        if is_small and node.dtype.is_float and node.dtype.itemsize == 2 and source.itemsize >= 4:
+            return _cast(f"(float){operands[0]}", DType.FLOAT32, node.dtype)  # That is exact.
         return _cast(operands[0], source, node.dtype)
     if op is Op.BITCAST:
         # A 16-bit float is held as its bits already.

@@ -18,7 +18,7 @@ from metasched.codegen.statements import (
     block,
     branch,
 )
-from metasched.codegen.traversal import map_children, memories_written, walk
+from metasched.codegen.traversal import map_children, memories_written, needs_whole_warps, walk
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Node, Var
 
@@ -47,7 +47,7 @@ def converge(tree: Statement, *, threads: Set[Var]) -> Statement:
                 assert otherwise is NOTHING
                 return visit(then, (*tests, test))
             case For(_, begin, end) if diverges(begin) or diverges(end):
-                if any(map(_needs_all_threads, walk(inner))):
+                if any(map(needs_whole_warps, walk(inner))):
                     raise ScheduleError(
                         "a loop whose length differs between a block's threads holds a stage that "
                         "they compute together"
@@ -61,10 +61,6 @@ def converge(tree: Statement, *, threads: Set[Var]) -> Statement:
 
 def _is_collective(statement: Statement) -> bool:
     return any(isinstance(each, Barrier | Together) for each in walk(statement))
-
-
-def _needs_all_threads(statement: Statement) -> bool:
-    return isinstance(statement, Barrier) or bool(getattr(statement, "shuffle", 0))
 
 
 def _apart(statement: Statement) -> Statement:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from metasched.codegen.cuda import arithmetic
 from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow, type_of
 from metasched.codegen.cuda.packs import Pack, packs_of
+from metasched.codegen.intrinsics import HelperCall
 from metasched.codegen.needs import ALWAYS, Need, Test, lies_inside, may_stray, needs_of
-from metasched.codegen.statements import Memory, Space, Store
+from metasched.codegen.statements import Helper, Memory, Space, Store
 from metasched.ir.algebra import index
 from metasched.ir.nodes import (
     TRUE,
@@ -28,11 +29,12 @@ from metasched.ir.operations import Op
 
 
 class Expressions:
-    """`private` are the memories of one thread. `dims` and `read` are what has been used so far."""
+    """`private` are the memories of one thread. `dims`, `read` and `helpers` were used so far."""
 
     def __init__(self, line: Callable[[str], None], name_of: Callable[[Memory], str]) -> None:
         self.private: set[Memory] = set()
         self.read: set[Memory] = set()
+        self.helpers: list[Helper] = []
         self.dims: dict[Var, str] = {}
         self._line, self._name_of = line, name_of
         self._numbers = itertools.count()
@@ -163,8 +165,11 @@ class Expressions:
                 return self._declare(type_of(node), arithmetic.weighted_sum(node, operands))
             case Call():
                 return self._called(node)
-            case Intrinsic():
-                raise AssertionError("a GPU's passes make none")
+            case Intrinsic(operation):
+                assert isinstance(operation, HelperCall)
+                self.helpers.append(operation.helper)
+                listed = ", ".join(map(self._text, node.args))
+                return self._declare(type_of(node), f"{operation.helper.name}({listed})")
 
     def _called(self, node: Call) -> str:
         operands = [self._text(arg) for arg in node.args]

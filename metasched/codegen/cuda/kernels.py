@@ -9,6 +9,7 @@ from metasched.codegen.cuda.arithmetic import C_TYPES, is_narrow
 from metasched.codegen.cuda.expressions import Expressions
 from metasched.codegen.cuda.packs import stores_in_packs
 from metasched.codegen.cuda.program import KernelCall
+from metasched.codegen.cuda.ptx import EXCHANGE
 from metasched.codegen.cuda.threads import Grid, thread_rank
 from metasched.codegen.statements import (
     NOTHING,
@@ -17,7 +18,9 @@ from metasched.codegen.statements import (
     Block,
     Fail,
     For,
+    Helper,
     If,
+    Invoke,
     Let,
     Memory,
     Parallel,
@@ -70,6 +73,7 @@ class Source:
         self._status = Memory("status", DType.INT32, ONE, 0, Space.LOCAL) if checked else None
         self.scratch, self._first_slot = list(scratch), first_slot
         self._kernels: list[str] = []
+        self._helpers: dict[Helper, None] = {}
 
     @property
     def next_name(self) -> str:
@@ -86,7 +90,7 @@ class Source:
         return replace(call, buffers=tuple(min(slot, last) for slot in call.buffers))
 
     def text(self) -> str:
-        return "\n".join([prelude(), *self._kernels])
+        return "\n".join([prelude(), *(each.text for each in self._helpers), *self._kernels])
 
     def add(
         self, body: Statement, grid: Grid, block: teams.Block, registers: int, *, checked: bool
@@ -94,6 +98,8 @@ class Source:
         """A `checked` kernel does nothing once a bounds check has failed."""
         writer = _KernelWriter(block, self._status if checked else None)
         writer.write(body)
+        for helper in writer.expressions.helpers:
+            self._helpers |= dict.fromkeys((*helper.needed, helper))
         known = {memory: slot for slot, memory in enumerate(self.scratch, self._first_slot)}
         known |= {self._status: _STATUS_SLOT} if self._status else {}
         slots = {memory: known.get(memory, memory.slot) for memory in writer.buffers}
@@ -210,6 +216,8 @@ class _KernelWriter:
             case Barrier():
                 self._line("__syncthreads();")
                 expressions.forget_loads()
+            case Invoke():
+                self._invoke(statement)
             case Fail(status):
                 assert self._status
                 self._written.add(self._status)
@@ -228,7 +236,7 @@ class _KernelWriter:
         if statement.kind is LoopKind.THREAD:
             axis, narrow = variable.name[-1], False
             begin, step = f"blockIdx.{axis}", f"{{}} += gridDim.{axis}"
-        stores = sum(isinstance(each, Store) for each in walk(statement))
+        stores = sum(isinstance(each, Store | Invoke) for each in walk(statement))
         if stores > _MOST_STORES_TO_UNROLL or statement.kind is LoopKind.THREAD:
             self._line("#pragma unroll 1")
         kind = "int" if narrow else "long long"
@@ -264,6 +272,19 @@ class _KernelWriter:
                     listed = [members[index.shift(first, n)] for n in range(count)]
                     self._store(memory, first, listed)
                     del waiting[memory, first]
+
+    def _invoke(self, call: Invoke) -> None:
+        expressions = self.expressions
+        arguments = [expressions.element(place.source, place.args[0]) for place in call.places]
+        arguments += map(expressions.value, call.values)
+        if call.helper is EXCHANGE:
+            arguments.insert(len(call.places), self._lanes())
+        self._line(f"{call.helper.name}({', '.join(arguments)});")
+        expressions.helpers.append(call.helper)
+        expressions.read.update(place.source for place in call.places[1:])
+        for memory in call.memories:
+            self._written.add(memory)
+            expressions.stored(memory)
 
     def _store(self, memory: Memory, offset: Node, values: list[str]) -> None:
         element = self.expressions.element(memory, offset)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from metasched.codegen.cuda.asynchronous import copy_asynchronously
 from metasched.codegen.cuda.barriers import place_barriers
 from metasched.codegen.cuda.divergence import converge
 from metasched.codegen.cuda.kernels import Source
 from metasched.codegen.cuda.program import CudaProgram, KernelCall
+from metasched.codegen.cuda.quick_math import use_quick_math
 from metasched.codegen.cuda.scatters import lower_scatter
 from metasched.codegen.cuda.spilling import spill_memories
 from metasched.codegen.cuda.spreading import spread
@@ -132,16 +134,23 @@ def kernel_passes(
     threads = 1 if scatter_of(group.nests[group.root].stage.body) else launch.threads
     spilled = sorted(launch.spilled & launch.shared, key=lambda buffer: buffer.name)
     of_blocks = [memories.home(buffer)[0] for buffer in spilled]
+    stages = {id: nest.stage for id, nest in group.nests.items()}
+    kept = _results(group, memories, [id for id in stages if group.storage[id].in_threads])
+    ahead = [id for id in stages if stages[id].is_pipelined and group.storage[id].rotation]
+    rounds = any(getattr(stage.instruction, "rounds_to", None) for stage in stages.values())
     return [
         partial(bind_loops, group=group, grid=grid, block=launch.block),
         partial(place_barriers, threads=threads, exempt=_with_own_barriers(group, memories)),
         # After barriers, which it must keep out of the tests that it moves.
         partial(converge, threads=thread_rank(launch.block).variables),
         # Before unrolling, while a tile's guard is still one expression of its loops.
-        version_unrolled_tiles,
+        partial(version_unrolled_tiles, masked=kept),
         tighten_bounds,
         unroll_loops,
         share_conditions,
+        # After conditions, which give the elements of a vector one test.
+        partial(copy_asynchronously, tiles=_results(group, memories, ahead) - set(of_blocks)),
+        partial(use_quick_math, kept=kept, rounds=rounds),
         # After barriers, which would take its buffers for shared ones.
         partial(
             spill_memories, grid=grid, block=launch.block, scratch=scratch, of_blocks=of_blocks
@@ -149,12 +158,16 @@ def kernel_passes(
     ]
 
 
+def _results(group: Group, memories: Memories, ids: list[int]) -> frozenset[Memory]:
+    return frozenset(memories.home(x)[0] for id in ids for x in group.nests[id].stage.body.outputs)
+
+
 def _with_own_barriers(group: Group, memories: Memories) -> set[Memory]:
-    """Double buffers, scatters and a recurrence's state come with theirs."""
+    """Tiles that are fetched ahead, scatters and a recurrence's state come with theirs."""
     results = [
         buffer
         for id, nest in group.nests.items()
-        if group.storage[id].double_buffer_loop or scatter_of(nest.stage.body)
+        if group.storage[id].rotation or scatter_of(nest.stage.body)
         for buffer in nest.stage.body.outputs
     ]
     return {memories.home(buffer)[0] for buffer in (*results, *group.carried)}

@@ -9,14 +9,19 @@ for outside:                    spatial loops around the first reduction loop
   output = results(the team's pieces, combined)     in the team's first thread
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from metasched.codegen.cuda.products import warp_step
+from metasched.codegen.cuda.ptx import EXCHANGE
+from metasched.codegen.cuda.rows import once_for_each_row
 from metasched.codegen.cuda.teams import Member
 from metasched.codegen.loop_nests.levels import in_levels
-from metasched.codegen.loop_nests.loops import outside_of
+from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.reductions import Reduction
 from metasched.codegen.loop_nests.totals import Totals
+from metasched.codegen.memories import Memories
 from metasched.codegen.statements import (
+    Invoke,
     Space,
     Statement,
     Store,
@@ -31,13 +36,29 @@ from metasched.ir.algebra.simplify import fold
 from metasched.ir.dtypes import DType
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.operations import Op
+from metasched.ir.tensor import Combiner
+from metasched.schedule.analysis.summary import Group
+from metasched.schedule.gpu.fragments import warp_tile
 from metasched.schedule.gpu.launch import first_reduction_loop
+from metasched.schedule.gpu.rows import uniform_row
 from metasched.schedule.gpu.teams import Teams
 from metasched.schedule.state import LoopKind
 from metasched.target.gpus import WARP
 
 
 class ThreadReduction(Reduction):
+    def __init__(
+        self,
+        stage: StageLoops,
+        combiner: Combiner,
+        lower_attached: Callable[[int], Statement],
+        group: Group,
+        memories: Memories,
+    ) -> None:
+        super().__init__(stage, combiner, lower_attached)
+        self._memories, self._tile = memories, warp_tile(group, stage.nest.stage.id)
+        self._stays_in_threads = group.storage[stage.nest.stage.id].in_threads is not None
+
     def in_threads(
         self, takes_part: Sequence[Node], teams: Teams | None, beyond_guards: bool
     ) -> Statement:
@@ -50,21 +71,42 @@ class ThreadReduction(Reduction):
         totals = Totals.new(self._combiner, own, Space.TILE)
         start = stage.around(own, (), totals.start())
         guards = self._reduce_guards if beyond_guards else self._guards
-        update = guarded(
-            takes_part, self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
-        )
-        update = stage.around(inner, guards, update, (), self._lower_attached)
-        steps = [each for each in inner if each.reduces and each.kind is not LoopKind.THREAD]
+        if self._tile:
+            step = together(
+                guarded(takes_part, warp_step(self._tile, stage, totals, self._memories))
+            )
+            cut = len(inner) - len(self._tile.loops) - len(self._tile.product.loops)
+        else:
+            add = self._update(lambda terms: totals.add(terms, may_overrun=stage.may_overrun))
+            step, cut = guarded(takes_part, add), len(inner)
+        update = stage.around(inner[:cut], guards, step, inner[cut:], self._lower_attached)
+        steps = [each for each in inner[:cut] if each.reduces and each.kind is not LoopKind.THREAD]
         update = in_levels(update, totals, steps, stage)
         update = guarded(outside_of(self._reduce_guards, inner), update)
         parts, finish = [together(start), update], self._finish(totals.values)
-        if teams:
+        if teams and self._stays_in_threads:
+            parts.append(together(stage.around(own, (), _exchanged(teams, totals))))
+        elif teams:
             sharing = _Sharing(teams, totals)
             parts.append(together(stage.around(own, (), sharing.offer())))
             finish = guarded([sharing.leads], block([sharing.collect(), finish]))
         parts.append(stage.around(points, stage.spatial_guards, guarded(takes_part, finish)))
-        body = allocate(totals.memories, block(parts))
+        row = uniform_row(stage.nest, own)
+        body = allocate(totals.memories, once_for_each_row(block(parts), totals, row))
         return stage.around(outside, stage.spatial_guards, body, inner, self._lower_attached)
+
+
+def _exchanged(teams: Teams, totals: Totals) -> Statement:
+    """Each member of a team then has the team's total."""
+    received, steps = Totals.new(totals.combiner, (), Space.TILE), list[Statement]()
+    for distance in teams.distances:
+        lanes = Const(distance * (teams.stride or 1))
+        pairs = zip(received.values, totals.values, strict=True)
+        steps += [
+            *(Invoke(EXCHANGE, pair, (lanes,)) for pair in pairs),
+            totals.add(received.values),
+        ]
+    return allocate(received.memories, block(steps))
 
 
 class _Sharing:

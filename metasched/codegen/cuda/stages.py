@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
+from metasched.codegen.cuda.fetching import DoubleBuffer, Pipeline, fetching_ahead
 from metasched.codegen.cuda.recurrences import ThreadRecurrence
 from metasched.codegen.cuda.reductions import ThreadReduction
 from metasched.codegen.cuda.scans import ThreadScan
@@ -13,7 +14,7 @@ from metasched.codegen.loop_nests.loops import StageLoops, outside_of
 from metasched.codegen.loop_nests.ranking.stage import lower_ranking
 from metasched.codegen.loop_nests.scatters import ScatterStatements
 from metasched.codegen.memories import Memories
-from metasched.codegen.passes.bounds import guarded_range
+from metasched.codegen.passes.bounds import passing_range
 from metasched.codegen.statements import (
     NOTHING,
     Barrier,
@@ -23,15 +24,13 @@ from metasched.codegen.statements import (
     Space,
     Statement,
     Store,
-    allocate,
     block,
+    branch,
     guarded,
-    loop,
     together,
 )
-from metasched.codegen.traversal import map_nodes
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import all_of, select, substitute_all
+from metasched.ir.algebra.simplify import all_of, select
 from metasched.ir.nodes import ONE, ZERO, Const, Load, Node, loads_in
 from metasched.schedule.analysis.nest import Nest, NestLoop, ravel_index
 from metasched.schedule.analysis.scatters import scatter_loops
@@ -49,11 +48,11 @@ _LONGEST_VECTOR = 16
 
 
 def lower_kernel(group: Group, launch: Launch, memories: Memories) -> Statement:
-    """Bound loops are still loops, and only double buffers have their barriers."""
+    """Bound loops are still loops, and only what is fetched ahead has its barriers."""
     unconditional = _unconditional_stages(group)
 
     def lower(id: int) -> Statement:
-        if group.storage[id].double_buffer_loop:  # Its site's loop fetches it ahead.
+        if group.storage[id].rotation:  # Its site's loop fetches it ahead.
             return NOTHING
         statement = ThreadLoops(group, id, launch, memories).statement(lower)
         return together(statement) if id in unconditional else statement
@@ -103,7 +102,7 @@ class ThreadLoops(StageLoops):
             return guarded(outside_of(self.spatial_guards, self.loops), statement)
         if combiner := self.nest.stage.body.combiner:
             teams = Teams.of(self.nest, self._launch.block)
-            reduction = ThreadReduction(self, combiner, lower_attached)
+            reduction = ThreadReduction(self, combiner, lower_attached, self._group, self._memories)
             statement = reduction.in_threads(self.takes_part, teams, self._reads_whole_tiles())
             return guarded(outside_of(self.spatial_guards, self.loops), statement)
         return self._points(self.store(self._results()), lower_attached)
@@ -156,43 +155,36 @@ class ThreadLoops(StageLoops):
         return not body.is_ragged
 
     def _loop(self, each: NestLoop, body: Statement, *, has_attached: bool) -> Statement:
-        """A double buffer's next tile waits in registers while the present one is in use."""
         attached = self._group.before.get(each.site, ()) if has_attached else ()
         ahead = [
-            ThreadLoops(self._group, id, self._launch, self._memories)._staged()
+            ThreadLoops(self._group, id, self._launch, self._memories)
             for id in attached
-            if self._group.storage[id].double_buffer_loop
+            if self._group.storage[id].rotation
         ]
         if not ahead:
             return super()._loop(each, body, has_attached=has_attached)
+        buffers = [x._double_buffer() for x in ahead if not x.nest.stage.is_pipelined]
+        pipelines = [x._pipeline() for x in ahead if x.nest.stage.is_pipelined]
+        return fetching_ahead(self._steps_of_block(each, body), buffers, pipelines)
 
-        begin, end = self._steps_of_block(each, body)
+    def _steps_of_block(self, each: NestLoop, body: Statement) -> For:
+        """The loop, less the steps that a mask on indices rules out for all threads."""
+        steps, kept = For(each.variable, ZERO, each.extent, each.kind, body), []
+        while each.kind is LoopKind.SERIAL and isinstance(body, If) and body.otherwise is NOTHING:
+            test, body = body.condition, body.then
+            is_alike = not test.reads and self._thread_variables.isdisjoint(test.variables)
+            if is_alike and (bounds := passing_range(steps, test)):
+                steps = replace(steps, begin=bounds[0], end=bounds[1])
+            else:
+                kept.append(test)
+        for test in reversed(kept):
+            body = branch(test, body)
+        return replace(steps, body=body)
 
-        def at(step: Node, part: Sequence[Statement]) -> Statement:
-            moved = map_nodes(
-                block(part), lambda roots: substitute_all(roots, {each.variable: step})
-            )
-            return guarded([index.room_below(step, end)], together(moved))
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.nest.stage.copies, self._points(self.store(self._results()), None))
 
-        registers, fetches, commits = zip(*ahead, strict=True)
-        following = index.shift(each.variable, 1)
-        steady = block([at(following, fetches), body, at(following, commits), Barrier()])
-        repeated = loop(each.variable, begin, end, each.kind, steady)
-        return allocate(registers, block([at(begin, fetches + commits), Barrier(), repeated]))
-
-    def _steps_of_block(self, each: NestLoop, body: Statement) -> tuple[Node, Node]:
-        """The loop's bounds, less the steps that a mask on indices rules out for all threads."""
-        tested = body
-        bare: Statement = NOTHING
-        while each.kind is LoopKind.SERIAL and isinstance(tested, If):
-            test, tested = tested.condition, tested.then
-            if not test.reads and self._thread_variables.isdisjoint(test.variables):
-                bare = If(test, bare, NOTHING)
-        begin, end, _ = guarded_range(For(each.variable, ZERO, each.extent, each.kind, bare))
-        return begin, end
-
-    def _staged(self) -> tuple[Memory, Statement, Statement]:
-        """Registers, what fetches the thread's part of a tile into them, and what stores it."""
+    def _double_buffer(self) -> DoubleBuffer:
         own = [each for each in self.loops if each.kind is not LoopKind.THREAD]
         sizes, (output,) = [each.extent for each in own], self.outputs
         size = index.product(index.maximum(size, ZERO) for size in sizes)
@@ -200,13 +192,13 @@ class ThreadLoops(StageLoops):
         slot = ravel_index([each.value for each in own], sizes)
         fetch = Store((registers,), slot, tuple(self._results()))
         commit = self.store([Load(registers, (slot,))])
-        return registers, self._points(fetch, None), self._points(commit, None)
+        return DoubleBuffer(registers, self._points(fetch, None), self._points(commit, None))
 
 
 def in_a_thread(each: NestLoop) -> NestLoop:
     """A short vector is unrolled, and the emitter then joins neighbouring accesses."""
     short = isinstance(each.extent, Const) and each.extent.hi <= _LONGEST_VECTOR
-    if each.kind is LoopKind.VECTOR and short:
+    if (each.kind is LoopKind.VECTOR and short) or each.kind is LoopKind.TENSORIZED:
         return each._replace(kind=LoopKind.UNROLLED)
     plain = each.kind in (LoopKind.VECTOR, LoopKind.PARALLEL)
     return each._replace(kind=LoopKind.SERIAL) if plain else each

@@ -21,6 +21,7 @@ from metasched.codegen.statements import (
     Fail,
     For,
     If,
+    Invoke,
     Let,
     Memory,
     Parallel,
@@ -118,7 +119,7 @@ class _Emitter:
             case Fail(status):
                 function.line(f"ret i32 {status}")
                 function.start_block(function.fresh("unreached"))
-            case Barrier() | Together():
+            case Barrier() | Together() | Invoke():
                 raise AssertionError("a CPU has no blocks of threads")
 
     def _store(self, store: Store | VectorStore | Scatter, values: list[Value]) -> None:

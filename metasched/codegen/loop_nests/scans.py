@@ -118,7 +118,7 @@ class ScanLoops:
         return terms
 
     def _finish(self, in_block: Totals) -> Statement:
-        totals = in_block.values
+        totals: tuple[Node, ...] = in_block.values
         if self._levels:
             totals = (self._earlier or self._levels[0]).combined(totals)
         known = dict(zip(self._combiner.left, totals, strict=True))

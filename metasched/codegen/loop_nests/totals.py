@@ -35,7 +35,7 @@ class Totals:
         return replace(self, offset=offset)
 
     @property
-    def values(self) -> tuple[Node, ...]:
+    def values(self) -> tuple[Load, ...]:
         return tuple(Load(memory, (self.offset,)) for memory in self.memories)
 
     def store(self, values: Sequence[Node]) -> Store:

@@ -19,6 +19,7 @@ from metasched.codegen.statements import (
     Fail,
     For,
     If,
+    Invoke,
     Let,
     Memory,
     Parallel,
@@ -119,7 +120,7 @@ class _Hoister(Rewriter):
             case Let(variable, value):
                 statements.append(Let(variable, self._value(value)))
                 self._depths[variable] = self._current_depth
-            case Fail() | Timestamp() | Barrier() | Together():
+            case Fail() | Timestamp() | Barrier() | Together() | Invoke():
                 statements.append(statement)
 
     def _store(self, store: Store | VectorStore | Scatter) -> Statement:

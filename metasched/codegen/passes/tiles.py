@@ -9,13 +9,14 @@ with fixed masks. A reduction's tail that a dim decides gets a copy for each of 
 sizes. On a GPU, a tile is a nest of unrolled loops.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import partial
 
 from metasched.codegen.passes.clamps import clamp_cases
 from metasched.codegen.passes.tails import open_tail_cases, tail_cases
 from metasched.codegen.passes.versions import Case, in_versions, interior_cases
-from metasched.codegen.statements import Allocate, Barrier, Block, For, If, Statement, Store, branch
-from metasched.codegen.traversal import map_children, walk
+from metasched.codegen.statements import Allocate, Block, For, If, Memory, Statement, Store, branch
+from metasched.codegen.traversal import map_children, memories_written, needs_whole_warps, walk
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts
 from metasched.ir.nodes import Call, Node, SizeVar, Var, postorder
@@ -35,16 +36,17 @@ def version_register_tiles(tree: Statement) -> Statement:
     return _visit(tree, {}, None)
 
 
-def version_unrolled_tiles(tree: Statement) -> Statement:
+def version_unrolled_tiles(tree: Statement, *, masked: Set[Memory] = frozenset()) -> Statement:
+    """In a tile that writes only `masked` memories, the conditions of its `where`s count too."""
     if isinstance(tree, For) and tree.kind is LoopKind.UNROLLED:
         tile = _Tile(tree)
         all_unrolled = all(each.kind is LoopKind.UNROLLED for each in tile.loops)
         # All of a block's threads must reach the same barrier or shuffle.
-        is_collective = Barrier() in walk(tree) or any(store.shuffle for store in tile.stores)
-        if all_unrolled and not is_collective:
-            guards = [guard for guard in tile.guards() if not guard.reads]
+        if all_unrolled and not any(map(needs_whole_warps, walk(tree))):
+            tests = tile.guards() + (tile.masks() if memories_written(tree) <= masked else [])
+            guards = [guard for guard in tests if not guard.reads]
             return in_versions(tree, [interior_cases(guards, tile.extents)])
-    return map_children(tree, version_unrolled_tiles)
+    return map_children(tree, partial(version_unrolled_tiles, masked=masked))
 
 
 def _visit(statement: Statement, bounds: _LowerBounds, open_loops: set[Var] | None) -> Statement:
@@ -95,6 +97,11 @@ class _Tile:
             test for test in dict.fromkeys(self._tests) if index.constraint_of(test) is not None
         ]
         return [test for test in tests if not test.variables.isdisjoint(self.extents)]
+
+    def masks(self) -> list[Node]:
+        """The inequalities among the conditions of its `where`s."""
+        pairs = [(test, index.constraint_of(test)) for test in self._conditions_of_wheres()]
+        return [test for test, constraint in pairs if constraint and not index.wraps(constraint)]
 
     def cases(
         self, serial: set[Var], bounds: _LowerBounds, is_open: Callable[[Node], bool]

@@ -41,6 +41,7 @@ def read_workload(text: str | bytes) -> dict[str, Any]:
         winograd=False,
         in_place=[],
         float_atomics=False,
+        tf32=False,
     )
     inputs = fields["inputs"].items(limits.MAX_INPUTS, "inputs")
     stages = fields["stages"].items(limits.MAX_STAGES, "stages")
@@ -58,6 +59,7 @@ def read_workload(text: str | bytes) -> dict[str, Any]:
         "name": read_name(fields["name"]),
         "winograd": fields["winograd"].of_type(bool),
         "float_atomics": fields["float_atomics"].of_type(bool),
+        "tf32": fields["tf32"].of_type(bool),
         "in_place": _read_updates(fields["in_place"], chosen, tensors[: len(inputs)]),
     }
 

@@ -73,6 +73,7 @@ class _Writer:
             "winograd": workload.winograd,
             "in_place": list(workload.updated_slots.items()),
             "float_atomics": workload.float_atomics,
+            "tf32": workload.tf32,
         }
         return {
             "name": self.name(workload.name),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call
 from metasched.ir.reference.operations import Array, operate
 from metasched.ir.reference.prefixes import Prefixes
@@ -71,7 +70,10 @@ class Exact:
         totals = prefixes.reduce(UFUNCS[reduction.kind], counted[0], accumulated_as(reduction))
         return [(np.asarray(totals, reduction.values[0].dtype.numpy),)]
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
+    def contract(
+        self, reduction: Reduction, parts: Iterable[Products], length: int
+    ) -> Interval | None:
+        dtype = reduction.values[0].dtype
         total: Any = 0
         for part in parts:
             factors = [factor[0] for factor in part.factors]

@@ -10,7 +10,6 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from metasched.ir.dtypes import DType
 from metasched.ir.nodes import Call, Const, Node, postorder
 from metasched.ir.reference.operations import Array
 from metasched.ir.reference.prefixes import Prefixes
@@ -76,7 +75,9 @@ class Semantics(Protocol):
     def scan(self, reduction: Reduction, terms: Terms, prefixes: Prefixes) -> Sequence[Interval]:
         """The results for every prefix of the terms, which keep their shape."""
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
+    def contract(
+        self, reduction: Reduction, parts: Iterable[Products], length: int
+    ) -> Interval | None:
         """A sum of products, or None if it must be folded term by term."""
 
     def follow(self, steps: Steps) -> Iterator[Mapping[Tensor, Interval]]:

@@ -180,7 +180,7 @@ class StageEvaluation:
             return Products((*masks, *values), self._rank, math.prod(map(len, piece)))
 
         parts = map(products, _pieces(spans, depth))
-        total = self._scope.semantics.contract(reduction.values[0].dtype, parts, length)
+        total = self._scope.semantics.contract(reduction, parts, length)
         return None if total is None else [total]
 
     def _terms(

@@ -6,8 +6,9 @@ from metasched.rules.view import is_unscheduled
 from metasched.rules.widening import widens_weights
 from metasched.schedule.analysis.work import step_cost
 from metasched.schedule.core import state_of
+from metasched.schedule.primitives.inlining import feeder_of_fewer_axes
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import StageState
+from metasched.schedule.state import StageState, State
 
 _MOST_REPEATED_INSTRUCTIONS = 160
 # Padding and the like: it costs little more than the read that it replaces.
@@ -19,6 +20,10 @@ class GpuInline(AutoInline):
 
     def __init__(self, *, before_tiling: bool = False) -> None:
         self._before_tiling = before_tiling
+
+    def _feeder(self, state: State, stage: StageState) -> StageState | None:
+        """Left apart, an epilogue would be a kernel of its own."""
+        return super()._feeder(state, stage) or feeder_of_fewer_axes(state, stage)
 
     def _pays(self, schedule: Schedule, producer: StageState, repeats: float) -> bool:
         state, body = state_of(schedule), producer.body

@@ -1,7 +1,10 @@
 """Copying a tile's operands to shared memory, with all of a block's threads."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from metasched.ir.algebra import index
 from metasched.ir.nodes import Const, Load
 from metasched.rules.gpu.thread_tile import ThreadTile
 from metasched.rules.gpu.traits import is_spread, sharers
@@ -15,7 +18,7 @@ from metasched.target.gpus import VECTOR_BYTES
 
 _LARGEST_COPY_BYTES = 24 << 10
 _MOST_UNROLLED_FETCHES = 16
-_MOST_VALUES_FETCHED_AHEAD = 32
+MOST_VALUES_FETCHED_AHEAD = 32
 
 
 def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
@@ -32,7 +35,7 @@ def stage_operands(view: View, tile: ThreadTile, step: Loop) -> None:
         if view.choose(f"share{number}", {True: 1, False: 0.1 if pays else 2}):
             cache, values = copy_to_shared(view, number, load, step, tile, widths, block)
             copies[cache] = values
-    fits = sum(copies.values()) <= _MOST_VALUES_FETCHED_AHEAD
+    fits = sum(copies.values()) <= MOST_VALUES_FETCHED_AHEAD
     if copies and fits and schedule.typical_extent(step) > 2:
         for cache in copies if view.choose("double_buffer", {True: 1, False: 0.5}) else ():
             schedule.double_buffer(cache)
@@ -60,7 +63,8 @@ def copy_to_shared(
     cache = schedule.cache_read(view.stage, reads.index(load.source), "shared")
     schedule.compute_at(cache, site)
     _lay_out(view, number, cache, load, tile, widths)
-    return cache, _fetch_together(view, number, cache, load.source, widths, block)
+    fetch = fetch_together(view, number, cache, load.source, widths, block, range(len(widths)))
+    return cache, fetch.values
 
 
 def block_region(view: View, buffer: Buffer, step: Loop) -> list[int] | None:
@@ -94,25 +98,40 @@ def _lay_out(
             schedule.storage_align(cache, 0, rows, 2 * padding, padding)
 
 
-def _fetch_together(
-    view: View, number: int, cache: Stage, buffer: Buffer, widths: list[int], block: tuple[int, int]
-) -> int:
-    """Neighbouring threads copy neighbouring vectors. Gives how many values each one takes."""
-    schedule, volume = view.schedule, math.prod(widths)
-    (across, down), row = block, buffer.extents[-1]
-    threads = across * down
-    widest = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, widths[-1])
-    widest = math.gcd(widest, row.hi) if isinstance(row, Const) else 1
+class Fetch(NamedTuple):
+    """How many `values` each thread takes, in vectors of this `width`."""
+
+    values: int
+    width: int
+
+
+def fetch_together(
+    view: View,
+    number: int,
+    cache: Stage,
+    buffer: Buffer,
+    widths: list[int],
+    block: Sequence[int],
+    order: Sequence[int],
+) -> Fetch:
+    """Neighbouring threads copy neighbouring vectors. The buffer's axes lie in this `order`."""
+    schedule, volume, threads = view.schedule, math.prod(widths), math.prod(block)
+    row = buffer.extents[order[-1]]
+    widest = math.gcd(VECTOR_BYTES // buffer.dtype.itemsize, widths[order[-1]])
+    widest = math.gcd(widest, *index.alignment(row))
     weights = {n: n if volume >= n * threads else 0.3 for n in (1, 2, 4, 8, 16) if n <= widest}
     width = view.choose(f"fetch{number}", weights)
-    flat = schedule.fuse(*schedule.get_loops(cache))
-    turns, members, lanes = schedule.split(flat, [None, threads, width])
-    if down > 1:
-        rows, members = view.split(members, across)
-        schedule.bind(rows, "threadIdx.y")
+    loops = [schedule.get_loops(cache)[axis] for axis in order]
+    if list(order) != sorted(order):
+        schedule.reorder(*loops)
+    turns, members, lanes = schedule.split(schedule.fuse(*loops), [None, threads, width])
+    for axis in reversed(range(1, len(block))):
+        if block[axis] > 1:
+            rows, members = view.split(members, math.prod(block[:axis]))
+            schedule.bind(rows, f"threadIdx.{'xyz'[axis]}")
     schedule.bind(members, "threadIdx.x")
     schedule.vectorize(lanes)
     if (count := schedule.typical_extent(turns)) > _MOST_UNROLLED_FETCHES:
-        return _MOST_VALUES_FETCHED_AHEAD + 1
+        return Fetch(MOST_VALUES_FETCHED_AHEAD + 1, width)
     schedule.unroll(turns)
-    return count * width
+    return Fetch(count * width, width)

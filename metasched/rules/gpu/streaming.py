@@ -7,22 +7,26 @@
           the weights times the values, merged into the running totals: in registers
 
 Where the tiles of rows are too few for the GPU, each block takes a part of the keys, and a second
-kernel merges the parts.
+kernel merges the parts. `warp_streaming.py` has the kernel for tensor cores.
 """
 
 import math
+from contextlib import suppress
 
+from metasched.errors import ScheduleError
 from metasched.integers import ceil_div
-from metasched.rules.chains import chain_of, merged_sources, operands_of, rows_of, sharing_rows
+from metasched.rules.chains import chain_of, operands_of, rows_of, sharing_rows
 from metasched.rules.gpu.block_tiles import LONGEST_RUN, BlockTiles, largest_copy_bytes
+from metasched.rules.gpu.streams import stream, tile_blocks
 from metasched.rules.gpu.traits import near, powers_of_two
+from metasched.rules.gpu.warp_streaming import query_axis, stream_on_tensor_cores
+from metasched.rules.gpu.warp_tiles import has_tensor_cores
 from metasched.rules.groups import group_size
 from metasched.rules.rule import TargetRule
-from metasched.rules.view import View, is_unscheduled
+from metasched.rules.view import View
 from metasched.schedule.analysis.chains import Chain
-from metasched.schedule.analysis.masks import idle_constraints
 from metasched.schedule.core import state_of
-from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.handles import Stage
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.traces.choices import divisors
 from metasched.target.gpus import WARP
@@ -34,9 +38,6 @@ _USUAL_THREADS = 256
 _FEWEST_COLUMN_THREADS, _MOST_COLUMN_THREADS = 8, 128
 # Of the results that a block holds in registers.
 _USUAL_TILE_BYTES = 16 << 10
-_BLOCKS_PER_MULTIPROCESSOR = 2
-# In nodes of its expression.
-_LARGEST_MASK = 32
 
 
 class GpuStreaming(TargetRule):
@@ -50,9 +51,25 @@ class GpuStreaming(TargetRule):
         rows = rows_of(view, chain)
         columns = [axis for axis in view.spatial if axis not in rows and view.sizes[axis] > 1]
         # No decision keeps the scores whole, since they may not fit the device's memory.
-        if len(columns) == 1:
-            _Kernel(view, chain, columns[0]).arrange()
+        if len(columns) != 1:
+            return [schedule]
+        if with_tensor_cores := _on_tensor_cores(view, chain, columns[0]):
+            return [with_tensor_cores]
+        _Kernel(view, chain, columns[0]).arrange()
         return [schedule]
+
+
+def _on_tensor_cores(view: View, chain: Chain, column: int) -> Schedule | None:
+    is_narrow = all(load.dtype.is_float and load.dtype.itemsize == 2 for load in operands_of(chain))
+    if not has_tensor_cores(view.target) or not is_narrow:
+        return None
+    row = query_axis(view, chain)
+    if row is not None and view.choose("streams_on_tensor_cores", {True: 1, False: 0.05}):
+        with suppress(ScheduleError):
+            trial = View(view.schedule.copy(), view.stage, view.target)
+            stream_on_tensor_cores(trial, chain, row, column)
+            return trial.schedule
+    return None
 
 
 class _Kernel:
@@ -67,20 +84,12 @@ class _Kernel:
         self._spans[column] = min(self._width, self._tiles.across * LONGEST_RUN)
 
     def arrange(self) -> None:
-        view, schedule, stage = self._view, self._schedule, self._view.stage
-        length = self._sample_length()
-        block_stages = schedule.stream(stage, length)
-        inside = _without_single_uses(schedule, merged_sources(view, self._chain, block_stages))
-        inside += block_stages
-        _inline_masks(schedule, inside)
-        state = state_of(schedule)
-        if idle_constraints(state, state.stages[stage.id]):
-            schedule.skip_masked(stage)
-        spans, column = list(self._spans.values()), self._column
-        if (parts := self._sample_parts(ceil_div(view.sizes[-1], length))) > 1:
-            outer, _ = schedule.split(schedule.get_loops(stage)[-1], [parts, None])
-            stage, spans, column = schedule.rfactor(outer, 0), [1, *spans], column + 1
-        block, keys, thread = self._tile_results(stage, spans, column)
+        view, schedule, length = self._view, self._schedule, self._sample_length()
+        inside, block_stages = stream(view, self._chain, length)
+        _, block, keys, points = tile_blocks(view, self._spans, length, [self._column])
+        # The threads stand inside the keys' loop, so that a mask bounds it alike for all of them.
+        *rows, columns = points.values()
+        thread = self._tiles.deal_out(schedule, rows, columns).threads[-1]
 
         products = [each for each in block_stages if self._has_columns(each)]
         for each in reversed(inside):
@@ -136,62 +145,6 @@ class _Kernel:
         useful = [n for n in fitting if n < 2 * view.sizes[-1]]
         return view.choose("block_length", near(_USUAL_SIDE, useful or _LENGTHS[:1]))
 
-    def _sample_parts(self, key_tiles: int) -> int:
-        view = self._view
-        blocks = math.prod(ceil_div(view.sizes[axis], n) for axis, n in self._spans.items())
-        multiprocessors = view.target.gpu.multiprocessors
-        if blocks >= multiprocessors:
-            return 1
-        wanted = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors / blocks
-        counts = powers_of_two(1, min(key_tiles, int(4 * wanted)))
-        return view.choose("parts_of_blocks", near(wanted, counts))
-
-    def _tile_results(self, stage: Stage, spans: list[int], column: int) -> tuple[Loop, Loop, Loop]:
-        """Gives the loops over blocks, over tiles of keys, and over the threads of a row.
-
-        The threads stand inside the keys' loop, so that a mask bounds it alike for all of them.
-        """
-        schedule = self._schedule
-        *spatial, keys = schedule.get_loops(stage)
-        pairs = [self._view.split(loop, span) for loop, span in zip(spatial, spans, strict=True)]
-        blocks, points = [outer for outer, _ in pairs], [inner for _, inner in pairs]
-        columns = points.pop(column)
-        schedule.reorder(*blocks, keys, *points, columns)
-        if stage != self._view.stage:  # The parts of the keys come first.
-            schedule.bind(blocks.pop(0), "blockIdx.y")
-        block = schedule.fuse(*blocks)
-        schedule.bind(block, "blockIdx.x")
-        return block, keys, self._tiles.deal_out(schedule, points, columns).threads[-1]
-
     def _has_columns(self, stage: Stage) -> bool:
         body = state_of(self._schedule).stages[stage.id].body
         return self._view.variable(self._column) in [axis.variable for axis in body.spatial]
-
-
-def _inline_masks(schedule: Schedule, inside: list[Stage]) -> None:
-    """A mask that is a stage would take a flag for each score, and hide the bounds that it sets."""
-    state, pending = state_of(schedule), list(inside)
-    for reader in pending:
-        body = state.stages[reader.id].body
-        # What a product's terms read, such as quantized keys, joins their copy instead.
-        read = {buffer for result in body.results for buffer in result.reads}
-        for id in (state.writers[x] for x in body.reads if x in read and x in state.writers):
-            own = state.stages[id]
-            is_free = is_unscheduled(own) and not (
-                own.site or own.is_output or id in state.attached
-            )
-            reads_floats = any(buffer.dtype.is_float for buffer in own.body.reads)
-            is_mask = not (own.body.combiner or reads_floats) and own.body.size <= _LARGEST_MASK
-            if is_free and is_mask and (stage := schedule.get_stage(own.name)) not in pending:
-                pending.append(stage)
-    for stage in pending[len(inside) :]:
-        schedule.compute_inline(stage)
-
-
-def _without_single_uses(schedule: Schedule, sources: list[Stage]) -> list[Stage]:
-    """An elementwise stage with one reader is inlined. Gives the rest."""
-    for stage in reversed(sources):
-        reduces = any(loop.reduces for loop in schedule.get_loops(stage))
-        if not reduces and len(schedule.get_consumers(stage)) == 1:
-            schedule.compute_inline(stage)
-    return [stage for stage in schedule.get_stages() if stage in sources]

@@ -15,6 +15,7 @@ from metasched.ir.tensor import Reduction, ReductionKind, Tensor
 from metasched.runner.tolerance.drift import tolerated_steps
 from metasched.runner.tolerance.elementwise import apply
 from metasched.runner.tolerance.extremes import Extreme, Winner
+from metasched.runner.tolerance.factors import Rounding
 from metasched.runner.tolerance.intervals import choose, hull, is_point, select
 from metasched.runner.tolerance.rankings import rank_intervals
 from metasched.runner.tolerance.reducers import CustomTotal
@@ -26,6 +27,9 @@ class _Uncertain(Exception):
 
 
 class Tolerant:
+    def __init__(self, roundings: Mapping[Reduction, Rounding] | None = None) -> None:
+        self._roundings = roundings or {}
+
     def call(self, node: Call, operands: Sequence[Interval]) -> Interval:
         return apply(node, operands)
 
@@ -43,7 +47,10 @@ class Tolerant:
             for part in parts:
                 custom.add(_counted(reduction, part))
             return custom.result()
-        total = _total(reduction.kind, reduction.values[0].dtype, length)
+        dtype, rounding = reduction.values[0].dtype, self._roundings.get(reduction)
+        total = (
+            FloatSum(dtype, length, rounding) if rounding else _total(reduction.kind, dtype, length)
+        )
         winner = Winner(reduction.kind is ReductionKind.ARGMAX)
         for part in parts:
             total.add(_counted(reduction, part)[0])
@@ -60,12 +67,14 @@ class Tolerant:
         total.add(counted[0], prefixes.reduce)
         return [total.result()]
 
-    def contract(self, dtype: DType, parts: Iterable[Products], length: int) -> Interval | None:
-        if dtype.is_float:
-            total = FloatSum(dtype, length)
+    def contract(
+        self, reduction: Reduction, parts: Iterable[Products], length: int
+    ) -> Interval | None:
+        if (dtype := reduction.values[0].dtype).is_float:
+            total = FloatSum(dtype, length, self._roundings.get(reduction))
             return total.result() if all(map(total.add_products, parts)) else None
         try:
-            return Exact().contract(dtype, map(_certain, parts), length)
+            return Exact().contract(reduction, map(_certain, parts), length)
         except _Uncertain:
             return None
 

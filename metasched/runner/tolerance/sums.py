@@ -17,6 +17,7 @@ from metasched.ir.reference.operations import Array
 from metasched.ir.reference.products import compact, joint_shape, largest, sum_products
 from metasched.ir.reference.semantics import Interval, Products
 from metasched.ir.summation import MOST_ROUNDINGS
+from metasched.runner.tolerance.factors import Rounding
 from metasched.runner.tolerance.intervals import (
     Reduce,
     along_last_axis,
@@ -52,16 +53,17 @@ def grain(x: Array) -> float:
 class FloatSum:
     """Takes the terms part by part, and gives the interval of their sum.
 
-    Each sum may have a `length` of its own.
+    Each sum may have a `length` of its own. A `rounding` of the factors adds to the error.
     """
 
-    def __init__(self, dtype: DType, length: Any) -> None:
+    def __init__(self, dtype: DType, length: Any, rounding: Rounding | None = None) -> None:
         self._dtype, self._length = dtype, length
+        self._rounding, self._largest_term = rounding or Rounding(0), 1.0
         self._info = np.finfo(dtype.numpy)
         self._low: Any = 0.0
         self._high: Any = 0.0
         self._magnitude: Any = 0.0
-        self._grain = math.inf
+        self._grain = 0 if rounding else math.inf
         self._additions = np.minimum(length, MOST_ROUNDINGS)
         self._multiplications = 0
         # This class adds in float64 and not in levels, so its own error grows with the length.
@@ -79,6 +81,8 @@ class FloatSum:
         sizes = magnitude(terms)
         if not np.isfinite(totals).all():
             sizes = magnitude(tuple(np.where(np.isfinite(end), end, 0) for end in terms))
+        if self._rounding.least:
+            self._largest_term = max(self._largest_term, float(np.max(sizes, initial=0)))
         self._magnitude = self._magnitude + reduce(np.add, sizes, np.float64)
         self._grain = min(self._grain, grain(terms[0])) if self._grain and len(terms) == 1 else 0
 
@@ -105,6 +109,7 @@ class FloatSum:
             return sum_products(arrays, part.rank, part.length, dtype)
 
         bound = math.prod(map(float, sizes))
+        self._largest_term = max(self._largest_term, growth)
         radius: Any = 0.0
         if certain and self._is_exact(bound * self._length):
             centre = total([factor[0] for factor in factors], self._dtype.numpy)
@@ -144,6 +149,9 @@ class FloatSum:
         kernels_error = (self._additions + self._multiplications) * roundoff(self._dtype)
         own_error = (self._longest_product_sum + self._parts) * float(np.finfo(np.float64).eps)
         allowance = (kernels_error + own_error) * self._magnitude + self._underflow
+        if self._rounding.share:
+            lost = self._rounding.least * self._largest_term * self._length
+            allowance = allowance + self._rounding.share * self._magnitude + lost
         if self._grain and np.all(exact):
             result: Interval = (np.asarray(self._low, self._dtype.numpy),)
         else:

@@ -1,7 +1,6 @@
 """A kernel that runs on a GPU. Arrays that are there already are used in place."""
 
 import copy
-import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
@@ -21,7 +20,6 @@ from metasched.runtime.cuda.borrowing import as_device_view, callers_stream, is_
 from metasched.runtime.cuda.device import (
     DEFAULT_STREAM,
     Allocation,
-    Milestone,
     device_at,
     is_capturing,
     upload,
@@ -29,7 +27,7 @@ from metasched.runtime.cuda.device import (
 )
 from metasched.runtime.cuda.executable import CudaExecutable, Plan, located_on_gpu
 from metasched.runtime.cuda.generated import GeneratedKernel
-from metasched.runtime.cuda.loans import Loan
+from metasched.runtime.cuda.lending import mark_end, result_like
 from metasched.runtime.cuda.profiling import TimedCudaExecutable
 from metasched.runtime.cuda.quick_call import QuickCall
 from metasched.runtime.cuda.transfers import Transfers
@@ -106,7 +104,7 @@ class CudaKernel(GeneratedKernel):
                 self._run(inputs, destinations, sizes.plan, queue)
             finally:
                 if not captured:
-                    self._mark_end([*inputs, *destinations], results, queue)
+                    mark_end(device, [*inputs, *destinations], results, queue)
         if plain:
             self._quick.learn(arrays, given, sizes)
         if out is None and not on_gpu and any(map(host.is_torch, arrays)):
@@ -181,10 +179,7 @@ class CudaKernel(GeneratedKernel):
         (shape, _), dtype = sizes.outputs[number], self.workload.outputs[number].dtype
         if not on_gpu:
             return aligned_empty(shape, dtype.numpy)
-        if not any(map(host.is_torch, on_gpu)):
-            return DeviceArray(device, shape, dtype)
-        torch, place = sys.modules["torch"], f"cuda:{device.ordinal}"
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=place)
+        return result_like(on_gpu, device, shape, dtype)
 
     def _require_capturable(self, arrays: list[Array | DeviceView]) -> None:
         """Nothing has been queued yet, so a refusal leaves the capture intact."""
@@ -195,22 +190,6 @@ class CudaKernel(GeneratedKernel):
         else:
             return
         raise _not_capturable(f"this call of {self.workload.name!r}", reason)
-
-    def _mark_end(self, arrays: list[Array | DeviceView], results: list[Any], stream: int) -> None:
-        """Whoever reads or frees the call's arrays next must wait for the work just queued."""
-        borrowed = [each for each in arrays if isinstance(each, DeviceView) and each.borrowed]
-        if not borrowed:
-            return
-        device = self._executable.device
-        end = Milestone(device, stream)
-        for result in results:
-            if isinstance(result, DeviceArray):
-                result.written = end
-        for view in borrowed:
-            if view.lenders_stream:
-                end.hold_back(view.lenders_stream)
-        nbytes = sum(view.nbytes for view in borrowed)
-        device.loans.add(Loan([view.owner for view in borrowed], nbytes, end), stream)
 
     def _run(
         self,

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.blocks import Memory
 from metasched.runtime.engine.layer import Condition, Layer, State, TensorType
-from metasched.runtime.engine.signature import Signature
+from metasched.runtime.engine.signature import Signature, SizesOf
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
 from metasched.workload import Workload
@@ -55,6 +55,9 @@ class Engine(Protocol):
     @property
     def memory(self) -> Memory:
         """Where states are kept between runs."""
+
+    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> list[Any] | None:
+        """The outputs, on a GPU. None unless the engine and some of the inputs are on one."""
 
     def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
         """As `run`, with an array of the ends' addresses. Those of states are in `memory`."""

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,6 +17,7 @@ from metasched.runtime.engine.blocks import HostMemory
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.packing import packed_arguments
 from metasched.runtime.engine.plan import plan_network
+from metasched.runtime.engine.signature import SizesOf
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.memory import require_room
@@ -69,6 +70,9 @@ class OnCpu:
         self, ends: Sequence[Array], dims: tuple[int, ...] = (), seconds: list[float] | None = None
     ) -> None:
         self.run_at(np.frombuffer(addresses(ends), np.int64), dims, seconds)
+
+    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> None:
+        return None
 
     def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         self.run_at(ends, dims)

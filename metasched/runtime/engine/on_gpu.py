@@ -1,4 +1,4 @@
-"""A model's kernels on a GPU. The weights stay there; a run copies its inputs and outputs."""
+"""A model's kernels on a GPU. The weights stay there, and arrays on the host are copied."""
 
 import ctypes
 import itertools
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from metasched.errors import BoundsError, DeviceMemoryError
 from metasched.integers import round_up
 from metasched.lazy import cached_property
 from metasched.runtime.arrays import Array
+from metasched.runtime.cuda.borrowing import is_on_gpu
 from metasched.runtime.cuda.device import (
     DEFAULT_STREAM,
     Allocation,
@@ -29,10 +30,11 @@ from metasched.runtime.cuda.graphs import Graph, Stream
 from metasched.runtime.cuda.kernel import executable_of
 from metasched.runtime.cuda.memory import DeviceMemory
 from metasched.runtime.engine.blocks import HostMemory, Memory
+from metasched.runtime.engine.device_call import call_on_device
 from metasched.runtime.engine.layer import Layer
 from metasched.runtime.engine.network import Network
 from metasched.runtime.engine.plan import plan_network
-from metasched.runtime.engine.signature import UnfitSizesError
+from metasched.runtime.engine.signature import SizesOf, UnfitSizesError
 from metasched.runtime.size_table import LARGEST_WORD, OVERFLOW, Slot
 from metasched.workload import Workload
 
@@ -85,6 +87,7 @@ class OnGpu:
     def __init__(self, network: Network) -> None:
         layers = network.layers
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
+        self._signature = network.signature
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         self._plan = plan_network(network, [each.scratch_bytes for each in self._executables])
@@ -114,6 +117,11 @@ class OnGpu:
         resident = tuple((n, places.pop(n)) for state in self._states for n in state.ends)
         arrays = {n: _bytes_at(at, values[self._plan.end_bytes[n]]) for n, at in places.items()}
         self._run(arrays, _Key(dims, resident), None)
+
+    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> list[Any] | None:
+        if not self._executables or not any(map(is_on_gpu, inputs.values())):
+            return None
+        return call_on_device(self._device, self._signature, inputs, sizes_of, self.run_resident)
 
     def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         if not self._executables:

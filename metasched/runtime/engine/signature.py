@@ -1,7 +1,7 @@
 """A model's inputs and outputs: which dims a call has, and what follows from them."""
 
 import bisect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from metasched.errors import ArgumentError
@@ -27,6 +27,10 @@ class CallSizes(NamedTuple):
     dims: tuple[int, ...]
     outputs: list[Shape]
     output_bytes: int
+
+
+SizesOf = Callable[[Sequence[Any]], CallSizes]
+"""Of a call, from its inputs. Only their shapes are read, and the values of flags."""
 
 
 class _Axis:

@@ -8,7 +8,7 @@ from metasched.errors import ScheduleError
 from metasched.ir.algebra import index
 from metasched.ir.nodes import ZERO, Const, Node
 from metasched.ir.printing import format_node
-from metasched.schedule.state import Fuse, Split, StageState
+from metasched.schedule.state import Fuse, LoopKind, Split, StageState
 
 MAX_UNROLLED_NODES = 1 << 16
 
@@ -46,8 +46,10 @@ def check_unrolling(stage: StageState, unrolled: Iterable[Node]) -> None:
 
 
 def _threaded_loops(stage: StageState) -> frozenset[int]:
-    """The loops from which one that is bound to threads derives."""
+    """The loops from which one derives that is bound to threads, or that a warp runs together."""
     threaded = {number for number in stage.leaves if stage.loops[number].thread}
+    if threaded and stage.instruction:
+        threaded.update(n for n in stage.leaves if stage.loops[n].kind is LoopKind.TENSORIZED)
     for relation in reversed(stage.relations) if threaded else ():
         if isinstance(relation, Fuse) and relation.whole in threaded:
             threaded.update(relation.parts)

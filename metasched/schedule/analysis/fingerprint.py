@@ -62,7 +62,9 @@ def _of_stage(nest: Nest, storage: Storage, hosts: frozenset[Site]) -> int:
     stored_as = (
         storage.layout,
         storage.alignment,
-        storage.double_buffer_loop is not None,
+        storage.rotation and (stage.copies, stage.is_pipelined),
+        storage.piece,
+        storage.in_threads is not None,
         storage.ring,
         stage.bypasses_cache,
     )

@@ -31,9 +31,11 @@ from metasched.schedule.analysis.regions import needed_region
 from metasched.schedule.analysis.scans import check_scan
 from metasched.schedule.analysis.scatters import check_scatter
 from metasched.schedule.analysis.sliding import sliding_axis, without_kept_points
-from metasched.schedule.analysis.storage import Storage
+from metasched.schedule.analysis.storage import Rotation, Storage, kept_in_threads
 from metasched.schedule.analysis.tensorized import tensorized
 from metasched.schedule.analysis.tiles import Tiled, finished_tile, follow, tile_region
+from metasched.schedule.analysis.warp_products import warp_product
+from metasched.schedule.analysis.work import PIECE_BYTES
 from metasched.schedule.body import Buffer
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.recurrence import Recurrent
@@ -178,6 +180,7 @@ class _Analysis:
                 check_scatter(self.group.nests[stage.id], [*self.group.before, *self.group.after])
             if stage.instruction:
                 tensorized(self.group.nests[stage.id])
+                warp_product(self.group.nests[stage.id])
             if isinstance(form := stage.body.form, Recurrent):
                 if stage.site or not self._own_tile:
                     raise ScheduleError(f"{stage.name!r} is a recurrence, and stays at the root")
@@ -246,14 +249,7 @@ class _Analysis:
     def _storage(self, stage: StageState) -> Storage:
         nests = self.group.nests
         if stage.on_demand:
-            loop = nests[stage.id].outer[-1]
-            repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
-            double_buffer_loop = loop.variable if stage.double_buffered and repeats else None
-            region = nests[stage.id].region
-            ring = sliding_axis(region, loop) if stage.slides else None
-            return Storage(
-                stage.site, region, stage.layout, stage.alignment, double_buffer_loop, ring
-            )
+            return self._storage_on_demand(nests[stage.id])
         consumers = self._state.consumers(stage)
         sites = [self._members[id].site for id in consumers if id in self._members]
         hosts = {site.stage for site in sites if site}
@@ -267,6 +263,20 @@ class _Analysis:
         tiled = _own_axes(stage) if site.stage == stage.id else self._tiled[stage.id]
         tile = finished_tile(nests[site.stage], site.loop)
         return Storage(site, tile_region(stage, tiled, tile), stage.layout, stage.alignment)
+
+    def _storage_on_demand(self, nest: Nest) -> Storage:
+        stage, loop = nest.stage, nest.outer[-1]
+        repeats = loop.kind is not LoopKind.THREAD and loop.extent.hi > 1
+        return Storage(
+            stage.site,
+            nest.region,
+            stage.layout,
+            stage.alignment,
+            Rotation(loop.variable, stage.copies) if stage.copies > 1 and repeats else None,
+            sliding_axis(nest.region, loop) if stage.slides else None,
+            PIECE_BYTES // stage.body.outputs[0].dtype.itemsize if stage.is_swizzled else None,
+            kept_in_threads(nest, self.group.nests.values()),
+        )
 
     def _keeps_one_step(self, stage: StageState) -> bool:
         """Whether each reader of a recurrence follows its steps, or needs only the last."""

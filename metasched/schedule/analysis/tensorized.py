@@ -4,7 +4,7 @@ Those loops are the instruction's axes, in order. Each lane of one of its vector
 of them, so an operand is a part of the stage's term, evaluated at the points of its lanes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from metasched.errors import ScheduleError
 from metasched.instructions.instruction import Instruction
 from metasched.instructions.matching import matches
 from metasched.instructions.meaning import Meaning, Vector
+from metasched.instructions.tensor_cores import WarpInstruction
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import conjuncts, fold, substitute
 from metasched.ir.nodes import ZERO, Const, Node, Var
@@ -62,11 +63,15 @@ def summed_term(body: Body) -> Node | None:
 @lru_cache(maxsize=4096)
 def tensorized(nest: Nest) -> Tensorized | None:
     """Raises a `ScheduleError` if the stage's instruction does not fit."""
-    if (instruction := nest.stage.instruction) is None:
+    if (instruction := nest.stage.instruction) is None or isinstance(instruction, WarpInstruction):
         return None
     meaning = instruction.meaning
     loops = _own_loops(nest, instruction)
-    expressions = _operands(nest, instruction, loops)
+    lacked = [
+        frozenset(loop.variable for axis, loop in enumerate(loops) if axis not in vector.axes)
+        for vector in meaning.operands
+    ]
+    expressions = matching_operands(nest, instruction, lacked)
     variables = frozenset(loop.variable for loop in loops)
     conditions = [substitute(each, nest.values) for each in nest.stage.body.conditions]
     changing = [x for each in conditions for x in conjuncts(each) if x.variables & variables]
@@ -107,10 +112,10 @@ def _own_loops(nest: Nest, instruction: Instruction) -> tuple[NestLoop, ...]:
     return loops
 
 
-def _operands(
-    nest: Nest, instruction: Instruction, loops: tuple[NestLoop, ...]
+def matching_operands(
+    nest: Nest, instruction: Instruction, lacked: Sequence[frozenset[Var]]
 ) -> tuple[Node, ...]:
-    """Of the ways in which the term matches, the first where no operand needs an axis it lacks."""
+    """Of the ways in which the term matches, the first where no operand uses a loop it lacks."""
     meaning, term = instruction.meaning, summed_term(nest.stage.body)
     found = matches(instruction, term) if term else ()
     if not found:
@@ -120,12 +125,11 @@ def _operands(
             f"{format_node(meaning.term)}, with {types}"
         )
 
-    def has_its_axes(vector: Vector, expression: Node) -> bool:
-        lacked = {loop.variable for axis, loop in enumerate(loops) if axis not in vector.axes}
-        return lacked.isdisjoint(substitute(expression, nest.values).variables)
+    def is_repeated(loops: frozenset[Var], expression: Node) -> bool:
+        return loops.isdisjoint(substitute(expression, nest.values).variables)
 
     for expressions in found:
-        if all(map(has_its_axes, meaning.operands, expressions)):
+        if all(map(is_repeated, lacked, expressions)):
             return expressions
     raise ScheduleError(f"an operand changes along a loop on which {instruction.name} repeats it")
 

@@ -6,12 +6,11 @@ from metasched.ir.nodes import Call, Node, Var, postorder
 from metasched.schedule.analysis.nest import Nest
 
 
-def uniform_parts(nest: Nest, loops: frozenset[Var]) -> tuple[Node, ...]:
-    """The largest float parts of the combiner that use only components which no loop changes."""
+def varying_components(nest: Nest, loops: frozenset[Var]) -> set[Var]:
+    """The totals and operands of the combiner that differ along the loops."""
     body = nest.stage.body
     combiner = body.combiner
-    if combiner is None or len(body.terms) < 2:
-        return ()
+    assert combiner
     terms = substitute_all(body.terms, nest.values)
     components = list(zip(combiner.left, combiner.right, combiner.results, terms, strict=True))
     varying: set[Var] = set()
@@ -19,6 +18,16 @@ def uniform_parts(nest: Nest, loops: frozenset[Var]) -> tuple[Node, ...]:
         for total, operand, result, term in components:
             if term.variables & loops or result.variables & varying:
                 varying |= {total, operand}
+    return varying
+
+
+def uniform_parts(nest: Nest, loops: frozenset[Var]) -> tuple[Node, ...]:
+    """The largest float parts of the combiner that use only components which no loop changes."""
+    body = nest.stage.body
+    combiner = body.combiner
+    if combiner is None or len(body.terms) < 2:
+        return ()
+    varying = varying_components(nest, loops)
 
     def is_uniform(node: Node) -> bool:
         is_float = node.dtype in (DType.FLOAT32, DType.FLOAT64)

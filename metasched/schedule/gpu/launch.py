@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from metasched.errors import ScheduleError
+from metasched.instructions.tensor_cores import (
+    FIRST_SM,
+    THREAD_COLUMNS,
+    THREAD_ROWS,
+    WarpInstruction,
+)
 from metasched.integers import ceil_div, round_up
 from metasched.ir.nodes import ONE, Const
 from metasched.schedule.analysis.nest import Nest, NestLoop
@@ -14,7 +20,10 @@ from metasched.schedule.body import Buffer
 from metasched.schedule.forms.ranking import Ranking
 from metasched.schedule.forms.scan import Scan
 from metasched.schedule.forms.scatter import scatter_of
+from metasched.schedule.gpu.fragments import warp_tile
 from metasched.schedule.gpu.recurrences import loops_in_tile, shares_state
+from metasched.schedule.gpu.registers import check_registers
+from metasched.schedule.gpu.rows import uniform_row
 from metasched.schedule.gpu.scans import (
     check_scan_bindings,
     held_points,
@@ -30,7 +39,7 @@ from metasched.schedule.gpu.tiles import (
     buffers_in,
     spilled_tiles,
 )
-from metasched.schedule.state import LoopKind, StageState
+from metasched.schedule.state import WRITTEN_OUT, LoopKind, StageState
 from metasched.target.gpus import (
     MAX_BLOCK,
     MAX_GRID,
@@ -88,6 +97,11 @@ def checked_launch(group: Group, target: Target) -> Launch:
             for loop in launch.grid
         ),
     ]
+    if target.gpu.sm < FIRST_SM:
+        for stage in (nest.stage for nest in group.nests.values()):
+            if stage.instruction or stage.is_pipelined:
+                what = stage.instruction.name if stage.instruction else "asynchronous copies"
+                raise ScheduleError(f"stage {stage.name!r} uses {what}, which {target} lacks")
     for what, needed, limit in limits:
         if needed > limit:
             raise ScheduleError(
@@ -113,6 +127,14 @@ def launch_of(group: Group) -> Launch:
         for loop in (each for each in nest.loops if each.on_threads):
             sizes[axis_of(loop)] = max(sizes[axis_of(loop)], loop.extent.hi)
     block = (sizes[0], sizes[1], sizes[2])
+    for id, storage in group.storage.items():
+        if warp_tile(group, id) and block[:2] != (THREAD_COLUMNS, THREAD_ROWS):
+            raise ScheduleError(
+                f"with tensor cores, a block has {THREAD_COLUMNS} × {THREAD_ROWS} threads along x "
+                f"and y, not {block[0]} × {block[1]}; bind its warps to threadIdx.z"
+            )
+        if storage.in_threads:
+            check_registers(group, id, block)
     inside = [id for id, storage in group.storage.items() if storage.site]
     private = frozenset(id for id in inside if not _is_shared(group, id))
     in_block = [Tile.of(group, id) for id in inside if id not in private]
@@ -123,7 +145,7 @@ def launch_of(group: Group) -> Launch:
         spilled = spilled_tiles(in_block, in_thread)
     shared_bytes = sum(tile.bytes for tile in in_block if tile not in spilled)
     private_bytes = sum(tile.bytes for tile in in_thread if tile not in spilled)
-    staged = largest_tile = 0
+    staged = kept = largest_tile = 0
     for id, nest in group.nests.items():
         if scatter_of(nest.stage.body):  # Its totals are in memory.
             if held := shared_tile(nest):
@@ -132,7 +154,7 @@ def launch_of(group: Group) -> Launch:
         points = own_points(with_few_carries(group, nest))
         count = math.prod(max(loop.extent.hi, 0) for loop in points)
         # Registers have no addresses, so they hold only what constants index.
-        is_flat = all(loop.kind in _FLAT or loop.extent is ONE for loop in points)
+        is_flat = all(loop.kind in WRITTEN_OUT or loop.extent is ONE for loop in points)
         in_registers = count if is_flat else 0
         if combiner := nest.stage.body.combiner:
             widths = [total.dtype.itemsize for total in combiner.left]
@@ -140,20 +162,24 @@ def launch_of(group: Group) -> Launch:
             private_bytes += 0 if are_spilled else count * sum(widths)
             words = [ceil_div(n, 4) for n in widths]
             # A square tile of totals takes a row and a column of operands.
-            tile = in_registers * sum(words) + 2 * math.isqrt(in_registers) * max(words)
-            largest_tile = max(largest_tile, tile)
+            operands = 2 * math.isqrt(in_registers) * max(words)
+            if group.storage[id].in_threads:  # Its results wait beside its consumer's totals.
+                kept += group.storage[id].size.hi * sum(words)
+            else:
+                totals = in_registers * sum(words) - _repeated_words(nest, points)
+                largest_tile = max(largest_tile, totals + operands)
             if teams := Teams.of(nest, block):
                 is_scan = isinstance(nest.stage.body.form, Scan)
                 totals = shared_totals(nest, teams) if is_scan else count * (teams.pieces > 1)
                 shared_bytes += sum(
                     aligned(totals * teams.count * teams.pieces * n) for n in widths
                 )
-        elif group.storage[id].double_buffer_loop:
-            _check_double_buffer(group, nest)
-            width = nest.stage.body.outputs[0].dtype.itemsize
+        elif group.storage[id].rotation:
+            _check_fetching_ahead(group, nest)
+            width = 0 if nest.stage.is_pipelined else nest.stage.body.outputs[0].dtype.itemsize
             private_bytes += count * width
             staged += in_registers * ceil_div(width, 4)
-    registers = _WORKING_REGISTERS + largest_tile + staged
+    registers = _WORKING_REGISTERS + largest_tile + staged + kept
     if group.carried and not shares_state(group):
         registers += _state_registers(group)
     return Launch(
@@ -166,9 +192,6 @@ def launch_of(group: Group) -> Launch:
         private_bytes,
         registers,
     )
-
-
-_FLAT = (LoopKind.UNROLLED, LoopKind.VECTOR)
 
 
 def first_reduction_loop(loops: tuple[NestLoop, ...] | list[NestLoop]) -> int:
@@ -185,11 +208,18 @@ def own_points(nest: Nest) -> list[NestLoop]:
     return [x for x in nest.loops[first:] if not x.reduces and x.kind is not LoopKind.THREAD]
 
 
+def _repeated_words(nest: Nest, points: list[NestLoop]) -> int:
+    """The totals that take no registers of their own, since their row has the same."""
+    row = uniform_row(nest, points)
+    count, length = (math.prod(each.extent.hi for each in loops) for loops in (points, row.loops))
+    return (count - count // length) * sum(ceil_div(x.dtype.itemsize, 4) for x in row.totals)
+
+
 def _state_registers(group: Group) -> int:
     """A state that is too large for them lies in the thread's local memory."""
     nest = group.nests[group.root]
     points = [each for each in loops_in_tile(nest) if each.site.loop not in step_loops(nest.stage)]
-    is_flat = all(each.kind in _FLAT or each.extent is ONE for each in points)
+    is_flat = all(each.kind in WRITTEN_OUT or each.extent is ONE for each in points)
     return min(Tile.of_state(group).bytes // 4, MAX_THREAD_REGISTERS // 2) if is_flat else 0
 
 
@@ -205,7 +235,7 @@ def _check_ranks(stage: StageState) -> None:
 
 def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) -> None:
     stage = nest.stage
-    if stage.instruction:
+    if stage.instruction and not isinstance(stage.instruction, WarpInstruction):
         raise ScheduleError(f"stage {stage.name!r} uses {stage.instruction.name}, which is a CPU's")
     for loop in nest.loops:
         where = f"loop {stage.loops[loop.site.loop].name!r} of stage {stage.name!r}"
@@ -227,7 +257,7 @@ def _check_bindings(nest: Nest, grid: tuple[NestLoop, ...], *, is_root: bool) ->
 def _is_shared(group: Group, id: int) -> bool:
     nest, site = group.nests[id], group.storage[id].site
     if nest.stage.on_demand or site is None:
-        return nest.stage.is_cooperative
+        return nest.stage.is_cooperative and not group.storage[id].in_threads
     loops, depth = nest.outer + nest.loops, nest.depth_of(site)
     shared = any(loop.on_threads for loop in loops[depth:])
     if shared and any(loop.on_threads for loop in loops[:depth]):
@@ -238,12 +268,13 @@ def _is_shared(group: Group, id: int) -> bool:
     return shared
 
 
-def _check_double_buffer(group: Group, nest: Nest) -> None:
+def _check_fetching_ahead(group: Group, nest: Nest) -> None:
     stage = nest.stage
     made_here = {buffer for each in group.nests.values() for buffer in each.stage.body.outputs}
     made_here |= group.carried.keys()
     if not stage.is_cooperative or not made_here.isdisjoint(stage.body.reads):
+        kind = "pipelined" if stage.is_pipelined else "double-buffered"
         raise ScheduleError(
-            f"stage {stage.name!r} is double-buffered, so it must be in shared memory and read "
+            f"stage {stage.name!r} is {kind}, so it must be in shared memory and read "
             "only what is finished before its kernel starts"
         )

@@ -58,7 +58,7 @@ def shared_totals(nest: Nest, teams: Teams) -> int:
 def check_scan_bindings(group: Group, nest: Nest) -> None:
     name, bound = nest.stage.name, team_loops(nest)
     for loop in (each for each in nest.loops if runs_backwards(nest, each)):
-        if any(group.storage[id].double_buffer_loop for id in group.before.get(loop.site, ())):
+        if any(group.storage[id].rotation for id in group.before.get(loop.site, ())):
             raise ScheduleError(f"the scan {name!r} runs backwards, which no double buffer does")
     if not bound:
         return

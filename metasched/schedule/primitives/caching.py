@@ -14,9 +14,10 @@ from metasched.schedule.analysis.recurrences import carrying_site
 from metasched.schedule.body import Axis, Body, Buffer, copy_body, refuse_form
 from metasched.schedule.state import Alignment, Layout, Prefetch, StageState, State
 
-SCOPES = ("global", "shared", "local")
+SCOPES = ("global", "shared", "local", "registers")
 _LARGEST_ALIGNMENT = 1 << 12
 FURTHEST_PREFETCH = 1 << 16
+_DEEPEST_PIPELINE = 8
 
 
 def cache_read(state: State, stage: StageState, position: int, scope: str) -> State:
@@ -130,13 +131,29 @@ def storage_align(
 
 
 def double_buffer(state: State, stage: StageState) -> State:
+    _require_shared_tile(stage)
+    return state.changed(stage._replace(copies=2, is_pipelined=False))
+
+
+def pipeline(state: State, stage: StageState, depth: int) -> State:
+    _require_shared_tile(stage)
+    if not 2 <= depth <= _DEEPEST_PIPELINE:
+        raise ScheduleError(f"the depth must lie in 2..{_DEEPEST_PIPELINE}, not {depth}")
+    return state.changed(stage._replace(copies=depth, is_pipelined=True))
+
+
+def swizzle(state: State, stage: StageState) -> State:
+    _require_shared_tile(stage)
+    return state.changed(stage._replace(is_swizzled=True))
+
+
+def _require_shared_tile(stage: StageState) -> None:
     if not stage.is_cooperative or not stage.body.is_elementwise:
         raise ScheduleError(
             "it must be elementwise, in shared memory, and computed at a loop of its consumer"
         )
     if len(stage.body.outputs) > 1:
         raise ScheduleError("it must write a single buffer")
-    return state.changed(stage._replace(double_buffered=True))
 
 
 def prefetch(state: State, stage: StageState, position: int, axis: int, distance: int) -> State:

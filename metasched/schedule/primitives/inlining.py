@@ -6,7 +6,7 @@ from functools import lru_cache
 from metasched.errors import ScheduleError
 from metasched.ir.algebra.simplify import substitute, substitute_all
 from metasched.ir.nodes import ONE, Load, Node, Var
-from metasched.schedule.body import Body, refuse_form
+from metasched.schedule.body import Axis, Body, loop_variable, refuse_form
 from metasched.schedule.state import StageState, State
 
 MAX_BODY_NODES = 20_000
@@ -23,7 +23,7 @@ def compute_inline(state: State, stage: StageState) -> State:
 
 def reverse_compute_inline(state: State, stage: StageState) -> State:
     _require_elementwise(state, stage)
-    producer = sole_feeder(state, stage)
+    producer = sole_feeder(state, stage) or feeder_of_fewer_axes(state, stage)
     if producer is None:
         raise ScheduleError(
             "it needs a producer that is no output, that no other stage reads, "
@@ -51,6 +51,23 @@ def sole_feeder(state: State, stage: StageState) -> StageState | None:
         takes_epilogue = producer.body.combiner or not producer.body.form
         if private and takes_epilogue and _axis_order(producer.body, stage.body) is not None:
             return producer
+    return None
+
+
+def feeder_of_fewer_axes(state: State, stage: StageState) -> StageState | None:
+    """A reduction lacks the axes of one point that its formula does not use, as a batch of 1.
+
+    It is given with those, so its loops must be untouched.
+    """
+    for producer in (state.stages[id] for id in state.producers(stage)):
+        body, is_free = producer.body, not (producer.site or producer.id in state.attached)
+        lacked = range(len(stage.body.spatial) - len(body.spatial))
+        if lacked and is_free and body.is_plain_reduction and producer.leaves == producer.roots:
+            units = [Axis("unit", loop_variable(f"unit{n}", ONE), ONE) for n in lacked]
+            padded = producer.with_fresh_loops(replace(body, spatial=(*body.spatial, *units)))
+            is_private = not producer.is_output and state.consumers(producer) == [stage.id]
+            if is_private and _axis_order(padded.body, stage.body) is not None:
+                return padded
     return None
 
 

@@ -59,6 +59,8 @@ _SIGNATURES = {
     "set_layout": (STAGE, PLAIN),
     "storage_align": (STAGE, PLAIN, PLAIN, PLAIN, PLAIN),
     "double_buffer": (STAGE,),
+    "pipeline": (STAGE, PLAIN),
+    "swizzle": (STAGE,),
     "slide": (STAGE,),
     "prefetch": (STAGE, PLAIN, PLAIN, PLAIN),
     "prefetch_inputs": (STAGE, PLAIN, PLAIN),
