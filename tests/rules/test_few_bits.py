@@ -82,8 +82,9 @@ def test_codes_that_change_between_calls_are_read_in_vectors_too(spelling):
 @pytest.mark.parametrize("int8", [False, True])
 def test_the_sums_of_the_groups_exist_for_one_tile_only(target, int8):
     schedule = likeliest(quantized_dense(40, int8_activations=int8), target)
-    (shape,) = re.findall(r"# quantized_dense_sum: \w+ (\[.*?\])", str(schedule))
-    assert np.prod(eval(shape)) <= 64
+    ((scope, shape),) = re.findall(r"# quantized_dense_sum: (\w+) (\[.*?\])", str(schedule))
+    # On tensor cores, the tile is spread over the registers of at least one warp.
+    assert np.prod(eval(shape)) <= 64 * (32 if scope == "registers" else 1)
 
 
 def test_one_row_reads_each_panel_from_end_to_end():
