@@ -8,7 +8,6 @@ Captures follow the driver's manual: a call that is forbidden during one fails, 
 """
 
 import ctypes
-import gc
 import hashlib
 import itertools
 import os
@@ -17,7 +16,6 @@ import subprocess
 import threading
 import traceback
 from collections import defaultdict
-from contextlib import contextmanager
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 from metasched.runtime.arrays import address_of, aligned_empty
+from metasched.search.candidate import without_collection
 from metasched.testing import EmulationError
 from metasched.testing.emulator import EmulatedModule, Region
 
@@ -83,7 +82,8 @@ def entry(*types, result=None, context=True, unsafe=False):
     def register(function):
         def wrapper(*arguments):
             try:
-                with _lock, collector_paused():
+                # A finalizer that freed memory amid a stream's work would run the rest first.
+                with _lock, without_collection():
                     require(not context or getattr(_local, "depth", 0), NO_CONTEXT)
                     require(not (context and _state["ruined"]), _state["ruined"])
                     forbid(captures_that_bind_this_thread() if unsafe else [])
@@ -102,18 +102,6 @@ def entry(*types, result=None, context=True, unsafe=False):
         return function
 
     return register
-
-
-@contextmanager
-def collector_paused():
-    """A finalizer that freed memory in the middle of a stream's work would run the rest first."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def require(condition, code=INVALID_VALUE):
