@@ -152,7 +152,7 @@ _ON_TENSOR_CORES = {
         "_exchanged",
         lambda _: lambda *_: NOTHING,
     ),
-    "a row whose first point comes first": (rows, "_backwards", lambda _: lambda loop: loop),
+    "a row whose first point comes first": (rows, "backwards", lambda _: lambda tree, _: tree),
 }
 FAULTS = {"cpu": _ON_A_CPU, "cuda": _ON_A_GPU, "tensor-cores": _ON_TENSOR_CORES}
 

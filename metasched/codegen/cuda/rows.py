@@ -6,11 +6,12 @@ point, which alone stores them, comes when the others are done.
 
 from collections.abc import Sequence
 
+from metasched.codegen.loop_nests.mirroring import backwards
 from metasched.codegen.loop_nests.totals import Totals
-from metasched.codegen.statements import For, Statement, Store, block, guarded, loop
+from metasched.codegen.statements import Statement, Store, block, guarded
 from metasched.codegen.traversal import map_children, map_nodes
 from metasched.ir.algebra import index
-from metasched.ir.algebra.simplify import substitute, substitute_all
+from metasched.ir.algebra.simplify import substitute
 from metasched.ir.nodes import ZERO, replace_nodes
 from metasched.schedule.gpu.rows import Row
 
@@ -34,15 +35,7 @@ def once_for_each_row(tree: Statement, totals: Totals, row: Row) -> Statement:
     def visit(statement: Statement) -> Statement:
         if isinstance(statement, Store) and statement.memories == totals.memories:
             return block([part(statement, others), guarded([is_first], part(statement, alike))])
-        statement = map_children(statement, visit)
-        if isinstance(statement, For) and statement.variable in variables:
-            return _backwards(statement)
-        return statement
+        return map_children(statement, visit)
 
-    return visit(map_nodes(tree, lambda roots: replace_nodes(roots, of_first)))
-
-
-def _backwards(whole: For) -> Statement:
-    from_the_end = index.room_below(whole.variable, whole.end)
-    body = map_nodes(whole.body, lambda x: substitute_all(x, {whole.variable: from_the_end}))
-    return loop(whole.variable, whole.begin, whole.end, whole.kind, body)
+    reading_the_first = map_nodes(tree, lambda roots: replace_nodes(roots, of_first))
+    return backwards(visit(reading_the_first), set(variables))

@@ -20,6 +20,7 @@ from dataclasses import replace
 from metasched.codegen.intrinsics import shuffle, vector_load
 from metasched.codegen.loop_nests.levels import is_long_sum
 from metasched.codegen.loop_nests.loops import StageLoops
+from metasched.codegen.loop_nests.mirroring import backwards
 from metasched.codegen.loop_nests.totals import Totals
 from metasched.codegen.statements import (
     NOTHING,
@@ -32,12 +33,12 @@ from metasched.codegen.statements import (
     block,
     branch,
 )
-from metasched.codegen.traversal import map_children, map_nodes
+from metasched.codegen.traversal import map_children
 from metasched.ir import summation
 from metasched.ir.algebra import index
 from metasched.ir.algebra.simplify import fold, select, substitute, substitute_all
 from metasched.ir.dtypes import DType
-from metasched.ir.nodes import ONE, ZERO, Const, Node, Var
+from metasched.ir.nodes import ONE, ZERO, Const, Node
 from metasched.ir.operations import Op
 from metasched.ir.tensor import Combiner
 from metasched.schedule.analysis.nest import NestLoop
@@ -82,7 +83,7 @@ class ScanLoops:
         if self._levels:
             run = self._with_block_ends(run)
         if self._form.reverse:
-            run = _backwards(run, {x.variable for x in self._along if x not in self._lanes})
+            run = backwards(run, {x.variable for x in self._along if x not in self._lanes})
         kept = [self._carry, *self._levels, *filter(None, [self._earlier])]
         body = allocate(
             [x for each in kept for x in each.memories], block([self._start(kept), run])
@@ -231,12 +232,3 @@ def _after_guards(first: Statement, body: Statement) -> Statement:
     if isinstance(body, If) and body.otherwise is NOTHING:
         return replace(body, then=_after_guards(first, body.then))
     return block([first, body])
-
-
-def _backwards(statement: Statement, variables: set[Var]) -> Statement:
-    """With the loops of these variables running from their last iteration to their first."""
-    statement = map_children(statement, lambda inner: _backwards(inner, variables))
-    if not (isinstance(statement, For) and statement.variable in variables):
-        return statement
-    mirrored = {statement.variable: index.room_below(statement.variable, statement.end)}
-    return replace(statement, body=map_nodes(statement.body, lambda x: substitute_all(x, mirrored)))
