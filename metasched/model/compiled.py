@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from metasched.backends.table import backend_for
@@ -23,7 +23,6 @@ from metasched.model.untuned import tell_if_untuned
 from metasched.runtime.arrays import Array
 from metasched.runtime.engine.blocks import Memory
 from metasched.runtime.engine.network import Engine, Network
-from metasched.runtime.engine.signature import CallSizes, Shape, UnfitSizesError
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target, as_target
 from metasched.workload import Workload
@@ -110,21 +109,6 @@ class CompiledModel(Startable):
         self, ends: list[Array], dims: tuple[int, ...], seconds: list[float] | None = None
     ) -> None:
         self._engine_here().run(ends, dims, seconds)
-
-    def _run_on_device(
-        self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None
-    ) -> list[Any] | None:
-        shapes: list[Shape] = []
-
-        def sizes_of(arrays: Sequence[Any]) -> CallSizes:
-            shapes[:], with_flags = self._shapes_and_dims(arrays, dims)
-            return self._signature.solve(shapes, with_flags)
-
-        self._require_names(inputs)
-        try:
-            return self._engine.run_on_device(inputs, sizes_of) if self._engine else None
-        except UnfitSizesError as error:
-            raise self._refusal(str(error), shapes, dims) from None
 
     def _run_at(self, ends: Array, dims: tuple[int, ...]) -> None:
         self._engine_here().run_at(ends, dims)

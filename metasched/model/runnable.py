@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from metasched.errors import ArgumentError, out_of_memory
 from metasched.ir.dtypes import DType
@@ -13,6 +13,9 @@ from metasched.runtime.arguments import in_order, require_known, warn_of_lost_gr
 from metasched.runtime.arrays import Array, aligned_empty, as_array, as_dense
 from metasched.runtime.engine.signature import CallSizes, Shape, Signature, UnfitSizesError
 from metasched.runtime.memory import require_room
+
+if TYPE_CHECKING:
+    from metasched.runtime.engine.network import Engine
 
 Run = Callable[[list[Array], tuple[int, ...]], object]
 
@@ -26,6 +29,7 @@ class Runnable(ABC):
         self._input_types = [(name, DType(x.dtype)) for name, x in self.inputs.items()]
         self._output_types = [DType(x.dtype).numpy for _, x in self.outputs]
         self._latest: tuple[list[Shape], CallSizes] | None = None
+        self._engine: Engine | None = None  # An exported model has none in Python.
 
     def run(self, inputs: Mapping[str, Any], *, dims: Mapping[str, int] | None = None) -> list[Any]:
         """The outputs, in the graph's order. PyTorch tensors in give PyTorch tensors out.
@@ -49,7 +53,24 @@ class Runnable(ABC):
         self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None
     ) -> list[Any] | None:
         """None unless the model and some of the inputs are on a GPU."""
-        return None
+        if self._engine is None:
+            return None
+        shapes: list[Shape] = []
+
+        def sizes_of(arrays: Sequence[Any]) -> CallSizes:
+            shapes[:], with_flags = self._shapes_and_dims(arrays, dims)
+            return self._sizes(shapes, with_flags)
+
+        self._require_names(inputs)
+        try:
+            return self._engine.run_on_device(self._signature, inputs, sizes_of, self._run_resident)
+        except UnfitSizesError as error:
+            raise self._refusal(str(error), shapes, dims) from None
+
+    def _run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
+        """As `_run`, with addresses on the engine's device."""
+        assert self._engine
+        self._engine.run_resident(ends, dims, stream)
 
     def _call(
         self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None, run: Run
@@ -59,6 +80,7 @@ class Runnable(ABC):
         shapes, dims = self._shapes_and_dims(arrays, dims)
         try:
             sizes = self._sizes(shapes, dims)
+            require_room(sizes.output_bytes)
             outputs = list(map(aligned_empty, sizes.outputs, self._output_types))
             run([*map(as_dense, arrays), *outputs], sizes.dims)
         except UnfitSizesError as error:
@@ -91,7 +113,6 @@ class Runnable(ABC):
         if dims is None and (latest := self._latest) and latest[0] == shapes:
             return latest[1]
         sizes = self._signature.solve(shapes, dims)
-        require_room(sizes.output_bytes)
         self._latest = (shapes, sizes) if dims is None else None
         return sizes
 

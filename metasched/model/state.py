@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import threading
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,7 +23,6 @@ from metasched.runtime.arrays import Array, address_of, aligned_copy, aligned_em
 from metasched.runtime.engine.blocks import Blocks, Memory
 from metasched.runtime.engine.layer import State, state_names
 from metasched.runtime.engine.signature import CallSizes, Shape, Signature
-from metasched.runtime.memory import require_room
 
 
 class Startable(Runnable):
@@ -132,12 +131,17 @@ class ModelState(Runnable):
 
     def __init__(self, model: Startable, steps: _Steps) -> None:
         super().__init__(steps.visible)
-        self.dims = model.dims
+        self.dims, self._engine = model.dims, model._engine
         self._model, self._steps, self._memory = model, steps, model._memory()
         self._held: list[_Held] | None = None
         self._before: list[Shape] = []
         self._after: list[Shape] = []
         self._lock = threading.RLock()
+
+    def run(self, inputs: Mapping[str, Any], *, dims: Mapping[str, int] | None = None) -> list[Any]:
+        """One step, which gives the outputs that are not state. On a GPU it waits for its work."""
+        with self._lock:
+            return super().run(inputs, dims=dims)
 
     def reset(self) -> None:
         """Begin again. It gives back its memory, and the next run may have another batch size."""
@@ -165,20 +169,16 @@ class ModelState(Runnable):
         size = sum(each.size * each.blocks.count for each in self._held or ())
         return f"<ModelState of {self.name}({', '.join(self.inputs)}), {size:,} bytes>"
 
-    def _call(
-        self, inputs: Mapping[str, Any], dims: Mapping[str, int] | None, run: Run
-    ) -> list[Array]:
+    def _require_names(self, inputs: Mapping[str, Any]) -> None:
         if isinstance(inputs, Mapping) and not self._model.state.keys().isdisjoint(inputs):
             name = next(each for each in inputs if each in self._model.state)
             raise ArgumentError(f"{name!r} is state, so only the model's own run takes it")
-        with self._lock:
-            return super()._call(inputs, dims, run)
+        super()._require_names(inputs)
 
     def _sizes(self, shapes: list[Shape], dims: Mapping[str, int] | None) -> CallSizes:
         steps, held = self._steps, self._held
         self._before = steps.first_shapes(shapes) if held is None else [x.shape for x in held]
         sizes = steps.signature.solve([*self._before, *shapes], dims)
-        require_room(sizes.output_bytes)
         self._after = sizes.outputs[: len(self._before)]
         return sizes._replace(outputs=sizes.outputs[len(self._before) :])
 
@@ -188,18 +188,35 @@ class ModelState(Runnable):
         return self._steps.signature.refusal(reason, [*self._before, *shapes], dims)
 
     def _run(self, ends: list[Array], dims: tuple[int, ...]) -> None:
+        self._step(list(map(address_of, ends)), dims, self._model._run_at)
+
+    def _run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
+        def run(places: Array, values: tuple[int, ...]) -> None:
+            self._model._run_resident(places.tolist(), values, stream)
+            # The state may next be moved, copied or read on any other stream.
+            self._memory.wait_for(stream)
+
+        self._step(ends, dims, run)
+
+    def _step(
+        self,
+        ends: Sequence[int],
+        dims: tuple[int, ...],
+        run: Callable[[Array, tuple[int, ...]], None],
+    ) -> None:
+        """`run` takes the addresses of all the model's ends, and `ends` are only the caller's."""
         steps, named = self._steps, dict(zip(self._steps.signature.dims, dims, strict=True))
         sizes = [_bytes(*each) for each in zip(steps.families, self._after, strict=True)]
         appends = [bool(value_of(each.first.appends, named)) for each in steps.families]
         places, after = np.empty(steps.end_count, np.int64), []
-        places[steps.callers_ends] = list(map(address_of, ends))
+        places[steps.callers_ends] = ends
         for n, held in enumerate(self._with_room(sizes, appends)):
             family, blocks = steps.families[n], held.blocks
             target, other = (blocks, held.spare) if appends[n] else (held.spare, blocks)
             places[family.inputs] = blocks.addresses
             places[family.outputs] = target.addresses + held.size * appends[n]
             after.append(_Held(self._after[n], sizes[n], target, other))
-        self._model._run_at(places, tuple(named[each] for each in self.dims))
+        run(places, tuple(named[each] for each in self.dims))
         self._held = after
 
     def _with_room(self, sizes: Sequence[int], appends: Sequence[bool]) -> list[_Held]:

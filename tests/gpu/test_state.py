@@ -8,8 +8,10 @@ import pytest
 
 import metasched as ms
 from metasched.errors import DeviceMemoryError
+from metasched.runtime.cuda import transfers
 from metasched.runtime.cuda.memory import DeviceMemory
 from metasched.runtime.engine import on_gpu
+from support.device_arrays import Described, Foreign, new_stream
 
 decoders = pytest.importorskip("support.decoders")
 assert_same, floats = decoders.assert_same, decoders.floats
@@ -19,9 +21,14 @@ def on_the_gpu(proto, state=True):
     return ms.compile_model(ms.load_onnx(proto, state=state), "cuda")
 
 
-def test_a_decoder_agrees_and_survives_a_bad_token():
+@pytest.fixture(scope="module")
+def decoder():
     proto = decoders.decoder(layers=1)
-    state, judge = decoders.check_steps(proto, on_the_gpu(proto), counts=(3, 1))
+    return proto, ms.compile_model(ms.load_onnx(proto, state=True), "cuda", database=":memory:")
+
+
+def test_a_decoder_agrees_and_survives_a_bad_token(decoder):
+    state, judge = decoders.check_steps(*decoder, counts=(3, 1))
     with pytest.raises(ms.BoundsError):
         state.run({"input_ids": np.full((2, 1), decoders.WORDS)})
     judge.check(state, decoders.tokens(2, 1))
@@ -46,6 +53,37 @@ def test_the_models_own_run_takes_the_state_and_gives_it_back(kept):
     rows = np.concatenate([past, 2 * x])
     for _ in range(3):  # The later runs are graphs.
         assert_same(compiled.run({"past": past, "x": x}), [rows.sum(0), rows])
+
+
+@pytest.mark.parametrize("kept", [0, 4, 5])
+@pytest.mark.parametrize("on_device", ["past", "x"])
+def test_its_own_run_takes_arrays_on_the_device_too(kept, on_device):
+    compiled, past, x = on_the_gpu(decoders.log()), floats(kept, 3), floats(3, 3)
+    rows, inputs = np.concatenate([past, 2 * x]), {"past": past, "x": x}
+    results = compiled.run(inputs | {on_device: Foreign(inputs[on_device])})
+    assert_same([each.numpy() for each in results], [rows.sum(0), rows])
+
+
+def test_caches_on_the_device_keep_the_graphs_order_of_axes(decoder):
+    _, compiled = decoder
+    shape = (2, decoders.GROUPS, 3, decoders.WIDTH)
+    inputs = decoders.tokens(2, 1) | {x: floats(*shape) for x in compiled.state}
+    results = compiled.run({name: Foreign(each) for name, each in inputs.items()})
+    assert_same([each.numpy() for each in results], compiled.run(inputs))
+
+
+def test_a_step_takes_inputs_on_the_device_and_leaves_its_outputs_there(monkeypatch):
+    state, rows = on_the_gpu(decoders.log()).start(), floats(90, 3)
+    given = [Described(each, stream=new_stream()) for each in np.split(rows, 9)]
+    for count, each in enumerate(given, 1):  # The state outgrows its block on the way.
+        with monkeypatch.context() as patch:
+            for module in (on_gpu, transfers):
+                patch.setattr(module, "upload", None)
+                patch.setattr(module, "download", None)
+            (total,) = state.run({"x": each})
+        twin = copy.copy(state)
+        assert_same(twin.run({"x": 0 * rows[:1]}), [2 * rows[: 10 * count].sum(0)])
+        assert_same([total.numpy()], [2 * rows[: 10 * count].sum(0)])
 
 
 def test_two_states_of_a_fixed_shape_take_turns():

@@ -39,3 +39,7 @@ class DeviceMemory:
     def read(self, array: Array, source: int) -> None:
         with self._device.current():
             download(array, source, DEFAULT_STREAM)
+
+    def wait_for(self, stream: int) -> None:
+        with self._device.current():
+            wait(stream)

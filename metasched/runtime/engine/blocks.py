@@ -30,6 +30,9 @@ class Memory(Protocol):
 
     def read(self, array: Array, source: int) -> None: ...
 
+    def wait_for(self, stream: int) -> None:
+        """Return when the work that is queued there has been done."""
+
 
 class HostMemory:
     def allocate(self, size: int) -> tuple[int, object]:
@@ -47,6 +50,9 @@ class HostMemory:
 
     def read(self, array: Array, source: int) -> None:
         self.copy(address_of(array), source, array.nbytes)
+
+    def wait_for(self, stream: int) -> None:
+        """The processor queues nothing."""
 
 
 class Blocks:

@@ -1,6 +1,6 @@
 """A model whose kernels are chosen, and what runs it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,6 +12,9 @@ from metasched.runtime.engine.signature import Signature, SizesOf
 from metasched.runtime.kernel import Kernel
 from metasched.target.target import Target
 from metasched.workload import Workload
+
+ResidentRun = Callable[[Sequence[int], tuple[int, ...], int], None]
+"""It takes the addresses of the inputs and outputs, the dims, and a stream."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,10 @@ class Engine(Protocol):
     def memory(self) -> Memory:
         """Where states are kept between runs."""
 
-    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> list[Any] | None:
-        """The outputs, on a GPU. None unless the engine and some of the inputs are on one."""
+    def run_on_device(
+        self, signature: Signature, inputs: Mapping[str, Any], sizes_of: SizesOf, run: ResidentRun
+    ) -> list[Any] | None:
+        """The outputs that `run` fills. None unless the engine and some inputs are on a GPU."""
 
     def run_at(self, ends: Array, dims: tuple[int, ...] = ()) -> None:
         """As `run`, with an array of the ends' addresses. Those of states are in `memory`."""

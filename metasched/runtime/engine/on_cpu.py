@@ -14,10 +14,10 @@ from metasched.runtime.arrays import Array, address_of
 from metasched.runtime.bounds import copying_inputs, located
 from metasched.runtime.cpu_kernel import executable_of
 from metasched.runtime.engine.blocks import HostMemory
-from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.network import Network, ResidentRun
 from metasched.runtime.engine.packing import packed_arguments
 from metasched.runtime.engine.plan import plan_network
-from metasched.runtime.engine.signature import SizesOf
+from metasched.runtime.engine.signature import Signature, SizesOf
 from metasched.runtime.executable import Executable, addresses, words
 from metasched.runtime.jit import LoadedCode
 from metasched.runtime.memory import require_room
@@ -71,7 +71,9 @@ class OnCpu:
     ) -> None:
         self.run_at(np.frombuffer(addresses(ends), np.int64), dims, seconds)
 
-    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> None:
+    def run_on_device(
+        self, signature: Signature, inputs: Mapping[str, Any], sizes_of: SizesOf, run: ResidentRun
+    ) -> None:
         return None
 
     def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:

@@ -32,9 +32,9 @@ from metasched.runtime.cuda.memory import DeviceMemory
 from metasched.runtime.engine.blocks import HostMemory, Memory
 from metasched.runtime.engine.device_call import call_on_device
 from metasched.runtime.engine.layer import Layer
-from metasched.runtime.engine.network import Network
+from metasched.runtime.engine.network import Network, ResidentRun
 from metasched.runtime.engine.plan import plan_network
-from metasched.runtime.engine.signature import SizesOf, UnfitSizesError
+from metasched.runtime.engine.signature import Signature, SizesOf, UnfitSizesError
 from metasched.runtime.size_table import LARGEST_WORD, OVERFLOW, Slot
 from metasched.workload import Workload
 
@@ -87,7 +87,6 @@ class OnGpu:
     def __init__(self, network: Network) -> None:
         layers = network.layers
         self._names, self._inputs = [layer.name for layer in layers], len(network.inputs)
-        self._signature = network.signature
         self._workloads = [layer.workload for layer in layers]
         self._executables = list(map(executable_of, network.layer_kernels))
         self._plan = plan_network(network, [each.scratch_bytes for each in self._executables])
@@ -118,10 +117,12 @@ class OnGpu:
         arrays = {n: _bytes_at(at, values[self._plan.end_bytes[n]]) for n, at in places.items()}
         self._run(arrays, _Key(dims, resident), None)
 
-    def run_on_device(self, inputs: Mapping[str, Any], sizes_of: SizesOf) -> list[Any] | None:
+    def run_on_device(
+        self, signature: Signature, inputs: Mapping[str, Any], sizes_of: SizesOf, run: ResidentRun
+    ) -> list[Any] | None:
         if not self._executables or not any(map(is_on_gpu, inputs.values())):
             return None
-        return call_on_device(self._device, self._signature, inputs, sizes_of, self.run_resident)
+        return call_on_device(self._device, signature, inputs, sizes_of, run)
 
     def run_resident(self, ends: Sequence[int], dims: tuple[int, ...], stream: int) -> None:
         if not self._executables:
