@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo bytecode test test-large test-wheel soak lint fuzz operator-samples code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-model-job bench-torch bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
+.PHONY: demo bytecode test test-large test-long test-wheel soak lint fuzz operator-samples code-diff bench bench-growth bench-decoder bench-search bench-learning bench-models bench-model-job bench-torch bench-lengths bench-start calibrate collect train gpu-check gpu-pack gpu-python
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -14,10 +14,13 @@ bytecode: $(INSTALLED)
 # For one process, as a debugger needs: make test ARGS=-n0
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 test: bytecode
-	$(PYTEST) -m "not large and not soak" -rfEs $(ARGS)
+	$(PYTEST) -m "not large and not long and not soak" -rfEs $(ARGS)
 
 test-large: bytecode
 	$(PYTEST) -m large $(ARGS)
+
+test-long: bytecode
+	$(PYTEST) -m long $(ARGS)
 
 soak: bytecode
 	$(BIN)/python -m pytest -m soak -o faulthandler_timeout=0 $(ARGS)

@@ -128,7 +128,7 @@ PARTS = {
     "large": list(ROWS)[len(SUITE) :],
     "products": list(_PRODUCTS),
     "skinny": list(_SKINNY),
-    "attention": list(_ATTENTIONS),
+    "attentions": list(_ATTENTIONS),
     "scans": list(_SCANS),
     "scatters": list(_SCATTERS),
 }
@@ -168,16 +168,19 @@ def measure(name: str, seconds: float | None) -> bool:
     """Prints a row of the table, and gives whether the goals are met."""
     row = ROWS[name]
     workload = row.workload()
+    tensors = [torch.from_numpy(array).cuda() for array in arguments(workload)]
+    theirs, contenders = row.in_torch(*tensors)[0], []
+    expected = theirs.in_our_layout(theirs.call())  # If the peer fails, no tuning is wasted.
     result = ms.tune(workload, "cuda", seconds=seconds or row.seconds, database=":memory:")
     failures = [record.error for record in result.records if record.error]
     assert not [each for each in failures if each.kind in ("wrong", "crash")], failures
-    tensors = [torch.from_numpy(array).cuda() for array in arguments(workload)]
-    theirs, contenders = row.in_torch(*tensors)[0], []
-    rtol = 4e-3 if tensors[0].dtype is torch.float16 else 1e-3
+    rtol, atol = 1e-3, 1e-2
+    if tensors[0].dtype is torch.float16:
+        # cuBLAS may add the parts of a sum in float16, so a small result has a large one's error.
+        rtol, atol = 4e-3, 4e-3 * expected.abs().max().item()
     for kernel in (result.kernel, ms.compile(workload, "cuda", database=":memory:")):
         ready, free = bound(kernel, tensors)
-        expected = theirs.in_our_layout(theirs.call())
-        torch.testing.assert_close(ready(*free), expected, rtol=rtol, atol=1e-2)
+        torch.testing.assert_close(ready(*free), expected, rtol=rtol, atol=atol)
         contenders.append(partial(ready, *free))
     outputs = contenders[0]()
     moved = sum(
@@ -204,7 +207,7 @@ def passes(name: str, seconds: float | None) -> bool:
     """Time on a GPU is scarce, so one workload's failure does not end the part."""
     try:
         return measure(name, seconds)
-    except (AssertionError, ms.Error):
+    except Exception:
         print(f"| {name} | | | | | | | | FAILED |", flush=True)
         traceback.print_exc()
         return False

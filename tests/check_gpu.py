@@ -10,7 +10,16 @@ from pack_for_gpu import ROOT, WHEELS
 
 HARDWARE = "tests/gpu/test_hardware.py"
 TESTS = {"tests": ["tests/gpu", "--ignore", HARDWARE], "hardware": [HARDWARE]}
-BENCHMARKS = ["suite-1", "suite-2", "large", "products", "skinny", "attention", "scans", "scatters"]
+BENCHMARKS = [
+    "suite-1",
+    "suite-2",
+    "large",
+    "products",
+    "skinny",
+    "attentions",
+    "scans",
+    "scatters",
+]
 PARTS = [*TESTS, *BENCHMARKS]
 NAME_THE_GPU = "import sys, metasched; sys.tracebacklimit = 0; print(metasched.Target('cuda'))"
 

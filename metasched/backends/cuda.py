@@ -31,6 +31,7 @@ class CudaBackend(Backend):
     def rules(self, target: Target) -> list[Rule]:
         from metasched.rules.gpu.auto_bind import AutoBind
         from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+        from metasched.rules.gpu.earlier_outputs import JoinEarlierOutputs
         from metasched.rules.gpu.inline import GpuInline
         from metasched.rules.gpu.nested_reduction import NestedReduction
         from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
@@ -57,6 +58,7 @@ class CudaBackend(Backend):
             GpuWinograd(target),
             GpuStreaming(target),
             RowResults(target),
+            JoinEarlierOutputs(),
             GpuInline(before_tiling=True),
             JoinOutputs(),
             GpuRankRows(target),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from metasched.rules.flip_sign import FlipSign
     from metasched.rules.gpu.auto_bind import AutoBind
     from metasched.rules.gpu.cross_thread_reduction import CrossThreadReduction
+    from metasched.rules.gpu.earlier_outputs import JoinEarlierOutputs
     from metasched.rules.gpu.inline import GpuInline
     from metasched.rules.gpu.nested_reduction import NestedReduction
     from metasched.rules.gpu.pipeline_fusion import GpuPipelineFusion
@@ -66,6 +67,7 @@ __all__ = [
     "GpuTiling",
     "GpuTransposing",
     "GpuWinograd",
+    "JoinEarlierOutputs",
     "JoinOutputs",
     "MultiLevelTiling",
     "NestedReduction",
@@ -111,6 +113,7 @@ _MODULES = {
     "GpuTiling": "rules.gpu.tiling",
     "GpuTransposing": "rules.gpu.transposing",
     "GpuWinograd": "rules.gpu.winograd",
+    "JoinEarlierOutputs": "rules.gpu.earlier_outputs",
     "JoinOutputs": "rules.join_outputs",
     "MultiLevelTiling": "rules.multi_level_tiling",
     "NestedReduction": "rules.gpu.nested_reduction",

@@ -9,7 +9,8 @@ from metasched.ir.dtypes import DType
 from metasched.ir.limits import MAX_RANK
 from metasched.ir.nodes import Load, loads_in, postorder
 from metasched.rules.auto_inline import inline_into_producer
-from metasched.rules.view import View, is_unscheduled
+from metasched.rules.groups import group_size
+from metasched.rules.view import View, is_untouched
 from metasched.schedule.analysis.chains import Chain, chain_ending_in
 from metasched.schedule.analysis.typical import typical_value
 from metasched.schedule.analysis.work import point_count, step_count
@@ -58,6 +59,13 @@ def sharing_rows(view: View, chain: Chain) -> list[int]:
     return [axis for axis in rows_of(view, chain) if not any(view.uses(x, axis) for x in operands)]
 
 
+def rows_alike(view: View, chain: Chain) -> dict[int, int]:
+    """For each axis of the rows, how many neighbours share their operands, as grouped heads do."""
+    operands = operands_of(chain)
+    groups = {x: group_size(operands, view.variable(x)) or 1 for x in rows_of(view, chain)}
+    return groups | {axis: view.sizes[axis] for axis in sharing_rows(view, chain)}
+
+
 def merged_sources(view: View, chain: Chain, block_stages: list[Stage]) -> list[Stage]:
     """The earlier stages that can be computed block by block too. Elementwise ones are merged."""
     sources = _sources(view.schedule, block_stages, _exponent_count(view, chain))
@@ -79,7 +87,7 @@ def _sources(schedule: Schedule, block_stages: list[Stage], exponents: int) -> l
         if stage.id not in needed or point_count(own.body, schedule.workload) != exponents:
             continue
         outside = [state.stages[id] for id in state.consumers(own) if id not in inside]
-        is_free = is_unscheduled(own) and not own.site and stage.id not in state.attached
+        is_free = is_untouched(state, own)
         if own.is_output or own.body.form or not is_free or own.body.outputs[0].constant:
             continue
         only_picked = all(_picks(each, exponents, schedule) for each in outside)

@@ -1,6 +1,6 @@
 """Outputs that map the same elements, as an optimizer's do, are computed in one loop."""
 
-from metasched.rules.view import choose, is_unscheduled
+from metasched.rules.view import choose, is_untouched
 from metasched.schedule.body import Body, Buffer
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Stage
@@ -8,7 +8,7 @@ from metasched.schedule.schedule import Schedule
 from metasched.schedule.state import StageState, State
 
 # More would run out of registers for their addresses.
-_MOST_OUTPUTS = 4
+MOST_JOINED_OUTPUTS = 4
 _LARGEST_BODY = 400
 
 
@@ -29,16 +29,15 @@ def _siblings(state: State, host: StageState) -> list[StageState]:
     for other in (state.stages[id] for id in state.order if id != host.id):
         bodies = [each.body for each in (*joined, other)]
         outputs, size = sum(len(x.outputs) for x in bodies), sum(x.size for x in bodies)
-        fits = outputs <= _MOST_OUTPUTS and size <= _LARGEST_BODY
+        fits = outputs <= MOST_JOINED_OUTPUTS and size <= _LARGEST_BODY
         if fits and _only_maps_inputs(state, other) and _go_together(host.body, other.body):
             joined.append(other)
     return joined[1:]
 
 
 def _only_maps_inputs(state: State, stage: StageState) -> bool:
-    is_free = stage.site is None and stage.id not in state.attached and is_unscheduled(stage)
     is_alone = not state.producers(stage) and not state.consumers(stage)
-    return stage.is_output and stage.body.is_elementwise and is_free and is_alone
+    return stage.is_output and stage.body.is_elementwise and is_untouched(state, stage) and is_alone
 
 
 def _go_together(a: Body, b: Body) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from metasched.errors import ScheduleError
 from metasched.ir.nodes import Load
 from metasched.rules.auto_inline import AutoInline
-from metasched.rules.view import View, is_unscheduled
+from metasched.rules.view import View, is_unscheduled, is_untouched
 from metasched.schedule.analysis.recurrences import reads_last_step_only
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.analysis.work import axis_sizes, buffer_bytes
@@ -48,7 +48,7 @@ def follow_steps(schedule: Schedule, loop: Stage, *, forms_too: bool = True) -> 
             wanted = any(x.id in producers and _is_as_large(x, host) for x in followers)
             wanted = wanted and not _has_weights(own)
         wanted = wanted and (forms_too or not own.body.form)
-        is_free = own.site is None and own.id not in state.attached and is_unscheduled(own)
+        is_free = is_untouched(state, own)
         if wanted and is_free and len(followers) < _MOST_FOLLOWERS:
             with suppress(ScheduleError):  # It may read other steps.
                 schedule.reverse_compute_at(stage, steps)

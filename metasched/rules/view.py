@@ -33,7 +33,7 @@ from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
 from metasched.schedule.primitives.arguments import Scalar
 from metasched.schedule.schedule import Schedule
-from metasched.schedule.state import LoopKind, StageState
+from metasched.schedule.state import LoopKind, StageState, State
 from metasched.target.target import Target
 from metasched.workload import Workload
 
@@ -47,6 +47,11 @@ def is_unscheduled(stage: StageState) -> bool:
     if stage.layout is not None or stage.leaves != stage.fresh_leaves:
         return False
     return all(stage.loops[number].kind is LoopKind.SERIAL for number in stage.leaves)
+
+
+def is_untouched(state: State, stage: StageState) -> bool:
+    """Whether it is unscheduled, and shares its loops with no other stage."""
+    return stage.site is None and stage.id not in state.attached and is_unscheduled(stage)
 
 
 def choose(schedule: Schedule, name: str, weights: Mapping[_Option, float]) -> _Option:

@@ -43,6 +43,12 @@ def test_a_sample_compiles_within_the_limits(name):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("name", SUITE)
+def test_a_few_samples_compile_within_the_limits(name):
+    check_samples(name, "cuda/sm_90", 4)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["cuda/sm_80", "cuda/sm_90"])
 @pytest.mark.parametrize("name", SUITE)
 def test_fifty_samples_compile_within_the_limits(name, target):

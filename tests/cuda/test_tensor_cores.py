@@ -37,6 +37,11 @@ def test_whatever_has_the_structure_of_a_product_gets_them(name):
     assert str(ms.Trace.from_json(schedule.trace.to_json(), workload).replay()) == str(schedule)
 
 
+@pytest.mark.parametrize("sizes", [(4095, 4095, 4095), (2047, 1001, 255)])
+def test_compile_keeps_them_where_no_row_is_aligned(sizes):
+    assert instructions(ms.compile(matmul("float16", *sizes), GPU).schedule) == ["mma.f16"]
+
+
 def test_a_prologue_and_an_epilogue_join_the_products_kernel():
     schedule = untuned(PRODUCTS["fused, with dims"][0]())
     assert len(generate(schedule, GPU).run) == 1
@@ -60,9 +65,10 @@ def test_a_block_merges_many_tiles_of_keys_in_its_registers(name):
     assert first_problem(schedule, [judge], GPU) is None
 
 
-def test_the_keys_of_a_few_queries_are_split_over_blocks():
-    q = ms.placeholder((1, 8, 1, 32), "float16")
-    k, v = (ms.placeholder((1, 1, 1024, 32), "float16") for _ in "kv")
+@pytest.mark.parametrize(("heads", "groups"), [(8, 1), (32, 2), (96, 2)])
+def test_the_keys_of_a_few_queries_are_split_over_blocks(heads, groups):
+    q = ms.placeholder((1, heads, 1, 32), "float16")
+    k, v = (ms.placeholder((1, groups, 1024, 32), "float16") for _ in "kv")
     schedule = untuned(workload := ms.Workload([q, k, v], [ms.ops.attention(q, k, v)]))
     first, _ = generate(schedule, GPU).run
     assert len(instructions(schedule)) == 2 and first.blocks({})[1] > 1

@@ -28,7 +28,9 @@ WORKLOADS = {
 }
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(20, marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "count", [1, pytest.param(4, marks=pytest.mark.large), pytest.param(20, marks=pytest.mark.long)]
+)
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_they_are_right(name, count):
     op, params = WORKLOADS[name]

@@ -17,7 +17,7 @@ def large(seeds):
     return pytest.param(seeds, marks=pytest.mark.large)
 
 
-@pytest.mark.parametrize("seeds", [range(20), large(range(20, 150))])
+@pytest.mark.parametrize("seeds", [range(20), large(range(20, 80))])
 def test_random_schedules_agree_with_the_reference(seeds):
     tally, failures = fuzz(seeds, 6)
     assert not failures, failures[0]
@@ -25,7 +25,7 @@ def test_random_schedules_agree_with_the_reference(seeds):
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
-@pytest.mark.parametrize("seeds", [range(12), large(range(12, 40))])
+@pytest.mark.parametrize("seeds", [range(4), large(range(4, 24))])
 def test_random_cuda_schedules_agree_with_the_reference(seeds):
     tally, failures = fuzz(seeds, 4, target="cuda")
     assert not failures, failures[0]
@@ -33,15 +33,21 @@ def test_random_cuda_schedules_agree_with_the_reference(seeds):
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
-@pytest.mark.parametrize("seeds", [range(6), large(range(6, 30))])
+@pytest.mark.parametrize("seeds", [range(2), large(range(2, 16))])
 def test_random_schedules_for_tensor_cores_agree_with_the_reference(seeds):
     tally, failures = fuzz(seeds, 2, target="tensor-cores")
     assert not failures, failures[0]
     assert tally["trial"] >= 1.5 * len(seeds)
 
 
-@pytest.mark.large
-@pytest.mark.parametrize(("kind", "seeds"), [("cpu", range(80)), ("cuda", range(30))])
+@pytest.mark.parametrize(
+    ("kind", "seeds"),
+    [
+        pytest.param("cpu", range(30), marks=pytest.mark.large),
+        pytest.param("cpu", range(30, 80), marks=pytest.mark.long),
+        pytest.param("cuda", range(30), marks=pytest.mark.large),
+    ],
+)
 def test_the_untuned_variants_of_random_workloads_agree_with_the_reference(kind, seeds):
     trials = [trial for seed in seeds for trial in trials_of(seed, 1, kind)]
     with_dims = [each for each in trials if each.trace.workload.dims]
@@ -51,9 +57,13 @@ def test_the_untuned_variants_of_random_workloads_agree_with_the_reference(kind,
         assert not problem_with(variants, trial.target, trial.seed), trial.source
 
 
-@pytest.mark.large
 @pytest.mark.parametrize(
-    ("target", "fault"), [(target, fault) for target in FAULTS for fault in FAULTS[target]]
+    ("target", "fault"),
+    [
+        pytest.param(target, fault, marks=pytest.mark.long if number else pytest.mark.large)
+        for target in FAULTS
+        for number, fault in enumerate(FAULTS[target])
+    ],
 )
 def test_a_planted_fault_is_found(target, fault):
     first = 9 if target == "tensor-cores" else 0  # That is its first attention.

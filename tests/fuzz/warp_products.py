@@ -27,6 +27,7 @@ _ENDINGS = [
     "ms.compute(Y.shape, lambda *i: ms.maximum(Y[i], 1).astype('float16'))",
     "ms.compute(Y.shape[::-1], lambda *i: Y[i[::-1]] + 1)",
     "ms.ops.sum(Y, 0)",
+    "Y, ms.compute(Y.shape, lambda *i: ms.maximum(Y[i], 1))",
 ]
 _PROLOGUES = [*["X"] * 5, "ms.compute(X.shape, lambda *i: ms.maximum(X[i], 1))"]
 

@@ -37,12 +37,18 @@ def check(name, kind, count, on_gpu):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_a_few_samples(name):
-    for kind in ("ones", "primes"):
-        check(name, kind, 3, on_gpu=kind == "primes")
+def test_one_sample(name):
+    check(name, "primes", 1, on_gpu=0)
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_few_samples(name, kind):
+    check(name, kind, 4, on_gpu=kind == "primes")
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_fifty_samples(name, kind):

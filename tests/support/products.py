@@ -38,6 +38,7 @@ PRODUCTS = {
     "batched": (op("batch_matmul", batch=3, m=32, n=32, k=32, dtype="float16"), ["mma.f16"]),
     "fused, with dims": (_scaled_operand, ["mma.f16"]),
     "a convolution in groups": (_image(in_channels=64, out_channels=48, groups=2), ["mma.f16"]),
+    "a convolution of 3 channels": (_image(in_channels=3, out_channels=16, kernel=7), ["mma.f16"]),
     "4 bits": (_quantized(dtype="float16"), ["mma.f16"]),
     "4 bits by bytes": (_quantized(int8_activations=True), ["mma.s8s8"]),
     "causal attention": (

@@ -22,7 +22,7 @@ from metasched.rules.gpu.traits import (
     vector_width,
 )
 from metasched.rules.rule import TargetRule
-from metasched.rules.view import View, choose, is_unscheduled
+from metasched.rules.view import View, choose, is_untouched
 from metasched.schedule.analysis.summary import group_of
 from metasched.schedule.core import state_of
 from metasched.schedule.gpu.launch import checked_launch
@@ -92,9 +92,9 @@ def _first_reduction(schedule: Schedule, last: Stage) -> Stage | None:
 
 
 def _is_plain(schedule: Schedule, state: State, stage: StageState) -> bool:
-    body, is_free = stage.body, not stage.site and stage.id not in state.attached
+    body = stage.body
     is_special = body.form or body.is_ordered or has_data_reuse(body, schedule.workload)
-    return is_free and is_unscheduled(stage) and not is_special
+    return is_untouched(state, stage) and not is_special
 
 
 def _followers(schedule: Schedule, first: Stage) -> list[Stage]:

@@ -14,7 +14,7 @@ from metasched.integers import ceil_div
 from metasched.ir.nodes import Const
 from metasched.rules.gpu.traits import length_of, near, powers_of_two
 from metasched.rules.rule import TargetRule
-from metasched.rules.view import View, choose, is_unscheduled
+from metasched.rules.view import View, choose, is_untouched
 from metasched.schedule.core import state_of
 from metasched.schedule.forms.scatter import ScatterForm, scatter_of, updates_may_meet
 from metasched.schedule.handles import Loop, Stage
@@ -37,7 +37,7 @@ class GpuScatter(TargetRule):
     def apply(self, schedule: Schedule, stage: Stage) -> list[Schedule]:
         state = state_of(schedule)
         own = state.stages[stage.id]
-        if own.site or stage.id in state.attached or not is_unscheduled(own):
+        if not is_untouched(state, own):
             return [schedule]
         # Blocks can share only updates whose number is known before the kernel starts.
         may_become_one = not own.body.is_ragged and as_scatter(own.body)

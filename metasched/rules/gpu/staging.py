@@ -14,6 +14,7 @@ from metasched.schedule.analysis.summary import nest_of
 from metasched.schedule.body import Buffer
 from metasched.schedule.core import state_of
 from metasched.schedule.handles import Loop, Stage
+from metasched.schedule.traces.choices import divisors
 from metasched.target.gpus import VECTOR_BYTES
 
 _LARGEST_COPY_BYTES = 24 << 10
@@ -132,6 +133,9 @@ def fetch_together(
     schedule.bind(members, "threadIdx.x")
     schedule.vectorize(lanes)
     if (count := schedule.typical_extent(turns)) > _MOST_UNROLLED_FETCHES:
+        # Misaligned rows take many narrow loads, which wait together only in unrolled code.
+        together = max(n for n in divisors(count) if n <= _MOST_UNROLLED_FETCHES)
+        schedule.unroll(view.split(turns, together)[1])
         return Fetch(MOST_VALUES_FETCHED_AHEAD + 1, width)
     schedule.unroll(turns)
     return Fetch(count * width, width)

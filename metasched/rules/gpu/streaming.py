@@ -15,13 +15,12 @@ from contextlib import suppress
 
 from metasched.errors import ScheduleError
 from metasched.integers import ceil_div
-from metasched.rules.chains import chain_of, operands_of, rows_of, sharing_rows
+from metasched.rules.chains import chain_of, operands_of, rows_alike, rows_of, sharing_rows
 from metasched.rules.gpu.block_tiles import LONGEST_RUN, BlockTiles, largest_copy_bytes
 from metasched.rules.gpu.streams import stream, tile_blocks
 from metasched.rules.gpu.traits import near, powers_of_two
 from metasched.rules.gpu.warp_streaming import query_axis, stream_on_tensor_cores
 from metasched.rules.gpu.warp_tiles import has_tensor_cores
-from metasched.rules.groups import group_size
 from metasched.rules.rule import TargetRule
 from metasched.rules.view import View
 from metasched.schedule.analysis.chains import Chain
@@ -109,8 +108,7 @@ class _Kernel:
         """A block spans rows that read the same operands: queries, and the heads of one group."""
         view, chain = self._view, self._chain
         rows, sharing = rows_of(view, chain), sharing_rows(view, chain)
-        alike = {axis: group_size(operands_of(chain), view.variable(axis)) or 1 for axis in rows}
-        alike |= {axis: view.sizes[axis] for axis in sharing}
+        alike = rows_alike(view, chain)
         all_rows = math.prod(view.sizes[axis] for axis in rows)
         in_registers = _USUAL_TILE_BYTES / view.body.itemsize / self._width
         likely = min(in_registers, _USUAL_SIDE, all_rows / view.target.gpu.multiprocessors)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from metasched.integers import ceil_div
 from metasched.rules.chains import merged_sources
 from metasched.rules.gpu.traits import near, powers_of_two
-from metasched.rules.view import View, is_unscheduled
+from metasched.rules.view import View, is_untouched
 from metasched.schedule.analysis.chains import Chain
 from metasched.schedule.analysis.masks import idle_constraints
 from metasched.schedule.core import state_of
@@ -87,9 +87,7 @@ def _inline_masks(schedule: Schedule, inside: list[Stage]) -> None:
         read = {buffer for result in body.results for buffer in result.reads}
         for id in (state.writers[x] for x in body.reads if x in read and x in state.writers):
             own = state.stages[id]
-            is_free = is_unscheduled(own) and not (
-                own.site or own.is_output or id in state.attached
-            )
+            is_free = is_untouched(state, own) and not own.is_output
             reads_floats = any(buffer.dtype.is_float for buffer in own.body.reads)
             is_mask = not (own.body.combiner or reads_floats) and own.body.size <= _LARGEST_MASK
             if is_free and is_mask and (stage := schedule.get_stage(own.name)) not in pending:

@@ -84,10 +84,16 @@ def _use_of(view: View) -> _Use | None:
             group = _group_of(view, first, column)
             rows = [x for x in view.spatial if view.uses(first, x) and not view.uses(second, x)]
             is_ample = math.prod(view.sizes[axis] for axis in rows) >= _FEWEST_ROWS
-            is_long = 2 * view.sizes[terms] >= instruction.terms
+            is_long = _fills_enough(view, instruction, terms, summed)
             if group >= COLUMNS and view.uses(second, column) and is_ample and is_long:
                 return _Use(instruction, tuple(rows), column, group, terms)
     return None
+
+
+def _fills_enough(view: View, instruction: WarpInstruction, terms: int, summed: list[int]) -> bool:
+    """An instruction takes its terms from one axis. Over a long sum, a quarter of them pays."""
+    is_long = math.prod(view.sizes[axis] for axis in summed) >= 2 * instruction.terms
+    return (4 if is_long else 2) * view.sizes[terms] >= instruction.terms
 
 
 def _group_of(view: View, operand: Node, column: int) -> int:

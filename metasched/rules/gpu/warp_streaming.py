@@ -8,12 +8,13 @@ for tiles of queries:             blockIdx.x; they are copied to shared memory
     merged into the running totals
 """
 
+import math
 from dataclasses import replace
 
 from metasched.errors import ScheduleError
 from metasched.instructions.tensor_cores import COLUMNS, ROWS
 from metasched.integers import ceil_div
-from metasched.rules.chains import sharing_rows
+from metasched.rules.chains import rows_alike
 from metasched.rules.gpu.staging import streamed_operands
 from metasched.rules.gpu.streams import stream, tile_blocks
 from metasched.rules.gpu.traits import near, powers_of_two
@@ -28,7 +29,7 @@ from metasched.schedule.handles import Stage
 from metasched.target.gpus import WARP
 
 _FEWEST_QUERIES = 8
-_WIDEST = 128
+_TALLEST, _WIDEST = 256, 128
 _LENGTHS, _USUAL_LENGTH = (16, 32, 64, 128), 64
 _USUAL_WARPS, _MOST_WARPS = 4, 8
 _USUAL_DEPTH = 2
@@ -36,13 +37,21 @@ _USUAL_DEPTH = 2
 
 def query_axis(view: View, chain: Chain) -> int | None:
     """With few queries, reading the keys takes all the time, and plain threads do as well."""
-    axis = max(sharing_rows(view, chain), key=view.sizes.__getitem__, default=None)
-    return axis if axis is not None and view.sizes[axis] >= _FEWEST_QUERIES else None
+    alike = _rows_for_blocks(view, chain)
+    axis = max(alike, key=alike.__getitem__, default=None)
+    return axis if axis is not None and alike[axis] >= _FEWEST_QUERIES else None
+
+
+def _rows_for_blocks(view: View, chain: Chain) -> dict[int, int]:
+    """How many rows a block could take on each axis. Its warps must divide a group of heads."""
+    alike = rows_alike(view, chain)
+    whole = {axis: n for axis, n in alike.items() if n == view.sizes[axis]}
+    return {axis: math.gcd(n, _TALLEST) for axis, n in alike.items() if n % ROWS == 0} | whole
 
 
 def stream_on_tensor_cores(view: View, chain: Chain, row: int, column: int) -> None:
     """Raises a `ScheduleError` if a stage has no instruction, or the kernel is past a limit."""
-    schedule, tiles = view.schedule, _sample_tiles(view, row, column)
+    schedule, tiles = view.schedule, _sample_tiles(view, chain, row, column)
     useful = [n for n in _LENGTHS if n < 2 * view.sizes[-1]] or _LENGTHS[:1]
     length = view.choose("keys_in_a_tile", near(_USUAL_LENGTH, useful))
     inside = stream(view, chain, length).inside
@@ -59,9 +68,10 @@ def stream_on_tensor_cores(view: View, chain: Chain, row: int, column: int) -> N
     checked_launch(group_of(state_of(schedule), root.stage.id), view.target)
 
 
-def _sample_tiles(view: View, row: int, column: int) -> WarpTiles:
+def _sample_tiles(view: View, chain: Chain, row: int, column: int) -> WarpTiles:
+    queries = _rows_for_blocks(view, chain)[row]
     columns = ceil_div(min(view.sizes[column], _WIDEST), COLUMNS)
-    useful = 2 * ceil_div(view.sizes[row], ROWS) - 1
+    useful = 2 * ceil_div(queries, ROWS) - 1
     most = min(_MOST_WARPS, view.target.block_limit // WARP, useful)
     warps = view.choose("query_warps", near(_USUAL_WARPS, powers_of_two(1, most)))
     has_room = 2 * columns * COLUMNS <= _WIDEST and 2 * warps <= useful
