@@ -1,6 +1,7 @@
 """Build and run random schedules of random workloads against the reference."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
@@ -19,6 +20,8 @@ WORKLOADS = {"cpu": 2000, "cuda": 400, "tensor-cores": 550}
 
 def work(connection, seeds, count, fault, target, skip_slow):
     """Each trial is announced before it runs, so that a crash can be pinned on it."""
+    gc.freeze()  # The collector need not search the imported libraries.
+    gc.set_threshold(50_000)
     with planted(fault):
         for seed in seeds:
             try:
