@@ -27,6 +27,7 @@ def entries():
     return [path for path in Path(os.environ["METASCHED_CACHE"]).rglob("*") if path.is_file()]
 
 
+@pytest.mark.large
 def test_a_second_process_neither_chooses_nor_lowers():
     runs = [subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) for _ in range(2)]
     assert runs == ["[True, True]\n", "[False, False]\n"]

@@ -48,7 +48,14 @@ def run_c(program, folder):
     subprocess.run(f"{strict} {commands[1]}", shell=True, cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "(?:python|c)")))
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=() if page in ("README.md", "tutorial.md") else pytest.mark.large)
+        for page in sorted(PAGES)
+        if blocks(page, "(?:python|c)")
+    ],
+)
 def test_the_programs_of_a_page_run_in_order(page, tmp_path):
     run_python("\n".join(blocks(page, "python")), tmp_path)
     for program in blocks(page, "c"):
@@ -66,6 +73,7 @@ def test_the_architecture_shows_each_level_as_it_is():
     assert ["loop_nests", *listed] == list(scope["kernel"].passes)
 
 
+@pytest.mark.large
 def test_the_clients_program(tmp_path):
     with Service(tmp_path / "service.db", tmp_path, "--with-worker").start() as service:
         start = f"import metasched as ms\ntoken = {service.token('submit')!r}\n"
@@ -131,6 +139,7 @@ def test_an_example_runs(script, tmp_path):
     subprocess.run([sys.executable, "-W", "error::UserWarning", script], cwd=tmp_path, check=True)
 
 
+@pytest.mark.large
 def test_the_example_writes_the_words_that_onnx_runtime_does(tmp_path):
     from tokenizers import Tokenizer, models, pre_tokenizers
 

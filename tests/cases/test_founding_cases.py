@@ -177,6 +177,7 @@ def test_case_3_compute_at_where_the_region_varies():
     assert_right(schedule)
 
 
+@pytest.mark.large
 def test_case_3_every_other_location():
     schedule, pad, _ = tiled_transposed_convolution()
     judge = Judge(schedule.workload, small_integers(schedule.workload))
@@ -196,6 +197,7 @@ def test_case_3_every_location_on_a_gpu():
         assert first_problem(placed, [judge], GPU) is None, loop
 
 
+@pytest.mark.large
 def test_case_3_sampled():
     workload = transposed_convolution(24, 20)
     arrays = small_integers(workload)
@@ -217,6 +219,7 @@ def largest_exp(kind):
     return ms.Workload([a], ms.compute((n,), rows[kind], "B"))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("kind", ["argmax", "reducer"])
 def test_case_4_exp_inlined_into_a_tuple_reduction(kind):
     workload = largest_exp(kind)

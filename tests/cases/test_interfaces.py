@@ -84,6 +84,7 @@ def test_case_20_a_gpu_takes_only_its_own_records():
         assert not ms.compile(workload, "cuda/sm_80").tuned
 
 
+@pytest.mark.large
 def test_case_21_cuda_source_is_the_same_in_every_process():
     program = """if True:
         import metasched as ms
@@ -100,6 +101,7 @@ def test_case_21_cuda_source_is_the_same_in_every_process():
     assert first == second
 
 
+@pytest.mark.large
 def test_case_21_a_record_replays_in_another_process_under_other_names():
     program = """if True:
         import sys, numpy as np, metasched as ms

@@ -7,6 +7,7 @@ from support.checking import assert_samples_right
 from support.irregular import IRREGULAR
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("make", IRREGULAR)
 def test_it_tunes_and_agrees_with_numpy(make):
     workload, numpy = make()

@@ -47,6 +47,7 @@ def test_case_15_one_element_has_a_schedule_on_every_gpu(target):
     assert compile_cubin(kernel.source, kernel.target.gpu.sm).code
 
 
+@pytest.mark.large
 def test_case_16_float16_layers():
     dense = {"batch": 1, "in_features": 512, "out_features": 1000, "bias": True}
     batched = {"batch": 100, "m": 32, "n": 32, "k": 32}
@@ -56,6 +57,7 @@ def test_case_16_float16_layers():
         )
 
 
+@pytest.mark.large
 def test_case_17_a_huge_matmul_samples_featurizes_and_compiles():
     for schedule, target in sampled(ms.Workload.from_op("matmul", m=8192, n=8192, k=14336), 6):
         features = as_candidate(schedule, target).features

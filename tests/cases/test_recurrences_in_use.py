@@ -18,6 +18,7 @@ def assert_close(given, example, arrays):
         np.testing.assert_allclose(own, expected, rtol=2e-4, atol=2e-5)
 
 
+@pytest.mark.large
 def test_an_export_runs_in_a_c_program(tmp_path):
     example = reversed_network_of_any_length()
     x, w, h = arrays = example.arrays()

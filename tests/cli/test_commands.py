@@ -104,6 +104,7 @@ def test_a_mistake_gets_one_line(words, message):
     assert message in line
 
 
+@pytest.mark.large
 def test_a_terminal_gets_a_live_line_and_ctrl_c_keeps_everything():
     ours, theirs = pty.openpty()
     command, environment = (

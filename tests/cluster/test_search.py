@@ -108,6 +108,7 @@ def test_a_laptop_tunes_for_other_hardware_and_another_version_is_refused(cluste
         ms.tune(WORKLOAD, "cpu/x86-64-v2", cluster=cluster.address)
 
 
+@pytest.mark.large
 def test_unfit_data_is_the_users_error(cluster):
     cluster.node("node")
     table, rows = ms.placeholder((4,)), ms.placeholder((50,), "int32", name="rows")

@@ -61,6 +61,7 @@ def expected(source, dtype):
     return np.array([exact_cast(number, dtype) for number in inputs(source).tolist()], dtype.numpy)
 
 
+@pytest.mark.large
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("lanes", [1, 8])

@@ -147,6 +147,7 @@ int main(int count, char **sizes) {
 ARM_TOOLS = ["aarch64-linux-gnu-gcc", "qemu-aarch64"]
 
 
+@pytest.mark.large
 @pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason=f"needs {ARM_TOOLS}")
 def test_neon_kernels_and_their_threads_are_right_under_emulation(tmp_path):
     target = ms.Target("cpu/neoverse-n1", threads=2)

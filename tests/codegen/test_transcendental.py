@@ -67,6 +67,7 @@ def errors(op, dtype, arguments, results):
     return np.where(results == rounded, np.fmin(in_ulp, 0.5), in_ulp)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_error_is_within_the_stated_bound(dtype, target):

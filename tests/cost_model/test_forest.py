@@ -52,6 +52,7 @@ def test_the_shipped_model_counts_half_on_a_processor_that_it_has_not_seen():
     assert np.array_equal(shipped_model("unheard-of").leaves, seen.leaves / 2)
 
 
+@pytest.mark.large
 def test_a_short_search_is_guided_without_importing_xgboost():
     program = """
 import sys, metasched as ms

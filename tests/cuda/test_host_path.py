@@ -21,11 +21,11 @@ def environment(tmp_path_factory):
 @pytest.mark.parametrize(
     "name",
     [
-        "test_calls.py",
         "test_profiling.py",
         *(
             pytest.param(x, marks=pytest.mark.large)
             for x in (
+                "test_calls.py",
                 "test_sharing.py",
                 "test_tuning.py",
                 "test_models.py",

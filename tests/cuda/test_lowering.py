@@ -68,6 +68,7 @@ def test_shared_memory_and_a_barrier_are_only_for_teams_that_span_warps():
     )
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", list(DType))
 def test_teams_reduce_every_type(dtype):
     a, k = ms.placeholder((3, 70), dtype), ms.reduce_axis(70)
@@ -80,6 +81,7 @@ def test_teams_reduce_every_type(dtype):
     assert compile_cubin(ms.build(schedule, GPU).source, 75).code
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", operations.DTYPES)
 def test_every_operation_gives_numpys_result_and_compiles(dtype):
     def build(schedule):

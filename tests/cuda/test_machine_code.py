@@ -87,7 +87,8 @@ def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
     assert all(".128" in opcode for opcode in loads)
 
 
-@pytest.mark.parametrize("sm", [pytest.param(80, marks=pytest.mark.large), 90])
+@pytest.mark.large
+@pytest.mark.parametrize("sm", [80, 90])
 @pytest.mark.parametrize(
     ("name", "sizes", "least_share"),
     [
@@ -107,6 +108,7 @@ def test_tensor_cores_are_fed_by_matrices_and_asynchronous_copies(
     assert traffic.shared_requests > 100 and traffic.bank_conflicts == 0
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("length", [8192, ms.dim("k", 1024)], ids=["fixed", "a dim"])
 def test_the_levels_of_a_long_sum_leave_the_registers_to_its_totals(length):
     a, b = ms.placeholder((2048, length)), ms.placeholder((length, 2048))
@@ -126,6 +128,7 @@ def test_the_faults_that_tests_plant_survive_compiling():
     assert len(codes) == len(marks)
 
 
+@pytest.mark.large
 def test_fetching_a_padded_tile_does_not_wait_for_its_loads(tmp_path):
     source = ms.compile(SUITE["C2D"](), "cuda/sm_90").source
     opcodes = Counter(x for _, x, _ in instructions(compile_cubin(source, 90).code, tmp_path))

@@ -29,7 +29,7 @@ WORKLOADS = {
 
 
 @pytest.mark.parametrize(
-    "count", [1, pytest.param(4, marks=pytest.mark.large), pytest.param(20, marks=pytest.mark.long)]
+    "count", [pytest.param(4, marks=pytest.mark.large), pytest.param(20, marks=pytest.mark.long)]
 )
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_they_are_right(name, count):

@@ -151,6 +151,7 @@ def test_pruning_keeps_the_best(first_format, any_database):
     assert load(first_format, export(any_database)) == 0
 
 
+@pytest.mark.large
 def test_all_of_it_works_through_a_service(first_format, tmp_path, monkeypatch):
     with Service(tmp_path / "service.db", tmp_path) as service:
         url = service.start().url

@@ -79,6 +79,7 @@ def test_the_migrations_make_the_schema(tmp_path):
     engine.dispose()
 
 
+@pytest.mark.large
 def test_processes_create_and_share_one_file():
     program = """if True:
         import sys, metasched as ms

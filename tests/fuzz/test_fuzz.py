@@ -79,6 +79,7 @@ def test_a_failure_is_shrunk_to_the_steps_that_it_needs(monkeypatch):
     assert has_a_split(small := trial.shrunk()) and len(small.trace) < len(trial.trace)
 
 
+@pytest.mark.large
 @settings(max_examples=150)
 @given(st.randoms(use_true_random=True))
 def test_workloads_and_traces_survive_json_and_python(rng):

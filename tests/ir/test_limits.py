@@ -56,6 +56,7 @@ def chain(count, read):
     return ms.Workload([a], [stage])
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("read", [lambda i: i, lambda i: (i + 1) % 64], ids=["twice", "shifted"])
 def test_a_chain_of_stages_gives_code_in_proportion(read):
     lines = []

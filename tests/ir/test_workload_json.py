@@ -59,6 +59,7 @@ def corrupted(document, rng):
     return rng.choice([*near, None, True, -1, 0, 2**70, 0.5, "add", "int8", "", [], {}, [[0]]])
 
 
+@pytest.mark.large
 def test_a_corrupted_workload_is_refused_or_builds():
     @cache  # Some corruptions change nothing, or the same as another.
     def builds(text):

@@ -31,6 +31,7 @@ def assert_streams_and_skips(proto):
     assert_agrees(proto, compiled)
 
 
+@pytest.mark.large
 def test_causal_attention_with_grouped_heads_is_one_layer_that_streams_and_skips():
     assert_streams_and_skips(attention_node(2048, is_causal=1))
 

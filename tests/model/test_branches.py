@@ -58,6 +58,7 @@ def test_a_merged_decoder_agrees(flag):
             judge.check(state, decoders.step_inputs(state, 2, 2, seen, np.random.default_rng(1)))
 
 
+@pytest.mark.large
 def test_a_cache_that_one_branch_fills_and_the_other_only_reads():
     """As in a merged decoder's attention to its encoder, whose second branch gives a dummy."""
     net = Builder()

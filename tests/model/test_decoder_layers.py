@@ -41,6 +41,7 @@ def checked(proto):
     return model
 
 
+@pytest.mark.large
 def test_a_decoder_stores_neither_repeated_keys_nor_the_halves_of_a_rotation():
     proto = decoders.decoder(with_rotation, layers=1)
     model = ms.load_onnx(proto, state=True)

@@ -205,6 +205,7 @@ def test_a_state_of_a_fixed_shape_starts_as_zeros(arm, tmp_path):
     assert output_of(tmp_path, COUNTER, "net.o", **options) == ["30", "-1", "20", "30", "20"]
 
 
+@pytest.mark.large
 def test_a_window_slides_and_keeps_its_first_batch_size(tmp_path):
     lines = output_of(exported(decoders.window(), tmp_path), WINDOW)
     assert lines == ["1", "3", "6", "10", "15", "20", "25"]

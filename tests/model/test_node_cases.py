@@ -31,11 +31,6 @@ REFUSED = "training mode"
 # Its average also counts what lies beyond the padding. ONNX Runtime's and PyTorch's do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 OUR_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(each.numpy) for each in DType}
-QUICK_CASES = 3
-FIRST_OR_ALL = [
-    pytest.param(lambda listed: listed[:1], id="first"),
-    pytest.param(list, marks=pytest.mark.large, id="all"),
-]
 # The standard itself says where these round, or their result is not of their inputs' type.
 ROUND_BY_THE_STANDARD = {*EXPANDED, "BitCast", "Cast", "CastLike"}
 ROUND_BY_THE_STANDARD |= {"DynamicQuantizeLinear", "QuantizeLinear"}
@@ -51,6 +46,17 @@ TRIED_APART |= {
     "LSTM": {*CELL_OPTIONS, "input_forget"},
     "RNN": CELL_OPTIONS,
 }
+
+
+def first(listed):
+    return listed[:1]
+
+
+def three(listed):
+    return listed[:: ceil_div(len(listed), 3)]
+
+
+FIRST_OR_ALL = [first, pytest.param(list, marks=pytest.mark.large, id="all")]
 
 
 @pytest.fixture(scope="module")
@@ -116,20 +122,11 @@ def check_all(listed, check=check):
     assert not failures, "\n".join(failures)
 
 
-def spread(listed):
-    return listed[:: ceil_div(len(listed), QUICK_CASES)]
-
-
+@pytest.mark.parametrize("pick", FIRST_OR_ALL)
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
-def test_a_few_cases_pass(operator, cases):
+def test_the_cases_pass(operator, pick, cases):
     assert cases[operator]
-    check_all(spread(cases[operator]))
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("operator", sorted(SUPPORTED))
-def test_all_cases_pass(operator, cases):
-    check_all(cases[operator])
+    check_all(pick(cases[operator]))
 
 
 def check_with_open_sizes(case, runner, other_sizes):
@@ -156,14 +153,17 @@ def test_open_sizes_mean_what_fixed_ones_do(operator, pick, cases):
     check_all(pick(without_training(cases[operator])), check)
 
 
-@pytest.mark.large
+@pytest.mark.parametrize(
+    "pick",
+    [pytest.param(first, marks=pytest.mark.large), pytest.param(three, marks=pytest.mark.long)],
+)
 @pytest.mark.parametrize("operator", sorted(SUPPORTED))
-def test_one_compiled_model_serves_other_sizes(operator, cases):
+def test_one_compiled_model_serves_other_sizes(operator, pick, cases):
     def runner(model):
         return ms.compile_model(model, database=":memory:").run
 
     check = partial(check_with_open_sizes, runner=runner, other_sizes=3)
-    check_all(spread(without_training(cases[operator])), check)
+    check_all(pick(without_training(cases[operator])), check)
 
 
 def check_rounds_once(case):

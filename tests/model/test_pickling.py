@@ -57,6 +57,7 @@ def test_a_model_for_other_hardware_pickles(model):
     assert sources(twin) == sources(foreign)
 
 
+@pytest.mark.large
 def test_a_compiled_model_runs_in_a_new_process_without_onnx(compiled):
     program = (
         "import pickle, sys; sys.modules['onnx'] = None;"

@@ -28,6 +28,7 @@ def decoder():
     return ms.compile_model(ms.load_onnx(small_decoder(), TOKENS), database=":memory:")
 
 
+@pytest.mark.large
 def test_threads_share_a_model(decoder):
     feeds = [inputs_for(decoder, seed) for seed in range(4)]
     expected = [decoder.run(each)[0] for each in feeds]
@@ -58,6 +59,7 @@ def test_a_profile_has_each_layer_in_order(decoder):
     assert all(0 < layer.seconds < 1 for layer in profile)
 
 
+@pytest.mark.large
 def test_tuning_covers_every_workload_and_resumes():
     proto, seen = perceptron(), []
     model = ms.load_onnx(proto, {"batch": 6})
@@ -73,6 +75,7 @@ def test_tuning_covers_every_workload_and_resumes():
     assert_agrees(proto, ms.compile_model(model, require_tuned=True))
 
 
+@pytest.mark.large
 def test_finalists_are_timed_inside_a_model_that_outgrows_the_caches():
     target, proto = ms.Target(threads=1), perceptron((1024, 1024, 40))
     model = ms.load_onnx(proto, {"batch": 8})

@@ -36,6 +36,7 @@ def square():
     return Running(networks.square())
 
 
+@pytest.mark.large
 def test_one_model_serves_all_sizes_in_any_order(model):
     assert model.dims == ("batch", "new", "past")
     for sizes in [(2, 6, 9), (1, 1, 0), (5, 40, 77), (1, 3, 2), (0, 4, 1), (3, 0, 2), (2, 0, 0)]:

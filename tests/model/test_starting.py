@@ -34,6 +34,7 @@ def tune_one(workload):
     wait_until(lambda: stamp_of_records(None))
 
 
+@pytest.mark.large
 def test_a_second_process_loads_no_compiler_and_no_sql_but_sees_each_new_record(tmp_path):
     onnx.save(perceptron(WIDTHS[:3]), path := tmp_path / "model.onnx")
     assert started(path) == (0, SLOW_TO_LOAD - {"sqlalchemy"})

@@ -38,6 +38,7 @@ def log():
     return compiled_with(decoders.log())
 
 
+@pytest.mark.large
 def test_a_states_inputs_and_outputs_are_the_models_others(decoder):
     state = decoder.start()
     assert decoder.state == {"past.0.key": "present.0.key", "past.0.value": "present.0.value"}
@@ -135,6 +136,7 @@ def test_a_growing_cache_is_moved_about_once_in_all(log, monkeypatch):
     assert len(moved) < 10 and rows.nbytes // 2 < sum(moved) < 2 * rows.nbytes
 
 
+@pytest.mark.large
 def test_a_recurrent_state_starts_as_zeros_of_the_batchs_size():
     proto = decoders.lstm()
     state, zeros = compiled_with(proto).start(), np.zeros((1, 2, 5), "float32")

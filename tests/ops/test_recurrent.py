@@ -37,6 +37,7 @@ def by_loops(cell, x, input_weight, state_weight, bias, state_bias, initial):
     return outputs.reshape(STEPS, BATCH, -1), *finals
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", ["lstm", "gru"])
 def test_two_directions_with_lengths_known_at_call_time(name):
     rows, rng = UNITS * (4 if name == "lstm" else 3), np.random.default_rng(0)

@@ -114,6 +114,7 @@ def test_autocast_gives_the_types_of_eager_mode():
         assert_as_eager(layers, torch.randn(5, 16), tolerance=0.05)
 
 
+@pytest.mark.large
 def test_symbolic_sizes_take_one_compile():
     def function(x, w):
         return (x @ w).softmax(0)[1:].reshape(-1) / x.shape[0]

@@ -81,6 +81,7 @@ def test_a_call_must_meet_what_the_export_assumed():
             run(*lengths)
 
 
+@pytest.mark.large
 def test_an_image_of_any_size_passes_its_guards():
     module = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.MaxPool2d(2), nn.Flatten(2))
     sizes = dict.fromkeys((2, 3), torch.export.Dim.AUTO)

@@ -60,6 +60,7 @@ def assert_trains_as_eager(module, batches, **options):
             optimizer.zero_grad()
 
 
+@pytest.mark.large
 def test_a_perceptron_at_any_batch_size():
     batches = [torch.randn(rows, 7) for rows in (4, 9, 33)]
     with spying("_variant") as built:

@@ -35,6 +35,7 @@ def visit(page, folder):
     assert "NaN" not in "".join(each.inner_html() for each in page.locator("svg").all())
 
 
+@pytest.mark.large
 def test_a_workload(page, tmp_path):
     a = ms.placeholder((64, 64), name=HOSTILE)
     workload = ms.Workload([a], [ms.ops.matmul(a, a)], HOSTILE)
@@ -96,6 +97,7 @@ def test_few_and_odd_records(page, tmp_path):
     expect(page.locator("main")).to_contain_text("inputs and outputs pass at 1.9 GB/s")
 
 
+@pytest.mark.large
 def test_a_model_that_is_partly_tuned_on_a_phone(page, tmp_path):
     onnx.save(proto := perceptron((8, 8, 512, 512)), tmp_path / "net.onnx")
     stored(next(iter(ms.load_onnx(proto, {"batch": 64}).workloads)), 7e-7, ms.Target().threads)
@@ -112,6 +114,7 @@ def test_a_model_that_is_partly_tuned_on_a_phone(page, tmp_path):
     assert page.evaluate(f"{cut_off}.filter((x) => x.scrollWidth > x.clientWidth).length") == 0
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("roof", "warnings"),
     [
@@ -130,6 +133,7 @@ def test_a_roofline_that_cannot_be_right_has_a_warning(page, tmp_path, monkeypat
         expect(page.locator(".warning")).to_contain_text(text)
 
 
+@pytest.mark.large
 def test_the_plot_has_the_headlines_time_and_listings_are_bounded(page, tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_roof", lambda *_: None)
     workload, target = ms.Workload.from_op("conv2d", padding=1), ms.Target(threads=1)

@@ -99,6 +99,7 @@ def test_a_tile_unpacks_nibbles_once_and_adds_their_products_up_in_16_bits(rows)
     assert [tile.count(each) for each in ("vpsrlw", "vpmaddubsw", "vpmaddwd")] == [4, 32, 4]
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("int8", [False, True])
 def test_samples_are_right_at_sizes_that_nothing_divides(int8):
     options = {"zero_points": True, "scale_dtype": "float16", "int8_activations": int8}

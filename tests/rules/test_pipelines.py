@@ -16,6 +16,7 @@ def likeliest(workload):
     return ms.design_space(workload, TARGET).derive({})
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", IMAGES)
 def test_the_untuned_choice_stores_no_whole_image(name):
     schedule = untuned_schedule(ms.design_space(IMAGES[name](), TARGET))
@@ -23,6 +24,7 @@ def test_the_untuned_choice_stores_no_whole_image(name):
     assert generate(schedule, TARGET).scratch_at({}) < one_plane / 4
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", IMAGES)
 def test_fused_schedules_agree_with_the_reference(name, seed):

@@ -61,6 +61,7 @@ def test_a_hang_that_meets_the_end_of_the_budget_gives_an_untuned_kernel(spoiled
     assert list(result.kernel(np.ones((4, 9), "float32"))) == [9] * 4
 
 
+@pytest.mark.large
 def test_after_kill_9_no_child_lives_on_and_the_records_are_there():
     command = [
         sys.executable,
@@ -88,6 +89,7 @@ def test_after_kill_9_no_child_lives_on_and_the_records_are_there():
     assert ms.compile(workload).tuned
 
 
+@pytest.mark.large
 def test_a_lock_that_is_never_released_only_marks_the_records_noisy(monkeypatch):
     monkeypatch.setattr(host_lock, "_PATIENCE_SECONDS", 0.1)
     with filelock.FileLock(os.environ["METASCHED_LOCK"]):

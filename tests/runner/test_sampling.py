@@ -28,6 +28,7 @@ def attention(heads, tokens, width=64):
     return ms.Workload([q, k, v], [ms.ops.attention(q, k, v, causal=True)])
 
 
+@pytest.mark.large
 @pytest.mark.filterwarnings("ignore::metasched.TuningWarning")
 def test_a_slice_of_the_reference_equals_that_part_of_the_whole():
     compared = 0

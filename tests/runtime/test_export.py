@@ -133,6 +133,7 @@ def test_a_kernel_and_a_model_for_arm(tmp_path):
     assert not from_c(tmp_path, list(feeds.values()), expected, **options)
 
 
+@pytest.mark.large
 def test_a_model_with_its_weights_beside_it(tmp_path):
     compiled = ms.compile_model(ms.load_onnx(small_decoder(), TOKENS))
     compiled.export(tmp_path / "kernel.so", "kernel")
@@ -235,6 +236,7 @@ def test_cuda_exports_compile_and_link_together(tmp_path):
     subprocess.run(tmp_path / "a.out", check=True)
 
 
+@pytest.mark.large
 def test_the_command_exports_and_python_needs_no_linker_to_load(tmp_path):
     command = [
         sys.executable,

@@ -102,6 +102,7 @@ def blur():
     return ms.build(sch, "cpu/threads=2")
 
 
+@pytest.mark.large
 def test_a_loaded_model_takes_any_sizes(exported):
     loaded = pickle.loads(pickle.dumps(ms.load(exported / "net.so", threads=3)))
     assert (loaded.dims, str(loaded.outputs[0][1].shape[1])) == (("batch", "new", "past"), "new")

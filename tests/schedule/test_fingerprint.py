@@ -113,6 +113,7 @@ def test_samples_and_their_mutants(target):
     assert merged
 
 
+@pytest.mark.large
 @TARGETS
 def test_random_schedules_and_their_parts(target):
     draw, merged = random_gpu_schedule if target is GPU else random_schedule, 0

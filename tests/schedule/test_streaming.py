@@ -198,6 +198,7 @@ def test_a_where_may_make_a_whole_row_zero(weight):
     np.testing.assert_allclose(result, workload.reference(logits, values), atol=1e-5)
 
 
+@pytest.mark.large
 def test_the_attention_of_onnx_streams():
     arrays = [np.zeros((1, 2, 512, 8), "float32")] * 3
     *_, layer = ms.load_onnx(Single("Attention", 23, arrays, {"is_causal": 1}).proto).workloads
@@ -232,6 +233,7 @@ def test_a_block_holds_at_least_one_term():
         streamed(attention(3, 9), "attention", 0)
 
 
+@pytest.mark.large
 def test_untuned_attention_needs_no_array_of_scores():
     def scratch(tokens):
         workload = attention(tokens, tokens, width=64, causal=True)
@@ -259,6 +261,7 @@ def test_cross_entropy_needs_no_row_of_logits():
     assert scratch(1 << 17) <= scratch(1 << 13) + 4096
 
 
+@pytest.mark.large
 def test_cross_entropy_recomputes_the_logit_of_each_label():
     workload = cross_entropy(20, 600)
     schedule = likeliest_schedule(ms.design_space(workload, AVX2))
@@ -277,6 +280,7 @@ def test_a_logit_that_is_compared_with_the_maximum_is_not_recomputed():
     assert "recompute" not in primitives(likeliest_schedule(ms.design_space(workload, AVX2)))
 
 
+@pytest.mark.large
 def test_pages_that_many_queries_read_are_copied_once():
     q, table = ms.placeholder((40, 8)), ms.placeholder((19,), "int32", values=(0, 5))
     pages, c, k = ms.placeholder((5, 16, 8)), ms.reduce_axis(8), ms.reduce_axis(300)

@@ -179,6 +179,7 @@ WORKLOADS = {
 }
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize("make", [four_bytes, small_matrices])
 def test_the_rule_finds_and_packs_for_a_users_instruction(name, make):
@@ -256,6 +257,7 @@ def test_a_meaning_that_no_lanes_can_hold_is_refused(term, cause):
         ms.Instruction("mine", meaning, "")
 
 
+@pytest.mark.large
 def test_packed_operands_need_no_masks_where_sizes_are_dims():
     workload = product(ms.dim("m", 64), ms.dim("k", 128), ms.dim("n", 64))
     kernel = ms.compile(workload, "cpu/x86-64-v3")

@@ -90,6 +90,7 @@ def test_what_cannot_be_measured_says_why():
         ms.measure(illegal)
 
 
+@pytest.mark.large
 def test_it_is_stored_through_a_service(tmp_path, monkeypatch):
     with Service(tmp_path / "service.db", tmp_path).start() as service:
         monkeypatch.setenv("METASCHED_TOKEN", service.token("submit"))
@@ -97,6 +98,7 @@ def test_it_is_stored_through_a_service(tmp_path, monkeypatch):
         assert service.client().compile(WORKLOAD).schedule.trace == record.trace
 
 
+@pytest.mark.large
 def test_a_search_tries_its_edits_and_the_untuned_choice():
     untuned = ms.compile(WORKLOAD).schedule.trace
     ms.measure(by_hand())

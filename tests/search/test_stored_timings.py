@@ -74,6 +74,7 @@ def test_a_worker_overrules_a_false_record(tmp_path):
     assert job.latency > 1e-6
 
 
+@pytest.mark.large
 def test_tuning_at_a_tiny_size_serves_compile_until_the_typical_size_is_tuned():
     def tune_tiny():
         return ms.tune(WORKLOAD, TARGET, trials=2, inputs=[np.ones((2, 8), np.float32)])

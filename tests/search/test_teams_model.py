@@ -114,6 +114,7 @@ def test_a_description_gives_its_target_back(spec):
     assert described_target(ms.Target(spec).full_description) == ms.Target(spec)
 
 
+@pytest.mark.large
 def test_the_command_trains_for_another_machine_by_its_key(tmp_path):
     other = described_target(TARGET.full_description.replace('"name": "x86', '"name": "other-x86'))
     with open_database(path := str(tmp_path / "team.db"), write=True) as store:

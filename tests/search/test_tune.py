@@ -34,6 +34,7 @@ def test_a_second_run_goes_on_from_the_first_and_compile_finds_the_best():
     assert ms.tune(WORKLOAD, trials=0).best == second.best
 
 
+@pytest.mark.large
 def test_a_seed_fixes_the_candidates_until_timings_steer_them(tmp_path):
     runs = [
         ms.tune(WORKLOAD, trials=6, seed=seed, database=tmp_path / f"{n}.db")
@@ -43,6 +44,7 @@ def test_a_seed_fixes_the_candidates_until_timings_steer_them(tmp_path):
     assert first == same != other
 
 
+@pytest.mark.large
 def test_the_time_budget_ends_a_search_and_progress_is_reported():
     reports = []
     result = ms.tune(WORKLOAD, trials=10**6, seconds=6, progress=reports.append)

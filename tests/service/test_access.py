@@ -145,7 +145,10 @@ def test_best_needs_one_kind_of_machine(serve):
     assert is_problem(http.get(f"{path}/best?target=cuda"), 404)
 
 
-@pytest.mark.parametrize("examples", [2, pytest.param(100, marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "examples",
+    [pytest.param(10, marks=pytest.mark.large), pytest.param(100, marks=pytest.mark.long)],
+)
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(serve, any_database, examples):
     service = serve(database=any_database)
     http = service.http("admin")

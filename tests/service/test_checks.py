@@ -34,6 +34,7 @@ def claimed(worker):
     return jobs[-1]
 
 
+@pytest.mark.large
 def test_a_new_best_from_elsewhere_is_checked_once(serve, any_database):
     service = serve("--lease-seconds=2", database=any_database)
     client, worker = service.client(), ScriptedWorker(service, version=WORKER_VERSION)
@@ -94,6 +95,7 @@ def test_many_checks_keep_no_job_waiting(serve):
     assert kinds == ["check", "search", "check"]
 
 
+@pytest.mark.large
 def test_one_command_has_the_workers_time_all_winners_again(serve):
     service = serve("--lease-seconds=2")
     worker = ScriptedWorker(service, version=WORKER_VERSION)

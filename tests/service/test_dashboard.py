@@ -128,6 +128,7 @@ def test_a_job_from_submission_to_a_copy_of_its_trace(service, page, tmp_path):
     page.screenshot(path=tmp_path / "schedule.png")
 
 
+@pytest.mark.large
 def test_links_lead_to_a_job_and_to_a_workload_through_signing_in(service, page):
     keep(service.database, record(0, 2e-5, workload=WORKLOAD))
     enter(page, service, "read", "#job=7")
@@ -143,6 +144,7 @@ def test_links_lead_to_a_job_and_to_a_workload_through_signing_in(service, page)
     expect(page.get_by_text("there is no job 99999")).to_be_hidden()
 
 
+@pytest.mark.large
 def test_best_schedules_lists_the_tuned_and_finds_by_size_and_second_name(service, page):
     running_job(service)
     service.client().submit(ms.Workload(WORKLOAD.inputs, WORKLOAD.outputs, "projection"), "cuda")
@@ -158,6 +160,7 @@ def test_best_schedules_lists_the_tuned_and_finds_by_size_and_second_name(servic
     expect(rows).to_have_text(tuned)
 
 
+@pytest.mark.large
 def test_a_double_click_makes_one_job(service, page):
     enter(page, service)
     press_submit(page, click_count=2)
@@ -181,6 +184,7 @@ def test_a_server_that_hangs_gives_a_timeout_and_then_one_job(service, page):
     assert len(new_jobs(service)) == 1
 
 
+@pytest.mark.large
 def test_cancel_keeps_its_job_and_the_focus_while_new_ones_arrive(service, page):
     send, http = running_job(service), service.http("read")
     enter(page, service)
@@ -205,6 +209,7 @@ def test_cancel_keeps_its_job_and_the_focus_while_new_ones_arrive(service, page)
     expect(page.locator("#jobs tbody tr").first).to_contain_text(f"{NEW + 25}")
 
 
+@pytest.mark.large
 def test_the_part_of_the_form_that_was_touched_last_counts(service, page, tmp_path):
     (path := tmp_path / "saved.json").write_text(WORKLOAD.to_json() + "\r\n\r\n", "utf-8-sig")
     enter(page, service)
@@ -220,6 +225,7 @@ def test_the_part_of_the_form_that_was_touched_last_counts(service, page, tmp_pa
     assert inputs == ["float32[5, 7", "float32[24, 32"]
 
 
+@pytest.mark.large
 def test_a_refusal_is_in_the_forms_words_and_the_form_is_kept(service, page):
     enter(page, service, "read")
     page.get_by_label("Parameters").fill("m=0")
@@ -243,6 +249,7 @@ def test_a_refusal_is_in_the_forms_words_and_the_form_is_kept(service, page):
     assert new_jobs(service) == []
 
 
+@pytest.mark.large
 def test_a_curve_stays_and_says_how_the_best_differs_from_it(service, page):
     send = running_job(service)
     enter(page, service)
@@ -259,6 +266,7 @@ def test_a_curve_stays_and_says_how_the_best_differs_from_it(service, page):
     expect(page.locator("#watched figcaption")).to_contain_text("from before this job")
 
 
+@pytest.mark.large
 def test_an_old_job_is_reached_by_filter_search_and_paging(service, page):
     enter(page, service, "read")
     jobs, rows = page.locator("#jobs"), page.locator("#jobs tbody tr")
@@ -275,6 +283,7 @@ def test_an_old_job_is_reached_by_filter_search_and_paging(service, page):
         expect(rows).to_have_text(seventh)
 
 
+@pytest.mark.large
 def test_a_model_is_one_row_and_all_fits_a_phone(service, page, tmp_path):
     running_job(service)("end", outcome="failed", reason="why_" * 60)
     job = service.client().submit(model := ms.load_onnx(perceptron(), {"batch": 4}), seconds=60)
@@ -295,6 +304,7 @@ def test_a_model_is_one_row_and_all_fits_a_phone(service, page, tmp_path):
     assert page.evaluate(cut_off) == []
 
 
+@pytest.mark.large
 def test_hostile_names_show_as_text(service, page):
     x = ms.placeholder((64,), name=HOSTILE)
     workload = ms.Workload([x], [ms.compute((64,), lambda i: x[i] + 1, HOSTILE * 2)], HOSTILE)

@@ -72,6 +72,7 @@ def test_one_command_is_a_whole_service_and_says_how_to_get_in(serve):
     wait_until(lambda: not is_alive(worker))
 
 
+@pytest.mark.large
 def test_a_url_serves_as_a_database(serve, monkeypatch):
     service = serve()
     monkeypatch.setenv("METASCHED_TOKEN", service.token("read"))

@@ -36,6 +36,7 @@ def random_events(rng, workload):
         )
 
 
+@pytest.mark.large
 def test_fresh_or_stale_it_agrees_with_the_database(serve, any_database, tmp_path):
     service, rng = serve(database=any_database), random.Random(0)
     workloads = [doubling(n) for n in range(100, 108)]

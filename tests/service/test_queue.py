@@ -4,6 +4,8 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import metasched as ms
 from metasched.messages.additions import WORKER_VERSION
 from support.processes import wait_until
@@ -46,6 +48,7 @@ def test_a_workers_version_is_short_enough_for_every_server():
     assert len(WORKER_VERSION) <= 100
 
 
+@pytest.mark.large
 def test_two_servers_give_each_job_once_and_honour_one_idempotency_key(serve, any_database):
     services = [serve(database=any_database) for _ in range(2)]
     services[1]._tokens = services[0]._tokens
@@ -88,6 +91,7 @@ def test_only_the_holder_writes_and_a_resent_batch_counts_once(serve, any_databa
     assert len(http.get(f"/v1/workloads/{WORKLOAD.key}/records").json()["items"]) == 2
 
 
+@pytest.mark.large
 def test_a_silent_workers_job_goes_on_with_the_rest_but_not_for_ever(serve, any_database):
     service = serve("--lease-seconds=1", "--max-attempts=2", database=any_database)
     http, first, second = service.http("submit"), ScriptedWorker(service), ScriptedWorker(service)
@@ -116,6 +120,7 @@ def test_a_jobs_latency_is_that_at_the_typical_dims(serve):
     assert http.get("/v1/jobs/1/improvements").json() == [{"trial": 1, "latency": 1e-4}]
 
 
+@pytest.mark.large
 def test_the_servers_absence_costs_no_lease(serve):
     service = serve("--lease-seconds=4")
     submit(service.http("submit"))

@@ -1,5 +1,7 @@
 """A service fits a cost model by itself, and its clients fetch it."""
 
+import pytest
+
 import metasched as ms
 from metasched.cost_model.forest import Forest
 from metasched.cost_model.forest_text import to_text
@@ -12,6 +14,7 @@ from support.processes import wait_until
 from support.service import WORKLOAD
 
 
+@pytest.mark.large
 def test_a_service_trains_as_records_arrive_and_clients_use_the_model(
     serve, any_database, monkeypatch
 ):
@@ -57,6 +60,7 @@ def test_a_target_is_due_once_for_each_growth_and_only_one_server_gets_it(
         assert due() == {TARGET.key: count + 40}
 
 
+@pytest.mark.large
 def test_a_worker_describes_its_target_and_may_store_no_model(serve):
     service = serve()
     service.worker()

@@ -75,6 +75,7 @@ def test_a_plain_kernel_never_finds_a_winograd_record(tmp_path):
     assert found == [(True, True), (False, False)] * 2
 
 
+@pytest.mark.large
 def test_an_inherited_record_gets_its_trial_but_never_displaces_the_untuned_choice(tmp_path):
     allowing = ms.Workload.from_op("conv2d", **SIZES | WIDE, winograd=True)
     schedule = ms.design_space(allowing.without_winograd).sample(1)
@@ -84,6 +85,7 @@ def test_an_inherited_record_gets_its_trial_but_never_displaces_the_untuned_choi
     assert second.latency and second.trace == schedule.trace
 
 
+@pytest.mark.large
 def test_a_layer_whose_first_slice_was_too_short_gets_another_at_once(monkeypatch):
     searched, search = [], Slices.search
 
@@ -117,6 +119,7 @@ def test_a_layer_that_has_no_use_for_consent_does_not_carry_it(proto):
     assert not any(each.winograd for each in searched_workloads(ms.load_onnx(proto)))
 
 
+@pytest.mark.large
 def test_the_command_line_forbids_it(tmp_path):
     onnx.save(convolution(3), path := tmp_path / "model.onnx")
     (plain,) = ms.load_onnx(path, winograd=False).workloads
@@ -128,6 +131,7 @@ def test_the_command_line_forbids_it(tmp_path):
     assert ms.compile(plain).tuned
 
 
+@pytest.mark.large
 def test_a_model_is_tuned_with_winograd_and_keeps_its_keys():
     model = ms.load_onnx(convolution(3))
     (row,) = ms.tune_model(model, trials=3).workloads
