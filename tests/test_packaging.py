@@ -52,6 +52,7 @@ def test_the_wheel_is_complete_and_tunes_outside_the_checkout(tmp_path):
     assert paths.count(str(site)) == 2
 
 
+@pytest.mark.large
 def test_a_clone_that_is_imported_in_place_finds_its_migrations():
     """Without `site`, the mapping of an editable install is not loaded."""
     program = "from metasched.storage.open import open_database as o; o(write=True).close()"

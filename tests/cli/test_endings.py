@@ -50,6 +50,7 @@ def test_a_full_standard_output(words, unbuffered):
     assert text == "error: cannot write to standard output: No space left on device\n"
 
 
+@pytest.mark.large
 def test_a_pipe_without_a_reader_and_a_closed_standard_output():
     reading, writing = os.pipe()
     os.close(reading)

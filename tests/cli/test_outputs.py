@@ -80,6 +80,7 @@ def test_the_default_database_is_spared_while_another_is_read(output):
     assert_refused("db", "export", "--database", "given.db", output)
 
 
+@pytest.mark.large
 def test_a_workloads_files_are_spared():
     Path("saved.o").write_text(WORKLOAD.to_json())
     Path("rows.txt").write_text("2")
@@ -137,6 +138,7 @@ def test_a_models_export_keeps_the_mode_of_all_its_files():
     assert list(map(mode_of, files)) == [0o600] * 3
 
 
+@pytest.mark.large
 def test_a_failed_write_leaves_the_old_report():
     Path("report.html").write_text("the old report")
     before = contents()

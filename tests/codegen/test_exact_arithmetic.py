@@ -50,6 +50,7 @@ def check(cases, target):
         assert_same_bits(case, actual, expected)
 
 
+@pytest.mark.large
 @on_every_target
 def test_integer_operations(target):
     check(cases_of(ON_INTEGERS, INTEGERS, [1, 8]), target)
@@ -72,6 +73,7 @@ def test_other_lane_counts(lanes):
     check(cases + cases_of({Op.POW, Op.SHR}, [DType.INT16], [lanes]), "cpu")
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integer_operations_with_a_constant(dtype):
     (x,) = operand_sets(dtype, 1)

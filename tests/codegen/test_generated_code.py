@@ -113,6 +113,7 @@ def test_reads_that_a_where_excludes_do_not_count():
     assert_samples_right(ms.Workload([table, picks], [b]), [np.arange(10, dtype="float32"), wild])
 
 
+@pytest.mark.large
 def test_a_computed_index_is_checked_even_where_no_consumer_needs_it():
     a, k = ms.placeholder((8,), "int32"), ms.reduce_axis(8)
     ends = ms.compute((8,), lambda i: ms.sum(a[k], k, where=k <= i))

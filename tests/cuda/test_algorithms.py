@@ -42,6 +42,7 @@ def outermost_loop(schedule):
 TOKENS = ms.dim("tokens", typical=64)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("workload", "dims"),
     [
@@ -56,6 +57,7 @@ def test_the_rules_attention_is_right(workload, dims):
     assert_right_on_gpu(schedule, *queries_keys_and_values(workload, **dims), dims=dims)
 
 
+@pytest.mark.large
 def test_keys_beyond_a_length_from_data_are_left_out():
     workload = attention(1, 200, heads=2, groups=1, batch=3, lengths=True, zero_masked_rows=True)
     schedule = likeliest(workload)

@@ -37,6 +37,7 @@ def check_samples(name, spec, count):
             assert cubin.usage[kernel.name].registers * threads <= 65536
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", SUITE)
 def test_a_sample_compiles_within_the_limits(name):
     check_samples(name, "cuda/sm_80", 1)
@@ -77,6 +78,7 @@ def main_loop(kernel, folder):
     return Counter(opcode for _, opcode, _ in max(loops, key=len) if opcode)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("sm", [80, 90])
 def test_the_default_large_matmul_is_mostly_fmas_with_wide_loads(sm, tmp_path):
     workload = ms.Workload.from_op("matmul", m=4096, n=4096, k=4096)

@@ -27,6 +27,7 @@ def matmul(dtype="float32", m=32, n=32, k=64):
     return ms.Workload.from_op("matmul", m=m, n=n, k=k, dtype=dtype)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_whatever_has_the_structure_of_a_product_gets_them(name):
     make, expected = PRODUCTS[name]

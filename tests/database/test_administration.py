@@ -88,6 +88,7 @@ def postgres_copy(first_format, url, revision):
     return url
 
 
+@pytest.mark.large
 def test_a_writer_adds_the_conditions_to_postgres_unasked(first_format, new_postgres):
     url = postgres_copy(first_format, new_postgres(), "0002")
     assert leaders(url) == leaders(first_format)

@@ -70,6 +70,7 @@ def assert_the_good_record_serves(database, capsys):
         assert order(f"{folder}/copy.db") == [1]
 
 
+@pytest.mark.large
 def test_damaged_cells_block_nothing(served, capsys):
     """Each kind of damage hits a winner and a later trial, both faster than the good record."""
     database = served.database
@@ -177,6 +178,7 @@ def test_a_stalled_import_blocks_no_writer(served, tmp_path):
     assert sorted(order(served.database)) == [0, 1, 2]
 
 
+@pytest.mark.large
 def test_only_tuning_and_compiling_go_on_without_an_unreadable_database():
     program = """
         import os, warnings

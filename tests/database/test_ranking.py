@@ -42,6 +42,7 @@ def ranking_after(store, events):
     return workload, [(x.trace, x.latency, x.taken_at) for x in store.ranked(workload, KEY, 9)]
 
 
+@pytest.mark.large
 @SHARING_A_DATABASE
 @given(events=EVENTS, data=st.data())
 def test_the_ranking_does_not_depend_on_the_order_of_arrival(any_database, events, data):
@@ -50,6 +51,7 @@ def test_the_ranking_does_not_depend_on_the_order_of_arrival(any_database, event
         assert ranking_after(store, events)[1] == ranking_after(store, shuffled)[1]
 
 
+@pytest.mark.large
 @SHARING_A_DATABASE
 @given(events=EVENTS, count=st.integers(1, 3))
 def test_pruning_never_changes_the_best(events, count):

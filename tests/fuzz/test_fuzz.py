@@ -33,7 +33,7 @@ def test_random_cuda_schedules_agree_with_the_reference(seeds):
     assert tally["primitives"] >= 5 * tally["trial"]
 
 
-@pytest.mark.parametrize("seeds", [range(2), large(range(2, 16))])
+@pytest.mark.parametrize("seeds", [range(4), large(range(4, 16))])
 def test_random_schedules_for_tensor_cores_agree_with_the_reference(seeds):
     tally, failures = fuzz(seeds, 2, target="tensor-cores")
     assert not failures, failures[0]

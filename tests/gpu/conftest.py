@@ -10,7 +10,7 @@ from support.checking import small_integers
 from support.workloads import dense_relu
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def gpu():
     try:
         return ms.Target("cuda")

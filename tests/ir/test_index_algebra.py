@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -74,6 +75,7 @@ def test_the_normal_form_keeps_the_value_and_bounds_it_even_when_it_wraps(writte
         assert simple.lo <= value(simple, point) == value(written, point) <= simple.hi
 
 
+@pytest.mark.large
 @settings(max_examples=300)
 @given(st.sampled_from(COMPARISONS), expressions(small), expressions(small))
 def test_comparisons_keep_their_truth(op, a, b):

@@ -33,6 +33,7 @@ def test_numbers_are_weak_and_nothing_becomes_float64_unasked():
         scalar("int8") + 300
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "uint64", *NUMERIC])
 def test_reductions_of_every_type(dtype):
     array = (

@@ -25,6 +25,7 @@ def test_a_residual_network_has_one_layer_for_each_convolution_and_no_copy():
     assert [each.shape for each in first.inputs[1:]] == [(7, 7, 3, 8), (8,)]  # No batch norm.
 
 
+@pytest.mark.large
 def test_a_decoders_attention_is_one_workload_and_its_blocks_share_theirs():
     model = checked(small_decoder(), TOKENS)
     (attention,) = (each for each in model.workloads if "Softmax" in each.name)
@@ -52,6 +53,7 @@ def test_a_convolution_that_others_read_keeps_its_own_weights():
     checked(net.model("both", net.Add(raw, normed)))
 
 
+@pytest.mark.large
 def test_mobile_blocks_with_shuffles_gates_and_a_decoder_half():
     net = Builder()
     x = net.HardSwish(net.conv(net.input("x", (2, 3, 12, 10)), 3, 12, 3, 2))

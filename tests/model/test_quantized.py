@@ -119,6 +119,7 @@ def test_a_dynamically_quantized_network_agrees(weights):
     assert_agrees(quantizing.dynamically(proto, **options), run=compiled)
 
 
+@pytest.mark.large
 def test_layers_that_differ_only_in_their_scales_and_zero_points_are_one_workload():
     net = Builder()
     x, parameters = net.input("x", (1, 4, 5, 5), "uint8"), (SCALE, np.uint8(9))

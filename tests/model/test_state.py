@@ -155,6 +155,7 @@ def test_a_state_of_a_fixed_shape_survives_a_bad_index():
     assert state.run({"index": np.array([0])})[0].tolist() == [10]
 
 
+@pytest.mark.large
 def test_a_window_grows_and_then_slides():
     proto = decoders.window()
     state = compiled_with(proto).start()

@@ -18,6 +18,7 @@ from support.service import Service
 nn, F = torch.nn, torch.nn.functional
 
 
+@pytest.mark.large
 def test_importing_the_package_loads_no_pytorch():
     code = "import sys, metasched; metasched.torch_fallbacks(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,5 +1,7 @@
 """A report never mixes timings that were taken under different conditions."""
 
+import pytest
+
 import metasched as ms
 from metasched.record import ALONE
 from metasched.report.page import report_page
@@ -25,6 +27,7 @@ def test_a_timing_at_other_dims_is_rated_at_those():
     assert (study().speed, study().predictions) == ("1 µs (8.0 GFLOP/s) at n = 1000", [])
 
 
+@pytest.mark.large
 def test_only_trials_at_the_dims_of_the_best_are_plotted():
     keep(None, timed(0, 1e-5), timed(1, 1e-8, dims={"n": 10}))
     for plotted in (study().improvements, study().predictions):

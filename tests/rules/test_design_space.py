@@ -48,6 +48,7 @@ def test_softmax_runs_row_by_row_in_one_parallel_loop():
     assert primitives(schedule).count("parallel") == 1
 
 
+@pytest.mark.large
 def test_a_long_reduction_with_one_result_is_factored_among_threads():
     workload = over_rows(ms.argmax, (1, 300_007))
     assert {"rfactor", "parallel", "vectorize"} <= set(primitives(likeliest(workload)))
@@ -64,9 +65,8 @@ def test_one_schedule_serves_every_size_with_vectors_and_threads():
     assert_samples_right(workload, *(small_integers(workload, m=m, n=n, k=k) for m, n, k in shapes))
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.large) for n in (1, 2, 3))]
-)
+@pytest.mark.large
+@pytest.mark.parametrize("seed", range(4))
 def test_the_rules_meet_no_refusal_on_random_workloads(seed):
     rng = random.Random(seed)
     for _ in range(40):
@@ -91,6 +91,7 @@ def test_a_users_rule_spans_the_space():
     assert_right(samples.popitem()[1])
 
 
+@pytest.mark.large
 def test_a_search_ends_when_it_has_tried_the_whole_space():
     result = ms.tune(over_rows(ms.sum, (12, 5)), trials=50, rules=[SplitOrNot()], seed=0)
     assert len(result.records) == 1 + len([2, 3, 4, 6])  # Loops of one iteration change nothing.
@@ -129,6 +130,7 @@ def test_a_broken_rule_is_not_hidden(rules, error, message):
         ms.tune(over_rows(ms.sum, (12, 5)), trials=2, rules=rules)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(("target", "step"), [(AVX2, "vectorize"), ("cuda/sm_90", "bind")])
 def test_a_product_that_is_stored_transposed_is_still_tiled(target, step):
     a, b = ms.placeholder((4, 64, 48)), ms.placeholder((4, 48, 32))

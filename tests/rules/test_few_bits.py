@@ -58,6 +58,7 @@ def example(workload):
     return make_example(workload, None, {}, 0).inputs
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("rows", [1, 40])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_constant_codes_stay_four_bits_and_are_read_in_whole_vectors(spelling, rows):

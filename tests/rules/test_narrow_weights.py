@@ -82,6 +82,7 @@ def test_set_dtype_refuses_a_float_type_that_some_read_does_not_ask_for():
         schedule.set_dtype(schedule.cache_read("y", 0), "float32")
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("constant", [True, False])
 def test_samples_are_right_at_odd_sizes(constant):
     options = {"constant": constant, "rows_type": "bfloat16", "sizes": (19, 37)}

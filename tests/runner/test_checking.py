@@ -62,6 +62,7 @@ def test_values_steer_the_data():
     assert set(lengths) == {0, 1, 2, 3, 4}
 
 
+@pytest.mark.large
 def test_data_that_breaks_a_bound_is_an_error_before_any_trial():
     table = np.zeros((10, 3), "float32")
     for workload, inputs in [(gather(values=(0, 99)), None), (gather(), [table, np.full(6, 10)])]:

@@ -54,6 +54,7 @@ def test_if_nothing_worked_the_error_gives_the_causes(spoiled):
     assert "1 memory" in str(error.value)
 
 
+@pytest.mark.large
 def test_a_hang_that_meets_the_end_of_the_budget_gives_an_untuned_kernel(spoiled):
     with pytest.warns(ms.TuningWarning, match="untuned"):
         result = ms.tune(WORKLOAD, seconds=3, rules=[planted.Mark(["timeout"])])

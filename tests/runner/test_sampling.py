@@ -103,6 +103,7 @@ def test_poison_fails_even_in_the_first_candidate(judged):
     assert "is nan" in expectation.mismatch(with_a_wrong_tile(right, 1, 50, np.nan))
 
 
+@pytest.mark.large
 def test_a_wrong_first_candidate_fails_once_another_has_run(judged):
     expectation, right = judged
     wrong = with_a_wrong_tile(right, 1, 50, 3.5)
@@ -143,6 +144,7 @@ def test_a_bad_index_outside_the_first_cells_is_an_error():
         Expectation(workload, [np.zeros(10, np.float32), indices], None, [(1,)])
 
 
+@pytest.mark.large
 def test_a_large_attention_is_ready_without_its_scores():
     example = make_example(attention(8, 8192), None, {}, 0)
     assert example.expectation.sharpness > 0.9

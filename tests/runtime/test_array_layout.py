@@ -18,6 +18,7 @@ def test_every_other_place_for_a_field_is_refused(field):
     assert [x for x in others if fit_numpy(OFFSETS._replace(**{field: x}))] == []
 
 
+@pytest.mark.large
 def test_kernels_work_when_the_offsets_are_wrong():
     program = """if True:
         import numpy as np, metasched as ms

@@ -31,6 +31,7 @@ def from_c(folder, inputs, expected, dims=(), **options):
     return None
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("file", ["kernel.o", "kernel.so"])
 @pytest.mark.parametrize("binds", [False, True])
 def test_fixed_sizes(file, binds, tmp_path):
@@ -50,6 +51,7 @@ def test_a_handful_of_weights(size, tmp_path):
     assert not from_c(tmp_path, [values], [-values * values])
 
 
+@pytest.mark.large
 def test_large_weights_are_copied_only_a_few_times(tmp_path):
     workload = ms.Workload.from_op("dense", batch=4, in_features=2048, out_features=2048)
     a, w = small_integers(workload)
@@ -64,6 +66,7 @@ def test_large_weights_are_copied_only_a_few_times(tmp_path):
     np.testing.assert_array_equal(ms.load(tmp_path / "layer.so")(a), a @ w.T)
 
 
+@pytest.mark.large
 def test_call_time_sizes_and_their_errors(tmp_path):
     ms.compile(ragged_rows()).export(tmp_path / "kernel.o", name="kernel")
     ones, lengths = np.ones((4, 100), "float32"), np.array([0, 1, 33, 100], "int32")
@@ -73,6 +76,7 @@ def test_call_time_sizes_and_their_errors(tmp_path):
     assert from_c(tmp_path, [ones, lengths], expected, (-4, 100)).startswith("-3 a dim is negative")
 
 
+@pytest.mark.large
 def test_several_exports_link_into_one_program_and_share_their_threads(tmp_path):
     workload = dense_relu(256, 256, 256)
     a, w = small_integers(workload)

@@ -58,6 +58,7 @@ def test_one_schedule_gives_the_same_bits_however_the_threads_share_it():
     assert len({kernel(a).tobytes() for _ in range(200)}) == 1
 
 
+@pytest.mark.large
 def test_after_a_fork_and_at_exit_while_another_thread_is_calling():
     program = """if True:
         import atexit, os, threading, numpy as np, metasched as ms

@@ -98,6 +98,7 @@ def with_one_step_less(schedule, target):
             yield shorter
 
 
+@pytest.mark.large
 @TARGETS
 def test_samples_and_their_mutants(target):
     merged = 0

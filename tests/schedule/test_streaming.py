@@ -124,6 +124,7 @@ def test_a_row_without_terms_is_zero_and_one_of_masked_terms_is_nan(form):
     assert np.isnan(y).all(axis=1).tolist() == [False, True, False, False]
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("form", SOME_KEYS)
 def test_the_rule_streams_reductions_over_some_keys(form):
     workload = over_some_keys(20, 600, **SOME_KEYS[form])
@@ -303,9 +304,8 @@ def test_threads_share_the_keys_of_a_single_query():
     assert_right(schedule, *normal(workload))
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.large) for n in (1, 2, 3))]
-)
+@pytest.mark.large
+@pytest.mark.parametrize("seed", range(4))
 def test_sampled_schedules_of_grouped_causal_attention_are_right(seed):
     workload = attention(270, 300, heads=4, causal=True)
     space = ms.design_space(workload, AVX2)

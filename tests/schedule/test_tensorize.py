@@ -202,6 +202,7 @@ def test_the_untuned_product_of_bytes_is_all_instructions_and_no_spills():
     assert "vpinsr" not in kernel.assembly.partition("vpmaddwd")[2]
 
 
+@pytest.mark.large
 def test_a_users_instruction_is_tuned_with_and_needed_to_replay():
     workload = product(16, 64, 32, constant=True)
     with using(four_bytes()):

@@ -44,6 +44,7 @@ def stored(workload=WORKLOAD):
         return store.records(workload, ms.Target().key)
 
 
+@pytest.mark.large
 def test_it_is_stored_and_compile_finds_it():
     record = ms.measure(by_hand())
     assert (record.trace, record.error, record.latency > 0) == (by_hand().trace, None, True)

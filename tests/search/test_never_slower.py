@@ -37,6 +37,7 @@ def test_an_untuned_choice_that_fails_its_round_holds_no_one_back():
     assert gain_over(UNTUNED, timed) is None
 
 
+@pytest.mark.large
 def test_the_untuned_choice_is_a_finalist_however_slow_its_stored_trial_was():
     workload = dense_relu(48, 80, 64)
     untuned = ms.compile(workload, TARGET).schedule.trace

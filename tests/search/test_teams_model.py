@@ -34,6 +34,7 @@ def command(*words):
     return subprocess.run(program, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.large
 def test_a_trained_model_changes_the_untuned_choice_for_that_database_alone(any_database):
     with open_database(any_database, write=True) as store:
         fill(store)
@@ -44,6 +45,7 @@ def test_a_trained_model_changes_the_untuned_choice_for_that_database_alone(any_
     assert untuned_rows(any_database) <= 3 < untuned_rows(":memory:")
 
 
+@pytest.mark.large
 @pytest.mark.skipif(not TARGET.runs_here, reason="needs AVX2")
 def test_a_search_starts_from_the_trained_models_choice(model_text, tmp_path):
     with open_database(path := tmp_path / "team.db", write=True) as store:
@@ -53,6 +55,7 @@ def test_a_search_starts_from_the_trained_models_choice(model_text, tmp_path):
     assert tile_rows(as_candidate(first.trace.replay(), TARGET).features) <= 3
 
 
+@pytest.mark.large
 def test_a_model_that_is_no_better_is_not_kept(model_text):
     def as_shipped(features):
         return shipped_prior(TARGET).times([features])[0]

@@ -21,6 +21,7 @@ from support.workloads import dense_relu
 WORKLOAD = dense_relu(48, 80, 64)
 
 
+@pytest.mark.large
 def test_a_second_run_goes_on_from_the_first_and_compile_finds_the_best():
     untuned = ms.compile(WORKLOAD)
     first, second = (ms.tune(WORKLOAD, trials=12, seed=0) for _ in range(2))
@@ -149,6 +150,7 @@ def test_the_search_learns_what_the_estimate_cannot_know():
     assert share_of_fast_trials(learns=False) < 0.55 < 0.75 < share_of_fast_trials(learns=True)
 
 
+@pytest.mark.large
 def test_importing_stays_light_and_a_script_needs_no_main_guard(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(

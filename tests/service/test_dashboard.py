@@ -100,6 +100,7 @@ def new_jobs(service):
     return [job for job in service.http("read").get("/v1/jobs").json()["items"] if job["id"] >= NEW]
 
 
+@pytest.mark.large
 def test_a_job_from_submission_to_a_copy_of_its_trace(service, page, tmp_path):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto(service.url)

@@ -67,6 +67,7 @@ def test_workers_share_one_budget_and_one_progress(serve, any_database):
     assert layers == [(costly.key, 2, 1e-3), (cheap.key, 1, 1e-5)]
 
 
+@pytest.mark.large
 def test_workers_that_ask_at_once_all_serve_the_urgent_model(serve, any_database):
     service = serve(database=any_database)
     workers = [new_worker(service, name=name) for name in "abcde"]
@@ -102,6 +103,7 @@ def test_it_is_cancelled_as_one(serve, any_database):
         assert (worker.send(held, "heartbeat").status_code, worker.claim()) == (409, None)
 
 
+@pytest.mark.large
 def test_a_lost_slice_goes_to_another_worker_but_not_for_ever(serve, any_database):
     service = serve("--lease-seconds=1", "--max-attempts=2", database=any_database)
     model, workers = two_workloads(), [new_worker(service) for _ in "abc"]

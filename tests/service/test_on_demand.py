@@ -95,6 +95,7 @@ def test_the_next_compile_is_tuned_and_stays_so_while_the_service_is_away(serve,
     assert caplog.text.count("going on without the tuning service: cannot reach") == 1
 
 
+@pytest.mark.large
 def test_a_later_process_runs_on_what_an_earlier_one_fetched(serve, monkeypatch):
     service = serve()
     keep(service.database, record(3, 1e-5))
@@ -128,6 +129,7 @@ def test_a_token_that_cannot_submit_still_compiles(serve, caplog):
     assert "takes the role submit" in caplog.text
 
 
+@pytest.mark.large
 def test_the_variable_demands_a_model_as_one_job(serve, monkeypatch, tmp_path):
     service, model = serve("--demand-trials=5"), ms.load_onnx(perceptron(), {"batch": 4})
     monkeypatch.setenv("METASCHED_TOKEN", service.token("submit"))

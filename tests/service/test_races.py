@@ -59,6 +59,7 @@ def test_the_queues_last_place_goes_to_one_submission_however_often_it_is_sent(s
     assert outcomes == [(201, 3), (201, 3), (429, None), (429, None)]
 
 
+@pytest.mark.large
 def test_a_workers_other_requests_count_once_and_do_not_deadlock_with_its_claim(service):
     http, worker = service.http("submit"), ScriptedWorker(service)
     submit(http, trials=1)

@@ -43,6 +43,7 @@ def restored(revision, folder):
     return str(path)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("key", PROGRAMS)
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_the_same_program_finds_its_records_and_they_replay(tmp_path, revision, key):

@@ -37,6 +37,7 @@ def made_up(family, rng):
     return Entry(family, "made-up", Samples("", features, latencies))
 
 
+@pytest.mark.large
 def test_what_the_estimate_misses_of_a_stage_carries_over_to_unseen_families():
     rng, seen = np.random.default_rng(0), []
     entries = [made_up(family, rng) for family in "ab" * 20]

@@ -33,6 +33,7 @@ def test_the_matrices_give_the_convolution_exactly_and_keep_to_the_gain(tile, ta
     assert (abs(inverse) @ (abs(weights) * abs(image).sum(1, keepdims=True))).max() <= GAIN
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     "workload",
     [
