@@ -112,8 +112,9 @@ def test_an_ample_budget_is_shared_with_the_sizes_that_need_a_schedule_of_their_
 @pytest.mark.large
 def test_without_such_sizes_the_typical_ones_get_the_whole_budget():
     x = ms.placeholder((ms.dim("n", 2), 24), name="x")
-    w, k = ms.placeholder((24, 16), name="w"), ms.reduce_axis(24)
-    y = ms.compute((2, 16), lambda i, j: ms.sum(x[0, k] * w[k, j] * i, k), "y")
+    # Rows of a single vector would have fewer schedules than the budget has trials.
+    w, k = ms.placeholder((24, 192), name="w"), ms.reduce_axis(24)
+    y = ms.compute((2, 192), lambda i, j: ms.sum(x[0, k] * w[k, j] * i, k), "y")
     result = ms.tune(ms.Workload([x, w], [y]), trials=30, seed=0)
     assert [each.dims for each in result.records] == [{"n": 2}] * 30
 
