@@ -16,7 +16,8 @@ from metasched.rules.view import View
 def group_size(operands: Iterable[Load], axis: Var) -> int:
     """The size of the groups into which indices divide the axis, or 0. A tile should fit in one."""
     nodes = postorder(operands, lambda node: axis in node.variables)
-    divisors = [x.args[1] for x in nodes if isinstance(x, Call) and x.op in (Op.FLOORDIV, Op.MOD)]
+    calls = [node for node in nodes if isinstance(node, Call) and not node.dtype.is_float]
+    divisors = [call.args[1] for call in calls if call.op in (Op.FLOORDIV, Op.MOD)]
     return math.gcd(*(divisor.value for divisor in divisors if isinstance(divisor, Const)))
 
 

@@ -68,3 +68,22 @@ def test_axes_that_a_border_tests_are_not_fused_into_one_vector_loop():
     assert "vectorized(20)" in str(likeliest(ms.Workload([x], [y]), TARGETS[0]))
     plain = ms.compute(x.shape, lambda i, j: x[i, j] + 1, "y")
     assert "vectorized(180)" in str(likeliest(ms.Workload([x], [plain]), TARGETS[0]))
+
+
+ROUNDED_IN_FLOATS = {
+    "a quotient of the axis": lambda j, at: j.astype("float32") // 1.5,
+    "a remainder of the axis": lambda j, at: j.astype("float32") % 2.5,
+    "a quotient of data": lambda j, at: at[j] // 0.5,
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED_IN_FLOATS)
+def test_a_division_of_floats_in_an_index_makes_no_groups(name):
+    a, at, k = ms.placeholder((8, 40)), ms.placeholder((40,)), ms.reduce_axis(8)
+    scaled = ms.compute(a.shape, lambda i, j: a[i, j] * 2, "scaled")
+
+    def column(j):
+        return ms.clip(ROUNDED_IN_FLOATS[name](j, at).astype("int32"), 0, 39)
+
+    y = ms.compute((8, 40), lambda i, j: ms.sum(a[i, k] * scaled[k, column(j)], k), "y")
+    assert_samples_right(ms.Workload([a, at], [y]), count=4)
