@@ -143,3 +143,22 @@ def test_a_pipeline_needs_a_shared_tile_and_a_sensible_depth():
     for primitive in (schedule.swizzle, lambda stage: schedule.pipeline(stage, 2)):
         with pytest.raises(ms.ScheduleError, match="in shared memory"):
             primitive("C_sum")
+
+
+def test_a_condition_is_not_read_for_the_batches_past_the_last():
+    x, w = ms.placeholder((3, 16, 16), "float16"), ms.placeholder((16, 8), "float16")
+    lengths, k = ms.placeholder((3,), "int32"), ms.reduce_axis(16)
+
+    def total(b, i, j):
+        term = x[b, i, k].astype("float32") * w[k, j].astype("float32")
+        return ms.sum(term, k, where=k < lengths[b])
+
+    schedule = ms.Schedule(ms.Workload([x, w, lengths], [ms.compute((3, 16, 8), total, "y")]))
+    b, i, *_ = schedule.get_loops("y")
+    blocks, warps = schedule.split(b, [None, 2])
+    schedule.tensorize(i, "mma.f16")
+    schedule.bind(blocks, "blockIdx.x")
+    schedule.bind(warps, "threadIdx.z")
+    schedule.compute_at(schedule.cache_read("y", 0, "shared"), blocks)
+    assert "ldmatrix" in generate(schedule, GPU).source
+    assert_right_on_gpu(schedule)

@@ -121,21 +121,22 @@ class _Operand:
         assert self.bounds is not None
         loads = loads_in((self._value,))
         fetched = {load: found for load in loads if (found := self._matrices(load))}
-        # What lies past the last row or column only reaches totals that are never stored.
-        is_safe = all(load in fetched or self._is_in_registers(load) for load in loads)
-        tests = [*(() if is_safe and not self._tests_read() else self.bounds), *self._product.tests]
-        needless = fetched[self._value].zeros if self._value in fetched else frozenset()
+        tests = [*self.bounds, *self._product.tests]
+        # A test that reads memory is safe only after all those before it, so then none is dropped.
+        if not any(test.reads for test in tests):
+            # What lies past the last row or column only reaches totals that are never stored.
+            if all(load in fetched or self._is_in_registers(load) for load in loads):
+                tests = list(self._product.tests)
+            if self._value in fetched:
+                tests = [each for each in tests if each not in fetched[self._value].zeros]
         value = self._value
-        for test in reversed([each for each in tests if each not in needless]):
+        for test in reversed(tests):
             value = select(test, value, Const(0, value.dtype))
 
         element = self._loop(self._name, self._words * self._per_word)
         value, *reads = substitute_all([value, *fetched], self._places_of(element.variable))
         by_read = dict(zip(cast("list[Load]", reads), fetched.values(), strict=True))
         return Fragment((*self._tile, element), value, by_read)
-
-    def _tests_read(self) -> bool:
-        return any(test.reads for test in self._product.tests)
 
     def _places_of(self, element: Node) -> dict[Var, Node]:
         """The point of the instruction's loops whose operand is this element of a thread."""
