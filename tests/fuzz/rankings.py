@@ -12,10 +12,10 @@ _ROWS = [1, 2, 3, 9, 17, "n"]
 _TERMS = [
     "X[{at}]",
     "X[{at}]",
-    "X[{at}] * 3 + {along} % 5",
+    "X[{at}] * 3 + ({along} % 5){cast}",
     "ms.where({along} > 3, X[{at}], X[{flipped}])",
     "ms.sigmoid(X[{at}].astype('float32') / 3)",
-    "ms.sum(X[{at}] * W[k], k)",
+    "ms.sum(X[{at}] * W[k]{cast}, k)",
     "P[{at}]",
     "P[{flipped}]",
 ]
@@ -50,9 +50,11 @@ def random_ranking(rng):
 
     at, along = point(names[axis]), names[axis]
     flipped, found = point(f"{length} - 1 - {along}"), point(f"I[{at}]")
+    term, outputs, dtype = map(rng.choice, (_TERMS, _CONSUMERS, _DTYPES))
+    # No type holds both a uint64 and a signed integer.
+    cast = ".astype('uint64')" if dtype == "uint64" else ""
     words = {"at": at, "along": along, "flipped": flipped, "found": found, "axis": axis}
-    term, outputs = (rng.choice(each).format(**words) for each in (_TERMS, _CONSUMERS))
-    dtype = rng.choice(_DTYPES)
+    term, outputs = term.format(**words, cast=cast), outputs.format(**words)
     values = None if dtype == "bool" else rng.choice([None, (0, 120)])
     lines = [
         f"X = ms.placeholder([{', '.join(map(str, sizes))}], {dtype!r}, values={values})",
