@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from metasched.codegen.llvm.builder import Function, Value, constant, mangled, type_name
+from metasched.codegen.llvm.builder import Function, Value, constant, type_name
 from metasched.codegen.llvm.control import either
+from metasched.codegen.llvm.masked import MaskedAccess
 from metasched.ir.dtypes import DType
 
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
@@ -31,13 +32,9 @@ def or_zeros(function: Function, address: str, valid: Value) -> str:
 
 def load(function: Function, dtype: DType, lanes: int, address: str, mask: Value | None) -> Value:
     stored = stored_type(dtype)
-    loaded, align = type_name(stored, lanes), stored.itemsize
-    instruction = f"load {loaded}, ptr {address}, align {align}"
+    instruction = f"load {type_name(stored, lanes)}, ptr {address}, align {stored.itemsize}"
     if mask:
-        instruction = (
-            f"call {loaded} @llvm.masked.load.{mangled(stored, lanes)}.p0"
-            f"(ptr align {align} {address}, {mask}, {loaded} zeroinitializer)"
-        )
+        instruction = MaskedAccess("load", stored, lanes).call(function.module, address, mask)
     return _from_stored(function, function.emit(stored, lanes, instruction), dtype)
 
 
@@ -48,7 +45,10 @@ def load_strided(
     places = [lane * stride - first for lane in range(lanes)]
     width = 1 << max(places).bit_length()
     spread = [places.index(place) if place in places else lanes for place in range(width)]
-    wide_mask = shuffle(function, mask or constant(True, DType.BOOL, lanes), spread)
+    if mask:
+        wide_mask = shuffle(function, mask, spread)
+    else:
+        wide_mask = vector_of((lane < lanes for lane in spread), DType.BOOL)
     start = element_address(function, dtype, address, constant(first, DType.INT64))
     return shuffle(function, load(function, dtype, width, start, wide_mask), places)
 
@@ -57,12 +57,8 @@ def gather(
     function: Function, dtype: DType, lanes: int, addresses: str, mask: Value | None
 ) -> Value:
     stored = stored_type(dtype)
-    loaded = type_name(stored, lanes)
-    instruction = (
-        f"call {loaded} @llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0("
-        f"<{lanes} x ptr> align {stored.itemsize} {addresses}, "
-        f"{mask or constant(True, DType.BOOL, lanes)}, {loaded} zeroinitializer)"
-    )
+    mask = mask or constant(True, DType.BOOL, lanes)
+    instruction = MaskedAccess("gather", stored, lanes).call(function.module, addresses, mask)
     return _from_stored(function, function.emit(stored, lanes, instruction), dtype)
 
 
@@ -72,8 +68,8 @@ def store(function: Function, value: Value, address: str, mask: Value | None) ->
     if mask and "avx512f" in function.module.features and type_name(value.dtype).startswith("i"):
         mask = _opaque(function, mask)
     if mask:
-        name = f"llvm.masked.store.{mangled(value.dtype, value.lanes)}.p0"
-        function.line(f"call void @{name}({value}, ptr align {align} {address}, {mask})")
+        masked = MaskedAccess("store", value.dtype, value.lanes)
+        function.line(masked.call(function.module, address, mask, value.ref))
     else:
         function.line(f"store {value}, ptr {address}, align {align}")
 
@@ -109,11 +105,9 @@ def store_first(function: Function, value: Value, address: str, count: int) -> N
 
 def scatter(function: Function, value: Value, addresses: str, mask: Value | None) -> None:
     value, lanes = _to_stored(function, value), value.lanes
-    function.line(
-        f"call void @llvm.masked.scatter.{mangled(value.dtype, lanes)}.v{lanes}p0({value}, "
-        f"<{lanes} x ptr> align {value.dtype.itemsize} {addresses}, "
-        f"{mask or constant(True, DType.BOOL, lanes)})"
-    )
+    mask = mask or constant(True, DType.BOOL, lanes)
+    masked = MaskedAccess("scatter", value.dtype, lanes)
+    function.line(masked.call(function.module, addresses, mask, value.ref))
 
 
 def _opaque(function: Function, mask: Value) -> Value:

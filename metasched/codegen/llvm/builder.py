@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from metasched.ir.dtypes import DType, Number
 
+# Without the last two, LLVM splits 512-bit vectors on processors that are tuned for 256.
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _ELEMENT_TYPES = {
     DType.BOOL: "i1",
     DType.INT8: "i8",
@@ -47,6 +49,10 @@ class Value(NamedTuple):
     def type(self) -> str:
         return type_name(self.dtype, self.lanes)
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.ref.startswith("%")
+
     def __str__(self) -> str:
         return f"{type_name(self.dtype, self.lanes)} {self.ref}"
 
@@ -67,6 +73,7 @@ class Module:
     def __init__(self, features: frozenset[str] = frozenset()) -> None:
         self.features = features
         self.definitions: dict[str, str] = {}
+        self.spelled_lanes = 0  # Of masked accesses that the processor has no instruction for.
 
     def text(self) -> str:
         return "\n\n".join(self.definitions.values()) + "\n"

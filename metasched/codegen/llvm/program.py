@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Sequence
 
 from metasched.codegen.llvm import access, control
-from metasched.codegen.llvm.builder import Function, Module, Value, constant, type_name
+from metasched.codegen.llvm.builder import ATTRIBUTES, Function, Module, Value, constant, type_name
 from metasched.codegen.llvm.clock import emit_timestamp
 from metasched.codegen.llvm.expressions import Expressions
 from metasched.codegen.passes.storage import ALIGNMENT, SCRATCH
@@ -41,8 +41,6 @@ from metasched.ir.nodes import TRUE, Var
 from metasched.schedule.state import LoopKind
 from metasched.target.target import Target
 
-# Without the last two, LLVM splits 512-bit vectors on processors that are tuned for 256.
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _POINTERS = ("%buffers", "%dims", "%scratch")
 
 
@@ -50,7 +48,7 @@ def emit_program(prepare: Statement, run: Statement, dims: Sequence[Var], target
     module = Module(target.features)
     for name, body in (("prepare", prepare), ("run", run)):
         parameters = ", ".join(f"ptr {pointer}" for pointer in (*_POINTERS, "%pool"))
-        function = Function(module, name, f"define i32 @{name}({parameters}) {_ATTRIBUTES}")
+        function = Function(module, name, f"define i32 @{name}({parameters}) {ATTRIBUTES}")
         has_dims = name == "run" or THREADS in dims
         _Emitter(function, dims if has_dims else (), memories_in(body)).emit(body)
         _finish_stores(function, memories_written(body))
@@ -188,7 +186,7 @@ class _Emitter:
     def _task(self, parallel: Parallel, used: set[Memory], shared: list[Memory]) -> str:
         name = self._function.fresh(f"{self._function.name}.task")
         parameters = "ptr %closure, i64 %first, i64 %stop, i32 %worker"
-        header = f"define internal void @{name}({parameters}) {_ATTRIBUTES}"
+        header = f"define internal void @{name}({parameters}) {ATTRIBUTES}"
         function = Function(self._function.module, name, header)
         for position, pointer in enumerate(_POINTERS):
             slot = function.assign(f"getelementptr i64, ptr %closure, i64 {position}")
