@@ -34,7 +34,7 @@ from metasched.codegen.traversal import memories_in
 from metasched.ir.algebra import index
 from metasched.ir.nodes import Node
 from metasched.schedule.analysis.demand import used_constraints
-from metasched.schedule.analysis.summary import Group, summarize
+from metasched.schedule.analysis.summary import Group, running_stages, summarize
 from metasched.schedule.core import state_of
 from metasched.schedule.schedule import Schedule
 from metasched.schedule.variants import Variants, format_ranges
@@ -98,7 +98,7 @@ def generate(
         where = f" where {format_ranges(ranges)}" if ranges else ""
         # What is prepared serves every call, whichever of its points that one uses.
         prepares.append(lower(f"prepare{where}", NOTHING, memories.groups_to_prepare, {}))
-        used = used_constraints([state.stages[id] for id in state.order])
+        used = used_constraints(running_stages(state))
         runs.append(lower(f"run{where}", checking, memories.groups_to_run, used))
     prepare = block(each.tree for each in prepares)
     run = dispatched(variants, [each.tree for each in runs])

@@ -81,3 +81,13 @@ def test_the_rules_do_not_inline_a_read_of_other_points():
     kernel = ms.compile(ms.Workload([x], [y], in_place={y: x}))
     assert not copies(kernel.schedule)
     assert (kernel(np.arange(4096, dtype="float32")) == 4095).all()
+
+
+def test_a_producer_skips_points_by_the_lengths_as_they_were():
+    x, lengths = ms.placeholder((2, 4), name="x"), ms.placeholder((2,), "int32", name="lengths")
+    doubled = ms.compute(x.shape, lambda i, j: x[i, j] * 2, "doubled")
+    kept = ms.compute(x.shape, lambda i, j: ms.where(j < lengths[i], doubled[i, j], 0), "kept")
+    swapped = ms.compute((2,), lambda i: lengths[1 - i], "swapped")
+    schedule = ms.Schedule(ms.Workload([x, lengths], [swapped, kept], in_place={swapped: lengths}))
+    assert copies(schedule)
+    assert_right(schedule, np.arange(1, 9, dtype="float32").reshape(2, 4), np.int32([4, 1]))

@@ -69,6 +69,13 @@ def summarize(state: State) -> list[Group]:
     return [group_of(state, root) for root in order]
 
 
+def running_stages(state: State) -> list[StageState]:
+    """As the groups have them, so reading a copy of each input that is overwritten too early."""
+    if updates_in_place(state):
+        state = update_plan(state).state
+    return [state.stages[id] for id in state.order]
+
+
 @lru_cache(maxsize=16)
 def update_plan(state: State) -> UpdatePlan:
     return plan_updates(state, lambda root: group_of(state, root).nests)
