@@ -53,3 +53,17 @@ def test_the_routines_touch_the_same_lanes(dtype, monkeypatch):
     sse = ms.Target("cpu/x86-64-v2", threads=1)
     assert routines_of(schedule, sse) == {"load", "store", "gather", "scatter"}
     assert_right(schedule)
+
+
+@pytest.mark.parametrize("width", [17, 23, 49])
+def test_a_load_of_several_registers_reads_none_that_lies_past_the_end(width):
+    narrow, wide = (ms.placeholder((8, width), dtype) for dtype in ("int8", "int32"))
+    choice = ms.placeholder((), "int32")
+
+    def element(i, j):
+        return ms.where(choice[()] > 0, narrow[i, j], wide[(i + 1) % 8, j]).astype("int8")
+
+    workload = ms.Workload([narrow, wide, choice], [ms.compute(narrow.shape, element, "y")])
+    schedule = ms.Schedule(workload)
+    schedule.vectorize(schedule.get_loops("y")[1])
+    assert_right(schedule)

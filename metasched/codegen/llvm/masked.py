@@ -20,13 +20,19 @@ class MaskedAccess(NamedTuple):
 
     def call(self, module: Module, place: str, mask: Value, value: str = "zeroinitializer") -> str:
         """The instruction. `value` is what it stores, or what it loads into the idle lanes."""
-        callee = self._intrinsic
         # A constant mask needs no branches, and is mostly found in a kernel's busiest loops.
-        if not (mask.is_constant or self._is_native(module.features)):
-            module.spelled_lanes += self.lanes
-            if module.spelled_lanes > MOST_SPELLED_LANES:
-                callee = self._routine(module)
+        stays_inline = mask.is_constant or self._may_stay_inline(module)
+        callee = self._intrinsic if stays_inline else self._routine(module)
         return f"call {self._result} @{callee}({self._operands(place, mask.ref, value)})"
+
+    def _may_stay_inline(self, module: Module) -> bool:
+        if not self._is_native(module.features):
+            module.spelled_lanes += self.lanes
+            return module.spelled_lanes <= MOST_SPELLED_LANES
+        # With AVX2, LLVM 22 reads a whole register's worth of such a load if it finds late that
+        # those lanes are all idle. In a routine it knows nothing of the mask.
+        is_split = self.kind == "load" and self.lanes >= 32 and "avx512f" not in module.features
+        return not is_split
 
     def _is_native(self, features: frozenset[str]) -> bool:
         if self.dtype.itemsize < 4:
