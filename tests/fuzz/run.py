@@ -71,6 +71,8 @@ def fuzz(seeds, count, fault=None, most_failures=1, target="cpu", skip_slow=Fals
             if kind == "trial":
                 tally["primitives"] += content[0]
                 latest[connection] = content[1]
+            elif kind == "workload":
+                latest[connection] = f"seed {content}, before its first schedule"
             elif kind == "failure":
                 failures.append(content)
             elif kind == "done":

@@ -170,7 +170,8 @@ class Writer:
 
     def reduction(self, spatial, dtype):
         rng, axes, lines = self.rng, dict(spatial), []
-        sizes = self.shape([1, 1, 1, 2], MOST_STEPS // max(_volume(spatial.values()), 1)) or [2]
+        most_terms = max(MOST_STEPS // max(_volume(spatial.values()), 1), 1)
+        sizes = self.shape([1, 1, 1, 2], most_terms) or [2]
         for position, size in enumerate(sizes):
             lines.append(f"k{position} = ms.reduce_axis({self.bounds(spatial, size)})")
             axes[f"k{position}"] = size
