@@ -94,12 +94,14 @@ def generate(
     checking = with_timer(checking, BOUNDS_CHECKS) if timed else checking
     prepares, runs = [], []
     for state, memories, ranges in zip(states, all_memories, variants.ranges, strict=True):
-        lower = _Lowering(memories, target, timed, open_threads, listing).lowered
+        lowering = _Lowering(memories, target, timed, open_threads, listing)
         where = f" where {format_ranges(ranges)}" if ranges else ""
         # What is prepared serves every call, whichever of its points that one uses.
-        prepares.append(lower(f"prepare{where}", NOTHING, memories.groups_to_prepare, {}))
-        used = used_constraints(running_stages(state))
-        runs.append(lower(f"run{where}", checking, memories.groups_to_run, used))
+        early, late = memories.groups_to_prepare, memories.groups_to_run
+        nests = checks.made_safe_ahead(lowering.nests(early, {}))
+        prepares.append(lowering.lowered(f"prepare{where}", NOTHING, early, nests))
+        nests = lowering.nests(late, used_constraints(running_stages(state)))
+        runs.append(lowering.lowered(f"run{where}", checking, late, nests))
     prepare = block(each.tree for each in prepares)
     run = dispatched(variants, [each.tree for each in runs])
     run_scratch = largest_in_range(variants, [each.scratch_bytes for each in runs])
@@ -127,16 +129,19 @@ class _Lowering:
     open_threads: bool
     listing: Listing | None
 
-    def lowered(
-        self, name: str, first: Statement, groups: list[Group], used: Mapping[int, list[Node]]
-    ) -> _Lowered:
-        """Its part of one function."""
-        memories, target, listing = self.memories, self.target, self.listing
+    def nests(self, groups: list[Group], used: Mapping[int, list[Node]]) -> Statement:
+        memories, target = self.memories, self.target
         roots = {
             group.root: lower_group(group, memories, target.vector_bytes, used, target.features)
             for group in groups
         }
-        tree = block(with_timer(body, id) if self.timed else body for id, body in roots.items())
+        return block(with_timer(body, id) if self.timed else body for id, body in roots.items())
+
+    def lowered(
+        self, name: str, first: Statement, groups: list[Group], tree: Statement
+    ) -> _Lowered:
+        """Its part of one function, from the tree of the groups' `nests`."""
+        memories, target, listing = self.memories, self.target, self.listing
         if listing:
             listing.note("loop_nests", name, tree)
         tree = run_passes(tree, loop_passes(), listing, name)

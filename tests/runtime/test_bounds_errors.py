@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import metasched as ms
+from support.checking import assert_samples_right
 from support.workloads import gather, ragged_rows
 
 TABLE = np.ones((10, 3), "float32")
@@ -96,3 +97,14 @@ def test_an_export_does_not_guess_at_embedded_indices(tmp_path):
     ms.compile(gather()).bind(picks=PICKS).export(tmp_path / "rows.so")
     with pytest.raises(ms.BoundsError, match=r"whose shape is \(10, 3\)$"):
         ms.load(tmp_path / "rows.so")(TABLE)
+
+
+@pytest.mark.parametrize("chosen", [0, 7])
+def test_what_is_prepared_before_the_checks_reads_nothing_out_of_bounds(chosen):
+    weights = ms.placeholder((8,), name="weights", constant=True)
+    flags, x = ms.placeholder((8,), "bool", "flags", constant=True), ms.placeholder((4,), name="x")
+    k = ms.reduce_axis(8)
+    total = ms.compute((), lambda: ms.sum(weights[3 * k], k, where=flags[k]), "total")
+    y = ms.compute(x.shape, lambda i: x[i] * total[()])
+    arrays = [np.ones(8, "float32"), np.arange(8) == chosen, np.ones(4, "float32")]
+    assert_samples_right(ms.Workload([weights, flags, x], [y]), arrays, count=2, on_gpu=1)

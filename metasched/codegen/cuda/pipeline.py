@@ -17,7 +17,7 @@ from metasched.codegen.cuda.stages import lower_kernel
 from metasched.codegen.cuda.threads import Grid, bind_loops, thread_rank
 from metasched.codegen.dispatch import switches
 from metasched.codegen.listing import Listing, Pass, run_passes
-from metasched.codegen.loop_nests.checks import bounds_checks
+from metasched.codegen.loop_nests.checks import Checks, bounds_checks
 from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.memories import Memories, memories_of_variants, prepared_bytes
 from metasched.codegen.passes.bounds import tighten_bounds
@@ -54,7 +54,7 @@ def generate(
     run: list[KernelCall] = []
     switch_of: dict[Memory, Node] = {}
     for own, memories, switch in zip(launches, all_memories, switches(variants), strict=True):
-        kernels = _Kernels(source, own, memories, listing)
+        kernels = _Kernels(source, own, memories, checks, listing)
         prepare += kernels.of_groups(memories.groups_to_prepare, checked=False)
         if memories is all_memories[0]:
             run += [call for step in checks.steps for call in kernels.spread_out(step)]
@@ -84,6 +84,7 @@ class _Kernels:
     source: Source
     launches: dict[Group, Launch]
     memories: Memories
+    checks: Checks
     listing: Listing | None
 
     def of_groups(self, groups: list[Group], *, checked: bool) -> list[KernelCall]:
@@ -105,6 +106,7 @@ class _Kernels:
         launch = self.launches[group]
         if not scatter_of(group.nests[group.root].stage.body):
             tree = lower_kernel(group, launch, self.memories)
+            tree = tree if checked else self.checks.made_safe_ahead(tree)
             yield from self._scheduled(tree, group, checked=checked)
             return
         scatter = lower_scatter(group, launch, self.memories)

@@ -14,7 +14,8 @@ from metasched.codegen.loop_nests.loops import memories_at
 from metasched.codegen.loop_nests.stages import lower_group
 from metasched.codegen.memories import Memories
 from metasched.codegen.passes.unrolling import unroll_loops
-from metasched.codegen.statements import Fail, Memory, Statement, block, branch, loop
+from metasched.codegen.statements import Fail, Memory, Statement, Store, block, branch, loop
+from metasched.codegen.traversal import map_children
 from metasched.ir.algebra import index
 from metasched.ir.algebra.diagonals import find_diagonal
 from metasched.ir.algebra.equalities import given_values, in_range, solutions, solved
@@ -31,11 +32,24 @@ from metasched.workload import Workload
 
 @dataclass(frozen=True, slots=True)
 class Checks:
-    """Each step is one check or one stage. `memories` hold those stages' results."""
+    """Each step is one check or one stage. `memories` hold those stages' results.
+
+    An index from data is tested again at each read. `covers_plain_indices` says whether the checks
+    vouch for any other.
+    """
 
     steps: tuple[Statement, ...]
     memories: tuple[Memory, ...]
     failures: tuple[str, ...]
+    covers_plain_indices: bool
+
+    def made_safe_ahead(self, tree: Statement) -> Statement:
+        """For what is prepared before any call, and so before the checks. It trusts no load."""
+        if not self.covers_plain_indices:
+            return tree
+        if isinstance(tree, Store):
+            return replace(tree, may_overrun=True)
+        return map_children(tree, self.made_safe_ahead)
 
 
 @lru_cache(maxsize=16)
@@ -69,7 +83,8 @@ def bounds_checks(workload: Workload, *, on_gpu: bool = False) -> Checks:
             inside = _checks_in_steps(group, waiting, flat)
             steps.append(unroll_loops(lower_group(group, memories, 0, checks=inside)))
             allocated += memories_at(group, None, memories)
-    return Checks(tuple(steps), tuple(allocated), tuple(failures))
+    is_plain = any(not obligation.subscript.reads for own in owed for obligation in own)
+    return Checks(tuple(steps), tuple(allocated), tuple(failures), is_plain)
 
 
 def _on_diagonals(obligation: Obligation) -> Obligation:
