@@ -123,3 +123,14 @@ def test_stores_bypass_the_cache_whether_rows_are_aligned_or_not(width):
 def test_only_an_output_can_bypass_the_cache():
     with pytest.raises(ms.ScheduleError, match="it is no output"):
         shifted_rows(8).bypass_cache("gray")
+
+
+def test_a_resampled_read_under_where_freezes_its_load_and_not_its_shuffle():
+    a = ms.placeholder((8, 64), "uint8")
+    b = ms.compute(a.shape, lambda y, x: a[y, x] + 1, "b")
+    c = ms.compute((8, 128), lambda y, x: ms.where(a[y, 0] > 2, b[y, x // 2], 1), "c")
+    schedule = ms.Schedule(ms.Workload([a], [c]))
+    schedule.vectorize(schedule.split(schedule.get_loops("c")[1], [None, 64])[1])
+    lowered = str(ms.build(schedule, TARGET).lowered)
+    assert "shuffle(freeze(" in lowered and "freeze(shuffle(" not in lowered
+    assert_right(schedule)
