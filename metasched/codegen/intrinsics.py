@@ -129,10 +129,10 @@ def any_lane(mask: Node) -> Node:
 
 
 def freeze(load: Node) -> Node:
-    match load:
-        # LLVM 22 can loop for ever on a frozen shuffle that has several uses.
-        case Intrinsic(Shuffle(width, order)):
-            return shuffle([freeze(vector) for vector in load.args], width, order)
+    # LLVM 22 can loop for ever on a frozen shuffle that has several uses.
+    if isinstance(load, Intrinsic) and isinstance(load.operation, Shuffle):
+        vectors = [freeze(vector) for vector in load.args]
+        return shuffle(vectors, load.operation.width, load.operation.order)
     return Intrinsic(Freeze(), (load,), load.dtype, load.lanes)
 
 
