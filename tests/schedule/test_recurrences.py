@@ -151,3 +151,18 @@ def test_a_split_that_overhangs_a_tile_reads_no_other_tiles_state(product_in_row
     if product_in_rows:
         schedule.compute_at("next_sum", outer)
     check(example, schedule)
+
+
+def test_a_change_of_loops_that_widens_the_read_of_the_state_is_refused_at_once():
+    start = ms.placeholder((19, ms.dim("n", 9)))
+
+    def step(t, state):
+        return [ms.compute(start.shape, lambda i, j: state[0][i, j] * 2)], []
+
+    [final], _ = ms.recurrence(2, step, [start], name="h")
+    schedule = ms.Schedule(ms.Workload([start], [final]))
+    steps, rows, columns = schedule.get_loops("h")
+    tiles, row = schedule.split(rows, [None, 2])
+    schedule.reorder(tiles, steps, row, columns)
+    with pytest.raises(ms.ScheduleError, match="beyond one tile"):
+        schedule.fuse(*schedule.get_loops("h_previous")[1:])

@@ -2,6 +2,7 @@
 
 from metasched.schedule.analysis.extents import check_unrolling
 from metasched.schedule.analysis.summary import MAX_NESTING, group_of, loop_extents, root_order
+from metasched.schedule.body import Role
 from metasched.schedule.state import LoopKind, StageState, State
 
 
@@ -43,4 +44,6 @@ def needs_no_check(state: State, stage: StageState) -> bool:
     depth = sum(len(state.stages[site.stage].leaves) for site in state.sites_around(stage))
     # The regions of producers that are computed nearby follow from this stage's loops.
     fed_nearby = any(state.stages[id].site for id in state.producers(stage))
+    # So does the part of a recurrence's state that a step reads.
+    fed_nearby |= any(buffer.role is Role.CARRIED for buffer in stage.body.reads)
     return not fed_nearby and depth + len(stage.leaves) <= MAX_NESTING
